@@ -1,0 +1,225 @@
+#include "kernels/core/device_cuda.cuh"
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/core/build.h"
+
+namespace quarry::cuda {
+namespace {
+
+bool is_sticky(cudaError_t status) {
+    switch (status) {
+        case cudaErrorECCUncorrectable:
+        case cudaErrorIllegalAddress:
+        case cudaErrorLaunchTimeout:
+        case cudaErrorAssert:
+        case cudaErrorHardwareStackError:
+        case cudaErrorIllegalInstruction:
+        case cudaErrorMisalignedAddress:
+        case cudaErrorInvalidAddressSpace:
+        case cudaErrorInvalidPc:
+        case cudaErrorLaunchFailure:
+        case cudaErrorUnknown:
+            return true;
+        default:
+            return false;
+    }
+}
+
+// For calls whose failure changes nothing for the caller. The error must not stay behind for the
+// check of a later launch to find.
+bool succeeded(cudaError_t status) noexcept {
+    if (status != cudaSuccess) cudaGetLastError();
+    return status == cudaSuccess;
+}
+
+int count_devices() {
+    int driver = 0;
+    if (!succeeded(cudaDriverGetVersion(&driver)) || driver == 0) {
+        throw Error(sqlstate::system_error, {"no NVIDIA driver is installed"});
+    }
+    int count = 0;
+    check(cudaGetDeviceCount(&count), "list the GPUs");
+    return count;
+}
+
+std::unique_ptr<Device> open_device(int ordinal) { return std::make_unique<CudaDevice>(ordinal); }
+
+}  // namespace
+
+void check(cudaError_t status, const char* action) {
+    if (succeeded(status)) return;
+    const Error::Text text{concat("could not ", action, ": ", cudaGetErrorString(status))};
+    if (is_sticky(status)) throw DeviceLost(sqlstate::system_error, text);
+    if (status == cudaErrorMemoryAllocation) throw DeviceFull(sqlstate::out_of_memory, text);
+    throw Error(sqlstate::system_error, text);
+}
+
+// Copies that are on the host go through the staging buffers, two batches ahead of the kernels.
+class CudaDevice::StagedFeed final : public Feed {
+public:
+    StagedFeed(CudaDevice& device, std::span<const CopyRef> copies, std::size_t batch_bytes)
+        : device_(device), rest_(copies), limits_{batch_bytes, device.stage_bytes_} {}
+
+    // The caller may free the copies as soon as the feed is gone, after an error too.
+    ~StagedFeed() override {
+        succeeded(cudaStreamSynchronize(device_.compute_));
+        if (copied_) succeeded(cudaStreamSynchronize(device_.staging_));
+    }
+
+    std::span<const std::byte* const> next() override {
+        while (started_ < returned_ + kStages && !rest_.empty()) start(started_++ % kStages);
+        if (returned_ == started_) return {};
+        const std::size_t stage = returned_++ % kStages;
+        if (copied_) {
+            check(cudaStreamWaitEvent(device_.compute_, device_.staged_[stage]), "wait for tiles");
+        }
+        return batches_[stage];
+    }
+
+private:
+    void start(std::size_t stage) {
+        std::vector<const std::byte*>& batch = batches_[stage];
+        batch.resize(batch_size(rest_, limits_));
+        std::byte* const buffer = device_.workspace_ + stage * device_.stage_bytes_;
+        std::size_t used = 0;
+        for (std::size_t i = 0; i < batch.size(); ++i) {
+            const CopyRef& copy = rest_[i];
+            batch[i] = copy.on_device ? copy.data : buffer + used;
+            if (copy.on_device) continue;
+            if (used + copy.bytes > device_.stage_bytes_) {
+                throw std::length_error("a tile outgrew the GPU's staging buffer");
+            }
+            copied_ = true;
+            check(cudaMemcpyAsync(buffer + used, copy.data, copy.bytes, cudaMemcpyHostToDevice,
+                                  device_.staging_),
+                  "stream a tile");
+            used += copy.bytes;
+        }
+        if (used > 0) check(cudaEventRecord(device_.staged_[stage], device_.staging_), "stream");
+        device_.bytes_fed_ += used;
+        rest_ = rest_.subspan(batch.size());
+    }
+
+    CudaDevice& device_;
+    std::span<const CopyRef> rest_;
+    BatchLimits limits_;
+    std::array<std::vector<const std::byte*>, kStages> batches_;
+    std::size_t started_ = 0;
+    std::size_t returned_ = 0;
+    bool copied_ = false;
+};
+
+CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
+    check(cudaGetDeviceProperties(&properties_, ordinal), "query the GPU");
+    if (properties_.major * 10 + properties_.minor < 75) {
+        throw Error(sqlstate::feature_not_supported,
+                    {concat(properties_.name, " has compute capability ", properties_.major, ".",
+                            properties_.minor, ", but 7.5 is needed")});
+    }
+    try {
+        select();
+        for (cudaStream_t* stream : {&compute_, &staging_, &uploads_}) {
+            check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "create a stream");
+        }
+        for (cudaEvent_t& event : staged_) {
+            check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+        }
+        check(cudaHostAlloc(&mailbox_, kMailboxBytes, cudaHostAllocMapped), "pin host memory");
+        info_.name = properties_.name;
+        check(cudaMemGetInfo(&info_.free_bytes, &info_.total_bytes), "query the GPU's memory");
+    } catch (...) {
+        close();
+        throw;
+    }
+}
+
+CudaDevice::~CudaDevice() { close(); }
+
+void CudaDevice::close() noexcept {
+    if (workspace_ != nullptr) release(workspace_);
+    if (mailbox_ != nullptr) succeeded(cudaFreeHost(mailbox_));
+    for (cudaEvent_t event : staged_) {
+        if (event != nullptr) succeeded(cudaEventDestroy(event));
+    }
+    for (cudaStream_t stream : {compute_, staging_, uploads_}) {
+        if (stream != nullptr) succeeded(cudaStreamDestroy(stream));
+    }
+}
+
+void CudaDevice::select() const { check(cudaSetDevice(ordinal_), "open the GPU"); }
+
+void CudaDevice::wait() const {
+    check(cudaGetLastError(), "launch a kernel");
+    check(cudaStreamSynchronize(compute_), "run a kernel");
+}
+
+// From the stream-ordered pool, which packs tiles closely where cudaMalloc would round each up to
+// 2 MiB, and gives memory back to the driver at each synchronization.
+std::byte* CudaDevice::allocate(std::size_t bytes) {
+    select();
+    std::byte* memory = nullptr;
+    const cudaError_t status = cudaMallocAsync(&memory, bytes, uploads_);
+    if (status == cudaErrorMemoryAllocation) {
+        succeeded(status);
+        return nullptr;
+    }
+    check(status, "allocate GPU memory");
+    return memory;
+}
+
+std::byte* CudaDevice::upload(std::span<const std::byte> bytes) {
+    std::byte* memory = allocate(bytes.size());
+    if (memory == nullptr) return nullptr;
+    cudaError_t status =
+        cudaMemcpyAsync(memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, uploads_);
+    if (status == cudaSuccess) status = cudaStreamSynchronize(uploads_);
+    if (status != cudaSuccess) release(memory);
+    check(status, "copy a tile to the GPU");
+    return memory;
+}
+
+void CudaDevice::release(std::byte* uploaded) noexcept {
+    succeeded(cudaSetDevice(ordinal_));
+    succeeded(cudaFreeAsync(uploaded, uploads_));
+    succeeded(cudaStreamSynchronize(uploads_));
+}
+
+bool CudaDevice::pin(std::span<std::byte> pages) noexcept {
+    return succeeded(cudaSetDevice(ordinal_)) &&
+           succeeded(cudaHostRegister(pages.data(), pages.size(), cudaHostRegisterPortable));
+}
+
+void CudaDevice::unpin(std::span<std::byte> pages) noexcept {
+    succeeded(cudaSetDevice(ordinal_));
+    succeeded(cudaHostUnregister(pages.data()));
+}
+
+void CudaDevice::resize_workspace(std::size_t bytes) {
+    if (bytes == workspace_bytes_) return;
+    if (workspace_ != nullptr) release(std::exchange(workspace_, nullptr));
+    workspace_bytes_ = stage_bytes_ = 0;
+    workspace_ = allocate(bytes);
+    if (workspace_ == nullptr) {
+        throw DeviceFull(sqlstate::out_of_memory,
+                         {.message = concat("GPU ", ordinal_, " has no room for a workspace of ",
+                                            bytes / kMiB, " MB"),
+                          .hint = "Another process may be using its memory."});
+    }
+    check(cudaStreamSynchronize(uploads_), "allocate GPU memory");
+    workspace_bytes_ = bytes;
+    stage_bytes_ = stage_bytes(bytes);
+}
+
+std::unique_ptr<Feed> CudaDevice::feed(std::span<const CopyRef> copies, std::size_t batch_bytes) {
+    select();
+    return std::make_unique<StagedFeed>(*this, copies, batch_bytes);
+}
+
+QUARRY_GPU_EXPORT const GpuModule* quarry_gpu_module() {
+    static const GpuModule module{kBuild, count_devices, open_device};
+    return &module;
+}
+
+}  // namespace quarry::cuda

@@ -1,0 +1,70 @@
+// The one exception that every layer throws for something that a user should read.
+#pragma once
+
+#include <exception>
+#include <sstream>
+#include <string>
+#include <utility>
+
+namespace quarry {
+
+// Joins anything printable into a string.
+template <typename... Parts>
+std::string concat(const Parts&... parts) {
+    std::ostringstream out;
+    out.imbue(std::locale::classic());
+    (out << ... << parts);
+    return out.str();
+}
+
+// SQLSTATEs, under the names that PostgreSQL's manual gives them.
+namespace sqlstate {
+inline constexpr const char* connection_failure = "08006";
+inline constexpr const char* protocol_violation = "08P01";
+inline constexpr const char* feature_not_supported = "0A000";
+inline constexpr const char* data_exception = "22000";
+inline constexpr const char* numeric_value_out_of_range = "22003";
+inline constexpr const char* null_value_not_allowed = "22004";
+inline constexpr const char* invalid_parameter_value = "22023";
+inline constexpr const char* insufficient_privilege = "42501";
+inline constexpr const char* ambiguous_column = "42702";
+inline constexpr const char* undefined_column = "42703";
+inline constexpr const char* datatype_mismatch = "42804";
+inline constexpr const char* wrong_object_type = "42809";
+inline constexpr const char* undefined_function = "42883";
+inline constexpr const char* undefined_table = "42P01";
+inline constexpr const char* insufficient_resources = "53000";
+inline constexpr const char* out_of_memory = "53200";
+inline constexpr const char* configuration_limit_exceeded = "53400";
+inline constexpr const char* program_limit_exceeded = "54000";
+inline constexpr const char* object_not_in_prerequisite_state = "55000";
+inline constexpr const char* query_canceled = "57014";
+inline constexpr const char* system_error = "58000";
+inline constexpr const char* internal_error = "XX000";
+inline constexpr const char* index_corrupted = "XX002";
+}  // namespace sqlstate
+
+class Error : public std::exception {
+public:
+    struct Text {
+        std::string message;
+        std::string detail = {};
+        std::string hint = {};
+    };
+
+    Error(std::string sqlstate, Text text)
+        : sqlstate_(std::move(sqlstate)), text_(std::move(text)) {}
+
+    const char* what() const noexcept override { return text_.message.c_str(); }
+    const std::string& sqlstate() const { return sqlstate_; }
+    const Text& text() const { return text_; }
+
+    // Lets a caller that knows the row add it to an error about a value.
+    void set_detail(std::string detail) { text_.detail = std::move(detail); }
+
+private:
+    std::string sqlstate_;
+    Text text_;
+};
+
+}  // namespace quarry

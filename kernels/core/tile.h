@@ -1,0 +1,144 @@
+// A tile: a few megabytes of float32 rows with their ids. Every source produces tiles, and every
+// job consumes them.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "kernels/core/portable.h"
+
+namespace quarry {
+
+inline constexpr std::uint32_t kMaxDimensions = 16000;
+
+// The most that may travel with one row: its key, or an index's INCLUDE columns.
+inline constexpr std::size_t kMaxExtraBytes = 32 * kKiB;
+
+// Kernels work on blocks of this many rows.
+inline constexpr std::uint32_t kBlockRows = 128;
+
+// 8 MiB of float32 is 2 to 4 MiB in low precision: enough for one copy to fill a PCIe link, and
+// little enough to rebuild when VACUUM takes a row out.
+inline constexpr std::size_t kTileValueBytes = 8 * kMiB;
+inline constexpr std::uint32_t kMaxTileRows = 16384;
+
+// Room for a full tile's values, ids and at least 1.5 MiB of extras.
+inline constexpr std::size_t kTileBufferBytes = 10 * kMiB;
+
+constexpr std::uint32_t tile_rows(std::uint32_t dimensions,
+                                  std::size_t value_bytes = kTileValueBytes) {
+    const std::size_t fit = value_bytes / (sizeof(float) * std::max(dimensions, 1U));
+    return static_cast<std::uint32_t>(
+        std::clamp<std::size_t>(fit / kBlockRows * kBlockRows, kBlockRows, kMaxTileRows));
+}
+
+struct Row {
+    std::uint64_t id = 0;    // orders ties
+    std::uint32_t slot = 0;  // its place in its index segment, if it has one
+    std::span<const float> values = {};
+    std::string_view extra = {};  // opaque outside the backend
+};
+
+// Where a tile's arrays lie. A tile is a head (ids, slots, extras) and values, and a cache may keep
+// the first without the second.
+struct TileShape {
+    std::uint32_t dimensions = 0;
+    std::uint32_t capacity = 0;  // rows that each array has room for
+    std::uint32_t rows = 0;
+    std::uint32_t extra_bytes = 0;
+
+    // A multiple of 8, since the head follows the values in a single buffer.
+    std::size_t value_bytes() const {
+        return round_up(std::size_t{capacity} * dimensions * sizeof(float), sizeof(std::uint64_t));
+    }
+    std::size_t slots_at() const { return std::size_t{capacity} * sizeof(std::uint64_t); }
+    std::size_t ends_at() const { return slots_at() + capacity * sizeof(std::uint32_t); }
+    std::size_t extras_at() const { return ends_at() + capacity * sizeof(std::uint32_t); }
+    std::size_t head_bytes() const { return extras_at() + extra_bytes; }
+    std::size_t bytes() const { return value_bytes() + head_bytes(); }
+
+    // The same rows with no room to spare.
+    TileShape trimmed() const { return {dimensions, rows, rows, extra_bytes}; }
+};
+
+class TileView {
+public:
+    TileView() = default;
+
+    // `values` is null for a bare tile, whose float32 rows are elsewhere.
+    TileView(TileShape shape, const std::byte* values, const std::byte* head)
+        : shape_(shape), values_(reinterpret_cast<const float*>(values)), head_(head) {}
+
+    TileView(TileShape shape, std::span<const std::byte> buffer)
+        : TileView(shape, buffer.data(), buffer.data() + shape.value_bytes()) {}
+
+    // Adds to every id, so that rows of several partitions stay distinct.
+    void set_id_base(std::uint64_t base) { id_base_ = base; }
+
+    const TileShape& shape() const { return shape_; }
+    std::uint32_t rows() const { return shape_.rows; }
+    std::uint32_t dimensions() const { return shape_.dimensions; }
+    bool bare() const { return values_ == nullptr; }
+
+    std::span<const float> values() const { return {values_, std::size_t{rows()} * dimensions()}; }
+    std::span<const float> values(std::size_t row) const {
+        return bare() ? std::span<const float>()
+                      : std::span(values_ + row * dimensions(), dimensions());
+    }
+    std::uint64_t id(std::size_t row) const { return id_base_ + array<std::uint64_t>(0)[row]; }
+    std::uint32_t slot(std::size_t row) const {
+        return array<std::uint32_t>(shape_.slots_at())[row];
+    }
+    std::string_view extra(std::size_t row) const {
+        const auto* ends = array<std::uint32_t>(shape_.ends_at());
+        const std::uint32_t begin = row == 0 ? 0 : ends[row - 1];
+        return {array<char>(shape_.extras_at()) + begin, ends[row] - begin};
+    }
+    Row row(std::size_t row) const { return {id(row), slot(row), values(row), extra(row)}; }
+
+private:
+    template <typename T>
+    const T* array(std::size_t offset) const {
+        return reinterpret_cast<const T*>(head_ + offset);
+    }
+
+    TileShape shape_;
+    const float* values_ = nullptr;
+    const std::byte* head_ = nullptr;
+    std::uint64_t id_base_ = 0;
+};
+
+// Packs rows into memory that the caller owns, aligned to 8 bytes.
+class TileBuilder {
+public:
+    struct Memory {
+        std::span<std::byte> values;  // empty to build a bare tile
+        std::span<std::byte> head;
+    };
+
+    TileBuilder(Memory memory, std::uint32_t dimensions, std::uint32_t capacity);
+    TileBuilder(std::span<std::byte> buffer, std::uint32_t dimensions, std::uint32_t capacity);
+
+    bool fits(std::size_t extra_bytes) const {
+        return shape_.rows < shape_.capacity &&
+               shape_.head_bytes() + extra_bytes <= memory_.head.size();
+    }
+
+    // The next row's values, for a caller that writes them in place and then adds a row that has
+    // none.
+    std::span<float> next_values() const;
+
+    void add(const Row& row);
+
+    const TileShape& shape() const { return shape_; }
+    TileView view() const { return {shape_, memory_.values.data(), memory_.head.data()}; }
+
+private:
+    Memory memory_;
+    TileShape shape_;
+};
+
+}  // namespace quarry

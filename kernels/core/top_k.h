@@ -1,0 +1,86 @@
+// The k best rows seen so far, in the order that SQL would give them.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace quarry {
+
+// A total order on rows: by distance with NaN last, as float8 sorts, then by id.
+struct Rank {
+    double distance = 0;
+    std::uint64_t id = 0;
+
+    friend bool operator<(const Rank& a, const Rank& b) {
+        if (a.distance < b.distance) return true;
+        if (b.distance < a.distance) return false;
+        if (std::isnan(a.distance) != std::isnan(b.distance)) return std::isnan(b.distance);
+        return a.id < b.id;
+    }
+};
+
+struct Hit {
+    Rank rank;
+    std::string extra;
+};
+
+class TopK {
+public:
+    // Only rows that rank after `after` count, which is how a scan resumes.
+    TopK(std::size_t k, std::optional<Rank> after) : k_(k), after_(after) {}
+
+    const std::optional<Rank>& after() const { return after_; }
+
+    // The rank to beat, once there are k rows.
+    std::optional<Rank> worst() const {
+        if (heap_.empty() || heap_.size() < k_) return std::nullopt;
+        return heap_.front().rank;
+    }
+
+    bool wants(Rank rank) const {
+        if (after_ && !(*after_ < rank)) return false;
+        return heap_.size() < k_ || (k_ > 0 && rank < heap_.front().rank);
+    }
+
+    // Requires wants(rank).
+    void add(Rank rank, std::string_view extra) {
+        if (heap_.size() == k_) {
+            std::ranges::pop_heap(heap_, by_rank);
+            long_extra_bytes_ -= long_bytes(heap_.back().extra);
+            heap_.pop_back();
+        } else if (heap_.size() == heap_.capacity()) {
+            heap_.reserve(std::min(k_, 2 * heap_.size() + 16));
+        }
+        heap_.push_back({rank, std::string(extra)});
+        long_extra_bytes_ += long_bytes(extra);
+        std::ranges::push_heap(heap_, by_rank);
+    }
+
+    // Of the extras that do not fit inside a Hit.
+    std::size_t long_extra_bytes() const { return long_extra_bytes_; }
+
+    // Best first.
+    std::vector<Hit> take() && {
+        std::ranges::sort_heap(heap_, by_rank);
+        return std::move(heap_);
+    }
+
+private:
+    static constexpr auto by_rank = [](const Hit& a, const Hit& b) { return a.rank < b.rank; };
+
+    static std::size_t long_bytes(std::string_view extra) {
+        return extra.size() > std::string().capacity() ? extra.size() : 0;
+    }
+
+    std::size_t k_;
+    std::optional<Rank> after_;
+    std::vector<Hit> heap_;
+    std::size_t long_extra_bytes_ = 0;
+};
+
+}  // namespace quarry

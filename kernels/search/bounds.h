@@ -1,0 +1,123 @@
+// What a first pass knows about a row: an interval that holds its key. CPU and GPU share this.
+//
+// A Frame (codes.h) maps a row to a vector of length n and a query to one of weight w, at an angle
+// whose cosine is c. For every metric the distance then rises with
+//
+//     key = n (h n - w c)        h = 1/2 for cosine and L2, and 0 for the inner product
+//
+// Only c is approximate: the codes hold the two directions, each within a measured error.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/portable.h"
+#include "kernels/core/tile.h"
+
+namespace quarry::search {
+
+enum class Precision : std::uint8_t {
+    int8,  // a quarter of the bytes: for passes that wait on memory
+    fp16   // a bound 15 times tighter, and tensor cores: for batches on a GPU
+};
+
+struct QueryTerms {
+    float weight;  // NaN for a query that takes no part
+    float error;   // its share of the error in c, with that of the kernel's own sums
+    float slack;   // covers the rounding of the float64 distance itself, in units of the key
+    float floor;   // rows whose keys are surely below this were returned by an earlier round
+    float step;    // int8 passes: the value of one unit of its codes
+};
+
+// Rounding n and three operations moves a key by less than 2^-21 (h n^2 + w n). Lowering h by
+// 2^-20 covers the first term, and kKeyError, added to the error in c, the second.
+inline constexpr float kCurvature = 0.5F * (1 - 0x1p-20F);
+inline constexpr float kKeyError = 0x1p-18F;
+
+// `cosine` is the largest that c can be. A norm of NaN marks padding, which fails every test.
+QUARRY_PORTABLE float lower_key(float curvature, float norm, float weight, float cosine) {
+    return norm * (curvature * norm - weight * cosine);
+}
+
+QUARRY_PORTABLE float upper_key(float lower, float curvature, float norm, const QueryTerms& query,
+                                float error) {
+    return lower + (norm * (2 * query.weight * error + curvature * norm * 0x1p-18F) + query.slack);
+}
+
+// A map of floats to unsigned integers that keeps their order, for atomic minima.
+QUARRY_PORTABLE std::uint32_t ordered(float key) {
+    const auto bits = bits_as<std::uint32_t>(key);
+    return (bits & 0x80000000U) != 0 ? ~bits : bits | 0x80000000U;
+}
+
+QUARRY_PORTABLE float unordered(std::uint32_t bits) {
+    return bits_as<float>((bits & 0x80000000U) != 0 ? bits & 0x7fffffffU : ~bits);
+}
+
+// A query's limit comes from 2^bits slots, each holding the least upper key of the rows that hash
+// to it. Slots hold distinct rows, so the k-th least slot is at or above the k-th least key. That
+// takes no lock, and seeing a row twice changes nothing.
+inline constexpr std::uint32_t kEmptySlot = 0xffffffffU;
+
+QUARRY_PORTABLE std::uint32_t slot_of(std::uint32_t tile, std::uint32_t row, std::uint32_t bits) {
+    return ((tile * kMaxTileRows + row) * 0x9e3779b1U) >> (32 - bits);
+}
+
+// The int8 copy is made of groups of 64 rows:
+//
+//     codes    int8 [pair of dimensions][row][2]
+//     norms    float [row]
+//     scales   uint32 [row]: the upper halves of two floats, the step and the error
+//
+// A query is int16, so a pair is one multiply-add (pmaddwd, dp2a) and rows need no horizontal sum.
+namespace int8 {
+
+inline constexpr std::uint32_t kGroupRows = 64;
+inline constexpr std::uint32_t kPairBytes = 2 * kGroupRows;
+
+QUARRY_PORTABLE std::uint32_t pairs(std::uint32_t dimensions) { return ceil_div(dimensions, 2U); }
+QUARRY_PORTABLE std::size_t norms_at(std::uint32_t pairs) {
+    return std::size_t{pairs} * kPairBytes;
+}
+QUARRY_PORTABLE std::size_t scales_at(std::uint32_t pairs) {
+    return norms_at(pairs) + kGroupRows * sizeof(float);
+}
+QUARRY_PORTABLE std::size_t group_bytes(std::uint32_t pairs) {
+    return scales_at(pairs) + kGroupRows * sizeof(std::uint32_t);
+}
+QUARRY_PORTABLE float step(std::uint32_t scales) { return bits_as<float>(scales & 0xffff0000U); }
+QUARRY_PORTABLE float error(std::uint32_t scales) { return bits_as<float>(scales << 16); }
+
+}  // namespace int8
+
+// The fp16 copy, of rows and of queries, is made of blocks of 128 rows:
+//
+//     codes    fp16 [eight dimensions][row][8], padded to whole steps of 16 dimensions
+//     norms    float [row]
+//
+// Eight rows of eight values are then 128 adjacent bytes, which is what ldmatrix and wgmma read. A
+// block goes to shared memory as it is.
+namespace fp16 {
+
+inline constexpr std::uint32_t kStepDimensions = 16;
+inline constexpr std::uint32_t kOctetBytes = kBlockRows * 16;
+inline constexpr std::uint32_t kStepBytes = 2 * kOctetBytes;
+
+QUARRY_PORTABLE std::uint32_t steps(std::uint32_t dimensions) {
+    return ceil_div(dimensions, kStepDimensions);
+}
+QUARRY_PORTABLE std::size_t norms_at(std::uint32_t steps) {
+    return std::size_t{steps} * kStepBytes;
+}
+QUARRY_PORTABLE std::size_t block_bytes(std::uint32_t steps) {
+    return norms_at(steps) + kBlockRows * sizeof(float);
+}
+
+}  // namespace fp16
+
+QUARRY_PORTABLE std::size_t block_bytes(Precision precision, std::uint32_t dimensions) {
+    return precision == Precision::int8
+               ? int8::group_bytes(int8::pairs(dimensions)) * (kBlockRows / int8::kGroupRows)
+               : fp16::block_bytes(fp16::steps(dimensions));
+}
+
+}  // namespace quarry::search

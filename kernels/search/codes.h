@@ -1,0 +1,52 @@
+// Rounds rows and queries to the low-precision layouts of bounds.h, and measures what that loses.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/core/layout.h"
+#include "kernels/search/bounds.h"
+#include "kernels/search/frame.h"
+
+namespace quarry::search {
+
+// What Codes::encode says of a tile.
+struct Remarks {
+    float error = 0;  // fp16: the largest of any row's direction
+    // Rows that the copy marks as padding, and that a search must see to by itself.
+    std::vector<std::uint32_t> outliers;
+    std::vector<std::uint32_t> blanks;
+};
+
+struct CodedQueries {
+    std::vector<std::byte> codes;  // int16 [query][pair][2], or fp16 blocks
+    std::vector<QueryTerms> terms;
+    std::vector<double> norms;
+};
+
+class Codes final : public Layout {
+public:
+    Codes(Metric metric, Precision precision, const TileView& sample)
+        : frame_(metric, sample), precision_(precision) {}
+
+    const Frame& frame() const { return frame_; }
+    Precision precision() const { return precision_; }
+
+    std::size_t bytes(std::uint32_t rows) const override;
+    std::any encode(const TileView& tile, std::span<std::byte> copy,
+                    Executor& executor) const override;
+
+    CodedQueries encode_queries(std::span<const float> queries, Executor& executor) const;
+
+    // Where query `index` starts in CodedQueries::codes; for fp16, a multiple of kBlockRows.
+    std::size_t query_offset(std::size_t index) const;
+
+private:
+    Remarks encode_block(const TileView& tile, std::uint32_t first, std::byte* block) const;
+
+    Frame frame_;
+    Precision precision_;
+};
+
+}  // namespace quarry::search

@@ -1,0 +1,135 @@
+#include "kernels/search/ranking.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace quarry::search {
+namespace {
+
+// Values scored by one task, and by one thread between two checkpoints: about 10 us and 10 ms.
+constexpr std::size_t kTaskValues = 32 * kKiB;
+constexpr std::size_t kTurnValues = 32 * kMiB;
+
+// Scoring a row costs at least this many values' time.
+constexpr std::size_t kRowOverhead = 128;
+
+// Candidates lie anywhere in memory. The hardware follows a row once its start is on the way.
+void prefetch(Vector row) {
+    constexpr std::size_t kLineValues = 64 / sizeof(float);
+    for (std::size_t i = 0; i < std::min(row.size(), 24 * kLineValues); i += kLineValues) {
+        __builtin_prefetch(&row[i]);
+    }
+}
+
+}  // namespace
+
+Ranking::Ranking(const Spec& spec, std::span<const float> queries, std::span<const Rank> after)
+    : spec_(spec), queries_(queries) {
+    const std::size_t count = queries.size() / spec.dimensions;
+    best_.reserve(count);
+    for (std::size_t i = 0; i < count; ++i) {
+        best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]));
+    }
+}
+
+Hits Ranking::take() && {
+    Hits hits;
+    hits.reserve(best_.size());
+    for (TopK& best : best_) hits.push_back(std::move(best).take());
+    return hits;
+}
+
+// Query i has starts[i + 1] - starts[i] rows. Threads share out the queries when there are many,
+// and each query's rows when there are few.
+void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executor,
+                          const std::function<void(std::size_t, Executor&)>& task) const {
+    const std::size_t count = starts.size() - 1;
+    const std::size_t turn_rows =
+        executor.width() * kTurnValues / (spec_.dimensions + kRowOverhead);
+    for (std::size_t first = 0, end = 0; first < count; first = end) {
+        executor.checkpoint();
+        end = first + 1;
+        while (end < count && starts[end + 1] - starts[first] <= turn_rows) ++end;
+        const std::size_t values =
+            (starts[end] - starts[first]) * (spec_.dimensions + kRowOverhead);
+        if (end - first < std::size_t{2} * executor.width()) {
+            for (std::size_t i = first; i < end; ++i) task(i, executor);
+            continue;
+        }
+        const std::size_t grain = ceil_div((end - first) * kTaskValues, values + 1);
+        executor.run_ranges(end - first, grain, [&](std::size_t begin, std::size_t stop) {
+            SerialExecutor serial;
+            for (std::size_t i = begin; i < stop; ++i) task(first + i, serial);
+        });
+    }
+}
+
+void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor) {
+    const Vector vector = queries_.subspan(query * spec_.dimensions, spec_.dimensions);
+    const std::size_t cost = spec_.dimensions + kRowOverhead;
+    const std::size_t turn_rows = executor.width() * kTurnValues / cost;
+    TopK& best = best_[query];
+    std::vector<Rank> ranks;
+    rows_scored_.fetch_add(rows.size(), std::memory_order_relaxed);
+    for (; !rows.empty(); rows = rows.subspan(ranks.size())) {
+        if (!ranks.empty()) executor.checkpoint();
+        ranks.resize(std::min(rows.size(), turn_rows));
+        executor.run_ranges(
+            ranks.size(), ceil_div(kTaskValues, cost), [&](std::size_t begin, std::size_t end) {
+                for (std::size_t i = begin; i < end; ++i) {
+                    if (i + 2 < end) prefetch(rows[i + 2].tile->values(rows[i + 2].row));
+                    const auto& [tile, row, lower] = rows[i];
+                    const std::uint64_t id = tile->id(row);
+                    ranks[i] = {distance(spec_.metric, tile->values(row), vector), id};
+                }
+            });
+        for (std::size_t i = 0; i < ranks.size(); ++i) {
+            if (best.wants(ranks[i])) best.add(ranks[i], rows[i].tile->extra(rows[i].row));
+        }
+    }
+}
+
+// The k rows with the least keys nearly settle the limit, and most of the others then fall to it.
+void Ranking::score_query(std::size_t query, std::span<RowRef> rows, const Limit& limit,
+                          Executor& executor) {
+    if (rows.size() > spec_.k) {
+        std::ranges::nth_element(rows, rows.begin() + spec_.k, {}, &RowRef::lower);
+        score_rows(query, rows.first(spec_.k), executor);
+        rows = rows.subspan(spec_.k);
+        const float bound = limit(query);
+        const auto beyond =
+            std::ranges::remove_if(rows, [&](const RowRef& row) { return row.lower > bound; });
+        rows = rows.first(rows.size() - beyond.size());
+    }
+    score_rows(query, rows, executor);
+}
+
+void Ranking::score(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+                    std::size_t first, const Limit& limit, Executor& executor) {
+    std::vector<std::size_t> starts(size() - first + 1);
+    for (const Candidate& candidate : candidates) {
+        if (!pieces[candidate.tile].tile.bare()) ++starts[candidate.query];
+    }
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    std::vector<RowRef> rows(starts.back());
+    for (const Candidate& candidate : candidates) {
+        const TileView& tile = pieces[candidate.tile].tile;
+        if (!tile.bare()) rows[--starts[candidate.query]] = {&tile, candidate.row, candidate.lower};
+    }
+    for_queries(starts, executor, [&](std::size_t i, Executor& inner) {
+        const auto own = std::span(rows).subspan(starts[i], starts[i + 1] - starts[i]);
+        if (!own.empty()) score_query(first + i, own, limit, inner);
+    });
+}
+
+void Ranking::score_all(const TileView& tile, std::size_t first, std::size_t end,
+                        Executor& executor) {
+    std::vector<RowRef> rows(tile.rows());
+    for (std::uint32_t row = 0; row < tile.rows(); ++row) rows[row] = {&tile, row, 0};
+    std::vector<std::size_t> starts(end - first + 1);
+    for (std::size_t i = 0; i < starts.size(); ++i) starts[i] = i * rows.size();
+    for_queries(starts, executor,
+                [&](std::size_t i, Executor& inner) { score_rows(first + i, rows, inner); });
+}
+
+}  // namespace quarry::search

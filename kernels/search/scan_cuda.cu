@@ -1,0 +1,91 @@
+// A few queries against the int8 copy, at the speed of device memory.
+#include "kernels/search/pass.cuh"
+
+namespace quarry::search {
+namespace {
+
+constexpr unsigned kWarps = 4;
+constexpr unsigned kBlockGroups = kBlockRows / int8::kGroupRows;
+
+// A warp takes one group. Eight lanes read a pair of dimensions for all 64 rows, so each load of
+// the warp is 512 adjacent bytes.
+template <unsigned Queries>
+__global__ __launch_bounds__(kWarps * 32) void scan(const GpuPass pass) {
+    const std::uint32_t index = blockIdx.x * kWarps + threadIdx.x / 32;
+    if (index >= pass.blocks.count * kBlockGroups) return;
+    const Run run = run_of(pass.runs, pass.run_count, pass.blocks.first + index / kBlockGroups);
+    const std::uint32_t group = (pass.blocks.first - run.first_block) * kBlockGroups + index;
+    const std::uint32_t pairs = int8::pairs(pass.dimensions);
+    const std::byte* codes = run.codes + group * int8::group_bytes(pairs);
+
+    const unsigned octet = threadIdx.x % 8;
+    const unsigned part = threadIdx.x % 32 / 8;
+    const unsigned lane = 8 * octet + 2 * part;  // the two rows that this thread judges
+    const float2 norms =
+        __ldcs(reinterpret_cast<const float2*>(codes + int8::norms_at(pairs)) + lane / 2);
+    const uint2 scales =
+        __ldcs(reinterpret_cast<const uint2*>(codes + int8::scales_at(pairs)) + lane / 2);
+
+    const std::uint32_t first_query = blockIdx.y * Queries;
+    const int* queries[Queries];
+    int sums[Queries][8] = {};
+#pragma unroll
+    for (unsigned q = 0; q < Queries; ++q) {
+        queries[q] = reinterpret_cast<const int*>(pass.query_codes) +
+                     std::size_t{min(first_query + q, pass.queries - 1)} * pairs;
+    }
+#pragma unroll 8
+    for (std::uint32_t pair = part; pair < pairs; pair += 4) {
+        const int4 loaded = __ldcs(reinterpret_cast<const int4*>(codes) + pair * 8 + octet);
+        const int words[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+        for (unsigned q = 0; q < Queries; ++q) {
+            const int query = __ldg(queries[q] + pair);
+#pragma unroll
+            for (int w = 0; w < 4; ++w) {
+                sums[q][2 * w] = __dp2a_lo(query, words[w], sums[q][2 * w]);
+                sums[q][2 * w + 1] = __dp2a_hi(query, words[w], sums[q][2 * w + 1]);
+            }
+        }
+    }
+
+    bool keeping = pass.collect;
+#pragma unroll
+    for (unsigned q = 0; q < Queries; ++q) {
+        int dots[2] = {};
+#pragma unroll
+        for (unsigned i = 0; i < 8; ++i) {
+            int sum = sums[q][i] + __shfl_xor_sync(~0U, sums[q][i], 8);
+            sum += __shfl_xor_sync(~0U, sum, 16);
+            if (i / 2 == part) dots[i % 2] = sum;
+        }
+        const std::uint32_t query = first_query + q;
+        if (query >= pass.queries) break;
+        const QueryTerms terms = pass.terms[query];
+#pragma unroll
+        for (unsigned i = 0; i < 2; ++i) {
+            const float norm = i == 0 ? norms.x : norms.y;
+            const std::uint32_t scale = i == 0 ? scales.x : scales.y;
+            const float cosine = static_cast<float>(dots[i]) * (int8::step(scale) * terms.step) +
+                                 (int8::error(scale) + terms.error);
+            const float lower = lower_key(pass.curvature, norm, terms.weight, cosine);
+            if (lower <= pass.limits[query]) {
+                offer(pass, {query, run.tile, group * int8::kGroupRows + lane + i, lower}, norm,
+                      int8::error(scale), keeping);
+            }
+        }
+    }
+}
+
+}  // namespace
+
+void launch_scan(const GpuPass& pass, cudaStream_t stream) {
+    const unsigned blocks = ceil_div(pass.blocks.count * kBlockGroups, kWarps);
+    if (pass.queries == 1) {
+        scan<1><<<blocks, kWarps * 32, 0, stream>>>(pass);
+    } else {
+        scan<4><<<dim3(blocks, ceil_div(pass.queries, 4U)), kWarps * 32, 0, stream>>>(pass);
+    }
+}
+
+}  // namespace quarry::search

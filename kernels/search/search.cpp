@@ -1,0 +1,203 @@
+#include "kernels/search/search.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "kernels/search/shortlist.h"
+
+namespace quarry::search {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// With 4 k slots, collisions put the limit at about the 1.15 k-th key. A few queries get more, so
+// that their atomics spread over many cache lines.
+std::size_t ideal_slots(std::size_t queries, std::size_t k) {
+    return std::bit_ceil(std::max<std::size_t>(4 * k, queries <= 16 ? 1024 : 64));
+}
+
+// A pass keeps about 30 k candidates per query before the limits have settled.
+std::size_t ideal_capacity(std::size_t queries, std::size_t k) {
+    return std::max(std::clamp<std::size_t>(32 * k * queries, 128 * kKiB, 4 * kMiB),
+                    queries * kBlockRows);
+}
+
+struct Memory {
+    std::size_t host_bytes;
+    std::size_t sieve_bytes;
+};
+
+// How many queries go through a sieve together, and with what.
+struct Sizes {
+    std::size_t queries;
+    std::size_t slots;
+    std::size_t capacity;
+};
+
+Sizes fit(const Spec& spec, std::size_t queries, const Codes& codes, Memory memory) {
+    // fp16 queries come in blocks, so a slice is all that is left or a whole number of blocks.
+    const std::size_t unit = std::min<std::size_t>(queries, kBlockRows);
+    const std::size_t slot_room =
+        std::min(memory.host_bytes, memory.sieve_bytes) / 8 / sizeof(std::uint32_t) / unit;
+    const std::size_t slots = std::min(ideal_slots(queries, spec.k), std::bit_floor(slot_room));
+    const auto capacity_for = [&](std::size_t count) {
+        const std::size_t slot_bytes = count * slots * sizeof(std::uint32_t);
+        const std::size_t sieve_bytes =
+            slot_bytes + codes.query_offset(count) + count * (sizeof(QueryTerms) + sizeof(float));
+        if (slot_bytes > memory.host_bytes || sieve_bytes > memory.sieve_bytes)
+            return std::size_t{0};
+        return std::min((memory.host_bytes - slot_bytes) / kHostBytesPerCandidate,
+                        (memory.sieve_bytes - sieve_bytes) / sizeof(Candidate));
+    };
+    std::size_t count = std::min(queries, kMaxSieveQueries);
+    while (count > unit && capacity_for(count) < count * kBlockRows) {
+        count = (count - 1) / kBlockRows * kBlockRows;
+    }
+    if (capacity_for(count) < count * kBlockRows) throw std::length_error("no room for a search");
+    return {count, slots, std::min(ideal_capacity(count, spec.k), capacity_for(count))};
+}
+
+const Remarks& remarks_of(const Piece& piece) { return *std::any_cast<Remarks>(piece.remarks); }
+
+}  // namespace
+
+// The queries from `first` to `end`, on their way through one pass.
+struct Search::Slice {
+    const Pass& pass;
+    const CodedQueries& coded;
+    std::vector<RowMarks>& wanted;
+    float row_error;
+    bool has_unsifted_rows;
+    std::size_t first = 0;
+    std::size_t end = 0;
+    Sizes sizes = {};
+};
+
+std::size_t Search::pass_bytes() const {
+    const std::size_t queries = std::min(ranking_.size(), kMaxSieveQueries);
+    const std::size_t k = ranking_.spec().k;
+    return queries * ideal_slots(queries, k) * sizeof(std::uint32_t) +
+           ideal_capacity(queries, k) * kHostBytesPerCandidate;
+}
+
+std::shared_ptr<const CodedQueries> Search::coded_for(const Pass& pass) {
+    const std::lock_guard lock(mutex_);
+    if (codes_ != pass.codes) {
+        coded_ = nullptr;
+        coded_ = std::make_shared<CodedQueries>(
+            pass.codes->encode_queries(ranking_.queries(), pass.executor));
+        codes_ = pass.codes;
+    }
+    return coded_;
+}
+
+std::vector<RowMarks> Search::pass(const Pass& pass) {
+    std::vector<RowMarks> wanted(pass.pieces.size());
+    const std::shared_ptr<const CodedQueries> coded = coded_for(pass);
+    Slice slice{pass, *coded, wanted, 0, false};
+    for (const Piece& piece : pass.pieces) {
+        const Remarks& remarks = remarks_of(piece);
+        slice.row_error = std::max(slice.row_error, remarks.error);
+        slice.has_unsifted_rows |= !remarks.outliers.empty() || !remarks.blanks.empty();
+    }
+    for (; slice.first < ranking_.size(); slice.first = slice.end) {
+        slice.sizes = fit(ranking_.spec(), ranking_.size() - slice.first, *pass.codes,
+                          {pass.host_bytes, pass.sieve.scratch_bytes()});
+        slice.end = slice.first + slice.sizes.queries;
+        sift(slice);
+    }
+    return wanted;
+}
+
+float Search::limit(const Slice& slice, std::size_t query) const {
+    const std::optional<Rank> worst = ranking_.best(query).worst();
+    if (!worst || std::isnan(slice.coded.terms[query].weight)) return kInfinity;
+    return slice.pass.codes->frame().limit(slice.coded.norms[query], worst->distance);
+}
+
+void Search::sift(Slice& slice) {
+    const Codes& codes = *slice.pass.codes;
+    std::vector<QueryTerms> terms;
+    std::vector<float> limits;
+    {
+        const std::lock_guard lock(mutex_);
+        for (std::size_t query = slice.first; query < slice.end; ++query) {
+            QueryTerms& own = terms.emplace_back(slice.coded.terms[query]);
+            own.error += slice.row_error;
+            if (const auto& after = ranking_.best(query).after();
+                after && !std::isnan(own.weight)) {
+                own.floor = codes.frame().limit(slice.coded.norms[query], after->distance);
+            }
+            limits.push_back(limit(slice, query));
+        }
+    }
+    const SieveTask task{
+        .precision = codes.precision(),
+        .dimensions = ranking_.spec().dimensions,
+        .curvature = codes.frame().curvature(),
+        .k = ranking_.spec().k,
+        .slot_bits = static_cast<std::uint32_t>(std::countr_zero(slice.sizes.slots)),
+        .capacity = static_cast<std::uint32_t>(slice.sizes.capacity),
+        .codes = std::span(slice.coded.codes)
+                     .subspan(codes.query_offset(slice.first), codes.query_offset(terms.size())),
+        .terms = terms,
+        .limits = limits};
+    Shortlist shortlist(slice.pass.sieve, task, [&](auto candidates, std::span<float> lowered) {
+        const std::lock_guard lock(mutex_);
+        settle(slice, candidates);
+        for (std::size_t i = 0; i < lowered.size(); ++i) {
+            lowered[i] = std::min(lowered[i], limit(slice, slice.first + i));
+        }
+    });
+    shortlist.run(slice.pass.pieces, slice.pass.turn, slice.pass.executor);
+
+    const std::lock_guard lock(mutex_);
+    settle_unsifted(slice, shortlist.limits());
+}
+
+void Search::settle(Slice& slice, std::span<const Candidate> candidates) {
+    for (const Candidate& candidate : candidates) {
+        const TileView& tile = slice.pass.pieces[candidate.tile].tile;
+        if (!tile.bare()) continue;
+        slice.wanted[candidate.tile].resize(tile.rows());
+        slice.wanted[candidate.tile][candidate.row] = true;
+    }
+    ranking_.score(
+        slice.pass.pieces, candidates, slice.first,
+        [&](std::size_t query) { return limit(slice, query); }, slice.pass.executor);
+}
+
+// Queries and rows that the frame cannot hold took no part in the sieve. Such a query scores every
+// row. Every query scores the outliers, and one that still lacks k numbers scores the blanks too.
+void Search::settle_unsifted(Slice& slice, std::span<const float> limits) {
+    const std::span<const Piece> pieces = slice.pass.pieces;
+    std::vector<Candidate> candidates;
+    const auto add = [&](std::uint32_t query, std::uint32_t tile,
+                         std::span<const std::uint32_t> rows) {
+        for (const std::uint32_t row : rows) candidates.push_back({query, tile, row, -kInfinity});
+        if (candidates.size() < slice.sizes.capacity) return;
+        settle(slice, candidates);
+        candidates.clear();
+    };
+    for (std::uint32_t i = 0; i < limits.size(); ++i) {
+        const std::size_t query = slice.first + i;
+        const bool sifted = !std::isnan(slice.coded.terms[query].weight);
+        if (sifted && !slice.has_unsifted_rows) continue;
+        for (std::uint32_t tile = 0; tile < pieces.size(); ++tile) {
+            const Piece& piece = pieces[tile];
+            if (sifted) {
+                add(i, tile, remarks_of(piece).outliers);
+                if (limits[i] == kInfinity) add(i, tile, remarks_of(piece).blanks);
+            } else if (piece.tile.bare()) {
+                slice.wanted[tile].assign(piece.tile.rows(), true);
+            } else {
+                ranking_.score_all(piece.tile, query, query + 1, slice.pass.executor);
+            }
+        }
+    }
+    if (!candidates.empty()) settle(slice, candidates);
+}
+
+}  // namespace quarry::search

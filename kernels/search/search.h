@@ -1,0 +1,63 @@
+// Exact k nearest neighbours for a batch of queries, over tiles that arrive in any order.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "kernels/core/turn.h"
+#include "kernels/search/codes.h"
+#include "kernels/search/ranking.h"
+#include "kernels/search/sieve.h"
+
+namespace quarry::search {
+
+// Memory that a search holds from start to end, for each query, apart from long extras.
+constexpr std::size_t state_bytes_per_query(const Spec& spec) {
+    return spec.dimensions * (sizeof(float) + sizeof(std::int16_t)) + 256 +
+           std::size_t{spec.k} * sizeof(Hit);
+}
+
+class Search {
+public:
+    Search(const Spec& spec, std::span<const float> queries, std::span<const Rank> after)
+        : ranking_(spec, queries, after) {}
+
+    Ranking& ranking() { return ranking_; }
+    const Ranking& ranking() const { return ranking_; }
+
+    // Host memory that a pass can make good use of. It makes do with kMinPassBytes.
+    static constexpr std::size_t kMinPassBytes = 2 * kMiB;
+    std::size_t pass_bytes() const;
+
+    struct Pass {
+        std::shared_ptr<const Codes> codes;  // that made the pieces' copies
+        std::span<const Piece> pieces;
+        Sieve& sieve;
+        Turn& turn;
+        Executor& executor;
+        std::size_t host_bytes;
+    };
+
+    // Searches the pieces. A bare tile adds nothing to the ranking: the result marks, for each
+    // piece, the rows that the caller must fetch and pass again with their values.
+    // Threads may call this at once, each with its own sieve.
+    std::vector<RowMarks> pass(const Pass& pass);
+
+private:
+    struct Slice;
+
+    std::shared_ptr<const CodedQueries> coded_for(const Pass& pass);
+    void sift(Slice& slice);
+    void settle(Slice& slice, std::span<const Candidate> candidates);
+    void settle_unsifted(Slice& slice, std::span<const float> limits);
+    float limit(const Slice& slice, std::size_t query) const;
+
+    std::mutex mutex_;  // guards all below
+    Ranking ranking_;
+    std::shared_ptr<const Codes> codes_;
+    std::shared_ptr<const CodedQueries> coded_;
+};
+
+}  // namespace quarry::search

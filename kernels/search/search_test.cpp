@@ -1,0 +1,363 @@
+#include "kernels/search/search.h"
+
+#include <deque>
+#include <random>
+
+#include "kernels/core/testing.h"
+
+namespace quarry::search {
+namespace {
+
+using quarry::testing::TestGpu;
+using quarry::testing::ThreadExecutor;
+
+constexpr std::array kMetrics{Metric::cosine, Metric::l2, Metric::ip};
+
+struct Vectors {
+    std::uint32_t dimensions;
+    std::vector<float> values;
+
+    std::size_t size() const { return values.size() / dimensions; }
+    Vector operator[](std::size_t i) const {
+        return std::span(values).subspan(i * dimensions, dimensions);
+    }
+    std::span<float> at(std::size_t i) {
+        return std::span(values).subspan(i * dimensions, dimensions);
+    }
+};
+
+struct Cloud {
+    std::size_t rows;
+    std::uint32_t dimensions;
+    unsigned seed = 1;
+    float mean = 0;
+    float deviation = 1;
+};
+
+Vectors normal(const Cloud& cloud) {
+    std::mt19937 random(cloud.seed);
+    std::normal_distribution<float> draw(cloud.mean, cloud.deviation);
+    Vectors vectors{cloud.dimensions, std::vector<float>(cloud.rows * cloud.dimensions)};
+    for (float& value : vectors.values) value = draw(random);
+    return vectors;
+}
+
+struct Problem {
+    const Vectors& rows;
+    const Vectors& queries;
+    Metric metric = Metric::cosine;
+    std::uint32_t k = 10;
+    std::vector<Rank> after = {};
+    std::uint32_t rows_per_tile = 1000;
+    std::size_t host_bytes = 64 * kMiB;
+    Turn* turn = nullptr;
+};
+
+// Every distance, sorted.
+std::vector<Rank> brute_force(const Problem& problem, std::size_t query) {
+    std::vector<Rank> ranks;
+    for (std::size_t row = 0; row < problem.rows.size(); ++row) {
+        const Rank rank{distance(problem.metric, problem.rows[row], problem.queries[query]), row};
+        if (problem.after.empty() || problem.after[query] < rank) ranks.push_back(rank);
+    }
+    const std::size_t count = std::min<std::size_t>(problem.k, ranks.size());
+    std::partial_sort(ranks.begin(), ranks.begin() + static_cast<std::ptrdiff_t>(count),
+                      ranks.end());
+    ranks.resize(count);
+    return ranks;
+}
+
+struct Processor {
+    const char* name;
+    bool gpu;
+    Precision precision;
+};
+
+// A problem's rows as encoded tiles. On a GPU, one in three is resident and the others stream.
+class Tiles {
+public:
+    Tiles(const Problem& problem, Precision precision, Device* device) : device_(device) {
+        SerialExecutor executor;
+        const Vectors& rows = problem.rows;
+        const std::uint32_t most = std::min(problem.rows_per_tile, tile_rows(rows.dimensions));
+        for (std::size_t first = 0; first < rows.size(); first += most) {
+            const auto count =
+                static_cast<std::uint32_t>(std::min<std::size_t>(most, rows.size() - first));
+            TileBuilder builder(buffers_.emplace_back(TileShape{rows.dimensions, count}.bytes()),
+                                rows.dimensions, count);
+            for (std::size_t row = first; row < first + count; ++row)
+                builder.add({row, 0, rows[row]});
+            if (!codes) codes = std::make_shared<Codes>(problem.metric, precision, builder.view());
+
+            std::vector<std::byte>& copy = buffers_.emplace_back(codes->bytes(count));
+            remarks_.push_back(codes->encode(builder.view(), copy, executor));
+            const bool resident = device != nullptr && pieces.size() % 3 == 1;
+            if (resident) uploaded_.push_back(device->upload(copy));
+            pieces.push_back({builder.view(),
+                              {resident ? uploaded_.back() : copy.data(), copy.size(), resident},
+                              &remarks_.back()});
+        }
+    }
+    Tiles(const Tiles&) = delete;
+    Tiles& operator=(const Tiles&) = delete;
+    ~Tiles() {
+        for (std::byte* copy : uploaded_) device_->release(copy);
+    }
+
+    std::shared_ptr<const Codes> codes;
+    std::vector<Piece> pieces;
+
+private:
+    Device* device_;
+    std::deque<std::vector<std::byte>> buffers_;
+    std::deque<std::any> remarks_;
+    std::vector<std::byte*> uploaded_;
+};
+
+class SearchTest : public ::testing::TestWithParam<Processor> {
+protected:
+    void SetUp() override {
+        if (!GetParam().gpu) {
+            sieve_ = make_cpu_sieve(executor_);
+            return;
+        }
+        const TestGpu& gpu = TestGpu::get();
+        if (!gpu.device) GTEST_SKIP() << gpu.reason;
+        device_ = gpu.device.get();
+        device_->resize_workspace(kMinWorkspaceBytes);
+        sieve_.reset(
+            gpu.library->function<GpuSieveFactory>(kGpuSieveFactory)(*device_, kMinWorkspaceBytes));
+    }
+
+    std::vector<RowMarks> pass(Search& search, const Tiles& tiles, const Problem& problem) {
+        Turn free;
+        return search.pass({tiles.codes, tiles.pieces, *sieve_,
+                            problem.turn != nullptr ? *problem.turn : free, executor_,
+                            problem.host_bytes});
+    }
+
+    Tiles tiles_of(const Problem& problem) const {
+        return {problem, GetParam().precision, device_};
+    }
+
+    // Returns the rows scored for each query.
+    double expect_exact(const Problem& problem) {
+        SCOPED_TRACE(concat("metric ", static_cast<int>(problem.metric), ", ", problem.rows.size(),
+                            " x ", problem.rows.dimensions, ", ", problem.queries.size(),
+                            " queries, k ", problem.k));
+        Search search({problem.metric, problem.rows.dimensions, problem.k}, problem.queries.values,
+                      problem.after);
+        pass(search, tiles_of(problem), problem);
+        const auto scored = static_cast<double>(search.ranking().rows_scored());
+        const Hits hits = std::move(search.ranking()).take();
+        for (std::size_t query = 0; query < hits.size() && !HasFailure(); ++query) {
+            const std::vector<Rank> expected = brute_force(problem, query);
+            EXPECT_EQ(hits[query].size(), expected.size()) << "query " << query;
+            for (std::size_t i = 0; i < expected.size() && !HasFailure(); ++i) {
+                const Rank& found = hits[query][i].rank;
+                EXPECT_EQ(found.id, expected[i].id) << "query " << query << ", rank " << i;
+                EXPECT_EQ(bits_as<std::uint64_t>(found.distance),
+                          bits_as<std::uint64_t>(expected[i].distance));
+            }
+        }
+        return scored / static_cast<double>(hits.size());
+    }
+
+    void expect_exact_in_every_metric(Problem problem) {
+        for (const Metric metric : kMetrics) {
+            problem.metric = metric;
+            expect_exact(problem);
+        }
+    }
+
+private:
+    ThreadExecutor executor_{3};
+    Device* device_ = nullptr;
+    std::unique_ptr<Sieve> sieve_;
+};
+
+TEST_P(SearchTest, FindsTheNearestRowsAndScoresFewOthers) {
+    const Vectors rows = normal({20000, 100});
+    const Vectors queries = normal({37, 100, 2});
+    for (const Metric metric : kMetrics) {
+        EXPECT_LT(expect_exact({rows, queries, metric}),
+                  GetParam().precision == Precision::fp16 ? 12 : 25);
+    }
+}
+
+TEST_P(SearchTest, WorksAtAnyNumberOfDimensions) {
+    for (const std::uint32_t dimensions :
+         {1, 2, 3, 15, 16, 17, 33, 300, 352, 353, 1000, 4096, 16000}) {
+        const Vectors rows = normal({dimensions < 1000 ? 2500U : 300U, dimensions});
+        expect_exact_in_every_metric({rows, normal({6, dimensions, 2})});
+    }
+}
+
+TEST_P(SearchTest, GivesAQueryTheSameRowsInABatchOfAnySize) {
+    const Vectors rows = normal({3000, 40});
+    for (const std::size_t count : {1, 2, 4, 5, 63, 64, 65, 128, 129, 256, 257, 700}) {
+        expect_exact({rows, normal({count, 40, 2})});
+    }
+}
+
+TEST_P(SearchTest, TakesAnyK) {
+    const Vectors rows = normal({9000, 24});
+    const Vectors queries = normal({3, 24, 2});
+    for (const std::uint32_t k : {1, 100, 5000, 9000, 100000})
+        expect_exact({rows, queries, Metric::l2, k});
+}
+
+TEST_P(SearchTest, BreaksTiesById) {
+    Vectors rows = normal({150000, 4});
+    for (std::size_t row = 1; row < rows.size(); ++row)
+        std::ranges::copy(rows[0], rows.at(row).begin());
+    expect_exact_in_every_metric(
+        {.rows = rows, .queries = normal({3, 4, 2}), .rows_per_tile = 16000});
+}
+
+TEST_P(SearchTest, TellsNearDuplicatesApart) {
+    const Vectors rows = normal({30000, 16, 1, 1, 1e-7F});
+    expect_exact_in_every_metric({rows, normal({5, 16, 2, 1, 1e-7F})});
+    expect_exact_in_every_metric({rows, normal({5, 16, 3})});
+}
+
+TEST_P(SearchTest, StaysSelectiveFarFromTheOrigin) {
+    const Vectors rows = normal({20000, 32, 1, 1e6F});
+    EXPECT_LT(expect_exact({rows, normal({8, 32, 2, 1e6F}), Metric::l2}), 30);
+}
+
+TEST_P(SearchTest, IsExactOverTheWholeRangeOfMagnitudes) {
+    const auto spread_out = [](Vectors vectors, int least, int most) {
+        std::mt19937 random(7);
+        for (std::size_t row = 0; row < vectors.size(); ++row) {
+            const double scale = std::pow(10.0, std::uniform_int_distribution(least, most)(random));
+            for (float& value : vectors.at(row)) value = static_cast<float>(value * scale);
+        }
+        return vectors;
+    };
+    for (const auto& [least, most] : {std::pair(-20, 20), {-45, 37}, {-45, -40}, {35, 37}}) {
+        expect_exact_in_every_metric({spread_out(normal({4000, 12}), least, most),
+                                      spread_out(normal({40, 12, 2}), least, most)});
+    }
+}
+
+TEST_P(SearchTest, PutsZeroVectorsLastByCosine) {
+    Vectors rows = normal({1500, 8});
+    for (std::size_t row = 0; row < rows.size(); row += 3) std::ranges::fill(rows.at(row), 0.0F);
+    Vectors queries = normal({6, 8, 2});
+    std::ranges::fill(queries.at(2), 0.0F);
+    for (const std::uint32_t k : {10, 1000, 1200})
+        expect_exact_in_every_metric({rows, queries, Metric::cosine, k});
+}
+
+TEST_P(SearchTest, ResumesAfterAnyRank) {
+    Vectors rows = normal({3000, 6});
+    for (float& value : rows.values) value = std::round(value * 0.6F);  // many ties, and some zeros
+    const Vectors queries = normal({7, 6, 2});
+    for (const Metric metric : kMetrics) {
+        for (const std::uint32_t skipped : {1, 700, 2900, 3000}) {
+            Problem problem{rows, queries, metric, skipped};
+            std::vector<Rank> after;
+            for (std::size_t query = 0; query < queries.size(); ++query)
+                after.push_back(brute_force(problem, query).back());
+            problem.after = after;
+            problem.k = 50;
+            expect_exact(problem);
+        }
+    }
+}
+
+// Each row is nearer than all before it, so every limit is stale by the time it is used.
+TEST_P(SearchTest, SurvivesTheWorstOrderWithTheLeastMemory) {
+    Vectors rows = normal({40000, 8, 1, 0, 0.01F});
+    for (std::size_t row = 0; row < rows.size(); ++row)
+        rows.at(row)[0] += static_cast<float>(rows.size() - row) / 100;
+    expect_exact({.rows = rows,
+                  .queries = normal({300, 8, 2}),
+                  .metric = Metric::l2,
+                  .rows_per_tile = 16000,
+                  .host_bytes = Search::kMinPassBytes});
+}
+
+TEST_P(SearchTest, GivesWayBetweenBatchesAndLosesNothing) {
+    struct Crowded final : Turn {
+        int turns = 0;
+        void lock() override { ++turns; }
+        bool contended() const override { return true; }
+    } turn;
+    const Vectors rows = normal({kMaxBatchTiles + 500, 8});
+    expect_exact({.rows = rows, .queries = normal({9, 8, 2}), .rows_per_tile = 1, .turn = &turn});
+    EXPECT_GT(turn.turns, 1);
+}
+
+TEST_P(SearchTest, MarksTheRowsThatItNeedsFromBareTiles) {
+    const Vectors rows = normal({5000, 50});
+    const Vectors queries = normal({4, 50, 2});
+    const Problem problem{rows, queries};
+    Tiles tiles = tiles_of(problem);
+    for (Piece& piece : tiles.pieces) {
+        const auto* values = reinterpret_cast<const std::byte*>(piece.tile.values().data());
+        piece.tile = {piece.tile.shape(), nullptr, values + piece.tile.shape().value_bytes()};
+    }
+    Search search({problem.metric, rows.dimensions, problem.k}, queries.values, {});
+    const std::vector<RowMarks> marks = pass(search, tiles, problem);
+
+    std::ptrdiff_t marked = 0;
+    for (const RowMarks& own : marks) marked += std::count(own.begin(), own.end(), true);
+    EXPECT_LT(marked, 200);
+    EXPECT_EQ(search.ranking().rows_scored(), 0);
+    for (std::size_t query = 0; query < queries.size(); ++query) {
+        for (const Rank& rank : brute_force(problem, query)) {
+            EXPECT_TRUE(
+                marks.at(rank.id / problem.rows_per_tile).at(rank.id % problem.rows_per_tile));
+        }
+    }
+}
+
+TEST_P(SearchTest, IsExactOnSeededRandomProblems) {
+    for (unsigned seed = 0; seed < 60 && !HasFailure(); ++seed) {
+        SCOPED_TRACE(concat("seed ", seed));
+        std::mt19937 random(seed);
+        const auto up_to = [&](std::uint32_t most) {
+            return std::uniform_int_distribution(1U, most)(random);
+        };
+        const std::uint32_t dimensions = up_to(70);
+        const float mean = std::array{0.0F, 1.0F, -1e4F}[up_to(3) - 1];
+        Vectors rows =
+            normal({up_to(3000), dimensions, seed, mean, std::array{1.0F, 1e-3F}[up_to(2) - 1]});
+        // One large coordinate takes all of int8's levels.
+        for (std::size_t row = 0; seed % 4 == 0 && row < rows.size(); ++row)
+            rows.at(row)[row % dimensions] *= 300;
+        expect_exact({.rows = rows,
+                      .queries = normal({up_to(150), dimensions, seed + 1000, mean}),
+                      .metric = kMetrics[seed % 3],
+                      .k = up_to(40),
+                      .rows_per_tile = up_to(2000)});
+    }
+}
+
+TEST_P(SearchTest, IsExactWithEveryInstructionSet) {
+    const Vectors rows = normal({3000, 45});
+    quarry::testing::on_each_instruction_set([&] {
+        expect_exact_in_every_metric({rows, normal({13, 45, 2})});
+    });
+}
+
+INSTANTIATE_TEST_SUITE_P(On, SearchTest,
+                         ::testing::Values(Processor{"Cpu", false, Precision::int8},
+                                           Processor{"GpuInt8", true, Precision::int8},
+                                           Processor{"GpuFp16", true, Precision::fp16}),
+                         [](const auto& info) { return info.param.name; });
+
+TEST(Codes, NeverOutgrowTheRoomForOneCopy) {
+    for (std::uint32_t dimensions = 1; dimensions <= kMaxDimensions; ++dimensions) {
+        for (const Precision precision : {Precision::int8, Precision::fp16}) {
+            ASSERT_LE(tile_rows(dimensions) / kBlockRows * block_bytes(precision, dimensions),
+                      kMaxCopyBytes)
+                << dimensions;
+        }
+    }
+}
+
+}  // namespace
+}  // namespace quarry::search

@@ -1,0 +1,101 @@
+// The inner pass of a search: the part that differs between processors. A sieve keeps every row
+// whose lower key is within its query's limit, and lowers the limits as it goes.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/core/device.h"
+#include "kernels/core/executor.h"
+#include "kernels/core/feed.h"
+#include "kernels/search/bounds.h"
+
+namespace quarry::search {
+
+inline constexpr std::size_t kMaxSieveQueries = 16384;
+
+struct alignas(16) Candidate {
+    std::uint32_t query;
+    std::uint32_t tile;
+    std::uint32_t row;
+    float lower;
+};
+
+// A batch of tiles is one sequence of blocks, and a Run says where a tile stands in it.
+struct alignas(16) Run {
+    const std::byte* codes;
+    std::uint32_t first_block;
+    std::uint32_t tile;
+};
+
+QUARRY_PORTABLE const Run& run_of(const Run* runs, std::uint32_t count, std::uint32_t block) {
+    while (count > 1) {
+        const std::uint32_t half = count / 2;
+        if (runs[half].first_block <= block) runs += half;
+        count -= half;
+    }
+    return *runs;
+}
+
+struct Blocks {
+    std::uint32_t first;
+    std::uint32_t count;
+};
+
+struct SieveTask {
+    Precision precision;
+    std::uint32_t dimensions;
+    float curvature;
+    std::uint32_t k;
+    std::uint32_t slot_bits;
+    std::uint32_t capacity;  // candidates; at least a block's worth for every query
+    std::span<const std::byte> codes;
+    std::span<const QueryTerms> terms;
+    std::span<const float> limits;
+};
+
+// How a processor likes its work cut.
+struct Pace {
+    std::size_t seed_rows;    // looked at first, to get limits worth testing against
+    std::size_t growth;       // each sift may take this many times the rows seen so far
+    std::size_t batch_bytes;  // about as much as it gets through in a turn
+};
+
+class Sieve {
+public:
+    Sieve() = default;
+    Sieve(const Sieve&) = delete;
+    Sieve& operator=(const Sieve&) = delete;
+    virtual ~Sieve() = default;
+
+    // What a task's arrays may add up to.
+    virtual std::size_t scratch_bytes() const = 0;
+
+    virtual Pace begin(const SieveTask& task) = 0;
+    virtual std::unique_ptr<Feed> feed(std::span<const CopyRef> copies,
+                                       std::size_t batch_bytes) = 0;
+    virtual void load(std::span<const Run> runs) = 0;
+
+    // Lowers the limits, and keeps nothing.
+    virtual void seed(Blocks blocks) = 0;
+
+    // Keeps candidates and lowers the limits. Returns how many it holds; more than the capacity
+    // means that some were lost, and the caller must rewind.
+    virtual std::size_t sift(Blocks blocks) = 0;
+    virtual void rewind(std::size_t held) = 0;
+
+    // Hands over the candidates that are still within their limits, and those limits.
+    virtual void drain(std::vector<Candidate>& candidates, std::span<float> limits) = 0;
+    virtual void set_limits(std::span<const float> limits) = 0;
+};
+
+// Reads int8 copies.
+std::unique_ptr<Sieve> make_cpu_sieve(Executor& executor);
+
+// Exported by the CUDA module. Its sieves read either precision, and use the device's workspace.
+using GpuSieveFactory = Sieve*(Device&, std::size_t workspace_bytes);
+inline constexpr const char* kGpuSieveFactory = "quarry_gpu_sieve";
+
+}  // namespace quarry::search

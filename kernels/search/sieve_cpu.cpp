@@ -1,0 +1,291 @@
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <stdexcept>
+
+#include "kernels/search/sieve.h"
+
+#ifndef QUARRY_SIEVE_CPU_ONCE  // Highway reads this file again for each instruction set.
+#define QUARRY_SIEVE_CPU_ONCE
+namespace quarry::search {
+
+// What the threads of a sift share.
+struct CpuPass {
+    SieveTask task{};
+    std::vector<float> limits;
+    std::vector<std::uint32_t> slots;
+    std::unique_ptr<Candidate[]> candidates;  // NOLINT(modernize-avoid-c-arrays): left untouched
+    std::atomic<std::size_t> held{0};
+    bool collect = false;
+
+    void offer(const Candidate& candidate, float norm, float row_error) {
+        const QueryTerms& terms = task.terms[candidate.query];
+        const float upper =
+            upper_key(candidate.lower, task.curvature, norm, terms, row_error + terms.error);
+        if (upper < terms.floor) return;
+        if (candidate.lower > terms.floor && upper < limits[candidate.query]) {
+            std::atomic_ref slot(slots[(std::size_t{candidate.query} << task.slot_bits) +
+                                       slot_of(candidate.tile, candidate.row, task.slot_bits)]);
+            std::uint32_t least = slot.load(std::memory_order_relaxed);
+            while (ordered(upper) < least &&
+                   !slot.compare_exchange_weak(least, ordered(upper), std::memory_order_relaxed)) {
+            }
+        }
+        if (!collect || held.load(std::memory_order_relaxed) > task.capacity) return;
+        const std::size_t at = held.fetch_add(1, std::memory_order_relaxed);
+        if (at < task.capacity) candidates[at] = candidate;
+    }
+};
+
+struct RowGroup {
+    const std::byte* codes;
+    std::uint32_t tile;
+    std::uint32_t first_row;
+};
+
+}  // namespace quarry::search
+#endif
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/search/sieve_cpu.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace quarry::search::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+// One lane is one row.
+using Ints = hn::CappedTag<std::int32_t, 16>;
+using Floats = hn::Rebind<float, Ints>;
+using Sums = hn::Vec<Ints>;
+constexpr std::size_t kLanes = hn::MaxLanes(Ints());
+
+#if HWY_TARGET == HWY_SCALAR
+using Pairs = std::array<int, 2>;
+HWY_INLINE Pairs load_rows(const std::byte* at) {
+    return {static_cast<std::int8_t>(at[0]), static_cast<std::int8_t>(at[1])};
+}
+HWY_INLINE Sums multiply_add(Pairs rows, std::int32_t query, Sums sums) {
+    return hn::Add(sums, hn::Set(Ints(), rows[0] * static_cast<std::int16_t>(query) +
+                                             rows[1] * (query >> 16)));
+}
+#else
+using Shorts = hn::Repartition<std::int16_t, Ints>;
+using Pairs = hn::Vec<Shorts>;
+HWY_INLINE Pairs load_rows(const std::byte* at) {
+    const hn::Rebind<std::int8_t, Shorts> bytes;
+    return hn::PromoteTo(Shorts(), hn::LoadU(bytes, reinterpret_cast<const std::int8_t*>(at)));
+}
+HWY_INLINE Sums multiply_add(Pairs rows, std::int32_t query, Sums sums) {
+    const Pairs both = hn::BitCast(Shorts(), hn::Set(Ints(), query));
+#if HWY_ARCH_X86
+    Sums unused = sums;  // pmaddwd adds each pair by itself
+    return hn::ReorderWidenMulAccumulate(Ints(), rows, both, sums, unused);
+#else
+    Sums odd = hn::Zero(Ints());
+    const Sums even = hn::ReorderWidenMulAccumulate(Ints(), rows, both, hn::Zero(Ints()), odd);
+    return hn::Add(sums, hn::RearrangeToOddPlusEven(even, odd));
+#endif
+}
+#endif
+
+// Tests one vector of rows, starting at `lane` of the group, against one query.
+HWY_INLINE void judge(CpuPass& pass, const RowGroup& group, std::size_t lane, std::uint32_t query,
+                      Sums dots) {
+    const Floats f;
+    const hn::Rebind<std::uint32_t, Ints> u;
+    const std::uint32_t pairs = int8::pairs(pass.task.dimensions);
+    const auto* norms = reinterpret_cast<const float*>(group.codes + int8::norms_at(pairs)) + lane;
+    const auto* scales =
+        reinterpret_cast<const std::uint32_t*>(group.codes + int8::scales_at(pairs)) + lane;
+    const QueryTerms& terms = pass.task.terms[query];
+
+    // lower_key, a vector at a time.
+    const auto packed = hn::LoadU(u, scales);
+    const auto step = hn::BitCast(f, hn::And(packed, hn::Set(u, 0xffff0000U)));
+    const auto error = hn::Add(hn::BitCast(f, hn::ShiftLeft<16>(packed)), hn::Set(f, terms.error));
+    const auto cosine =
+        hn::MulAdd(hn::ConvertTo(f, dots), hn::Mul(step, hn::Set(f, terms.step)), error);
+    const auto norm = hn::LoadU(f, norms);
+    const auto lower = hn::Mul(norm, hn::NegMulAdd(hn::Set(f, terms.weight), cosine,
+                                                   hn::Mul(hn::Set(f, pass.task.curvature), norm)));
+    const float limit = pass.limits[query];
+    if (HWY_LIKELY(hn::AllFalse(f, hn::Le(lower, hn::Set(f, limit))))) return;
+
+    std::array<float, kLanes> keys{};
+    hn::StoreU(lower, f, keys.data());
+    for (std::size_t i = 0; i < kLanes; ++i) {
+        if (!(keys[i] <= limit)) continue;
+        const auto row = static_cast<std::uint32_t>(group.first_row + lane + i);
+        pass.offer({query, group.tile, row, keys[i]}, norms[i], int8::error(scales[i]));
+    }
+}
+
+// A group against `Queries` queries, `Vectors` vectors of rows at a time, all sums in registers.
+template <std::size_t Vectors, std::size_t Queries>
+HWY_NOINLINE void sift_queries(CpuPass& pass, const RowGroup& group, std::uint32_t first_query) {
+    const std::size_t pairs = int8::pairs(pass.task.dimensions);
+    const auto* queries =
+        reinterpret_cast<const std::int32_t*>(pass.task.codes.data()) + first_query * pairs;
+    for (std::size_t lane = 0; lane < int8::kGroupRows; lane += Vectors * kLanes) {
+        std::array<Sums, Vectors * Queries> sums;
+        sums.fill(hn::Zero(Ints()));
+        const std::byte* at = group.codes + 2 * lane;
+        for (std::size_t pair = 0; pair < pairs; ++pair, at += int8::kPairBytes) {
+            std::array<Pairs, Vectors> rows;
+            HWY_UNROLL(8)
+            for (std::size_t v = 0; v < Vectors; ++v) rows[v] = load_rows(at + 2 * v * kLanes);
+            HWY_UNROLL(24)
+            for (std::size_t i = 0; i < sums.size(); ++i) {
+                sums[i] =
+                    multiply_add(rows[i % Vectors], queries[i / Vectors * pairs + pair], sums[i]);
+            }
+        }
+        HWY_UNROLL(24)
+        for (std::size_t i = 0; i < sums.size(); ++i) {
+            judge(pass, group, lane + i % Vectors * kLanes,
+                  first_query + static_cast<std::uint32_t>(i / Vectors), sums[i]);
+        }
+    }
+}
+
+void sift_group(CpuPass& pass, const RowGroup& group, std::uint32_t query, std::uint32_t end) {
+    // The sums, the rows, a query and a product fill the 32 or 16 vector registers.
+    constexpr std::size_t kVectors = kLanes == 16 ? 4 : 2;
+    constexpr std::uint32_t kQueries = 5;
+    for (; query + kQueries <= end; query += kQueries) {
+        sift_queries<kVectors, kQueries>(pass, group, query);
+    }
+    for (; query < end; ++query) {
+        sift_queries<std::min<std::size_t>(8, int8::kGroupRows / kLanes), 1>(pass, group, query);
+    }
+}
+
+}  // namespace quarry::search::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quarry::search {
+
+HWY_EXPORT(sift_group);
+
+namespace {
+
+class CpuSieve final : public Sieve {
+public:
+    explicit CpuSieve(Executor& executor) : executor_(executor) {}
+
+    std::size_t scratch_bytes() const override { return SIZE_MAX; }
+
+    Pace begin(const SieveTask& task) override {
+        if (task.precision != Precision::int8) throw std::logic_error("a CPU sieve reads int8");
+        pass_.task = task;
+        set_limits(task.limits);
+        pass_.slots.assign(task.terms.size() << task.slot_bits, kEmptySlot);
+        // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+        pass_.candidates = std::make_unique_for_overwrite<Candidate[]>(task.capacity);
+        pass_.held = 0;
+        // A thread does about 1e9 multiply-adds in 15 ms, or reads a fifth as many bytes.
+        const std::size_t queries = std::max<std::size_t>(task.terms.size(), 5);
+        return {.seed_rows = 512,
+                .growth = queries > 16 ? 4U : 16U,
+                .batch_bytes = (std::size_t{executor_.width()} << 30) / queries};
+    }
+
+    std::unique_ptr<Feed> feed(std::span<const CopyRef> copies, std::size_t batch_bytes) override {
+        return std::make_unique<HostFeed>(copies, batch_bytes);
+    }
+
+    void load(std::span<const Run> runs) override { runs_ = runs; }
+
+    void seed(Blocks blocks) override { pass(blocks, false); }
+
+    std::size_t sift(Blocks blocks) override {
+        pass(blocks, true);
+        return pass_.held;
+    }
+
+    void rewind(std::size_t held) override { pass_.held = held; }
+
+    void drain(std::vector<Candidate>& candidates, std::span<float> limits) override {
+        for (const Candidate& candidate :
+             std::span(pass_.candidates.get(), pass_.held.exchange(0))) {
+            if (candidate.lower <= pass_.limits[candidate.query]) candidates.push_back(candidate);
+        }
+        std::ranges::copy(pass_.limits, limits.begin());
+    }
+
+    void set_limits(std::span<const float> limits) override {
+        pass_.limits.assign(limits.begin(), limits.end());
+    }
+
+private:
+    // A task's queries stay in the L2 cache while each group of rows, in L1, meets them all.
+    static constexpr std::size_t kTaskQueryBytes = 160 * kKiB;
+    // Multiply-adds that are worth waking a thread for, and that keep the last task short.
+    static constexpr std::size_t kTaskWork = std::size_t{1} << 19;
+
+    void pass(Blocks blocks, bool collect) {
+        pass_.collect = collect;
+        const std::size_t queries = pass_.task.terms.size();
+        const std::size_t dimensions = pass_.task.dimensions;
+        const std::size_t task_queries =
+            std::min(queries, round_up<std::size_t>(kTaskQueryBytes / (2 * dimensions), 5));
+        const std::size_t query_tasks = ceil_div(queries, task_queries);
+        const std::size_t task_blocks =
+            ceil_div(kTaskWork, task_queries * std::max<std::size_t>(dimensions, 32) * kBlockRows);
+        const std::size_t row_tasks = ceil_div<std::size_t>(blocks.count, task_blocks);
+        executor_.run(query_tasks * row_tasks, [&](std::size_t task) {
+            const std::size_t query = task / row_tasks * task_queries;
+            const std::size_t first = task % row_tasks * task_blocks;
+            for (std::size_t i = first;
+                 i < std::min<std::size_t>(first + task_blocks, blocks.count); ++i) {
+                sift_block(blocks.first + static_cast<std::uint32_t>(i),
+                           static_cast<std::uint32_t>(query),
+                           static_cast<std::uint32_t>(std::min(query + task_queries, queries)));
+            }
+        });
+        executor_.run_ranges(queries, 256, [&](std::size_t begin, std::size_t end) {
+            std::vector<std::uint32_t> below;
+            for (std::size_t query = begin; query < end; ++query) tighten(query, below);
+        });
+    }
+
+    void sift_block(std::uint32_t block, std::uint32_t first_query, std::uint32_t end_query) {
+        const Run& run = run_of(runs_.data(), static_cast<std::uint32_t>(runs_.size()), block);
+        const std::size_t group_bytes = int8::group_bytes(int8::pairs(pass_.task.dimensions));
+        const std::uint32_t first = (block - run.first_block) * kBlockRows;
+        for (std::uint32_t row = first; row < first + kBlockRows; row += int8::kGroupRows) {
+            const RowGroup group{run.codes + row / int8::kGroupRows * group_bytes, run.tile, row};
+            HWY_DYNAMIC_DISPATCH(sift_group)(pass_, group, first_query, end_query);
+        }
+    }
+
+    void tighten(std::size_t query, std::vector<std::uint32_t>& below) {
+        const SieveTask& task = pass_.task;
+        const std::uint32_t limit = ordered(pass_.limits[query]);
+        below.clear();
+        std::ranges::copy_if(
+            std::span(pass_.slots)
+                .subspan(query << task.slot_bits, std::size_t{1} << task.slot_bits),
+            std::back_inserter(below), [&](std::uint32_t slot) { return slot < limit; });
+        if (below.size() < task.k) return;
+        const auto kth = below.begin() + (task.k - 1);
+        std::ranges::nth_element(below, kth);
+        pass_.limits[query] = unordered(*kth);
+    }
+
+    Executor& executor_;
+    CpuPass pass_;
+    std::span<const Run> runs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sieve> make_cpu_sieve(Executor& executor) {
+    return std::make_unique<CpuSieve>(executor);
+}
+
+}  // namespace quarry::search
+#endif

@@ -1,0 +1,37 @@
+#include "engine/cache/buffers.h"
+
+namespace quarry::engine {
+namespace {
+
+constexpr std::size_t kSmallBytes = 256 * kKiB;
+constexpr std::size_t kHugePageBytes = 2 * kMiB;
+
+}  // namespace
+
+HostBuffer::HostBuffer(Lease lease) : lease_(std::move(lease)) {
+    const std::size_t size = lease_.bytes();
+    if (size < kSmallBytes) {
+        small_ =
+            std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(modernize-avoid-c-arrays)
+        bytes_ = {small_.get(), size};
+        return;
+    }
+    // Huge pages make first touch and pinning several times faster, and spare the TLB in a scan.
+    // They need an aligned start. The pages around the buffer are never touched, and cost nothing.
+    pages_ = Mapping(size + kHugePageBytes);
+    void* start = pages_.bytes().data();
+    std::size_t room = pages_.bytes().size();
+    bytes_ = {static_cast<std::byte*>(std::align(kHugePageBytes, size, start, room)), size};
+    madvise(pages_.bytes().data(), pages_.bytes().size(), MADV_NOHUGEPAGE);
+    madvise(bytes_.data(), size / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+}
+
+HostBuffer::~HostBuffer() {
+    if (pinned_by_ != nullptr) pinned_by_->unpin(bytes_);
+}
+
+void HostBuffer::pin(Device& device) {
+    if (!small_ && !pin_tried_.test_and_set() && device.pin(bytes_)) pinned_by_ = &device;
+}
+
+}  // namespace quarry::engine

@@ -1,0 +1,53 @@
+// Memory that is counted against a budget for as long as it exists.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+
+#include "engine/budget.h"
+#include "engine/gpus.h"
+#include "engine/protocol/descriptor.h"
+
+namespace quarry::engine {
+
+// As large as its lease, and not initialized.
+class HostBuffer {
+public:
+    explicit HostBuffer(Lease lease);
+    HostBuffer(const HostBuffer&) = delete;
+    HostBuffer& operator=(const HostBuffer&) = delete;
+    ~HostBuffer();
+
+    std::span<std::byte> bytes() const { return bytes_; }
+
+    // Pins a large buffer for fast copies, once. Call it after the pages have been written.
+    void pin(Device& device);
+
+private:
+    Lease lease_;
+    Mapping pages_;  // large buffers, so that freeing one gives it back to the system
+    std::unique_ptr<std::byte[]> small_;  // NOLINT(modernize-avoid-c-arrays): left untouched
+    std::span<std::byte> bytes_;
+    std::atomic_flag pin_tried_;
+    Device* pinned_by_ = nullptr;
+};
+
+class DeviceBuffer {
+public:
+    // Takes over what gpu.device().upload() returned.
+    DeviceBuffer(Gpu& gpu, std::byte* data, Lease lease)
+        : gpu_(gpu), data_(data), lease_(std::move(lease)) {}
+    DeviceBuffer(const DeviceBuffer&) = delete;
+    DeviceBuffer& operator=(const DeviceBuffer&) = delete;
+    ~DeviceBuffer() { gpu_.device().release(data_); }
+
+    const std::byte* data() const { return data_; }
+
+private:
+    Gpu& gpu_;
+    std::byte* data_;
+    Lease lease_;
+};
+
+}  // namespace quarry::engine

@@ -1,0 +1,194 @@
+#include "engine/cache/cache.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace quarry::engine {
+namespace {
+
+// What an entry and each of its segments cost beside their buffers, generously.
+constexpr std::size_t kEntryBytes = 4 * kKiB;
+constexpr std::size_t kSegmentBytes = 512;
+
+// Under the cache's lock, a count of one cannot rise.
+bool pinned(const TilePtr& tile) { return tile && tile.use_count() > 1; }
+
+// Takes parts out of a segment that no job has pinned. Returns whether it found any.
+using Cut = std::function<bool(Segment&)>;
+
+template <typename Match>
+Cut cut_copies(Match match) {
+    return [match](Segment& segment) {
+        bool found = false;
+        Segment::for_tiles(segment, [&](TilePtr& tile) {
+            if (std::ranges::none_of(tile->copies, match)) return;
+            auto smaller = std::make_shared<CachedTile>(*tile);
+            std::erase_if(smaller->copies, match);
+            tile = std::move(smaller);
+            found = true;
+        });
+        return found;
+    };
+}
+
+// A tile that keeps a copy still spares its backend all but a few rows.
+template <typename Match>
+Cut cut_values(Match keeps) {
+    return [keeps](Segment& segment) {
+        const TilePtr& tile = segment.base;
+        if (!tile || !tile->values || std::ranges::none_of(tile->copies, keeps)) return false;
+        auto bare = std::make_shared<CachedTile>(*tile);
+        bare->values = nullptr;
+        bare->view = {tile->view.shape(), nullptr, tile->head->bytes().data()};
+        segment.base = std::move(bare);
+        return true;
+    };
+}
+
+template <typename Match>
+Cut cut_segments_without(Match keeps) {
+    return [keeps](Segment& segment) {
+        if (segment.version == 0) return false;
+        if (segment.base && std::ranges::any_of(segment.base->copies, keeps)) return false;
+        if (segment.recent && std::ranges::any_of(segment.recent->copies, keeps)) return false;
+        segment = {};
+        return true;
+    };
+}
+
+// What to try on an entry, in order.
+std::vector<Cut> cuts_for(const CacheEntry& entry, const Gpu* gpu, const Claim& claim) {
+    const bool own = &entry == claim.entry;
+    const auto scanned = [own, claim](const Copy& copy) {
+        return own && copy.layout.get() == claim.layout;
+    };
+    const Cut copies =
+        cut_copies([scanned, gpu](const Copy& copy) { return copy.gpu == gpu && !scanned(copy); });
+    if (gpu != nullptr) return {copies};
+    if (!own) return {cut_values([](const Copy&) { return true; }), cut_segments_without(scanned)};
+    if (claim.for_values) return {};
+    return {copies, cut_values(scanned), cut_segments_without(scanned)};
+}
+
+}  // namespace
+
+EntryPtr Cache::open(const protocol::IndexKey& key, std::uint32_t index) {
+    const std::lock_guard lock(mutex_);
+    EntryPtr& entry = entries_[key];
+    if (!entry) {
+        entry = std::make_shared<CacheEntry>();
+        entry->bookkeeping = budget_.overdraw(kEntryBytes);
+    }
+    entry->index = index;
+    entry->last_used = ++clock_;
+    return entry;
+}
+
+void Cache::set_manifest(CacheEntry& entry, const std::shared_ptr<const Manifest>& manifest) {
+    const std::lock_guard lock(mutex_);
+    if (entry.manifest && entry.manifest->version >= manifest->version) return;
+    entry.manifest = manifest;
+    entry.segments.resize(std::max(entry.segments.size(), manifest->segments.size()));
+    entry.bookkeeping = budget_.overdraw(kEntryBytes + kSegmentBytes * entry.segments.size());
+}
+
+bool Cache::evict_one(const Gpu* gpu, const Claim& claim) {
+    Segment victim;  // declared first, so that its memory is freed after the lock is released
+    const std::lock_guard lock(mutex_);
+    std::vector<decltype(entries_)::iterator> order;
+    for (auto it = entries_.begin(); it != entries_.end(); ++it) order.push_back(it);
+    std::ranges::sort(order, {}, [&](auto it) {
+        return it->second.get() == claim.entry ? UINT64_MAX : it->second->last_used;
+    });
+    for (const auto it : order) {
+        CacheEntry& entry = *it->second;
+        for (const Cut& cut : cuts_for(entry, gpu, claim)) {
+            for (Segment& segment : std::views::reverse(entry.segments)) {
+                if (segment.version == 0 || pinned(segment.base) || pinned(segment.recent))
+                    continue;
+                victim = segment;
+                if (cut(segment)) return true;
+                victim = {};
+            }
+        }
+        if (gpu == nullptr && it->second.use_count() == 1) {
+            entries_.erase(it);
+            return true;
+        }
+    }
+    return false;
+}
+
+void Cache::trim(std::span<Gpu* const> gpus) {
+    const auto over = [](const Budget& budget) { return budget.used() > budget.limit(); };
+    while ((over(budget_) || over(host_)) && evict_one(nullptr, {})) {
+    }
+    for (Gpu* gpu : gpus) {
+        while (over(gpu->budget()) && evict_one(gpu, {})) {
+        }
+    }
+}
+
+std::shared_ptr<HostBuffer> Cache::allocate(std::size_t bytes, const Claim& claim) {
+    if (bytes > budget_.limit()) return nullptr;
+    do {
+        if (auto lease = budget_.lease(bytes))
+            return std::make_shared<HostBuffer>(std::move(*lease));
+    } while (evict_one(nullptr, claim));
+    return nullptr;
+}
+
+// The upload itself fails when another process has taken the memory.
+std::shared_ptr<DeviceBuffer> Cache::upload(Gpu& gpu, std::span<const std::byte> bytes,
+                                            const Claim& claim) {
+    if (bytes.size() > gpu.budget().limit()) return nullptr;
+    do {
+        std::optional<Lease> lease = gpu.budget().lease(bytes.size());
+        if (std::byte* data = lease ? gpu.device().upload(bytes) : nullptr) {
+            return std::make_shared<DeviceBuffer>(gpu, data, std::move(*lease));
+        }
+    } while (evict_one(&gpu, claim));
+    return nullptr;
+}
+
+std::optional<Lease> Cache::lease_for_job(std::size_t bytes) {
+    if (bytes > host_.limit()) return std::nullopt;
+    do {
+        if (auto lease = host_.lease(bytes)) return lease;
+    } while (evict_one(nullptr, {}));
+    return std::nullopt;
+}
+
+// A scan that is under way keeps the entry, emptied.
+void Cache::evict(const protocol::IndexKey& key) {
+    std::vector<Segment> victims;
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(key);
+    if (found == entries_.end()) return;
+    victims.resize(found->second->segments.size());
+    victims.swap(found->second->segments);
+    if (found->second.use_count() == 1) entries_.erase(found);
+}
+
+std::vector<protocol::CacheRow> Cache::list() {
+    std::vector<protocol::CacheRow> rows;
+    const std::lock_guard lock(mutex_);
+    for (const auto& [key, entry] : entries_) {
+        protocol::CacheRow row{key, entry->index};
+        for (const Segment& segment : entry->segments) {
+            Segment::for_tiles(segment, [&](const TilePtr& tile) {
+                ++row.tiles;
+                row.rows += tile->view.rows();
+                row.host_bytes += tile->head->bytes().size();
+                if (tile->values) row.host_bytes += tile->values->bytes().size();
+                for (const Copy& copy : tile->copies) {
+                    (copy.ref.on_device ? row.device_bytes : row.host_bytes) += copy.ref.bytes;
+                }
+            });
+        }
+        if (row.tiles > 0) rows.push_back(row);
+    }
+    return rows;
+}
+
+}  // namespace quarry::engine

@@ -1,0 +1,96 @@
+// Tiles of indexes, in host and device memory.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "engine/cache/cached_tile.h"
+#include "engine/protocol/messages.h"
+
+namespace quarry::engine {
+
+// A feature's number for one of its layouts.
+struct LayoutId {
+    const char* feature = nullptr;
+    std::uint32_t variant = 0;
+
+    friend auto operator<=>(const LayoutId&, const LayoutId&) = default;
+};
+
+struct Manifest {
+    std::uint64_t version = 0;
+    std::uint64_t rows = 0;
+    std::vector<protocol::SegmentState> segments;
+};
+
+// Cache::with() guards all of it.
+struct CacheEntry {
+    struct Fitted {
+        std::shared_ptr<const Layout> layout;
+        std::uint64_t rows = 0;  // that the index had when the layout was fitted to it
+    };
+
+    std::uint32_t index = 0;
+    std::uint64_t last_used = 0;
+    std::shared_ptr<const Manifest> manifest;
+    std::vector<Segment> segments;
+    std::map<LayoutId, Fitted> layouts;
+    std::size_t next_to_load = 0;  // so that sessions that load at once load different segments
+    Lease bookkeeping;
+};
+
+using EntryPtr = std::shared_ptr<CacheEntry>;
+
+// Who asks for memory, which decides what may give way. Other indexes go first, least recently used
+// first. An index never evicts the copies that its own scan reads: under LRU a scan of more than
+// fits would miss on every tile, while this way what fits stays and only the rest streams.
+struct Claim {
+    const CacheEntry* entry = nullptr;
+    const Layout* layout = nullptr;
+    bool for_values = false;  // float32 rows, which yield to every copy of their own index
+};
+
+class Cache {
+public:
+    explicit Cache(Budget& host) : host_(host), budget_(&host) {}
+
+    // Shrinks to the budgets, as far as pins allow.
+    void trim(std::span<Gpu* const> gpus);
+    Budget& budget() { return budget_; }
+
+    // Finds or makes an index's entry, and counts that as a use.
+    EntryPtr open(const protocol::IndexKey& key, std::uint32_t index);
+    void set_manifest(CacheEntry& entry, const std::shared_ptr<const Manifest>& manifest);
+
+    // Runs a short function that reads or changes entries.
+    template <typename Function>
+    auto with(const Function& function) {
+        const std::lock_guard lock(mutex_);
+        return function();
+    }
+
+    // These evict to make room, and return nothing if that is not enough.
+    std::shared_ptr<HostBuffer> allocate(std::size_t bytes, const Claim& claim);
+    std::shared_ptr<DeviceBuffer> upload(Gpu& gpu, std::span<const std::byte> bytes,
+                                         const Claim& claim);
+    std::optional<Lease> lease_for_job(std::size_t bytes);
+
+    void evict(const protocol::IndexKey& key);
+    std::vector<protocol::CacheRow> list();
+
+private:
+    // Frees something on the GPU, or on the host if that is null. Returns whether it did.
+    bool evict_one(const Gpu* gpu, const Claim& claim);
+
+    Budget& host_;
+    Budget budget_;
+    std::mutex mutex_;
+    std::map<protocol::IndexKey, EntryPtr> entries_;
+    std::uint64_t clock_ = 0;
+};
+
+}  // namespace quarry::engine

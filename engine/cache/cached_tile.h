@@ -1,0 +1,58 @@
+// What the cache holds of an index. Tiles never change: a change makes a new one, which shares the
+// parts that stay. So a job reads without a lock, and holding a pointer is its pin.
+#pragma once
+
+#include <any>
+#include <memory>
+#include <vector>
+
+#include "engine/cache/buffers.h"
+#include "kernels/core/layout.h"
+
+namespace quarry::engine {
+
+// A tile in some layout, in one place.
+struct Copy {
+    std::shared_ptr<const Layout> layout;
+    std::any remarks;
+    CopyRef ref;
+    Gpu* gpu = nullptr;  // where it lies; null for the host
+    std::shared_ptr<HostBuffer> host = nullptr;
+    std::shared_ptr<DeviceBuffer> device = nullptr;
+};
+
+struct CachedTile {
+    TileView view;
+    std::shared_ptr<HostBuffer> head;
+    std::shared_ptr<HostBuffer> values;  // null when the tile is bare
+    std::vector<Copy> copies = {};
+
+    // The copy that suits the processor best, if there is one that it can read.
+    const Copy* find(const Layout* layout, bool for_gpu) const {
+        const Copy* found = nullptr;
+        for (const Copy& copy : copies) {
+            if (copy.layout.get() != layout) continue;
+            if (copy.ref.on_device == for_gpu) return &copy;
+            if (for_gpu) found = &copy;
+        }
+        return found;
+    }
+};
+
+using TilePtr = std::shared_ptr<const CachedTile>;
+
+// Rows inserted since the base was built form a small tile of their own, so that an insert does not
+// cost a copy of 8 MB. Either tile may be null.
+struct Segment {
+    std::uint64_t version = 0;  // 0 when the segment is not cached
+    TilePtr base = nullptr;
+    TilePtr recent = nullptr;
+
+    template <typename Self, typename Visit>
+    static void for_tiles(Self& segment, const Visit& visit) {
+        if (segment.base) visit(segment.base);
+        if (segment.recent) visit(segment.recent);
+    }
+};
+
+}  // namespace quarry::engine

@@ -1,0 +1,65 @@
+#include "engine/engine.h"
+
+#include <hwy/targets.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "engine/protocol/host.h"
+#include "kernels/core/build.h"
+
+namespace quarry::engine {
+
+void stop(std::string_view reason, int status) {
+    if (!reason.empty()) std::fputs(concat("quarry-engine: ", reason, "\n").c_str(), stderr);
+    _exit(status);
+}
+
+void Engine::hello(protocol::Message& message) {
+    if (const std::string_view build = message.get_text(); build != kBuild) {
+        throw Error(sqlstate::object_not_in_prerequisite_state,
+                    {"quarry's library and its engine come from different builds",
+                     concat("The library is ", build, ", and the engine is ", kBuild, "."),
+                     "Finish installing quarry, then restart the server."});
+    }
+    const auto settings = message.get<protocol::Settings>();
+    {
+        const std::lock_guard lock(mutex_);
+        if (settings.loaded_at > settings_.loaded_at) {
+            // Only the end of the process gives a GPU's context back.
+            if (gpus_.asked() && settings.gpus != settings_.gpus)
+                stop("quarry.gpus has changed", 0);
+            settings_ = settings;
+            host_.set_limit(settings.host_bytes);
+            cache_.budget().set_limit(settings.host_bytes - settings.headroom());
+            threads_.resize(settings.max_threads);
+            gpus_.configure(settings);
+        }
+    }
+    cache_.trim(gpus_.opened());
+}
+
+protocol::Settings Engine::settings() const {
+    const std::lock_guard lock(mutex_);
+    return settings_;
+}
+
+void Engine::describe_devices(protocol::Writer& out) {
+    const std::int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+    out.put(protocol::DeviceRow{.usable = true,
+                                .threads = threads_.size(),
+                                .total_bytes = host_limits().bytes,
+                                .limit_bytes = host_.limit(),
+                                .used_bytes = host_.used()})
+        .put_text(hwy::TargetName(targets & -targets))
+        .put_text("");
+    gpus_.describe(out);
+}
+
+bool Engine::idle_too_long() const {
+    const std::chrono::seconds timeout(settings().idle_seconds);
+    return timeout.count() > 0 && open_jobs == 0 &&
+           std::chrono::steady_clock::now() - worked_at_.load() >= timeout;
+}
+
+}  // namespace quarry::engine

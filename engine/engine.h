@@ -1,0 +1,66 @@
+// What all sessions share.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "engine/cache/cache.h"
+#include "engine/gpus.h"
+#include "engine/protocol/wire.h"
+#include "engine/threads.h"
+
+namespace quarry::engine {
+
+// Writes a line to the server's log, and ends the process at once. The engine holds only copies, so
+// there is nothing to save, and backends start their queries again on the next engine.
+[[noreturn]] void stop(std::string_view reason, int status);
+
+class Engine {
+public:
+    explicit Engine(std::string gpu_module_path) : gpus_(std::move(gpu_module_path), host_) {}
+
+    // Checks the sender's build, and follows its settings if they are the newest.
+    void hello(protocol::Message& message);
+    protocol::Settings settings() const;
+
+    Cache& cache() { return cache_; }
+    Gpus& gpus() { return gpus_; }
+    Threads& threads() { return threads_; }
+    std::size_t host_room() const { return host_.room(); }
+
+    void describe_devices(protocol::Writer& out);
+
+    // Counts something as going on for as long as it lives.
+    class Tally {
+    public:
+        explicit Tally(std::atomic<unsigned>& count) : count_(count) { ++count_; }
+        Tally(const Tally&) = delete;
+        Tally& operator=(const Tally&) = delete;
+        ~Tally() { --count_; }
+
+    private:
+        std::atomic<unsigned>& count_;
+    };
+
+    std::atomic<unsigned> open_jobs{0};
+    // These give their memory back without any backend's help, so they are safe to wait for.
+    std::atomic<unsigned> running_passes{0};
+
+    void note_work() { worked_at_ = std::chrono::steady_clock::now(); }
+    bool idle_too_long() const;
+
+private:
+    Budget host_;
+    Gpus gpus_;
+    Cache cache_{host_};
+    Threads threads_;
+    std::atomic<std::chrono::steady_clock::time_point> worked_at_{std::chrono::steady_clock::now()};
+
+    mutable std::mutex mutex_;
+    protocol::Settings settings_;
+};
+
+}  // namespace quarry::engine

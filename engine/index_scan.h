@@ -1,0 +1,74 @@
+// Takes a job through one index: cached segments at once, and the others as its backend sends them.
+//
+// Each call does all that it can and returns; between calls a scan pins nothing. A segment that is
+// evicted before its turn is asked for again, and then passed straight from the ring, so every scan
+// ends whatever other sessions do.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "engine/cache/rebuild.h"
+#include "engine/running_job.h"
+
+namespace quarry::engine {
+
+class IndexScan {
+public:
+    IndexScan(RunningJob& job, const protocol::ScanRequest& request);
+
+    const protocol::ScanRequest& request() const { return request_; }
+
+    void set_manifest(std::span<const protocol::SegmentState> segments);
+    void accept(const protocol::SegmentRequest& answered, const TileView& tile,
+                std::span<const std::uint32_t> emptied);
+
+    // Passes what is cached, then tells the backend what is needed. Returns whether it is done.
+    bool advance(protocol::Channel& channel);
+
+private:
+    struct Progress {
+        bool done = false;
+        bool moved = false;  // whether this job brought it to the processor
+        std::uint8_t asked = 0;
+    };
+
+    // Rows of a bare tile that the job needs with their values.
+    struct Wanted {
+        std::uint32_t segment;
+        std::uint64_t version;
+        std::vector<bool> slots;
+    };
+
+    void start(std::shared_ptr<const Manifest> manifest);
+    Claim claim() const { return {entry_.get(), layout_.get()}; }
+    void ensure_layout(const TileView& sample);
+    const Copy* copy_of(const CachedTile& tile) const;
+    bool usable(std::size_t index) const;
+
+    void accept_whole(const protocol::SegmentRequest& answered, const TileView& tile);
+    std::optional<Copy> keep(std::size_t index, const Copy& copy);
+    void prepare_cached();
+    void prepare(std::size_t index);
+    bool prepare_tile(std::size_t index, TilePtr& tile);
+    void pass_cached();
+    void pass_now(std::size_t index, const TileView& tile, const Copy& copy);
+    PlacedPiece enter(std::size_t index, TileView tile, const Copy& copy);
+    std::vector<protocol::SegmentRequest> next_segments();
+    std::vector<protocol::RowRequest> next_rows();
+
+    RunningJob& job_;
+    Cache& cache_;
+    protocol::ScanRequest request_;
+    EntryPtr entry_;
+    std::shared_ptr<const Manifest> manifest_;
+    Placement placement_;
+    LayoutId layout_id_;
+    std::shared_ptr<const Layout> layout_;
+    std::vector<Progress> progress_;
+    std::deque<Wanted> wanted_;
+    bool gpus_full_ = false;
+};
+
+}  // namespace quarry::engine

@@ -1,0 +1,89 @@
+// What a feature supplies to run in the engine. A job sees tiles, and never where they came from.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "engine/cache/cache.h"
+#include "engine/protocol/wire.h"
+
+namespace quarry::engine {
+
+// Where the rows of one source are to be processed.
+struct Placement {
+    std::vector<Gpu*> gpus;  // none for the CPU
+    std::uint64_t rows = 0;
+    std::uint32_t dimensions = 0;
+    bool cached = false;  // whether a copy would serve later jobs too
+
+    bool on_gpu() const { return !gpus.empty(); }
+};
+
+struct PassInput {
+    std::shared_ptr<const Layout> layout;  // null if the job asked for none
+    std::span<const Piece> pieces;
+    GpuTurn* gpu;  // null for the CPU
+    Executor& executor;
+    std::size_t host_bytes;
+};
+
+class Job {
+public:
+    Job() = default;
+    Job(const Job&) = delete;
+    Job& operator=(const Job&) = delete;
+    virtual ~Job() = default;
+
+    // Host memory that it holds from start to end. Asked before the first pass and after each.
+    virtual std::size_t state_bytes() const = 0;
+
+    struct PassBytes {
+        std::size_t least;
+        std::size_t ideal;
+    };
+    virtual PassBytes pass_bytes() const = 0;
+
+    // Multiply-adds for each value of the source, by which `auto` chooses a processor.
+    virtual std::uint64_t intensity() const = 0;
+
+    // Nothing means that it reads the plain rows or, of a cached source, that it skips the source.
+    virtual std::optional<LayoutId> layout_for(const Placement& placement) const = 0;
+    virtual std::shared_ptr<const Layout> fit_layout(LayoutId id, const TileView& sample) const = 0;
+
+    // Returns the rows of bare tiles that it needs with their values. With several GPUs, one thread
+    // for each calls this at once.
+    virtual std::vector<RowMarks> pass(const PassInput& input) = 0;
+
+    virtual std::uint64_t rows_rescored() const { return 0; }
+    virtual void put_result(protocol::Writer& out) = 0;
+};
+
+// A feature registers its jobs with objects of this type at namespace scope. The message's unread
+// fields are the job's arguments.
+struct JobType {
+    using Factory = std::unique_ptr<Job> (*)(protocol::Message&& arguments);
+
+    JobType(const char* name, Factory factory) noexcept;
+    static std::unique_ptr<Job> open(std::string_view name, protocol::Message&& arguments);
+
+private:
+    static inline const JobType* first_ = nullptr;
+
+    const char* name_;
+    Factory factory_;
+    const JobType* next_;
+};
+
+inline JobType::JobType(const char* name, Factory factory) noexcept
+    : name_(name), factory_(factory), next_(std::exchange(first_, this)) {}
+
+inline std::unique_ptr<Job> JobType::open(std::string_view name, protocol::Message&& arguments) {
+    for (const JobType* type = first_; type != nullptr; type = type->next_) {
+        if (name == type->name_) return type->factory_(std::move(arguments));
+    }
+    throw protocol::violation(concat("there is no job named ", name));
+}
+
+}  // namespace quarry::engine

@@ -1,0 +1,78 @@
+// quarry-engine: one for each cluster, started by the extension's background worker.
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+#include "engine/server.h"
+
+namespace quarry::engine {
+namespace {
+
+// In a container the postmaster adopts an orphaned engine, and takes a death by signal for a crash.
+void handle_signals() {
+    for (const int signal : {SIGTERM, SIGQUIT}) std::signal(signal, [](int) { _exit(0); });
+    for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGUSR1, SIGUSR2})
+        std::signal(signal, SIG_IGN);
+}
+
+void prepare_process() {
+    // When memory runs out, losing the engine loses nothing, and losing a backend resets them all.
+    std::ofstream("/proc/self/oom_score_adj") << 1000;
+    if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+// Returns false if the worker has gone.
+bool hear(Engine& engine, protocol::Channel& control, int milliseconds) {
+    pollfd readable{control.fd(), POLLIN, 0};
+    poll(&readable, 1, milliseconds);
+    try {
+        while (auto message = control.receive()) engine.hello(*message);
+        return true;
+    } catch (const protocol::Disconnected&) {
+        return false;
+    }
+}
+
+[[noreturn]] void run() {
+    struct stat status {};
+    if (fstat(protocol::kControlFd, &status) != 0 || !S_ISSOCK(status.st_mode)) {
+        stop("the quarry extension starts this program when it needs it", 2);
+    }
+    handle_signals();
+    prepare_process();
+
+    protocol::Channel control{Descriptor(protocol::kControlFd)};
+    const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+    Engine engine(folder / "quarry-cuda.so");
+    try {
+        if (!hear(engine, control, -1)) stop("", 0);
+        const Server server(engine, Descriptor(protocol::kListenerFd));
+        control.send(protocol::Kind::result);
+        control.flush();
+        while (hear(engine, control, 500) && !engine.idle_too_long()) {
+        }
+        stop("", 0);
+    } catch (const Error& error) {
+        control.send(protocol::Kind::error).put_error(error);
+        control.flush();
+        stop(error.what(), 1);
+    }
+}
+
+}  // namespace
+}  // namespace quarry::engine
+
+int main() {
+    try {
+        quarry::engine::run();
+    } catch (const std::exception& error) {
+        quarry::engine::stop(error.what(), 1);
+    }
+}

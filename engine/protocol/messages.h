@@ -1,0 +1,149 @@
+// The structs that travel in the frames of wire.h.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <compare>
+#include <cstdint>
+
+#include "kernels/core/tile.h"
+
+namespace quarry::protocol {
+
+// Relative to the data directory, so that the path is always short enough. Base backups leave the
+// contents of this folder out.
+inline constexpr const char* kSocketPath = "pg_stat_tmp/quarry.sock";
+
+// The descriptors that the engine inherits: the socket to accept on, and a channel on which the
+// worker says `hello` at start and at each reload. The engine ends when that channel closes.
+inline constexpr int kListenerFd = 3;
+inline constexpr int kControlFd = 4;
+
+inline constexpr std::uint32_t kRingSlots = 3;
+inline constexpr std::size_t kRingBytes = kRingSlots * kTileBufferBytes;
+
+struct GpuList {
+    static constexpr std::size_t kMost = 32;
+
+    bool all = true;
+    std::uint8_t count = 0;
+    std::array<std::uint8_t, kMost> ordinals{};
+
+    friend bool operator==(const GpuList&, const GpuList&) = default;
+};
+
+// Every `hello` carries the sender's view of these, and the engine follows the newest. So a session
+// that has seen a reload is never served under the settings from before it.
+struct Settings {
+    std::int64_t loaded_at = 0;
+    GpuList gpus;
+    std::uint64_t device_bytes = 0;  // per GPU; 0 for a share of what is free
+    std::uint64_t host_bytes = 0;
+    std::uint32_t max_threads = 0;
+    std::uint32_t idle_seconds = 0;  // 0 for never
+
+    // The part of host_bytes that the cache leaves to jobs.
+    std::uint64_t headroom() const {
+        return std::clamp<std::uint64_t>(host_bytes / 4, 16 * kMiB, 512 * kMiB);
+    }
+    // What a backend sizes a job's state by, and the most that a pass takes beside it.
+    std::uint64_t job_bytes() const { return std::min<std::uint64_t>(headroom() / 4, 48 * kMiB); }
+    std::uint64_t pass_bytes() const { return headroom() / 3; }
+};
+
+enum class Processor : std::uint8_t { automatic, cpu, gpu };
+
+struct JobOptions {
+    Processor processor = Processor::automatic;
+    std::uint32_t threads = 0;  // 0 for as many as the engine has
+};
+
+struct JobStats {
+    bool used_gpu = false;
+    std::uint64_t rows = 0;
+    std::uint64_t rows_uncached = 0;
+    std::uint64_t tiles_resident = 0;
+    std::uint64_t tiles_streamed = 0;
+    std::uint64_t bytes_copied = 0;
+    std::uint64_t rows_rescored = 0;
+
+    JobStats& operator+=(const JobStats& other) {
+        used_gpu |= other.used_gpu;
+        rows += other.rows;
+        rows_uncached += other.rows_uncached;
+        tiles_resident += other.tiles_resident;
+        tiles_streamed += other.tiles_streamed;
+        bytes_copied += other.bytes_copied;
+        rows_rescored += other.rows_rescored;
+        return *this;
+    }
+};
+
+// OIDs and file numbers recur, and a copied database starts with the same pages. The two 64-bit
+// fields tell such twins apart.
+struct IndexKey {
+    std::uint32_t database = 0;
+    std::uint32_t file = 0;
+    std::uint64_t database_birth = 0;
+    std::uint64_t build_id = 0;
+
+    friend auto operator<=>(const IndexKey&, const IndexKey&) = default;
+};
+
+struct ScanRequest {
+    IndexKey key;
+    std::uint32_t index = 0;  // its OID, for the cache's listing
+    std::uint32_t dimensions = 0;
+    std::uint64_t version = 0;
+    std::uint64_t id_base = 0;
+    bool whole_tiles = false;  // never ask for single rows
+    bool last = false;         // finish the job after this scan, unasked
+};
+
+struct SegmentState {
+    std::uint64_t version = 0;
+    std::uint64_t rows = 0;
+};
+
+// Asks for what changed in a segment after `since`, as it stood at `version`.
+struct SegmentRequest {
+    std::uint64_t segment = 0;
+    std::uint64_t since = 0;
+    std::uint64_t version = 0;
+};
+
+// Asks for the row that a slot held at `version`.
+struct RowRequest {
+    std::uint32_t segment = 0;
+    std::uint32_t slot = 0;
+    std::uint64_t version = 0;
+};
+
+struct TileHeader {
+    std::uint32_t ring_slot = 0;
+    TileShape shape;
+    bool answers = false;  // `request`; otherwise the rows are searched and forgotten
+    SegmentRequest request;
+};
+
+// Followed by its name and by a note: why it cannot be used, or what limits it.
+struct DeviceRow {
+    bool gpu = false;
+    bool usable = false;
+    std::int32_t ordinal = -1;
+    std::uint32_t threads = 0;
+    std::uint64_t total_bytes = 0;
+    std::uint64_t limit_bytes = 0;
+    std::uint64_t used_bytes = 0;
+};
+
+struct CacheRow {
+    IndexKey key;
+    std::uint32_t index = 0;
+    std::uint64_t tiles = 0;
+    std::uint64_t rows = 0;
+    std::uint64_t host_bytes = 0;
+    std::uint64_t device_bytes = 0;
+};
+
+}  // namespace quarry::protocol

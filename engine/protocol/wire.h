@@ -1,0 +1,157 @@
+// Frames on the socket between a backend and the engine. Both come from one build and run on one
+// host, so structs travel as they are.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "kernels/core/error.h"
+#include "kernels/core/portable.h"
+
+namespace quarry::protocol {
+
+// Every conversation starts with `hello`. The engine may answer anything with `error`, and then
+// closes the connection; a backend cancels by closing it. The first two numbers, and the start of
+// `hello`, never change, so that any two builds can tell that they differ.
+enum class Kind : std::uint32_t {
+    hello = 1,  // build, Settings
+    error = 2,  // SQLSTATE, message, detail, hint
+
+    // From the backend, each with its answer.
+    open,      // JobOptions, the job's name, its arguments    none
+    ring,      // a memfd of kRingSlots tile buffers           none
+    tile,      // TileHeader, the slots that were emptied      tile_done
+    scan,      // ScanRequest                                  any need_*, or scanned
+    manifest,  // SegmentState[]                               likewise
+    resume,    // (what was needed has been sent)              likewise
+    finish,    //                                              result
+    devices,   //                                              result
+    cache,     //                                              result
+    evict,     // IndexKey                                     result
+
+    // From the engine.
+    need_manifest,
+    need_segments,  // SegmentRequest[]
+    need_rows,      // RowRequest[]
+    scanned,
+    tile_done,
+    progress,  // work done so far; may come at any time
+    result     // for a job: JobStats, then the job's own
+};
+
+struct FrameHeader {
+    Kind kind;
+    std::uint32_t unused;
+    std::uint64_t bytes;
+};
+
+template <typename T>
+concept Plain = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>;
+
+// Appends frames to a buffer. Every field starts at a multiple of 8, so arrays are read in place.
+class Writer {
+public:
+    Writer& begin(Kind kind) {
+        frame_at_ = buffer_.size();
+        return put(FrameHeader{kind, 0, 0});
+    }
+
+    template <Plain T>
+    Writer& put(const T& value) {
+        return append(std::as_bytes(std::span(&value, 1)));
+    }
+
+    template <Plain T>
+    Writer& put_array(std::span<const T> values) {
+        return put(std::uint64_t{values.size()}).append(std::as_bytes(values));
+    }
+
+    Writer& put_text(std::string_view text) { return put_array(std::span(text)); }
+
+    Writer& put_error(const Error& error) {
+        const Error::Text& text = error.text();
+        return put_text(error.sqlstate())
+            .put_text(text.message)
+            .put_text(text.detail)
+            .put_text(text.hint);
+    }
+
+    std::span<const std::byte> unsent() const { return std::span(buffer_).subspan(sent_); }
+
+    void sent(std::size_t bytes) {
+        sent_ += bytes;
+        if (sent_ == buffer_.size()) *this = {};
+    }
+
+private:
+    Writer& append(std::span<const std::byte> bytes) {
+        const std::size_t end = buffer_.size() + round_up(bytes.size(), sizeof(std::uint64_t));
+        if (end > buffer_.capacity()) buffer_.reserve(std::max(end + kKiB, 2 * buffer_.capacity()));
+        buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
+        buffer_.resize(end);
+        const std::uint64_t body = end - frame_at_ - sizeof(FrameHeader);
+        std::memcpy(&buffer_[frame_at_ + offsetof(FrameHeader, bytes)], &body, sizeof body);
+        return *this;
+    }
+
+    std::vector<std::byte> buffer_;
+    std::size_t frame_at_ = 0;
+    std::size_t sent_ = 0;
+};
+
+inline Error violation(std::string_view what) {
+    return {sqlstate::protocol_violation, {concat("quarry's engine protocol was broken: ", what)}};
+}
+
+// One frame, read field by field. Arrays and text point into it, and survive its being moved.
+class Message {
+public:
+    Message() = default;
+    Message(Kind kind, std::vector<std::byte> body) : kind_(kind), body_(std::move(body)) {}
+
+    Kind kind() const { return kind_; }
+    bool exhausted() const { return at_ == body_.size(); }
+
+    template <Plain T>
+    T get() {
+        T value;
+        std::memcpy(&value, take(1, sizeof value), sizeof value);
+        return value;
+    }
+
+    template <Plain T>
+    std::span<const T> get_array() {
+        const auto count = get<std::uint64_t>();
+        return {reinterpret_cast<const T*>(take(count, sizeof(T))), count};
+    }
+
+    std::string_view get_text() {
+        const std::span<const char> text = get_array<char>();
+        return {text.data(), text.size()};
+    }
+
+    Error get_error() {
+        std::string state(get_text());
+        return {std::move(state),
+                {std::string(get_text()), std::string(get_text()), std::string(get_text())}};
+    }
+
+private:
+    const std::byte* take(std::size_t count, std::size_t size) {
+        if (count > (body_.size() - at_) / size) throw violation("a message is too short");
+        const std::byte* field = body_.data() + at_;
+        at_ = std::min(body_.size(), at_ + round_up(count * size, sizeof(std::uint64_t)));
+        return field;
+    }
+
+    Kind kind_ = Kind::error;
+    std::vector<std::byte> body_;
+    std::size_t at_ = 0;
+};
+
+}  // namespace quarry::protocol

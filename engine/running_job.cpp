@@ -1,0 +1,199 @@
+#include "engine/running_job.h"
+
+#include <future>
+#include <numeric>
+#include <thread>
+
+namespace quarry::engine {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Below this many multiply-adds, the CPU has finished before a GPU's launches have.
+constexpr double kGpuWork = 4e6;
+
+// A share of the pieces, with each one's index among them all.
+struct Hand {
+    std::vector<Piece> pieces;
+    std::vector<std::size_t> origins;
+};
+
+// Spreads the streamed pieces evenly among the resident ones, so that the link and the kernels both
+// have work from the first batch to the last.
+Hand interleave(std::span<const PlacedPiece> pieces, std::span<const std::size_t> resident,
+                std::span<const std::size_t> streamed) {
+    Hand hand;
+    hand.pieces.reserve(resident.size() + streamed.size());
+    for (std::size_t r = 0, s = 0; r < resident.size() || s < streamed.size();) {
+        const bool stream = s < streamed.size() && s * resident.size() <= r * streamed.size();
+        const std::size_t next = stream || r == resident.size() ? streamed[s++] : resident[r++];
+        hand.pieces.push_back(pieces[next].piece);
+        hand.origins.push_back(next);
+    }
+    return hand;
+}
+
+// A resident piece goes to its GPU, and the others go round.
+std::vector<Hand> deal(std::span<const PlacedPiece> pieces, std::span<Gpu* const> gpus) {
+    const std::size_t count = std::max<std::size_t>(gpus.size(), 1);
+    std::vector<std::vector<std::size_t>> resident(count);
+    std::vector<std::vector<std::size_t>> streamed(count);
+    for (std::size_t i = 0, dealt = 0; i < pieces.size(); ++i) {
+        if (pieces[i].gpu != nullptr) {
+            const auto at = std::ranges::find(gpus, pieces[i].gpu) - gpus.begin();
+            resident.at(static_cast<std::size_t>(at)).push_back(i);
+            continue;
+        }
+        const std::size_t hand = dealt++ % count;
+        if (!gpus.empty()) pieces[i].buffer->pin(gpus[hand]->device());
+        streamed[hand].push_back(i);
+    }
+    std::vector<Hand> hands;
+    for (std::size_t i = 0; i < count; ++i)
+        hands.push_back(interleave(pieces, resident[i], streamed[i]));
+    return hands;
+}
+
+}  // namespace
+
+RunningJob::RunningJob(Engine& engine, protocol::Channel& channel, protocol::Message&& open)
+    : engine_(engine), channel_(channel), options_(open.get<protocol::JobOptions>()) {
+    const std::string name(open.get_text());
+    job_ = JobType::open(name, std::move(open));
+    reserve_state();
+    if (options_.processor == protocol::Processor::gpu)
+        stats_.used_gpu = place(0, 0, false).on_gpu();
+}
+
+unsigned RunningJob::width() const {
+    const unsigned size = engine_.threads().size();
+    return options_.threads == 0 ? size : std::min(options_.threads, size);
+}
+
+void RunningJob::run(std::size_t count, const std::function<void(std::size_t)>& task) {
+    engine_.threads().run(width(), count, task);
+}
+
+void RunningJob::checkpoint() {
+    const std::lock_guard lock(channel_mutex_);
+    const auto now = std::chrono::steady_clock::now();
+    if (now - checked_at_ < 50ms) return;
+    checked_at_ = now;
+    if (channel_.peer_closed()) throw protocol::Disconnected();
+    if (!channel_.flush()) return;
+    channel_.send(protocol::Kind::progress).put(work_done_.load());
+    channel_.flush();
+}
+
+// Settles for less than the ideal before it waits, and waits only for passes that are running.
+Lease RunningJob::reserve(Job::PassBytes bytes) {
+    for (int quiet = 0; quiet < 2; std::this_thread::sleep_for(2ms)) {
+        const std::size_t room = std::clamp(engine_.host_room(), bytes.least, bytes.ideal);
+        if (auto lease = cache().lease_for_job(room)) return std::move(*lease);
+        quiet = engine_.running_passes == 0 ? quiet + 1 : 0;
+        checkpoint();
+    }
+    throw Error(
+        sqlstate::out_of_memory,
+        {"quarry's engine is out of memory",
+         concat("The job needs ", ceil_div(bytes.least, kKiB), " kB more, and open jobs hold the ",
+                engine_.settings().host_bytes / kMiB, " MB that the engine may use."),
+         "Raise quarry.host_memory."});
+}
+
+void RunningJob::reserve_state() {
+    const std::size_t bytes = job_->state_bytes();
+    if (bytes <= state_.bytes()) return;
+    state_ = {};
+    state_ = reserve({bytes, bytes});
+}
+
+Placement RunningJob::place(std::uint64_t rows, std::uint32_t dimensions, bool cached) {
+    Placement placement{{}, rows, dimensions, cached};
+    const bool forced = options_.processor == protocol::Processor::gpu;
+    const double work =
+        static_cast<double>(rows) * dimensions * static_cast<double>(job_->intensity());
+    if (forced || (options_.processor == protocol::Processor::automatic && work >= kGpuWork)) {
+        placement.gpus = engine_.gpus().usable();
+    }
+    if (forced && !placement.on_gpu()) {
+        throw Error(
+            sqlstate::object_not_in_prerequisite_state,
+            {"quarry.processor is gpu, but no GPU is usable",
+             concat("Reason: ", engine_.gpus().reason(), "."),
+             "Set quarry.processor to auto or cpu. The view quarry.devices lists the GPUs."});
+    }
+    return placement;
+}
+
+Copy RunningJob::encode(const std::shared_ptr<const Layout>& layout, const TileView& tile) {
+    const std::size_t bytes = layout->bytes(tile.rows());
+    if (!scratch_ || scratch_->bytes().size() < bytes) {
+        scratch_ = nullptr;
+        scratch_ = std::make_shared<HostBuffer>(reserve({bytes, bytes}));
+    }
+    const std::span<std::byte> copy = scratch_->bytes().first(bytes);
+    return {layout, layout->encode(tile, copy, *this), {copy.data(), bytes}, nullptr, scratch_};
+}
+
+std::vector<RowMarks> RunningJob::pass(const Placement& placement,
+                                       const std::shared_ptr<const Layout>& layout,
+                                       std::span<const PlacedPiece> pieces) {
+    std::vector<RowMarks> marks(pieces.size());
+    if (pieces.empty()) return marks;
+    std::vector<Hand> hands = deal(pieces, placement.gpus);
+    stats_.used_gpu |= placement.on_gpu();
+    {
+        const auto [least, ideal] = job_->pass_bytes();
+        const std::size_t most =
+            std::min<std::size_t>(ideal * hands.size(), engine_.settings().pass_bytes());
+        const Lease memory = reserve({least * hands.size(), std::max(most, least * hands.size())});
+        const Engine::Tally running(engine_.running_passes);
+
+        const auto play = [&](std::size_t i, GpuTurn* gpu) {
+            std::vector<RowMarks> own =
+                job_->pass({layout, hands[i].pieces, gpu, *this, memory.bytes() / hands.size()});
+            for (std::size_t j = 0; j < own.size(); ++j)
+                marks[hands[i].origins[j]] = std::move(own[j]);
+        };
+        const auto play_on_gpu = [&](std::size_t i) {
+            GpuTurn turn(*placement.gpus[i]);
+            if (!hands[i].pieces.empty()) play(i, &turn);
+            return turn.bytes_fed();
+        };
+        if (placement.on_gpu()) {
+            std::vector<std::future<std::uint64_t>> others;
+            for (std::size_t i = 1; i < hands.size(); ++i) {
+                others.push_back(std::async(std::launch::async, play_on_gpu, i));
+            }
+            stats_.bytes_copied += play_on_gpu(0);
+            for (auto& other : others) stats_.bytes_copied += other.get();
+        } else {
+            play(0, nullptr);
+        }
+    }
+    reserve_state();
+    return marks;
+}
+
+void RunningJob::pass_loose(const TileView& tile) {
+    if (tile.rows() == 0) return;
+    const Placement placement = place(tile.rows(), tile.dimensions(), false);
+    const std::optional<LayoutId> id = job_->layout_for(placement);
+    if (!id) {
+        const PlacedPiece piece{{tile}};
+        pass({}, nullptr, std::span(&piece, 1));
+        return;
+    }
+    if (!loose_layout_ || loose_id_ != *id) loose_layout_ = job_->fit_layout(loose_id_ = *id, tile);
+    const Copy copy = encode(loose_layout_, tile);
+    const PlacedPiece piece{{tile, copy.ref, &copy.remarks}, nullptr, copy.host.get()};
+    pass(placement, loose_layout_, std::span(&piece, 1));
+}
+
+void RunningJob::put_result() {
+    stats_.rows_rescored = job_->rows_rescored();
+    job_->put_result(channel_.send(protocol::Kind::result).put(stats_));
+}
+
+}  // namespace quarry::engine

@@ -1,0 +1,72 @@
+// A job between its `open` and its result: its memory, its processors and its counts.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+
+#include "engine/engine.h"
+#include "engine/job.h"
+#include "engine/protocol/channel.h"
+
+namespace quarry::engine {
+
+// A piece, and the GPU that holds its copy, if one does.
+struct PlacedPiece {
+    Piece piece;
+    Gpu* gpu = nullptr;
+    HostBuffer* buffer = nullptr;  // otherwise, the copy's buffer
+};
+
+class RunningJob final : public Executor {
+public:
+    RunningJob(Engine& engine, protocol::Channel& channel, protocol::Message&& open);
+    ~RunningJob() override { engine_.note_work(); }
+
+    unsigned width() const override;
+    void run(std::size_t count, const std::function<void(std::size_t)>& task) override;
+    void checkpoint() override;
+    void credit(std::size_t work) override { work_done_ += work; }
+
+    Job& job() const { return *job_; }
+    Cache& cache() const { return engine_.cache(); }
+    protocol::JobStats& stats() { return stats_; }
+
+    Placement place(std::uint64_t rows, std::uint32_t dimensions, bool cached);
+
+    // A copy in the job's own buffer, which the next call overwrites.
+    Copy encode(const std::shared_ptr<const Layout>& layout, const TileView& tile);
+    bool owns(const Copy& copy) const { return copy.host == scratch_; }
+
+    // Deals the pieces to the processors. Returns the job's marks, in the order of the pieces.
+    std::vector<RowMarks> pass(const Placement& placement,
+                               const std::shared_ptr<const Layout>& layout,
+                               std::span<const PlacedPiece> pieces);
+
+    // Rows that are not to be cached.
+    void pass_loose(const TileView& tile);
+
+    void put_result();
+
+private:
+    Lease reserve(Job::PassBytes bytes);
+    void reserve_state();
+
+    Engine& engine_;
+    protocol::Channel& channel_;
+    Engine::Tally open_{engine_.open_jobs};
+    protocol::JobOptions options_;
+    Lease state_;
+    std::unique_ptr<Job> job_;
+    protocol::JobStats stats_;
+
+    std::shared_ptr<HostBuffer> scratch_;
+    LayoutId loose_id_;
+    std::shared_ptr<const Layout> loose_layout_;
+
+    std::atomic<std::uint64_t> work_done_{0};
+    std::mutex channel_mutex_;
+    std::chrono::steady_clock::time_point checked_at_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace quarry::engine

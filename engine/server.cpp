@@ -1,0 +1,86 @@
+#include "engine/server.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <thread>
+
+namespace quarry::engine {
+namespace {
+
+constexpr int kSpareThreadMilliseconds = 60'000;
+
+bool from_own_user(const Descriptor& socket) {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+           peer.uid == geteuid();
+}
+
+}  // namespace
+
+Server::Server(Engine& engine, Descriptor listener)
+    : engine_(engine),
+      listener_(std::move(listener)),
+      epoll_(Descriptor::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")) {
+    watch(EPOLL_CTL_ADD, listener_.get(), EPOLLIN, nullptr);
+    add_thread();
+}
+
+void Server::watch(int operation, int fd, std::uint32_t events, Session* session) const {
+    epoll_event event{events | EPOLLONESHOT, {session}};
+    if (epoll_ctl(epoll_.get(), operation, fd, &event) != 0) throw os_error("watch a socket");
+}
+
+void Server::add_thread() {
+    ++idle_;
+    try {
+        std::thread(&Server::work, this).detach();
+    } catch (const std::system_error&) {
+        --idle_;  // Sessions then wait for the threads that there are.
+    }
+}
+
+void Server::work() noexcept {
+    try {
+        while (true) {
+            epoll_event event{};
+            if (epoll_wait(epoll_.get(), &event, 1, kSpareThreadMilliseconds) != 1) {
+                unsigned idle = idle_;
+                if (idle > 2 && idle_.compare_exchange_strong(idle, idle - 1)) return;
+                continue;
+            }
+            if (--idle_ == 0) add_thread();
+            if (event.data.ptr == nullptr) {
+                accept_all();
+            } else {
+                serve(std::unique_ptr<Session>(static_cast<Session*>(event.data.ptr)));
+            }
+            ++idle_;
+        }
+    } catch (const std::exception& error) {
+        stop(error.what(), 1);
+    }
+}
+
+// While a session waits, the epoll set owns it.
+void Server::accept_all() {
+    while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
+        if (!from_own_user(socket)) continue;
+        auto* session = new Session(engine_, std::move(socket));
+        watch(EPOLL_CTL_ADD, session->fd(), EPOLLIN, session);
+    }
+    // Out of descriptors, the listener stays readable until a session ends.
+    if (errno != EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    watch(EPOLL_CTL_MOD, listener_.get(), EPOLLIN, nullptr);
+}
+
+void Server::serve(std::unique_ptr<Session> session) {
+    const Session::Wait wait = session->serve();
+    if (wait == Session::Wait::closed) return;
+    const int fd = session->fd();
+    watch(EPOLL_CTL_MOD, fd, wait == Session::Wait::readable ? EPOLLIN : EPOLLOUT,
+          session.release());
+}
+
+}  // namespace quarry::engine

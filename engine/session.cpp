@@ -1,0 +1,140 @@
+#include "engine/session.h"
+
+namespace quarry::engine {
+
+using protocol::Kind;
+
+Session::Wait Session::serve() noexcept {
+    try {
+        return handle_messages();
+    } catch (const protocol::Disconnected&) {
+        return Wait::closed;
+    } catch (const DeviceLost& error) {
+        stop(error.what(), 1);
+    } catch (const Error& error) {
+        fail(error);
+    } catch (const std::bad_alloc&) {
+        fail({sqlstate::out_of_memory, {"quarry's engine is out of memory"}});
+    } catch (const std::exception& error) {
+        fail({sqlstate::internal_error, {concat("quarry's engine failed: ", error.what())}});
+    }
+    return Wait::closed;
+}
+
+// Little can be queued before a job's result, so the socket's buffer has room for this.
+void Session::fail(const Error& error) noexcept {
+    try {
+        channel_.send(Kind::error).put_error(error);
+        channel_.flush();
+    } catch (const std::exception&) {
+        return;  // The backend sees the connection close.
+    }
+}
+
+Session::Wait Session::handle_messages() {
+    while (channel_.flush()) {
+        // Only now has the result left the engine's memory.
+        if (finished_) end_job();
+        std::optional<protocol::Message> message = channel_.receive();
+        if (!message) return Wait::readable;
+        engine_.note_work();
+        handle(std::move(*message));
+    }
+    return Wait::writable;
+}
+
+void Session::handle(protocol::Message&& message) {
+    if (!greeted_ && message.kind() != Kind::hello) throw protocol::violation("no greeting");
+    switch (message.kind()) {
+        case Kind::hello:
+            greeted_ = true;
+            return engine_.hello(message);
+        case Kind::open:
+            end_job();
+            job_ = std::make_unique<RunningJob>(engine_, channel_, std::move(message));
+            return;
+        case Kind::ring:
+            ring_ = Mapping(channel_.take_attached(), protocol::kRingBytes);
+            return;
+        case Kind::tile:
+            return accept_tile(message);
+        case Kind::scan:
+            scan_ = std::make_unique<IndexScan>(job(), message.get<protocol::ScanRequest>());
+            return advance_scan();
+        case Kind::manifest:
+            scan().set_manifest(message.get_array<protocol::SegmentState>());
+            return advance_scan();
+        case Kind::resume:
+            return advance_scan();
+        case Kind::finish:
+            return finish();
+        case Kind::devices:
+            return engine_.describe_devices(channel_.send(Kind::result));
+        case Kind::cache: {
+            const std::vector<protocol::CacheRow> rows = engine_.cache().list();
+            channel_.send(Kind::result).put_array(std::span(rows));
+            return;
+        }
+        case Kind::evict:
+            engine_.cache().evict(message.get<protocol::IndexKey>());
+            channel_.send(Kind::result);
+            return;
+        default:
+            throw protocol::violation("an unknown message");
+    }
+}
+
+void Session::accept_tile(protocol::Message& message) {
+    const auto header = message.get<protocol::TileHeader>();
+    const TileShape& shape = header.shape;
+    if (ring_.bytes().empty() || header.ring_slot >= protocol::kRingSlots ||
+        shape.rows > shape.capacity || shape.rows > tile_rows(shape.dimensions) ||
+        shape.dimensions > kMaxDimensions || shape.bytes() > kTileBufferBytes) {
+        throw protocol::violation("a tile lies outside the ring");
+    }
+    const TileView tile(shape, ring_.bytes().subspan(header.ring_slot * kTileBufferBytes));
+    protocol::JobStats& stats = job().stats();
+    stats.bytes_copied += tile.values().size_bytes() + shape.trimmed().head_bytes();
+    if (header.answers) {
+        scan().accept(header.request, tile, message.get_array<std::uint32_t>());
+    } else {
+        // During a scan these are single rows of tiles that have been counted.
+        if (!scan_) {
+            stats.rows += tile.rows();
+            ++stats.tiles_streamed;
+        }
+        job().pass_loose(tile);
+    }
+    channel_.send(Kind::tile_done);
+}
+
+void Session::advance_scan() {
+    if (!scan().advance(channel_)) return;
+    const bool last = scan_->request().last;
+    scan_ = nullptr;
+    if (last) finish();
+}
+
+void Session::finish() {
+    job().put_result();
+    finished_ = true;
+}
+
+void Session::end_job() {
+    scan_ = nullptr;
+    job_ = nullptr;
+    ring_ = {};
+    finished_ = false;
+}
+
+RunningJob& Session::job() const {
+    if (!job_) throw protocol::violation("no job is open");
+    return *job_;
+}
+
+IndexScan& Session::scan() const {
+    if (!scan_) throw protocol::violation("no scan is under way");
+    return *scan_;
+}
+
+}  // namespace quarry::engine

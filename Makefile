@@ -1,0 +1,127 @@
+# make, make install    build and install; both honour PG_CONFIG and DESTDIR. CUDA=no skips the GPU.
+# make test, demo, psql, bench, lint    install what they need, and use a throwaway cluster.
+
+PG_CONFIG ?= pg_config
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control)
+
+# The install script is these files of sql/, in this order.
+FEATURES := schema vector index search generate status
+
+TASKS := test demo psql bench lint
+
+ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
+
+# PGXS may not be installed yet, so these start again once it is.
+.PHONY: $(TASKS)
+.NOTPARALLEL:
+$(TASKS):
+	@scripts/setup $@
+	@+PG_CONFIG='$(PG_CONFIG)' MAKE='$(MAKE)' scripts/$@ $(ARGS)
+
+else
+
+BUILD ?= build
+PG_BUILD := $(BUILD)/pg$(shell $(PG_CONFIG) --version | sed 's/[^0-9]*\([0-9]*\).*/\1/')
+
+sources = $(sort $(shell find $(1) -name '*.$(2)'))
+objects = $(patsubst %,$(1)/%.o,$(basename $(2)))
+
+TEST_SOURCES := $(filter %_test.cpp,$(call sources,kernels engine,cpp))
+SHARED_SOURCES := $(filter-out %_test.cpp,$(call sources,kernels engine/protocol,cpp))
+ENGINE_SOURCES := $(filter-out %_test.cpp engine/main.cpp $(SHARED_SOURCES),$(call sources,engine,cpp))
+SHARED_LIBRARY := $(BUILD)/libquarry.a
+ENGINE_OBJECTS := $(call objects,$(BUILD),$(ENGINE_SOURCES))
+
+MODULE_big = quarry
+OBJS = $(call objects,$(PG_BUILD),$(call sources,extension,cpp))
+SHLIB_LINK = $(SHARED_LIBRARY) -lhwy -lstdc++ -lm $(SANITIZE)
+EXTENSION = quarry
+DATA_built = $(BUILD)/quarry--$(EXTVERSION).sql
+
+override with_llvm = no
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(wildcard $(PGXS)),)
+$(error PostgreSQL's server headers are missing: run scripts/setup, or set PG_CONFIG)
+endif
+include $(PGXS)
+
+# A relocated installation may name compilers that only its packagers had.
+ifeq ($(shell command -v $(firstword $(CC))),)
+override CC = gcc
+endif
+ifeq ($(shell command -v $(firstword $(CXX))),)
+override CXX = g++
+endif
+
+include kernels/cuda.mk
+
+# Results must not depend on the processor, so nothing is fused that the code does not fuse itself.
+QUARRY_CXXFLAGS = -std=c++20 -O3 -g -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
+	-fstack-protector-strong -Wall -Wextra $(WERROR) $(SANITIZE) -I. -DHWY_WANT_AVX3_DL
+SERVER_CXXFLAGS = -O2 -fno-strict-aliasing -fwrapv -D_GNU_SOURCE -isystem $(includedir_server) \
+	$(patsubst -I%,-idirafter %,$(filter -I/%,$(CPPFLAGS))) -idirafter $(BUILD)/include
+
+# Rewrites a file only when its text changes, so that it can be a prerequisite.
+stamp = @mkdir -p $(@D) && echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
+
+all: $(BUILD)/quarry-engine $(CUDA_MODULE)
+
+$(BUILD)/%.o: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(QUARRY_CXXFLAGS) -MMD -MP -c $< -o $@
+
+$(PG_BUILD)/%.o: %.cpp | $(BUILD)/include/xlocale.h
+	@mkdir -p $(@D)
+	$(CXX) $(QUARRY_CXXFLAGS) $(SERVER_CXXFLAGS) -MMD -MP -c $< -o $@
+
+# Servers that were built against an old C library include this header, which newer ones lack.
+$(BUILD)/include/xlocale.h:
+	$(call stamp,#include <locale.h>)
+
+SHARED_HEADERS := $(call sources,kernels engine/protocol,h) $(wildcard engine/*/arguments.h)
+$(BUILD)/kernels/core/build.o: $(SHARED_HEADERS) quarry.control
+$(BUILD)/kernels/core/build.o: QUARRY_CXXFLAGS += \
+	-DQUARRY_BUILD='"$(EXTVERSION)-$(shell cat $(SHARED_HEADERS) | cksum | cut -d" " -f1)"'
+
+$(SHARED_LIBRARY): $(call objects,$(BUILD),$(SHARED_SOURCES))
+	rm -f $@ && ar rcs $@ $^
+
+$(BUILD)/quarry-engine: $(BUILD)/engine/main.o $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
+	$(CXX) $(SANITIZE) $^ -lhwy -ltbb -ldl -pthread -o $@
+
+$(BUILD)/unit-tests: $(call objects,$(BUILD),$(TEST_SOURCES)) $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
+	$(CXX) $(SANITIZE) $^ -lgtest_main -lgtest -lhwy -ltbb -ldl -pthread -o $@
+
+# PGXS links quarry.so in this folder, whichever server it is for.
+$(shlib): $(SHARED_LIBRARY) .linked-for
+.linked-for: FORCE
+	$(call stamp,$(PG_BUILD) $(pkglibdir))
+
+$(DATA_built): $(FEATURES:%=sql/%.sql)
+	@mkdir -p $(@D)
+	cat $^ >$@
+
+# A folder of its own keeps the CUDA module from being taken for a server module.
+ENGINE_DIR = $(DESTDIR)$(pkglibdir)/quarry-engine
+
+install: install-engine
+install-engine: all
+	$(MKDIR_P) '$(ENGINE_DIR)'
+	rm -f '$(ENGINE_DIR)/quarry-engine' '$(ENGINE_DIR)/quarry-cuda.so'
+	$(INSTALL_PROGRAM) $(BUILD)/quarry-engine $(CUDA_MODULE) '$(ENGINE_DIR)'
+
+uninstall: uninstall-engine
+uninstall-engine:
+	rm -rf '$(ENGINE_DIR)'
+
+clean: clean-build
+clean-build:
+	rm -rf $(BUILD) .linked-for
+
+print-%:
+	@echo '$($*)'
+
+.PHONY: FORCE install-engine uninstall-engine clean-build
+-include $(shell test -d $(BUILD) && find $(BUILD) -name '*.d')
+
+endif

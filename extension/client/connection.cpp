@@ -1,0 +1,159 @@
+#include "extension/client/connection.h"
+
+#include <sys/socket.h>
+
+#include "extension/client/settings.h"
+#include "extension/client/shared.h"
+#include "kernels/core/build.h"
+
+extern "C" {
+#include <postmaster/bgworker.h>
+#include <storage/fd.h>
+#include <storage/latch.h>
+#include <utils/timestamp.h>
+#include <utils/wait_event.h>
+}
+
+namespace quarry::client {
+namespace {
+
+constexpr TimestampTz kSecond = USECS_PER_SEC;
+
+// Queries in this time after a failed start get its error, and start nothing.
+constexpr TimestampTz kFailureHolds = kSecond;
+// A worker that was asked for this long ago and has not appeared never will.
+constexpr TimestampTz kRequestHolds = 5 * kSecond;
+// The slot of a worker that has just ended takes a moment to come free.
+constexpr TimestampTz kSlotWait = kSecond;
+constexpr TimestampTz kStartWait = 60 * kSecond;
+
+void wait(int events, int socket, long milliseconds) {
+    pg::guard([&] {
+        WaitLatchOrSocket(MyLatch, events | WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, socket,
+                          milliseconds, PG_WAIT_EXTENSION);
+        ResetLatch(MyLatch);
+        CHECK_FOR_INTERRUPTS();
+    });
+}
+
+bool register_worker() {
+    BackgroundWorker worker{};
+    worker.bgw_flags = BGWORKER_SHMEM_ACCESS;
+    worker.bgw_start_time = BgWorkerStart_ConsistentState;
+    worker.bgw_restart_time = BGW_NEVER_RESTART;
+    strlcpy(worker.bgw_name, "quarry worker", sizeof worker.bgw_name);
+    strlcpy(worker.bgw_type, "quarry worker", sizeof worker.bgw_type);
+    strlcpy(worker.bgw_library_name, "$libdir/quarry", sizeof worker.bgw_library_name);
+    strlcpy(worker.bgw_function_name, "quarry_worker_main", sizeof worker.bgw_function_name);
+    return pg::call(RegisterDynamicBackgroundWorker, &worker, nullptr);
+}
+
+// Of the sessions that race to start the worker, one asks for it.
+void start_worker(TimestampTz began, TimestampTz now) {
+    const bool ours = shared().with_worker([&](WorkerState& worker) {
+        const bool free = worker.pid == 0 && std::abs(now - worker.requested_at) > kRequestHolds;
+        if (free) worker.requested_at = now;
+        return free;
+    });
+    if (!ours || register_worker()) return;
+    shared().with_worker([](WorkerState& worker) { return worker.requested_at = 0; });
+    if (now - began < kSlotWait) return;
+    throw Error(sqlstate::configuration_limit_exceeded,
+                {"could not start quarry's engine", "No background worker slot is free.",
+                 "Raise max_worker_processes, and restart the server."});
+}
+
+Descriptor connect_to_engine() {
+    const sockaddr_un address = engine_address();
+    for (const TimestampTz began = GetCurrentTimestamp();; wait(WL_TIMEOUT, PGINVALID_SOCKET, 2)) {
+        const WorkerState worker =
+            shared().with_worker([](const WorkerState& state) { return state; });
+        const TimestampTz now = GetCurrentTimestamp();
+        if (std::abs(now - worker.failed_at) < kFailureHolds) {
+            throw Error(
+                sqlstate::object_not_in_prerequisite_state,
+                {"could not start quarry's engine", concat("Reason: ", worker.failure.data(), "."),
+                 "Run \"make install\" again, and restart the server if quarry was upgraded."});
+        }
+        if (now - began > kStartWait) {
+            throw Error(sqlstate::system_error, {.message = "quarry's engine did not start",
+                                                 .hint = "See the server's log."});
+        }
+        if (worker.pid == 0) {
+            start_worker(began, now);
+            continue;
+        }
+        Descriptor socket = open_socket();
+        if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0)
+            return socket;
+        if (errno != ENOENT && errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR) {
+            throw os_error("connect to quarry's engine");
+        }
+    }
+}
+
+}  // namespace
+
+Descriptor open_socket() {
+    return Descriptor::checked(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+                               "create a socket");
+}
+
+sockaddr_un engine_address() {
+    sockaddr_un address{};
+    address.sun_family = AF_UNIX;
+    strlcpy(address.sun_path, protocol::kSocketPath, sizeof address.sun_path);
+    return address;
+}
+
+void say_hello(protocol::Channel& channel) {
+    channel.send(protocol::Kind::hello).put_text(kBuild).put(cluster_settings());
+}
+
+bool engine_running() {
+    return shared().with_worker([](const WorkerState& worker) { return worker.pid != 0; });
+}
+
+Connection::Link::Link(Descriptor socket) : channel(std::move(socket)) {
+    if (!AcquireExternalFD()) throw os_error("connect to quarry's engine");
+}
+
+Connection::Link::~Link() { ReleaseExternalFD(); }
+
+std::unique_ptr<Connection::Link> Connection::idle_;
+
+Connection::Connection() : link_(std::move(idle_)) {
+    if (!link_ || link_->channel.peer_closed()) link_ = std::make_unique<Link>(connect_to_engine());
+    say_hello(link_->channel);
+}
+
+Connection::~Connection() = default;
+
+void Connection::done() { idle_ = std::move(link_); }
+
+void Connection::flush() {
+    protocol::Channel& channel = link_->channel;
+    try {
+        while (!channel.flush()) wait(WL_SOCKET_WRITEABLE, channel.fd(), -1);
+    } catch (const protocol::Disconnected&) {
+        // The engine may have said why before it hung up.
+        while (auto message = channel.receive()) {
+            if (message->kind() == protocol::Kind::error) throw message->get_error();
+        }
+        throw;
+    }
+}
+
+protocol::Message Connection::receive() {
+    flush();
+    pg::check_interrupts();
+    while (true) {
+        if (std::optional<protocol::Message> message = link_->channel.receive()) {
+            if (message->kind() == protocol::Kind::error) throw message->get_error();
+            return std::move(*message);
+        }
+        wait(WL_SOCKET_READABLE, link_->channel.fd(), -1);
+    }
+}
+
+}  // namespace quarry::client

@@ -1,0 +1,78 @@
+// A backend's connection to the engine, which is started if need be.
+#pragma once
+
+#include <sys/un.h>
+
+#include <memory>
+
+#include "engine/protocol/channel.h"
+
+namespace quarry::client {
+
+// Lives within one call from PostgreSQL. Ending it before done() cancels whatever it had asked for.
+class Connection {
+public:
+    Connection();
+    Connection(const Connection&) = delete;
+    Connection& operator=(const Connection&) = delete;
+    ~Connection();
+
+    // Queues a frame. It goes out at the next flush() or receive().
+    protocol::Writer& send(protocol::Kind kind) { return link_->channel.send(kind); }
+    void attach(Descriptor file) { link_->channel.attach(std::move(file)); }
+
+    // Both wait on the latch too, and so can be cancelled. They throw the engine's errors.
+    void flush();
+    protocol::Message receive();
+
+    // Keeps the socket for the session's next job.
+    void done();
+
+private:
+    // Counted against the backend's limit of open files.
+    struct Link {
+        explicit Link(Descriptor socket);
+        Link(const Link&) = delete;
+        Link& operator=(const Link&) = delete;
+        ~Link();
+
+        protocol::Channel channel;
+    };
+
+    static std::unique_ptr<Link> idle_;
+    std::unique_ptr<Link> link_;
+};
+
+bool engine_running();
+
+// Runs `attempt` again if the engine stops under it, but not for ever.
+template <typename Attempt>
+auto retrying(const Attempt& attempt) {
+    for (int tries = 1;; ++tries) {
+        try {
+            return attempt();
+        } catch (const protocol::Disconnected&) {
+            if (tries == 3) throw;
+        }
+    }
+}
+
+// One question that is no job, and its answer.
+template <typename... Fields>
+protocol::Message ask(protocol::Kind kind, const Fields&... fields) {
+    return retrying([&] {
+        Connection connection;
+        [[maybe_unused]] protocol::Writer& out = connection.send(kind);
+        (out.put(fields), ...);
+        protocol::Message answer = connection.receive();
+        connection.done();
+        return answer;
+    });
+}
+
+// Shared with the worker.
+Descriptor open_socket();
+sockaddr_un engine_address();
+void say_hello(protocol::Channel& channel);
+
+}  // namespace quarry::client

@@ -1,0 +1,120 @@
+#include "extension/client/job.h"
+
+#include <fcntl.h>
+
+#include "extension/client/settings.h"
+
+namespace quarry::client {
+
+using protocol::Kind;
+
+EngineJob::EngineJob(const char* name, const std::function<void(protocol::Writer&)>& put_arguments,
+                     status::Activity& activity)
+    : activity_(activity) {
+    put_arguments(connection_.send(Kind::open).put(session_options()).put_text(name));
+}
+
+protocol::Message EngineJob::receive() {
+    protocol::Message message = connection_.receive();
+    if (message.kind() == Kind::tile_done) ++tiles_done_;
+    if (message.kind() == Kind::progress) {
+        const auto done = message.get<std::uint64_t>();
+        activity_.advance(done - std::exchange(work_done_, done));
+    }
+    return message;
+}
+
+protocol::Message EngineJob::receive_answer() {
+    while (true) {
+        protocol::Message message = receive();
+        if (message.kind() != Kind::tile_done && message.kind() != Kind::progress) return message;
+    }
+}
+
+std::span<std::byte> EngineJob::buffer() {
+    if (ring_.bytes().empty()) {
+        // Sealed, since touching a page that had been cut off would be SIGBUS, and reset the
+        // server.
+        Descriptor file = Descriptor::checked(
+            memfd_create("quarry", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory");
+        if (ftruncate(file.get(), protocol::kRingBytes) != 0 ||
+            fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+            throw os_error("size shared memory");
+        }
+        ring_ = Mapping(file, protocol::kRingBytes);
+        connection_.attach(std::move(file));
+        connection_.send(Kind::ring);
+    }
+    while (tiles_sent_ - tiles_done_ == protocol::kRingSlots) receive();
+    return ring_.bytes().subspan(tiles_sent_ % protocol::kRingSlots * kTileBufferBytes,
+                                 kTileBufferBytes);
+}
+
+void EngineJob::send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied) {
+    header.ring_slot = tiles_sent_++ % protocol::kRingSlots;
+    connection_.send(Kind::tile).put(header).put_array(emptied);
+    connection_.flush();
+}
+
+void EngineJob::submit(const TileShape& shape) { send_tile({0, shape, false, {}}, {}); }
+
+void EngineJob::send_segments(index::Reader& index,
+                              std::span<const protocol::SegmentRequest> requests) {
+    const status::Activity::Phase phase(activity_, "loading");
+    for (const protocol::SegmentRequest& request : requests) {
+        const index::Reader::Changes changes = index.read_segment(request, buffer());
+        send_tile({0, changes.written, true, request}, changes.emptied);
+    }
+}
+
+void EngineJob::send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
+                          std::uint64_t id_base) {
+    pg::TilePacker packer(*this);
+    for (const protocol::RowRequest& request : requests) {
+        std::optional<Row> row = index.read_row(request);
+        if (!row) throw RowVanished();
+        row->id += id_base;
+        packer.add(*row);
+    }
+    packer.flush();
+}
+
+void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
+    finishing_ = options.last;
+    connection_.send(Kind::scan)
+        .put(protocol::ScanRequest{index.key(), RelationGetRelid(index.relation()),
+                                   index.meta().dimensions, index.meta().version, options.id_base,
+                                   options.whole_tiles, options.last});
+    while (true) {
+        protocol::Message message = receive_answer();
+        switch (message.kind()) {
+            case Kind::need_manifest: {
+                const std::vector<protocol::SegmentState> manifest = index.manifest();
+                connection_.send(Kind::manifest).put_array(std::span(manifest));
+                continue;
+            }
+            case Kind::need_segments:
+                send_segments(index, message.get_array<protocol::SegmentRequest>());
+                break;
+            case Kind::need_rows:
+                send_rows(index, message.get_array<protocol::RowRequest>(), options.id_base);
+                break;
+            case Kind::scanned:
+                return;
+            default:
+                throw protocol::violation("an unexpected answer to a scan");
+        }
+        connection_.send(Kind::resume);
+    }
+}
+
+protocol::Message EngineJob::finish(protocol::JobStats& stats) {
+    if (!finishing_) connection_.send(Kind::finish);
+    protocol::Message result = receive_answer();
+    if (result.kind() != Kind::result) throw protocol::violation("a job ended without a result");
+    connection_.done();
+    stats = result.get<protocol::JobStats>();
+    return result;
+}
+
+}  // namespace quarry::client

@@ -1,0 +1,55 @@
+// A job in the engine, and the backend's part in it: supplying the rows that the engine lacks.
+#pragma once
+
+#include <functional>
+
+#include "extension/client/connection.h"
+#include "extension/index/reader.h"
+#include "extension/pg/tiles.h"
+#include "extension/status/activity.h"
+
+namespace quarry::client {
+
+// VACUUM took a row that the job had counted on. Start again, with ScanRequest::whole_tiles.
+class RowVanished : public Error {
+public:
+    RowVanished() : Error(sqlstate::internal_error, {"an index changed under a search"}) {}
+};
+
+class EngineJob final : public pg::TileSink {
+public:
+    EngineJob(const char* name, const std::function<void(protocol::Writer&)>& put_arguments,
+              status::Activity& activity);
+
+    struct ScanOptions {
+        std::uint64_t id_base = 0;
+        bool whole_tiles = false;
+        bool last = false;  // promises that finish() comes next, which saves a round trip
+    };
+    void scan(index::Reader& index, const ScanOptions& options);
+
+    // Rows that come from no index.
+    std::span<std::byte> buffer() override;
+    void submit(const TileShape& shape) override;
+
+    // Returns the job's own result.
+    protocol::Message finish(protocol::JobStats& stats);
+
+private:
+    protocol::Message receive();
+    protocol::Message receive_answer();
+    void send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied);
+    void send_segments(index::Reader& index, std::span<const protocol::SegmentRequest> requests);
+    void send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
+                   std::uint64_t id_base);
+
+    Connection connection_;
+    status::Activity& activity_;
+    Mapping ring_;
+    std::uint64_t tiles_sent_ = 0;
+    std::uint64_t tiles_done_ = 0;
+    std::uint64_t work_done_ = 0;
+    bool finishing_ = false;
+};
+
+}  // namespace quarry::client

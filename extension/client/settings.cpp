@@ -1,0 +1,130 @@
+#include "extension/client/settings.h"
+
+#include <array>
+#include <charconv>
+#include <climits>
+#include <optional>
+
+#include "engine/protocol/host.h"
+#include "extension/pg/guard.h"
+#include "kernels/core/device.h"
+
+extern "C" {
+#include <utils/guc.h>
+#include <utils/timestamp.h>
+}
+
+namespace quarry::client {
+namespace {
+
+using protocol::Processor;
+
+constexpr int kMostThreads = 1024;
+constexpr int kLeastHostMiB = 32;
+constexpr int kLeastDeviceMiB = kMinWorkspaceBytes / kMiB;
+
+constexpr std::array<config_enum_entry, 4> kProcessors{{
+    {"auto", static_cast<int>(Processor::automatic), false},
+    {"cpu", static_cast<int>(Processor::cpu), false},
+    {"gpu", static_cast<int>(Processor::gpu), false},
+    {nullptr, 0, false},
+}};
+
+int processor = static_cast<int>(Processor::automatic);
+int threads = 0;
+char* gpus = nullptr;
+int device_mib = 0;
+int host_mib = 0;
+int max_threads = 0;
+int idle_seconds = 3600;
+
+std::string_view trimmed(std::string_view text) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+    return text.substr(0, text.find_last_not_of(" \t") + 1);
+}
+
+bool is_word(std::string_view text, std::string_view word) {
+    return text.size() == word.size() && pg_strncasecmp(text.data(), word.data(), word.size()) == 0;
+}
+
+std::optional<protocol::GpuList> parse_gpus(std::string_view text) {
+    protocol::GpuList list{.all = is_word(trimmed(text), "all")};
+    if (list.all || is_word(trimmed(text), "none")) return list;
+    while (list.count < protocol::GpuList::kMost) {
+        const std::size_t comma = text.find(',');
+        const std::string_view item = trimmed(text.substr(0, comma));
+        const auto [end, error] =
+            std::from_chars(item.begin(), item.end(), list.ordinals[list.count++]);
+        if (error != std::errc() || end != item.end()) break;
+        if (comma == std::string_view::npos) return list;
+        text.remove_prefix(comma + 1);
+    }
+    return std::nullopt;
+}
+
+bool check_gpus(char** value, void** /*extra*/, GucSource /*source*/) {
+    if (*value != nullptr && parse_gpus(*value)) return true;
+    GUC_check_errdetail("Use all, none, or up to %zu device numbers such as 0,1.",
+                        protocol::GpuList::kMost);
+    return false;
+}
+
+template <int Least>
+bool check_memory(int* value, void** /*extra*/, GucSource /*source*/) {
+    if (*value == 0 || *value >= Least) return true;
+    GUC_check_errdetail("The least is %dMB, and 0 chooses by itself.", Least);
+    return false;
+}
+
+}  // namespace
+
+void define_settings() {
+    DefineCustomEnumVariable("quarry.processor", "Where this session's jobs run.",
+                             "auto takes a GPU when there is one and the job is large enough.",
+                             &processor, processor, kProcessors.data(), PGC_USERSET, 0, nullptr,
+                             nullptr, nullptr);
+    DefineCustomIntVariable("quarry.threads",
+                            "The most CPU threads for one of this session's jobs.",
+                            "0 means quarry.max_threads.", &threads, threads, 0, kMostThreads,
+                            PGC_USERSET, 0, nullptr, nullptr, nullptr);
+    DefineCustomStringVariable("quarry.gpus", "The GPUs that the engine uses.",
+                               "all, none, or a list of device numbers.", &gpus, "all", PGC_SIGHUP,
+                               0, check_gpus, nullptr, nullptr);
+    DefineCustomIntVariable("quarry.device_memory",
+                            "The most memory that the engine takes on each GPU.",
+                            "0 means four fifths of what is free when the engine opens the GPU.",
+                            &device_mib, device_mib, 0, INT_MAX, PGC_SIGHUP, GUC_UNIT_MB,
+                            check_memory<kLeastDeviceMiB>, nullptr, nullptr);
+    DefineCustomIntVariable(
+        "quarry.host_memory", "The most memory that the engine takes for its cache and jobs.",
+        "0 means a quarter of the machine's memory, or of the cgroup's limit.", &host_mib, host_mib,
+        0, INT_MAX, PGC_SIGHUP, GUC_UNIT_MB, check_memory<kLeastHostMiB>, nullptr, nullptr);
+    DefineCustomIntVariable(
+        "quarry.max_threads", "The most CPU threads that work for all jobs together.",
+        "0 means the cores that the server may use, less one in eight.", &max_threads, max_threads,
+        0, kMostThreads, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
+    DefineCustomIntVariable("quarry.idle_timeout",
+                            "How long the engine keeps its cache and GPUs without work.",
+                            "0 means for as long as the server runs.", &idle_seconds, idle_seconds,
+                            0, INT_MAX, PGC_SIGHUP, GUC_UNIT_S, nullptr, nullptr, nullptr);
+    MarkGUCPrefixReserved("quarry");
+}
+
+protocol::Settings cluster_settings() {
+    static const HostLimits host = host_limits();
+    const auto bytes = [](int mib) { return static_cast<std::uint64_t>(mib) * kMiB; };
+    return {.loaded_at = PgReloadTime,
+            .gpus = parse_gpus(gpus).value_or(protocol::GpuList{}),
+            .device_bytes = bytes(device_mib),
+            .host_bytes =
+                host_mib != 0 ? bytes(host_mib) : std::max(host.bytes / 4, bytes(kLeastHostMiB)),
+            .max_threads = max_threads != 0 ? static_cast<std::uint32_t>(max_threads)
+                                            : host.cores - host.cores / 8,
+            .idle_seconds = static_cast<std::uint32_t>(idle_seconds)};
+}
+
+protocol::JobOptions session_options() {
+    return {static_cast<Processor>(processor), static_cast<std::uint32_t>(threads)};
+}
+
+}  // namespace quarry::client

@@ -1,0 +1,41 @@
+// The little that backends and the worker share. It fits in the slack of PostgreSQL's own shared
+// memory, so the library need not be preloaded.
+#pragma once
+
+#include <array>
+
+#include "extension/pg/guard.h"
+
+extern "C" {
+#include <datatype/timestamp.h>
+#include <storage/dsm.h>
+#include <storage/spin.h>
+}
+
+namespace quarry::client {
+
+struct WorkerState {
+    int pid;                   // 0 when no worker runs
+    TimestampTz requested_at;  // when a backend asked for one that has not yet started
+    TimestampTz failed_at;     // when the engine last failed to start
+    std::array<char, 512> failure;
+};
+
+struct Shared {
+    slock_t lock;  // guards `worker`
+    WorkerState worker;
+    dsm_handle activity;  // guarded by AddinShmemInitLock
+
+    // `change` must be brief and must not fail.
+    template <typename Change>
+    auto with_worker(const Change& change) {
+        SpinLockAcquire(&lock);
+        const auto result = change(worker);
+        SpinLockRelease(&lock);
+        return result;
+    }
+};
+
+Shared& shared();
+
+}  // namespace quarry::client

@@ -1,0 +1,186 @@
+// The background worker, which runs the engine as its child and ends when the engine does. The next
+// query starts another. It connects to no database.
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "extension/client/connection.h"
+#include "extension/client/settings.h"
+#include "extension/client/shared.h"
+
+extern "C" {
+#include <libpq/pqsignal.h>
+#include <postmaster/bgworker.h>
+#include <postmaster/interrupt.h>
+#include <storage/ipc.h>
+#include <storage/latch.h>
+#include <utils/guc.h>
+#include <utils/timestamp.h>
+#include <utils/wait_event.h>
+}
+
+namespace quarry::client {
+namespace {
+
+using protocol::Kind;
+
+volatile sig_atomic_t engine_pid = 0;
+
+// An orphan would be adopted by the postmaster where that is PID 1, so the engine is always reaped
+// here. SIGKILL ends a stopped one too. Safe in a signal handler.
+int end_engine() {
+    unlink(protocol::kSocketPath);
+    int status = 0;
+    if (const pid_t pid = engine_pid; pid != 0) {
+        kill(pid, SIGKILL);
+        while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+        }
+        engine_pid = 0;
+    }
+    return status;
+}
+
+void on_quit(int /*signal*/) {
+    end_engine();
+    _exit(2);
+}
+
+void on_exit(int /*code*/, Datum /*argument*/) {
+    end_engine();
+    shared().with_worker([](WorkerState& worker) { return worker.pid = 0; });
+}
+
+Descriptor listen_for_backends() {
+    Descriptor listener = open_socket();
+    const sockaddr_un address = engine_address();
+    unlink(protocol::kSocketPath);
+    if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+        chmod(protocol::kSocketPath, S_IRUSR | S_IWUSR) != 0 ||
+        listen(listener.get(), SOMAXCONN) != 0) {
+        throw os_error(concat("listen on ", protocol::kSocketPath).c_str());
+    }
+    return listener;
+}
+
+// The child gets these two descriptors and the log, and no blocked signal.
+void spawn_engine(const Descriptor& listener, const Descriptor& control) {
+    const auto lifted = [](const Descriptor& low) {
+        return Descriptor::checked(fcntl(low.get(), F_DUPFD_CLOEXEC, protocol::kControlFd + 1),
+                                   "copy a descriptor");
+    };
+    const Descriptor high_listener = lifted(listener);
+    const Descriptor high_control = lifted(control);
+    std::string path = concat(pkglib_path, "/quarry-engine/quarry-engine");
+    const std::array<char*, 2> arguments{path.data(), nullptr};
+
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_adddup2(&files, high_listener.get(), protocol::kListenerFd);
+    posix_spawn_file_actions_adddup2(&files, high_control.get(), protocol::kControlFd);
+    posix_spawn_file_actions_addclosefrom_np(&files, protocol::kControlFd + 1);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+
+    pid_t pid = 0;
+    const int failure =
+        posix_spawn(&pid, path.c_str(), &files, &attributes, arguments.data(), environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&files);
+    errno = failure;
+    if (failure != 0) throw os_error(concat("run ", path).c_str());
+    engine_pid = pid;
+}
+
+protocol::Channel start_engine(const Descriptor& listener) {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+        throw os_error("create a socket");
+    Descriptor ours(ends[0]);
+    spawn_engine(listener, Descriptor(ends[1]));
+    return protocol::Channel(std::move(ours));
+}
+
+// Passes reloads on until the server shuts down. Throws Disconnected when the engine ends.
+void supervise(protocol::Channel& control, bool& started) {
+    say_hello(control);
+    while (ShutdownRequestPending == 0) {
+        control.flush();
+        if (auto message = control.receive()) {
+            if (message->kind() == Kind::error) throw message->get_error();
+            started = true;
+            continue;
+        }
+        pg::guard([&] {
+            WaitLatchOrSocket(MyLatch, WL_LATCH_SET | WL_SOCKET_READABLE | WL_EXIT_ON_PM_DEATH,
+                              control.fd(), -1, PG_WAIT_EXTENSION);
+            ResetLatch(MyLatch);
+            CHECK_FOR_INTERRUPTS();
+        });
+        if (ConfigReloadPending != 0) {
+            ConfigReloadPending = 0;
+            pg::call(ProcessConfigFile, PGC_SIGHUP);
+            say_hello(control);
+        }
+    }
+}
+
+void log(const std::string& message) {
+    pg::guard([&] { ereport(LOG, errmsg_internal("%s", message.c_str())); });
+}
+
+void record_failure(const std::string& reason) {
+    log(concat("could not start quarry's engine: ", reason));
+    const TimestampTz now = GetCurrentTimestamp();
+    shared().with_worker([&](WorkerState& worker) {
+        worker.failed_at = now;
+        return strlcpy(worker.failure.data(), reason.c_str(), worker.failure.size());
+    });
+}
+
+void run() {
+    const bool first = shared().with_worker([](WorkerState& worker) {
+        worker.requested_at = 0;
+        if (worker.pid == 0) worker.pid = MyProcPid;
+        return worker.pid == MyProcPid;
+    });
+    if (!first) return;
+    pg::guard([] {
+        before_shmem_exit(on_exit, 0);
+        pqsignal(SIGQUIT, on_quit);
+        pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
+        pqsignal(SIGHUP, SignalHandlerForConfigReload);
+        BackgroundWorkerUnblockSignals();
+    });
+
+    // The listener outlives the handlers, so that a backend that waits on it finds the failure.
+    Descriptor listener;
+    bool started = false;
+    try {
+        listener = listen_for_backends();
+        protocol::Channel control = start_engine(listener);
+        supervise(control, started);
+    } catch (const protocol::Disconnected&) {
+        const int status = end_engine();
+        const std::string ending = pg::call(wait_result_to_str, status);
+        if (!started) record_failure(concat(ending, "; the server's log may say why"));
+        if (started && status != 0) log(concat("quarry's engine ended: ", ending));
+    } catch (const Error& error) {
+        record_failure(error.what());
+    }
+}
+
+}  // namespace
+}  // namespace quarry::client
+
+extern "C" PGDLLEXPORT void quarry_worker_main(Datum /*argument*/) {
+    quarry::pg::entry(quarry::client::run);
+    proc_exit(0);
+}

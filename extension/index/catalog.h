@@ -1,0 +1,40 @@
+// What the catalogs say of quarry indexes.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "extension/pg/relation.h"
+#include "kernels/vector/distance.h"
+
+namespace quarry::index {
+
+// In the order of their operators' strategy numbers.
+inline constexpr std::array kMetrics{Metric::cosine, Metric::l2, Metric::ip};
+
+bool is_quarry_index(Relation index);
+Metric metric_of(Relation index);
+
+// The valid quarry indexes on a column of a table or a partitioned table.
+std::vector<pg::OpenRelation> indexes_on(Relation table, AttrNumber column);
+
+// Whether the index has every row that the statement's snapshot sees: what the planner would check.
+bool covers_table(Relation table, Relation index);
+
+// The position of a table's column among the INCLUDE columns.
+std::optional<int> included_position(Relation index, AttrNumber column);
+
+// Whether the user may read the indexed column of every row, and so may learn how many there are.
+bool may_count_rows(Relation index);
+
+// An index that a user named, and the indexes that hold its rows: itself, or its partitions.
+struct NamedIndex {
+    pg::OpenRelation index;
+    std::vector<pg::OpenRelation> leaves;
+};
+
+// `check` sees the index before its partitions are locked.
+NamedIndex open_named_index(Oid oid, void (*check)(Relation index));
+
+}  // namespace quarry::index

@@ -1,0 +1,125 @@
+// The pages of a quarry index. docs/index-format.md explains them, with the rules for changing
+// them. Anything that changes what is written here needs a new kFormat, and a reader for the old
+// one.
+#pragma once
+
+#include <cstdint>
+
+#include "extension/pg/server.h"
+#include "kernels/core/tile.h"
+
+extern "C" {
+#include <storage/bufpage.h>
+#include <storage/itemptr.h>
+}
+
+namespace quarry::index {
+
+inline constexpr std::uint32_t kMagic = 0x59525251;  // "QRRY"
+inline constexpr std::uint32_t kFormat = 1;
+
+inline constexpr BlockNumber kMetaBlock = 0;
+inline constexpr BlockNumber kFirstDirectoryBlock = 1;
+
+enum class PageKind : std::uint16_t { meta = 1, directory, entries, data };
+
+// A page's special space.
+struct PageTail {
+    BlockNumber next_directory;
+    PageKind kind;
+    std::uint16_t page_id;  // lets tools that read raw pages tell access methods apart
+};
+
+inline constexpr std::uint16_t kPageId = 0xff71;
+inline constexpr std::size_t kContentAt = MAXALIGN(SizeOfPageHeaderData);
+inline constexpr std::size_t kContentBytes = BLCKSZ - kContentAt - sizeof(PageTail);
+
+// A segment's place in the directory.
+struct SegmentRef {
+    std::uint32_t number;
+    BlockNumber directory;
+};
+
+struct Meta {
+    std::uint32_t magic;
+    std::uint32_t format;
+    std::uint64_t build_id;    // random; tells this index from others that had its file's number
+    std::uint64_t version;     // raised by every WAL record that publishes a change
+    std::uint64_t emptied_at;  // the version at which VACUUM last emptied a slot
+    std::uint64_t rows;        // entries with a value
+    std::uint64_t nulls;       // entries without
+    std::uint32_t dimensions;  // 0 until there is a value
+    std::uint32_t segments;
+    BlockNumber last_directory;
+    SegmentRef reuse;  // where the search for an empty slot goes on
+    std::uint32_t reuse_slot;
+};
+
+// A run of adjacent blocks: entry pages for `capacity` slots, then the data.
+struct Segment {
+    std::uint64_t version;
+    std::uint64_t emptied_at;
+    BlockNumber first_block;
+    std::uint32_t capacity;
+    std::uint32_t slots;  // in use or emptied; the others have never been written
+    std::uint32_t rows;
+    std::uint32_t nulls;
+    std::uint32_t data_bytes;  // in use or emptied
+    std::uint32_t data_limit;  // what data_bytes may grow to
+    std::uint32_t list;  // the part of space that its rows lie in; 0 when there is no such split
+};
+
+enum class SlotState : std::uint16_t { empty, value, null };
+
+// A slot owns `space` bytes of its segment's data for good. They hold its value, then its extra.
+struct Entry {
+    std::uint64_t stamp;  // the version at which it was last filled or emptied
+    std::uint32_t offset;
+    std::uint32_t space;
+    std::uint32_t value_bytes;
+    std::uint32_t extra_bytes;
+    ItemPointerData tid;
+    SlotState state;
+};
+
+static_assert(sizeof(PageTail) == 8 && sizeof(Meta) == 72 && sizeof(Segment) == 48 &&
+              sizeof(Entry) == 32);
+
+inline constexpr std::uint32_t kSegmentsPerPage = kContentBytes / sizeof(Segment);
+inline constexpr std::uint32_t kEntriesPerPage = kContentBytes / sizeof(Entry);
+
+// So that a segment's values, ids and extras always fit one tile buffer.
+inline constexpr std::uint32_t kSegmentDataBytes = 9 * kMiB;
+static_assert(kSegmentDataBytes + 16 * kMaxTileRows + 8 <= kTileBufferBytes);
+
+// Rounding lets a slot be used again by a row whose extra is a little longer.
+constexpr std::uint32_t space_for(std::size_t value_bytes, std::size_t extra_bytes) {
+    return static_cast<std::uint32_t>(value_bytes + round_up<std::size_t>(extra_bytes, 16));
+}
+
+struct Place {
+    BlockNumber block;
+    std::size_t offset;  // within the page's content
+};
+
+constexpr Place place_of(const SegmentRef& segment) {
+    return {segment.directory, segment.number % kSegmentsPerPage * sizeof(Segment)};
+}
+
+constexpr Place place_of_entry(const Segment& segment, std::uint32_t slot) {
+    return {segment.first_block + slot / kEntriesPerPage, slot % kEntriesPerPage * sizeof(Entry)};
+}
+
+constexpr Place place_of_data(const Segment& segment, std::size_t offset) {
+    return {
+        static_cast<BlockNumber>(segment.first_block + ceil_div(segment.capacity, kEntriesPerPage) +
+                                 offset / kContentBytes),
+        offset % kContentBytes};
+}
+
+// The first block after the data that a segment has now.
+constexpr BlockNumber end_of(const Segment& segment) {
+    return place_of_data(segment, segment.data_bytes + kContentBytes - 1).block;
+}
+
+}  // namespace quarry::index

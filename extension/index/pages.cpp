@@ -1,0 +1,223 @@
+#include "extension/index/pages.h"
+
+#include <algorithm>
+
+#include "extension/pg/relation.h"
+
+extern "C" {
+#include <storage/lmgr.h>
+}
+
+namespace quarry::index {
+namespace {
+
+PageHeader header_of(Page page) { return reinterpret_cast<PageHeader>(page); }
+
+bool is_kind(Page page, PageKind kind) {
+    return header_of(page)->pd_special == BLCKSZ - sizeof(PageTail) &&
+           header_of(page)->pd_upper == header_of(page)->pd_special &&
+           tail_of(page).page_id == kPageId && tail_of(page).kind == kind;
+}
+
+template <typename T>
+std::span<std::byte> bytes_of(T& value) {
+    return std::as_writable_bytes(std::span(&value, 1));
+}
+
+}  // namespace
+
+Error damaged(Relation index, std::string_view what) {
+    return {sqlstate::index_corrupted,
+            {.message = concat("index ", pg::name_of(index), " is damaged: ", what),
+             .hint = "REINDEX it."}};
+}
+
+std::uint64_t new_build_id() {
+    std::uint64_t id = 0;
+    if (!pg_strong_random(&id, sizeof id))
+        throw Error(sqlstate::system_error, {"could not generate a random id"});
+    return id;
+}
+
+Meta new_meta() {
+    Meta meta{};
+    meta.magic = kMagic;
+    meta.format = kFormat;
+    meta.build_id = new_build_id();
+    meta.version = 1;
+    meta.last_directory = kFirstDirectoryBlock;
+    meta.reuse = kNoSegment;
+    return meta;
+}
+
+PageTail& tail_of(Page page) {
+    return *reinterpret_cast<PageTail*>(page + BLCKSZ - sizeof(PageTail));
+}
+
+void init_page(Page page, PageKind kind) {
+    PageInit(page, BLCKSZ, sizeof(PageTail));
+    tail_of(page) = {InvalidBlockNumber, kind, kPageId};
+}
+
+// WAL drops whatever lies above pd_lower.
+void put_content(Page page, std::size_t offset, std::span<const std::byte> bytes) {
+    std::ranges::copy(bytes, reinterpret_cast<std::byte*>(page) + kContentAt + offset);
+    LocationIndex& lower = header_of(page)->pd_lower;
+    lower = std::max(lower, static_cast<LocationIndex>(kContentAt + offset + bytes.size()));
+}
+
+PageReader::~PageReader() {
+    if (BufferIsValid(buffer_)) pg::release([&] { ReleaseBuffer(buffer_); });
+}
+
+PageTail PageReader::read(Place place, PageKind kind, std::span<std::byte> out) {
+    PageTail tail{};
+    // InvalidBlockNumber would extend the file.
+    const bool sound =
+        place.block != InvalidBlockNumber && pg::guard([&] {
+            if (!BufferIsValid(buffer_) || BufferGetBlockNumber(buffer_) != place.block) {
+                if (BufferIsValid(buffer_)) ReleaseBuffer(std::exchange(buffer_, InvalidBuffer));
+                CHECK_FOR_INTERRUPTS();
+                buffer_ =
+                    ReadBufferExtended(index_, MAIN_FORKNUM, place.block, RBM_NORMAL, strategy_);
+            }
+            LockBuffer(buffer_, BUFFER_LOCK_SHARE);
+            Page page = BufferGetPage(buffer_);
+            const std::size_t end = kContentAt + place.offset + out.size();
+            const bool fits = is_kind(page, kind) &&
+                              end <= std::min<std::size_t>(header_of(page)->pd_lower, BLCKSZ);
+            if (fits)
+                std::copy_n(reinterpret_cast<std::byte*>(page) + kContentAt + place.offset,
+                            out.size(), out.begin());
+            tail = tail_of(page);
+            LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
+            return fits;
+        });
+    if (!sound)
+        throw damaged(index_, concat("block ", place.block, " is not the page that it should be"));
+    return tail;
+}
+
+Meta PageReader::meta() {
+    // The first two fields stay where they are in every format.
+    std::array<std::uint32_t, 2> mark{};
+    read({kMetaBlock, 0}, PageKind::meta, bytes_of(mark));
+    if (mark[0] != kMagic) throw damaged(index_, "its first page is not quarry's");
+    if (mark[1] != kFormat) {
+        throw Error(sqlstate::feature_not_supported,
+                    {.message = concat("index ", pg::name_of(index_), " has format ", mark[1],
+                                       ", but this version of quarry reads format ", kFormat),
+                     .hint = "Install the version that built it, or REINDEX it."});
+    }
+    Meta meta{};
+    read({kMetaBlock, 0}, PageKind::meta, bytes_of(meta));
+    if (meta.dimensions > kMaxDimensions || (meta.dimensions == 0 && meta.rows != 0)) {
+        throw damaged(index_, "its first page is inconsistent");
+    }
+    return meta;
+}
+
+Segment PageReader::segment(const SegmentRef& ref) {
+    Segment segment{};
+    read(place_of(ref), PageKind::directory, bytes_of(segment));
+    if (segment.version == 0 || segment.capacity > kMaxTileRows ||
+        segment.slots > segment.capacity ||
+        std::uint64_t{segment.rows} + segment.nulls > segment.slots ||
+        segment.data_bytes > segment.data_limit || segment.data_limit > kSegmentDataBytes) {
+        throw damaged(index_, concat("segment ", ref.number, " is inconsistent"));
+    }
+    return segment;
+}
+
+SegmentRef PageReader::next(const SegmentRef& ref) {
+    if ((ref.number + 1) % kSegmentsPerPage != 0) return {ref.number + 1, ref.directory};
+    const BlockNumber next = read({ref.directory, 0}, PageKind::directory, {}).next_directory;
+    if (next <= ref.directory) throw damaged(index_, "its directory runs in a circle");
+    return {ref.number + 1, next};
+}
+
+std::vector<Entry> PageReader::entries(const Segment& segment, std::uint32_t first,
+                                       std::uint32_t end) {
+    std::vector<Entry> entries(end - first);
+    for (std::uint32_t slot = first; slot < end;) {
+        const std::uint32_t count = std::min(end, round_up(slot + 1, kEntriesPerPage)) - slot;
+        read(place_of_entry(segment, slot), PageKind::entries,
+             std::as_writable_bytes(std::span(entries).subspan(slot - first, count)));
+        slot += count;
+    }
+    for (const Entry& entry : entries) {
+        if (entry.state > SlotState::null || entry.extra_bytes > kMaxExtraBytes ||
+            std::uint64_t{entry.value_bytes} + entry.extra_bytes > entry.space ||
+            std::uint64_t{entry.offset} + entry.space > segment.data_bytes ||
+            !ItemPointerIsValid(&entry.tid) ||
+            !BlockNumberIsValid(ItemPointerGetBlockNumber(&entry.tid))) {
+            throw damaged(index_,
+                          concat("an entry after block ", segment.first_block, " is inconsistent"));
+        }
+    }
+    return entries;
+}
+
+void PageReader::data(const Segment& segment, std::size_t offset, std::span<std::byte> out) {
+    while (!out.empty()) {
+        const Place place = place_of_data(segment, offset);
+        const std::size_t count = std::min(out.size(), kContentBytes - place.offset);
+        read(place, PageKind::data, out.first(count));
+        out = out.subspan(count);
+        offset += count;
+    }
+}
+
+WriteLock::WriteLock(Relation index) : index_(index) {
+    pg::call(LockPage, index, kMetaBlock, ExclusiveLock);
+}
+
+WriteLock::~WriteLock() {
+    pg::release([&] { UnlockPage(index_, kMetaBlock, ExclusiveLock); });
+}
+
+Change::~Change() {
+    pg::release([&] {
+        if (record_ != nullptr) GenericXLogAbort(record_);
+        for (const Buffer buffer : std::span(buffers_).first(pages_)) UnlockReleaseBuffer(buffer);
+    });
+}
+
+Page Change::page(BlockNumber block, PageKind kind, bool fresh) {
+    for (std::size_t i = 0; i < pages_; ++i) {
+        if (BufferGetBlockNumber(buffers_[i]) == block) return images_[i];
+    }
+    if (block == InvalidBlockNumber) throw damaged(index_, "a block number is invalid");
+    if (pages_ == kMostPages) throw std::logic_error("a change to an index outgrew its WAL record");
+    Page image = pg::guard([&] {
+        // The file may end early: crash recovery restores only the pages that were written.
+        while (fresh && RelationGetNumberOfBlocks(index_) <= block)
+            ReleaseBuffer(ReadBuffer(index_, P_NEW));
+        if (record_ == nullptr) record_ = GenericXLogStart(index_);
+        const Buffer buffer = ReadBuffer(index_, block);
+        LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+        buffers_[pages_] = buffer;
+        return images_[pages_++] =
+                   GenericXLogRegisterBuffer(record_, buffer, fresh ? GENERIC_XLOG_FULL_IMAGE : 0);
+    });
+    if (fresh) init_page(image, kind);
+    if (!is_kind(image, kind))
+        throw damaged(index_, concat("block ", block, " is not the page that it should be"));
+    return image;
+}
+
+void Change::publish(Meta& meta, const SegmentRef& ref, Segment& segment) {
+    segment.version = ++meta.version;
+    put(place_of(ref), PageKind::directory, segment);
+    put({kMetaBlock, 0}, PageKind::meta, meta);
+    commit();
+}
+
+void Change::commit() {
+    pg::guard([&] {
+        if (record_ != nullptr) GenericXLogFinish(std::exchange(record_, nullptr));
+        while (pages_ > 0) UnlockReleaseBuffer(buffers_[--pages_]);
+    });
+}
+
+}  // namespace quarry::index

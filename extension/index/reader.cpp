@@ -1,0 +1,165 @@
+#include "extension/index/reader.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "engine/protocol/descriptor.h"
+#include "extension/pg/heap.h"
+#include "kernels/vector/distance.h"
+
+namespace quarry::index {
+namespace {
+
+// This file is written when a database is created, also as a copy or under an OID used before.
+std::uint64_t database_birth() {
+    struct stat file {};
+    if (stat(concat(DatabasePath, "/PG_VERSION").c_str(), &file) != 0)
+        throw os_error("stat the database");
+    return static_cast<std::uint64_t>(file.st_mtim.tv_sec * 1'000'000'000 + file.st_mtim.tv_nsec);
+}
+
+// Keeps the reading of a large index from flushing shared buffers, as a sequential scan does.
+class BulkRead {
+public:
+    explicit BulkRead(const Meta& meta) {
+        const std::uint64_t pages = meta.rows * meta.dimensions * sizeof(float) / BLCKSZ;
+        if (pages > static_cast<std::uint64_t>(NBuffers) / 4)
+            strategy_ = pg::call(GetAccessStrategy, BAS_BULKREAD);
+    }
+    BulkRead(const BulkRead&) = delete;
+    BulkRead& operator=(const BulkRead&) = delete;
+    ~BulkRead() {
+        pg::release([&] { FreeAccessStrategy(strategy_); });
+    }
+
+    BufferAccessStrategy get() const { return strategy_; }
+
+private:
+    BufferAccessStrategy strategy_ = nullptr;
+};
+
+}  // namespace
+
+protocol::IndexKey Reader::key() const {
+    static const std::uint64_t birth = database_birth();
+    return {MyDatabaseId, index_->rd_rel->relfilenode, birth, meta_.build_id};
+}
+
+SegmentRef Reader::ref_of(PageReader& pages, std::uint64_t segment) {
+    while (directory_.size() <= segment / kSegmentsPerPage) {
+        const auto last = static_cast<std::uint32_t>(directory_.size() * kSegmentsPerPage - 1);
+        directory_.push_back(pages.next({last, directory_.back()}).directory);
+    }
+    return {static_cast<std::uint32_t>(segment), directory_[segment / kSegmentsPerPage]};
+}
+
+// No version is later than the metapage's, so all describe rows of its dimensions and its id.
+std::vector<protocol::SegmentState> Reader::manifest() {
+    PageReader pages(index_);
+    std::vector<protocol::SegmentState> states;
+    for (std::uint32_t i = 0; i < meta_.segments; ++i) {
+        const Segment segment = pages.segment(ref_of(pages, i));
+        states.push_back({std::min(segment.version, meta_.version), segment.rows});
+    }
+    return states;
+}
+
+void Reader::copy_row(PageReader& pages, const Segment& segment, const Entry& entry,
+                      std::span<float> values) {
+    if (entry.value_bytes != values.size_bytes())
+        throw damaged(index_, "a vector has the wrong length");
+    pages.data(segment, entry.offset, std::as_writable_bytes(values));
+    extra_.resize(entry.extra_bytes);
+    pages.data(segment, entry.offset + entry.value_bytes,
+               std::as_writable_bytes(std::span(extra_)));
+}
+
+// Only of a copy that is known not to be torn.
+void Reader::check_finite(std::span<const float> values) const {
+    if (!all_finite(values)) throw damaged(index_, "a vector is not finite");
+}
+
+// A slot that changed after the version asked for counts as empty: its old row is dead to every
+// snapshot, and its new one is newer than the snapshot of whoever asks for that version.
+Reader::Changes Reader::copy_segment(PageReader& pages, const Segment& segment,
+                                     const protocol::SegmentRequest& request,
+                                     std::span<std::byte> buffer) {
+    const std::vector<Entry> entries = pages.entries(segment, 0, segment.slots);
+    Changes changes;
+    std::vector<std::uint32_t> written;
+    std::size_t bytes = 0;
+    for (std::uint32_t slot = 0; slot < segment.slots; ++slot) {
+        const Entry& entry = entries[slot];
+        if (entry.stamp <= request.since) continue;
+        if (entry.state == SlotState::value && entry.stamp <= request.version) {
+            written.push_back(slot);
+            bytes += std::size_t{meta_.dimensions} * sizeof(float) + entry.extra_bytes;
+        } else if (request.since != 0) {
+            changes.emptied.push_back(slot);
+        }
+    }
+    if (written.size() > tile_rows(meta_.dimensions) || bytes > kSegmentDataBytes) {
+        throw damaged(index_, "a segment has too many rows");
+    }
+
+    TileBuilder tile(buffer, meta_.dimensions, static_cast<std::uint32_t>(written.size()));
+    for (const std::uint32_t slot : written) {
+        copy_row(pages, segment, entries[slot], tile.next_values());
+        tile.add({pg::id_of(entries[slot].tid), slot, {}, extra_});
+    }
+    changes.written = tile.shape();
+    return changes;
+}
+
+// A slot that VACUUM empties during the copy may be filled again, and so be copied torn. VACUUM
+// visits a segment once for each of its entry pages, so the repeats end.
+Reader::Changes Reader::read_segment(const protocol::SegmentRequest& request,
+                                     std::span<std::byte> buffer) {
+    const BulkRead strategy(meta_);
+    PageReader pages(index_, strategy.get());
+    const SegmentRef ref = ref_of(pages, request.segment);
+    while (true) {
+        const Segment segment = pages.segment(ref);
+        Changes changes = copy_segment(pages, segment, request, buffer);
+        if (pages.segment(ref).emptied_at != segment.emptied_at) continue;
+        check_finite(TileView(changes.written, buffer).values());
+        return changes;
+    }
+}
+
+std::optional<Row> Reader::read_row(const protocol::RowRequest& request) {
+    PageReader pages(index_);
+    const Segment segment = pages.segment(ref_of(pages, request.segment));
+    const auto current = [&] {
+        return pages.entries(segment, request.slot, request.slot + 1).front();
+    };
+    const Entry entry = current();
+    if (entry.stamp > request.version || entry.state != SlotState::value) return std::nullopt;
+    values_.resize(meta_.dimensions);
+    copy_row(pages, segment, entry, values_);
+    if (current().stamp != entry.stamp) return std::nullopt;
+    check_finite(values_);
+    return Row{pg::id_of(entry.tid), request.slot, values_, extra_};
+}
+
+void Reader::read_all(pg::TileSink& sink) {
+    for (std::uint32_t i = 0; i < meta_.segments; ++i) {
+        sink.submit(read_segment({i, 0, meta_.version}, sink.buffer()).written);
+    }
+}
+
+std::vector<std::uint64_t> Reader::read_ids(std::uint32_t segment, bool only_nulls) {
+    PageReader pages(index_);
+    const Segment found = pages.segment(ref_of(pages, segment));
+    std::vector<std::uint64_t> ids;
+    if (only_nulls && found.nulls == 0) return ids;
+    for (const Entry& entry : pages.entries(found, 0, found.slots)) {
+        if (entry.state == SlotState::null || (entry.state == SlotState::value && !only_nulls)) {
+            ids.push_back(pg::id_of(entry.tid));
+        }
+    }
+    return ids;
+}
+
+}  // namespace quarry::index

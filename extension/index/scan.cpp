@@ -1,0 +1,138 @@
+// ORDER BY column <=> query. A scan never learns the LIMIT, and the executor may filter out any
+// number of rows, so it fetches the nearest in growing rounds until every row has come, NULLs last.
+#include "extension/index/catalog.h"
+#include "extension/index/method.h"
+#include "extension/pg/heap.h"
+#include "extension/pg/memory.h"
+#include "extension/pg/vectors.h"
+#include "extension/search/round.h"
+
+extern "C" {
+#include <access/relscan.h>
+#include <catalog/pg_type.h>
+#include <pgstat.h>
+}
+
+namespace quarry::index {
+namespace {
+
+// A round costs a pass whatever its size, so the first is large enough for the usual LIMIT.
+constexpr std::uint32_t kFirstRound = 64;
+
+// Between calls it holds nothing but memory, so an idle cursor is in nobody's way.
+class Scan {
+public:
+    // With no query every distance is NULL, and any order will do.
+    Scan(Relation index, Metric metric, Vector query)
+        : reader_(index),
+          query_(query.begin(), query.end()),
+          spec_{metric, static_cast<std::uint32_t>(query.size()), kFirstRound},
+          searching_(!query.empty() && reader_.meta().rows > 0) {
+        if (searching_) search::check_query_length(query.size(), reader_);
+    }
+
+    struct Next {
+        std::uint64_t id;
+        std::optional<double> distance;
+    };
+
+    std::optional<Next> next() {
+        if (next_hit_ == hits_.size() && searching_) search_round();
+        if (next_hit_ < hits_.size()) {
+            const Rank& rank = hits_[next_hit_++].rank;
+            return Next{rank.id, rank.distance};
+        }
+        while (nulls_.empty() && next_segment_ < reader_.meta().segments) {
+            nulls_ = reader_.read_ids(next_segment_++, !query_.empty());
+        }
+        if (nulls_.empty()) return std::nullopt;
+        const Next null{nulls_.back(), std::nullopt};
+        nulls_.pop_back();
+        return null;
+    }
+
+private:
+    void search_round() {
+        const status::JobTimer timer(record_);
+        status::Activity activity("index scan", "searching");
+        activity.begin("searching", reader_.meta().rows);
+        std::vector<Rank> after;
+        if (!hits_.empty()) {
+            after.push_back(hits_.back().rank);
+            spec_.k = search::next_round_size(spec_, 1);
+        }
+        hits_ = {};
+        const search::IndexSource source{&reader_, 0};
+        hits_ = std::move(
+            search::run_round({spec_, query_, after}, {std::span(&source, 1)}, activity, record_)
+                .front());
+        next_hit_ = 0;
+        searching_ = hits_.size() == spec_.k;
+    }
+
+    Reader reader_;
+    std::vector<float> query_;
+    search::Spec spec_;
+    bool searching_;
+    status::JobRecord record_;
+    std::vector<Hit> hits_;
+    std::size_t next_hit_ = 0;
+    std::vector<std::uint64_t> nulls_;
+    std::uint32_t next_segment_ = 0;
+};
+
+using ScanSlot = std::optional<Scan>;
+
+ScanSlot& slot_of(IndexScanDesc scan) { return *static_cast<ScanSlot*>(scan->opaque); }
+
+void start(IndexScanDesc scan) {
+    if (scan->xs_want_itup || scan->numberOfOrderBys > 1 || !IsMVCCSnapshot(scan->xs_snapshot)) {
+        throw Error(sqlstate::feature_not_supported,
+                    {"a quarry index serves only ORDER BY one distance"});
+    }
+    const bool has_query =
+        scan->numberOfOrderBys == 1 && (scan->orderByData->sk_flags & SK_ISNULL) == 0;
+    const pg::Scratch memory;
+    const pg::Scratch::Use use(memory);
+    slot_of(scan).emplace(scan->indexRelation, metric_of(scan->indexRelation),
+                          has_query ? pg::real_vector(scan->orderByData->sk_argument) : Vector());
+    pg::guard([&] { pgstat_count_index_scan(scan->indexRelation); });
+#if PG_VERSION_NUM >= 180000
+    if (scan->instrument != nullptr) ++scan->instrument->nsearches;
+#endif
+}
+
+}  // namespace
+
+IndexScanDesc begin_scan(Relation index, int keys, int order_keys) {
+    IndexScanDesc scan = RelationGetIndexScan(index, keys, order_keys);
+    scan->xs_orderbyvals = static_cast<Datum*>(palloc0(sizeof(Datum) * (order_keys + 1)));
+    scan->xs_orderbynulls = static_cast<bool*>(palloc0(sizeof(bool) * (order_keys + 1)));
+    scan->opaque = pg::entry([] { return pg::make_in<ScanSlot>(CurrentMemoryContext); });
+    return scan;
+}
+
+void rescan(IndexScanDesc scan, ScanKey /*keys*/, int /*key_count*/, ScanKey order,
+            int /*order_count*/) {
+    if (order != nullptr) std::copy_n(order, scan->numberOfOrderBys, scan->orderByData);
+    slot_of(scan).reset();
+}
+
+bool get_tuple(IndexScanDesc scan, ScanDirection /*direction*/) {
+    return pg::entry([&] {
+        ScanSlot& slot = slot_of(scan);
+        if (!slot) start(scan);
+        const std::optional<Scan::Next> next = slot ? slot->next() : std::nullopt;
+        if (!next) return false;
+        scan->xs_heaptid = pg::tid_of(next->id);
+        scan->xs_recheck = false;
+        scan->xs_recheckorderby = false;
+        scan->xs_orderbyvals[0] = Float8GetDatum(next->distance.value_or(0));
+        scan->xs_orderbynulls[0] = !next->distance;
+        return true;
+    });
+}
+
+void end_scan(IndexScanDesc scan) { slot_of(scan).reset(); }
+
+}  // namespace quarry::index

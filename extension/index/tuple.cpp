@@ -1,0 +1,63 @@
+#include "extension/index/tuple.h"
+
+#include "extension/pg/extras.h"
+#include "extension/pg/relation.h"
+#include "extension/pg/vectors.h"
+
+extern "C" {
+#include <catalog/pg_type.h>
+}
+
+namespace quarry::index {
+
+Tuple make_tuple(const TupleSource& source) {
+    Tuple tuple{source.tid, {}, {}};
+    if (source.index->rd_opcintype[0] != FLOAT4ARRAYOID) {
+        throw Error(sqlstate::feature_not_supported,
+                    {"a quarry index takes only operator classes for real[]"});
+    }
+    if (source.nulls[0]) return tuple;
+    try {
+        tuple.value = pg::real_vector(source.values[0]);
+        for (int i = 1; i < source.index->rd_att->natts; ++i) {
+            const FormData_pg_attribute& column = *TupleDescAttr(source.index->rd_att, i);
+            pg::append_extra(tuple.extra, {column.attlen, column.attbyval},
+                             source.nulls[i] ? std::nullopt : pg::Value(source.values[i]));
+        }
+    } catch (Error& error) {
+        error.set_detail(pg::describe_row(source.table, source.tid));
+        throw;
+    }
+    return tuple;
+}
+
+void throw_wrong_length(const TupleSource& source, std::size_t length, std::uint32_t dimensions) {
+    const Error mismatch = pg::length_mismatch(
+        "vector", length, concat("the index ", pg::name_of(source.index)), dimensions);
+    throw Error(mismatch.sqlstate(), {mismatch.what(), pg::describe_row(source.table, source.tid),
+                                      "Every vector in one index must have the same length."});
+}
+
+bool tile_has_room(const Segment& segment, const Tuple& tuple) {
+    return tuple.value.empty() ||
+           segment.rows < tile_rows(static_cast<std::uint32_t>(tuple.value.size()));
+}
+
+bool can_append(const Segment& segment, const Tuple& tuple) {
+    return segment.slots < segment.capacity &&
+           segment.data_bytes + tuple.space() <= segment.data_limit &&
+           tile_has_room(segment, tuple);
+}
+
+void count(const Tuple& tuple, Meta& meta, Segment& segment) {
+    if (tuple.value.empty()) {
+        ++meta.nulls;
+        ++segment.nulls;
+        return;
+    }
+    ++meta.rows;
+    ++segment.rows;
+    meta.dimensions = static_cast<std::uint32_t>(tuple.value.size());
+}
+
+}  // namespace quarry::index

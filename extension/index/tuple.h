@@ -1,0 +1,55 @@
+// A table's row, checked and in the form that the index stores.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "extension/index/format.h"
+#include "kernels/vector/distance.h"
+
+namespace quarry::index {
+
+struct Tuple {
+    ItemPointerData tid;
+    Vector value;  // empty for NULL; may point into the current memory context
+    std::string extra;
+
+    std::uint32_t space() const { return space_for(value.size_bytes(), extra.size()); }
+
+    Entry entry(std::uint32_t offset, std::uint32_t slot_space, std::uint64_t stamp) const {
+        return {stamp,
+                offset,
+                slot_space,
+                static_cast<std::uint32_t>(value.size_bytes()),
+                static_cast<std::uint32_t>(extra.size()),
+                tid,
+                value.empty() ? SlotState::null : SlotState::value};
+    }
+
+    // Appends the value and the extra.
+    void append_to(std::string& data) const {
+        data.append(reinterpret_cast<const char*>(value.data()), value.size_bytes()).append(extra);
+    }
+};
+
+struct TupleSource {
+    Relation table;
+    Relation index;
+    ItemPointerData tid;
+    const Datum* values;
+    const bool* nulls;
+};
+
+// Errors name the row.
+Tuple make_tuple(const TupleSource& source);
+[[noreturn]] void throw_wrong_length(const TupleSource& source, std::size_t length,
+                                     std::uint32_t dimensions);
+
+// Whether a segment has a slot and the bytes for one more tuple at its end, and room in its tile.
+bool can_append(const Segment& segment, const Tuple& tuple);
+bool tile_has_room(const Segment& segment, const Tuple& tuple);
+
+// Counts a tuple in.
+void count(const Tuple& tuple, Meta& meta, Segment& segment);
+
+}  // namespace quarry::index

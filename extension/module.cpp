@@ -1,0 +1,15 @@
+// What runs when the library is loaded. It starts nothing: the first job does.
+#include "extension/client/settings.h"
+#include "extension/index/method.h"
+#include "extension/pg/server.h"
+
+extern "C" {
+
+PG_MODULE_MAGIC;
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): PostgreSQL looks for this name
+PGDLLEXPORT void _PG_init() {
+    quarry::client::define_settings();
+    quarry::index::define_options();
+}
+}

@@ -1,0 +1,60 @@
+#include "extension/pg/function.h"
+
+#include <array>
+
+extern "C" {
+#include <funcapi.h>
+#include <utils/builtins.h>
+#include <utils/tuplestore.h>
+}
+
+namespace quarry::pg {
+
+Value Call::next() {
+    const NullableDatum& argument = info_->args[position_++];
+    return argument.isnull ? std::nullopt : Value(argument.value);
+}
+
+Datum Call::next_required(const char* name) {
+    const Value value = next();
+    if (!value) throw Error(sqlstate::null_value_not_allowed, {concat(name, " must not be NULL")});
+    return *value;
+}
+
+std::optional<std::string> Call::next_name() {
+    const Value value = next();
+    if (!value) return std::nullopt;
+    return NameStr(*DatumGetName(*value));
+}
+
+std::optional<std::string> Call::next_text() {
+    const Value value = next();
+    if (!value) return std::nullopt;
+    return guard([&] { return TextDatumGetCString(*value); });
+}
+
+Oid Call::next_type() { return call(get_fn_expr_argtype, info_->flinfo, position_++); }
+
+Rows::Rows(const Call& call) : info_(call.info()) { pg::call(InitMaterializedSRF, info_, 0U); }
+
+void Rows::add(std::initializer_list<Value> values) {
+    constexpr std::size_t kMostColumns = 12;
+    const auto* set = reinterpret_cast<ReturnSetInfo*>(info_->resultinfo);
+    if (values.size() > kMostColumns || std::ssize(values) != set->setDesc->natts) {
+        throw std::logic_error("a function's declaration does not match quarry's library");
+    }
+    std::array<Datum, kMostColumns> datums{};
+    std::array<bool, kMostColumns> nulls{};
+    for (std::size_t i = 0; const Value& value : values) {
+        datums[i] = value.value_or(0);
+        nulls[i++] = !value;
+    }
+    pg::call(tuplestore_putvalues, set->setResult, set->setDesc, datums.data(), nulls.data());
+}
+
+Datum text_datum(std::string_view text) {
+    return PointerGetDatum(
+        call(cstring_to_text_with_len, text.data(), static_cast<int>(text.size())));
+}
+
+}  // namespace quarry::pg

@@ -1,0 +1,65 @@
+// SQL functions: their arguments and their results.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+
+#include "extension/pg/guard.h"
+
+// Defines the C function quarry_NAME, whose body takes a pg::Call named `call` and returns a Datum.
+#define QUARRY_FUNCTION(name)                                          \
+    static Datum name##_body(::quarry::pg::Call& call);                \
+    extern "C" {                                                       \
+    PGDLLEXPORT Datum quarry_##name(PG_FUNCTION_ARGS);                 \
+    PG_FUNCTION_INFO_V1(quarry_##name);                                \
+    Datum quarry_##name(PG_FUNCTION_ARGS) {                            \
+        ::quarry::pg::Call call(fcinfo);                               \
+        return ::quarry::pg::entry([&] { return name##_body(call); }); \
+    }                                                                  \
+    }                                                                  \
+    static Datum name##_body([[maybe_unused]] ::quarry::pg::Call& call)
+
+namespace quarry::pg {
+
+using Value = std::optional<Datum>;  // nothing for NULL
+
+class Call {
+public:
+    explicit Call(FunctionCallInfo info) : info_(info) {}
+
+    FunctionCallInfo info() const { return info_; }
+
+    // For strict functions.
+    Datum operator[](int position) const { return info_->args[position].value; }
+
+    // These take the arguments one after another.
+    Value next();
+    Datum next_required(const char* name);
+    std::optional<std::string> next_name();
+    std::optional<std::string> next_text();
+    Oid next_type();  // of a polymorphic argument, whose value does not matter
+
+private:
+    FunctionCallInfo info_;
+    int position_ = 0;
+};
+
+// The result of a function that returns a table. Past work_mem it spills.
+class Rows {
+public:
+    explicit Rows(const Call& call);
+
+    void add(std::initializer_list<Value> values);
+
+    // What the function then returns.
+    static Datum done() { return 0; }
+
+private:
+    FunctionCallInfo info_;
+};
+
+Datum text_datum(std::string_view text);
+inline Datum bigint_datum(std::uint64_t value) { return Int64GetDatum(static_cast<int64>(value)); }
+
+}  // namespace quarry::pg

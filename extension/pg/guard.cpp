@@ -1,0 +1,77 @@
+#include "extension/pg/guard.h"
+
+#include <new>
+
+namespace quarry::pg::detail {
+namespace {
+
+// The context must outlive the destructors that run before the error is raised again.
+void keep_error() {
+    MemoryContextSwitchTo(CurTransactionContext != nullptr ? CurTransactionContext
+                                                           : TopMemoryContext);
+    pending_error = CopyErrorData();
+    FlushErrorState();
+}
+
+// The texts are never formats: users' values in them stay text.
+void report(const char* state, const char* message, const char* detail, const char* hint) {
+    guard([&] {
+        ereport(ERROR, errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
+                errmsg_internal("%s", message), *detail != 0 ? errdetail_internal("%s", detail) : 0,
+                *hint != 0 ? errhint("%s", hint) : 0);
+    });
+}
+
+void report_current() {
+    try {
+        throw;
+    } catch (const Error& error) {
+        report(error.sqlstate().c_str(), error.what(), error.text().detail.c_str(),
+               error.text().hint.c_str());
+    } catch (const std::bad_alloc&) {
+        report(sqlstate::out_of_memory, "out of memory", "", "");
+    } catch (const std::exception& error) {
+        report(sqlstate::internal_error, error.what(), "", "");
+    } catch (...) {
+        report(sqlstate::internal_error, "quarry failed for an unknown reason", "", "");
+    }
+}
+
+}  // namespace
+
+// PG_TRY, but safe against an exception that passes through it.
+void run_guarded(void (*function)(void*), void* argument) {
+    if (pending_error != nullptr) throw ServerError();
+    struct Stacks {
+        sigjmp_buf* exceptions = PG_exception_stack;
+        ErrorContextCallback* contexts = error_context_stack;
+
+        ~Stacks() {
+            PG_exception_stack = exceptions;
+            error_context_stack = contexts;
+        }
+    };
+    {
+        const Stacks outer;
+        sigjmp_buf target;
+        if (sigsetjmp(target, 0) == 0) {
+            PG_exception_stack = &target;
+            function(argument);
+            return;
+        }
+    }
+    keep_error();
+    throw ServerError();
+}
+
+void record_exception() noexcept {
+    try {
+        if (pending_error == nullptr) report_current();
+    } catch (const ServerError&) {
+        return;  // It is pending now.
+    }
+}
+
+void raise_pending() { ReThrowError(std::exchange(pending_error, nullptr)); }
+
+}  // namespace quarry::pg::detail

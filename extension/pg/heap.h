@@ -1,0 +1,52 @@
+// Finds the rows that an index points at.
+#pragma once
+
+#include <cstdint>
+
+#include "extension/pg/function.h"
+
+extern "C" {
+#include <access/tableam.h>
+}
+
+namespace quarry::pg {
+
+// A row's id is its TID, in the order that TIDs sort, under the number of its partition.
+inline constexpr unsigned kTidBits = 48;
+inline constexpr std::size_t kMaxPartitions = std::size_t{1} << (64 - kTidBits);
+
+inline std::uint64_t id_of(const ItemPointerData& tid) {
+    return std::uint64_t{ItemPointerGetBlockNumberNoCheck(&tid)} << 16 | tid.ip_posid;
+}
+
+inline ItemPointerData tid_of(std::uint64_t id) {
+    ItemPointerData tid;
+    ItemPointerSet(&tid, static_cast<BlockNumber>(id >> 16), static_cast<OffsetNumber>(id));
+    return tid;
+}
+
+class HeapFetcher {
+public:
+    explicit HeapFetcher(Relation table) : table_(table), context_(CurrentMemoryContext) {}
+    HeapFetcher(const HeapFetcher&) = delete;
+    HeapFetcher& operator=(const HeapFetcher&) = delete;
+    ~HeapFetcher();
+
+    // Follows a HOT chain. Returns whether the snapshot sees a version of the row.
+    bool fetch(ItemPointerData tid, Snapshot snapshot);
+
+    // Of the row last fetched. It lasts until the next fetch.
+    Value value(AttrNumber column) const;
+
+    // What the visibility map says of the row's page.
+    bool all_visible(const ItemPointerData& tid);
+
+private:
+    Relation table_;
+    MemoryContext context_;
+    IndexFetchTableData* fetch_ = nullptr;
+    TupleTableSlot* slot_ = nullptr;
+    Buffer map_ = InvalidBuffer;
+};
+
+}  // namespace quarry::pg

@@ -1,0 +1,55 @@
+// C++ objects and PostgreSQL's memory contexts.
+#pragma once
+
+#include <memory>
+
+#include "extension/pg/guard.h"
+
+namespace quarry::pg {
+
+// Makes state that outlives a call. It is destroyed with the context, after an error too, so its
+// destructor must not call PostgreSQL.
+template <typename T, typename... Arguments>
+T* make_in(MemoryContext context, Arguments&&... arguments) {
+    auto* callback = static_cast<MemoryContextCallback*>(
+        call(MemoryContextAlloc, context, sizeof(MemoryContextCallback)));
+    T* object = new T(std::forward<Arguments>(arguments)...);
+    callback->func = [](void* owned) { delete static_cast<T*>(owned); };
+    callback->arg = object;
+    MemoryContextRegisterResetCallback(context, callback);
+    return object;
+}
+
+// A context for what PostgreSQL allocates on the way, such as detoasted values.
+class Scratch {
+public:
+    Scratch()
+        : context_(guard([] {
+              return AllocSetContextCreate(CurrentMemoryContext, "quarry", ALLOCSET_DEFAULT_SIZES);
+          })) {}
+    Scratch(const Scratch&) = delete;
+    Scratch& operator=(const Scratch&) = delete;
+    ~Scratch() {
+        release([&] { MemoryContextDelete(context_); });
+    }
+
+    // Empties the context, and makes it the current one for as long as this lives.
+    class Use {
+    public:
+        explicit Use(const Scratch& scratch) {
+            MemoryContextReset(scratch.context_);
+            outer_ = MemoryContextSwitchTo(scratch.context_);
+        }
+        Use(const Use&) = delete;
+        Use& operator=(const Use&) = delete;
+        ~Use() { MemoryContextSwitchTo(outer_); }
+
+    private:
+        MemoryContext outer_;
+    };
+
+private:
+    MemoryContext context_;
+};
+
+}  // namespace quarry::pg

@@ -1,0 +1,67 @@
+// Relations that users name, their columns, and who may read them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "extension/pg/function.h"
+
+namespace quarry::pg {
+
+// Its lock is kept until the transaction ends, as a query's would be.
+class OpenRelation {
+public:
+    explicit OpenRelation(Oid oid);
+    OpenRelation(OpenRelation&& other) noexcept
+        : relation_(std::exchange(other.relation_, nullptr)) {}
+    OpenRelation& operator=(OpenRelation&&) = delete;
+    ~OpenRelation();
+
+    Relation get() const { return relation_; }
+    Relation operator->() const { return relation_; }
+
+private:
+    Relation relation_;
+};
+
+// Opens anything that a SELECT can read.
+OpenRelation open_table(Oid oid);
+
+std::string quoted(std::string_view name);
+std::string name_of(Relation relation);  // in double quotes, for messages
+
+struct Column {
+    AttrNumber number;
+    Oid type;
+    std::string name;
+};
+
+std::optional<Column> find_column(Relation relation, const std::string& name);
+
+// What the user passed for a column, and the name of that argument, for hints.
+struct ColumnArgument {
+    const char* argument;
+    std::optional<std::string> name;
+};
+
+// With no name, the one column that can hold vectors.
+Column vector_column(Relation relation, const ColumnArgument& given);
+
+// With no name, the primary key, or else the column named id.
+Column key_column(Relation relation, const ColumnArgument& given);
+std::optional<Column> default_key(Relation relation);
+
+// Column 0 stands for the whole row.
+bool may_select(Relation relation, std::span<const AttrNumber> columns);
+void require_select(Relation relation, std::span<const AttrNumber> columns);
+void require_owner(Relation relation);
+bool under_row_security(Relation relation);
+bool may_read_all_stats();
+
+// Sentences for an error's DETAIL. The second shows the row's key only to a user who may read it.
+std::string describe_row(Relation relation, const Column& key, Value value);
+std::string describe_row(Relation table, ItemPointerData tid);
+
+}  // namespace quarry::pg

@@ -1,0 +1,60 @@
+#include "extension/pg/source.h"
+
+#include <algorithm>
+#include <array>
+
+#include "extension/pg/extras.h"
+#include "extension/pg/heap.h"
+#include "extension/pg/select.h"
+#include "extension/pg/vectors.h"
+
+extern "C" {
+#include <access/sysattr.h>
+}
+
+namespace quarry::pg {
+
+void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>& receive) {
+    const std::array<AttrNumber, 4> all{scan.columns.vector.number, scan.columns.key.number,
+                                        SelfItemPointerAttributeNumber, TableOidAttributeNumber};
+    const auto columns = std::span(all).first(2 + std::min<std::size_t>(scan.tables.size(), 2));
+    std::optional<VectorReader> reader = VectorReader::for_type(scan.columns.vector.type);
+    const Storage key_storage = Storage::of(scan.columns.key.type);
+    if (!reader) throw std::logic_error("a column without vectors was to be read");
+
+    std::uint64_t ordinal = 0;
+    std::size_t table = 0;
+    const auto id_for = [&](std::span<const Value> values) {
+        if (scan.tables.empty()) return ordinal++;
+        if (const Oid oid =
+                scan.tables.size() > 1 ? DatumGetObjectId(values[3].value_or(0)) : scan.tables[0];
+            table == scan.tables.size() || scan.tables[table] != oid) {
+            table =
+                static_cast<std::size_t>(std::ranges::find(scan.tables, oid) - scan.tables.begin());
+        }
+        const auto* tid =
+            reinterpret_cast<const ItemPointerData*>(DatumGetPointer(values[2].value_or(0)));
+        return std::uint64_t{table} << kTidBits | id_of(*tid);
+    };
+
+    std::string extra;
+    run_select({scan.relation, columns, scan.as_partition}, [&](std::span<const Value> values) {
+        const Value vector = values[0];
+        if (!vector) return;
+        bool reading = true;
+        try {
+            extra.clear();
+            append_extra(extra, key_storage, values[1]);
+            const Row row{scan.id_base + id_for(values), 0, reader->read(*vector), extra};
+            reading = false;
+            receive(row);
+        } catch (Error& error) {
+            if (reading || error.sqlstate() == sqlstate::data_exception) {
+                error.set_detail(describe_row(scan.relation, scan.columns.key, values[1]));
+            }
+            throw;
+        }
+    });
+}
+
+}  // namespace quarry::pg

@@ -1,0 +1,32 @@
+// A relation's vectors and keys, read row by row.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "extension/pg/relation.h"
+#include "kernels/core/tile.h"
+
+namespace quarry::pg {
+
+struct VectorColumns {
+    Column vector;
+    Column key;
+};
+
+struct VectorScan {
+    Relation relation;
+    VectorColumns columns;
+
+    // The tables that a scan of the relation reads. A row's id is then its TID under its table's
+    // position here; with none, it is the row's place in the scan.
+    std::span<const Oid> tables = {};
+    std::uint64_t id_base = 0;
+    bool as_partition = false;  // see Select
+};
+
+// A row's extra is its key. NULL vectors are left out. An error that a vector causes, in `receive`
+// too if it is a data_exception, names the row.
+void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>& receive);
+
+}  // namespace quarry::pg

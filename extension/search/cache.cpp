@@ -1,0 +1,62 @@
+// quarry.prewarm and quarry.evict.
+#include "engine/search/arguments.h"
+#include "extension/client/job.h"
+#include "extension/index/catalog.h"
+
+namespace quarry::search {
+namespace {
+
+void require_reader(Relation index) {
+    if (index::may_count_rows(index)) return;
+    throw Error(
+        sqlstate::insufficient_privilege,
+        {.message = concat("permission denied for index ", pg::name_of(index)),
+         .hint = "Loading an index needs SELECT on its column, for every row of the table."});
+}
+
+protocol::JobStats warm(index::Reader& reader, const Warming& warming, status::Activity& activity) {
+    return client::retrying([&] {
+        client::EngineJob job(
+            kWarmJob, [&](protocol::Writer& out) { out.put(warming); }, activity);
+        job.scan(reader, {.last = true});
+        protocol::JobStats stats;
+        job.finish(stats);
+        return stats;
+    });
+}
+
+}  // namespace
+
+// quarry.prewarm(index): returns how many of its rows are now cached.
+QUARRY_FUNCTION(prewarm) {
+    status::JobRecord record;
+    const status::JobTimer timer(record);
+    const index::NamedIndex named =
+        index::open_named_index(DatumGetObjectId(call[0]), require_reader);
+    status::Activity activity("prewarm", "loading");
+    for (const pg::OpenRelation& leaf : named.leaves) {
+        index::Reader reader(leaf.get());
+        if (reader.meta().rows == 0) continue;
+        const Metric metric = index::metric_of(leaf.get());
+        activity.begin("loading", reader.meta().rows);
+        const protocol::JobStats stats = warm(reader, {metric, false}, activity);
+        record.stats += stats;
+        if (!stats.used_gpu) continue;
+        activity.begin("loading", reader.meta().rows);
+        record.stats.bytes_copied += warm(reader, {metric, true}, activity).bytes_copied;
+    }
+    return pg::bigint_datum(record.stats.rows - record.stats.rows_uncached);
+}
+
+// quarry.evict(index)
+QUARRY_FUNCTION(evict) {
+    const index::NamedIndex named =
+        index::open_named_index(DatumGetObjectId(call[0]), pg::require_owner);
+    for (const pg::OpenRelation& leaf : named.leaves) {
+        if (client::engine_running())
+            client::ask(protocol::Kind::evict, index::Reader(leaf.get()).key());
+    }
+    return 0;
+}
+
+}  // namespace quarry::search

@@ -1,0 +1,206 @@
+#include "extension/search/corpus.h"
+
+#include <algorithm>
+
+#include "extension/index/catalog.h"
+#include "extension/pg/vectors.h"
+
+extern "C" {
+#include <catalog/pg_inherits.h>
+#include <pgstat.h>
+#include <storage/predicate.h>
+#include <utils/lsyscache.h>
+#include <utils/snapmgr.h>
+}
+
+namespace quarry::search {
+namespace {
+
+// A partition's columns have the parent's names, but not always its numbers.
+pg::Column same_column(Relation table, const pg::Column& named) {
+    return {pg::call(get_attnum, RelationGetRelid(table), named.name.c_str()), named.type,
+            named.name};
+}
+
+bool has_tids(Relation table) { return RELKIND_HAS_STORAGE(table->rd_rel->relkind); }
+
+}  // namespace
+
+Readable::Readable(const RelationArguments& arguments)
+    : relation(pg::open_table(arguments.oid)),
+      columns{pg::vector_column(relation.get(), arguments.vector),
+              pg::key_column(relation.get(), arguments.key)} {
+    pg::require_select(relation.get(), std::array{columns.vector.number, columns.key.number});
+}
+
+Corpus::Part::Part(pg::OpenRelation opened, const pg::VectorColumns& named)
+    : table(std::move(opened)),
+      columns{same_column(table.get(), named.vector), same_column(table.get(), named.key)},
+      heap(table.get()) {}
+
+Corpus::Corpus(const RelationArguments& arguments)
+    : named_(arguments), key_storage_(pg::Storage::of(key().type)) {
+    open_parts();
+    // Policies are expressions, which only a real query can apply.
+    const bool may_use_indexes = !pg::under_row_security(relation());
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+        Part& part = parts_[i];
+        for (pg::OpenRelation& index :
+             index::indexes_on(part.table.get(), part.columns.vector.number)) {
+            metrics_.push_back(index::metric_of(index.get()));
+            if (may_use_indexes && index::covers_table(part.table.get(), index.get()))
+                consider(part, std::move(index));
+        }
+        if (part.index) use_index(part, part.index->get(), std::uint64_t{i} << pg::kTidBits);
+    }
+    any_scan_ =
+        !any_index_ || std::ranges::any_of(parts_, [](const Part& part) { return !part.index; });
+}
+
+void Corpus::open_parts() {
+    const List* all =
+        pg::call(find_all_inheritors, RelationGetRelid(relation()), AccessShareLock, nullptr);
+    for (int i = 0; i < list_length(all); ++i) {
+        pg::OpenRelation table(list_nth_oid(all, i));
+        if (table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
+            RELATION_IS_OTHER_TEMP(table.get()))
+            continue;
+        parts_.emplace_back(std::move(table), named_.columns);
+    }
+    if (parts_.size() >= pg::kMaxPartitions) {
+        throw Error(sqlstate::program_limit_exceeded,
+                    {concat(pg::name_of(relation()), " has more than ", pg::kMaxPartitions - 1,
+                            " partitions")});
+    }
+}
+
+// An index holds the plain vectors, and so serves any metric. One that includes the key is best.
+void Corpus::consider(Part& part, pg::OpenRelation index) {
+    const std::optional<int> key_position =
+        index::included_position(index.get(), part.columns.key.number);
+    if (part.index && (part.key_position || !key_position)) return;
+    part.index.emplace(std::move(index));
+    part.key_position = key_position;
+}
+
+void Corpus::use_index(Part& part, Relation index, std::uint64_t id_base) {
+    // The answer depends on every row, as a sequential scan's does.
+    pg::guard([&] {
+        PredicateLockRelation(part.table.get(), GetActiveSnapshot());
+        pgstat_count_index_scan(index);
+    });
+    index::Reader& reader = part.reader.emplace(index);
+    if (reader.meta().rows > 0) indexes_.push_back({&reader, id_base});
+    any_index_ = true;
+}
+
+Metric Corpus::default_metric() const {
+    if (metrics_.empty() || std::ranges::count(metrics_, Metric::cosine) > 0) return Metric::cosine;
+    if (std::ranges::count(metrics_, metrics_.front()) == std::ssize(metrics_))
+        return metrics_.front();
+    throw Error(sqlstate::invalid_parameter_value,
+                {.message = concat(pg::name_of(relation()), " has indexes for both l2 and ip"),
+                 .hint = "Choose one with metric."});
+}
+
+void Corpus::expect_dimensions(std::uint32_t dimensions) {
+    for (const IndexSource& source : indexes_) check_query_length(dimensions, *source.reader);
+    dimensions_ = dimensions;
+}
+
+void Corpus::scan(const std::function<void(const Row&)>& receive) {
+    const auto checked = [&](const Row& row) {
+        if (row.values.size() != dimensions_) {
+            throw pg::length_mismatch("vector", row.values.size(), "the query", dimensions_);
+        }
+        receive(row);
+    };
+    std::vector<Oid> tables;
+    for (const Part& part : parts_) {
+        if (has_tids(part.table.get())) tables.push_back(RelationGetRelid(part.table.get()));
+    }
+    if (!any_index_) {
+        if (tables.size() < parts_.size()) tables.clear();
+        return pg::read_vectors({relation(), named_.columns, tables}, checked);
+    }
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+        const Part& part = parts_[i];
+        if (part.index) continue;
+        const Oid oid = RelationGetRelid(part.table.get());
+        pg::read_vectors(
+            {part.table.get(), part.columns, std::span(&oid, has_tids(part.table.get()) ? 1 : 0),
+             std::uint64_t{i} << pg::kTidBits, true},
+            checked);
+    }
+}
+
+void Corpus::keep_rows() {
+    if (!any_scan_ || kept_) return;
+    pg::Spool& spool = kept_.emplace();
+    scan([&](const Row& row) { spool.add(row); });
+}
+
+std::optional<std::uint64_t> Corpus::rows() const {
+    if (any_scan_ && !kept_) return std::nullopt;
+    std::uint64_t rows = kept_ ? kept_->rows() : 0;
+    for (const IndexSource& source : indexes_) rows += source.reader->meta().rows;
+    return rows;
+}
+
+std::uint64_t Corpus::estimated_rows() const {
+    std::uint64_t estimate = 0;
+    for (const Part& part : parts_)
+        estimate += static_cast<std::uint64_t>(std::max(part.table->rd_rel->reltuples, 0.0F));
+    return rows().value_or(estimate);
+}
+
+Sources Corpus::sources() {
+    if (!any_scan_) return {indexes_};
+    return {indexes_, [this](pg::TileSink& sink) {
+                pg::TilePacker packer(sink);
+                if (kept_) {
+                    kept_->rewind();
+                    while (const std::optional<Row> row = kept_->next()) packer.add(*row);
+                } else {
+                    scan([&](const Row& row) { packer.add(row); });
+                }
+                packer.flush();
+            }};
+}
+
+Corpus::Part* Corpus::indexed_part(const Hit& hit) {
+    if (!any_index_) return nullptr;
+    Part& part = parts_.at(hit.rank.id >> pg::kTidBits);
+    return part.index ? &part : nullptr;
+}
+
+// The map's word is good only if VACUUM had not taken the entry by the time the map was read: the
+// page may since have become all-visible without that row, or with another in its place.
+void Corpus::prepare(const Hits& hits) {
+    all_visible_.clear();
+    for (const std::vector<Hit>& own : hits) {
+        for (const Hit& hit : own) {
+            Part* part = indexed_part(hit);
+            all_visible_.push_back(part != nullptr && part->key_position &&
+                                   part->heap.all_visible(pg::tid_of(hit.rank.id)));
+        }
+    }
+    for (Part& part : parts_) {
+        if (part.key_position && part.reader && part.reader->vacuumed_since())
+            part.key_position.reset();
+    }
+}
+
+Corpus::Resolved Corpus::resolve(const Hit& hit, std::size_t position) {
+    Part* part = indexed_part(hit);
+    if (part == nullptr) return {true, pg::read_extra(hit.extra, 0, key_storage_)};
+    if (part->key_position && all_visible_[position]) {
+        return {true, pg::read_extra(hit.extra, *part->key_position, key_storage_)};
+    }
+    if (!part->heap.fetch(pg::tid_of(hit.rank.id), GetActiveSnapshot()))
+        return {false, std::nullopt};
+    pg::guard([&] { pgstat_count_heap_fetch(part->index->get()); });
+    return {true, part->heap.value(part->columns.key.number)};
+}
+
+}  // namespace quarry::search

@@ -1,0 +1,93 @@
+// The relation that a search function reads: which of its rows come from indexes and which from
+// scans, and which of them the caller can see.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "extension/pg/extras.h"
+#include "extension/pg/heap.h"
+#include "extension/pg/source.h"
+#include "extension/pg/spool.h"
+#include "extension/search/round.h"
+
+namespace quarry::search {
+
+struct RelationArguments {
+    Oid oid;
+    pg::ColumnArgument vector;
+    pg::ColumnArgument key;
+};
+
+// A relation whose two columns the caller may read.
+struct Readable {
+    explicit Readable(const RelationArguments& arguments);
+
+    pg::OpenRelation relation;
+    pg::VectorColumns columns;
+};
+
+class Corpus {
+public:
+    explicit Corpus(const RelationArguments& arguments);
+
+    Relation relation() const { return named_.relation.get(); }
+    const pg::Column& key() const { return named_.columns.key; }
+
+    // That of its index, or else cosine.
+    Metric default_metric() const;
+
+    // Throws if an index holds vectors of another length. Scans check theirs as they read.
+    void expect_dimensions(std::uint32_t dimensions);
+
+    // Scans the rows that have no index now, so that any number of rounds reads them only once.
+    void keep_rows();
+
+    // Including rows that are not visible. Nothing while there are rows to scan.
+    std::optional<std::uint64_t> rows() const;
+    std::uint64_t estimated_rows() const;
+
+    Sources sources();
+
+    // Call with a round's hits before resolve(), whose `position` counts through all of them.
+    void prepare(const Hits& hits);
+
+    struct Resolved {
+        bool visible;
+        pg::Value key;  // in the current memory context, or valid until the next call
+    };
+    Resolved resolve(const Hit& hit, std::size_t position);
+
+private:
+    // A table that holds rows: the relation itself, a partition or a child.
+    struct Part {
+        Part(pg::OpenRelation opened, const pg::VectorColumns& named);
+
+        pg::OpenRelation table;
+        pg::VectorColumns columns;
+        std::optional<pg::OpenRelation> index;
+        std::optional<index::Reader> reader;
+        std::optional<int> key_position;
+        pg::HeapFetcher heap;
+    };
+
+    void open_parts();
+    static void consider(Part& part, pg::OpenRelation index);
+    void use_index(Part& part, Relation index, std::uint64_t id_base);
+    void scan(const std::function<void(const Row&)>& receive);
+    Part* indexed_part(const Hit& hit);
+
+    Readable named_;
+    pg::Storage key_storage_;
+    std::deque<Part> parts_;
+    std::vector<IndexSource> indexes_;
+    std::vector<Metric> metrics_;
+    bool any_index_ = false;
+    bool any_scan_ = true;
+    std::uint32_t dimensions_ = 0;
+    std::optional<pg::Spool> kept_;
+    std::vector<bool> all_visible_;
+};
+
+}  // namespace quarry::search

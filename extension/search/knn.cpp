@@ -1,0 +1,172 @@
+// quarry.knn and quarry.knn_join, and their forms for keys of any type.
+#include "extension/pg/keys.h"
+#include "extension/pg/vectors.h"
+#include "extension/search/neighbours.h"
+#include "extension/search/queries.h"
+
+extern "C" {
+#include <catalog/pg_type.h>
+#include <utils/builtins.h>
+#include <utils/lsyscache.h>
+}
+
+namespace quarry::search {
+namespace {
+
+std::uint64_t next_k(pg::Call& call) {
+    const int k = DatumGetInt32(call.next_required("k"));
+    if (k < 0)
+        throw Error(sqlstate::invalid_parameter_value,
+                    {concat("k must not be negative, but is ", k)});
+    return static_cast<std::uint64_t>(k);
+}
+
+std::optional<Metric> next_metric(pg::Call& call) {
+    const std::optional<std::string> name = call.next_text();
+    if (!name) return std::nullopt;
+    for (const auto& [known, metric] :
+         {std::pair("cosine", Metric::cosine), {"l2", Metric::l2}, {"ip", Metric::ip}}) {
+        if (pg_strcasecmp(name->c_str(), known) == 0) return metric;
+    }
+    throw Error(sqlstate::invalid_parameter_value,
+                {.message = concat("unknown metric ", pg::quoted(*name)),
+                 .hint = "The metrics are cosine, l2 and ip."});
+}
+
+// The type that a call returns a key as: what its _as form was given, or bigint.
+using KeyType = std::optional<Oid>;
+
+struct KeyedRelation {
+    Relation relation;
+    const pg::Column& key;
+};
+
+// The plain forms return bigint. For another key, their error shows the call to make.
+void require_integer_keys(const char* function, std::initializer_list<KeyedRelation> relations) {
+    const auto* odd = std::ranges::find_if(
+        relations, [](const auto& own) { return !pg::is_integer(own.key.type); });
+    if (odd == relations.end()) return;
+    std::string types;
+    std::string names;
+    for (const auto& [relation, key] : relations) {
+        types += concat("NULL::", pg::call(format_type_be, key.type), ", ");
+        names += concat(pg::guard([own = relation] {
+                            const Datum name = DirectFunctionCall1(
+                                regclassout, ObjectIdGetDatum(RelationGetRelid(own)));
+                            return quote_literal_cstr(DatumGetCString(name));
+                        }),
+                        ", ");
+    }
+    throw Error(sqlstate::datatype_mismatch,
+                {.message = concat("key column ", pg::quoted(odd->key.name), " of ",
+                                   pg::name_of(odd->relation), " has type ",
+                                   pg::call(format_type_be, odd->key.type), ", but quarry.",
+                                   function, " returns bigint"),
+                 .hint = concat("Call quarry.", function, "_as(", types, names, "...).")});
+}
+
+// Keeps scanned rows if they will be read more than once, and sizes the first round.
+Spec plan(Corpus& corpus, Spec spec, std::uint64_t k, std::uint64_t queries,
+          status::Activity& activity) {
+    spec.k = first_round_size(corpus, spec.dimensions, k);
+    if (spec.k <= k || largest_batch(spec) < queries) {
+        activity.begin("reading rows", 0);
+        corpus.keep_rows();
+        spec.k = first_round_size(corpus, spec.dimensions, k);
+    }
+    activity.begin("searching", corpus.estimated_rows() * queries);
+    return spec;
+}
+
+Datum knn(pg::Call& call, KeyType key_type) {
+    status::JobRecord record;
+    const status::JobTimer timer(record);
+    const Oid source = DatumGetObjectId(call.next_required("source"));
+    const pg::Value query = call.next();
+    const std::uint64_t k = next_k(call);
+    Corpus corpus({source, {"vector_column", call.next_name()}, {"key_column", call.next_name()}});
+    const std::optional<Metric> metric = next_metric(call);
+    if (!key_type) require_integer_keys("knn", {{corpus.relation(), corpus.key()}});
+    const pg::KeyCast cast(corpus.key(), key_type.value_or(INT8OID));
+
+    pg::Rows rows(call);
+    if (!query) return pg::Rows::done();
+    const Vector vector = pg::real_vector(*query);
+    const auto dimensions = static_cast<std::uint32_t>(vector.size());
+    corpus.expect_dimensions(dimensions);
+    if (k == 0) return pg::Rows::done();
+
+    status::Activity activity("knn", "searching");
+    const Spec spec =
+        plan(corpus, {metric ? *metric : corpus.default_metric(), dimensions}, k, 1, activity);
+    const auto emit = [&](const Neighbour& row) {
+        rows.add({cast(row.key), Float8GetDatum(row.distance)});
+    };
+    find_neighbours(corpus, {spec, k, vector, nullptr, emit}, activity, record);
+    return pg::Rows::done();
+}
+
+Datum knn_join(pg::Call& call, KeyType query_key_type, KeyType key_type) {
+    status::JobRecord record;
+    const status::JobTimer timer(record);
+    const Oid queries_oid = DatumGetObjectId(call.next_required("queries"));
+    const Oid source = DatumGetObjectId(call.next_required("source"));
+    const std::uint64_t k = next_k(call);
+    Corpus corpus({source, {"vector_column", call.next_name()}, {"key_column", call.next_name()}});
+    const std::optional<Metric> metric = next_metric(call);
+    const Readable left({queries_oid,
+                         {"query_vector_column", call.next_name()},
+                         {"query_key_column", call.next_name()}});
+    const pg::Column& query_key = left.columns.key;
+    if (!key_type)
+        require_integer_keys("knn_join",
+                             {{left.relation.get(), query_key}, {corpus.relation(), corpus.key()}});
+    const pg::KeyCast query_cast(query_key, query_key_type.value_or(INT8OID));
+    const pg::KeyCast cast(corpus.key(), key_type.value_or(INT8OID));
+    std::optional<pg::KeyEquality> same_key;
+    if (DatumGetBool(call.next_required("exclude_self"))) same_key.emplace(query_key, corpus.key());
+
+    pg::Rows rows(call);
+    status::Activity activity("knn_join", "reading queries");
+    Queries queries(
+        left, [&](std::uint32_t dimensions) { corpus.expect_dimensions(dimensions); }, activity);
+    if (k == 0 || queries.size() == 0) return pg::Rows::done();
+    const Spec spec =
+        plan(corpus, {metric ? *metric : corpus.default_metric(), queries.dimensions()}, k,
+             queries.size(), activity);
+
+    const pg::Storage storage = pg::Storage::of(query_key.type);
+    QueryBatch batch;
+    const auto key_of = [&](std::size_t query) {
+        return pg::read_extra(batch.keys[query], 0, storage);
+    };
+    NeighbourTask task{
+        spec, k, {}, nullptr, [&](const Neighbour& row) {
+            rows.add({query_cast(key_of(row.query)), cast(row.key), Float8GetDatum(row.distance),
+                      Int32GetDatum(static_cast<int>(row.rank))});
+        }};
+    if (same_key)
+        task.excluded = [&](std::size_t query, pg::Value key) {
+            return (*same_key)(key_of(query), key);
+        };
+    for (std::uint64_t done = 0; done < queries.size();) {
+        batch = queries.next(largest_batch(spec));
+        task.queries = batch.values;
+        find_neighbours(corpus, task, activity, record);
+        activity.reach((done += batch.keys.size()) * corpus.estimated_rows());
+    }
+    return pg::Rows::done();
+}
+
+}  // namespace
+
+QUARRY_FUNCTION(knn) { return knn(call, std::nullopt); }
+QUARRY_FUNCTION(knn_as) { return knn(call, call.next_type()); }
+QUARRY_FUNCTION(knn_join) { return knn_join(call, std::nullopt, std::nullopt); }
+
+QUARRY_FUNCTION(knn_join_as) {
+    const Oid query_key_type = call.next_type();
+    return knn_join(call, query_key_type, call.next_type());
+}
+
+}  // namespace quarry::search

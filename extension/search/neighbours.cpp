@@ -1,0 +1,106 @@
+#include "extension/search/neighbours.h"
+
+#include <numeric>
+
+#include "extension/pg/memory.h"
+
+namespace quarry::search {
+namespace {
+
+class Finder {
+public:
+    Finder(Corpus& corpus, const NeighbourTask& task)
+        : corpus_(corpus),
+          task_(task),
+          key_storage_(pg::Storage::of(corpus.key().type)),
+          queries_(task.queries.size() / task.spec.dimensions) {}
+
+    void run(status::Activity& activity, status::JobRecord& record) {
+        std::vector<std::size_t> open(queries_.size());
+        std::iota(open.begin(), open.end(), 0);
+        Round round{task_.spec, task_.queries, {}};
+        std::vector<float> values;
+        std::vector<Rank> after;
+        while (true) {
+            const Hits hits = run_round(round, corpus_.sources(), activity, record);
+            corpus_.prepare(hits);
+            values.clear();
+            after.clear();
+            for (std::size_t i = 0, position = 0; i < hits.size(); position += hits[i++].size()) {
+                const std::size_t query = open[i];
+                take(query, hits[i], position);
+                if (queries_[query].found == task_.k || hits[i].size() < round.spec.k) {
+                    complete(query);
+                    continue;
+                }
+                const Vector vector =
+                    task_.queries.subspan(query * task_.spec.dimensions, task_.spec.dimensions);
+                values.insert(values.end(), vector.begin(), vector.end());
+                open[after.size()] = query;
+                after.push_back(hits[i].back().rank);
+            }
+            if (after.empty()) return;
+            round = {round.spec, values, after};
+            round.spec.k = next_round_size(round.spec, after.size());
+        }
+    }
+
+private:
+    // A query's rows wait here until all queries before it are complete.
+    struct Query {
+        std::uint64_t found = 0;
+        bool complete = false;
+        std::vector<Hit> waiting;
+    };
+
+    void take(std::size_t query, std::span<const Hit> hits, std::size_t position) {
+        Query& state = queries_[query];
+        for (std::size_t i = 0; i < hits.size() && state.found < task_.k; ++i) {
+            pg::check_interrupts();
+            const pg::Scratch::Use use(row_memory_);
+            const auto [visible, key] = corpus_.resolve(hits[i], position + i);
+            if (!visible || (task_.excluded && task_.excluded(query, key))) continue;
+            ++state.found;
+            if (query == first_open_) {
+                task_.emit({query, state.found, hits[i].rank.distance, key});
+            } else {
+                pg::append_extra(state.waiting.emplace_back(hits[i].rank).extra, key_storage_, key);
+            }
+        }
+    }
+
+    void complete(std::size_t query) {
+        queries_[query].complete = true;
+        while (queries_[first_open_].complete && first_open_ + 1 < queries_.size()) {
+            const std::vector<Hit> waiting = std::exchange(queries_[++first_open_].waiting, {});
+            for (std::uint64_t rank = 0; const Hit& hit : waiting) {
+                const pg::Scratch::Use use(row_memory_);
+                task_.emit({first_open_, ++rank, hit.rank.distance,
+                            pg::read_extra(hit.extra, 0, key_storage_)});
+            }
+        }
+    }
+
+    Corpus& corpus_;
+    const NeighbourTask& task_;
+    pg::Storage key_storage_;
+    pg::Scratch row_memory_;
+    std::vector<Query> queries_;
+    std::size_t first_open_ = 0;
+};
+
+}  // namespace
+
+std::uint32_t first_round_size(const Corpus& corpus, std::uint32_t dimensions, std::uint64_t k) {
+    std::uint64_t size = k + std::max<std::uint64_t>(3, k / 8);
+    // One more than there are rows shows that none is left.
+    if (const auto rows = corpus.rows()) size = std::min(size, *rows + 1);
+    return static_cast<std::uint32_t>(std::min<std::uint64_t>(size, largest_round(dimensions, 1)));
+}
+
+void find_neighbours(Corpus& corpus, const NeighbourTask& task, status::Activity& activity,
+                     status::JobRecord& record) {
+    Finder(corpus, task).run(activity, record);
+}
+
+}  // namespace quarry::search

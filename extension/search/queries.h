@@ -1,0 +1,47 @@
+// The left side of a join, read once and handed out in batches.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "extension/search/corpus.h"
+
+namespace quarry::search {
+
+struct QueryBatch {
+    std::vector<float> values;
+    std::vector<std::string> keys;  // as extras
+
+    void add(const Row& row) {
+        values.insert(values.end(), row.values.begin(), row.values.end());
+        keys.emplace_back(row.extra);
+    }
+};
+
+// Keeps one batch's worth in memory, and spills if there is more.
+class Queries {
+public:
+    // `on_first` gets the length of the first vector, which all others must have.
+    Queries(const Readable& from, const std::function<void(std::uint32_t)>& on_first,
+            status::Activity& activity);
+
+    std::uint64_t size() const { return size_; }
+    std::uint32_t dimensions() const { return dimensions_; }
+
+    // Empty at the end.
+    QueryBatch next(std::size_t most);
+
+private:
+    void add(const Row& row);
+    void spill();
+
+    std::uint64_t size_ = 0;
+    std::uint32_t dimensions_ = 0;
+    QueryBatch held_;
+    std::size_t held_bytes_ = 0;
+    std::size_t most_bytes_;
+    pg::Spool spool_;
+    bool started_ = false;
+};
+
+}  // namespace quarry::search

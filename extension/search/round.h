@@ -1,0 +1,44 @@
+// One round of a search: the k nearest entries for a batch of queries, visible or not.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "engine/search/arguments.h"
+#include "extension/index/reader.h"
+#include "extension/status/activity.h"
+
+namespace quarry::search {
+
+struct Round {
+    Spec spec;
+    std::span<const float> queries;
+    std::span<const Rank> after;  // empty in the first round
+
+    std::size_t size() const { return queries.size() / spec.dimensions; }
+};
+
+struct IndexSource {
+    index::Reader* reader;
+    std::uint64_t id_base;
+};
+
+struct Sources {
+    std::span<const IndexSource> indexes;
+    // Supplies the rows that no index has. Called again if the round must be repeated.
+    std::function<void(pg::TileSink&)> stream = nullptr;
+};
+
+// Small work is done in this process, and the rest by the engine.
+Hits run_round(const Round& round, const Sources& sources, status::Activity& activity,
+               status::JobRecord& record);
+
+// These keep a round within what the engine sets aside for one job.
+std::uint32_t largest_round(std::uint32_t dimensions, std::size_t queries);
+std::size_t largest_batch(const Spec& spec);
+std::uint32_t next_round_size(const Spec& spec, std::size_t queries);
+
+void check_query_length(std::size_t length, const index::Reader& index);
+
+}  // namespace quarry::search

@@ -45,9 +45,10 @@ $(error PostgreSQL's server headers are missing: run scripts/setup, or set PG_CO
 endif
 include $(PGXS)
 
-# A relocated installation may name compilers that only its packagers had.
+# An installation may name compilers, and flags for them, that only its packagers had.
 ifeq ($(shell command -v $(firstword $(CC))),)
 override CC = gcc
+override CFLAGS =
 endif
 ifeq ($(shell command -v $(firstword $(CXX))),)
 override CXX = g++

@@ -19,3 +19,15 @@ build() {
     [[ ${MAKEFLAGS:-} == *-j* ]] || jobs=("-j$(nproc)")
     "$MAKE" --silent --no-print-directory "${jobs[@]}" PG_CONFIG="$PG_CONFIG" "$@"
 }
+
+# Prints the path of a Python that has the packages of requirements-NAME.txt, which it installs in
+# the build folder unless QUARRY_PYTHON names one that has them.
+python_with() {
+    local folder=$BUILD/venv-$1 requirements=scripts/requirements-$1.txt
+    if [[ -z ${QUARRY_PYTHON:-} ]] && ! cmp -s "$requirements" "$folder/installed"; then
+        "$PYTHON" -m venv --system-site-packages "$folder" >&2 &&
+            "$folder/bin/python" -m pip install --quiet -r "$requirements" >&2 &&
+            cp "$requirements" "$folder/installed" || die "could not install $requirements"
+    fi
+    echo "${QUARRY_PYTHON:-$folder/bin/python}"
+}

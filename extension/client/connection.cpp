@@ -1,5 +1,6 @@
 #include "extension/client/connection.h"
 
+#include <dlfcn.h>
 #include <sys/socket.h>
 
 #include "extension/client/settings.h"
@@ -43,7 +44,10 @@ bool register_worker() {
     worker.bgw_restart_time = BGW_NEVER_RESTART;
     strlcpy(worker.bgw_name, "quarry worker", sizeof worker.bgw_name);
     strlcpy(worker.bgw_type, "quarry worker", sizeof worker.bgw_type);
-    strlcpy(worker.bgw_library_name, "$libdir/quarry", sizeof worker.bgw_library_name);
+    const std::string path = library_path();
+    strlcpy(worker.bgw_library_name,
+            path.size() < sizeof worker.bgw_library_name ? path.c_str() : "$libdir/quarry",
+            sizeof worker.bgw_library_name);
     strlcpy(worker.bgw_function_name, "quarry_worker_main", sizeof worker.bgw_function_name);
     return pg::call(RegisterDynamicBackgroundWorker, &worker, nullptr);
 }
@@ -93,6 +97,13 @@ Descriptor connect_to_engine() {
 }
 
 }  // namespace
+
+// Not always in $libdir: dynamic_library_path may name other folders.
+std::string library_path() {
+    Dl_info library{};
+    dladdr(reinterpret_cast<void*>(library_path), &library);
+    return library.dli_fname;
+}
 
 Descriptor open_socket() {
     return Descriptor::checked(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),

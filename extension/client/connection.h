@@ -71,6 +71,7 @@ protocol::Message ask(protocol::Kind kind, const Fields&... fields) {
 }
 
 // Shared with the worker.
+std::string library_path();
 Descriptor open_socket();
 sockaddr_un engine_address();
 void say_hello(protocol::Channel& channel);

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "extension/client/connection.h"
 #include "extension/client/settings.h"
@@ -74,7 +75,7 @@ void spawn_engine(const Descriptor& listener, const Descriptor& control) {
     };
     const Descriptor high_listener = lifted(listener);
     const Descriptor high_control = lifted(control);
-    std::string path = concat(pkglib_path, "/quarry-engine/quarry-engine");
+    std::string path = std::filesystem::path(library_path()).replace_filename("quarry-engine/quarry-engine");
     const std::array<char*, 2> arguments{path.data(), nullptr};
 
     posix_spawn_file_actions_t files;

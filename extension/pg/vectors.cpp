@@ -7,6 +7,7 @@
 #include "kernels/core/tile.h"
 
 extern "C" {
+#include <access/transam.h>
 #include <catalog/pg_type.h>
 #include <utils/array.h>
 #include <utils/builtins.h>

@@ -1,0 +1,1 @@
+"""End-to-end benchmarks, each beside its peers. See docs/benchmarks.md."""

@@ -1,0 +1,122 @@
+"""SQL through libpq, with as little Python as possible inside the timed region."""
+
+from __future__ import annotations
+
+import struct
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import psycopg
+from numpy.typing import NDArray
+from psycopg import pq
+
+Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
+
+
+def real_array(vector: Floats) -> bytes:
+    """A real[] in the binary wire format."""
+    elements = np.empty(len(vector), dtype=[("length", ">i4"), ("value", ">f4")])
+    elements["length"], elements["value"] = 4, vector
+    return struct.pack(">5i", 1, 0, 700, len(vector), 1) + elements.tobytes()
+
+
+def pgvector_value(vector: Floats) -> bytes:
+    """One of pgvector's vectors in the binary wire format."""
+    return struct.pack(">2h", len(vector), 0) + vector.astype(">f4").tobytes()
+
+
+class Statement:
+    """A prepared statement with binary parameters and results."""
+
+    def __init__(self, connection: pq.abc.PGconn, name: bytes) -> None:
+        self._connection, self._name = connection, name
+
+    def __call__(self, *parameters: bytes) -> pq.abc.PGresult:
+        result = self._connection.exec_prepared(self._name, parameters, [1] * len(parameters), 1)
+        if result.status != pq.ExecStatus.TUPLES_OK:
+            raise RuntimeError(result.error_message.decode())
+        return result
+
+
+def bigints(result: pq.abc.PGresult, column: int) -> Ids:
+    values = b"".join(result.get_value(row, column) or b"" for row in range(result.ntuples))
+    return np.frombuffer(values, ">i8").astype(np.int64)
+
+
+class Database:
+    """A session on the cluster that the PG* variables name."""
+
+    def __init__(self) -> None:
+        self._connection = psycopg.connect(autocommit=True, prepare_threshold=None)
+        self._prepared = 0
+
+    def run(self, sql: str) -> None:
+        self._connection.execute(sql.encode())
+
+    def row(self, sql: str) -> tuple[Any, ...]:
+        row = self._connection.execute(sql.encode()).fetchone()
+        if row is None:
+            raise RuntimeError(f"no row from {sql}")
+        return row
+
+    def value(self, sql: str) -> Any:
+        return self.row(sql)[0]
+
+    def prepare(self, sql: str) -> Statement:
+        self._prepared += 1
+        name = f"s{self._prepared}".encode()
+        result = self._connection.pgconn.prepare(name, sql.encode())
+        if result.status != pq.ExecStatus.COMMAND_OK:
+            raise RuntimeError(result.error_message.decode())
+        return Statement(self._connection.pgconn, name)
+
+    @contextmanager
+    def cluster_setting(self, name: str, value: str) -> Iterator[None]:
+        self._reload(f"ALTER SYSTEM SET {name} = '{value}'")
+        try:
+            yield
+        finally:
+            self._reload(f"ALTER SYSTEM RESET {name}")
+
+    def _reload(self, change: str) -> None:
+        before = self.value("SELECT pg_conf_load_time()")
+        self.run(change)
+        self.run("SELECT pg_reload_conf()")
+        while self.value("SELECT pg_conf_load_time()") == before:
+            time.sleep(0.01)
+
+    def read_vectors(self, table: str, shape: Sequence[int], readers: int) -> Floats:
+        """The column `vector` of a table whose ids are consecutive, in their order."""
+        first = self.value(f"SELECT min(id) FROM {table}")
+        blocks = self.value(f"SELECT pg_relation_size('{table}') / 8192")
+        vectors = np.empty(shape, np.float32)
+        element = [("length", ">i4"), ("value", ">f4")]
+        record = np.dtype(
+            [("head", "V6"), ("id", ">i8"), ("array", "V24"), ("elements", element, shape[1])]
+        )
+
+        def read(part: int) -> int:
+            begin, end = (blocks * i // readers for i in (part, part + 1))
+            copy = f"""COPY (SELECT id, vector FROM {table}
+                             WHERE ctid >= '({begin},0)' AND ctid < '({end},0)')
+                       TO STDOUT (FORMAT binary)"""
+            count = 0
+            with subprocess.Popen(["psql", "-XAtc", copy], stdout=subprocess.PIPE) as psql:
+                assert psql.stdout is not None
+                psql.stdout.read(19)  # the header
+                while len(chunk := psql.stdout.read(4096 * record.itemsize)) >= record.itemsize:
+                    rows = np.frombuffer(chunk, record, len(chunk) // record.itemsize)
+                    vectors[rows["id"] - first] = rows["elements"]["value"]
+                    count += len(rows)
+            return count
+
+        with ThreadPoolExecutor(readers) as pool:
+            if sum(pool.map(read, range(readers))) != len(vectors):
+                raise RuntimeError(f"could not read all of {table}")
+        return vectors

@@ -11,7 +11,9 @@ from bench.database import Database
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(search.CASES)}; default: all")
-    parser.add_argument("--processor", choices=["cpu", "gpu"], help="default: a GPU if there is one")
+    parser.add_argument(
+        "--processor", choices=["cpu", "gpu"], help="default: a GPU if there is one"
+    )
     parser.add_argument("--rows", type=int, help="default: 200000 on a CPU, 10520822 on a GPU")
     parser.add_argument("--spread", type=float, nargs="+", default=[1, 0.3])
     options = parser.parse_args()

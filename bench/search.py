@@ -130,10 +130,15 @@ def index_build(work: Workload) -> None:
 
     copies, builds = [], []
     for _ in range(3 if work.size.rows < 1_000_000 else 1):
-        copies += timed("DROP INDEX IF EXISTS docs_index", "CREATE TABLE c AS SELECT vector FROM docs")
+        copies += timed(
+            "DROP INDEX IF EXISTS docs_index", "CREATE TABLE c AS SELECT vector FROM docs"
+        )
         builds += timed("DROP TABLE c", INDEX)
     work.indexed = True
-    if db.value("SELECT reltuples::bigint FROM pg_class WHERE relname = 'docs_index'") != work.size.rows:
+    if (
+        db.value("SELECT reltuples::bigint FROM pg_class WHERE relname = 'docs_index'")
+        != work.size.rows
+    ):
         raise AssertionError("the index lacks rows")
     show("CREATE INDEX", Timing(builds))
     show_peer("CREATE TABLE AS", Timing(copies), Timing(builds))
@@ -234,7 +239,9 @@ def memory(work: Workload) -> None:
             and (path.parent / "cwd").resolve() == Path(f"/proc/{backend}/cwd").resolve()
         )
         show(f"knn, host_memory {limit} MB", timing, "half of the float32 rows")
-        note(f"engine {private_megabytes(engine):.0f} MB, backend {private_megabytes(backend):.0f} MB")
+        note(
+            f"engine {private_megabytes(engine):.0f} MB, backend {private_megabytes(backend):.0f} MB"
+        )
 
 
 CASES: dict[str, Callable[[Workload], None]] = {

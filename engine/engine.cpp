@@ -56,10 +56,14 @@ void Engine::describe_devices(protocol::Writer& out) {
     gpus_.describe(out);
 }
 
+std::chrono::nanoseconds Engine::idle_time() const {
+    if (open_jobs != 0) return {};
+    return std::chrono::steady_clock::now() - worked_at_.load();
+}
+
 bool Engine::idle_too_long() const {
     const std::chrono::seconds timeout(settings().idle_seconds);
-    return timeout.count() > 0 && open_jobs == 0 &&
-           std::chrono::steady_clock::now() - worked_at_.load() >= timeout;
+    return timeout.count() > 0 && idle_time() >= timeout;
 }
 
 }  // namespace quarry::engine

@@ -50,6 +50,7 @@ public:
     std::atomic<unsigned> running_passes{0};
 
     void note_work() { worked_at_ = std::chrono::steady_clock::now(); }
+    std::chrono::nanoseconds idle_time() const;
     bool idle_too_long() const;
 
 private:

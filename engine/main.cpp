@@ -1,4 +1,5 @@
 // quarry-engine: one for each cluster, started by the extension's background worker.
+#include <malloc.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -20,6 +21,13 @@ void handle_signals() {
 }
 
 void prepare_process() {
+    // Jobs that follow each other use the same pages, which run() gives back at the first pause.
+    // NOLINTBEGIN(concurrency-mt-unsafe): there is no second thread yet
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
+    mallopt(M_TRIM_THRESHOLD, 256 * kMiB);
+    // NOLINTEND(concurrency-mt-unsafe)
+
     // When memory runs out, losing the engine loses nothing, and losing a backend resets them all.
     std::ofstream("/proc/self/oom_score_adj") << 1000;
     if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -57,6 +65,7 @@ bool hear(Engine& engine, protocol::Channel& control, int milliseconds) {
         control.send(protocol::Kind::result);
         control.flush();
         while (hear(engine, control, 500) && !engine.idle_too_long()) {
+            if (engine.idle_time() > std::chrono::milliseconds(400)) malloc_trim(0);
         }
         stop("", 0);
     } catch (const Error& error) {

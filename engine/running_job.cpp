@@ -108,12 +108,16 @@ void RunningJob::reserve_state() {
     state_ = reserve({bytes, bytes});
 }
 
+double RunningJob::work(std::uint64_t rows, std::uint32_t dimensions) const {
+    return static_cast<double>(rows) * dimensions * static_cast<double>(job_->intensity());
+}
+
 Placement RunningJob::place(std::uint64_t rows, std::uint32_t dimensions, bool cached) {
     Placement placement{{}, rows, dimensions, cached};
     const bool forced = options_.processor == protocol::Processor::gpu;
-    const double work =
-        static_cast<double>(rows) * dimensions * static_cast<double>(job_->intensity());
-    if (forced || (options_.processor == protocol::Processor::automatic && work >= kGpuWork)) {
+
+    if (forced || (options_.processor == protocol::Processor::automatic &&
+                   work(rows, dimensions) >= kGpuWork)) {
         placement.gpus = engine_.gpus().usable();
     }
     if (forced && !placement.on_gpu()) {
@@ -177,8 +181,20 @@ std::vector<RowMarks> RunningJob::pass(const Placement& placement,
 }
 
 void RunningJob::pass_loose(const TileView& tile) {
+    stats_.rows += tile.rows();
+    ++stats_.tiles_streamed;
+    pass_uncached(tile, place(tile.rows(), tile.dimensions(), false));
+}
+
+// Their first pass has been made, and a few rows are scored sooner than they reach a GPU.
+void RunningJob::pass_fetched(const TileView& tile) {
+    const bool few = work(tile.rows(), tile.dimensions()) < kGpuWork;
+    pass_uncached(tile, few ? Placement{{}, tile.rows(), tile.dimensions()}
+                            : place(tile.rows(), tile.dimensions(), false));
+}
+
+void RunningJob::pass_uncached(const TileView& tile, const Placement& placement) {
     if (tile.rows() == 0) return;
-    const Placement placement = place(tile.rows(), tile.dimensions(), false);
     const std::optional<LayoutId> id = job_->layout_for(placement);
     if (!id) {
         const PlacedPiece piece{{tile}};

@@ -43,12 +43,16 @@ public:
                                const std::shared_ptr<const Layout>& layout,
                                std::span<const PlacedPiece> pieces);
 
-    // Rows that are not to be cached.
+    // Rows that no index has.
     void pass_loose(const TileView& tile);
+    // Rows that the job wanted from bare tiles.
+    void pass_fetched(const TileView& tile);
 
     void put_result();
 
 private:
+    double work(std::uint64_t rows, std::uint32_t dimensions) const;
+    void pass_uncached(const TileView& tile, const Placement& placement);
     Lease reserve(Job::PassBytes bytes);
     void reserve_state();
 

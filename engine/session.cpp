@@ -97,12 +97,9 @@ void Session::accept_tile(protocol::Message& message) {
     stats.bytes_copied += tile.values().size_bytes() + shape.trimmed().head_bytes();
     if (header.answers) {
         scan().accept(header.request, tile, message.get_array<std::uint32_t>());
+    } else if (scan_) {
+        job().pass_fetched(tile);
     } else {
-        // During a scan these are single rows of tiles that have been counted.
-        if (!scan_) {
-            stats.rows += tile.rows();
-            ++stats.tiles_streamed;
-        }
         job().pass_loose(tile);
     }
     channel_.send(Kind::tile_done);

@@ -4,16 +4,14 @@ namespace quarry::engine {
 namespace {
 
 constexpr std::size_t kSmallBytes = 256 * kKiB;
-constexpr std::size_t kHugePageBytes = 2 * kMiB;
 
 }  // namespace
 
 HostBuffer::HostBuffer(Lease lease) : lease_(std::move(lease)) {
     const std::size_t size = lease_.bytes();
     if (size < kSmallBytes) {
-        small_ =
-            std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(modernize-avoid-c-arrays)
-        bytes_ = {small_.get(), size};
+        small_.resize(size);
+        bytes_ = {small_.data(), size};
         return;
     }
     // Huge pages make first touch and pinning several times faster, and spare the TLB in a scan.
@@ -31,7 +29,8 @@ HostBuffer::~HostBuffer() {
 }
 
 void HostBuffer::pin(Device& device) {
-    if (!small_ && !pin_tried_.test_and_set() && device.pin(bytes_)) pinned_by_ = &device;
+    if (!pages_.bytes().empty() && !pin_tried_.test_and_set() && device.pin(bytes_))
+        pinned_by_ = &device;
 }
 
 }  // namespace quarry::engine

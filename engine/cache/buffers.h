@@ -8,6 +8,7 @@
 #include "engine/budget.h"
 #include "engine/gpus.h"
 #include "engine/protocol/descriptor.h"
+#include "kernels/core/big_vector.h"
 
 namespace quarry::engine {
 
@@ -27,7 +28,7 @@ public:
 private:
     Lease lease_;
     Mapping pages_;  // large buffers, so that freeing one gives it back to the system
-    std::unique_ptr<std::byte[]> small_;  // NOLINT(modernize-avoid-c-arrays): left untouched
+    BigVector<std::byte> small_;
     std::span<std::byte> bytes_;
     std::atomic_flag pin_tried_;
     Device* pinned_by_ = nullptr;

@@ -36,7 +36,7 @@ std::vector<Row> rows_of(const TileView& tile) {
 
 void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to, Executor& executor) {
     executor.run_ranges(from.size(), kMiB, [&](std::size_t begin, std::size_t end) {
-        std::ranges::copy(from.subspan(begin, end - begin), &to[begin]);
+        copy_to(from.subspan(begin, end - begin), &to[begin]);
     });
 }
 

@@ -49,7 +49,7 @@ private:
     std::array<std::byte, 4096> buffer_{};
     std::span<std::byte> buffered_;
     FrameHeader header_{};
-    std::optional<std::vector<std::byte>> body_;
+    std::optional<BigVector<std::byte>> body_;
     std::size_t filled_ = 0;  // of the header, or of the body once there is one
 };
 

@@ -22,9 +22,13 @@ TEST(Channel, CarriesFramesOfAnySizeWithoutBlocking) {
     std::vector<std::uint32_t> numbers(3'000'001);
     std::iota(numbers.begin(), numbers.end(), 0);
     for (const std::size_t size : sizes) {
-        sender.send(Kind::tile)
-            .put_text("odd")
-            .put_array<std::uint32_t>(std::span(numbers).first(size));
+        Writer& out = sender.send(Kind::tile).put_text("odd");
+        const auto array = std::span<const std::uint32_t>(numbers).first(size);
+        if (size == numbers.size()) {
+            out.lend_array(array);
+        } else {
+            out.put_array(array);
+        }
     }
     EXPECT_FALSE(sender.flush());
 
@@ -50,7 +54,7 @@ TEST(Channel, ReportsThatTheOtherEndHasGone) {
 }
 
 TEST(Message, RefusesAnArrayLongerThanItself) {
-    Message message(Kind::tile, std::vector<std::byte>(16, std::byte{0xff}));
+    Message message(Kind::tile, BigVector<std::byte>(16, std::byte{0xff}));
     EXPECT_THROW(message.get_array<double>(), Error);
 }
 

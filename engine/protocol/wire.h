@@ -8,8 +8,8 @@
 #include <span>
 #include <string_view>
 #include <type_traits>
-#include <vector>
 
+#include "kernels/core/big_vector.h"
 #include "kernels/core/error.h"
 #include "kernels/core/portable.h"
 
@@ -81,27 +81,55 @@ public:
             .put_text(text.hint);
     }
 
-    std::span<const std::byte> unsent() const { return std::span(buffer_).subspan(sent_); }
+    // Like put_array, but without a copy: the values must stay as they are until they have been
+    // sent. It must be the last field of its frame, and only one can wait at a time.
+    template <Plain T>
+    void lend_array(std::span<const T> values) {
+        put(std::uint64_t{values.size()});
+        const std::span<const std::byte> bytes = std::as_bytes(values);
+        lent_at_ = buffer_.size();
+        lent_ = bytes.first(bytes.size() / sizeof(std::uint64_t) * sizeof(std::uint64_t));
+        append(bytes.subspan(lent_.size()), lent_.size());
+    }
+
+    // The next bytes to send; none when all have gone.
+    std::span<const std::byte> unsent() const {
+        if (lent_.empty()) return std::span(buffer_).subspan(sent_);
+        return sent_ < lent_at_ ? std::span(buffer_).subspan(sent_, lent_at_ - sent_) : lent_;
+    }
 
     void sent(std::size_t bytes) {
-        sent_ += bytes;
-        if (sent_ == buffer_.size()) *this = {};
+        if (sent_ == lent_at_ && !lent_.empty()) {
+            lent_ = lent_.subspan(bytes);
+        } else {
+            sent_ += bytes;
+        }
+        if (unsent().empty()) *this = {};
     }
 
 private:
-    Writer& append(std::span<const std::byte> bytes) {
+    void reserve(std::size_t bytes) {
+        BigVector<std::byte> larger;
+        larger.reserve(bytes);
+        quarry::append<std::byte>(larger, buffer_);
+        buffer_.swap(larger);
+    }
+
+    Writer& append(std::span<const std::byte> bytes, std::size_t lent_bytes = 0) {
         const std::size_t end = buffer_.size() + round_up(bytes.size(), sizeof(std::uint64_t));
-        if (end > buffer_.capacity()) buffer_.reserve(std::max(end + kKiB, 2 * buffer_.capacity()));
-        buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
-        buffer_.resize(end);
-        const std::uint64_t body = end - frame_at_ - sizeof(FrameHeader);
+        if (end > buffer_.capacity()) reserve(std::max(end + kKiB, 2 * buffer_.capacity()));
+        quarry::append(buffer_, bytes);
+        buffer_.resize(end, std::byte{});
+        const std::uint64_t body = end - frame_at_ - sizeof(FrameHeader) + lent_bytes;
         std::memcpy(&buffer_[frame_at_ + offsetof(FrameHeader, bytes)], &body, sizeof body);
         return *this;
     }
 
-    std::vector<std::byte> buffer_;
+    BigVector<std::byte> buffer_;
     std::size_t frame_at_ = 0;
     std::size_t sent_ = 0;
+    std::span<const std::byte> lent_;
+    std::size_t lent_at_ = 0;
 };
 
 inline Error violation(std::string_view what) {
@@ -112,7 +140,7 @@ inline Error violation(std::string_view what) {
 class Message {
 public:
     Message() = default;
-    Message(Kind kind, std::vector<std::byte> body) : kind_(kind), body_(std::move(body)) {}
+    Message(Kind kind, BigVector<std::byte> body) : kind_(kind), body_(std::move(body)) {}
 
     Kind kind() const { return kind_; }
     bool exhausted() const { return at_ == body_.size(); }
@@ -150,7 +178,7 @@ private:
     }
 
     Kind kind_ = Kind::error;
-    std::vector<std::byte> body_;
+    BigVector<std::byte> body_;
     std::size_t at_ = 0;
 };
 

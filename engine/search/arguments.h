@@ -11,38 +11,57 @@ namespace quarry::search {
 // Arguments: Spec, the queries' ranks to resume after, if any, and their values. Result: Hits.
 inline constexpr const char* kSearchJob = "search";
 
-inline void put_hits(protocol::Writer& out, const Hits& hits) {
-    std::vector<std::uint32_t> counts;
-    std::vector<Rank> ranks;
-    std::vector<std::uint32_t> lengths;
-    std::string extras;
-    for (const std::vector<Hit>& own : hits) {
-        counts.push_back(static_cast<std::uint32_t>(own.size()));
-        for (const Hit& hit : own) {
-            ranks.push_back(hit.rank);
-            lengths.push_back(static_cast<std::uint32_t>(hit.extra.size()));
-            extras += hit.extra;
-        }
-    }
-    out.put_array<std::uint32_t>(counts).put_array<Rank>(ranks);
-    out.put_array<std::uint32_t>(lengths).put_text(extras);
-}
+// The hits of a batch in three flat arrays, each query's nearest first.
+class Hits {
+public:
+    Hits() = default;
 
-inline Hits get_hits(protocol::Message& message) {
-    const auto counts = message.get_array<std::uint32_t>();
-    const auto ranks = message.get_array<Rank>();
-    const auto lengths = message.get_array<std::uint32_t>();
-    std::string_view extras = message.get_text();
-    Hits hits(counts.size());
-    for (std::size_t query = 0, at = 0; query < counts.size(); ++query) {
-        hits[query].reserve(counts[query]);
-        for (; hits[query].size() < counts[query]; ++at) {
-            hits[query].push_back({ranks[at], std::string(extras.substr(0, lengths[at]))});
-            extras.remove_prefix(lengths[at]);
+    explicit Hits(Ranking&& ranking) {
+        std::size_t total = 0;
+        for (std::size_t query = 0; query < ranking.size(); ++query)
+            total += ranking.best(query).size();
+        hits_.reserve(total);
+        for (std::size_t query = 0; query < ranking.size(); ++query) {
+            for (const Hit& hit : ranking.take(query)) {
+                extras_ += hit.extra;
+                hits_.push_back({hit.rank, extras_.size()});
+            }
+            starts_.push_back(hits_.size());
         }
     }
-    return hits;
-}
+
+    explicit Hits(protocol::Message& message) {
+        const auto starts = message.get_array<std::size_t>();
+        starts_.assign(starts.begin(), starts.end());
+        append(hits_, message.get_array<Packed>());
+        extras_ = message.get_text();
+    }
+
+    void put(protocol::Writer& out) const {
+        out.put_array<std::size_t>(starts_).put_array<Packed>(hits_).put_text(extras_);
+    }
+
+    // Hits are numbered through the whole batch.
+    std::size_t size() const { return hits_.size(); }
+    std::size_t begin(std::size_t query) const { return starts_[query]; }
+    std::size_t end(std::size_t query) const { return starts_[query + 1]; }
+
+    const Rank& rank(std::size_t hit) const { return hits_[hit].rank; }
+    std::string_view extra(std::size_t hit) const {
+        const std::size_t begin = hit == 0 ? 0 : hits_[hit - 1].extra_end;
+        return std::string_view(extras_).substr(begin, hits_[hit].extra_end - begin);
+    }
+
+private:
+    struct Packed {
+        Rank rank;
+        std::size_t extra_end;
+    };
+
+    std::vector<std::size_t> starts_{0};
+    BigVector<Packed> hits_;
+    std::string extras_;
+};
 
 // Arguments: Warming. No result.
 inline constexpr const char* kWarmJob = "warm";

@@ -74,9 +74,7 @@ public:
 
     std::uint64_t rows_rescored() const override { return search_.ranking().rows_scored(); }
 
-    void put_result(protocol::Writer& out) override {
-        put_hits(out, std::move(search_.ranking()).take());
-    }
+    void put_result(protocol::Writer& out) override { Hits(std::move(search_.ranking())).put(out); }
 
 private:
     static std::unique_ptr<Sieve> make_sieve(const engine::PassInput& input) {

@@ -75,7 +75,8 @@ void spawn_engine(const Descriptor& listener, const Descriptor& control) {
     };
     const Descriptor high_listener = lifted(listener);
     const Descriptor high_control = lifted(control);
-    std::string path = std::filesystem::path(library_path()).replace_filename("quarry-engine/quarry-engine");
+    std::string path =
+        std::filesystem::path(library_path()).replace_filename("quarry-engine/quarry-engine");
     const std::array<char*, 2> arguments{path.data(), nullptr};
 
     posix_spawn_file_actions_t files;
@@ -89,6 +90,9 @@ void spawn_engine(const Descriptor& listener, const Descriptor& control) {
     sigemptyset(&none);
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+
+    // Its heap goes on huge pages, unless the administrator has tunables of their own.
+    setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", 0);  // NOLINT(concurrency-mt-unsafe)
 
     pid_t pid = 0;
     const int failure =

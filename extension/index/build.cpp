@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "extension/index/method.h"
+#include "extension/index/page_writer.h"
 #include "extension/index/pages.h"
 #include "extension/index/tuple.h"
 #include "extension/pg/memory.h"
@@ -10,64 +11,13 @@
 
 extern "C" {
 #include <access/tableam.h>
-#include <access/xloginsert.h>
+
 #include <commands/progress.h>
 #include <pgstat.h>
 }
 
 namespace quarry::index {
 namespace {
-
-// Writes whole pages of an index that nobody else can see yet, each logged once.
-class PageWriter {
-public:
-    PageWriter(Relation index, ForkNumber fork)
-        : index_(index), fork_(fork), strategy_(pg::call(GetAccessStrategy, BAS_BULKWRITE)) {}
-
-    BlockNumber blocks() const { return blocks_; }
-
-    struct Content {
-        PageKind kind;
-        std::span<const std::byte> bytes = {};
-        BlockNumber next_directory = InvalidBlockNumber;
-    };
-
-    // `block` has been written before, or is the next.
-    void write(BlockNumber block, const Content& content) {
-        const bool append = block == blocks_;
-        pg::guard([&] {
-            CHECK_FOR_INTERRUPTS();
-            const Buffer buffer = ReadBufferExtended(index_, fork_, append ? P_NEW : block,
-                                                     RBM_ZERO_AND_LOCK, strategy_);
-            Page page = BufferGetPage(buffer);
-            START_CRIT_SECTION();
-            init_page(page, content.kind);
-            put_content(page, 0, content.bytes);
-            tail_of(page).next_directory = content.next_directory;
-            MarkBufferDirty(buffer);
-            if (fork_ == INIT_FORKNUM || RelationNeedsWAL(index_)) log_newpage_buffer(buffer, true);
-            END_CRIT_SECTION();
-            UnlockReleaseBuffer(buffer);
-        });
-        if (append) ++blocks_;
-    }
-
-    // Spreads bytes over new pages, up to block `end`.
-    void append(PageKind kind, std::span<const std::byte> bytes, std::size_t page_bytes,
-                BlockNumber end) {
-        while (blocks_ < end) {
-            const std::size_t count = std::min(bytes.size(), page_bytes);
-            write(blocks_, {kind, bytes.first(count)});
-            bytes = bytes.subspan(count);
-        }
-    }
-
-private:
-    Relation index_;
-    ForkNumber fork_;
-    BufferAccessStrategy strategy_;
-    BlockNumber blocks_ = 0;
-};
 
 class Builder {
 public:
@@ -99,6 +49,7 @@ public:
         }
         write_directory(InvalidBlockNumber);
         pages_.write(kMetaBlock, {PageKind::meta, std::as_bytes(std::span(&meta_, 1))});
+        pages_.finish();
     }
 
 private:

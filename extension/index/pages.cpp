@@ -61,7 +61,7 @@ void init_page(Page page, PageKind kind) {
 
 // WAL drops whatever lies above pd_lower.
 void put_content(Page page, std::size_t offset, std::span<const std::byte> bytes) {
-    std::ranges::copy(bytes, reinterpret_cast<std::byte*>(page) + kContentAt + offset);
+    copy_to(bytes, reinterpret_cast<std::byte*>(page) + kContentAt + offset);
     LocationIndex& lower = header_of(page)->pd_lower;
     lower = std::max(lower, static_cast<LocationIndex>(kContentAt + offset + bytes.size()));
 }

@@ -39,7 +39,7 @@ public:
     std::optional<Next> next() {
         if (next_hit_ == hits_.size() && searching_) search_round();
         if (next_hit_ < hits_.size()) {
-            const Rank& rank = hits_[next_hit_++].rank;
+            const Rank& rank = hits_.rank(next_hit_++);
             return Next{rank.id, rank.distance};
         }
         while (nulls_.empty() && next_segment_ < reader_.meta().segments) {
@@ -55,17 +55,17 @@ private:
     void search_round() {
         const status::JobTimer timer(record_);
         status::Activity activity("index scan", "searching");
-        activity.begin("searching", reader_.meta().rows);
+        activity.begin("searching", 0);
+        record_.scanned_index = RelationGetRelid(reader_.relation());
         std::vector<Rank> after;
-        if (!hits_.empty()) {
-            after.push_back(hits_.back().rank);
+        if (next_hit_ > 0) {
+            after.push_back(hits_.rank(next_hit_ - 1));
             spec_.k = search::next_round_size(spec_, 1);
         }
         hits_ = {};
         const search::IndexSource source{&reader_, 0};
-        hits_ = std::move(
-            search::run_round({spec_, query_, after}, {std::span(&source, 1)}, activity, record_)
-                .front());
+        hits_ =
+            search::run_round({spec_, query_, after}, {std::span(&source, 1)}, activity, record_);
         next_hit_ = 0;
         searching_ = hits_.size() == spec_.k;
     }
@@ -75,7 +75,7 @@ private:
     search::Spec spec_;
     bool searching_;
     status::JobRecord record_;
-    std::vector<Hit> hits_;
+    search::Hits hits_;
     std::size_t next_hit_ = 0;
     std::vector<std::uint64_t> nulls_;
     std::uint32_t next_segment_ = 0;

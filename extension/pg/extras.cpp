@@ -10,6 +10,8 @@ extern "C" {
 namespace quarry::pg {
 namespace {
 
+// fetch_att and store_att_byval need no guard: the catalogs hold no length that they refuse.
+
 constexpr std::uint32_t kNull = UINT32_MAX;
 
 Error damaged() {
@@ -43,9 +45,7 @@ void append_extra(std::string& extra, Storage storage, Value value) {
     Datum packed = 0;
     std::string_view bytes;
     if (value && storage.by_value) {
-        call(
-            +[](void* to, Datum datum, int length) { store_att_byval(to, datum, length); }, &packed,
-            *value, storage.length);
+        store_att_byval(&packed, *value, storage.length);
         bytes = {reinterpret_cast<const char*>(&packed), static_cast<std::size_t>(storage.length)};
     } else if (value && storage.length == -1) {
         const varlena* flat =
@@ -74,7 +74,7 @@ Value read_extra(std::string_view extra, int position, Storage storage) {
     if (storage.by_value) {
         Datum packed = 0;
         std::memcpy(&packed, bytes->data(), bytes->size());
-        return guard([&] { return fetch_att(&packed, true, storage.length); });
+        return fetch_att(&packed, true, storage.length);
     }
     const std::size_t header = storage.length == -1 ? VARHDRSZ : 0;
     auto* copy = static_cast<char*>(call(palloc0, header + bytes->size() + 1));

@@ -39,7 +39,7 @@ public:
 private:
     std::function<void(const TileView&)> consume_;
     std::size_t value_bytes_;
-    // NOLINTNEXTLINE(modernize-avoid-c-arrays): pages that no tile reaches are never touched
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays): small pages, of which a tile touches few
     std::unique_ptr<std::byte[]> buffer_ =
         std::make_unique_for_overwrite<std::byte[]>(kTileBufferBytes);
 };

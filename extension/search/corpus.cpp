@@ -57,9 +57,11 @@ Corpus::Corpus(const RelationArguments& arguments)
         !any_index_ || std::ranges::any_of(parts_, [](const Part& part) { return !part.index; });
 }
 
+// In the order of their OIDs, so that ties break as ORDER BY tableoid, ctid would.
 void Corpus::open_parts() {
-    const List* all =
+    List* all =
         pg::call(find_all_inheritors, RelationGetRelid(relation()), AccessShareLock, nullptr);
+    pg::call(list_sort, all, list_oid_cmp);
     for (int i = 0; i < list_length(all); ++i) {
         pg::OpenRelation table(list_nth_oid(all, i));
         if (table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
@@ -168,22 +170,21 @@ Sources Corpus::sources() {
             }};
 }
 
-Corpus::Part* Corpus::indexed_part(const Hit& hit) {
+Corpus::Part* Corpus::indexed_part(std::uint64_t id) {
     if (!any_index_) return nullptr;
-    Part& part = parts_.at(hit.rank.id >> pg::kTidBits);
+    Part& part = parts_.at(id >> pg::kTidBits);
     return part.index ? &part : nullptr;
 }
 
 // The map's word is good only if VACUUM had not taken the entry by the time the map was read: the
 // page may since have become all-visible without that row, or with another in its place.
 void Corpus::prepare(const Hits& hits) {
-    all_visible_.clear();
-    for (const std::vector<Hit>& own : hits) {
-        for (const Hit& hit : own) {
-            Part* part = indexed_part(hit);
-            all_visible_.push_back(part != nullptr && part->key_position &&
-                                   part->heap.all_visible(pg::tid_of(hit.rank.id)));
-        }
+    all_visible_.assign(hits.size(), false);
+    for (std::size_t hit = 0; hit < hits.size(); ++hit) {
+        const std::uint64_t id = hits.rank(hit).id;
+        Part* part = indexed_part(id);
+        if (part != nullptr && part->key_position)
+            all_visible_[hit] = part->heap.all_visible(pg::tid_of(id));
     }
     for (Part& part : parts_) {
         if (part.key_position && part.reader && part.reader->vacuumed_since())
@@ -191,14 +192,14 @@ void Corpus::prepare(const Hits& hits) {
     }
 }
 
-Corpus::Resolved Corpus::resolve(const Hit& hit, std::size_t position) {
-    Part* part = indexed_part(hit);
-    if (part == nullptr) return {true, pg::read_extra(hit.extra, 0, key_storage_)};
-    if (part->key_position && all_visible_[position]) {
-        return {true, pg::read_extra(hit.extra, *part->key_position, key_storage_)};
+Corpus::Resolved Corpus::resolve(const Hits& hits, std::size_t hit) {
+    const std::uint64_t id = hits.rank(hit).id;
+    Part* part = indexed_part(id);
+    if (part == nullptr) return {true, pg::read_extra(hits.extra(hit), 0, key_storage_)};
+    if (part->key_position && all_visible_[hit]) {
+        return {true, pg::read_extra(hits.extra(hit), *part->key_position, key_storage_)};
     }
-    if (!part->heap.fetch(pg::tid_of(hit.rank.id), GetActiveSnapshot()))
-        return {false, std::nullopt};
+    if (!part->heap.fetch(pg::tid_of(id), GetActiveSnapshot())) return {false, std::nullopt};
     pg::guard([&] { pgstat_count_heap_fetch(part->index->get()); });
     return {true, part->heap.value(part->columns.key.number)};
 }

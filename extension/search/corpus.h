@@ -50,14 +50,14 @@ public:
 
     Sources sources();
 
-    // Call with a round's hits before resolve(), whose `position` counts through all of them.
+    // Call with a round's hits before resolving any.
     void prepare(const Hits& hits);
 
     struct Resolved {
         bool visible;
         pg::Value key;  // in the current memory context, or valid until the next call
     };
-    Resolved resolve(const Hit& hit, std::size_t position);
+    Resolved resolve(const Hits& hits, std::size_t hit);
 
 private:
     // A table that holds rows: the relation itself, a partition or a child.
@@ -76,7 +76,7 @@ private:
     static void consider(Part& part, pg::OpenRelation index);
     void use_index(Part& part, Relation index, std::uint64_t id_base);
     void scan(const std::function<void(const Row&)>& receive);
-    Part* indexed_part(const Hit& hit);
+    Part* indexed_part(std::uint64_t id);
 
     Readable named_;
     pg::Storage key_storage_;

@@ -23,13 +23,15 @@ public:
         std::vector<Rank> after;
         while (true) {
             const Hits hits = run_round(round, corpus_.sources(), activity, record);
+            const std::size_t count = round.size();
             corpus_.prepare(hits);
             values.clear();
             after.clear();
-            for (std::size_t i = 0, position = 0; i < hits.size(); position += hits[i++].size()) {
+            for (std::size_t i = 0; i < count; ++i) {
                 const std::size_t query = open[i];
-                take(query, hits[i], position);
-                if (queries_[query].found == task_.k || hits[i].size() < round.spec.k) {
+                take(query, hits, i);
+                if (queries_[query].found == task_.k ||
+                    hits.end(i) - hits.begin(i) < round.spec.k) {
                     complete(query);
                     continue;
                 }
@@ -37,7 +39,7 @@ public:
                     task_.queries.subspan(query * task_.spec.dimensions, task_.spec.dimensions);
                 values.insert(values.end(), vector.begin(), vector.end());
                 open[after.size()] = query;
-                after.push_back(hits[i].back().rank);
+                after.push_back(hits.rank(hits.end(i) - 1));
             }
             if (after.empty()) return;
             round = {round.spec, values, after};
@@ -53,18 +55,18 @@ private:
         std::vector<Hit> waiting;
     };
 
-    void take(std::size_t query, std::span<const Hit> hits, std::size_t position) {
+    void take(std::size_t query, const Hits& hits, std::size_t place) {
         Query& state = queries_[query];
-        for (std::size_t i = 0; i < hits.size() && state.found < task_.k; ++i) {
+        for (std::size_t i = hits.begin(place); i < hits.end(place) && state.found < task_.k; ++i) {
             pg::check_interrupts();
             const pg::Scratch::Use use(row_memory_);
-            const auto [visible, key] = corpus_.resolve(hits[i], position + i);
+            const auto [visible, key] = corpus_.resolve(hits, i);
             if (!visible || (task_.excluded && task_.excluded(query, key))) continue;
             ++state.found;
             if (query == first_open_) {
-                task_.emit({query, state.found, hits[i].rank.distance, key});
+                task_.emit({query, state.found, hits.rank(i).distance, key});
             } else {
-                pg::append_extra(state.waiting.emplace_back(hits[i].rank).extra, key_storage_, key);
+                pg::append_extra(state.waiting.emplace_back(hits.rank(i)).extra, key_storage_, key);
             }
         }
     }

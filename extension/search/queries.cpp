@@ -42,6 +42,7 @@ QueryBatch Queries::next(std::size_t most) {
         spool_.rewind();
     }
     QueryBatch batch;
+    batch.values.reserve(std::min<std::uint64_t>(most, size_) * dimensions_);
     for (std::size_t bytes = 0; batch.keys.size() < most && bytes < most_bytes_;) {
         const std::optional<Row> row = spool_.next();
         if (!row) break;

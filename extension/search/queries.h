@@ -5,15 +5,16 @@
 #include <vector>
 
 #include "extension/search/corpus.h"
+#include "kernels/core/big_vector.h"
 
 namespace quarry::search {
 
 struct QueryBatch {
-    std::vector<float> values;
+    BigVector<float> values;
     std::vector<std::string> keys;  // as extras
 
     void add(const Row& row) {
-        values.insert(values.end(), row.values.begin(), row.values.end());
+        append(values, row.values);
         keys.emplace_back(row.extra);
     }
 };

@@ -44,7 +44,7 @@ Hits run_here(const Round& round, const Sources& sources, status::Activity& acti
         source.reader->read_all(sink);
     }
     stats.rows_rescored = ranking.rows_scored();
-    return std::move(ranking).take();
+    return Hits(std::move(ranking));
 }
 
 Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
@@ -52,7 +52,7 @@ Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
     client::EngineJob job(
         kSearchJob,
         [&](protocol::Writer& out) {
-            out.put(round.spec).put_array(round.after).put_array(round.queries);
+            out.put(round.spec).put_array(round.after).lend_array(round.queries);
         },
         activity);
     for (const IndexSource& source : sources.indexes) {
@@ -61,7 +61,7 @@ Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
     }
     if (sources.stream) sources.stream(job);
     protocol::Message result = job.finish(stats);
-    return get_hits(result);
+    return Hits(result);
 }
 
 }  // namespace

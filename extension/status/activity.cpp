@@ -124,6 +124,7 @@ std::vector<ActivityRow> all_activity() {
 
 JobTimer::~JobTimer() {
     record_.time += std::chrono::steady_clock::now() - started_;
+    record_.role = GetUserId();
     if (std::uncaught_exceptions() == 0) last = record_;
 }
 

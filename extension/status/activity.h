@@ -62,6 +62,9 @@ std::vector<ActivityRow> all_activity();
 struct JobRecord {
     protocol::JobStats stats;
     std::chrono::duration<double, std::milli> time{};
+    std::uint32_t role = 0;
+    // The executor scans an index also for roles that may read only some of its rows, or none.
+    std::uint32_t scanned_index = 0;
 
     // Every round reads the same rows, so those are not summed.
     void add_round(const protocol::JobStats& round) {

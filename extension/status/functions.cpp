@@ -23,21 +23,34 @@ using protocol::Kind;
 Value when(bool shown, Datum datum) { return shown ? Value(datum) : std::nullopt; }
 Value text_if_any(std::string_view text) { return when(!text.empty(), text_datum(text)); }
 
-// The index that a cache entry is a copy of, unless it has been dropped or rebuilt. An index that
-// is locked is taken for gone: a view of the cache must not wait for a REINDEX.
-std::optional<pg::OpenRelation> index_behind(const protocol::CacheRow& row) {
-    if (row.key.database != MyDatabaseId) return std::nullopt;
-    const Oid table = pg::call(IndexGetRelation, row.index, true);
+// An index that is locked is taken for gone: these views must not wait for a REINDEX.
+std::optional<pg::OpenRelation> try_open_index(Oid oid) {
+    const Oid table = pg::call(IndexGetRelation, oid, true);
     if (table == InvalidOid || !pg::call(ConditionalLockRelationOid, table, AccessShareLock) ||
-        !pg::call(ConditionalLockRelationOid, row.index, AccessShareLock) ||
-        pg::call(get_rel_relkind, row.index) != RELKIND_INDEX) {
+        !pg::call(ConditionalLockRelationOid, oid, AccessShareLock) ||
+        pg::call(get_rel_relkind, oid) != RELKIND_INDEX) {
         return std::nullopt;
     }
-    pg::OpenRelation index(row.index);
-    if (!index::is_quarry_index(index.get())) return std::nullopt;
-    if (RELATION_IS_OTHER_TEMP(index.get()) || index::Reader(index.get()).key() != row.key)
+    pg::OpenRelation index(oid);
+    if (!index::is_quarry_index(index.get()) || RELATION_IS_OTHER_TEMP(index.get()))
         return std::nullopt;
     return index;
+}
+
+// The index that a cache entry is a copy of, unless it has been dropped or rebuilt.
+std::optional<pg::OpenRelation> index_behind(const protocol::CacheRow& row) {
+    if (row.key.database != MyDatabaseId) return std::nullopt;
+    std::optional<pg::OpenRelation> index = try_open_index(row.index);
+    if (!index || index::Reader(index->get()).key() != row.key) return std::nullopt;
+    return index;
+}
+
+bool may_see_counts(const JobRecord& job) {
+    if (pg::may_read_all_stats()) return true;
+    if (!pg::call(has_privs_of_role, GetUserId(), job.role)) return false;
+    if (job.scanned_index == InvalidOid) return true;
+    const std::optional<pg::OpenRelation> index = try_open_index(job.scanned_index);
+    return index && index::may_count_rows(index->get());
 }
 
 }  // namespace
@@ -91,9 +104,12 @@ QUARRY_FUNCTION(list_last_job) {
     pg::Rows rows(call);
     if (const std::optional<JobRecord>& job = last_job()) {
         const protocol::JobStats& stats = job->stats;
-        rows.add({text_datum(stats.used_gpu ? "gpu" : "cpu"), bigint_datum(stats.rows),
-                  bigint_datum(stats.tiles_resident), bigint_datum(stats.tiles_streamed),
-                  bigint_datum(stats.bytes_copied), bigint_datum(stats.rows_rescored),
+        const auto count = [shown = may_see_counts(*job)](std::uint64_t value) {
+            return when(shown, bigint_datum(value));
+        };
+        rows.add({text_datum(stats.used_gpu ? "gpu" : "cpu"), count(stats.rows),
+                  count(stats.tiles_resident), count(stats.tiles_streamed),
+                  count(stats.bytes_copied), count(stats.rows_rescored),
                   Float8GetDatum(job->time.count())});
     }
     return pg::Rows::done();

@@ -1,6 +1,7 @@
 // Small things that both the host compiler and nvcc compile.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -23,6 +24,12 @@ QUARRY_PORTABLE constexpr T ceil_div(T value, T unit) {
 template <typename T>
 QUARRY_PORTABLE constexpr T round_up(T value, T unit) {
     return ceil_div(value, unit) * unit;
+}
+
+// One memmove. libstdc++'s ranges::copy goes element by element from a range of const.
+template <typename Range, typename T>
+void copy_to(const Range& from, T* to) {
+    std::copy(from.data(), from.data() + from.size(), to);
 }
 
 // std::bit_cast is not callable from device code.

@@ -34,10 +34,9 @@ void TileBuilder::add(const Row& row) {
     if (!fits(row.extra.size())) throw std::length_error("a tile outgrew its buffer");
     if (!row.values.empty() && !memory_.values.empty()) {
         if (row.values.size() != shape_.dimensions) throw std::length_error("a ragged tile");
-        std::ranges::copy(row.values, next_values().begin());
+        copy_to(row.values, next_values().data());
     }
-    std::ranges::copy(row.extra,
-                      reinterpret_cast<char*>(memory_.head.data()) + shape_.head_bytes());
+    copy_to(row.extra, reinterpret_cast<char*>(memory_.head.data()) + shape_.head_bytes());
     shape_.extra_bytes += static_cast<std::uint32_t>(row.extra.size());
     put(memory_.head, 0, shape_.rows, row.id);
     put(memory_.head, shape_.slots_at(), shape_.rows, row.slot);

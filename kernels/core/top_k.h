@@ -34,6 +34,7 @@ public:
     // Only rows that rank after `after` count, which is how a scan resumes.
     TopK(std::size_t k, std::optional<Rank> after) : k_(k), after_(after) {}
 
+    std::size_t size() const { return heap_.size(); }
     const std::optional<Rank>& after() const { return after_; }
 
     // The rank to beat, once there are k rows.

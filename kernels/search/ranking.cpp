@@ -10,6 +10,9 @@ namespace {
 constexpr std::size_t kTaskValues = 32 * kKiB;
 constexpr std::size_t kTurnValues = 32 * kMiB;
 
+// Fewer values than this are scored before sleeping threads have woken.
+constexpr std::size_t kSerialValues = 256 * kKiB;
+
 // Scoring a row costs at least this many values' time.
 constexpr std::size_t kRowOverhead = 128;
 
@@ -30,13 +33,6 @@ Ranking::Ranking(const Spec& spec, std::span<const float> queries, std::span<con
     for (std::size_t i = 0; i < count; ++i) {
         best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]));
     }
-}
-
-Hits Ranking::take() && {
-    Hits hits;
-    hits.reserve(best_.size());
-    for (TopK& best : best_) hits.push_back(std::move(best).take());
-    return hits;
 }
 
 // Query i has starts[i + 1] - starts[i] rows. Threads share out the queries when there are many,
@@ -74,8 +70,10 @@ void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Execut
     for (; !rows.empty(); rows = rows.subspan(ranks.size())) {
         if (!ranks.empty()) executor.checkpoint();
         ranks.resize(std::min(rows.size(), turn_rows));
+        const std::size_t task_values =
+            ranks.size() * cost <= kSerialValues ? kSerialValues : kTaskValues;
         executor.run_ranges(
-            ranks.size(), ceil_div(kTaskValues, cost), [&](std::size_t begin, std::size_t end) {
+            ranks.size(), ceil_div(task_values, cost), [&](std::size_t begin, std::size_t end) {
                 for (std::size_t i = begin; i < end; ++i) {
                     if (i + 2 < end) prefetch(rows[i + 2].tile->values(rows[i + 2].row));
                     const auto& [tile, row, lower] = rows[i];

@@ -20,9 +20,6 @@ struct Spec {
     std::uint32_t k = 0;
 };
 
-// For each query, nearest first.
-using Hits = std::vector<std::vector<Hit>>;
-
 class Ranking {
 public:
     // `after` is empty, or holds for each query the rank to resume after. The queries must outlive
@@ -33,7 +30,7 @@ public:
     std::span<const float> queries() const { return queries_; }
     std::size_t size() const { return best_.size(); }
     const TopK& best(std::size_t query) const { return best_[query]; }
-    Hits take() &&;
+    std::vector<Hit> take(std::size_t query) { return std::move(best_[query]).take(); }
     std::uint64_t rows_scored() const { return rows_scored_; }
 
     // Scores every row of a tile that has its values, for the queries from `first` to `end`.

@@ -149,18 +149,18 @@ protected:
                       problem.after);
         pass(search, tiles_of(problem), problem);
         const auto scored = static_cast<double>(search.ranking().rows_scored());
-        const Hits hits = std::move(search.ranking()).take();
-        for (std::size_t query = 0; query < hits.size() && !HasFailure(); ++query) {
+        for (std::size_t query = 0; query < problem.queries.size() && !HasFailure(); ++query) {
+            const std::vector<Hit> hits = search.ranking().take(query);
             const std::vector<Rank> expected = brute_force(problem, query);
-            EXPECT_EQ(hits[query].size(), expected.size()) << "query " << query;
+            EXPECT_EQ(hits.size(), expected.size()) << "query " << query;
             for (std::size_t i = 0; i < expected.size() && !HasFailure(); ++i) {
-                const Rank& found = hits[query][i].rank;
+                const Rank& found = hits[i].rank;
                 EXPECT_EQ(found.id, expected[i].id) << "query " << query << ", rank " << i;
                 EXPECT_EQ(bits_as<std::uint64_t>(found.distance),
                           bits_as<std::uint64_t>(expected[i].distance));
             }
         }
-        return scored / static_cast<double>(hits.size());
+        return scored / static_cast<double>(problem.queries.size());
     }
 
     void expect_exact_in_every_metric(Problem problem) {

@@ -42,8 +42,8 @@ std::size_t Shortlist::take_turn(std::span<const Piece> pieces, std::size_t firs
             blocks += ceil_div(pieces[next++].tile.rows(), kBlockRows);
         }
         sieve_.load(runs);
+        block_work_ = rows * limits_.size() / blocks;
         sift_batch(blocks, executor);
-        executor.credit(rows * limits_.size());
     } while (next < pieces.size() && !turn.contended());
     drain();
     return next;
@@ -77,6 +77,7 @@ void Shortlist::sift(Blocks blocks, Executor& executor) {
         const std::size_t held = sieve_.sift(next);
         if (held <= task_.capacity) {
             held_ = held;
+            executor.credit(next.count * block_work_);
             continue;
         }
         sieve_.rewind(held_);

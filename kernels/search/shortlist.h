@@ -44,6 +44,7 @@ private:
     std::vector<Candidate> candidates_;
     std::size_t held_ = 0;  // by the sieve
     std::size_t seen_blocks_ = 0;
+    std::size_t block_work_ = 0;  // pairs of a row and a query in the average block of this batch
 };
 
 }  // namespace quarry::search

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <stdexcept>
 
+#include "kernels/core/big_vector.h"
 #include "kernels/search/sieve.h"
 
 #ifndef QUARRY_SIEVE_CPU_ONCE  // Highway reads this file again for each instruction set.
@@ -14,7 +15,7 @@ struct CpuPass {
     SieveTask task{};
     std::vector<float> limits;
     std::vector<std::uint32_t> slots;
-    std::unique_ptr<Candidate[]> candidates;  // NOLINT(modernize-avoid-c-arrays): left untouched
+    BigVector<Candidate> candidates;
     std::atomic<std::size_t> held{0};
     bool collect = false;
 
@@ -81,7 +82,12 @@ HWY_INLINE Sums multiply_add(Pairs rows, std::int32_t query, Sums sums) {
     const Pairs both = hn::BitCast(Shorts(), hn::Set(Ints(), query));
 #if HWY_ARCH_X86
     Sums unused = sums;  // pmaddwd adds each pair by itself
-    return hn::ReorderWidenMulAccumulate(Ints(), rows, both, sums, unused);
+    sums = hn::ReorderWidenMulAccumulate(Ints(), rows, both, sums, unused);
+#if HWY_TARGET != HWY_EMU128
+    // Or else GCC forms all the products first, and spills the sums: that halves the speed.
+    asm volatile("" : "+v"(sums.raw));
+#endif
+    return sums;
 #else
     Sums odd = hn::Zero(Ints());
     const Sums even = hn::ReorderWidenMulAccumulate(Ints(), rows, both, hn::Zero(Ints()), odd);
@@ -183,8 +189,7 @@ public:
         pass_.task = task;
         set_limits(task.limits);
         pass_.slots.assign(task.terms.size() << task.slot_bits, kEmptySlot);
-        // NOLINTNEXTLINE(modernize-avoid-c-arrays)
-        pass_.candidates = std::make_unique_for_overwrite<Candidate[]>(task.capacity);
+        pass_.candidates.resize(task.capacity);
         pass_.held = 0;
         // A thread does about 1e9 multiply-adds in 15 ms, or reads a fifth as many bytes.
         const std::size_t queries = std::max<std::size_t>(task.terms.size(), 5);
@@ -210,7 +215,7 @@ public:
 
     void drain(std::vector<Candidate>& candidates, std::span<float> limits) override {
         for (const Candidate& candidate :
-             std::span(pass_.candidates.get(), pass_.held.exchange(0))) {
+             std::span(pass_.candidates.data(), pass_.held.exchange(0))) {
             if (candidate.lower <= pass_.limits[candidate.query]) candidates.push_back(candidate);
         }
         std::ranges::copy(pass_.limits, limits.begin());

@@ -126,7 +126,7 @@ public:
     }
 
     void load(std::span<const Run> runs) override {
-        std::ranges::copy(runs, mail_.runs);
+        copy_to(runs, mail_.runs);
         pass_.run_count = static_cast<std::uint32_t>(runs.size());
         copy_runs<<<ceil_div(pass_.run_count, kThreads), kThreads, 0, stream_>>>(mail_.runs, runs_,
                                                                                  pass_.run_count);

@@ -39,8 +39,8 @@ HWY_INLINE std::array<double, Sums> reduce(Vector a, Vector b, const Add& add) {
     const std::size_t whole = a.size() / kPartials * kPartials;
     std::array<float, kPartials> a_tail{};
     std::array<float, kPartials> b_tail{};
-    std::ranges::copy(a.subspan(whole), a_tail.begin());
-    std::ranges::copy(b.subspan(whole), b_tail.begin());
+    copy_to(a.subspan(whole), a_tail.data());
+    copy_to(b.subspan(whole), b_tail.data());
     for (std::size_t i = 0; i < whole; i += kPartials) step(&a[i], &b[i]);
     if (whole < a.size()) step(a_tail.data(), b_tail.data());
 

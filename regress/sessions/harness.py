@@ -1,0 +1,218 @@
+"""Clusters and sessions for the tests. scripts/cluster supplies the server's programs."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+
+ROOT = Path(os.environ["PGHOST"])
+SERVER_USER = pwd.getpwnam(os.environ["QUARRY_SERVER_USER"])
+OPERATORS = {"cosine": "<=>", "l2": "<->", "ip": "<#>"}
+
+
+def eventually(condition, seconds=60):
+    """Polls until a condition holds, and returns its value. The limit only keeps a failure short."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return value
+
+
+def as_server(*command, check=True):
+    identity = {}
+    if os.geteuid() == 0:
+        identity = {"user": SERVER_USER.pw_uid, "group": SERVER_USER.pw_gid, "extra_groups": []}
+    return subprocess.run([str(part) for part in command], cwd="/", check=check, **identity)
+
+
+def process_state(pid):
+    """As in ps, or None if there is no such process."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def has_ended(pid):
+    return process_state(pid) in (None, "Z")
+
+
+def private_megabytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+
+
+def children(pid):
+    found = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True, check=False)
+    return [int(child) for child in found.stdout.split()]
+
+
+class Stopped:
+    """Keeps one of a test cluster's processes stopped."""
+
+    def __init__(self, pid):
+        self.pid = pid
+
+    def __enter__(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        eventually(lambda: process_state(self.pid) == "T")
+
+    def __exit__(self, *_):
+        if not has_ended(self.pid):
+            os.kill(self.pid, signal.SIGCONT)
+
+
+class Session:
+    def __init__(self, cluster, database, user):
+        self.connection = psycopg.connect(
+            host=str(ROOT),
+            port=cluster.port,
+            dbname=database,
+            user=user,
+            autocommit=True,
+            prepare_threshold=None,
+            options=f"-c quarry.processor={cluster.processor} -c statement_timeout=180s -c jit=off",
+        )
+        self.pid = self.connection.info.backend_pid
+
+    def run(self, sql, *parameters):
+        return self.connection.execute(sql, parameters or None)
+
+    def rows(self, sql, *parameters):
+        return self.run(sql, *parameters).fetchall()
+
+    def value(self, sql, *parameters):
+        return self.rows(sql, *parameters)[0][0]
+
+    def start(self, work, *arguments):
+        """Runs one of this session's methods in the background."""
+        pool = ThreadPoolExecutor(1)
+        future = pool.submit(work, *arguments)
+        pool.shutdown(wait=False)
+        return future
+
+    def make(self, table, rows, dimensions, seed=1, index=True):
+        self.run(f"""CREATE TABLE {table} WITH (autovacuum_enabled = off) AS SELECT id, vector AS v
+                     FROM quarry.generate_vectors({rows}, {dimensions}, {seed}, 20)""")
+        if index:
+            self.run(f"CREATE INDEX {table}_index ON {table} USING quarry (v) INCLUDE (id)")
+
+    def vector(self, seed, dimensions):
+        return self.value(
+            f"SELECT vector::text FROM quarry.generate_vectors(1, {dimensions}, {seed})"
+        )
+
+    def knn(self, table, query, k=10):
+        return self.rows(f"SELECT * FROM quarry.knn('{table}', %s, {k})", query)
+
+    def scan(self, table, query, k=10):
+        sql = f"SELECT id, v <=> '{query}' FROM {table} WHERE v IS NOT NULL ORDER BY 2 LIMIT {k}"
+        self.run("SET enable_seqscan = off")
+        assert "Order By" in str(self.rows(f"EXPLAIN {sql}"))
+        found = self.rows(sql)
+        self.run("RESET enable_seqscan")
+        return found
+
+    def sorted(self, table, query, k=10):
+        """By a scan and a sort: no index serves "+ 0"."""
+        sql = (
+            f"SELECT id, (v <=> %s) + 0 FROM {table} WHERE v IS NOT NULL ORDER BY 2, ctid LIMIT {k}"
+        )
+        return self.rows(sql, query)
+
+    def assert_exact(self, table, query, k=10):
+        expected = self.sorted(table, query, k)
+        assert expected
+        assert self.knn(table, query, k) == expected
+        assert self.scan(table, query, k) == expected
+
+    def last_job(self):
+        return self.value("SELECT to_jsonb(j) FROM quarry.last_job j")
+
+    def cached(self, index):
+        rows = self.rows("SELECT to_jsonb(c) FROM quarry.cache c WHERE index = %s::regclass", index)
+        return rows[0][0] if rows else None
+
+    def close(self):
+        self.connection.close()
+
+
+class Cluster:
+    """A further cluster in scripts/cluster's folder, which removes it whatever happens here."""
+
+    _ports = iter(range(6000, 7000))
+
+    def __init__(self, processor, primary=None):
+        self.processor = processor
+        self.port = next(self._ports)
+        self.folder = ROOT / f"cluster-{os.getpid()}-{self.port}"
+        self.log = self.folder / "server.log"
+        self._sessions = []
+        self._lock = threading.Lock()
+        source = ["-h", ROOT, "-U", "postgres", "-p", primary.port if primary else 5432]
+        standby = ["--write-recovery-conf"] if primary else []
+        as_server("pg_basebackup", *source, *standby, "--no-sync", "-c", "fast", "-D", self.folder)
+        self.log.unlink(missing_ok=True)
+        self.configure(port=self.port)
+
+    def configure(self, **settings):
+        with (self.folder / "postgresql.conf").open("a") as file:
+            file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+
+    def control(self, *arguments, check=True):
+        as_server("pg_ctl", "--silent", "-D", self.folder, "-l", self.log, *arguments, check=check)
+
+    def start(self):
+        self.control("start")
+        return self
+
+    def stop(self, mode):
+        self.control("-m", mode, "stop")
+
+    def session(self, database="postgres", user="postgres"):
+        session = Session(self, database, user)
+        with self._lock:
+            self._sessions.append(session)
+        return session
+
+    def reload(self, **settings):
+        """Sets quarry.NAME for the cluster, and waits until every open session has the values."""
+        self.configure(**{f"quarry.{name}": value for name, value in settings.items()})
+        sessions = [session for session in self._sessions if not session.connection.closed]
+        before = [session.value("SELECT pg_conf_load_time()") for session in sessions]
+        self.control("reload")
+        for session, loaded in zip(sessions, before, strict=True):
+            eventually(lambda s=session, t=loaded: s.value("SELECT pg_conf_load_time()") != t)
+
+    @property
+    def postmaster(self):
+        return int((self.folder / "postmaster.pid").read_text().split()[0])
+
+    @property
+    def worker(self):
+        for pid in children(self.postmaster):
+            try:
+                if b"quarry worker" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    return pid
+            except (FileNotFoundError, ProcessLookupError):
+                continue
+        return None
+
+    @property
+    def engine(self):
+        worker = self.worker
+        return next(iter(children(worker)), None) if worker else None
+
+    def remove(self):
+        for session in self._sessions:
+            session.close()
+        if (self.folder / "postmaster.pid").exists():
+            self.control("-m", "immediate", "stop", check=False)
+        shutil.rmtree(self.folder)

@@ -1,0 +1,251 @@
+"""The engine's life: it starts by itself, holds nobody up, and can be lost at any moment."""
+
+import os
+import shutil
+import signal
+import socket
+import stat
+from pathlib import Path
+
+import psycopg
+import pytest
+from harness import ROOT, Stopped, eventually, has_ended
+
+# Ties make every pair a candidate, so this takes minutes on any processor.
+LONG_JOIN = "SELECT count(*) FROM quarry.knn_join('equal', 'equal')"
+
+
+def make_long_join(db):
+    db.run("""CREATE TABLE equal AS SELECT id, array_fill(1::real, ARRAY[64]) AS v
+              FROM generate_series(1, 150000) id""")
+    db.run("CREATE INDEX ON equal USING quarry (v)")
+
+
+def wait_for_phase(db, session, phase):
+    sql = "SELECT job, done, total FROM quarry.activity WHERE pid = %s AND phase = %s"
+    return eventually(lambda: db.rows(sql, session.pid, phase))[0]
+
+
+def gated_view(db):
+    """A view of docs whose scan waits, part way, for advisory lock 1."""
+    db.run("""CREATE VIEW gated AS SELECT id, v FROM docs
+              WHERE id <> 15000 OR pg_advisory_xact_lock_shared(1) IS NOT NULL""")
+    db.run("SELECT pg_advisory_lock(1)")
+
+
+def wait_at_gate(db):
+    eventually(lambda: db.rows("SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+
+
+def test_small_work_and_the_cache_view_start_no_engine(cluster, db):
+    db.run("SET quarry.processor = auto")
+    db.make("docs", 500, 20)
+    db.assert_exact("docs", db.vector(1, 20))
+    assert db.rows("TABLE quarry.cache") == []
+    assert cluster.worker is None
+
+
+def test_sessions_that_race_share_one_engine(cluster, db):
+    db.make("docs", 30000, 300)
+    query = db.vector(1, 300)
+    searches = [db.start(cluster.session().knn, "docs", query) for _ in range(12)]
+    expected = db.sorted("docs", query)
+    assert all(search.result() == expected for search in searches)
+    assert db.cached("docs_index")["rows"] == 30000
+
+
+def test_only_the_servers_user_may_connect(cluster, db):
+    db.rows("TABLE quarry.devices")
+    path = cluster.folder / "pg_stat_tmp/quarry.sock"
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    if os.geteuid() == 0:  # passes the file's mode, and so meets the check of credentials
+        with socket.socket(socket.AF_UNIX) as stranger:
+            stranger.settimeout(60)
+            stranger.connect(str(path))
+            assert stranger.recv(1) == b""
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM])
+def test_a_query_survives_the_engines_death(cluster, db, how):
+    db.make("docs", 20000, 300)
+    query = db.vector(1, 300)
+    expected = db.knn("docs", query)
+    gated_view(db)
+    searcher = cluster.session()
+    search = searcher.start(searcher.knn, "gated", query)
+    wait_at_gate(db)
+    engine = cluster.engine
+    os.kill(engine, how)
+    eventually(lambda: has_ended(engine))
+    db.run("SELECT pg_advisory_unlock(1)")
+    assert search.result() == expected
+    assert db.knn("docs", query) == expected
+    assert cluster.engine != engine
+
+
+def test_a_query_that_keeps_losing_the_engine_fails_clearly(cluster, db):
+    make_long_join(db)
+    joiner = cluster.session()
+    join = joiner.start(joiner.run, LONG_JOIN)
+    done = 0
+    for _ in range(3):
+        eventually(lambda d=done: wait_for_phase(db, joiner, "searching")[1] > d)
+        engine = cluster.engine
+        with Stopped(engine):
+            waiting = "SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = 'Extension'"
+            eventually(lambda w=waiting: db.rows(w, joiner.pid))
+            done = db.value("SELECT done FROM quarry.activity")
+            os.kill(engine, signal.SIGKILL)
+            eventually(lambda e=engine: has_ended(e))
+    with pytest.raises(psycopg.errors.SystemError, match="engine stopped during the query"):
+        join.result()
+    assert len(joiner.knn("equal", db.vector(1, 64))) == 10
+
+
+def test_a_long_join_shows_progress_lets_others_by_and_can_be_cancelled(cluster, db):
+    make_long_join(db)
+    db.make("docs", 20000, 50)
+    db.run("CREATE ROLE stranger LOGIN")
+    joiner = cluster.session()
+    join = joiner.start(joiner.run, LONG_JOIN)
+    job, _, total = wait_for_phase(db, joiner, "searching")
+    assert (job, total) == ("knn_join", 150000**2)
+    assert cluster.session(user="stranger").rows("TABLE quarry.activity") == []
+    db.assert_exact("docs", db.vector(1, 50))
+    assert not join.done()
+
+    db.run("SELECT pg_cancel_backend(%s)", joiner.pid)
+    with pytest.raises(psycopg.errors.QueryCanceled):
+        join.result()
+    assert db.rows("TABLE quarry.activity") == []
+    used = "SELECT used_bytes - (SELECT sum(host_bytes) FROM quarry.cache) FROM quarry.devices"
+    eventually(lambda: db.value(f"{used} WHERE processor = 'cpu'") < 4 << 20, seconds=20)
+    joiner.assert_exact("docs", db.vector(2, 50))
+
+
+def test_a_stopped_engine_holds_no_query_past_its_timeout(cluster, db):
+    db.make("docs", 2000, 50)
+    query = db.vector(1, 50)
+    expected = db.knn("docs", query)
+    with Stopped(cluster.engine):
+        db.run("SET statement_timeout = '200ms'")
+        with pytest.raises(psycopg.errors.QueryCanceled):
+            db.knn("docs", query)
+        db.run("RESET statement_timeout")
+    assert db.knn("docs", query) == expected
+
+
+def test_an_idle_cursor_holds_nobody_up(cluster, db):
+    cluster.reload(max_threads=1, host_memory="32MB")
+    db.make("docs", 20000, 100)
+    query = db.vector(1, 100)
+    idle = cluster.session()
+    idle.run("BEGIN; SET enable_seqscan = off")
+    idle.run(f"DECLARE nearest CURSOR FOR SELECT id, v <=> '{query}' FROM docs ORDER BY 2")
+    first = idle.rows("FETCH 5 FROM nearest")
+
+    db.run("SELECT quarry.evict('docs_index')")
+    db.run("INSERT INTO docs VALUES (0, %s)", query)
+    db.run("VACUUM docs")
+    db.assert_exact("docs", query)
+    assert first + idle.rows("FETCH ALL FROM nearest") == idle.sorted("docs", query, 30000)[1:]
+
+
+def test_a_backend_that_is_stopped_while_it_loads_holds_nobody_up(cluster, db):
+    cluster.reload(max_threads=1)
+    db.make("docs", 60000, 300)
+    query = db.vector(1, 300)
+    expected = db.sorted("docs", query)
+    db.rows("TABLE quarry.devices")
+    loader = cluster.session()
+
+    # With the engine stopped just after it has asked, the loader fills its ring and waits.
+    def catch_loading():
+        db.run("SELECT quarry.evict('docs_index')")
+        load = loader.start(loader.knn, "docs", query)
+        loading = "SELECT FROM quarry.activity WHERE phase = 'loading'"
+        eventually(lambda: load.done() or db.rows(loading))
+        with Stopped(cluster.engine):
+            waiting = f"SELECT FROM pg_stat_activity WHERE pid = {loader.pid} AND wait_event = 'Extension'"
+            eventually(lambda: load.done() or db.rows(waiting))
+            if not load.done():
+                os.kill(loader.pid, signal.SIGSTOP)
+                return load
+        return None
+
+    load = eventually(catch_loading)
+    with Stopped(loader.pid):
+        assert db.knn("docs", query) == expected
+        assert not load.done()
+    assert load.result() == expected
+
+
+def test_an_open_job_whose_backend_waits_holds_nobody_up(cluster, db):
+    cluster.reload(max_threads=1)
+    db.make("docs", 20000, 300)
+    query = db.vector(1, 300)
+    gated_view(db)
+    waiter = cluster.session()
+    search = waiter.start(waiter.knn, "gated", query)
+    wait_at_gate(db)
+    db.assert_exact("docs", query)
+    db.run("SELECT pg_terminate_backend(%s)", waiter.pid)
+    with pytest.raises(psycopg.OperationalError):
+        search.result()
+    eventually(lambda: db.rows("TABLE quarry.activity") == [])
+
+
+def test_an_idle_engine_ends_and_the_next_query_starts_another(cluster, db):
+    db.make("docs", 2000, 50)
+    query = db.vector(1, 50)
+    expected = db.knn("docs", query)
+    engine = cluster.engine
+    cluster.reload(idle_timeout=1)
+    eventually(lambda: has_ended(engine) and cluster.worker is None)
+    assert db.knn("docs", query) == expected
+
+
+@pytest.mark.parametrize("mode", ["smart", "fast", "immediate", "killed"])
+def test_nothing_outlives_the_server(cluster, db, mode):
+    db.rows("TABLE quarry.devices")
+    db.close()
+    engine, worker = cluster.engine, cluster.worker
+    with Stopped(engine):
+        if mode == "killed":
+            os.kill(cluster.postmaster, signal.SIGKILL)
+            (cluster.folder / "postmaster.pid").unlink()
+        else:
+            cluster.stop(mode)
+        eventually(lambda: has_ended(engine) and has_ended(worker))
+    assert not (cluster.folder / "pg_stat_tmp/quarry.sock").exists()
+
+
+def test_no_worker_slot_is_an_error_with_the_fix(new_cluster):
+    cluster = new_cluster()
+    cluster.configure(max_worker_processes=0, max_logical_replication_workers=0)
+    with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match="max_worker_processes"):
+        cluster.start().session().rows("TABLE quarry.devices")
+
+
+@pytest.mark.parametrize(
+    ("program", "reason"), [(None, "No such file"), ("/bin/false", "exited with exit code 1")]
+)
+def test_an_engine_that_cannot_run_is_an_error_with_the_fix(cluster, db, program, reason):
+    path = next(Path(ROOT / "install").rglob("quarry-engine/quarry-engine"))
+    aside = path.rename(path.with_name("aside"))
+    try:
+        if program:
+            shutil.copy(program, path)
+        with pytest.raises(psycopg.OperationalError, match=f"(?s){reason}.*make install"):
+            db.rows("TABLE quarry.devices")
+    finally:
+        aside.replace(path)
+
+    def works():
+        try:
+            return db.rows("TABLE quarry.devices")
+        except psycopg.OperationalError:
+            return None
+
+    eventually(works)
+    assert cluster.log.read_text().count("LOG:  could not start quarry's engine") == 1

@@ -1,0 +1,39 @@
+"""Rows that other extensions supply."""
+
+import pytest
+from harness import ROOT
+
+
+def require(db, extension):
+    if not db.rows("SELECT FROM pg_available_extensions WHERE name = %s", extension):
+        pytest.skip(f"{extension} is not installed")
+    db.run(f"CREATE EXTENSION {extension}")
+
+
+@pytest.mark.parametrize("kind", ["vector", "halfvec"])
+def test_pgvectors_columns_are_read(db, kind):
+    require(db, "vector")
+    db.run(f"""CREATE TABLE theirs AS SELECT id, vector::{kind} AS v FROM quarry.generate_vectors(500, 33, 1)
+               UNION ALL SELECT 0, array_fill(-1e-7::real, ARRAY[33])::{kind}""")
+    db.run("CREATE TABLE ours AS SELECT id, v::real[] FROM theirs")
+    query = db.vector(2, 33)
+    assert db.knn("theirs", query, 501) == db.sorted("ours", query, 501)
+
+
+def test_a_foreign_table_is_read_alone_and_as_a_partition(cluster, db):
+    require(db, "postgres_fdw")
+    db.make("docs", 4000, 20)
+    db.run(f"""
+        CREATE VIEW high AS SELECT * FROM docs WHERE id > 2000;
+        CREATE SERVER self FOREIGN DATA WRAPPER postgres_fdw
+            OPTIONS (host '{ROOT}', port '{cluster.port}', dbname 'postgres');
+        CREATE USER MAPPING FOR CURRENT_USER SERVER self;
+        CREATE TABLE split (LIKE docs) PARTITION BY RANGE (id);
+        CREATE TABLE near PARTITION OF split FOR VALUES FROM (1) TO (2001);
+        CREATE FOREIGN TABLE far PARTITION OF split DEFAULT SERVER self OPTIONS (table_name 'high');
+        INSERT INTO near SELECT * FROM docs WHERE id <= 2000""")
+    query = db.vector(2, 20)
+    assert db.knn("far", query) == db.knn("high", query)
+    assert db.knn("split", query, 50) == db.sorted("docs", query, 50)
+    db.run("CREATE INDEX ON near USING quarry (v)")
+    assert db.knn("split", query, 50) == db.sorted("docs", query, 50)

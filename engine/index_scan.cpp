@@ -101,17 +101,18 @@ bool IndexScan::usable(std::size_t index) const {
 // Moves a copy that is on the host into the cache: onto a GPU if possible.
 std::optional<Copy> IndexScan::keep(std::size_t index, const Copy& copy) {
     const std::span bytes(copy.ref.data, copy.ref.bytes);
-    for (std::size_t i = 0; !gpus_full_ && i < placement_.gpus.size(); ++i) {
+    for (std::size_t i = 0; !gpus_full() && i < placement_.gpus.size(); ++i) {
         Gpu* gpu = placement_.gpus[(index + i) % placement_.gpus.size()];
         if (copy.ref.bytes <= gpu->budget().limit()) copy.host->pin(gpu->device());
         if (auto device = cache_.upload(*gpu, bytes, claim())) {
+            gpu_refusals_ = 0;
             job_.stats().bytes_copied += bytes.size();
             progress_[index].moved = true;
             return Copy{layout_, copy.remarks, {device->data(), bytes.size(), true},
                         gpu,     nullptr,      device};
         }
     }
-    gpus_full_ = true;
+    ++gpu_refusals_;
     if (!job_.owns(copy)) return copy;
     const auto host = cache_.allocate(bytes.size(), claim());
     if (!host) return std::nullopt;
@@ -224,7 +225,7 @@ void IndexScan::prepare_cached() {
         }
     });
     for (const auto& [index, only_misplaced] : lacking) {
-        if (only_misplaced && gpus_full_) continue;
+        if (only_misplaced && gpus_full()) continue;
         job_.checkpoint();
         prepare(index);
     }

@@ -46,6 +46,8 @@ private:
     void ensure_layout(const TileView& sample);
     const Copy* copy_of(const CachedTile& tile) const;
     bool usable(std::size_t index) const;
+    // One refusal proves nothing: the tile that asked is pinned, with its copies in other layouts.
+    bool gpus_full() const { return gpu_refusals_ >= 2; }
 
     void accept_whole(const protocol::SegmentRequest& answered, const TileView& tile);
     std::optional<Copy> keep(std::size_t index, const Copy& copy);
@@ -68,7 +70,7 @@ private:
     std::shared_ptr<const Layout> layout_;
     std::vector<Progress> progress_;
     std::deque<Wanted> wanted_;
-    bool gpus_full_ = false;
+    unsigned gpu_refusals_ = 0;
 };
 
 }  // namespace quarry::engine

@@ -57,7 +57,8 @@ public:
     virtual std::vector<RowMarks> pass(const PassInput& input) = 0;
 
     virtual std::uint64_t rows_rescored() const { return 0; }
-    virtual void put_result(protocol::Writer& out) = 0;
+    // Must not call the executor's checkpoint, which would write into the middle of the frame.
+    virtual void put_result(protocol::Writer& out, Executor& executor) = 0;
 };
 
 // A feature registers its jobs with objects of this type at namespace scope. The message's unread

@@ -209,7 +209,7 @@ void RunningJob::pass_uncached(const TileView& tile, const Placement& placement)
 
 void RunningJob::put_result() {
     stats_.rows_rescored = job_->rows_rescored();
-    job_->put_result(channel_.send(protocol::Kind::result).put(stats_));
+    job_->put_result(channel_.send(protocol::Kind::result).put(stats_), *this);
 }
 
 }  // namespace quarry::engine

@@ -16,13 +16,15 @@ class Hits {
 public:
     Hits() = default;
 
-    explicit Hits(Ranking&& ranking) {
+    Hits(Ranking& ranking, Executor& executor) {
+        ranking.sort(executor);
         std::size_t total = 0;
         for (std::size_t query = 0; query < ranking.size(); ++query)
-            total += ranking.best(query).size();
+            total += ranking.best(query).hits().size();
         hits_.reserve(total);
+        extras_.reserve(total * sizeof(Rank));
         for (std::size_t query = 0; query < ranking.size(); ++query) {
-            for (const Hit& hit : ranking.take(query)) {
+            for (const Hit& hit : ranking.best(query).hits()) {
                 extras_ += hit.extra;
                 hits_.push_back({hit.rank, extras_.size()});
             }

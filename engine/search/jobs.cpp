@@ -74,7 +74,9 @@ public:
 
     std::uint64_t rows_rescored() const override { return search_.ranking().rows_scored(); }
 
-    void put_result(protocol::Writer& out) override { Hits(std::move(search_.ranking())).put(out); }
+    void put_result(protocol::Writer& out, Executor& executor) override {
+        Hits(search_.ranking(), executor).put(out);
+    }
 
 private:
     static std::unique_ptr<Sieve> make_sieve(const engine::PassInput& input) {
@@ -98,7 +100,7 @@ public:
     std::size_t state_bytes() const override { return 0; }
     PassBytes pass_bytes() const override { return {0, 0}; }
     std::uint64_t intensity() const override { return 1; }
-    void put_result(protocol::Writer& /*out*/) override {}
+    void put_result(protocol::Writer& /*out*/, Executor& /*executor*/) override {}
 
     std::vector<RowMarks> pass(const engine::PassInput& input) override {
         for (const Piece& piece : input.pieces) input.executor.credit(piece.tile.rows());

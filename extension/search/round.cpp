@@ -44,7 +44,7 @@ Hits run_here(const Round& round, const Sources& sources, status::Activity& acti
         source.reader->read_all(sink);
     }
     stats.rows_rescored = ranking.rows_scored();
-    return Hits(std::move(ranking));
+    return {ranking, executor};
 }
 
 Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,

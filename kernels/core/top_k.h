@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,9 +33,11 @@ struct Hit {
 class TopK {
 public:
     // Only rows that rank after `after` count, which is how a scan resumes.
-    TopK(std::size_t k, std::optional<Rank> after) : k_(k), after_(after) {}
+    TopK(std::size_t k, std::optional<Rank> after) : k_(k), after_(after) {
+        // Here, and not later on threads that would queue for the allocator.
+        heap_.reserve(std::min<std::size_t>(k, 256));
+    }
 
-    std::size_t size() const { return heap_.size(); }
     const std::optional<Rank>& after() const { return after_; }
 
     // The rank to beat, once there are k rows.
@@ -55,7 +58,7 @@ public:
             long_extra_bytes_ -= long_bytes(heap_.back().extra);
             heap_.pop_back();
         } else if (heap_.size() == heap_.capacity()) {
-            heap_.reserve(std::min(k_, 2 * heap_.size() + 16));
+            heap_.reserve(std::min(k_, 2 * heap_.size()));
         }
         heap_.push_back({rank, std::string(extra)});
         long_extra_bytes_ += long_bytes(extra);
@@ -65,11 +68,11 @@ public:
     // Of the extras that do not fit inside a Hit.
     std::size_t long_extra_bytes() const { return long_extra_bytes_; }
 
-    // Best first.
-    std::vector<Hit> take() && {
-        std::ranges::sort_heap(heap_, by_rank);
-        return std::move(heap_);
-    }
+    // Ends the search: nothing may be added after it.
+    void sort() { std::ranges::sort_heap(heap_, by_rank); }
+
+    // Best first, once sorted.
+    std::span<const Hit> hits() const { return heap_; }
 
 private:
     static constexpr auto by_rank = [](const Hit& a, const Hit& b) { return a.rank < b.rank; };

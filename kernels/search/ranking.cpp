@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/core/big_vector.h"
+
 namespace quarry::search {
 namespace {
 
@@ -17,7 +19,9 @@ constexpr std::size_t kSerialValues = 256 * kKiB;
 constexpr std::size_t kRowOverhead = 128;
 
 // Candidates lie anywhere in memory. The hardware follows a row once its start is on the way.
-void prefetch(Vector row) {
+void prefetch(const TileView& tile, std::uint32_t index) {
+    const Vector row = tile.values(index);
+    tile.prefetch_head(index);
     constexpr std::size_t kLineValues = 64 / sizeof(float);
     for (std::size_t i = 0; i < std::min(row.size(), 24 * kLineValues); i += kLineValues) {
         __builtin_prefetch(&row[i]);
@@ -33,6 +37,14 @@ Ranking::Ranking(const Spec& spec, std::span<const float> queries, std::span<con
     for (std::size_t i = 0; i < count; ++i) {
         best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]));
     }
+}
+
+void Ranking::sort(Executor& executor) {
+    executor.run_ranges(size(), ceil_div<std::size_t>(2048, spec_.k + 1),
+                        [&](std::size_t begin, std::size_t end) {
+                            for (std::size_t query = begin; query < end; ++query)
+                                best_[query].sort();
+                        });
 }
 
 // Query i has starts[i + 1] - starts[i] rows. Threads share out the queries when there are many,
@@ -62,28 +74,33 @@ void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executo
 
 void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor) {
     const Vector vector = queries_.subspan(query * spec_.dimensions, spec_.dimensions);
-    const std::size_t cost = spec_.dimensions + kRowOverhead;
-    const std::size_t turn_rows = executor.width() * kTurnValues / cost;
-    TopK& best = best_[query];
-    std::vector<Rank> ranks;
+    const auto rank_of = [&](std::size_t i) {
+        if (i + 2 < rows.size()) prefetch(*rows[i + 2].tile, rows[i + 2].row);
+        const auto& [tile, row, lower] = rows[i];
+        return Rank{distance(spec_.metric, tile->values(row), vector), tile->id(row)};
+    };
+    const auto offer = [&, &best = best_[query]](std::size_t i, const Rank& rank) {
+        if (best.wants(rank)) best.add(rank, rows[i].tile->extra(rows[i].row));
+    };
     rows_scored_.fetch_add(rows.size(), std::memory_order_relaxed);
-    for (; !rows.empty(); rows = rows.subspan(ranks.size())) {
-        if (!ranks.empty()) executor.checkpoint();
-        ranks.resize(std::min(rows.size(), turn_rows));
-        const std::size_t task_values =
-            ranks.size() * cost <= kSerialValues ? kSerialValues : kTaskValues;
-        executor.run_ranges(
-            ranks.size(), ceil_div(task_values, cost), [&](std::size_t begin, std::size_t end) {
-                for (std::size_t i = begin; i < end; ++i) {
-                    if (i + 2 < end) prefetch(rows[i + 2].tile->values(rows[i + 2].row));
-                    const auto& [tile, row, lower] = rows[i];
-                    const std::uint64_t id = tile->id(row);
-                    ranks[i] = {distance(spec_.metric, tile->values(row), vector), id};
-                }
-            });
-        for (std::size_t i = 0; i < ranks.size(); ++i) {
-            if (best.wants(ranks[i])) best.add(ranks[i], rows[i].tile->extra(rows[i].row));
-        }
+    for (const RowRef& row : rows.first(std::min<std::size_t>(2, rows.size())))
+        prefetch(*row.tile, row.row);
+
+    const std::size_t cost = spec_.dimensions + kRowOverhead;
+    if (rows.size() * cost <= kSerialValues) {
+        for (std::size_t i = 0; i < rows.size(); ++i) offer(i, rank_of(i));
+        return;
+    }
+    std::vector<Rank> ranks;
+    for (std::size_t first = 0; first < rows.size(); first += ranks.size()) {
+        executor.checkpoint();
+        ranks.resize(std::min(rows.size() - first, executor.width() * kTurnValues / cost));
+        executor.run_ranges(ranks.size(), ceil_div(kTaskValues, cost),
+                            [&](std::size_t begin, std::size_t end) {
+                                for (std::size_t i = begin; i < end; ++i)
+                                    ranks[i] = rank_of(first + i);
+                            });
+        for (std::size_t i = 0; i < ranks.size(); ++i) offer(first + i, ranks[i]);
     }
 }
 
@@ -109,7 +126,7 @@ void Ranking::score(std::span<const Piece> pieces, std::span<const Candidate> ca
         if (!pieces[candidate.tile].tile.bare()) ++starts[candidate.query];
     }
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    std::vector<RowRef> rows(starts.back());
+    BigVector<RowRef> rows(starts.back());
     for (const Candidate& candidate : candidates) {
         const TileView& tile = pieces[candidate.tile].tile;
         if (!tile.bare()) rows[--starts[candidate.query]] = {&tile, candidate.row, candidate.lower};

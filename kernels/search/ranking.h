@@ -30,7 +30,7 @@ public:
     std::span<const float> queries() const { return queries_; }
     std::size_t size() const { return best_.size(); }
     const TopK& best(std::size_t query) const { return best_[query]; }
-    std::vector<Hit> take(std::size_t query) { return std::move(best_[query]).take(); }
+
     std::uint64_t rows_scored() const { return rows_scored_; }
 
     // Scores every row of a tile that has its values, for the queries from `first` to `end`.
@@ -43,6 +43,9 @@ public:
     // Passes over those in bare tiles.
     void score(std::span<const Piece> pieces, std::span<const Candidate> candidates,
                std::size_t first, const Limit& limit, Executor& executor);
+
+    // Ends the search, and puts every query's hits in order.
+    void sort(Executor& executor);
 
 private:
     struct RowRef {

@@ -148,9 +148,10 @@ protected:
         Search search({problem.metric, problem.rows.dimensions, problem.k}, problem.queries.values,
                       problem.after);
         pass(search, tiles_of(problem), problem);
+        search.ranking().sort(executor_);
         const auto scored = static_cast<double>(search.ranking().rows_scored());
         for (std::size_t query = 0; query < problem.queries.size() && !HasFailure(); ++query) {
-            const std::vector<Hit> hits = search.ranking().take(query);
+            const std::span<const Hit> hits = search.ranking().best(query).hits();
             const std::vector<Rank> expected = brute_force(problem, query);
             EXPECT_EQ(hits.size(), expected.size()) << "query " << query;
             for (std::size_t i = 0; i < expected.size() && !HasFailure(); ++i) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
@@ -64,5 +65,7 @@ class Faiss:
         return np.asarray(self._index.search(queries, k)[1])
 
     def read_bandwidth(self) -> float:
-        timing = measure(lambda _: self._vectors @ self._vectors[0], range(9))
+        parts = np.array_split(self._vectors.view(np.uint32), len(os.sched_getaffinity(0)))
+        with ThreadPoolExecutor(len(parts)) as pool:
+            timing = measure(lambda _: list(pool.map(np.max, parts)), range(9))
         return self._vectors.nbytes / timing.median * 1000

@@ -16,6 +16,7 @@ constexpr std::size_t kRowsPerRequest = 64 * kKiB;
 constexpr std::uint64_t kSettledRows = 1024;
 
 void drop_copies(CacheEntry& entry, const Layout* layout) {
+    entry.note_change();
     for (Segment& segment : entry.segments) {
         Segment::for_tiles(segment, [&](TilePtr& tile) {
             auto without = std::make_shared<CachedTile>(*tile);
@@ -61,6 +62,13 @@ void IndexScan::start(std::shared_ptr<const Manifest> manifest) {
             drop_copies(*entry_, std::exchange(fitted.layout, nullptr).get());
         }
         layout_ = fitted.layout;
+        if (const auto& resident = entry_->resident;
+            resident && resident->version == manifest_->version &&
+            resident->id_base == request_.id_base && resident->layout == layout_.get() &&
+            resident->gpus == placement_.gpus) {
+            resident_ = resident;
+            return;
+        }
 
         // Bare tiles get their values back when there is room to spare.
         std::size_t spare = cache_.budget().room();
@@ -68,6 +76,7 @@ void IndexScan::start(std::shared_ptr<const Manifest> manifest) {
             Segment& segment = entry_->segments.at(i);
             if (!segment.base || !segment.base->view.bare()) continue;
             spare -= kTileBufferBytes;
+            entry_->note_change();
             segment = {};
         }
     });
@@ -133,7 +142,7 @@ void IndexScan::accept(const protocol::SegmentRequest& answered, const TileView&
     if (before.version < answered.since || before.version >= answered.version) return;
     std::optional<Segment> after =
         apply_change(cache_, claim(), before, {answered.version, tile, emptied});
-    cache_.with([&] {
+    cache_.change(*entry_, [&] {
         Segment& cached = entry_->segments[answered.segment];
         if (cached.version < answered.version) cached = after.value_or(Segment{});
     });
@@ -143,7 +152,7 @@ void IndexScan::accept_whole(const protocol::SegmentRequest& answered, const Til
     const std::size_t index = answered.segment;
     const auto install = [&](TilePtr base) {
         Segment segment{answered.version, std::move(base)};
-        cache_.with([&] {
+        cache_.change(*entry_, [&] {
             if (entry_->segments[index].version <= segment.version)
                 std::swap(entry_->segments[index], segment);
         });
@@ -184,7 +193,7 @@ bool IndexScan::prepare_tile(std::size_t index, TilePtr& tile) {
     if (had != nullptr)
         prepared->copies.erase(prepared->copies.begin() + (had - tile->copies.data()));
     prepared->copies.push_back(*kept);
-    cache_.with([&] {
+    cache_.change(*entry_, [&] {
         Segment::for_tiles(entry_->segments[index], [&](TilePtr& cached) {
             if (cached == tile) cached = prepared;
         });
@@ -242,43 +251,55 @@ PlacedPiece IndexScan::enter(std::size_t index, TileView tile, const Copy& copy)
 
 void IndexScan::pass_now(std::size_t index, const TileView& tile, const Copy& copy) {
     const PlacedPiece piece = enter(index, tile, copy);
-    job_.pass(placement_, layout_, std::span(&piece, 1));
+    job_.pass(layout_, deal(std::span(&piece, 1), placement_.gpus));
 }
 
 void IndexScan::pass_cached() {
-    struct Pin {
-        TilePtr tile;
-        std::uint32_t segment;
-        std::uint64_t version;
-    };
-    std::vector<Pin> pins;
+    auto scan = std::make_shared<ResidentScan>(manifest_->version, request_.id_base, layout_.get(),
+                                               placement_.gpus);
     std::vector<PlacedPiece> pieces;
-    pins.reserve(progress_.size());
-    pieces.reserve(progress_.size());
-    cache_.with([&] {
+    std::vector<Wanted> origins;
+    bool all_in_place = true;
+    const std::uint64_t changes = cache_.with([&] {
         for (std::uint32_t i = 0; i < progress_.size(); ++i) {
             const Segment& segment = entry_->segments[i];
             bool ready = usable(i);
             Segment::for_tiles(segment,
                                [&](const TilePtr& tile) { ready = ready && copy_of(*tile); });
+            all_in_place &= ready;
             if (!ready) continue;
             Segment::for_tiles(segment, [&](const TilePtr& tile) {
-                pins.push_back({tile, i, segment.version});
-                pieces.push_back(enter(i, tile->view, *copy_of(*tile)));
+                const Copy& copy = *copy_of(*tile);
+                all_in_place &= !tile->view.bare() && copy.ref.on_device == placement_.on_gpu();
+                scan->rows += tile->view.rows();
+                scan->pins.push_back(tile);
+                pieces.push_back(enter(i, tile->view, copy));
+                origins.push_back({i, segment.version, {}});
             });
             progress_[i].done = true;
         }
+        return entry_->changes;
+    });
+    scan->hands = deal(pieces, placement_.gpus);
+    cache_.with([&] {
+        if (all_in_place && entry_->changes == changes) entry_->resident = scan;
     });
 
-    const std::vector<RowMarks> marks = job_.pass(placement_, layout_, pieces);
-    for (std::size_t i = 0; i < marks.size(); ++i) {
-        if (marks[i].empty()) continue;
-        Wanted& wanted =
-            wanted_.emplace_back(pins[i].segment, pins[i].version, std::vector<bool>(kMaxTileRows));
-        for (std::size_t row = 0; row < marks[i].size(); ++row) {
-            if (marks[i][row]) wanted.slots.at(pins[i].tile->view.slot(row)) = true;
+    for (const auto& [piece, rows] : job_.pass(layout_, scan->hands)) {
+        Wanted& wanted = wanted_.emplace_back(origins[piece]);
+        wanted.slots.resize(kMaxTileRows);
+        for (std::size_t row = 0; row < rows.size(); ++row) {
+            if (rows[row]) wanted.slots.at(scan->pins[piece]->view.slot(row)) = true;
         }
     }
+}
+
+void IndexScan::pass_resident() {
+    const std::shared_ptr<const ResidentScan> scan = std::move(resident_);
+    job_.stats().rows += scan->rows;
+    job_.stats().tiles_resident += scan->pins.size();
+    job_.pass(layout_, scan->hands);
+    progress_.clear();
 }
 
 std::vector<protocol::SegmentRequest> IndexScan::next_segments() {
@@ -315,8 +336,12 @@ bool IndexScan::advance(protocol::Channel& channel) {
         channel.send(Kind::need_manifest);
         return false;
     }
-    prepare_cached();
-    pass_cached();
+    if (resident_) {
+        pass_resident();
+    } else if (!progress_.empty()) {
+        prepare_cached();
+        pass_cached();
+    }
     if (const auto rows = next_rows(); !rows.empty()) {
         channel.send(Kind::need_rows).put_array(std::span(rows));
         return false;

@@ -55,6 +55,7 @@ private:
     void prepare(std::size_t index);
     bool prepare_tile(std::size_t index, TilePtr& tile);
     void pass_cached();
+    void pass_resident();
     void pass_now(std::size_t index, const TileView& tile, const Copy& copy);
     PlacedPiece enter(std::size_t index, TileView tile, const Copy& copy);
     std::vector<protocol::SegmentRequest> next_segments();
@@ -68,6 +69,7 @@ private:
     Placement placement_;
     LayoutId layout_id_;
     std::shared_ptr<const Layout> layout_;
+    std::shared_ptr<const ResidentScan> resident_;
     std::vector<Progress> progress_;
     std::deque<Wanted> wanted_;
     unsigned gpu_refusals_ = 0;

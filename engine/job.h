@@ -54,7 +54,7 @@ public:
 
     // Returns the rows of bare tiles that it needs with their values. With several GPUs, one thread
     // for each calls this at once.
-    virtual std::vector<RowMarks> pass(const PassInput& input) = 0;
+    virtual RowMarks pass(const PassInput& input) = 0;
 
     virtual std::uint64_t rows_rescored() const { return 0; }
     // Must not call the executor's checkpoint, which would write into the middle of the frame.

@@ -1,7 +1,7 @@
 #include "engine/running_job.h"
 
 #include <future>
-#include <numeric>
+
 #include <thread>
 
 namespace quarry::engine {
@@ -11,48 +11,6 @@ using namespace std::chrono_literals;
 
 // Below this many multiply-adds, the CPU has finished before a GPU's launches have.
 constexpr double kGpuWork = 4e6;
-
-// A share of the pieces, with each one's index among them all.
-struct Hand {
-    std::vector<Piece> pieces;
-    std::vector<std::size_t> origins;
-};
-
-// Spreads the streamed pieces evenly among the resident ones, so that the link and the kernels both
-// have work from the first batch to the last.
-Hand interleave(std::span<const PlacedPiece> pieces, std::span<const std::size_t> resident,
-                std::span<const std::size_t> streamed) {
-    Hand hand;
-    hand.pieces.reserve(resident.size() + streamed.size());
-    for (std::size_t r = 0, s = 0; r < resident.size() || s < streamed.size();) {
-        const bool stream = s < streamed.size() && s * resident.size() <= r * streamed.size();
-        const std::size_t next = stream || r == resident.size() ? streamed[s++] : resident[r++];
-        hand.pieces.push_back(pieces[next].piece);
-        hand.origins.push_back(next);
-    }
-    return hand;
-}
-
-// A resident piece goes to its GPU, and the others go round.
-std::vector<Hand> deal(std::span<const PlacedPiece> pieces, std::span<Gpu* const> gpus) {
-    const std::size_t count = std::max<std::size_t>(gpus.size(), 1);
-    std::vector<std::vector<std::size_t>> resident(count);
-    std::vector<std::vector<std::size_t>> streamed(count);
-    for (std::size_t i = 0, dealt = 0; i < pieces.size(); ++i) {
-        if (pieces[i].gpu != nullptr) {
-            const auto at = std::ranges::find(gpus, pieces[i].gpu) - gpus.begin();
-            resident.at(static_cast<std::size_t>(at)).push_back(i);
-            continue;
-        }
-        const std::size_t hand = dealt++ % count;
-        if (!gpus.empty()) pieces[i].buffer->pin(gpus[hand]->device());
-        streamed[hand].push_back(i);
-    }
-    std::vector<Hand> hands;
-    for (std::size_t i = 0; i < count; ++i)
-        hands.push_back(interleave(pieces, resident[i], streamed[i]));
-    return hands;
-}
 
 }  // namespace
 
@@ -140,43 +98,39 @@ Copy RunningJob::encode(const std::shared_ptr<const Layout>& layout, const TileV
     return {layout, layout->encode(tile, copy, *this), {copy.data(), bytes}, nullptr, scratch_};
 }
 
-std::vector<RowMarks> RunningJob::pass(const Placement& placement,
-                                       const std::shared_ptr<const Layout>& layout,
-                                       std::span<const PlacedPiece> pieces) {
-    std::vector<RowMarks> marks(pieces.size());
-    if (pieces.empty()) return marks;
-    std::vector<Hand> hands = deal(pieces, placement.gpus);
-    stats_.used_gpu |= placement.on_gpu();
-    {
-        const auto [least, ideal] = job_->pass_bytes();
-        const std::size_t most =
-            std::min<std::size_t>(ideal * hands.size(), engine_.settings().pass_bytes());
-        const Lease memory = reserve({least * hands.size(), std::max(most, least * hands.size())});
-        const Engine::Tally running(engine_.running_passes);
-
-        const auto play = [&](std::size_t i, GpuTurn* gpu) {
-            std::vector<RowMarks> own =
-                job_->pass({layout, hands[i].pieces, gpu, *this, memory.bytes() / hands.size()});
-            for (std::size_t j = 0; j < own.size(); ++j)
-                marks[hands[i].origins[j]] = std::move(own[j]);
-        };
-        const auto play_on_gpu = [&](std::size_t i) {
-            GpuTurn turn(*placement.gpus[i]);
-            if (!hands[i].pieces.empty()) play(i, &turn);
-            return turn.bytes_fed();
-        };
-        if (placement.on_gpu()) {
-            std::vector<std::future<std::uint64_t>> others;
-            for (std::size_t i = 1; i < hands.size(); ++i) {
-                others.push_back(std::async(std::launch::async, play_on_gpu, i));
-            }
-            stats_.bytes_copied += play_on_gpu(0);
-            for (auto& other : others) stats_.bytes_copied += other.get();
-        } else {
-            play(0, nullptr);
-        }
-    }
+RowMarks RunningJob::pass(const std::shared_ptr<const Layout>& layout,
+                          std::span<const Hand> hands) {
+    if (hands.empty()) return {};
+    stats_.used_gpu |= hands.front().gpu != nullptr;
+    RowMarks marks = play(layout, hands);
     reserve_state();
+    return marks;
+}
+
+RowMarks RunningJob::play(const std::shared_ptr<const Layout>& layout,
+                          std::span<const Hand> hands) {
+    const auto [least, ideal] = job_->pass_bytes();
+    const std::size_t most =
+        std::min<std::size_t>(ideal * hands.size(), engine_.settings().pass_bytes());
+    const Lease memory = reserve({least * hands.size(), std::max(most, least * hands.size())});
+    const Engine::Tally running(engine_.running_passes);
+
+    RowMarks marks;
+    std::mutex mutex;
+    const auto play_one = [&](const Hand& hand) {
+        std::optional<GpuTurn> turn;
+        if (hand.gpu != nullptr) turn.emplace(*hand.gpu);
+        RowMarks own = job_->pass(
+            {layout, hand.pieces, turn ? &*turn : nullptr, *this, memory.bytes() / hands.size()});
+        const std::lock_guard lock(mutex);
+        for (auto& [piece, rows] : own) marks[hand.origins[piece]] = std::move(rows);
+        if (turn) stats_.bytes_copied += turn->bytes_fed();
+    };
+    std::vector<std::future<void>> others;
+    for (const Hand& hand : hands.subspan(1))
+        others.push_back(std::async(std::launch::async, play_one, std::cref(hand)));
+    play_one(hands.front());
+    for (auto& other : others) other.get();
     return marks;
 }
 
@@ -198,13 +152,13 @@ void RunningJob::pass_uncached(const TileView& tile, const Placement& placement)
     const std::optional<LayoutId> id = job_->layout_for(placement);
     if (!id) {
         const PlacedPiece piece{{tile}};
-        pass({}, nullptr, std::span(&piece, 1));
+        pass(nullptr, deal(std::span(&piece, 1), {}));
         return;
     }
     if (!loose_layout_ || loose_id_ != *id) loose_layout_ = job_->fit_layout(loose_id_ = *id, tile);
     const Copy copy = encode(loose_layout_, tile);
     const PlacedPiece piece{{tile, copy.ref, &copy.remarks}, nullptr, copy.host.get()};
-    pass(placement, loose_layout_, std::span(&piece, 1));
+    pass(loose_layout_, deal(std::span(&piece, 1), placement.gpus));
 }
 
 void RunningJob::put_result() {

@@ -6,17 +6,11 @@
 #include <mutex>
 
 #include "engine/engine.h"
+#include "engine/hands.h"
 #include "engine/job.h"
 #include "engine/protocol/channel.h"
 
 namespace quarry::engine {
-
-// A piece, and the GPU that holds its copy, if one does.
-struct PlacedPiece {
-    Piece piece;
-    Gpu* gpu = nullptr;
-    HostBuffer* buffer = nullptr;  // otherwise, the copy's buffer
-};
 
 class RunningJob final : public Executor {
 public:
@@ -38,10 +32,8 @@ public:
     Copy encode(const std::shared_ptr<const Layout>& layout, const TileView& tile);
     bool owns(const Copy& copy) const { return copy.host == scratch_; }
 
-    // Deals the pieces to the processors. Returns the job's marks, in the order of the pieces.
-    std::vector<RowMarks> pass(const Placement& placement,
-                               const std::shared_ptr<const Layout>& layout,
-                               std::span<const PlacedPiece> pieces);
+    // Plays the hands at once. The marks are indexed by the pieces' origins.
+    RowMarks pass(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands);
 
     // Rows that no index has.
     void pass_loose(const TileView& tile);
@@ -53,6 +45,7 @@ public:
 private:
     double work(std::uint64_t rows, std::uint32_t dimensions) const;
     void pass_uncached(const TileView& tile, const Placement& placement);
+    RowMarks play(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands);
     Lease reserve(Job::PassBytes bytes);
     void reserve_state();
 

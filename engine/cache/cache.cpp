@@ -102,6 +102,7 @@ bool Cache::evict_one(const Gpu* gpu, const Claim& claim) {
     });
     for (const auto it : order) {
         CacheEntry& entry = *it->second;
+        entry.note_change();  // or its own pins would hold every tile
         for (const Cut& cut : cuts_for(entry, gpu, claim)) {
             for (Segment& segment : std::views::reverse(entry.segments)) {
                 if (segment.version == 0 || pinned(segment.base) || pinned(segment.recent))
@@ -165,6 +166,7 @@ void Cache::evict(const protocol::IndexKey& key) {
     const std::lock_guard lock(mutex_);
     const auto found = entries_.find(key);
     if (found == entries_.end()) return;
+    found->second->note_change();
     victims.resize(found->second->segments.size());
     victims.swap(found->second->segments);
     if (found->second.use_count() == 1) entries_.erase(found);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/cache/cached_tile.h"
+#include "engine/hands.h"
 #include "engine/protocol/messages.h"
 
 namespace quarry::engine {
@@ -27,7 +28,19 @@ struct Manifest {
     std::vector<protocol::SegmentState> segments;
 };
 
-// Cache::with() guards all of it.
+// A scan that found every tile in its place, kept for the next one like it. Looking through
+// thousands of tiles again would add a fifth to the time of a query on a GPU.
+struct ResidentScan {
+    std::uint64_t version = 0;
+    std::uint64_t id_base = 0;
+    const Layout* layout = nullptr;
+    std::vector<Gpu*> gpus;
+    std::uint64_t rows = 0;
+    std::vector<TilePtr> pins = {};
+    std::vector<Hand> hands = {};
+};
+
+// Read it under Cache::with(), and change its segments under Cache::change().
 struct CacheEntry {
     struct Fitted {
         std::shared_ptr<const Layout> layout;
@@ -39,8 +52,15 @@ struct CacheEntry {
     std::shared_ptr<const Manifest> manifest;
     std::vector<Segment> segments;
     std::map<LayoutId, Fitted> layouts;
+    std::shared_ptr<const ResidentScan> resident;
+    std::uint64_t changes = 0;
     std::size_t next_to_load = 0;  // so that sessions that load at once load different segments
     Lease bookkeeping;
+
+    void note_change() {
+        resident = nullptr;
+        ++changes;
+    }
 };
 
 using EntryPtr = std::shared_ptr<CacheEntry>;
@@ -66,11 +86,18 @@ public:
     EntryPtr open(const protocol::IndexKey& key, std::uint32_t index);
     void set_manifest(CacheEntry& entry, const std::shared_ptr<const Manifest>& manifest);
 
-    // Runs a short function that reads or changes entries.
+    // Both run a short function under the cache's lock.
     template <typename Function>
     auto with(const Function& function) {
         const std::lock_guard lock(mutex_);
         return function();
+    }
+
+    template <typename Function>
+    void change(CacheEntry& entry, const Function& function) {
+        const std::lock_guard lock(mutex_);
+        entry.note_change();
+        function();
     }
 
     // These evict to make room, and return nothing if that is not enough.

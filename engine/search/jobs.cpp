@@ -56,7 +56,7 @@ public:
         return layout_id(spec_.metric, batch ? Precision::fp16 : Precision::int8);
     }
 
-    std::vector<RowMarks> pass(const engine::PassInput& input) override {
+    RowMarks pass(const engine::PassInput& input) override {
         for (const Piece& piece : input.pieces) {
             if (piece.tile.dimensions() != spec_.dimensions)
                 throw protocol::violation("a ragged tile");
@@ -102,7 +102,7 @@ public:
     std::uint64_t intensity() const override { return 1; }
     void put_result(protocol::Writer& /*out*/, Executor& /*executor*/) override {}
 
-    std::vector<RowMarks> pass(const engine::PassInput& input) override {
+    RowMarks pass(const engine::PassInput& input) override {
         for (const Piece& piece : input.pieces) input.executor.credit(piece.tile.rows());
         return {};
     }

@@ -4,6 +4,7 @@
 
 #include <any>
 #include <cstddef>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -43,7 +44,7 @@ struct Piece {
     const std::any* remarks = nullptr;
 };
 
-// One mark for each row of a piece; empty when no row is marked.
-using RowMarks = std::vector<bool>;
+// For the pieces that have any, by their index: one mark for each row.
+using RowMarks = std::map<std::size_t, std::vector<bool>>;
 
 }  // namespace quarry

@@ -67,7 +67,7 @@ const Remarks& remarks_of(const Piece& piece) { return *std::any_cast<Remarks>(p
 struct Search::Slice {
     const Pass& pass;
     const CodedQueries& coded;
-    std::vector<RowMarks>& wanted;
+    RowMarks& wanted;
     float row_error;
     bool has_unsifted_rows;
     std::size_t first = 0;
@@ -93,8 +93,8 @@ std::shared_ptr<const CodedQueries> Search::coded_for(const Pass& pass) {
     return coded_;
 }
 
-std::vector<RowMarks> Search::pass(const Pass& pass) {
-    std::vector<RowMarks> wanted(pass.pieces.size());
+RowMarks Search::pass(const Pass& pass) {
+    RowMarks wanted;
     const std::shared_ptr<const CodedQueries> coded = coded_for(pass);
     Slice slice{pass, *coded, wanted, 0, false};
     for (const Piece& piece : pass.pieces) {
@@ -161,8 +161,7 @@ void Search::settle(Slice& slice, std::span<const Candidate> candidates) {
     for (const Candidate& candidate : candidates) {
         const TileView& tile = slice.pass.pieces[candidate.tile].tile;
         if (!tile.bare()) continue;
-        slice.wanted[candidate.tile].resize(tile.rows());
-        slice.wanted[candidate.tile][candidate.row] = true;
+        slice.wanted.try_emplace(candidate.tile, tile.rows()).first->second[candidate.row] = true;
     }
     ranking_.score(
         slice.pass.pieces, candidates, slice.first,

@@ -43,7 +43,7 @@ public:
     // Searches the pieces. A bare tile adds nothing to the ranking: the result marks, for each
     // piece, the rows that the caller must fetch and pass again with their values.
     // Threads may call this at once, each with its own sieve.
-    std::vector<RowMarks> pass(const Pass& pass);
+    RowMarks pass(const Pass& pass);
 
 private:
     struct Slice;

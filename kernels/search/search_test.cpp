@@ -129,7 +129,7 @@ protected:
             gpu.library->function<GpuSieveFactory>(kGpuSieveFactory)(*device_, kMinWorkspaceBytes));
     }
 
-    std::vector<RowMarks> pass(Search& search, const Tiles& tiles, const Problem& problem) {
+    RowMarks pass(Search& search, const Tiles& tiles, const Problem& problem) {
         Turn free;
         return search.pass({tiles.codes, tiles.pieces, *sieve_,
                             problem.turn != nullptr ? *problem.turn : free, executor_,
@@ -301,10 +301,10 @@ TEST_P(SearchTest, MarksTheRowsThatItNeedsFromBareTiles) {
         piece.tile = {piece.tile.shape(), nullptr, values + piece.tile.shape().value_bytes()};
     }
     Search search({problem.metric, rows.dimensions, problem.k}, queries.values, {});
-    const std::vector<RowMarks> marks = pass(search, tiles, problem);
+    const RowMarks marks = pass(search, tiles, problem);
 
     std::ptrdiff_t marked = 0;
-    for (const RowMarks& own : marks) marked += std::count(own.begin(), own.end(), true);
+    for (const auto& [piece, own] : marks) marked += std::count(own.begin(), own.end(), true);
     EXPECT_LT(marked, 200);
     EXPECT_EQ(search.ranking().rows_scored(), 0);
     for (std::size_t query = 0; query < queries.size(); ++query) {

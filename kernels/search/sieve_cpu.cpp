@@ -10,6 +10,8 @@
 #define QUARRY_SIEVE_CPU_ONCE
 namespace quarry::search {
 
+inline constexpr std::uint32_t kQueriesAtOnce = 6;
+
 // What the threads of a sift share.
 struct CpuPass {
     SieveTask task{};
@@ -159,11 +161,12 @@ HWY_NOINLINE void sift_queries(CpuPass& pass, const RowGroup& group, std::uint32
 void sift_group(CpuPass& pass, const RowGroup& group, std::uint32_t query, std::uint32_t end) {
     // The sums, the rows, a query and a product fill the 32 or 16 vector registers.
     constexpr std::size_t kVectors = kLanes == 16 ? 4 : 2;
-    constexpr std::uint32_t kQueries = 5;
-    for (; query + kQueries <= end; query += kQueries) {
-        sift_queries<kVectors, kQueries>(pass, group, query);
+
+    for (; query + kQueriesAtOnce <= end; query += kQueriesAtOnce) {
+        sift_queries<kVectors, kQueriesAtOnce>(pass, group, query);
     }
-    for (; query < end; ++query) {
+    for (; query + 2 <= end; query += 2) sift_queries<4, 2>(pass, group, query);
+    if (query < end) {
         sift_queries<std::min<std::size_t>(8, int8::kGroupRows / kLanes), 1>(pass, group, query);
     }
 }
@@ -235,8 +238,8 @@ private:
         pass_.collect = collect;
         const std::size_t queries = pass_.task.terms.size();
         const std::size_t dimensions = pass_.task.dimensions;
-        const std::size_t task_queries =
-            std::min(queries, round_up<std::size_t>(kTaskQueryBytes / (2 * dimensions), 5));
+        const std::size_t task_queries = std::min(
+            queries, round_up<std::size_t>(kTaskQueryBytes / (2 * dimensions), kQueriesAtOnce));
         const std::size_t query_tasks = ceil_div(queries, task_queries);
         const std::size_t task_blocks =
             ceil_div(kTaskWork, task_queries * std::max<std::size_t>(dimensions, 32) * kBlockRows);

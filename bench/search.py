@@ -239,9 +239,8 @@ def memory(work: Workload) -> None:
             and (path.parent / "cwd").resolve() == Path(f"/proc/{backend}/cwd").resolve()
         )
         show(f"knn, host_memory {limit} MB", timing, "half of the float32 rows")
-        note(
-            f"engine {private_megabytes(engine):.0f} MB, backend {private_megabytes(backend):.0f} MB"
-        )
+        for name, pid in (("engine", engine), ("backend", backend)):
+            note(f"the {name} holds {private_megabytes(pid):.0f} MB")
 
 
 CASES: dict[str, Callable[[Workload], None]] = {

@@ -45,7 +45,9 @@ void RunningJob::checkpoint() {
 
 // Settles for less than the ideal before it waits, and waits only for passes that are running.
 Lease RunningJob::reserve(Job::PassBytes bytes) {
-    for (int quiet = 0; quiet < 2; std::this_thread::sleep_for(2ms)) {
+    constexpr int kQuietTries =
+        25;  // a pass holds its memory a moment longer than it counts as running
+    for (int quiet = 0; quiet < kQuietTries; std::this_thread::sleep_for(2ms)) {
         const std::size_t room = std::clamp(engine_.host_room(), bytes.least, bytes.ideal);
         if (auto lease = cache().lease_for_job(room)) return std::move(*lease);
         quiet = engine_.running_passes == 0 ? quiet + 1 : 0;

@@ -25,9 +25,9 @@ build() {
 python_with() {
     local folder=$BUILD/venv-$1 requirements=scripts/requirements-$1.txt
     if [[ -z ${QUARRY_PYTHON:-} ]] && ! cmp -s "$requirements" "$folder/installed"; then
-        "$PYTHON" -m venv --system-site-packages "$folder" >&2 &&
-            "$folder/bin/python" -m pip install --quiet -r "$requirements" >&2 &&
-            cp "$requirements" "$folder/installed" || die "could not install $requirements"
+        "$PYTHON" -m venv --system-site-packages "$folder" >&2 || die "could not create $folder"
+        "$folder/bin/python" -m pip install --quiet -r "$requirements" >&2 || die "pip failed"
+        cp "$requirements" "$folder/installed"
     fi
     echo "${QUARRY_PYTHON:-$folder/bin/python}"
 }

@@ -65,20 +65,24 @@ public:
     // The caller may free the copies as soon as the feed is gone, after an error too.
     ~StagedFeed() override {
         succeeded(cudaStreamSynchronize(device_.compute_));
-        if (copied_) succeeded(cudaStreamSynchronize(device_.staging_));
+        for (const CopyLane& lane : used_lanes()) succeeded(cudaStreamSynchronize(lane.stream));
     }
 
     std::span<const std::byte* const> next() override {
         while (started_ < returned_ + kStages && !rest_.empty()) start(started_++ % kStages);
         if (returned_ == started_) return {};
         const std::size_t stage = returned_++ % kStages;
-        if (copied_) {
-            check(cudaStreamWaitEvent(device_.compute_, device_.staged_[stage]), "wait for tiles");
+        for (const CopyLane& lane : used_lanes()) {
+            check(cudaStreamWaitEvent(device_.compute_, lane.staged[stage]), "wait for tiles");
         }
         return batches_[stage];
     }
 
 private:
+    std::span<const CopyLane> used_lanes() const {
+        return std::span(device_.lanes_).first(std::min(copies_, kCopyStreams));
+    }
+
     void start(std::size_t stage) {
         std::vector<const std::byte*>& batch = batches_[stage];
         batch.resize(batch_size(rest_, limits_));
@@ -91,13 +95,15 @@ private:
             if (used + copy.bytes > device_.stage_bytes_) {
                 throw std::length_error("a tile outgrew the GPU's staging buffer");
             }
-            copied_ = true;
+
             check(cudaMemcpyAsync(buffer + used, copy.data, copy.bytes, cudaMemcpyHostToDevice,
-                                  device_.staging_),
+                                  device_.lanes_[copies_++ % kCopyStreams].stream),
                   "stream a tile");
             used += copy.bytes;
         }
-        if (used > 0) check(cudaEventRecord(device_.staged_[stage], device_.staging_), "stream");
+        for (const CopyLane& lane : used_lanes()) {
+            check(cudaEventRecord(lane.staged[stage], lane.stream), "stream a tile");
+        }
         device_.bytes_fed_ += used;
         rest_ = rest_.subspan(batch.size());
     }
@@ -108,7 +114,7 @@ private:
     std::array<std::vector<const std::byte*>, kStages> batches_;
     std::size_t started_ = 0;
     std::size_t returned_ = 0;
-    bool copied_ = false;
+    std::size_t copies_ = 0;
 };
 
 CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
@@ -120,11 +126,16 @@ CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
     }
     try {
         select();
-        for (cudaStream_t* stream : {&compute_, &staging_, &uploads_}) {
-            check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "create a stream");
-        }
-        for (cudaEvent_t& event : staged_) {
-            check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+        const auto create = [](cudaStream_t& stream) {
+            check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+        };
+        create(compute_);
+        create(uploads_);
+        for (CopyLane& lane : lanes_) {
+            create(lane.stream);
+            for (cudaEvent_t& event : lane.staged) {
+                check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+            }
         }
         check(cudaHostAlloc(&mailbox_, kMailboxBytes, cudaHostAllocMapped), "pin host memory");
         info_.name = properties_.name;
@@ -140,12 +151,17 @@ CudaDevice::~CudaDevice() { close(); }
 void CudaDevice::close() noexcept {
     if (workspace_ != nullptr) release(workspace_);
     if (mailbox_ != nullptr) succeeded(cudaFreeHost(mailbox_));
-    for (cudaEvent_t event : staged_) {
-        if (event != nullptr) succeeded(cudaEventDestroy(event));
-    }
-    for (cudaStream_t stream : {compute_, staging_, uploads_}) {
+    const auto destroy = [](cudaStream_t stream) {
         if (stream != nullptr) succeeded(cudaStreamDestroy(stream));
+    };
+    for (const CopyLane& lane : lanes_) {
+        for (cudaEvent_t event : lane.staged) {
+            if (event != nullptr) succeeded(cudaEventDestroy(event));
+        }
+        destroy(lane.stream);
     }
+    destroy(compute_);
+    destroy(uploads_);
 }
 
 void CudaDevice::select() const { check(cudaSetDevice(ordinal_), "open the GPU"); }

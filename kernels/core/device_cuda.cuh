@@ -44,6 +44,11 @@ public:
     // One buffer is read while a second fills; the third keeps the link busy in between.
     static constexpr std::size_t kStages = 3;
 
+    // A copy starts some microseconds after the one before it in its stream: a tenth of a tile's
+    // time.
+    // A second stream fills those gaps.
+    static constexpr std::size_t kCopyStreams = 2;
+
     explicit CudaDevice(int ordinal);
     ~CudaDevice() override;
 
@@ -89,9 +94,12 @@ private:
     cudaDeviceProp properties_{};
     DeviceInfo info_;
     cudaStream_t compute_ = nullptr;
-    cudaStream_t staging_ = nullptr;
     cudaStream_t uploads_ = nullptr;
-    std::array<cudaEvent_t, kStages> staged_{};
+    struct CopyLane {
+        cudaStream_t stream = nullptr;
+        std::array<cudaEvent_t, kStages> staged{};
+    };
+    std::array<CopyLane, kCopyStreams> lanes_;
     std::byte* mailbox_ = nullptr;
     std::byte* workspace_ = nullptr;
     std::size_t workspace_bytes_ = 0;

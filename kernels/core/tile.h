@@ -97,10 +97,6 @@ public:
         const std::uint32_t begin = row == 0 ? 0 : ends[row - 1];
         return {array<char>(shape_.extras_at()) + begin, ends[row] - begin};
     }
-    void prefetch_head(std::size_t row) const {
-        __builtin_prefetch(array<std::uint64_t>(0) + row);
-        __builtin_prefetch(array<std::uint32_t>(shape_.ends_at()) + row);
-    }
     Row row(std::size_t row) const { return {id(row), slot(row), values(row), extra(row)}; }
 
 private:

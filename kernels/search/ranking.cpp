@@ -13,18 +13,21 @@ constexpr std::size_t kTaskValues = 32 * kKiB;
 constexpr std::size_t kTurnValues = 32 * kMiB;
 
 // Fewer values than this are scored before sleeping threads have woken.
-constexpr std::size_t kSerialValues = 256 * kKiB;
+constexpr std::size_t kSerialValues = 320 * kKiB;
 
 // Scoring a row costs at least this many values' time.
 constexpr std::size_t kRowOverhead = 128;
 
-// Candidates lie anywhere in memory. The hardware follows a row once its start is on the way.
-void prefetch(const TileView& tile, std::uint32_t index) {
-    const Vector row = tile.values(index);
-    tile.prefetch_head(index);
+// Candidates lie anywhere in memory, and the walk of the page tables takes longer than the read. So
+// one line of a row is asked for well ahead, and the rest shortly before it is needed.
+constexpr std::size_t kPageLead = 12;
+constexpr std::size_t kRowLead = 3;
+constexpr std::size_t kRowLines = 24;  // from there on the hardware follows by itself
+
+void prefetch(Vector row, std::size_t lines) {
     constexpr std::size_t kLineValues = 64 / sizeof(float);
-    for (std::size_t i = 0; i < std::min(row.size(), 24 * kLineValues); i += kLineValues) {
-        __builtin_prefetch(&row[i]);
+    for (std::size_t i = 0; i < std::min(row.size(), lines * kLineValues); i += kLineValues) {
+        __builtin_prefetch(&row[i], 0, 2);
     }
 }
 
@@ -74,33 +77,38 @@ void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executo
 
 void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor) {
     const Vector vector = queries_.subspan(query * spec_.dimensions, spec_.dimensions);
-    const auto rank_of = [&](std::size_t i) {
-        if (i + 2 < rows.size()) prefetch(*rows[i + 2].tile, rows[i + 2].row);
-        const auto& [tile, row, lower] = rows[i];
-        return Rank{distance(spec_.metric, tile->values(row), vector), tile->id(row)};
+    const auto values = [&](std::size_t i) { return rows[i].tile->values(rows[i].row); };
+    const auto score_range = [&](std::size_t begin, std::size_t end, const auto& take) {
+        for (std::size_t i = begin; i < std::min(end, begin + kPageLead); ++i) {
+            prefetch(values(i), i < begin + kRowLead ? kRowLines : 1);
+        }
+        for (std::size_t i = begin; i < end; ++i) {
+            if (i + kPageLead < end) prefetch(values(i + kPageLead), 1);
+            if (i + kRowLead < end) prefetch(values(i + kRowLead), kRowLines);
+            take(i, distance(spec_.metric, values(i), vector));
+        }
     };
-    const auto offer = [&, &best = best_[query]](std::size_t i, const Rank& rank) {
+    const auto offer = [&, &best = best_[query]](std::size_t i, double found) {
+        // Most rows fail whatever their id, which then need not be read.
+        if (const std::optional<Rank> worst = best.worst(); worst && found > worst->distance)
+            return;
+        const Rank rank{found, rows[i].tile->id(rows[i].row)};
         if (best.wants(rank)) best.add(rank, rows[i].tile->extra(rows[i].row));
     };
     rows_scored_.fetch_add(rows.size(), std::memory_order_relaxed);
-    for (const RowRef& row : rows.first(std::min<std::size_t>(2, rows.size())))
-        prefetch(*row.tile, row.row);
 
     const std::size_t cost = spec_.dimensions + kRowOverhead;
-    if (rows.size() * cost <= kSerialValues) {
-        for (std::size_t i = 0; i < rows.size(); ++i) offer(i, rank_of(i));
-        return;
-    }
-    std::vector<Rank> ranks;
-    for (std::size_t first = 0; first < rows.size(); first += ranks.size()) {
+    if (rows.size() * cost <= kSerialValues) return score_range(0, rows.size(), offer);
+    std::vector<double> distances;
+    for (std::size_t first = 0; first < rows.size(); first += distances.size()) {
         executor.checkpoint();
-        ranks.resize(std::min(rows.size() - first, executor.width() * kTurnValues / cost));
-        executor.run_ranges(ranks.size(), ceil_div(kTaskValues, cost),
-                            [&](std::size_t begin, std::size_t end) {
-                                for (std::size_t i = begin; i < end; ++i)
-                                    ranks[i] = rank_of(first + i);
-                            });
-        for (std::size_t i = 0; i < ranks.size(); ++i) offer(first + i, ranks[i]);
+        distances.resize(std::min(rows.size() - first, executor.width() * kTurnValues / cost));
+        executor.run_ranges(
+            distances.size(), ceil_div(kTaskValues, cost), [&](std::size_t begin, std::size_t end) {
+                score_range(first + begin, first + end,
+                            [&](std::size_t i, double found) { distances[i - first] = found; });
+            });
+        for (std::size_t i = 0; i < distances.size(); ++i) offer(first + i, distances[i]);
     }
 }
 
@@ -108,7 +116,12 @@ void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Execut
 void Ranking::score_query(std::size_t query, std::span<RowRef> rows, const Limit& limit,
                           Executor& executor) {
     if (rows.size() > spec_.k) {
-        std::ranges::nth_element(rows, rows.begin() + spec_.k, {}, &RowRef::lower);
+        // A small heap rejects most rows by a branch that is easy to predict.
+        if (const auto kth = rows.begin() + spec_.k; rows.size() / 32 > spec_.k) {
+            std::ranges::partial_sort(rows, kth, {}, &RowRef::lower);
+        } else {
+            std::ranges::nth_element(rows, kth, {}, &RowRef::lower);
+        }
         score_rows(query, rows.first(spec_.k), executor);
         rows = rows.subspan(spec_.k);
         const float bound = limit(query);

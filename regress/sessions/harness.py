@@ -18,7 +18,7 @@ OPERATORS = {"cosine": "<=>", "l2": "<->", "ip": "<#>"}
 
 
 def eventually(condition, seconds=60):
-    """Polls until a condition holds, and returns its value. The limit only keeps a failure short."""
+    """Polls until a condition holds, and returns its value. The limit only ends a failure."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"

@@ -11,6 +11,8 @@ import psycopg
 import pytest
 from harness import ROOT, Stopped, eventually, has_ended
 
+WAITING = "SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = 'Extension'"
+
 # Ties make every pair a candidate, so this takes minutes on any processor.
 LONG_JOIN = "SELECT count(*) FROM quarry.knn_join('equal', 'equal')"
 
@@ -92,8 +94,7 @@ def test_a_query_that_keeps_losing_the_engine_fails_clearly(cluster, db):
         eventually(lambda d=done: wait_for_phase(db, joiner, "searching")[1] > d)
         engine = cluster.engine
         with Stopped(engine):
-            waiting = "SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = 'Extension'"
-            eventually(lambda w=waiting: db.rows(w, joiner.pid))
+            eventually(lambda: db.rows(WAITING, joiner.pid))
             done = db.value("SELECT done FROM quarry.activity")
             os.kill(engine, signal.SIGKILL)
             eventually(lambda e=engine: has_ended(e))
@@ -166,8 +167,7 @@ def test_a_backend_that_is_stopped_while_it_loads_holds_nobody_up(cluster, db):
         loading = "SELECT FROM quarry.activity WHERE phase = 'loading'"
         eventually(lambda: load.done() or db.rows(loading))
         with Stopped(cluster.engine):
-            waiting = f"SELECT FROM pg_stat_activity WHERE pid = {loader.pid} AND wait_event = 'Extension'"
-            eventually(lambda: load.done() or db.rows(waiting))
+            eventually(lambda: load.done() or db.rows(WAITING, loader.pid))
             if not load.done():
                 os.kill(loader.pid, signal.SIGSTOP)
                 return load
@@ -249,3 +249,17 @@ def test_an_engine_that_cannot_run_is_an_error_with_the_fix(cluster, db, program
 
     eventually(works)
     assert cluster.log.read_text().count("LOG:  could not start quarry's engine") == 1
+
+
+def test_a_parallel_worker_can_start_the_engine_and_scan(db):
+    db.make("docs", 5000, 50)
+    query = db.vector(1, 50)
+    expected = db.sorted("docs", query)
+    setting = (
+        "debug_parallel_query"
+        if db.connection.info.server_version >= 160000
+        else "force_parallel_mode"
+    )
+    db.run(f"SET {setting} = on")
+    assert db.scan("docs", query) == expected
+    assert db.rows("TABLE quarry.last_job") == [], "the leader did not search"

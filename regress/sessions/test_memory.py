@@ -25,7 +25,7 @@ def sorted_join(db, table):
 
 
 def test_answers_are_the_same_however_little_is_cached(cluster, db):
-    """72 MB of float32, 18 MB of int8 and 37 MB of fp16, against what the limit leaves the cache."""
+    """The table is 72 MB of float32, 18 MB of int8 and 37 MB of fp16."""
     db.make("docs", 60000, 300)
     db.make("queries", 9, 300, seed=2, index=False)
     db.run("DELETE FROM docs WHERE id % 3 = 0")
@@ -73,9 +73,8 @@ def test_the_processes_stay_small_beside_the_table(cluster, db):
 
 def test_large_results_come_in_rounds_within_a_small_limit(cluster, db):
     cluster.reload(host_memory="32MB")
-    db.run(
-        "CREATE TABLE docs AS SELECT id, ARRAY[id % 1000, 7]::real[] AS v FROM generate_series(1, 200000) id"
-    )
+    db.run("""CREATE TABLE docs AS SELECT id, ARRAY[id % 1000, 7]::real[] AS v
+              FROM generate_series(1, 200000) id""")
     expected = db.sorted("docs", "{1,2}", 190000)
     assert db.knn("docs", "{1,2}", 190000) == expected
     db.run("SET temp_file_limit = '1MB'")

@@ -13,7 +13,8 @@ def require(db, extension):
 @pytest.mark.parametrize("kind", ["vector", "halfvec"])
 def test_pgvectors_columns_are_read(db, kind):
     require(db, "vector")
-    db.run(f"""CREATE TABLE theirs AS SELECT id, vector::{kind} AS v FROM quarry.generate_vectors(500, 33, 1)
+    db.run(f"""CREATE TABLE theirs AS
+               SELECT id, vector::{kind} AS v FROM quarry.generate_vectors(500, 33, 1)
                UNION ALL SELECT 0, array_fill(-1e-7::real, ARRAY[33])::{kind}""")
     db.run("CREATE TABLE ours AS SELECT id, v::real[] FROM theirs")
     query = db.vector(2, 33)

@@ -21,8 +21,8 @@ def brute_force(data):
     with psycopg.connect() as connection, connection.transaction(force_rollback=True):
         load_words(connection, data)
         connection.execute(f"""
-            CREATE TABLE unit AS SELECT word, {", ".join(f"v[{i}] / length AS x{i}" for i in columns)}
-            FROM words, LATERAL (SELECT sqrt(sum(x * x)) AS length FROM unnest(v::float8[]) x) l""")
+            CREATE TABLE unit AS SELECT word, {", ".join(f"v[{i}] / n AS x{i}" for i in columns)}
+            FROM words, LATERAL (SELECT sqrt(sum(x * x)) AS n FROM unnest(v::float8[]) x) norm""")
         return connection.execute(f"""
             SELECT a.word, n.* FROM unit a, LATERAL (
                 SELECT b.word, 1 - ({" + ".join(f"a.x{i} * b.x{i}" for i in columns)})

@@ -63,9 +63,10 @@ def test_serializable_sessions_cannot_both_add_the_nearest_row(cluster, db, sear
     for session in sessions:
         session.run("BEGIN ISOLATION LEVEL SERIALIZABLE")
         assert getattr(session, search)("docs", query, 1)[0][1] > 0
+    insert = f"INSERT INTO docs VALUES (0, '{query}'); COMMIT"
+    sessions[0].run(insert)
     with pytest.raises(psycopg.errors.SerializationFailure):
-        for session in sessions:
-            session.run(f"INSERT INTO docs VALUES (0, '{query}'); COMMIT")
+        sessions[1].run(insert)
 
 
 def test_a_row_that_vacuum_takes_during_a_search_is_not_returned_from_include(cluster, db):
@@ -92,10 +93,11 @@ def test_readers_stay_exact_under_concurrent_writes_and_vacuum(cluster, db, host
         choose = random.Random(seed)
         while not done.is_set():
             first = choose.randrange(8000) + 8000 * seed
+            rows = min(41, 8000 * (seed + 1) - first)
             session.run(f"""BEGIN;
-                DELETE FROM docs WHERE id BETWEEN {first} AND least({first} + 40, {8000 * seed + 7999});
+                DELETE FROM docs WHERE id >= {first} AND id < {first + rows};
                 INSERT INTO docs SELECT id, vector FROM quarry.generate_vectors(
-                    least(41, {8000 * seed + 8000 - first}), 300, {choose.randrange(8)}, first_row => {first});
+                    {rows}, 300, {choose.randrange(8)}, first_row => {first});
                 {choose.choice(["COMMIT", "COMMIT", "ROLLBACK"])}""")
 
     def vacuum(session):

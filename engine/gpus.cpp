@@ -59,7 +59,7 @@ void Gpus::list() {
         return;
     }
     try {
-        if (!library_) library_.emplace(module_path_);
+        if (!library_) library_ = std::make_unique<GpuLibrary>(module_path_);
         const int count = library_->module().count();
         for (int i = 0; i < (wanted.all ? count : wanted.count); ++i) {
             slots_.push_back({wanted.all ? i : wanted.ordinals.at(static_cast<std::size_t>(i))});

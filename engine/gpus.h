@@ -5,7 +5,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <optional>
+
 #include <string>
 #include <vector>
 
@@ -103,7 +103,7 @@ private:
     std::atomic<bool> asked_{false};
 
     std::mutex opening_;  // guards the next four; held for as long as CUDA takes to start
-    std::optional<GpuLibrary> library_;
+    std::unique_ptr<GpuLibrary> library_;
     std::vector<Slot> slots_;
     std::string failure_;
     std::chrono::steady_clock::time_point retry_at_;

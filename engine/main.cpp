@@ -41,8 +41,11 @@ bool hear(Engine& engine, protocol::Channel& control, int milliseconds) {
     pollfd readable{control.fd(), POLLIN, 0};
     poll(&readable, 1, milliseconds);
     try {
-        while (auto message = control.receive()) engine.hello(*message);
-        return true;
+        while (true) {
+            std::optional<protocol::Message> message = control.receive();
+            if (!message) return true;
+            engine.hello(*message);
+        }
     } catch (const protocol::Disconnected&) {
         return false;
     }

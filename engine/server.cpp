@@ -67,8 +67,9 @@ void Server::work() noexcept {
 void Server::accept_all() {
     while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
         if (!from_own_user(socket)) continue;
-        auto* session = new Session(engine_, std::move(socket));
-        watch(EPOLL_CTL_ADD, session->fd(), EPOLLIN, session);
+        const int fd = socket.get();
+        auto session = std::make_unique<Session>(engine_, std::move(socket));
+        watch(EPOLL_CTL_ADD, fd, EPOLLIN, session.release());
     }
     // Out of descriptors, the listener stays readable until a session ends.
     if (errno != EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(10));

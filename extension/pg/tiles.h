@@ -1,6 +1,7 @@
 // Where a backend puts the tiles that it reads.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -32,16 +33,16 @@ public:
                        std::size_t value_bytes = 256 * kKiB)
         : consume_(std::move(consume)), value_bytes_(value_bytes) {}
 
-    std::span<std::byte> buffer() override { return {buffer_.get(), kTileBufferBytes}; }
+    std::span<std::byte> buffer() override { return *buffer_; }
     void submit(const TileShape& shape) override { consume_(TileView(shape, buffer())); }
     std::size_t value_bytes() const override { return value_bytes_; }
 
 private:
     std::function<void(const TileView&)> consume_;
     std::size_t value_bytes_;
-    // NOLINTNEXTLINE(modernize-avoid-c-arrays): small pages, of which a tile touches few
-    std::unique_ptr<std::byte[]> buffer_ =
-        std::make_unique_for_overwrite<std::byte[]>(kTileBufferBytes);
+    // Not a BigVector: a small tile touches few pages, and a huge one would take long to clear.
+    using Storage = std::array<std::byte, kTileBufferBytes>;
+    std::unique_ptr<Storage> buffer_ = std::make_unique_for_overwrite<Storage>();
 };
 
 // Packs rows of one length into tiles.

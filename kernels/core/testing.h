@@ -6,7 +6,7 @@
 
 #include <atomic>
 #include <filesystem>
-#include <optional>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -39,7 +39,7 @@ private:
 
 // The first GPU, through the module beside the test program; or why there is none.
 struct TestGpu {
-    std::optional<GpuLibrary> library;
+    std::unique_ptr<GpuLibrary> library;
     std::unique_ptr<Device> device;
     std::string reason;
 
@@ -51,8 +51,8 @@ struct TestGpu {
 private:
     TestGpu() {
         try {
-            library.emplace(std::filesystem::read_symlink("/proc/self/exe").parent_path() /
-                            "quarry-cuda.so");
+            library = std::make_unique<GpuLibrary>(
+                std::filesystem::read_symlink("/proc/self/exe").parent_path() / "quarry-cuda.so");
             library->module().count();
             device = library->module().open(0);
         } catch (const Error& error) {

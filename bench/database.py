@@ -38,7 +38,8 @@ class Statement:
         self._connection, self._name = connection, name
 
     def __call__(self, *parameters: bytes) -> pq.abc.PGresult:
-        result = self._connection.exec_prepared(self._name, parameters, [1] * len(parameters), 1)
+        formats = [1] * len(parameters)
+        result = self._connection.exec_prepared(self._name, list(parameters), formats, 1)
         if result.status != pq.ExecStatus.TUPLES_OK:
             raise RuntimeError(result.error_message.decode())
         return result

@@ -25,7 +25,7 @@ build() {
 python_with() {
     local folder=$BUILD/venv-$1 requirements=scripts/requirements-$1.txt
     if [[ -z ${QUARRY_PYTHON:-} ]] && ! cmp -s "$requirements" "$folder/installed"; then
-        "$PYTHON" -m venv --system-site-packages "$folder" >&2 || die "could not create $folder"
+        "$PYTHON" -m venv "$folder" >&2 || die "could not create $folder"
         "$folder/bin/python" -m pip install --quiet -r "$requirements" >&2 || die "pip failed"
         cp "$requirements" "$folder/installed"
     fi

@@ -53,8 +53,9 @@ public:
     std::optional<Lease> lease(std::size_t bytes) {
         for (Budget* budget = this; budget != nullptr; budget = budget->parent_) {
             if (budget->take(bytes)) continue;
-            for (Budget* taken = this; taken != budget; taken = taken->parent_)
+            for (Budget* taken = this; taken != budget; taken = taken->parent_) {
                 taken->used_ -= bytes;
+            }
             return std::nullopt;
         }
         return Lease(this, bytes);
@@ -62,8 +63,9 @@ public:
 
     // For what must exist even if it overdraws; the cache then shrinks to make up for it.
     Lease overdraw(std::size_t bytes) {
-        for (Budget* budget = this; budget != nullptr; budget = budget->parent_)
+        for (Budget* budget = this; budget != nullptr; budget = budget->parent_) {
             budget->used_ += bytes;
+        }
         return {this, bytes};
     }
 

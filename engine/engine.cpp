@@ -27,8 +27,9 @@ void Engine::hello(protocol::Message& message) {
         const std::lock_guard lock(mutex_);
         if (settings.loaded_at > settings_.loaded_at) {
             // Only the end of the process gives a GPU's context back.
-            if (gpus_.asked() && settings.gpus != settings_.gpus)
+            if (gpus_.asked() && settings.gpus != settings_.gpus) {
                 stop("quarry.gpus has changed", 0);
+            }
             settings_ = settings;
             host_.set_limit(settings.host_bytes);
             cache_.budget().set_limit(settings.host_bytes - settings.headroom());

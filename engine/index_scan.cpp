@@ -153,8 +153,9 @@ void IndexScan::accept_whole(const protocol::SegmentRequest& answered, const Til
     const auto install = [&](TilePtr base) {
         Segment segment{answered.version, std::move(base)};
         cache_.change(*entry_, [&] {
-            if (entry_->segments[index].version <= segment.version)
+            if (entry_->segments[index].version <= segment.version) {
                 std::swap(entry_->segments[index], segment);
+            }
         });
     };
     if (tile.rows() == 0) {
@@ -190,8 +191,9 @@ bool IndexScan::prepare_tile(std::size_t index, TilePtr& tile) {
     if (had != nullptr && !kept->ref.on_device) return true;
 
     auto prepared = std::make_shared<CachedTile>(*tile);
-    if (had != nullptr)
+    if (had != nullptr) {
         prepared->copies.erase(prepared->copies.begin() + (had - tile->copies.data()));
+    }
     prepared->copies.push_back(*kept);
     cache_.change(*entry_, [&] {
         Segment::for_tiles(entry_->segments[index], [&](TilePtr& cached) {

@@ -16,8 +16,9 @@ namespace {
 // In a container the postmaster adopts an orphaned engine, and takes a death by signal for a crash.
 void handle_signals() {
     for (const int signal : {SIGTERM, SIGQUIT}) std::signal(signal, [](int) { _exit(0); });
-    for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGUSR1, SIGUSR2})
+    for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGUSR1, SIGUSR2}) {
         std::signal(signal, SIG_IGN);
+    }
 }
 
 void prepare_process() {

@@ -19,8 +19,9 @@ RunningJob::RunningJob(Engine& engine, protocol::Channel& channel, protocol::Mes
     const std::string name(open.get_text());
     job_ = JobType::open(name, std::move(open));
     reserve_state();
-    if (options_.processor == protocol::Processor::gpu)
+    if (options_.processor == protocol::Processor::gpu) {
         stats_.used_gpu = place(0, 0, false).on_gpu();
+    }
 }
 
 unsigned RunningJob::width() const {
@@ -129,8 +130,9 @@ RowMarks RunningJob::play(const std::shared_ptr<const Layout>& layout,
         if (turn) stats_.bytes_copied += turn->bytes_fed();
     };
     std::vector<std::future<void>> others;
-    for (const Hand& hand : hands.subspan(1))
+    for (const Hand& hand : hands.subspan(1)) {
         others.push_back(std::async(std::launch::async, play_one, std::cref(hand)));
+    }
     play_one(hands.front());
     for (auto& other : others) other.get();
     return marks;

@@ -29,8 +29,9 @@ HostBuffer::~HostBuffer() {
 }
 
 void HostBuffer::pin(Device& device) {
-    if (!pages_.bytes().empty() && !pin_tried_.test_and_set() && device.pin(bytes_))
+    if (!pages_.bytes().empty() && !pin_tried_.test_and_set() && device.pin(bytes_)) {
         pinned_by_ = &device;
+    }
 }
 
 }  // namespace quarry::engine

@@ -105,8 +105,9 @@ bool Cache::evict_one(const Gpu* gpu, const Claim& claim) {
         entry.note_change();  // or its own pins would hold every tile
         for (const Cut& cut : cuts_for(entry, gpu, claim)) {
             for (Segment& segment : std::views::reverse(entry.segments)) {
-                if (segment.version == 0 || pinned(segment.base) || pinned(segment.recent))
+                if (segment.version == 0 || pinned(segment.base) || pinned(segment.recent)) {
                     continue;
+                }
                 victim = segment;
                 if (cut(segment)) return true;
                 victim = {};
@@ -133,8 +134,9 @@ void Cache::trim(std::span<Gpu* const> gpus) {
 std::shared_ptr<HostBuffer> Cache::allocate(std::size_t bytes, const Claim& claim) {
     if (bytes > budget_.limit()) return nullptr;
     do {
-        if (auto lease = budget_.lease(bytes))
+        if (auto lease = budget_.lease(bytes)) {
             return std::make_shared<HostBuffer>(std::move(*lease));
+        }
     } while (evict_one(nullptr, claim));
     return nullptr;
 }

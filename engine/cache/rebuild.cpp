@@ -57,8 +57,9 @@ std::optional<Segment> apply_change(Cache& cache, const Claim& claim, const Segm
                                     const SegmentChange& change) {
     std::vector<bool> changed(kMaxTileRows);
     for (const std::uint32_t slot : change.emptied) changed.at(slot) = true;
-    for (std::uint32_t i = 0; i < change.written.rows(); ++i)
+    for (std::uint32_t i = 0; i < change.written.rows(); ++i) {
         changed.at(change.written.slot(i)) = true;
+    }
 
     std::vector<Row> rows = rows_of(change.written);
     const auto keep_unchanged = [&](const TileView& tile) {

@@ -46,8 +46,9 @@ HostLimits within_cgroups(HostLimits machine, const fs::path& root) {
            std::getline(groups, path)) {
         fs::path group = root / "sys/fs/cgroup" / controllers;
         lower_by(group, machine);
-        for (const fs::path& part : fs::path(path).relative_path())
+        for (const fs::path& part : fs::path(path).relative_path()) {
             lower_by(group /= part, machine);
+        }
     }
     return machine;
 }

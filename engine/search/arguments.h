@@ -19,8 +19,9 @@ public:
     Hits(Ranking& ranking, Executor& executor) {
         ranking.sort(executor);
         std::size_t total = 0;
-        for (std::size_t query = 0; query < ranking.size(); ++query)
+        for (std::size_t query = 0; query < ranking.size(); ++query) {
             total += ranking.best(query).hits().size();
+        }
         hits_.reserve(total);
         extras_.reserve(total * sizeof(Rank));
         for (std::size_t query = 0; query < ranking.size(); ++query) {

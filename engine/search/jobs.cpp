@@ -40,8 +40,9 @@ public:
     std::size_t state_bytes() const override {
         const Ranking& ranking = search_.ranking();
         std::size_t bytes = ranking.size() * state_bytes_per_query(spec_);
-        for (std::size_t i = 0; i < ranking.size(); ++i)
+        for (std::size_t i = 0; i < ranking.size(); ++i) {
             bytes += 2 * ranking.best(i).long_extra_bytes();
+        }
         return bytes;
     }
 
@@ -50,16 +51,18 @@ public:
 
     std::optional<LayoutId> layout_for(const Placement& placement) const override {
         const std::size_t queries = search_.ranking().size();
-        if (!placement.cached && !placement.on_gpu() && queries < kEncodingCost)
+        if (!placement.cached && !placement.on_gpu() && queries < kEncodingCost) {
             return std::nullopt;
+        }
         const bool batch = placement.on_gpu() && queries > kMostScanQueries;
         return layout_id(spec_.metric, batch ? Precision::fp16 : Precision::int8);
     }
 
     RowMarks pass(const engine::PassInput& input) override {
         for (const Piece& piece : input.pieces) {
-            if (piece.tile.dimensions() != spec_.dimensions)
+            if (piece.tile.dimensions() != spec_.dimensions) {
                 throw protocol::violation("a ragged tile");
+            }
             if (input.layout) continue;
             search_.ranking().score_all(piece.tile, 0, search_.ranking().size(), input.executor);
             input.executor.credit(piece.tile.rows() * search_.ranking().size());

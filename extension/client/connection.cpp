@@ -88,8 +88,10 @@ Descriptor connect_to_engine() {
             continue;
         }
         Descriptor socket = open_socket();
-        if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0)
+        if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) ==
+            0) {
             return socket;
+        }
         if (errno != ENOENT && errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR) {
             throw os_error("connect to quarry's engine");
         }

@@ -106,8 +106,9 @@ void spawn_engine(const Descriptor& listener, const Descriptor& control) {
 
 protocol::Channel start_engine(const Descriptor& listener) {
     std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
         throw os_error("create a socket");
+    }
     Descriptor ours(ends[0]);
     spawn_engine(listener, Descriptor(ends[1]));
     return protocol::Channel(std::move(ours));

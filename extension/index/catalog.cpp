@@ -35,10 +35,12 @@ void add_leaves(Oid oid, std::vector<pg::OpenRelation>& leaves) {
         lock_table_of(next);
         pg::OpenRelation index(next);
         const List* children = pg::call(find_inheritance_children, next, NoLock);
-        for (int i = 0; i < list_length(children); ++i)
+        for (int i = 0; i < list_length(children); ++i) {
             waiting.push_back(list_nth_oid(children, i));
-        if (has_pages(index.get()) && index->rd_index->indisvalid)
+        }
+        if (has_pages(index.get()) && index->rd_index->indisvalid) {
             leaves.push_back(std::move(index));
+        }
     }
 }
 

@@ -54,8 +54,9 @@ private:
             for (const Entry& entry : pages_.entries(segment, meta_.reuse_slot, end)) {
                 const std::uint32_t number = meta_.reuse_slot++;
                 if (entry.state != SlotState::empty) continue;
-                if (entry.space >= tuple_.space())
+                if (entry.space >= tuple_.space()) {
                     return Slot{meta_.reuse, segment, number, entry.offset, entry.space};
+                }
                 misfit = true;
             }
         }
@@ -139,8 +140,9 @@ std::optional<std::uint32_t> try_insert(Relation index, const Tuple& tuple) {
     const WriteLock lock(index);
     Inserter inserter(index, tuple);
     const std::uint32_t dimensions = inserter.dimensions();
-    if (dimensions != 0 && !tuple.value.empty() && tuple.value.size() != dimensions)
+    if (dimensions != 0 && !tuple.value.empty() && tuple.value.size() != dimensions) {
         return dimensions;
+    }
     inserter.insert();
     return std::nullopt;
 }
@@ -155,8 +157,9 @@ bool insert(Relation index, Datum* values, bool* nulls, ItemPointer tid, Relatio
         const TupleSource source{table, index, *tid, values, nulls};
         const Tuple tuple = make_tuple(source);
         // Naming the row takes other locks, which is not allowed under a page lock.
-        if (const auto dimensions = try_insert(index, tuple))
+        if (const auto dimensions = try_insert(index, tuple)) {
             throw_wrong_length(source, tuple.value.size(), *dimensions);
+        }
         return false;
     });
 }

@@ -51,9 +51,10 @@ void PageWriter::flush() {
 #else
         auto* file = &index_->rd_node;
 #endif
-        if (logged_)
+        if (logged_) {
             log_newpages(file, fork_, static_cast<int>(waiting_), numbers_.data(), pages_.data(),
                          true);
+        }
         for (std::size_t i = 0; i < waiting_; ++i) {
             PageSetChecksumInplace(pages_[i], numbers_[i]);
             if (numbers_[i] < written_) {
@@ -71,8 +72,9 @@ void PageWriter::flush() {
 // neither.
 void PageWriter::finish() {
     flush();
-    if (logged_ && GetRedoRecPtr() != checkpoint_)
+    if (logged_ && GetRedoRecPtr() != checkpoint_) {
         pg::guard([&] { smgrimmedsync(RelationGetSmgr(index_), fork_); });
+    }
 }
 
 }  // namespace quarry::index

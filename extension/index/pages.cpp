@@ -34,8 +34,9 @@ Error damaged(Relation index, std::string_view what) {
 
 std::uint64_t new_build_id() {
     std::uint64_t id = 0;
-    if (!pg_strong_random(&id, sizeof id))
+    if (!pg_strong_random(&id, sizeof id)) {
         throw Error(sqlstate::system_error, {"could not generate a random id"});
+    }
     return id;
 }
 
@@ -86,15 +87,17 @@ PageTail PageReader::read(Place place, PageKind kind, std::span<std::byte> out) 
             const std::size_t end = kContentAt + place.offset + out.size();
             const bool fits = is_kind(page, kind) &&
                               end <= std::min<std::size_t>(header_of(page)->pd_lower, BLCKSZ);
-            if (fits)
+            if (fits) {
                 std::copy_n(reinterpret_cast<std::byte*>(page) + kContentAt + place.offset,
                             out.size(), out.begin());
+            }
             tail = tail_of(page);
             LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
             return fits;
         });
-    if (!sound)
+    if (!sound) {
         throw damaged(index_, concat("block ", place.block, " is not the page that it should be"));
+    }
     return tail;
 }
 
@@ -191,8 +194,9 @@ Page Change::page(BlockNumber block, PageKind kind, bool fresh) {
     if (pages_ == kMostPages) throw std::logic_error("a change to an index outgrew its WAL record");
     Page image = pg::guard([&] {
         // The file may end early: crash recovery restores only the pages that were written.
-        while (fresh && RelationGetNumberOfBlocks(index_) <= block)
+        while (fresh && RelationGetNumberOfBlocks(index_) <= block) {
             ReleaseBuffer(ReadBuffer(index_, P_NEW));
+        }
         if (record_ == nullptr) record_ = GenericXLogStart(index_);
         const Buffer buffer = ReadBuffer(index_, block);
         LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
@@ -201,8 +205,9 @@ Page Change::page(BlockNumber block, PageKind kind, bool fresh) {
                    GenericXLogRegisterBuffer(record_, buffer, fresh ? GENERIC_XLOG_FULL_IMAGE : 0);
     });
     if (fresh) init_page(image, kind);
-    if (!is_kind(image, kind))
+    if (!is_kind(image, kind)) {
         throw damaged(index_, concat("block ", block, " is not the page that it should be"));
+    }
     return image;
 }
 

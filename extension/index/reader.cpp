@@ -14,8 +14,9 @@ namespace {
 // This file is written when a database is created, also as a copy or under an OID used before.
 std::uint64_t database_birth() {
     struct stat file {};
-    if (stat(concat(DatabasePath, "/PG_VERSION").c_str(), &file) != 0)
+    if (stat(concat(DatabasePath, "/PG_VERSION").c_str(), &file) != 0) {
         throw os_error("stat the database");
+    }
     return static_cast<std::uint64_t>(file.st_mtim.tv_sec * 1'000'000'000 + file.st_mtim.tv_nsec);
 }
 
@@ -24,8 +25,9 @@ class BulkRead {
 public:
     explicit BulkRead(const Meta& meta) {
         const std::uint64_t pages = meta.rows * meta.dimensions * sizeof(float) / BLCKSZ;
-        if (pages > static_cast<std::uint64_t>(NBuffers) / 4)
+        if (pages > static_cast<std::uint64_t>(NBuffers) / 4) {
             strategy_ = pg::call(GetAccessStrategy, BAS_BULKREAD);
+        }
     }
     BulkRead(const BulkRead&) = delete;
     BulkRead& operator=(const BulkRead&) = delete;
@@ -67,8 +69,9 @@ std::vector<protocol::SegmentState> Reader::manifest() {
 
 void Reader::copy_row(PageReader& pages, const Segment& segment, const Entry& entry,
                       std::span<float> values) {
-    if (entry.value_bytes != values.size_bytes())
+    if (entry.value_bytes != values.size_bytes()) {
         throw damaged(index_, "a vector has the wrong length");
+    }
     pages.data(segment, entry.offset, std::as_writable_bytes(values));
     extra_.resize(entry.extra_bytes);
     pages.data(segment, entry.offset + entry.value_bytes,

@@ -26,7 +26,7 @@ public:
     Scan(Relation index, Metric metric, Vector query)
         : reader_(index),
           query_(query.begin(), query.end()),
-          spec_{metric, static_cast<std::uint32_t>(query.size()), kFirstRound},
+          spec_{metric, static_cast<std::uint32_t>(query.size()), kFirstRound, false},
           searching_(!query.empty() && reader_.meta().rows > 0) {
         if (searching_) search::check_query_length(query.size(), reader_);
     }

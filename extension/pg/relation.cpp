@@ -169,8 +169,9 @@ void require_select(Relation relation, std::span<const AttrNumber> columns) {
 }
 
 void require_owner(Relation relation) {
-    if (!call(has_privs_of_role, GetUserId(), relation->rd_rel->relowner))
+    if (!call(has_privs_of_role, GetUserId(), relation->rd_rel->relowner)) {
         deny(ACLCHECK_NOT_OWNER, relation);
+    }
 }
 
 bool under_row_security(Relation relation) {

@@ -23,8 +23,9 @@ varlena* detoasted(Datum value) {
 }
 
 std::size_t checked_length(std::int64_t length) {
-    if (length < 1)
+    if (length < 1) {
         throw Error(sqlstate::data_exception, {"vector must have at least 1 dimension"});
+    }
     if (length > kMaxDimensions) {
         throw Error(
             sqlstate::program_limit_exceeded,
@@ -70,8 +71,9 @@ float narrowed_numeric(Datum numeric, std::size_t position) {
     const double value = guard(
         [&] { return DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow, numeric)); });
     const float result = narrowed(value, position);
-    if (!std::isnormal(result) || (bits_as<std::uint64_t>(value) & 0x1fffffff) != 0x10000000)
+    if (!std::isnormal(result) || (bits_as<std::uint64_t>(value) & 0x1fffffff) != 0x10000000) {
         return result;
+    }
     return guard([&] { return DatumGetFloat4(DirectFunctionCall1(numeric_float4, numeric)); });
 }
 

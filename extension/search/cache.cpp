@@ -53,8 +53,9 @@ QUARRY_FUNCTION(evict) {
     const index::NamedIndex named =
         index::open_named_index(DatumGetObjectId(call[0]), pg::require_owner);
     for (const pg::OpenRelation& leaf : named.leaves) {
-        if (client::engine_running())
+        if (client::engine_running()) {
             client::ask(protocol::Kind::evict, index::Reader(leaf.get()).key());
+        }
     }
     return 0;
 }

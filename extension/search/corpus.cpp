@@ -48,8 +48,9 @@ Corpus::Corpus(const RelationArguments& arguments)
         for (pg::OpenRelation& index :
              index::indexes_on(part.table.get(), part.columns.vector.number)) {
             metrics_.push_back(index::metric_of(index.get()));
-            if (may_use_indexes && index::covers_table(part.table.get(), index.get()))
+            if (may_use_indexes && index::covers_table(part.table.get(), index.get())) {
                 consider(part, std::move(index));
+            }
         }
         if (part.index) use_index(part, part.index->get(), std::uint64_t{i} << pg::kTidBits);
     }
@@ -98,11 +99,17 @@ void Corpus::use_index(Part& part, Relation index, std::uint64_t id_base) {
 
 Metric Corpus::default_metric() const {
     if (metrics_.empty() || std::ranges::count(metrics_, Metric::cosine) > 0) return Metric::cosine;
-    if (std::ranges::count(metrics_, metrics_.front()) == std::ssize(metrics_))
+    if (std::ranges::count(metrics_, metrics_.front()) == std::ssize(metrics_)) {
         return metrics_.front();
+    }
     throw Error(sqlstate::invalid_parameter_value,
                 {.message = concat(pg::name_of(relation()), " has indexes for both l2 and ip"),
                  .hint = "Choose one with metric."});
+}
+
+bool Corpus::needs_extras() const {
+    return any_scan_ || std::ranges::any_of(
+                            parts_, [](const Part& part) { return part.key_position.has_value(); });
 }
 
 void Corpus::expect_dimensions(std::uint32_t dimensions) {
@@ -151,8 +158,9 @@ std::optional<std::uint64_t> Corpus::rows() const {
 
 std::uint64_t Corpus::estimated_rows() const {
     std::uint64_t estimate = 0;
-    for (const Part& part : parts_)
+    for (const Part& part : parts_) {
         estimate += static_cast<std::uint64_t>(std::max(part.table->rd_rel->reltuples, 0.0F));
+    }
     return rows().value_or(estimate);
 }
 
@@ -183,12 +191,14 @@ void Corpus::prepare(const Hits& hits) {
     for (std::size_t hit = 0; hit < hits.size(); ++hit) {
         const std::uint64_t id = hits.rank(hit).id;
         Part* part = indexed_part(id);
-        if (part != nullptr && part->key_position)
+        if (part != nullptr && part->key_position) {
             all_visible_[hit] = part->heap.all_visible(pg::tid_of(id));
+        }
     }
     for (Part& part : parts_) {
-        if (part.key_position && part.reader && part.reader->vacuumed_since())
+        if (part.key_position && part.reader && part.reader->vacuumed_since()) {
             part.key_position.reset();
+        }
     }
 }
 

@@ -38,6 +38,9 @@ public:
     // That of its index, or else cosine.
     Metric default_metric() const;
 
+    // Whether any key comes with its hit, and not from the heap.
+    bool needs_extras() const;
+
     // Throws if an index holds vectors of another length. Scans check theirs as they read.
     void expect_dimensions(std::uint32_t dimensions);
 

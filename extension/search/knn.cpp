@@ -15,9 +15,10 @@ namespace {
 
 std::uint64_t next_k(pg::Call& call) {
     const int k = DatumGetInt32(call.next_required("k"));
-    if (k < 0)
+    if (k < 0) {
         throw Error(sqlstate::invalid_parameter_value,
                     {concat("k must not be negative, but is ", k)});
+    }
     return static_cast<std::uint64_t>(k);
 }
 
@@ -68,6 +69,7 @@ void require_integer_keys(const char* function, std::initializer_list<KeyedRelat
 // Keeps scanned rows if they will be read more than once, and sizes the first round.
 Spec plan(Corpus& corpus, Spec spec, std::uint64_t k, std::uint64_t queries,
           status::Activity& activity) {
+    spec.with_extras = corpus.needs_extras();
     spec.k = first_round_size(corpus, spec.dimensions, k);
     if (spec.k <= k || largest_batch(spec) < queries) {
         activity.begin("reading rows", 0);
@@ -118,9 +120,10 @@ Datum knn_join(pg::Call& call, KeyType query_key_type, KeyType key_type) {
                          {"query_vector_column", call.next_name()},
                          {"query_key_column", call.next_name()}});
     const pg::Column& query_key = left.columns.key;
-    if (!key_type)
+    if (!key_type) {
         require_integer_keys("knn_join",
                              {{left.relation.get(), query_key}, {corpus.relation(), corpus.key()}});
+    }
     const pg::KeyCast query_cast(query_key, query_key_type.value_or(INT8OID));
     const pg::KeyCast cast(corpus.key(), key_type.value_or(INT8OID));
     std::optional<pg::KeyEquality> same_key;
@@ -145,10 +148,11 @@ Datum knn_join(pg::Call& call, KeyType query_key_type, KeyType key_type) {
             rows.add({query_cast(key_of(row.query)), cast(row.key), Float8GetDatum(row.distance),
                       Int32GetDatum(static_cast<int>(row.rank))});
         }};
-    if (same_key)
+    if (same_key) {
         task.excluded = [&](std::size_t query, pg::Value key) {
             return (*same_key)(key_of(query), key);
         };
+    }
     for (std::uint64_t done = 0; done < queries.size();) {
         batch = queries.next(largest_batch(spec));
         task.queries = batch.values;

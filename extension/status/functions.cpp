@@ -32,8 +32,9 @@ std::optional<pg::OpenRelation> try_open_index(Oid oid) {
         return std::nullopt;
     }
     pg::OpenRelation index(oid);
-    if (!index::is_quarry_index(index.get()) || RELATION_IS_OTHER_TEMP(index.get()))
+    if (!index::is_quarry_index(index.get()) || RELATION_IS_OTHER_TEMP(index.get())) {
         return std::nullopt;
+    }
     return index;
 }
 

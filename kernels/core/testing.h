@@ -28,8 +28,9 @@ public:
             for (std::size_t i = next++; i < count; i = next++) task(i);
         };
         std::vector<std::jthread> others;
-        for (std::size_t i = 1; i < std::min<std::size_t>(threads_, count); ++i)
+        for (std::size_t i = 1; i < std::min<std::size_t>(threads_, count); ++i) {
             others.emplace_back(work);
+        }
         work();
     }
 

@@ -22,8 +22,9 @@ void add_normals(const random::Source& source, float scale, std::span<float> vec
     for (std::size_t at = 0; at < vector.size(); at += normals.size()) {
         for (std::uint32_t i = 0; i < kDraws; ++i) {
             const auto draw = random::bits(local, static_cast<std::uint32_t>(at / 4) + i);
-            for (std::size_t word = 0; word < 4; ++word)
+            for (std::size_t word = 0; word < 4; ++word) {
                 words[4 * std::size_t{i} + word] = draw.v[word];
+            }
         }
         for (std::size_t i = 0; i < kPairs; ++i) {
             const random::NormalPair pair = random::normal_pair(words[2 * i], words[2 * i + 1]);

@@ -58,8 +58,9 @@ TEST(MixtureRow, IsItsCentrePlusScaledNoise) {
         ++sizes.at(mixture_row({3, 5, 0.25F}, row, mixed) - 1);
         const std::vector<float> centre = row_of({3, 5, 0}, row, 70);
         const std::vector<float> noise = row_of({3}, row, 70);
-        for (std::size_t i = 0; i < mixed.size(); ++i)
+        for (std::size_t i = 0; i < mixed.size(); ++i) {
             ASSERT_EQ(mixed[i], centre[i] + 0.25F * noise[i]);
+        }
     }
     for (const int size : sizes) EXPECT_NEAR(size, 1000, 4 * std::sqrt(800));
 }

@@ -20,8 +20,9 @@ double to_polar(Vector x, double factor, std::span<const double> centre, std::sp
     std::array<double, 16> partial{};
     std::size_t i = 0;
     for (; i + partial.size() <= x.size(); i += partial.size()) {
-        for (std::size_t j = 0; j < partial.size(); ++j)
+        for (std::size_t j = 0; j < partial.size(); ++j) {
             partial[j] += offset(i + j) * offset(i + j);
+        }
     }
     double squares = 0;
     for (; i < x.size(); ++i) squares += offset(i) * offset(i);

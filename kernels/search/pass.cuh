@@ -107,8 +107,9 @@ public:
             const std::uint32_t at = __ffsll(static_cast<long long>(passed)) - 1;
             float lower = 0;
 #pragma unroll
-            for (int i = 0; i < Count; ++i)
+            for (int i = 0; i < Count; ++i) {
                 lower = at == static_cast<std::uint32_t>(i) ? sums[i] : lower;
+            }
             const std::uint32_t row = at / 4 * 8 + column + at % 2;
             offer(pass, {query_ + at / 2 % 2 * 8, tile, first_row + row, lower}, norms[row], 0,
                   keeping);

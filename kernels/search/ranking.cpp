@@ -45,8 +45,9 @@ Ranking::Ranking(const Spec& spec, std::span<const float> queries, std::span<con
 void Ranking::sort(Executor& executor) {
     executor.run_ranges(size(), ceil_div<std::size_t>(2048, spec_.k + 1),
                         [&](std::size_t begin, std::size_t end) {
-                            for (std::size_t query = begin; query < end; ++query)
+                            for (std::size_t query = begin; query < end; ++query) {
                                 best_[query].sort();
+                            }
                         });
 }
 
@@ -90,10 +91,12 @@ void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Execut
     };
     const auto offer = [&, &best = best_[query]](std::size_t i, double found) {
         // Most rows fail whatever their id, which then need not be read.
-        if (const std::optional<Rank> worst = best.worst(); worst && found > worst->distance)
+        if (const std::optional<Rank> worst = best.worst(); worst && found > worst->distance) {
             return;
+        }
         const Rank rank{found, rows[i].tile->id(rows[i].row)};
-        if (best.wants(rank)) best.add(rank, rows[i].tile->extra(rows[i].row));
+        if (!best.wants(rank)) return;
+        best.add(rank, spec_.with_extras ? rows[i].tile->extra(rows[i].row) : std::string_view());
     };
     rows_scored_.fetch_add(rows.size(), std::memory_order_relaxed);
 

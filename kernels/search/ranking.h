@@ -18,6 +18,7 @@ struct Spec {
     Metric metric = Metric::cosine;
     std::uint32_t dimensions = 0;
     std::uint32_t k = 0;
+    bool with_extras = true;  // whether hits carry them
 };
 
 class Ranking {

@@ -46,8 +46,9 @@ Sizes fit(const Spec& spec, std::size_t queries, const Codes& codes, Memory memo
         const std::size_t slot_bytes = count * slots * sizeof(std::uint32_t);
         const std::size_t sieve_bytes =
             slot_bytes + codes.query_offset(count) + count * (sizeof(QueryTerms) + sizeof(float));
-        if (slot_bytes > memory.host_bytes || sieve_bytes > memory.sieve_bytes)
+        if (slot_bytes > memory.host_bytes || sieve_bytes > memory.sieve_bytes) {
             return std::size_t{0};
+        }
         return std::min((memory.host_bytes - slot_bytes) / kHostBytesPerCandidate,
                         (memory.sieve_bytes - sieve_bytes) / sizeof(Candidate));
     };

@@ -85,8 +85,9 @@ public:
                 static_cast<std::uint32_t>(std::min<std::size_t>(most, rows.size() - first));
             TileBuilder builder(buffers_.emplace_back(TileShape{rows.dimensions, count}.bytes()),
                                 rows.dimensions, count);
-            for (std::size_t row = first; row < first + count; ++row)
+            for (std::size_t row = first; row < first + count; ++row) {
                 builder.add({row, 0, rows[row]});
+            }
             if (!codes) codes = std::make_shared<Codes>(problem.metric, precision, builder.view());
 
             std::vector<std::byte>& copy = buffers_.emplace_back(codes->bytes(count));
@@ -204,14 +205,16 @@ TEST_P(SearchTest, GivesAQueryTheSameRowsInABatchOfAnySize) {
 TEST_P(SearchTest, TakesAnyK) {
     const Vectors rows = normal({9000, 24});
     const Vectors queries = normal({3, 24, 2});
-    for (const std::uint32_t k : {1, 100, 5000, 9000, 100000})
+    for (const std::uint32_t k : {1, 100, 5000, 9000, 100000}) {
         expect_exact({rows, queries, Metric::l2, k});
+    }
 }
 
 TEST_P(SearchTest, BreaksTiesById) {
     Vectors rows = normal({150000, 4});
-    for (std::size_t row = 1; row < rows.size(); ++row)
+    for (std::size_t row = 1; row < rows.size(); ++row) {
         std::ranges::copy(rows[0], rows.at(row).begin());
+    }
     expect_exact_in_every_metric(
         {.rows = rows, .queries = normal({3, 4, 2}), .rows_per_tile = 16000});
 }
@@ -247,8 +250,9 @@ TEST_P(SearchTest, PutsZeroVectorsLastByCosine) {
     for (std::size_t row = 0; row < rows.size(); row += 3) std::ranges::fill(rows.at(row), 0.0F);
     Vectors queries = normal({6, 8, 2});
     std::ranges::fill(queries.at(2), 0.0F);
-    for (const std::uint32_t k : {10, 1000, 1200})
+    for (const std::uint32_t k : {10, 1000, 1200}) {
         expect_exact_in_every_metric({rows, queries, Metric::cosine, k});
+    }
 }
 
 TEST_P(SearchTest, ResumesAfterAnyRank) {
@@ -259,8 +263,9 @@ TEST_P(SearchTest, ResumesAfterAnyRank) {
         for (const std::uint32_t skipped : {1, 700, 2900, 3000}) {
             Problem problem{rows, queries, metric, skipped};
             std::vector<Rank> after;
-            for (std::size_t query = 0; query < queries.size(); ++query)
+            for (std::size_t query = 0; query < queries.size(); ++query) {
                 after.push_back(brute_force(problem, query).back());
+            }
             problem.after = after;
             problem.k = 50;
             expect_exact(problem);
@@ -271,8 +276,9 @@ TEST_P(SearchTest, ResumesAfterAnyRank) {
 // Each row is nearer than all before it, so every limit is stale by the time it is used.
 TEST_P(SearchTest, SurvivesTheWorstOrderWithTheLeastMemory) {
     Vectors rows = normal({40000, 8, 1, 0, 0.01F});
-    for (std::size_t row = 0; row < rows.size(); ++row)
+    for (std::size_t row = 0; row < rows.size(); ++row) {
         rows.at(row)[0] += static_cast<float>(rows.size() - row) / 100;
+    }
     expect_exact({.rows = rows,
                   .queries = normal({300, 8, 2}),
                   .metric = Metric::l2,
@@ -327,8 +333,9 @@ TEST_P(SearchTest, IsExactOnSeededRandomProblems) {
         Vectors rows =
             normal({up_to(3000), dimensions, seed, mean, std::array{1.0F, 1e-3F}[up_to(2) - 1]});
         // One large coordinate takes all of int8's levels.
-        for (std::size_t row = 0; seed % 4 == 0 && row < rows.size(); ++row)
+        for (std::size_t row = 0; seed % 4 == 0 && row < rows.size(); ++row) {
             rows.at(row)[row % dimensions] *= 300;
+        }
         expect_exact({.rows = rows,
                       .queries = normal({up_to(150), dimensions, seed + 1000, mean}),
                       .metric = kMetrics[seed % 3],

@@ -31,8 +31,9 @@ __global__ __launch_bounds__(kThreads) void tighten(const GpuPass pass, std::uin
         __syncthreads();
         for (std::uint32_t i = threadIdx.x; i < 1U << pass.slot_bits; i += kThreads) {
             const std::uint32_t slot = slots[i];
-            if (slot < limit && (slot & mask) == found)
+            if (slot < limit && (slot & mask) == found) {
                 atomicAdd(&histogram[slot >> shift & 255], 1U);
+            }
         }
         __syncthreads();
         const std::uint32_t count = histogram[threadIdx.x];

@@ -47,8 +47,9 @@ HWY_INLINE std::array<double, Sums> reduce(Vector a, Vector b, const Add& add) {
     std::array<double, Sums> totals{};
     for (std::size_t s = 0; s < Sums; ++s) {
         std::array<double, kPartials> partial{};
-        for (std::size_t v = 0; v < kVectors; ++v)
+        for (std::size_t v = 0; v < kVectors; ++v) {
             hn::StoreU(sums[v][s], wide, &partial[v * kLanes]);
+        }
         for (std::size_t half = kPartials / 2; half > 0; half /= 2) {
             for (std::size_t i = 0; i < half; ++i) partial[i] += partial[i + half];
         }

@@ -84,6 +84,14 @@ def test_large_results_come_in_rounds_within_a_small_limit(cluster, db):
     db.assert_exact("docs", "{1,2}", 190000)
 
 
+def test_included_values_that_nobody_asked_for_take_no_room_in_a_result(cluster, db):
+    cluster.reload(host_memory="32MB")
+    db.make("docs", 3000, 8, index=False)
+    db.run("ALTER TABLE docs ADD note text DEFAULT repeat('x', 20000)")
+    db.run("CREATE INDEX ON docs USING quarry (v) INCLUDE (note)")
+    db.assert_exact("docs", db.vector(1, 8), 3000)
+
+
 def test_queries_that_outgrow_a_batch_spill(cluster, db):
     db.make("docs", 300, 300, index=False)
     db.make("queries", 5000, 300, seed=2, index=False)

@@ -28,7 +28,7 @@ def test_a_crash_loses_no_committed_row_and_keeps_no_other(cluster, db):
     db.run("CREATE TABLE flushes_the_log ()")
     cluster.stop("immediate")
 
-    db =  cluster.start().session()
+    db = cluster.start().session()
     assert db.knn("docs", query, 20000) == expected
     db.assert_exact("long", long_query, 20)
     change(db, 3)

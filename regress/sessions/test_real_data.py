@@ -38,8 +38,11 @@ def test_the_self_join_equals_a_brute_force(db, data, brute_force, indexed):
     found = db.rows("""SELECT query_id, id, distance FROM quarry.knn_join_as(
                            NULL::text, NULL::text, 'words', 'words', exclude_self => true)""")
     assert len(found) == 50500
-    assert [row[:2] for row in found] == [row[:2] for row in brute_force]
-    assert max(abs(a[2] - b[2]) for a, b in zip(found, brute_force, strict=True)) < 1e-14
+    # Queries come in the order of the heap. A stable sort keeps each one's rows in theirs.
+    by_query = (sorted(rows, key=lambda row: row[0]) for rows in (found, brute_force))
+    for ours, theirs in zip(*by_query, strict=True):
+        assert ours[:2] == theirs[:2]
+        assert abs(ours[2] - theirs[2]) < 1e-14
 
 
 def test_the_nearest_words_to_king(db, data):

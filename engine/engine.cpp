@@ -33,6 +33,7 @@ void Engine::hello(protocol::Message& message) {
             settings_ = settings;
             host_.set_limit(settings.host_bytes);
             cache_.budget().set_limit(settings.host_bytes - settings.headroom());
+            copy_rights_.set_limit(settings.headroom() / 2);
             threads_.resize(settings.max_threads);
             gpus_.configure(settings);
         }

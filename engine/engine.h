@@ -31,6 +31,9 @@ public:
     Threads& threads() { return threads_; }
     std::size_t host_room() const { return host_.room(); }
 
+    // The right to a buffer for one tile's copy. There are few enough to leave room for passes.
+    Budget& copy_rights() { return copy_rights_; }
+
     void describe_devices(protocol::Writer& out);
 
     // Counts something as going on for as long as it lives.
@@ -55,6 +58,7 @@ public:
 
 private:
     Budget host_;
+    Budget copy_rights_;
     Gpus gpus_;
     Cache cache_{host_};
     Threads threads_;

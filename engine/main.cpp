@@ -22,7 +22,7 @@ void handle_signals() {
 }
 
 void prepare_process() {
-    // Jobs that follow each other use the same pages, which run() gives back at the first pause.
+    // Jobs that follow each other use the same pages. See trim_heap().
     // NOLINTBEGIN(concurrency-mt-unsafe): there is no second thread yet
     mallopt(M_ARENA_MAX, 1);
     mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
@@ -34,6 +34,14 @@ void prepare_process() {
     if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+// Free pages go back to the system at the first pause, and whenever they outgrow the jobs' share.
+void trim_heap(const Engine& engine) {
+    if (engine.idle_time() > std::chrono::milliseconds(400) ||
+        mallinfo2().fordblks > engine.settings().headroom()) {
+        malloc_trim(0);
     }
 }
 
@@ -69,7 +77,7 @@ bool hear(Engine& engine, protocol::Channel& control, int milliseconds) {
         control.send(protocol::Kind::result);
         control.flush();
         while (hear(engine, control, 500) && !engine.idle_too_long()) {
-            if (engine.idle_time() > std::chrono::milliseconds(400)) malloc_trim(0);
+            trim_heap(engine);
         }
         stop("", 0);
     } catch (const Error& error) {

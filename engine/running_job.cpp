@@ -91,10 +91,29 @@ Placement RunningJob::place(std::uint64_t rows, std::uint32_t dimensions, bool c
     return placement;
 }
 
+// Safe to wait for, since jobs that rest leave enough for one copy.
+Lease RunningJob::await_copy_right(std::size_t bytes) {
+    while (true) {
+        if (auto right = engine_.copy_rights().lease(bytes)) return std::move(*right);
+        checkpoint();
+        std::this_thread::sleep_for(2ms);
+    }
+}
+
+void RunningJob::drop_scratch() {
+    scratch_ = nullptr;
+    scratch_right_ = {};
+}
+
+void RunningJob::rest() {
+    if (engine_.copy_rights().room() < kMaxCopyBytes) drop_scratch();
+}
+
 Copy RunningJob::encode(const std::shared_ptr<const Layout>& layout, const TileView& tile) {
     const std::size_t bytes = layout->bytes(tile.rows());
     if (!scratch_ || scratch_->bytes().size() < bytes) {
-        scratch_ = nullptr;
+        drop_scratch();
+        scratch_right_ = await_copy_right(bytes);
         scratch_ = std::make_shared<HostBuffer>(reserve({bytes, bytes}));
     }
     const std::span<std::byte> copy = scratch_->bytes().first(bytes);

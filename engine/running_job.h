@@ -40,6 +40,9 @@ public:
     // Rows that the job wanted from bare tiles.
     void pass_fetched(const TileView& tile);
 
+    // The backend has the next word. Gives up what others may be waiting for.
+    void rest();
+
     void put_result();
 
 private:
@@ -48,6 +51,8 @@ private:
     RowMarks play(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands);
     Lease reserve(Job::PassBytes bytes);
     void reserve_state();
+    Lease await_copy_right(std::size_t bytes);
+    void drop_scratch();
 
     Engine& engine_;
     protocol::Channel& channel_;
@@ -57,6 +62,7 @@ private:
     std::unique_ptr<Job> job_;
     protocol::JobStats stats_;
 
+    Lease scratch_right_;
     std::shared_ptr<HostBuffer> scratch_;
     LayoutId loose_id_;
     std::shared_ptr<const Layout> loose_layout_;

@@ -39,6 +39,7 @@ Session::Wait Session::handle_messages() {
         if (!message) return Wait::readable;
         engine_.note_work();
         handle(std::move(*message));
+        if (job_) job_->rest();
     }
     return Wait::writable;
 }

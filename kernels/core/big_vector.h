@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <memory>
 #include <new>
 #include <span>
 #include <vector>
@@ -28,17 +28,27 @@ struct BigAllocator {
 
     static constexpr std::size_t max_size() { return PTRDIFF_MAX / 2 / sizeof(T); }
 
+    // Aligned by hand, with malloc's own address just before the array: aligned_alloc cannot use a
+    // block again for the next of the same size, and the heap grows.
     T* allocate(std::size_t count) {
-        const bool huge = count * sizeof(T) >= kMiB;
-        const std::size_t alignment = huge ? kHugePageBytes : alignof(std::max_align_t);
-        const std::size_t bytes = round_up(count * sizeof(T), alignment);
-        void* memory = std::aligned_alloc(alignment, bytes);
-        if (memory == nullptr) throw std::bad_alloc();
-        if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
-        return static_cast<T*>(memory);
+        if (!is_huge(count)) return std::allocator<T>().allocate(count);
+        const std::size_t bytes = round_up(count * sizeof(T), kHugePageBytes);
+        auto* block = static_cast<std::byte*>(::operator new(bytes + kHugePageBytes));
+        std::byte* array =
+            block + kHugePageBytes - reinterpret_cast<std::uintptr_t>(block) % kHugePageBytes;
+        std::memcpy(array - sizeof block, &block, sizeof block);
+        madvise(array, bytes, MADV_HUGEPAGE);
+        return reinterpret_cast<T*>(array);
     }
 
-    void deallocate(T* memory, std::size_t /*count*/) { std::free(memory); }
+    void deallocate(T* array, std::size_t count) {
+        if (!is_huge(count)) return std::allocator<T>().deallocate(array, count);
+        void* block = nullptr;
+        std::memcpy(&block, reinterpret_cast<std::byte*>(array) - sizeof block, sizeof block);
+        ::operator delete(block);
+    }
+
+    static bool is_huge(std::size_t count) { return count * sizeof(T) >= kMiB; }
     void construct(T* element) { new (element) T; }
 
     friend bool operator==(BigAllocator /*a*/, BigAllocator /*b*/) { return true; }

@@ -84,6 +84,15 @@ def test_large_results_come_in_rounds_within_a_small_limit(cluster, db):
     db.assert_exact("docs", "{1,2}", 190000)
 
 
+def test_many_sessions_stream_through_the_least_memory(cluster, db):
+    cluster.reload(host_memory="32MB")
+    db.make("docs", 21000, 300, index=False)
+    db.make("queries", 9, 300, seed=2, index=False)
+    expected = sorted_join(db, "docs")
+    joins = [db.start(cluster.session().rows, JOIN.format("docs")) for _ in range(24)]
+    assert all(join.result() == expected for join in joins)
+
+
 def test_included_values_that_nobody_asked_for_take_no_room_in_a_result(cluster, db):
     cluster.reload(host_memory="32MB")
     db.make("docs", 3000, 8, index=False)

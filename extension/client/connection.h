@@ -45,14 +45,15 @@ private:
 
 bool engine_running();
 
-// Runs `attempt` again if the engine stops under it, but not for ever.
+// Runs `attempt` again if the engine stops under it, but not for ever. One stop can cost two tries,
+// since the second may reach the socket before the worker has closed it.
 template <typename Attempt>
 auto retrying(const Attempt& attempt) {
     for (int tries = 1;; ++tries) {
         try {
             return attempt();
         } catch (const protocol::Disconnected&) {
-            if (tries == 3) throw;
+            if (tries == 5) throw;
         }
     }
 }

@@ -5,11 +5,12 @@ import shutil
 import signal
 import socket
 import stat
+import time
 from pathlib import Path
 
 import psycopg
 import pytest
-from harness import ROOT, Stopped, eventually, has_ended
+from harness import ROOT, Stopped, eventually, has_ended, process_state
 
 WAITING = "SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = 'Extension'"
 
@@ -89,15 +90,21 @@ def test_a_query_that_keeps_losing_the_engine_fails_clearly(cluster, db):
     make_long_join(db)
     joiner = cluster.session()
     join = joiner.start(joiner.run, LONG_JOIN)
-    done = 0
-    for _ in range(3):
-        eventually(lambda d=done: wait_for_phase(db, joiner, "searching")[1] > d)
-        engine = cluster.engine
+    done, kills = 0, 0
+    progress = "SELECT FROM quarry.activity WHERE phase = 'searching' AND done > %s"
+    while True:
+        engine = eventually(lambda: join.done() or cluster.engine)
+        eventually(lambda d=done: join.done() or db.rows(progress, d))
+        if join.done():
+            break
         with Stopped(engine):
             eventually(lambda: db.rows(WAITING, joiner.pid))
+            time.sleep(0.1)  # for progress that was already on its way
             done = db.value("SELECT done FROM quarry.activity")
             os.kill(engine, signal.SIGKILL)
-            eventually(lambda e=engine: has_ended(e))
+            eventually(lambda e=engine: process_state(e) is None)
+        kills += 1
+    assert 3 <= kills <= 5
     with pytest.raises(psycopg.errors.SystemError, match="engine stopped during the query"):
         join.result()
     assert len(joiner.knn("equal", db.vector(1, 64))) == 10

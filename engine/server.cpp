@@ -64,12 +64,12 @@ void Server::work() noexcept {
 }
 
 // While a session waits, the epoll set owns it.
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks)
 void Server::accept_all() {
     while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
         if (!from_own_user(socket)) continue;
         const int fd = socket.get();
-        auto session = std::make_unique<Session>(engine_, std::move(socket));
-        watch(EPOLL_CTL_ADD, fd, EPOLLIN, session.release());
+        watch(EPOLL_CTL_ADD, fd, EPOLLIN, new Session(engine_, std::move(socket)));
     }
     // Out of descriptors, the listener stays readable until a session ends.
     if (errno != EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -83,5 +83,6 @@ void Server::serve(std::unique_ptr<Session> session) {
     watch(EPOLL_CTL_MOD, fd, wait == Session::Wait::readable ? EPOLLIN : EPOLLOUT,
           session.release());
 }
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
 
 }  // namespace quarry::engine

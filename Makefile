@@ -4,8 +4,9 @@
 PG_CONFIG ?= pg_config
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control)
 
-# The install script is these files of sql/, in this order.
-FEATURES := schema vector index search generate status
+# The install script is the files of sql/: first those that others build on, then the rest by name.
+BASE_SQL := sql/schema.sql sql/vector.sql sql/index.sql
+INSTALL_SQL := $(BASE_SQL) $(filter-out $(BASE_SQL),$(sort $(wildcard sql/*.sql)))
 
 TASKS := test demo psql bench lint
 
@@ -98,7 +99,7 @@ $(shlib): $(SHARED_LIBRARY) .linked-for
 .linked-for: FORCE
 	$(call stamp,$(PG_BUILD) $(pkglibdir))
 
-$(DATA_built): $(FEATURES:%=sql/%.sql)
+$(DATA_built): $(INSTALL_SQL)
 	@mkdir -p $(@D)
 	cat $^ >$@
 

@@ -29,6 +29,14 @@ struct PassInput {
     std::size_t host_bytes;
 };
 
+struct FillInput {
+    std::uint64_t first_row;
+    std::uint32_t rows;
+    std::span<std::byte> tile;
+    GpuTurn* gpu;  // null for the CPU
+    Executor& executor;
+};
+
 class Job {
 public:
     Job() = default;
@@ -55,6 +63,9 @@ public:
     // Returns the rows of bare tiles that it needs with their values. With several GPUs, one thread
     // for each calls this at once.
     virtual RowMarks pass(const PassInput& input) = 0;
+
+    // For a job that makes rows rather than reading them.
+    virtual void fill(const FillInput& /*input*/) { throw protocol::violation("nothing to make"); }
 
     virtual std::uint64_t rows_rescored() const { return 0; }
     // Must not call the executor's checkpoint, which would write into the middle of the frame.

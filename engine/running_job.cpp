@@ -184,6 +184,21 @@ void RunningJob::pass_uncached(const TileView& tile, const Placement& placement)
     pass(loose_layout_, deal(std::span(&piece, 1), placement.gpus));
 }
 
+// Tiles go round the GPUs.
+void RunningJob::fill(const protocol::FillRequest& request, std::span<std::byte> tile) {
+    const Placement placement = place(request.rows, 1, false);
+    const Lease memory = reserve(job_->pass_bytes());
+    const Engine::Tally running(engine_.running_passes);
+    std::optional<GpuTurn> turn;
+    if (placement.on_gpu()) {
+        turn.emplace(*placement.gpus[stats_.tiles_streamed % placement.gpus.size()]);
+    }
+    job_->fill({request.first_row, request.rows, tile, turn ? &*turn : nullptr, *this});
+    stats_.used_gpu |= placement.on_gpu();
+    stats_.rows += request.rows;
+    ++stats_.tiles_streamed;
+}
+
 void RunningJob::put_result() {
     stats_.rows_rescored = job_->rows_rescored();
     job_->put_result(channel_.send(protocol::Kind::result).put(stats_), *this);

@@ -40,6 +40,8 @@ public:
     // Rows that the job wanted from bare tiles.
     void pass_fetched(const TileView& tile);
 
+    void fill(const protocol::FillRequest& request, std::span<std::byte> tile);
+
     // The backend has the next word. Gives up what others may be waiting for.
     void rest();
 

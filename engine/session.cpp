@@ -59,6 +59,8 @@ void Session::handle(protocol::Message&& message) {
             return;
         case Kind::tile:
             return accept_tile(message);
+        case Kind::fill:
+            return fill_tile(message.get<protocol::FillRequest>());
         case Kind::scan:
             scan_ = std::make_unique<IndexScan>(job(), message.get<protocol::ScanRequest>());
             return advance_scan();
@@ -103,6 +105,15 @@ void Session::accept_tile(protocol::Message& message) {
     } else {
         job().pass_loose(tile);
     }
+    channel_.send(Kind::tile_done);
+}
+
+void Session::fill_tile(const protocol::FillRequest& request) {
+    if (ring_.bytes().empty() || request.ring_slot >= protocol::kRingSlots) {
+        throw protocol::violation("a tile lies outside the ring");
+    }
+    job().fill(request,
+               ring_.bytes().subspan(request.ring_slot * kTileBufferBytes, kTileBufferBytes));
     channel_.send(Kind::tile_done);
 }
 

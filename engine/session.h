@@ -22,6 +22,7 @@ private:
     Wait handle_messages();
     void handle(protocol::Message&& message);
     void accept_tile(protocol::Message& message);
+    void fill_tile(const protocol::FillRequest& request);
     void advance_scan();
     void finish();
     void end_job();

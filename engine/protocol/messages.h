@@ -126,6 +126,13 @@ struct TileHeader {
     SegmentRequest request;
 };
 
+// Asks a job that makes rows to write some into the ring.
+struct FillRequest {
+    std::uint32_t ring_slot = 0;
+    std::uint32_t rows = 0;
+    std::uint64_t first_row = 0;
+};
+
 // Followed by its name and by a note: why it cannot be used, or what limits it.
 struct DeviceRow {
     bool gpu = false;

@@ -26,6 +26,7 @@ enum class Kind : std::uint32_t {
     open,      // JobOptions, the job's name, its arguments    none
     ring,      // a memfd of kRingSlots tile buffers           none
     tile,      // TileHeader, the slots that were emptied      tile_done
+    fill,      // FillRequest                                  tile_done
     scan,      // ScanRequest                                  any need_*, or scanned
     manifest,  // SegmentState[]                               likewise
     resume,    // (what was needed has been sent)              likewise

@@ -58,6 +58,19 @@ void EngineJob::send_tile(protocol::TileHeader header, std::span<const std::uint
 
 void EngineJob::submit(const TileShape& shape) { send_tile({0, shape, false, {}}, {}); }
 
+void EngineJob::order_tile(std::uint64_t first_row, std::uint32_t rows) {
+    buffer();
+    const auto slot = static_cast<std::uint32_t>(tiles_sent_++ % protocol::kRingSlots);
+    connection_.send(Kind::fill).put(protocol::FillRequest{slot, rows, first_row});
+    connection_.flush();
+}
+
+std::span<const std::byte> EngineJob::take_tile() {
+    while (tiles_done_ == tiles_taken_) receive();
+    return ring_.bytes().subspan(tiles_taken_++ % protocol::kRingSlots * kTileBufferBytes,
+                                 kTileBufferBytes);
+}
+
 void EngineJob::send_segments(index::Reader& index,
                               std::span<const protocol::SegmentRequest> requests) {
     const status::Activity::Phase phase(activity_, "loading");

@@ -32,6 +32,11 @@ public:
     std::span<std::byte> buffer() override;
     void submit(const TileShape& shape) override;
 
+    // Rows that the job makes. Up to kRingSlots tiles may be on order, the one being read among
+    // them; they come in the order of their orders.
+    void order_tile(std::uint64_t first_row, std::uint32_t rows);
+    std::span<const std::byte> take_tile();
+
     // Returns the job's own result.
     protocol::Message finish(protocol::JobStats& stats);
 
@@ -48,6 +53,7 @@ private:
     Mapping ring_;
     std::uint64_t tiles_sent_ = 0;
     std::uint64_t tiles_done_ = 0;
+    std::uint64_t tiles_taken_ = 0;
     std::uint64_t work_done_ = 0;
     bool finishing_ = false;
 };

@@ -13,6 +13,7 @@ import numpy as np
 from psycopg.pq.abc import PGresult
 
 from bench.database import Database, Floats, Ids, bigints, pgvector_value, real_array
+from bench.options import Options
 from bench.peers import Faiss, Peer, Torch
 from bench.report import Timing, measure, note, show, show_peer
 
@@ -250,3 +251,13 @@ CASES: dict[str, Callable[[Workload], None]] = {
     "streaming": streaming,
     "memory": memory,
 }
+
+
+def run(db: Database, options: Options, names: list[str]) -> None:
+    rows, queries = (10_520_822, 10_000) if options.processor == "gpu" else (200_000, 1000)
+    for spread in options.spreads:
+        size = Size(options.processor, options.rows or rows, queries, spread)
+        work = Workload(db, size)
+        for name in names:
+            print(f"{name}: {size.processor}, {size.rows:,} x {DIMENSIONS}, spread {spread:g}")
+            CASES[name](work)

@@ -28,7 +28,8 @@ sources = $(sort $(shell find $(1) -name '*.$(2)'))
 objects = $(patsubst %,$(1)/%.o,$(basename $(2)))
 
 TEST_SOURCES := $(filter %_test.cpp,$(call sources,kernels engine,cpp))
-SHARED_SOURCES := $(filter-out %_test.cpp,$(call sources,kernels engine/protocol,cpp))
+BENCH_SOURCES := $(filter %_bench.cpp,$(call sources,kernels,cpp))
+SHARED_SOURCES := $(filter-out %_test.cpp %_bench.cpp %_main.cpp,$(call sources,kernels engine/protocol,cpp))
 ENGINE_SOURCES := $(filter-out %_test.cpp engine/main.cpp $(SHARED_SOURCES),$(call sources,engine,cpp))
 SHARED_LIBRARY := $(BUILD)/libquarry.a
 ENGINE_OBJECTS := $(call objects,$(BUILD),$(ENGINE_SOURCES))
@@ -94,6 +95,16 @@ $(BUILD)/quarry-engine: $(BUILD)/engine/main.o $(ENGINE_OBJECTS) $(SHARED_LIBRAR
 $(BUILD)/unit-tests: $(call objects,$(BUILD),$(TEST_SOURCES)) $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
 	$(CXX) $(SANITIZE) $^ -lgtest_main -lgtest -lhwy -ltbb -ldl -pthread -o $@
 
+# What SQL cannot time has a program of its own: NAME_bench.cpp becomes NAME_bench.
+define bench_program
+benches: $(BUILD)/$(notdir $(1))
+$(BUILD)/$(notdir $(1)): $(BUILD)/$(1).o $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
+	$(CXX) $(SANITIZE) $$^ -lhwy -ltbb -ldl -pthread -o $$@
+endef
+$(foreach source,$(BENCH_SOURCES),$(eval $(call bench_program,$(source:.cpp=))))
+
+-include kernels/tools.mk
+
 # PGXS links quarry.so in this folder, whichever server it is for.
 $(shlib): $(SHARED_LIBRARY) .linked-for
 .linked-for: FORCE
@@ -123,7 +134,7 @@ clean-build:
 print-%:
 	@echo '$($*)'
 
-.PHONY: FORCE install-engine uninstall-engine clean-build
+.PHONY: FORCE benches install-engine uninstall-engine clean-build
 -include $(shell test -d $(BUILD) && find $(BUILD) -name '*.d')
 
 endif

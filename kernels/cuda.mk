@@ -24,6 +24,9 @@ $(BUILD)/%.o: %.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
 
+# Generated values must have the same bits as on a CPU.
+$(BUILD)/kernels/generate/%.o: NVCC_FLAGS += --fmad=false -Xcompiler -ffp-contract=off
+
 $(CUDA_MODULE): $(call objects,$(BUILD),$(call sources,kernels,cu)) $(BUILD)/kernels/core/build.o
 	$(NVCC) -shared -cudart static $^ -o $@
 endif

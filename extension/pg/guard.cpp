@@ -1,5 +1,7 @@
 #include "extension/pg/guard.h"
 
+#include <cstdio>
+#include <cstring>
 #include <new>
 
 namespace quarry::pg::detail {
@@ -75,3 +77,22 @@ void record_exception() noexcept {
 void raise_pending() { ReThrowError(std::exchange(pending_error, nullptr)); }
 
 }  // namespace quarry::pg::detail
+
+void quarry::pg::name_subject(std::string_view subject) noexcept {
+    ErrorData& error = *detail::pending_error;
+    const int kind = ERRCODE_TO_CATEGORY(error.sqlerrcode);
+    if (kind != ERRCODE_DATA_EXCEPTION && kind != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION &&
+        kind != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION &&
+        kind != ERRCODE_FEATURE_NOT_SUPPORTED) {
+        return;
+    }
+    const std::size_t bytes = subject.size() + std::strlen(error.message) + sizeof ": ";
+    if (!AllocSizeIsValid(bytes)) return;
+    auto* message = static_cast<char*>(
+        MemoryContextAllocExtended(error.assoc_context, bytes, MCXT_ALLOC_NO_OOM));
+    if (message == nullptr) return;
+    std::snprintf(message, bytes, "%.*s: %s", static_cast<int>(subject.size()), subject.data(),
+                  error.message);
+    error.message = message;
+    error.cursorpos = 0;  // It would point into the caller's statement.
+}

@@ -74,6 +74,10 @@ void release(const Function& function) noexcept {
     }
 }
 
+// For a handler of ServerError that throws it on: puts "SUBJECT: " before the message of an error
+// about a value or about syntax.
+void name_subject(std::string_view subject) noexcept;
+
 inline void check_interrupts() {
     if (INTERRUPTS_PENDING_CONDITION()) guard([] { CHECK_FOR_INTERRUPTS(); });
 }

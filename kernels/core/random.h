@@ -14,7 +14,18 @@
 namespace quarry::random {
 
 // Each use of a seed has a stream of its own. These numbers never change.
-enum class Stream : std::uint32_t { vector_noise = 1, vector_centre = 2, vector_cluster = 3 };
+enum class Stream : std::uint32_t {
+    vector_noise = 1,
+    vector_centre = 2,
+    vector_cluster = 3,
+    naming = 4,
+    permutation = 5,
+    text = 6,
+    basket = 7,
+    basket_pattern = 8,
+    chessboard = 9,
+    first_distribution = 100,  // up to 199, by generate::Distribution
+};
 
 struct Source {
     std::uint64_t seed;
@@ -31,6 +42,40 @@ QUARRY_PORTABLE philox4x32_ctr_t bits(const Source& source, std::uint32_t positi
         {static_cast<std::uint32_t>(source.seed), static_cast<std::uint32_t>(source.seed >> 32)}};
     return philox4x32_R(10, counter, key);
 }
+
+struct Words {
+    std::uint64_t first;
+    std::uint64_t second;
+};
+
+// The same bits in two halves.
+QUARRY_PORTABLE Words words(const Source& source, std::uint32_t position) {
+    const philox4x32_ctr_t draw = bits(source, position);
+    return {draw.v[0] | std::uint64_t{draw.v[1]} << 32, draw.v[2] | std::uint64_t{draw.v[3]} << 32};
+}
+
+// As many words as one row needs, one after another.
+class Sequence {
+public:
+    QUARRY_PORTABLE explicit Sequence(const Source& source) : source_(source) {}
+
+    QUARRY_PORTABLE std::uint64_t next() {
+        if (taken_++ % 2 == 1) return spare_;
+        const Words pair = words(source_, taken_ / 2);
+        spare_ = pair.second;
+        return pair.first;
+    }
+
+    // From 0 to n - 1. No value is favoured by more than n / 2^64 of its share.
+    QUARRY_PORTABLE std::uint64_t below(std::uint64_t n) {
+        return static_cast<std::uint64_t>(static_cast<__uint128_t>(next()) * n >> 64);
+    }
+
+private:
+    Source source_;
+    std::uint32_t taken_ = 0;
+    std::uint64_t spare_ = 0;
+};
 
 // Uniform on 0 to n - 1. It scales 64 bits, so no value is favoured by more than 2^-32.
 QUARRY_PORTABLE std::uint32_t below(const Source& source, std::uint32_t n) {

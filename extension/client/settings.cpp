@@ -30,6 +30,16 @@ constexpr std::array<config_enum_entry, 4> kProcessors{{
     {nullptr, 0, false},
 }};
 
+constexpr auto kStrategyNames = [] {
+    std::array<config_enum_entry, reduction::kStrategies.size() + 1> entries{};
+    for (const reduction::Strategy strategy : reduction::kStrategies) {
+        entries[static_cast<std::size_t>(strategy)] = {name_of(strategy),
+                                                       static_cast<int>(strategy), false};
+    }
+    return entries;
+}();
+
+int strategy = static_cast<int>(reduction::Strategy::automatic);
 int processor = static_cast<int>(Processor::automatic);
 int threads = 0;
 char* gpus = nullptr;
@@ -87,6 +97,10 @@ void define_settings() {
                             "The most CPU threads for one of this session's jobs.",
                             "0 means quarry.max_threads.", &threads, threads, 0, kMostThreads,
                             PGC_USERSET, 0, nullptr, nullptr, nullptr);
+    DefineCustomEnumVariable(
+        "quarry.reduction_strategy", "How the threads of this session's jobs share a result.",
+        "auto goes by the result's size, the threads and the memory limit.", &strategy, strategy,
+        kStrategyNames.data(), PGC_USERSET, 0, nullptr, nullptr, nullptr);
     DefineCustomStringVariable("quarry.gpus", "The GPUs that the engine uses.",
                                "all, none, or a list of device numbers.", &gpus, "all", PGC_SIGHUP,
                                0, check_gpus, nullptr, nullptr);
@@ -126,5 +140,7 @@ protocol::Settings cluster_settings() {
 protocol::JobOptions session_options() {
     return {static_cast<Processor>(processor), static_cast<std::uint32_t>(threads)};
 }
+
+reduction::Strategy reduction_strategy() { return static_cast<reduction::Strategy>(strategy); }
 
 }  // namespace quarry::client

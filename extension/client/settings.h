@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/protocol/messages.h"
+#include "kernels/core/reduction_strategy.h"
 
 namespace quarry::client {
 
@@ -10,5 +11,6 @@ void define_settings();
 // With the automatic values worked out.
 protocol::Settings cluster_settings();
 protocol::JobOptions session_options();
+reduction::Strategy reduction_strategy();
 
 }  // namespace quarry::client

@@ -1,0 +1,58 @@
+// How threads share a reduction object.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace quarry::reduction {
+
+enum class Strategy : std::uint8_t {
+    automatic,
+    replication,
+    full_locking,
+    optimized_locking,
+    cache_locking,
+    atomics
+};
+
+inline constexpr std::array kStrategies{Strategy::automatic,     Strategy::replication,
+                                        Strategy::full_locking,  Strategy::optimized_locking,
+                                        Strategy::cache_locking, Strategy::atomics};
+
+// As quarry.reduction_strategy spells it.
+constexpr const char* name_of(Strategy strategy) {
+    constexpr std::array names{"auto",          "replication", "full_locking", "optimized_locking",
+                               "cache_locking", "atomics"};
+    return names[static_cast<std::size_t>(strategy)];
+}
+
+// What an algorithm knows of an object before it folds anything.
+struct Plan {
+    std::size_t cells = 0;
+    Strategy strategy = Strategy::automatic;
+    unsigned threads = 1;
+
+    // Replication makes no more copies than fit, and threads then wait for one. The cells and their
+    // locks are allocated whatever this says.
+    std::size_t memory_bytes = SIZE_MAX;
+
+    std::uint64_t folds = UINT64_MAX;  // about how many values one pass folds
+    std::size_t run_cells = 1;         // about how many of them come in one run
+};
+
+// Never `automatic`.
+constexpr Strategy choose(const Plan& plan, std::size_t cell_bytes) {
+    // A copy is cleared and merged, which costs about what a fold saves on this many of its bytes.
+    constexpr std::size_t kBytesPerFold = 8;
+
+    if (plan.strategy != Strategy::automatic) return plan.strategy;
+    const std::size_t copies_bytes = plan.cells * cell_bytes * plan.threads;
+    if (plan.threads == 1 ||
+        (copies_bytes <= plan.memory_bytes && copies_bytes / kBytesPerFold <= plan.folds)) {
+        return Strategy::replication;
+    }
+    return plan.run_cells > 1 ? Strategy::cache_locking : Strategy::atomics;
+}
+
+}  // namespace quarry::reduction

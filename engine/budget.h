@@ -22,13 +22,22 @@ public:
             std::swap(bytes_, other.bytes_);
             return *this;
         }
-        ~Lease() {
-            for (Budget* budget = budget_; budget != nullptr; budget = budget->parent_) {
-                budget->used_ -= bytes_;
-            }
-        }
+        ~Lease() { shrink(0); }
 
         std::size_t bytes() const { return bytes_; }
+
+        void shrink(std::size_t bytes) {
+            for (Budget* budget = budget_; budget != nullptr; budget = budget->parent_) {
+                budget->used_ -= bytes_ - bytes;
+            }
+            bytes_ = bytes;
+        }
+
+        // Takes over another lease from the same budget.
+        void absorb(Lease&& other) {
+            if (other.budget_ != nullptr) budget_ = other.budget_;
+            bytes_ += std::exchange(other.bytes_, 0);
+        }
 
     private:
         friend class Budget;

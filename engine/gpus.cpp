@@ -24,8 +24,8 @@ void Gpu::set_limit(std::size_t device_bytes) {
 void GpuTurn::lock() {
     {
         std::unique_lock lock(gpu_.mutex_);
-        const std::uint64_t ticket = gpu_.tickets_++;
-        gpu_.changed_.wait(lock, [&] { return gpu_.served_ == ticket; });
+        gpu_.queue_.wait(lock, [&] { return !gpu_.taken_; });
+        gpu_.taken_ = true;
     }
     fed_before_ = gpu_.device().bytes_fed();
     try {
@@ -39,8 +39,8 @@ void GpuTurn::lock() {
 void GpuTurn::unlock() {
     bytes_fed_ += gpu_.device().bytes_fed() - fed_before_;
     const std::lock_guard lock(gpu_.mutex_);
-    ++gpu_.served_;
-    gpu_.changed_.notify_all();
+    gpu_.taken_ = false;
+    gpu_.queue_.notify();
 }
 
 void Gpus::configure(const protocol::Settings& settings) {

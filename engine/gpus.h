@@ -2,16 +2,15 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <memory>
 #include <mutex>
-
 #include <string>
 #include <vector>
 
 #include "engine/budget.h"
 #include "engine/protocol/messages.h"
 #include "engine/protocol/wire.h"
+#include "engine/ticket_queue.h"
 #include "kernels/core/gpu_library.h"
 #include "kernels/core/turn.h"
 
@@ -28,6 +27,8 @@ public:
 
     // For cached copies: the limit less the workspace.
     Budget& budget() { return budget_; }
+    // Counts the part of that which jobs keep.
+    Budget& kept() { return kept_; }
     std::size_t workspace_bytes() const { return workspace_bytes_; }
 
     void set_limit(std::size_t device_bytes);
@@ -40,12 +41,12 @@ private:
     unsigned twins_;
     Lease mailbox_;
     Budget budget_;
+    Budget kept_;
     std::atomic<std::size_t> workspace_bytes_{0};
 
     std::mutex mutex_;
-    std::condition_variable changed_;
-    std::atomic<std::uint64_t> tickets_{0};
-    std::atomic<std::uint64_t> served_{0};
+    TicketQueue queue_;
+    bool taken_ = false;
 };
 
 // One pass's turns on a GPU. The workspace has the same size in each, whatever is reloaded.
@@ -55,7 +56,7 @@ public:
 
     void lock() override;
     void unlock() override;
-    bool contended() const override { return gpu_.tickets_ > gpu_.served_ + 1; }
+    bool contended() const override { return !gpu_.queue_.empty(); }
 
     Gpu& gpu() const { return gpu_; }
     std::size_t workspace_bytes() const { return workspace_bytes_; }

@@ -27,7 +27,8 @@ Hand interleave(std::span<const PlacedPiece> pieces, const Share& share, Gpu* gp
 
 }  // namespace
 
-std::vector<Hand> deal(std::span<const PlacedPiece> pieces, std::span<Gpu* const> gpus) {
+std::vector<Hand> deal(std::span<const PlacedPiece> pieces, std::span<Gpu* const> gpus,
+                       const std::function<void()>& checkpoint) {
     std::vector<Share> shares(std::max<std::size_t>(gpus.size(), 1));
     for (std::size_t i = 0, dealt = 0; i < pieces.size(); ++i) {
         if (pieces[i].gpu != nullptr) {
@@ -36,7 +37,10 @@ std::vector<Hand> deal(std::span<const PlacedPiece> pieces, std::span<Gpu* const
             continue;
         }
         const std::size_t to = dealt++ % shares.size();
-        if (!gpus.empty()) pieces[i].buffer->pin(gpus[to]->device());
+        if (!gpus.empty()) {
+            checkpoint();
+            pieces[i].buffer->pin(gpus[to]->device());
+        }
         shares[to].streamed.push_back(i);
     }
     std::vector<Hand> hands;

@@ -1,6 +1,7 @@
 // Tiles, dealt to the processors that are to pass over them.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -24,7 +25,9 @@ struct Hand {
 };
 
 // A resident piece goes to its GPU. The others go round, and are pinned for streaming. No hand is
-// empty.
-std::vector<Hand> deal(std::span<const PlacedPiece> pieces, std::span<Gpu* const> gpus);
+// empty. Pinning takes time, so `checkpoint` is called between pieces.
+std::vector<Hand> deal(
+    std::span<const PlacedPiece> pieces, std::span<Gpu* const> gpus,
+    const std::function<void()>& checkpoint = [] {});
 
 }  // namespace quarry::engine

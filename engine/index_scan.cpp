@@ -15,18 +15,6 @@ constexpr std::size_t kRowsPerRequest = 64 * kKiB;
 // fourfold.
 constexpr std::uint64_t kSettledRows = 1024;
 
-void drop_copies(CacheEntry& entry, const Layout* layout) {
-    entry.note_change();
-    for (Segment& segment : entry.segments) {
-        Segment::for_tiles(segment, [&](TilePtr& tile) {
-            auto without = std::make_shared<CachedTile>(*tile);
-            std::erase_if(without->copies,
-                          [&](const Copy& copy) { return copy.layout.get() == layout; });
-            tile = std::move(without);
-        });
-    }
-}
-
 }  // namespace
 
 IndexScan::IndexScan(RunningJob& job, const protocol::ScanRequest& request)
@@ -59,7 +47,7 @@ void IndexScan::start(std::shared_ptr<const Manifest> manifest) {
     cache_.with([&] {
         CacheEntry::Fitted& fitted = entry_->layouts[layout_id_];
         if (fitted.layout && fitted.rows < kSettledRows && manifest_->rows >= 4 * fitted.rows) {
-            drop_copies(*entry_, std::exchange(fitted.layout, nullptr).get());
+            Cache::drop_copies(*entry_, std::exchange(fitted.layout, nullptr).get());
         }
         layout_ = fitted.layout;
         if (const auto& resident = entry_->resident;

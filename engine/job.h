@@ -37,6 +37,7 @@ struct FillInput {
     Executor& executor;
 };
 
+// A job overrides what it needs.
 class Job {
 public:
     Job() = default;
@@ -45,31 +46,38 @@ public:
     virtual ~Job() = default;
 
     // Host memory that it holds from start to end. Asked before the first pass and after each.
-    virtual std::size_t state_bytes() const = 0;
+    virtual std::size_t state_bytes() const { return 0; }
 
     struct PassBytes {
         std::size_t least;
         std::size_t ideal;
     };
-    virtual PassBytes pass_bytes() const = 0;
+    virtual PassBytes pass_bytes() const { return {0, 0}; }
 
     // Multiply-adds for each value of the source, by which `auto` chooses a processor.
-    virtual std::uint64_t intensity() const = 0;
+    virtual std::uint64_t intensity() const { return 1; }
 
     // Nothing means that it reads the plain rows or, of a cached source, that it skips the source.
-    virtual std::optional<LayoutId> layout_for(const Placement& placement) const = 0;
-    virtual std::shared_ptr<const Layout> fit_layout(LayoutId id, const TileView& sample) const = 0;
+    virtual std::optional<LayoutId> layout_for(const Placement& /*placement*/) const {
+        return std::nullopt;
+    }
+    virtual std::shared_ptr<const Layout> fit_layout(LayoutId /*id*/,
+                                                     const TileView& /*sample*/) const {
+        throw protocol::violation("nothing to fit");
+    }
 
     // Returns the rows of bare tiles that it needs with their values. With several GPUs, one thread
     // for each calls this at once.
-    virtual RowMarks pass(const PassInput& input) = 0;
+    virtual RowMarks pass(const PassInput& /*input*/) {
+        throw protocol::violation("nothing to read");
+    }
 
     // For a job that makes rows rather than reading them.
     virtual void fill(const FillInput& /*input*/) { throw protocol::violation("nothing to make"); }
 
     virtual std::uint64_t rows_rescored() const { return 0; }
     // Must not call the executor's checkpoint, which would write into the middle of the frame.
-    virtual void put_result(protocol::Writer& out, Executor& executor) = 0;
+    virtual void put_result(protocol::Writer& /*out*/, Executor& /*executor*/) {}
 };
 
 // A feature registers its jobs with objects of this type at namespace scope. The message's unread
@@ -78,6 +86,13 @@ struct JobType {
     using Factory = std::unique_ptr<Job> (*)(protocol::Message&& arguments);
 
     JobType(const char* name, Factory factory) noexcept;
+
+    // The factory of a job whose constructor takes the arguments.
+    template <typename T>
+    static std::unique_ptr<Job> make(protocol::Message&& arguments) {
+        return std::make_unique<T>(std::move(arguments));
+    }
+
     static std::unique_ptr<Job> open(std::string_view name, protocol::Message&& arguments);
 
 private:

@@ -1,7 +1,6 @@
 #include "engine/running_job.h"
 
 #include <future>
-
 #include <thread>
 
 namespace quarry::engine {
@@ -45,15 +44,22 @@ void RunningJob::checkpoint() {
 }
 
 // Settles for less than the ideal before it waits, and waits only for passes that are running.
-Lease RunningJob::reserve(Job::PassBytes bytes) {
-    constexpr int kQuietTries =
-        25;  // a pass holds its memory a moment longer than it counts as running
+std::optional<Lease> RunningJob::try_reserve(Job::PassBytes bytes) {
+    // A pass holds its memory a moment longer than it counts as running.
+    constexpr int kQuietTries = 25;
+    if (bytes.ideal == 0) return Lease();
+    if (bytes.least > engine_.settings().host_bytes) return std::nullopt;
     for (int quiet = 0; quiet < kQuietTries; std::this_thread::sleep_for(2ms)) {
         const std::size_t room = std::clamp(engine_.host_room(), bytes.least, bytes.ideal);
-        if (auto lease = cache().lease_for_job(room)) return std::move(*lease);
+        if (auto lease = cache().lease_for_job(room)) return lease;
         quiet = engine_.running_passes == 0 ? quiet + 1 : 0;
         checkpoint();
     }
+    return std::nullopt;
+}
+
+Lease RunningJob::reserve(Job::PassBytes bytes) {
+    if (std::optional<Lease> lease = try_reserve(bytes)) return std::move(*lease);
     throw Error(
         sqlstate::out_of_memory,
         {"quarry's engine is out of memory",
@@ -62,11 +68,29 @@ Lease RunningJob::reserve(Job::PassBytes bytes) {
          "Raise quarry.host_memory."});
 }
 
-void RunningJob::reserve_state() {
-    const std::size_t bytes = job_->state_bytes();
-    if (bytes <= state_.bytes()) return;
-    state_ = {};
-    state_ = reserve({bytes, bytes});
+bool RunningJob::try_hold(std::size_t bytes) {
+    if (bytes <= state_.bytes()) {
+        state_.shrink(bytes);
+        return true;
+    }
+    std::optional<Lease> more = try_reserve({bytes - state_.bytes(), bytes - state_.bytes()});
+    if (more) state_.absorb(std::move(*more));
+    return more.has_value();
+}
+
+void RunningJob::hold(std::size_t bytes) {
+    if (bytes <= state_.bytes()) return state_.shrink(bytes);
+    state_.absorb(reserve({bytes - state_.bytes(), bytes - state_.bytes()}));
+}
+
+void RunningJob::reserve_state() { hold(std::max(job_->state_bytes(), state_.bytes())); }
+
+std::shared_ptr<DeviceBuffer> RunningJob::device_buffer(Gpu& gpu, std::size_t bytes) {
+    return cache().reserve(gpu, bytes);
+}
+
+std::unique_ptr<HostBuffer> RunningJob::host_buffer(std::size_t bytes) {
+    return std::make_unique<HostBuffer>(reserve({bytes, bytes}));
 }
 
 double RunningJob::work(std::uint64_t rows, std::uint32_t dimensions) const {
@@ -122,15 +146,21 @@ Copy RunningJob::encode(const std::shared_ptr<const Layout>& layout, const TileV
 
 RowMarks RunningJob::pass(const std::shared_ptr<const Layout>& layout,
                           std::span<const Hand> hands) {
+    return play(layout, hands, [&](const PassInput& input) { return job_->pass(input); });
+}
+
+RowMarks RunningJob::play(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands,
+                          const std::function<RowMarks(const PassInput&)>& pass) {
     if (hands.empty()) return {};
     stats_.used_gpu |= hands.front().gpu != nullptr;
-    RowMarks marks = play(layout, hands);
+    RowMarks marks = play_hands(layout, hands, pass);
     reserve_state();
     return marks;
 }
 
-RowMarks RunningJob::play(const std::shared_ptr<const Layout>& layout,
-                          std::span<const Hand> hands) {
+RowMarks RunningJob::play_hands(const std::shared_ptr<const Layout>& layout,
+                                std::span<const Hand> hands,
+                                const std::function<RowMarks(const PassInput&)>& pass) {
     const auto [least, ideal] = job_->pass_bytes();
     const std::size_t most =
         std::min<std::size_t>(ideal * hands.size(), engine_.settings().pass_bytes());
@@ -142,7 +172,7 @@ RowMarks RunningJob::play(const std::shared_ptr<const Layout>& layout,
     const auto play_one = [&](const Hand& hand) {
         std::optional<GpuTurn> turn;
         if (hand.gpu != nullptr) turn.emplace(*hand.gpu);
-        RowMarks own = job_->pass(
+        RowMarks own = pass(
             {layout, hand.pieces, turn ? &*turn : nullptr, *this, memory.bytes() / hands.size()});
         const std::lock_guard lock(mutex);
         for (auto& [piece, rows] : own) marks[hand.origins[piece]] = std::move(rows);

@@ -7,12 +7,12 @@
 
 #include "engine/engine.h"
 #include "engine/hands.h"
-#include "engine/job.h"
+#include "engine/many_pass_job.h"
 #include "engine/protocol/channel.h"
 
 namespace quarry::engine {
 
-class RunningJob final : public Executor {
+class RunningJob final : public Resources {
 public:
     RunningJob(Engine& engine, protocol::Channel& channel, protocol::Message&& open);
     ~RunningJob() override { engine_.note_work(); }
@@ -21,6 +21,13 @@ public:
     void run(std::size_t count, const std::function<void(std::size_t)>& task) override;
     void checkpoint() override;
     void credit(std::size_t work) override { work_done_ += work; }
+
+    bool try_hold(std::size_t bytes) override;
+    void hold(std::size_t bytes) override;
+    std::shared_ptr<DeviceBuffer> device_buffer(Gpu& gpu, std::size_t bytes) override;
+
+    // From the memory that is set aside for jobs.
+    std::unique_ptr<HostBuffer> host_buffer(std::size_t bytes);
 
     Job& job() const { return *job_; }
     Cache& cache() const { return engine_.cache(); }
@@ -34,6 +41,10 @@ public:
 
     // Plays the hands at once. The marks are indexed by the pieces' origins.
     RowMarks pass(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands);
+
+    // Likewise, with another function than the job's pass().
+    RowMarks play(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands,
+                  const std::function<RowMarks(const PassInput&)>& pass);
 
     // Rows that no index has.
     void pass_loose(const TileView& tile);
@@ -50,7 +61,9 @@ public:
 private:
     double work(std::uint64_t rows, std::uint32_t dimensions) const;
     void pass_uncached(const TileView& tile, const Placement& placement);
-    RowMarks play(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands);
+    RowMarks play_hands(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands,
+                        const std::function<RowMarks(const PassInput&)>& pass);
+    std::optional<Lease> try_reserve(Job::PassBytes bytes);
     Lease reserve(Job::PassBytes bytes);
     void reserve_state();
     Lease await_copy_right(std::size_t bytes);

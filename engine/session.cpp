@@ -69,6 +69,12 @@ void Session::handle(protocol::Message&& message) {
             return advance_scan();
         case Kind::resume:
             return advance_scan();
+        case Kind::keep:
+        case Kind::mask:
+        case Kind::prepare:
+        case Kind::passes:
+        case Kind::spooled:
+            return handle_many_pass(std::move(message));
         case Kind::finish:
             return finish();
         case Kind::devices:
@@ -90,12 +96,11 @@ void Session::handle(protocol::Message&& message) {
 void Session::accept_tile(protocol::Message& message) {
     const auto header = message.get<protocol::TileHeader>();
     const TileShape& shape = header.shape;
-    if (ring_.bytes().empty() || header.ring_slot >= protocol::kRingSlots ||
-        shape.rows > shape.capacity || shape.rows > tile_rows(shape.dimensions) ||
+    if (shape.rows > shape.capacity || shape.rows > tile_rows(shape.dimensions) ||
         shape.dimensions > kMaxDimensions || shape.bytes() > kTileBufferBytes) {
         throw protocol::violation("a tile lies outside the ring");
     }
-    const TileView tile(shape, ring_.bytes().subspan(header.ring_slot * kTileBufferBytes));
+    const TileView tile(shape, ring_slot(header.ring_slot));
     protocol::JobStats& stats = job().stats();
     stats.bytes_copied += tile.values().size_bytes() + shape.trimmed().head_bytes();
     if (header.answers) {
@@ -108,13 +113,44 @@ void Session::accept_tile(protocol::Message& message) {
     channel_.send(Kind::tile_done);
 }
 
-void Session::fill_tile(const protocol::FillRequest& request) {
-    if (ring_.bytes().empty() || request.ring_slot >= protocol::kRingSlots) {
+std::span<std::byte> Session::ring_slot(std::uint32_t slot) const {
+    if (ring_.bytes().empty() || slot >= protocol::kRingSlots) {
         throw protocol::violation("a tile lies outside the ring");
     }
-    job().fill(request,
-               ring_.bytes().subspan(request.ring_slot * kTileBufferBytes, kTileBufferBytes));
+    return ring_.bytes().subspan(slot * kTileBufferBytes, kTileBufferBytes);
+}
+
+void Session::fill_tile(const protocol::FillRequest& request) {
+    job().fill(request, ring_slot(request.ring_slot));
     channel_.send(Kind::tile_done);
+}
+
+// Each answer is begun only when its work is done, which may send frames of progress.
+void Session::handle_many_pass(protocol::Message&& message) {
+    if (!kept_) kept_ = std::make_unique<KeptTiles>(job());
+    const Kind kind = message.kind();
+    if (kind == Kind::passes) {
+        channel_.send(kept_->advance() ? Kind::scanned : Kind::need_spool);
+    } else if (kind == Kind::prepare) {
+        kept_->prepare(std::move(message));
+        channel_.send(Kind::scanned);
+    } else if (kind == Kind::mask) {
+        const auto request = message.get<protocol::MaskRequest>();
+        auto slots = message.get<protocol::SlotMarks>();
+        kept_->accept_cached(request, slots);
+        channel_.send(Kind::masked).put(slots);
+    } else {
+        const auto header = message.get<protocol::OpaqueHeader>();
+        if (header.bytes > kMaxCopyBytes) throw protocol::violation("a tile is too large");
+        const std::span<std::byte> slot = ring_slot(header.ring_slot);
+        if (kind == Kind::keep) {
+            const protocol::TileFate fate = kept_->accept(header, slot);
+            channel_.send(Kind::tile_done).put(fate);
+        } else {
+            kept_->pass_spooled({slot.first(header.bytes), header.rows});
+            channel_.send(Kind::tile_done);
+        }
+    }
 }
 
 void Session::advance_scan() {
@@ -131,6 +167,7 @@ void Session::finish() {
 
 void Session::end_job() {
     scan_ = nullptr;
+    kept_ = nullptr;
     job_ = nullptr;
     ring_ = {};
     finished_ = false;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/index_scan.h"
+#include "engine/kept_tiles.h"
 
 namespace quarry::engine {
 
@@ -23,6 +24,8 @@ private:
     void handle(protocol::Message&& message);
     void accept_tile(protocol::Message& message);
     void fill_tile(const protocol::FillRequest& request);
+    void handle_many_pass(protocol::Message&& message);
+    std::span<std::byte> ring_slot(std::uint32_t slot) const;
     void advance_scan();
     void finish();
     void end_job();
@@ -37,6 +40,7 @@ private:
     Mapping ring_;
     std::unique_ptr<RunningJob> job_;
     std::unique_ptr<IndexScan> scan_;
+    std::unique_ptr<KeptTiles> kept_;
 };
 
 }  // namespace quarry::engine

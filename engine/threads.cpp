@@ -11,14 +11,10 @@ class Threads::Grant {
 public:
     Grant(Threads& threads, unsigned wanted) : threads_(threads) {
         std::unique_lock lock(threads.mutex_);
-        const std::uint64_t ticket = threads.tickets_++;
-        threads.changed_.wait(
-            lock, [&] { return threads.served_ == ticket && threads.busy_ < threads.size_; });
+        threads.queue_.wait(lock, [&] { return threads.busy_ < threads.size_; });
         held_ = std::min(wanted, threads.size_ - threads.busy_);
         threads.busy_ += held_;
-        ++threads.served_;
         arena_ = threads.arena_;
-        threads.changed_.notify_all();
     }
     Grant(const Grant&) = delete;
     Grant& operator=(const Grant&) = delete;
@@ -26,7 +22,7 @@ public:
     ~Grant() {
         const std::lock_guard lock(threads_.mutex_);
         threads_.busy_ -= held_;
-        threads_.changed_.notify_all();
+        threads_.queue_.notify();
     }
 
     unsigned held() const { return held_; }
@@ -34,12 +30,12 @@ public:
 
     // Returns whether the calling thread must stop, since another job has been given its place.
     bool yield() {
-        if (threads_.tickets_ == threads_.served_) return false;
+        if (threads_.queue_.empty()) return false;
         const std::lock_guard lock(threads_.mutex_);
         if (held_ == 1 || threads_.busy_ < threads_.size_) return false;
         --held_;
         --threads_.busy_;
-        threads_.changed_.notify_all();
+        threads_.queue_.notify();
         return true;
     }
 
@@ -54,7 +50,7 @@ void Threads::resize(unsigned size) {
     if (size == size_) return;
     arena_ = std::make_shared<Arena>(size);
     size_ = size;
-    changed_.notify_all();
+    queue_.notify();
 }
 
 void Threads::run(unsigned width, std::size_t count, const std::function<void(std::size_t)>& task) {

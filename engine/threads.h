@@ -5,10 +5,11 @@
 #include <tbb/task_arena.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
+
+#include "engine/ticket_queue.h"
 
 namespace quarry::engine {
 
@@ -34,12 +35,10 @@ private:
     class Grant;
 
     std::mutex mutex_;
-    std::condition_variable changed_;
+    TicketQueue queue_;
     std::shared_ptr<Arena> arena_;
     std::atomic<unsigned> size_{0};
     unsigned busy_ = 0;
-    std::atomic<std::uint64_t> tickets_{0};
-    std::atomic<std::uint64_t> served_{0};
 };
 
 }  // namespace quarry::engine

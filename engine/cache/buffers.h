@@ -36,7 +36,7 @@ private:
 
 class DeviceBuffer {
 public:
-    // Takes over what gpu.device().upload() returned.
+    // Takes over what the device's reserve() or upload() returned.
     DeviceBuffer(Gpu& gpu, std::byte* data, Lease lease)
         : gpu_(gpu), data_(data), lease_(std::move(lease)) {}
     DeviceBuffer(const DeviceBuffer&) = delete;
@@ -44,6 +44,7 @@ public:
     ~DeviceBuffer() { gpu_.device().release(data_); }
 
     const std::byte* data() const { return data_; }
+    std::span<std::byte> bytes() const { return {data_, lease_.bytes()}; }
 
 private:
     Gpu& gpu_;

@@ -92,6 +92,20 @@ void Cache::set_manifest(CacheEntry& entry, const std::shared_ptr<const Manifest
     entry.bookkeeping = budget_.overdraw(kEntryBytes + kSegmentBytes * entry.segments.size());
 }
 
+Segment Cache::find(const protocol::IndexKey& key, std::size_t segment) {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(key);
+    if (found == entries_.end() || segment >= found->second->segments.size()) return {};
+    found->second->last_used = ++clock_;
+    return found->second->segments[segment];
+}
+
+void Cache::drop_copies(CacheEntry& entry, const Layout* layout) {
+    entry.note_change();
+    const Cut cut = cut_copies([layout](const Copy& copy) { return copy.layout.get() == layout; });
+    for (Segment& segment : entry.segments) cut(segment);
+}
+
 bool Cache::evict_one(const Gpu* gpu, const Claim& claim) {
     Segment victim;  // declared first, so that its memory is freed after the lock is released
     const std::lock_guard lock(mutex_);
@@ -141,17 +155,26 @@ std::shared_ptr<HostBuffer> Cache::allocate(std::size_t bytes, const Claim& clai
     return nullptr;
 }
 
-// The upload itself fails when another process has taken the memory.
-std::shared_ptr<DeviceBuffer> Cache::upload(Gpu& gpu, std::span<const std::byte> bytes,
-                                            const Claim& claim) {
-    if (bytes.size() > gpu.budget().limit()) return nullptr;
+// The allocation itself fails when another process has taken the memory.
+std::shared_ptr<DeviceBuffer> Cache::on_gpu(Gpu& gpu, std::size_t bytes, const Claim& claim,
+                                            const std::function<std::byte*()>& allocate) {
+    if (bytes > gpu.budget().limit()) return nullptr;
     do {
-        std::optional<Lease> lease = gpu.budget().lease(bytes.size());
-        if (std::byte* data = lease ? gpu.device().upload(bytes) : nullptr) {
+        std::optional<Lease> lease = gpu.budget().lease(bytes);
+        if (std::byte* data = lease ? allocate() : nullptr) {
             return std::make_shared<DeviceBuffer>(gpu, data, std::move(*lease));
         }
     } while (evict_one(&gpu, claim));
     return nullptr;
+}
+
+std::shared_ptr<DeviceBuffer> Cache::upload(Gpu& gpu, std::span<const std::byte> bytes,
+                                            const Claim& claim) {
+    return on_gpu(gpu, bytes.size(), claim, [&] { return gpu.device().upload(bytes); });
+}
+
+std::shared_ptr<DeviceBuffer> Cache::reserve(Gpu& gpu, std::size_t bytes) {
+    return on_gpu(gpu, bytes, {}, [&] { return gpu.device().reserve(bytes); });
 }
 
 std::optional<Lease> Cache::lease_for_job(std::size_t bytes) {

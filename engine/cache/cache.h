@@ -81,10 +81,18 @@ public:
     // Shrinks to the budgets, as far as pins allow.
     void trim(std::span<Gpu* const> gpus);
     Budget& budget() { return budget_; }
+    // Counts the part of that which jobs keep.
+    Budget& kept() { return kept_; }
 
     // Finds or makes an index's entry, and counts that as a use.
     EntryPtr open(const protocol::IndexKey& key, std::uint32_t index);
     void set_manifest(CacheEntry& entry, const std::shared_ptr<const Manifest>& manifest);
+
+    // What is cached of a segment, which may be nothing. Counts as a use.
+    Segment find(const protocol::IndexKey& key, std::size_t segment);
+
+    // Forgets a layout's copies. Call it under with().
+    static void drop_copies(CacheEntry& entry, const Layout* layout);
 
     // Both run a short function under the cache's lock.
     template <typename Function>
@@ -104,6 +112,7 @@ public:
     std::shared_ptr<HostBuffer> allocate(std::size_t bytes, const Claim& claim);
     std::shared_ptr<DeviceBuffer> upload(Gpu& gpu, std::span<const std::byte> bytes,
                                          const Claim& claim);
+    std::shared_ptr<DeviceBuffer> reserve(Gpu& gpu, std::size_t bytes);
     std::optional<Lease> lease_for_job(std::size_t bytes);
 
     void evict(const protocol::IndexKey& key);
@@ -112,9 +121,12 @@ public:
 private:
     // Frees something on the GPU, or on the host if that is null. Returns whether it did.
     bool evict_one(const Gpu* gpu, const Claim& claim);
+    std::shared_ptr<DeviceBuffer> on_gpu(Gpu& gpu, std::size_t bytes, const Claim& claim,
+                                         const std::function<std::byte*()>& allocate);
 
     Budget& host_;
     Budget budget_;
+    Budget kept_;
     std::mutex mutex_;
     std::map<protocol::IndexKey, EntryPtr> entries_;
     std::uint64_t clock_ = 0;

@@ -126,6 +126,41 @@ struct TileHeader {
     SegmentRequest request;
 };
 
+// A many-pass job's tile in the ring.
+struct OpaqueHeader {
+    std::uint32_t ring_slot = 0;
+    std::uint32_t rows = 0;
+    std::uint64_t bytes = 0;
+};
+
+struct TileFate {
+    bool kept = false;
+    OpaqueHeader tile;  // what is now in the ring, for the backend to spool if it was not kept
+};
+
+// The rows in a many-pass job's tile of plain float32 rows: whole blocks, if one fits.
+constexpr std::size_t plain_tile_rows(std::size_t row_bytes) {
+    const std::size_t fit = 4 * kMiB / row_bytes;
+    return fit < kBlockRows ? fit : fit / kBlockRows * kBlockRows;
+}
+
+// A row mask: one bit for each slot of a segment.
+using SlotMarks = std::array<std::uint64_t, kMaxTileRows / 64>;
+
+inline bool is_marked(std::span<const std::uint64_t> marks, std::uint32_t slot) {
+    return slot / 64 < marks.size() && (marks[slot / 64] >> slot % 64 & 1) != 0;
+}
+inline void flip_mark(std::span<std::uint64_t> marks, std::uint32_t slot) {
+    marks[slot / 64] ^= std::uint64_t{1} << slot % 64;
+}
+
+// Names the segment that a row mask is for, and the version that has all its marked rows.
+struct MaskRequest {
+    IndexKey key;
+    std::uint64_t segment = 0;
+    std::uint64_t version = 0;
+};
+
 // Asks a job that makes rows to write some into the ring.
 struct FillRequest {
     std::uint32_t ring_slot = 0;

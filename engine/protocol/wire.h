@@ -30,6 +30,11 @@ enum class Kind : std::uint32_t {
     scan,      // ScanRequest                                  any need_*, or scanned
     manifest,  // SegmentState[]                               likewise
     resume,    // (what was needed has been sent)              likewise
+    keep,      // OpaqueHeader                                 tile_done, with a TileFate
+    mask,      // MaskRequest, SlotMarks                       masked
+    prepare,   // a many-pass job's further arguments          scanned
+    passes,    //                                              need_spool, or scanned
+    spooled,   // OpaqueHeader                                 tile_done
     finish,    //                                              result
     devices,   //                                              result
     cache,     //                                              result
@@ -39,6 +44,8 @@ enum class Kind : std::uint32_t {
     need_manifest,
     need_segments,  // SegmentRequest[]
     need_rows,      // RowRequest[]
+    need_spool,     // every tile that was refused, and then `passes` again
+    masked,         // SlotMarks: the rows that were not taken
     scanned,
     tile_done,
     progress,  // work done so far; may come at any time

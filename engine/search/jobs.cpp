@@ -100,11 +100,6 @@ class WarmJob final : public CodesJob {
 public:
     explicit WarmJob(protocol::Message&& arguments) : warming_(arguments.get<Warming>()) {}
 
-    std::size_t state_bytes() const override { return 0; }
-    PassBytes pass_bytes() const override { return {0, 0}; }
-    std::uint64_t intensity() const override { return 1; }
-    void put_result(protocol::Writer& /*out*/, Executor& /*executor*/) override {}
-
     RowMarks pass(const engine::PassInput& input) override {
         for (const Piece& piece : input.pieces) input.executor.credit(piece.tile.rows());
         return {};
@@ -124,13 +119,8 @@ private:
     Warming warming_;
 };
 
-template <typename T>
-std::unique_ptr<engine::Job> open(protocol::Message&& arguments) {
-    return std::make_unique<T>(std::move(arguments));
-}
-
-const engine::JobType search_job(kSearchJob, open<SearchJob>);
-const engine::JobType warm_job(kWarmJob, open<WarmJob>);
+const engine::JobType search_job(kSearchJob, engine::JobType::make<SearchJob>);
+const engine::JobType warm_job(kWarmJob, engine::JobType::make<WarmJob>);
 
 }  // namespace
 }  // namespace quarry::search

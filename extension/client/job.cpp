@@ -16,7 +16,10 @@ EngineJob::EngineJob(const char* name, const std::function<void(protocol::Writer
 
 protocol::Message EngineJob::receive() {
     protocol::Message message = connection_.receive();
-    if (message.kind() == Kind::tile_done) ++tiles_done_;
+    if (message.kind() == Kind::tile_done) {
+        on_tile_done(message);
+        ++tiles_done_;
+    }
     if (message.kind() == Kind::progress) {
         const auto done = message.get<std::uint64_t>();
         activity_.advance(done - std::exchange(work_done_, done));
@@ -46,12 +49,19 @@ std::span<std::byte> EngineJob::buffer() {
         connection_.send(Kind::ring);
     }
     while (tiles_sent_ - tiles_done_ == protocol::kRingSlots) receive();
-    return ring_.bytes().subspan(tiles_sent_ % protocol::kRingSlots * kTileBufferBytes,
-                                 kTileBufferBytes);
+    return ring_slot(tiles_sent_);
+}
+
+std::span<std::byte> EngineJob::ring_slot(std::uint64_t tile) const {
+    return ring_.bytes().subspan(tile % protocol::kRingSlots * kTileBufferBytes, kTileBufferBytes);
+}
+
+std::uint32_t EngineJob::take_slot() {
+    return static_cast<std::uint32_t>(tiles_sent_++ % protocol::kRingSlots);
 }
 
 void EngineJob::send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied) {
-    header.ring_slot = tiles_sent_++ % protocol::kRingSlots;
+    header.ring_slot = take_slot();
     connection_.send(Kind::tile).put(header).put_array(emptied);
     connection_.flush();
 }
@@ -60,15 +70,13 @@ void EngineJob::submit(const TileShape& shape) { send_tile({0, shape, false, {}}
 
 void EngineJob::order_tile(std::uint64_t first_row, std::uint32_t rows) {
     buffer();
-    const auto slot = static_cast<std::uint32_t>(tiles_sent_++ % protocol::kRingSlots);
-    connection_.send(Kind::fill).put(protocol::FillRequest{slot, rows, first_row});
+    connection_.send(Kind::fill).put(protocol::FillRequest{take_slot(), rows, first_row});
     connection_.flush();
 }
 
 std::span<const std::byte> EngineJob::take_tile() {
     while (tiles_done_ == tiles_taken_) receive();
-    return ring_.bytes().subspan(tiles_taken_++ % protocol::kRingSlots * kTileBufferBytes,
-                                 kTileBufferBytes);
+    return ring_slot(tiles_taken_++);
 }
 
 void EngineJob::send_segments(index::Reader& index,

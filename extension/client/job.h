@@ -16,7 +16,7 @@ public:
     RowVanished() : Error(sqlstate::internal_error, {"an index changed under a search"}) {}
 };
 
-class EngineJob final : public pg::TileSink {
+class EngineJob : public pg::TileSink {
 public:
     EngineJob(const char* name, const std::function<void(protocol::Writer&)>& put_arguments,
               status::Activity& activity);
@@ -40,9 +40,19 @@ public:
     // Returns the job's own result.
     protocol::Message finish(protocol::JobStats& stats);
 
+protected:
+    Connection& connection() { return connection_; }
+    std::span<std::byte> ring_slot(std::uint64_t tile) const;
+
+    // Counts what buffer() returned as sent, and returns its number.
+    std::uint32_t take_slot();
+
+    // The next message that is neither progress nor the end of a tile.
+    protocol::Message receive_answer();
+    virtual void on_tile_done(protocol::Message& /*message*/) {}
+
 private:
     protocol::Message receive();
-    protocol::Message receive_answer();
     void send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied);
     void send_segments(index::Reader& index, std::span<const protocol::SegmentRequest> requests);
     void send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,

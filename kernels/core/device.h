@@ -46,9 +46,10 @@ public:
 
     virtual const DeviceInfo& info() const = 0;
 
-    // Any thread may call these four at any time.
+    // Any thread may call these five at any time.
 
-    // Returns the address of a copy on the device, or null if there is no room.
+    // Both return an address on the device, or null if there is no room.
+    virtual std::byte* reserve(std::size_t bytes) = 0;
     virtual std::byte* upload(std::span<const std::byte> bytes) = 0;
     virtual void release(std::byte* uploaded) noexcept = 0;
     // Pinned pages stream at the speed of the link. Returns whether they were pinned.

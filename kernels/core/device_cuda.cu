@@ -99,12 +99,12 @@ private:
             check(cudaMemcpyAsync(buffer + used, copy.data, copy.bytes, cudaMemcpyHostToDevice,
                                   device_.lanes_[copies_++ % kCopyStreams].stream),
                   "stream a tile");
-            used += copy.bytes;
+            used += staged_bytes(copy);
+            device_.bytes_fed_ += copy.bytes;
         }
         for (const CopyLane& lane : used_lanes()) {
             check(cudaEventRecord(lane.staged[stage], lane.stream), "stream a tile");
         }
-        device_.bytes_fed_ += used;
         rest_ = rest_.subspan(batch.size());
     }
 
@@ -185,6 +185,12 @@ std::byte* CudaDevice::allocate(std::size_t bytes) {
     return memory;
 }
 
+std::byte* CudaDevice::reserve(std::size_t bytes) {
+    std::byte* memory = allocate(bytes);
+    check(cudaStreamSynchronize(uploads_), "allocate GPU memory");
+    return memory;
+}
+
 std::byte* CudaDevice::upload(std::span<const std::byte> bytes) {
     std::byte* memory = allocate(bytes.size());
     if (memory == nullptr) return nullptr;
@@ -216,14 +222,13 @@ void CudaDevice::resize_workspace(std::size_t bytes) {
     if (bytes == workspace_bytes_) return;
     if (workspace_ != nullptr) release(std::exchange(workspace_, nullptr));
     workspace_bytes_ = stage_bytes_ = 0;
-    workspace_ = allocate(bytes);
+    workspace_ = reserve(bytes);
     if (workspace_ == nullptr) {
         throw DeviceFull(sqlstate::out_of_memory,
                          {.message = concat("GPU ", ordinal_, " has no room for a workspace of ",
                                             bytes / kMiB, " MB"),
                           .hint = "Another process may be using its memory."});
     }
-    check(cudaStreamSynchronize(uploads_), "allocate GPU memory");
     workspace_bytes_ = bytes;
     stage_bytes_ = stage_bytes(bytes);
 }

@@ -53,6 +53,7 @@ public:
     ~CudaDevice() override;
 
     const DeviceInfo& info() const override { return info_; }
+    std::byte* reserve(std::size_t bytes) override;
     std::byte* upload(std::span<const std::byte> bytes) override;
     void release(std::byte* uploaded) noexcept override;
     bool pin(std::span<std::byte> pages) noexcept override;

@@ -13,6 +13,11 @@ namespace quarry {
 // A kernel's table of tiles has this many entries.
 inline constexpr std::size_t kMaxBatchTiles = 8000;
 
+// A streamed copy starts on a boundary that suits any load.
+inline std::size_t staged_bytes(const CopyRef& copy) {
+    return round_up<std::size_t>(copy.bytes, 256);
+}
+
 struct BatchLimits {
     std::size_t bytes = SIZE_MAX;
     std::size_t host_bytes = SIZE_MAX;  // of the copies that are not on the device
@@ -25,7 +30,7 @@ inline std::size_t batch_size(std::span<const CopyRef> copies, BatchLimits limit
     const std::size_t most = std::min(copies.size(), kMaxBatchTiles);
     for (std::size_t i = 0; i < most; ++i) {
         bytes += copies[i].bytes;
-        if (!copies[i].on_device) host_bytes += copies[i].bytes;
+        if (!copies[i].on_device) host_bytes += staged_bytes(copies[i]);
         if (i > 0 && (bytes > limits.bytes || host_bytes > limits.host_bytes)) return i;
     }
     return most;

@@ -1,0 +1,201 @@
+#include "engine/kept_tiles.h"
+
+#include "engine/cache/rebuild.h"
+
+namespace quarry::engine {
+namespace {
+
+ManyPassJob& many_pass(Job& job) {
+    auto* found = dynamic_cast<ManyPassJob*>(&job);
+    if (found == nullptr) throw protocol::violation("a job of one pass keeps no tiles");
+    return *found;
+}
+
+PlacedPiece piece_of(const OpaqueTile& tile, Gpu* gpu, HostBuffer* buffer) {
+    const TileView rows({.capacity = tile.rows, .rows = tile.rows}, nullptr, nullptr);
+    return {{rows, {tile.bytes.data(), tile.bytes.size(), gpu != nullptr}}, gpu, buffer};
+}
+
+}  // namespace
+
+KeptTiles::KeptTiles(RunningJob& running) : running_(running), job_(many_pass(running.job())) {}
+
+// Kept tiles cannot be evicted. So a job takes at most three quarters of what other jobs have left,
+// and the rest serves indexes, the state of jobs, and whoever comes next.
+std::optional<Lease> KeptTiles::share(Gpu* gpu, std::size_t bytes) {
+    Budget& all = gpu != nullptr ? gpu->kept() : running_.cache().kept();
+    const std::size_t limit = (gpu != nullptr ? gpu->budget() : running_.cache().budget()).limit();
+    Budget& own = own_.try_emplace(gpu, &all).first->second;
+    const std::size_t others = std::min(limit, all.used() - own.used());
+    if (own.used() + bytes > (limit - others) / 4 * 3) return std::nullopt;
+    return own.overdraw(bytes);
+}
+
+std::optional<KeptTiles::Kept> KeptTiles::on_gpu(const OpaqueTile& tile) {
+    for (std::size_t i = 0; i < placement_.gpus.size(); ++i) {
+        Gpu* gpu = placement_.gpus[next_gpu_++ % placement_.gpus.size()];
+        std::optional<Lease> lease = share(gpu, tile.bytes.size());
+        if (auto device = lease ? running_.cache().upload(*gpu, tile.bytes, {}) : nullptr) {
+            running_.stats().bytes_copied += tile.bytes.size();
+            const std::span bytes(device->data(), tile.bytes.size());
+            return Kept{{bytes, tile.rows}, gpu, nullptr, std::move(device), std::move(*lease)};
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<KeptTiles::Kept> KeptTiles::on_host(const OpaqueTile& tile) {
+    std::optional<Lease> lease = share(nullptr, tile.bytes.size());
+    auto host = lease ? running_.cache().allocate(tile.bytes.size(), {}) : nullptr;
+    if (!host) return std::nullopt;
+    copy_bytes(tile.bytes, host->bytes(), running_);
+    return Kept{{host->bytes(), tile.rows}, nullptr, std::move(host), nullptr, std::move(*lease)};
+}
+
+bool KeptTiles::keep(const OpaqueTile& tile) {
+    if (tile.rows == 0) return true;
+    std::optional<Kept> kept = on_gpu(tile);
+    if (!kept) kept = on_host(tile);
+    if (kept) tiles_.push_back(std::move(*kept));
+    return kept.has_value();
+}
+
+// A job starts on the host, and moves to the GPUs once it has shown enough work for them.
+void KeptTiles::place() {
+    if (placement_.on_gpu() || job_.recodes() != prepared_) return;
+    placement_ = running_.place(bytes_ / sizeof(float), 1, false);
+}
+
+void KeptTiles::count(const OpaqueTile& tile) {
+    job_.admit(tile, running_);
+    running_.stats().rows += tile.rows;
+    bytes_ += tile.bytes.size();
+    place();
+}
+
+std::span<std::byte> KeptTiles::staging() {
+    if (!staging_) staging_ = running_.host_buffer(kMaxCopyBytes);
+    return staging_->bytes();
+}
+
+OpaqueTile KeptTiles::recode(const OpaqueTile& tile) {
+    return job_.recode(tile, staging(), running_);
+}
+
+protocol::TileFate KeptTiles::accept(protocol::OpaqueHeader header, std::span<std::byte> slot) {
+    if (settled_) throw protocol::violation("a tile came after the first pass");
+    OpaqueTile tile{slot.first(header.bytes), header.rows};
+    running_.stats().bytes_copied += header.bytes;
+    if (prepared_) {
+        tile = recode(tile);
+    } else {
+        count(tile);
+    }
+    if (keep(tile)) return {true, header};
+    if (tile.bytes.data() != slot.data()) copy_to(tile.bytes, slot.data());
+    ++spooled_;
+    return {false, {header.ring_slot, tile.rows, tile.bytes.size()}};
+}
+
+// A marked row is one that the backend's snapshot sees. VACUUM cannot take it, so it is in the same
+// slot of every later version of the segment.
+void KeptTiles::accept_cached(const protocol::MaskRequest& request,
+                              std::span<std::uint64_t> slots) {
+    const Segment segment = running_.cache().find(request.key, request.segment);
+    if (segment.version < request.version) return;
+    std::vector<Row> rows;
+    Segment::for_tiles(segment, [&](const TilePtr& tile) {
+        for (std::uint32_t i = 0; !tile->view.bare() && i < tile->view.rows(); ++i) {
+            if (protocol::is_marked(slots, tile->view.slot(i))) rows.push_back(tile->view.row(i));
+        }
+    });
+    for (std::span<const Row> rest = rows; !rest.empty();) {
+        const std::size_t row_bytes = rest.front().values.size_bytes();
+        const auto some = rest.first(std::min(rest.size(), protocol::plain_tile_rows(row_bytes)));
+        const std::span<std::byte> bytes = staging().first(some.size() * row_bytes);
+        running_.run_ranges(some.size(), ceil_div(256 * kKiB, row_bytes),
+                            [&](std::size_t begin, std::size_t end) {
+                                for (std::size_t i = begin; i < end; ++i) {
+                                    copy_to(std::as_bytes(some[i].values), &bytes[i * row_bytes]);
+                                }
+                            });
+        if (placement_.on_gpu()) staging_->pin(placement_.gpus.front()->device());
+        const OpaqueTile tile{bytes, static_cast<std::uint32_t>(some.size())};
+        if (!keep(tile)) return;
+        count(tile);
+        for (const Row& row : some) protocol::flip_mark(slots, row.slot);
+        rest = rest.subspan(some.size());
+    }
+}
+
+// A tile that was kept has no spool to fall back on, so its recoded form is kept whatever the
+// share.
+void KeptTiles::prepare(protocol::Message&& arguments) {
+    if (!job_.recodes() || prepared_ || settled_) throw protocol::violation("nothing to prepare");
+    job_.prepare(std::move(arguments), running_);
+    prepared_ = true;
+    spooled_ = 0;
+    place();
+    for (Kept& old : std::exchange(tiles_, {})) {
+        running_.checkpoint();
+        OpaqueTile tile = recode(old.tile);
+        if (tile.bytes.data() == old.tile.bytes.data()) {
+            tiles_.push_back(std::move(old));
+            continue;
+        }
+        old = {};
+        if (keep(tile)) continue;
+        std::shared_ptr<HostBuffer> host = running_.host_buffer(tile.bytes.size());
+        copy_to(tile.bytes, host->bytes().data());
+        tile.bytes = host->bytes();
+        tiles_.push_back({tile, nullptr, std::move(host)});
+    }
+}
+
+void KeptTiles::settle() {
+    if (job_.recodes() != prepared_) throw protocol::violation("a job was not prepared");
+    settled_ = true;
+    staging_ = nullptr;
+    std::vector<PlacedPiece> pieces;
+    for (Kept& kept : tiles_) {
+        running_.checkpoint();
+        if (auto moved = kept.host ? on_gpu(kept.tile) : std::nullopt) kept = std::move(*moved);
+        pieces.push_back(piece_of(kept.tile, kept.gpu, kept.host.get()));
+        protocol::JobStats& stats = running_.stats();
+        ++(kept.host && placement_.on_gpu() ? stats.tiles_streamed : stats.tiles_resident);
+    }
+    running_.stats().tiles_streamed += spooled_;
+    hands_ = deal(pieces, placement_.gpus, [&] { running_.checkpoint(); });
+}
+
+void KeptTiles::play(std::span<const Hand> hands) {
+    running_.play(nullptr, hands, [&](const PassInput& input) {
+        job_.pass_tiles(input, running_);
+        return RowMarks();
+    });
+}
+
+bool KeptTiles::advance() {
+    if (!settled_) settle();
+    while (job_.next_pass(running_)) {
+        running_.checkpoint();
+        play(hands_);
+        if (spooled_ > 0) return false;
+    }
+    hands_.clear();
+    tiles_.clear();
+    return true;
+}
+
+// Spooled tiles go round the GPUs.
+void KeptTiles::pass_spooled(const OpaqueTile& tile) {
+    if (!settled_) throw protocol::violation("a spooled tile came before its pass");
+    running_.stats().bytes_copied += tile.bytes.size();
+    const Hand hand{
+        placement_.on_gpu() ? placement_.gpus[next_gpu_++ % placement_.gpus.size()] : nullptr,
+        {piece_of(tile, nullptr, nullptr).piece},
+        {0}};
+    play(std::span(&hand, 1));
+}
+
+}  // namespace quarry::engine

@@ -1,0 +1,54 @@
+// A job that passes over its tiles again and again. It supplies the pass and the stopping rule, and
+// KeptTiles does the rest.
+#pragma once
+
+#include "engine/job.h"
+
+namespace quarry::engine {
+
+// What a job may ask for while it is not in a pass.
+class Resources : public Executor {
+public:
+    // Makes the job's hold on host memory `bytes` in all, which state_bytes() must report from then
+    // on. Returns false, and changes nothing, if other jobs and kept tiles leave too little.
+    virtual bool try_hold(std::size_t bytes) = 0;
+    // Likewise, but throws the engine's own error.
+    virtual void hold(std::size_t bytes) = 0;
+
+    // Memory on a GPU that is the job's alone, unlike the workspace; null if there is no room. A
+    // pass may ask for it too.
+    virtual std::shared_ptr<DeviceBuffer> device_buffer(Gpu& gpu, std::size_t bytes) = 0;
+};
+
+// Up to kMaxCopyBytes in a layout that only the feature knows, aligned to 8 bytes or better.
+struct OpaqueTile {
+    std::span<const std::byte> bytes;
+    std::uint32_t rows = 0;
+};
+
+// For `auto`, intensity() counts the work of all passes on each four bytes of a tile.
+class ManyPassJob : public Job {
+public:
+    // Sees each tile once, on the host, as it arrives.
+    virtual void admit(const OpaqueTile& /*tile*/, Resources& /*resources*/) {}
+
+    // For a job whose layout depends on all the rows. After the last tile its backend sends further
+    // arguments to prepare(). Then recode() rewrites each tile once, into kMaxCopyBytes at `out`,
+    // and the passes read only that. A tile that is left without rows is dropped.
+    virtual bool recodes() const { return false; }
+    virtual void prepare(protocol::Message&& /*arguments*/, Resources& /*resources*/) {}
+    virtual OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> /*out*/,
+                              Executor& /*executor*/) {
+        return tile;
+    }
+
+    // Called before the first pass and after each. Returns whether there is to be another.
+    virtual bool next_pass(Resources& resources) = 0;
+
+    // Takes some of the tiles, in any order; a pass is as many calls as it takes to see each once.
+    // A piece's `copy` is a tile's bytes, and its `tile` tells only rows(). All calls are for the
+    // CPU or all for GPUs, and with several GPUs one thread for each calls this at once.
+    virtual void pass_tiles(const PassInput& input, Resources& resources) = 0;
+};
+
+}  // namespace quarry::engine

@@ -1,0 +1,64 @@
+#include "extension/client/many_pass_job.h"
+
+namespace quarry::client {
+
+using protocol::Kind;
+
+// A slot is not used again before its answer has been read.
+void ManyPassJob::on_tile_done(protocol::Message& message) {
+    if (message.exhausted()) return;
+    const auto [kept, tile] = message.get<protocol::TileFate>();
+    if (kept) return;
+    spool_->file.append(ring_slot(tile.ring_slot).first(tile.bytes));
+    spool_->tiles.push_back(tile);
+}
+
+void ManyPassJob::send_opaque(Kind kind, protocol::OpaqueHeader header) {
+    header.ring_slot = take_slot();
+    connection().send(kind).put(header);
+    connection().flush();
+}
+
+void ManyPassJob::keep(std::size_t bytes, std::uint32_t rows) {
+    send_opaque(Kind::keep, {0, rows, bytes});
+}
+
+protocol::Message ManyPassJob::expect(Kind kind) {
+    protocol::Message message = receive_answer();
+    if (message.kind() != kind) throw protocol::violation("an unexpected answer");
+    return message;
+}
+
+protocol::SlotMarks ManyPassJob::keep_cached(const protocol::MaskRequest& request,
+                                             const protocol::SlotMarks& slots) {
+    connection().send(Kind::mask).put(request).put(slots);
+    return expect(Kind::masked).get<protocol::SlotMarks>();
+}
+
+void ManyPassJob::replay(const Spool& spool, Kind kind) {
+    for (std::uint64_t offset = 0; const protocol::OpaqueHeader& tile : spool.tiles) {
+        spool.file.read(offset, buffer().first(tile.bytes));
+        send_opaque(kind, tile);
+        offset += tile.bytes;
+    }
+}
+
+// Spooled tiles are offered again, since recoding may have made room for them.
+void ManyPassJob::prepare(const std::function<void(protocol::Writer&)>& put_arguments) {
+    put_arguments(connection().send(Kind::prepare));
+    expect(Kind::scanned);
+    const std::unique_ptr<Spool> first = std::exchange(spool_, std::make_unique<Spool>());
+    replay(*first, Kind::keep);
+}
+
+protocol::Message ManyPassJob::run(protocol::JobStats& stats) {
+    while (true) {
+        connection().send(Kind::passes);
+        const Kind answer = receive_answer().kind();
+        if (answer == Kind::scanned) return finish(stats);
+        if (answer != Kind::need_spool) throw protocol::violation("an unexpected answer");
+        replay(*spool_, Kind::spooled);
+    }
+}
+
+}  // namespace quarry::client

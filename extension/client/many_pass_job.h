@@ -1,0 +1,52 @@
+// The backend's part in a job of many passes: it supplies each tile once, spools those that the
+// engine has no room for, and sends them again in each pass.
+//
+//     client::retrying([&] {
+//         client::ManyPassJob job(name, put_arguments, activity);
+//         while (...) job.keep(pack(job.buffer()), rows);
+//         return job.run(stats);
+//     });
+//
+// The engine holds the only copy of what it keeps, so after a restart the rows are read again.
+#pragma once
+
+#include "extension/client/job.h"
+#include "extension/pg/temp_file.h"
+#include "kernels/core/layout.h"
+
+namespace quarry::client {
+
+class ManyPassJob final : private EngineJob {
+public:
+    using EngineJob::EngineJob;
+
+    // kMaxCopyBytes to build the next tile in.
+    std::span<std::byte> buffer() override { return EngineJob::buffer().first(kMaxCopyBytes); }
+    void keep(std::size_t bytes, std::uint32_t rows);
+
+    // For a job whose tiles are plain float32 rows. Has the engine take the marked rows of a
+    // segment from its cache, and returns the marks of those that it did not take.
+    protocol::SlotMarks keep_cached(const protocol::MaskRequest& request,
+                                    const protocol::SlotMarks& slots);
+
+    // For a job that recodes its tiles, after the last of them.
+    void prepare(const std::function<void(protocol::Writer&)>& put_arguments);
+
+    // Runs all the passes, and returns the job's own result.
+    protocol::Message run(protocol::JobStats& stats);
+
+private:
+    struct Spool {
+        pg::TempFile file;
+        std::vector<protocol::OpaqueHeader> tiles;
+    };
+
+    void on_tile_done(protocol::Message& message) override;
+    void send_opaque(protocol::Kind kind, protocol::OpaqueHeader header);
+    void replay(const Spool& spool, protocol::Kind kind);
+    protocol::Message expect(protocol::Kind kind);
+
+    std::unique_ptr<Spool> spool_ = std::make_unique<Spool>();
+};
+
+}  // namespace quarry::client

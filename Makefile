@@ -86,6 +86,9 @@ $(BUILD)/kernels/core/build.o: $(SHARED_HEADERS) quarry.control
 $(BUILD)/kernels/core/build.o: QUARRY_CXXFLAGS += \
 	-DQUARRY_BUILD='"$(EXTVERSION)-$(shell cat $(SHARED_HEADERS) | cksum | cut -d" " -f1)"'
 
+# Lets both sides of a choice be computed, and so vectorized. No value changes.
+$(BUILD)/kernels/generate/%_cpu.o: QUARRY_CXXFLAGS += -fno-trapping-math
+
 $(SHARED_LIBRARY): $(call objects,$(BUILD),$(SHARED_SOURCES))
 	rm -f $@ && ar rcs $@ $^
 

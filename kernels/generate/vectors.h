@@ -12,6 +12,10 @@ struct Mixture {
     float spread = 1;
 };
 
+// Throws for arguments out of range.
+Mixture checked_mixture(std::int64_t dimensions, std::uint64_t seed, std::int64_t clusters,
+                        double spread);
+
 // Fills `vector` with the given row. Returns its cluster, from 1, or 0 if there are none.
 std::uint32_t mixture_row(const Mixture& mixture, std::uint64_t row, std::span<float> vector);
 

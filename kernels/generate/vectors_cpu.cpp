@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/core/error.h"
 #include "kernels/core/random.h"
+#include "kernels/core/tile.h"
 #include "kernels/generate/vectors.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -43,6 +45,25 @@ HWY_AFTER_NAMESPACE();
 namespace quarry::generate {
 
 HWY_EXPORT(add_normals);
+
+Mixture checked_mixture(std::int64_t dimensions, std::uint64_t seed, std::int64_t clusters,
+                        double spread) {
+    // No normal value passes 7 in size, so no element overflows.
+    constexpr double kLargestSpread = 1e37;
+    const auto refuse = [](const auto&... parts) {
+        throw Error(sqlstate::invalid_parameter_value, {concat(parts...)});
+    };
+    if (dimensions < 1 || dimensions > kMaxDimensions) {
+        refuse("dimensions must be from 1 to ", kMaxDimensions, ", not ", dimensions);
+    }
+    if (clusters < 0 || clusters > INT32_MAX) {
+        refuse("clusters must be from 0 to ", INT32_MAX, ", not ", clusters);
+    }
+    if (!(spread >= 0 && spread <= kLargestSpread)) {
+        refuse("spread must be from 0 to ", kLargestSpread, ", not ", spread);
+    }
+    return {seed, static_cast<std::uint32_t>(clusters), static_cast<float>(spread)};
+}
 
 std::uint32_t mixture_row(const Mixture& mixture, std::uint64_t row, std::span<float> vector) {
     using random::Stream;

@@ -1,0 +1,254 @@
+#include "kernels/generate/machine.h"
+
+#include <optional>
+
+#include "kernels/generate/permutation.h"
+#include "kernels/generate/step.h"
+#include "kernels/generate/text.h"
+#include "kernels/generate/vectors.h"
+
+namespace quarry::generate {
+namespace {
+
+// A block's values stay in the second-level cache, and are enough to spread each instruction's
+// fixed cost.
+constexpr std::size_t kBlockBytes = 256 * kKiB;
+constexpr std::size_t kMostBlockRows = 1024;
+
+bool has_sampler(const Instruction& instruction) {
+    return instruction.op == Op::draw && instruction.inputs[0] == kNoRegister;
+}
+
+void copy_value(const Step& step, std::size_t row, const Values& from, std::size_t from_row) {
+    const std::size_t bytes = step.instruction.kind == Kind::bytes
+                                  ? Values::kLengthBytes + from.bytes(from_row).size()
+                                  : from.width;
+    if (bytes == sizeof(std::uint64_t)) {
+        std::memcpy(step.out.at(row), from.at(from_row), sizeof(std::uint64_t));
+    } else {
+        std::memcpy(step.out.at(row), from.at(from_row), bytes);
+    }
+}
+
+void find_nulls(const Step& step) {
+    bool* nulls = step.out.nulls;
+    if (nulls == nullptr) return;
+    const Op op = step.instruction.op;
+    std::fill_n(nulls, step.rows, op == Op::constant);
+    for (const Values& input : std::span(step.in).first(op == Op::pick ? 1 : step.in.size())) {
+        if (input.nulls == nullptr) continue;
+        for (std::size_t i = 0; i < step.rows; ++i) nulls[i] |= input.nulls[i];
+    }
+}
+
+void look_up(const Step& step) {
+    const Values entries{reinterpret_cast<std::byte*>(const_cast<char*>(step.data.data())), nullptr,
+                         step.out.width};
+    const std::int64_t* index = step.in[0].as<std::int64_t>();
+    if (index == nullptr && step.instruction.kind <= Kind::real) {
+        std::uint64_t bits = 0;
+        std::memcpy(&bits, entries.data, sizeof bits);
+        std::fill_n(step.out.as<std::uint64_t>(), step.rows, bits);
+        return;
+    }
+    step.each(
+        [&](std::size_t i) { copy_value(step, i, entries, index == nullptr ? 0 : index[i]); });
+}
+
+void find_buckets(const Step& step) {
+    const auto bound = [&](std::size_t i) {
+        double x = 0;
+        std::memcpy(&x, &step.data[i * sizeof x], sizeof x);
+        return x;
+    };
+    step.map<double>([&](double x) {
+        std::size_t passed = 0;
+        for (std::size_t left = step.data.size() / sizeof x; left > 0; left /= 2) {
+            passed += bound(passed + left / 2) <= x ? left - left / 2 : 0;
+        }
+        return static_cast<std::int64_t>(passed);
+    });
+}
+
+void pick(const Step& step) {
+    step.each([&](std::size_t i) {
+        const Values& chosen =
+            step.in[step.in[0].as<std::int64_t>()[i] == step.instruction.numbers[0] ? 1 : 2];
+        if (chosen.is_null(i)) {
+            step.out.nulls[i] = true;
+        } else {
+            copy_value(step, i, chosen, i);
+        }
+    });
+}
+
+void draw_varying(const Step& step) {
+    const auto distribution = static_cast<Distribution>(step.instruction.numbers[2]);
+    std::optional<Sampler> sampler;
+    Parameters last{};
+    step.each([&](std::size_t i) {
+        const Parameters parameters{
+            step.in[0].as<std::uint64_t>()[i],
+            step.in[1].data == nullptr ? 0 : step.in[1].as<std::uint64_t>()[i]};
+        if (!sampler || parameters != last) {
+            sampler.emplace(distribution, last = parameters, step.instruction.seed);
+        }
+        step.out.as<std::uint64_t>()[i] = sampler->draw(step.first_row + i);
+    });
+}
+
+void check_drawn(const Step& step) {
+    if (step.instruction.kind != Kind::real) return;
+    const double* values = step.out.as<double>();
+    step.each([&](std::size_t i) {
+        if (!std::isfinite(values[i])) throw_overflow();
+    });
+}
+
+void permute(const Step& step) {
+    const auto low = static_cast<std::uint64_t>(step.instruction.numbers[0]);
+    const auto size = static_cast<std::uint64_t>(step.instruction.numbers[1]);
+    const Permutation permutation(size, step.instruction.seed);
+    step.map<std::uint64_t>([&](std::uint64_t x) {
+        if (x - low >= size) throw std::logic_error("a value lies outside its permutation");
+        return low + permutation(x - low);
+    });
+}
+
+void make_vectors(const Step& step) {
+    const auto [dimensions, clusters, spread] = step.instruction.numbers;
+    const Mixture mixture{step.instruction.seed, static_cast<std::uint32_t>(clusters),
+                          static_cast<float>(bits_as<double>(spread))};
+    step.each([&, dimensions = static_cast<std::size_t>(dimensions)](std::size_t i) {
+        const std::span vector(reinterpret_cast<float*>(step.out.start(i)), dimensions);
+        mixture_row(mixture, step.first_row + i, vector);
+        step.out.end(i, step.out.start(i) + vector.size_bytes());
+    });
+}
+
+char* write_text(const Step& step, std::size_t i) {
+    const std::uint64_t row = step.first_row + i;
+    random::Sequence random({step.instruction.seed, random::Stream::text, row});
+    char* out = step.out.start(i);
+    switch (step.instruction.op) {
+        case Op::words:
+            return write_words(random, step.in[0].as<std::uint64_t>()[i], out);
+        case Op::pattern:
+            return write_pattern(random, step.data, out);
+        case Op::email:
+            return write_email(random, step.in[0].bytes(i), step.in[1].bytes(i), row, out);
+        case Op::phone:
+            return write_phone(random, out);
+        case Op::uuid:
+            return write_uuid(random, out);
+        default:
+            return write_bytes(random, step.in[0].as<std::uint64_t>()[i], out);
+    }
+}
+
+void execute(const Step& step) {
+    switch (step.instruction.op) {
+        case Op::constant:
+        case Op::table:
+            return look_up(step);
+        case Op::row:
+            return step.each(
+                [&](std::size_t i) { step.out.as<std::uint64_t>()[i] = step.first_row + i; });
+        case Op::bucket:
+            return find_buckets(step);
+        case Op::mask:
+            return step.each([&](std::size_t i) {
+                step.out.nulls[i] = step.in[1].as<std::int64_t>()[i] != 0;
+                copy_value(step, i, step.in[0], i);
+            });
+        case Op::pick:
+            return pick(step);
+        case Op::draw:
+            return draw_varying(step);
+        case Op::permute:
+            return permute(step);
+        case Op::vector:
+            return make_vectors(step);
+        case Op::words:
+        case Op::pattern:
+        case Op::email:
+        case Op::phone:
+        case Op::uuid:
+        case Op::bytes:
+            return step.each([&](std::size_t i) { step.out.end(i, write_text(step, i)); });
+        default:
+            return calculate(step);
+    }
+}
+
+}  // namespace
+
+Machine::Machine(Program program)
+    : program_(std::move(program)), places_(program_.instructions.size()) {
+    std::size_t row_bytes = 1;
+    for (const Instruction& instruction : program_.instructions) {
+        row_bytes += instruction.width + 1;
+        if (!has_sampler(instruction)) continue;
+        const auto [m, n, distribution] = instruction.numbers;
+        samplers_.emplace_back(static_cast<Distribution>(distribution),
+                               Parameters{bits_as<std::uint64_t>(m), bits_as<std::uint64_t>(n)},
+                               instruction.seed);
+    }
+    if (row_bytes > kLargestRow) {
+        throw Error(sqlstate::program_limit_exceeded,
+                    {concat("a generated row may need ", row_bytes, " bytes, but the limit is ",
+                            kLargestRow)});
+    }
+    block_rows_ = std::clamp<std::size_t>(kBlockBytes / row_bytes, 1, kMostBlockRows);
+
+    for (const Register output : program_.outputs) places_.at(output).in_block = true;
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+        const Instruction& instruction = program_.instructions[i];
+        std::size_t& lines = places_[i].in_block ? block_lines_ : scratch_lines_;
+        places_[i].data_line = lines;
+        places_[i].nulls_line = lines += ceil_div(block_rows_ * instruction.width, sizeof(Line));
+        if (instruction.nullable) lines += ceil_div(block_rows_, sizeof(Line));
+    }
+}
+
+Values Machine::values(Register of, Line* block, Line* scratch) const {
+    if (of == kNoRegister) return {};
+    const Place& place = places_[of];
+    const Instruction& instruction = program_.instructions[of];
+    Line* lines = place.in_block ? block : scratch;
+    return {reinterpret_cast<std::byte*>(lines + place.data_line),
+            instruction.nullable ? reinterpret_cast<bool*>(lines + place.nulls_line) : nullptr,
+            instruction.width};
+}
+
+Values Machine::output(std::size_t number, const Line* block) const {
+    return values(program_.outputs[number], const_cast<Line*>(block), nullptr);
+}
+
+void Machine::run(const Run& run) const {
+    const auto of = [&](Register number) { return values(number, run.block, run.scratch); };
+    std::size_t sampled = 0;
+    for (Register number = 0; const Instruction& instruction : program_.instructions) {
+        const auto [a, b, c] = instruction.inputs;
+        const Step step{
+            instruction,
+            std::string_view(program_.data).substr(instruction.data_at, instruction.data_bytes),
+            run.first_row,
+            run.rows,
+            of(number++),
+            {of(a), of(b), of(c)},
+            a == kNoRegister ? instruction.kind : program_.instructions[a].kind};
+        find_nulls(step);
+        if (!has_sampler(instruction)) {
+            execute(step);
+        } else if (run.drawn != nullptr) {
+            std::copy_n(run.drawn + sampled++ * run.drawn_stride, run.rows,
+                        step.out.as<std::uint64_t>());
+        } else {
+            samplers_[sampled++].draw(run.first_row, {step.out.as<std::uint64_t>(), run.rows});
+        }
+        if (instruction.op == Op::draw) check_drawn(step);
+    }
+}
+
+}  // namespace quarry::generate

@@ -38,7 +38,7 @@ FROM (VALUES
     ('1e19, 3, 1', '22023: rows must be a whole number%'),
     ('1, 0, 1', '22023: dimensions must be from 1 to 16000, not 0'),
     ('1, 16001, 1', '22023: dimensions must be from 1 to 16000, not 16001'),
-    ('1, 3, 1, -1', '22023: clusters must not be negative%'),
+    ('1, 3, 1, -1', '22023: clusters must be from 0 to 2147483647, not -1'),
     ('1, 3, 1, 2, -1', '22023: spread must be from 0 to%'),
     ('1, 3, 1, 2, ''NaN''', '22023: spread must be from 0 to%'),
     ('1, 3, 1, 2, 1e300', '22023: spread must be from 0 to%'),

@@ -1,0 +1,56 @@
+// A program's blocks of rows, in order. They are the same wherever they are made, so the engine is
+// only ever a way to get them sooner.
+#pragma once
+
+#include <memory>
+
+#include "extension/client/job.h"
+#include "extension/generate/range.h"
+#include "kernels/generate/machine.h"
+
+namespace quarry::generate {
+
+class Blocks {
+public:
+    // `job` is a literal, for quarry.activity.
+    Blocks(Program program, RowRange range, const char* job);
+
+    // Goes to the next block, and returns how many rows it has: 0 at the end. Throws RowError.
+    std::size_t next();
+
+    // Of the current block.
+    Values output(std::size_t number) const { return machine_.output(number, block_); }
+    std::uint64_t first_row() const { return row(made_ - rows_); }
+
+    const Machine& machine() const { return machine_; }
+    status::Activity& activity() { return activity_; }
+
+private:
+    std::uint64_t row(std::uint64_t offset) const { return first_row_ + offset; }
+    bool engine_pays() const;
+    bool gpu_pays() const;
+    const Line* from_engine();
+    void order_tiles();
+    void finish();
+
+    Machine machine_;
+    std::uint64_t first_row_;
+    std::uint64_t total_;
+    std::uint64_t made_ = 0;  // the current block included
+    std::size_t rows_ = 0;
+    const Line* block_ = nullptr;
+    Lines own_;
+
+    status::Activity activity_;
+    std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+    protocol::JobOptions options_;
+    double row_time_;
+
+    std::unique_ptr<client::EngineJob> job_;
+    bool engine_given_up_ = false;
+    std::uint64_t ordered_ = 0;
+    std::uint64_t tile_end_ = 0;  // these two count rows, like made_
+    std::uint64_t good_end_ = 0;
+};
+
+}  // namespace quarry::generate

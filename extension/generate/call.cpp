@@ -1,0 +1,120 @@
+#include "extension/generate/call.h"
+
+#include <algorithm>
+
+extern "C" {
+#include <catalog/pg_type_d.h>
+#include <utils/array.h>
+#include <utils/builtins.h>
+}
+
+namespace quarry::generate {
+
+using Form = Expression::Form;
+
+Call::Call(const Expression& call, Parameters parameters, Context context)
+    : name_(call.text), parameters_(parameters), context_(std::move(context)) {
+    const std::span names(parameters_.names.begin(), std::ranges::find(parameters_.names, nullptr));
+    for (std::size_t position = 0; const Expression& argument : call.operands) {
+        const std::size_t i = argument.label.empty()
+                                  ? position++
+                                  : std::ranges::find(names, argument.label) - names.begin();
+        if (i >= names.size()) {
+            misfit(argument.label.empty() ? "has too many arguments"
+                                          : "has no parameter named " + excerpt(argument.label));
+        }
+        if (has(i)) misfit(concat("is given ", names[i], " twice"));
+        arguments_.at(i) = &argument;
+    }
+    for (std::size_t i = 0; i < parameters_.required; ++i) {
+        if (!has(i)) misfit(concat("lacks its argument ", names[i]));
+    }
+}
+
+void Call::misfit(const std::string& problem) const {
+    std::string form;
+    for (std::size_t i = 0; i < parameters_.names.size() && parameters_.names[i] != nullptr; ++i) {
+        const bool optional = i >= parameters_.required;
+        form += concat(optional ? "[" : "", i > 0 ? ", " : "", parameters_.names[i],
+                       optional ? "]" : "");
+    }
+    throw invalid(concat(name_, ' ', problem), concat("Write ", name_, '(', form, ")."));
+}
+
+void Call::refuse(std::size_t i, const std::string& rule) const {
+    throw invalid(concat(parameters_.names.at(i), " of ", name_, " must be ", rule));
+}
+
+std::vector<Term> Call::list(std::size_t i) const {
+    const Expression& argument = *arguments_.at(i);
+    std::vector<Term> list;
+    if (argument.form == Form::list) {
+        for (const Expression& element : argument.operands)
+            list.push_back(context_.compile(element));
+        return list;
+    }
+    if (argument.form != Form::string) refuse(i, "a list, such as ARRAY[1, 2]");
+    auto* array = reinterpret_cast<ArrayType*>(read_literal(argument.text, TEXTARRAYOID, -1));
+    Datum* texts = nullptr;
+    bool* nulls = nullptr;
+    int count = 0;
+    pg::call(deconstruct_array, array, TEXTOID, -1, false, TYPALIGN_INT, &texts, &nulls, &count);
+    for (int at = 0; at < count; ++at) {
+        if (nulls[at]) {
+            list.push_back(terms().constant({Form::null}));
+        } else {
+            const char* element = pg::call(text_to_cstring, reinterpret_cast<::text*>(texts[at]));
+            list.push_back(terms().constant({Form::string, element}));
+        }
+    }
+    return list;
+}
+
+Register Call::text(std::size_t i) const {
+    const Term given = term(i);
+    if (given.type != Type::text && given.type != Type::literal) {
+        refuse(i, concat("text, not ", described(given.type)));
+    }
+    return terms().as(given, Type::text).value;
+}
+
+Term Call::number(std::size_t i, const Term& term) const {
+    Term number = terms().settled(term);
+    if (builder().is_null(number.value)) refuse(i, "a number, not NULL");
+    if (number.type != Type::number) refuse(i, concat("a number, not ", described(number.type)));
+    return number;
+}
+
+Register Call::real(std::size_t i, const Term& term) const {
+    return builder().convert(number(i, term).value, Kind::real);
+}
+
+Register Call::share(std::size_t i) const {
+    const Register share = real(i, term(i));
+    const double known = builder().known<double>(share).value_or(0);
+    if (!(known >= 0 && known <= 1)) refuse(i, concat("from 0 to 1, not ", shown(known)));
+    return share;
+}
+
+// A constant such as 1e6 is whole, though its kind is not.
+Register Call::whole(std::size_t i, const Term& term) const {
+    Builder& code = builder();
+    const Register x = number(i, term).value;
+    if (code[x].kind == Kind::whole) return x;
+    const std::optional<double> known = code.known<double>(code.convert(x, Kind::real));
+    if (!known) refuse(i, "a whole number");
+    if (std::fabs(*known) <= 0x1p63) {
+        const Register rounded = code.convert(x, Kind::whole);
+        const Register rest = code.convert(code.combine(Op::subtract, x, rounded), Kind::real);
+        if (code.known<double>(rest) == 0) return rounded;
+    }
+    refuse(i, concat("a whole number that fits a bigint, not ", shown(*known)));
+}
+
+std::int64_t Call::whole_between(std::size_t i, std::int64_t low, std::int64_t high) const {
+    const auto x = constant<std::int64_t>(i, whole(i, term(i)));
+    if (x < low || x > high) refuse(i, concat("from ", low, " to ", high, ", not ", x));
+    return x;
+}
+
+}  // namespace quarry::generate

@@ -1,0 +1,92 @@
+// The aggregate quarry.histogram.
+#include "kernels/generate/histogram.h"
+
+#include "extension/generate/range.h"
+#include "extension/pg/function.h"
+
+namespace quarry::generate {
+namespace {
+
+// All of it lives in a memory context, where a hash aggregate counts it against work_mem. So it
+// needs no destructor.
+class State final : public std::pmr::memory_resource {
+public:
+    static State* make(MemoryContext context, std::int32_t bins) {
+        return new (pg::call(MemoryContextAlloc, context, sizeof(State))) State(context, bins);
+    }
+
+    Histogram& histogram() { return histogram_; }
+
+private:
+    State(MemoryContext context, std::int32_t bins) : context_(context), histogram_(bins, this) {}
+
+    void* do_allocate(std::size_t bytes, std::size_t /*alignment*/) override {
+        return pg::call(MemoryContextAlloc, context_, bytes);
+    }
+    void do_deallocate(void* memory, std::size_t /*bytes*/, std::size_t /*alignment*/) override {
+        pfree(memory);
+    }
+    bool do_is_equal(const memory_resource& other) const noexcept override {
+        return this == &other;
+    }
+
+    MemoryContext context_;
+    Histogram histogram_;
+};
+
+State* state_in(Datum datum) { return reinterpret_cast<State*>(DatumGetPointer(datum)); }
+
+// The aggregate's state, which is made if this is the first value.
+State* state_for(const pg::Call& call, std::int32_t bins) {
+    if (!call.info()->args[0].isnull) {
+        const std::int32_t before = state_in(call[0])->histogram().bins();
+        if (bins == before) return state_in(call[0]);
+        throw invalid(concat("bins must be the same in every row, but is ", before, " and ", bins));
+    }
+    if (bins < 1 || bins > Histogram::kMostBins) {
+        throw invalid(concat("bins must be from 1 to ", Histogram::kMostBins, ", not ", bins));
+    }
+    MemoryContext context = nullptr;
+    if (AggCheckCallContext(call.info(), &context) == 0) {
+        throw std::logic_error("an aggregate's function was called on its own");
+    }
+    return State::make(context, bins);
+}
+
+Datum unchanged(const pg::Call& call) {
+    call.info()->isnull = call.info()->args[0].isnull;
+    return call[0];
+}
+
+}  // namespace
+
+QUARRY_FUNCTION(histogram_add) {
+    call.next();
+    const pg::Value value = call.next();
+    const std::int32_t bins = DatumGetInt32(call.next_required("bins"));
+    if (!value) return unchanged(call);
+    State* state = state_for(call, bins);
+    state->histogram().add(DatumGetFloat8(*value));
+    return PointerGetDatum(state);
+}
+
+QUARRY_FUNCTION(histogram_merge) {
+    if (call.info()->args[1].isnull) return unchanged(call);
+    const Histogram& other = state_in(call[1])->histogram();
+    State* state = state_for(call, other.bins());
+    state->histogram().merge(other);
+    return PointerGetDatum(state);
+}
+
+QUARRY_FUNCTION(histogram_send) { return pg::text_datum(state_in(call[0])->histogram().bytes()); }
+
+QUARRY_FUNCTION(histogram_receive) {
+    const bytea* bytes = pg::guard([&] { return DatumGetByteaPP(call[0]); });
+    State* state = State::make(CurrentMemoryContext, 0);
+    state->histogram().restore({VARDATA_ANY(bytes), VARSIZE_ANY_EXHDR(bytes)});
+    return PointerGetDatum(state);
+}
+
+QUARRY_FUNCTION(histogram_draw) { return pg::text_datum(state_in(call[0])->histogram().draw()); }
+
+}  // namespace quarry::generate

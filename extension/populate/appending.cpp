@@ -1,0 +1,161 @@
+#include "extension/populate/appending.h"
+
+extern "C" {
+#include <catalog/pg_sequence.h>
+#include <catalog/pg_type_d.h>
+#include <executor/spi.h>
+#include <storage/lmgr.h>
+#include <utils/acl.h>
+#include <utils/builtins.h>
+#include <utils/guc.h>
+#include <utils/lsyscache.h>
+#include <utils/syscache.h>
+}
+
+namespace quarry::populate {
+namespace {
+
+using generate::Type;
+
+std::string qualified_name(Oid relation) {
+    return pg::guard([&] {
+        return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)),
+                                          get_rel_name(relation));
+    });
+}
+
+// Of a query that gives one value of up to 8 bytes. It sees what this statement has written so far.
+std::optional<std::int64_t> ask(const std::string& query) {
+    const NullableDatum answer = pg::guard([&] {
+        NullableDatum value{};
+        SPI_connect();
+        if (SPI_execute(query.c_str(), false, 0) != SPI_OK_SELECT || SPI_processed != 1) {
+            elog(ERROR, "a query of quarry's gave no answer");
+        }
+        value.value = SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &value.isnull);
+        SPI_finish();
+        return value;
+    });
+    return answer.isnull ? std::nullopt : std::optional(DatumGetInt64(answer.value));
+}
+
+bool is_integer(const TargetColumn& column) {
+    return column.type.base == INT2OID || column.type.base == INT4OID ||
+           column.type.base == INT8OID;
+}
+
+bool may_move(Oid sequence) {
+    return pg::call(pg_class_aclmask, sequence, GetUserId(), AclMode{ACL_SELECT | ACL_UPDATE},
+                    ACLMASK_ALL) == (ACL_SELECT | ACL_UPDATE);
+}
+
+FormData_pg_sequence options_of(Oid sequence) {
+    return pg::guard([&] {
+        HeapTuple tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(sequence));
+        if (tuple == nullptr) elog(ERROR, "%s is not a sequence", get_rel_name(sequence));
+        const FormData_pg_sequence options = *reinterpret_cast<Form_pg_sequence>(GETSTRUCT(tuple));
+        ReleaseSysCache(tuple);
+        return options;
+    });
+}
+
+// Sessions that load ranges of one table end in any order, so they read and set it in turn. Their
+// lock is on a subobject that nothing else locks.
+void move_past(Oid sequence, std::int64_t key) {
+    const FormData_pg_sequence options = options_of(sequence);
+    const std::string query = "SELECT last_value FROM " + qualified_name(sequence);
+    pg::call(LockDatabaseObject, RelationRelationId, sequence, uint16{1}, ExclusiveLock);
+    const std::int64_t last = ask(query).value_or(key);
+    if (options.seqincrement > 0 ? key >= last : key <= last) {
+        pg::call(DirectFunctionCall2Coll, setval_oid, InvalidOid, ObjectIdGetDatum(sequence),
+                 Int64GetDatum(std::clamp<int64>(key, options.seqmin, options.seqmax)));
+    }
+    pg::call(UnlockDatabaseObject, RelationRelationId, sequence, uint16{1}, ExclusiveLock);
+}
+
+}  // namespace
+
+// For a caller who may not read the table, its owner counts, under the restrictions of ANALYZE. An
+// error undoes the switch. Only a stored table is counted so, since a view or a foreign table has
+// no public statistics.
+std::int64_t count_rows(const Target& target) {
+    const FormData_pg_class& table = *target.relation()->rd_rel;
+    const std::string query = "SELECT pg_catalog.count(*) FROM " + qualified_name(table.oid);
+    const bool stored =
+        table.relkind == RELKIND_RELATION || table.relkind == RELKIND_PARTITIONED_TABLE;
+    if (!stored ||
+        pg::call(pg_class_aclcheck, table.oid, GetUserId(), AclMode{ACL_SELECT}) == ACLCHECK_OK) {
+        return ask(query).value_or(0);
+    }
+    Oid user = InvalidOid;
+    int context = 0;
+    GetUserIdAndSecContext(&user, &context);
+    SetUserIdAndSecContext(table.relowner, context | SECURITY_LOCAL_USERID_CHANGE |
+                                               SECURITY_RESTRICTED_OPERATION |
+                                               SECURITY_NOFORCE_RLS);
+    const int settings = NewGUCNestLevel();
+    pg::call(set_config_option, "search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+             GUC_ACTION_SAVE, true, 0, false);
+    const std::int64_t rows = ask(query).value_or(0);
+    pg::call(AtEOXact_GUC, false, settings);
+    SetUserIdAndSecContext(user, context);
+    return rows;
+}
+
+std::optional<std::int64_t> extreme(const Target& target, const TargetColumn& column, Type type,
+                                    bool least) {
+    if (generate::type_of(column.type.base) != type || type == Type::interval ||
+        !pg::may_select(target.relation(), std::array{column.number})) {
+        return std::nullopt;
+    }
+    std::string value = concat("pg_catalog.", least ? "min(" : "max(",
+                               pg::call(quote_identifier, column.name.c_str()), ")");
+    if (type == Type::number) value += "::pg_catalog.int8";
+    return ask(
+        concat("SELECT ", value, " FROM ", qualified_name(RelationGetRelid(target.relation()))));
+}
+
+Sequences::Sequences(const Target& target) : target_(target) {
+    for (std::size_t position = 0; const TargetColumn& column : target.columns()) {
+        if (column.supplied()) ++position;
+        if (column.sequence == InvalidOid || !is_integer(column)) continue;
+        if (column.supplied()) {
+            watches_.push_back({position - 1});
+        } else if (may_move(column.sequence)) {
+            const bool descending = options_of(column.sequence).seqincrement < 0;
+            if (const auto key = extreme(target, column, Type::number, descending))
+                move_past(column.sequence, *key);
+        }
+    }
+}
+
+void Sequences::observe(std::span<const generate::Datums> columns, std::size_t rows) {
+    for (Watch& watch : watches_) {
+        const generate::Datums keys = columns[watch.position];
+        for (std::size_t i = 0; i < rows; ++i) {
+            if (keys.is_null(i)) continue;
+            watch.least = std::min<std::int64_t>(watch.least, DatumGetInt64(keys.values[i]));
+            watch.greatest = std::max<std::int64_t>(watch.greatest, DatumGetInt64(keys.values[i]));
+        }
+    }
+}
+
+void Sequences::finish() const {
+    for (const Watch& watch : watches_) {
+        const TargetColumn& column = *target_.supplied()[watch.position];
+        if (watch.least > watch.greatest) continue;
+        if (may_move(column.sequence)) {
+            move_past(column.sequence,
+                      options_of(column.sequence).seqincrement > 0 ? watch.greatest : watch.least);
+            continue;
+        }
+        pg::guard([&] {
+            ereport(WARNING, errcode(ERRCODE_WARNING),
+                    errmsg("sequence \"%s\" was not moved past the new values of column \"%s\"",
+                           get_rel_name(column.sequence), column.name.c_str()),
+                    errhint("That needs SELECT and UPDATE on the sequence."));
+        });
+    }
+}
+
+}  // namespace quarry::populate

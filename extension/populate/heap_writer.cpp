@@ -1,0 +1,180 @@
+#include "extension/populate/heap_writer.h"
+
+#include <array>
+
+extern "C" {
+#include <access/heapam_xlog.h>
+#include <access/xact.h>
+#include <access/xloginsert.h>
+#include <pgstat.h>
+#include <storage/freespace.h>
+#include <storage/lmgr.h>
+#include <storage/predicate.h>
+}
+
+// The record that log() writes is the same from 15 to 18.
+static_assert(PG_VERSION_NUM < 190000, "compare log() with heap_multi_insert()");
+
+namespace quarry::populate {
+namespace {
+
+PageHeaderData& header_of(Page page) { return *reinterpret_cast<PageHeader>(page); }
+std::size_t tuples_on(Page page) { return PageGetMaxOffsetNumber(page); }
+
+HeapTupleData tuple_on(Page page, std::size_t i) {
+    const ItemIdData item = header_of(page).pd_linp[i];
+    auto* header = reinterpret_cast<HeapTupleHeader>(page + item.lp_off);
+    return {item.lp_len, header->t_ctid, InvalidOid, header};
+}
+
+}  // namespace
+
+HeapWriter::HeapWriter(Relation table, std::function<void(HeapTuple)> on_written)
+    : table_(table),
+      on_written_(std::move(on_written)),
+      transaction_(pg::call(GetCurrentTransactionId)),
+      command_(pg::call(GetCurrentCommandId, true)),
+      kept_free_(RelationGetTargetPageFreeSpace(table, HEAP_DEFAULT_FILLFACTOR)),
+      logged_(RelationNeedsWAL(table)),
+      strategy_(pg::call(GetAccessStrategy, BAS_BULKWRITE)),
+      pages_(kBatchPages) {}
+
+void HeapWriter::stamp(HeapTupleHeader header) const {
+    header->t_infomask = (header->t_infomask & ~HEAP_XACT_MASK) | HEAP_XMAX_INVALID;
+    header->t_infomask2 &= ~HEAP2_XACT_MASK;
+    HeapTupleHeaderSetXmin(header, transaction_);
+    HeapTupleHeaderSetCmin(header, command_);
+    HeapTupleHeaderSetXmax(header, InvalidTransactionId);
+}
+
+void HeapWriter::start_page() {
+    if (used_ == kBatchPages) flush();
+    PageInit(page(used_++), BLCKSZ, 0);
+}
+
+// An empty page takes one tuple whatever the fillfactor.
+HeapWriter::Room HeapWriter::reserve(std::size_t bytes, std::size_t count) {
+    const std::size_t stride = MAXALIGN(bytes);
+    const auto fitting = [&]() -> std::size_t {
+        const PageHeaderData& last = header_of(page(used_ - 1));
+        const std::size_t free = last.pd_upper - last.pd_lower;
+        if (free < kept_free_ + stride + sizeof(ItemIdData)) return 0;
+        return count == 1 ? 1 : (free - kept_free_) / (stride + sizeof(ItemIdData));
+    };
+    if (used_ == 0 || fitting() == 0) start_page();
+    count = std::clamp<std::size_t>(fitting(), 1, count);
+
+    Page last = page(used_ - 1);
+    PageHeaderData& header = header_of(last);
+    ItemIdData* items = header.pd_linp + tuples_on(last);
+    const std::size_t upper = header.pd_upper;
+    for (std::size_t i = 0; i < count; ++i) {
+        items[i] = {static_cast<unsigned>(upper - (i + 1) * stride), LP_NORMAL,
+                    static_cast<unsigned>(bytes)};
+    }
+    header.pd_lower += count * sizeof(ItemIdData);
+    header.pd_upper -= count * stride;
+    return {last + upper - stride, stride, count};
+}
+
+void HeapWriter::log(Buffer buffer) {
+    Page filled = BufferGetPage(buffer);
+    xl_heap_multi_insert head{};
+    head.flags = XLH_INSERT_LAST_IN_MULTI;
+    head.ntuples = static_cast<uint16>(tuples_on(filled));
+    char* out = record_.data;
+    for (std::size_t i = 0; i < head.ntuples; ++i) {
+        const HeapTupleData tuple = tuple_on(filled, i);
+        auto* entry = reinterpret_cast<xl_multi_insert_tuple*>(SHORTALIGN(out));
+        entry->datalen = static_cast<uint16>(tuple.t_len - SizeofHeapTupleHeader);
+        entry->t_infomask2 = tuple.t_data->t_infomask2;
+        entry->t_infomask = tuple.t_data->t_infomask;
+        entry->t_hoff = tuple.t_data->t_hoff;
+        out = reinterpret_cast<char*>(entry) + SizeOfMultiInsertTuple;
+        out = static_cast<char*>(mempcpy(out, tuple.t_data->t_bits, entry->datalen));
+    }
+    XLogBeginInsert();
+    XLogRegisterData(reinterpret_cast<char*>(&head), SizeOfHeapMultiInsert);
+    XLogRegisterBuffer(0, buffer, REGBUF_STANDARD | REGBUF_WILL_INIT);
+    XLogRegisterBufData(0, record_.data, static_cast<int>(out - record_.data));
+    XLogSetRecordFlags(XLOG_INCLUDE_ORIGIN);
+    PageSetLSN(filled, XLogInsert(RM_HEAP2_ID, XLOG_HEAP2_MULTI_INSERT | XLOG_HEAP_INIT_PAGE));
+}
+
+// The buffer is locked, and its page is new.
+void HeapWriter::place(Page from, Buffer buffer) {
+    last_block_ = BufferGetBlockNumber(buffer);
+    last_free_ = PageGetHeapFreeSpace(from);
+    const std::size_t tuples = tuples_on(from);
+    for (std::size_t i = 0; i < tuples; ++i) {
+        ItemPointerSet(&tuple_on(from, i).t_data->t_ctid, last_block_,
+                       static_cast<OffsetNumber>(i + 1));
+    }
+    START_CRIT_SECTION();
+    memcpy(BufferGetPage(buffer), from, BLCKSZ);
+    MarkBufferDirty(buffer);
+    if (logged_) log(buffer);
+    END_CRIT_SECTION();
+    pgstat_count_heap_insert(table_, static_cast<PgStat_Counter>(tuples));
+}
+
+#if PG_VERSION_NUM >= 160000
+
+// Until a new page is locked, another session may start to use it. That one is left to it.
+void HeapWriter::extend() {
+    for (std::size_t placed = 0; placed < used_;) {
+        std::array<Buffer, kBatchPages> buffers{};
+        BufferManagerRelation relation{};
+        relation.rel = table_;
+        uint32 added = 0;
+        ExtendBufferedRelBy(relation, MAIN_FORKNUM, strategy_, 0,
+                            static_cast<uint32>(used_ - placed), buffers.data(), &added);
+        for (const Buffer buffer : std::span(buffers).first(added)) {
+            LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+            if (PageIsNew(BufferGetPage(buffer))) place(page(placed++), buffer);
+            UnlockReleaseBuffer(buffer);
+        }
+    }
+}
+
+#else
+
+void HeapWriter::extend() {
+    LockRelationForExtension(table_, ExclusiveLock);
+    for (std::size_t i = 0; i < used_; ++i) {
+        const Buffer buffer =
+            ReadBufferExtended(table_, MAIN_FORKNUM, P_NEW, RBM_ZERO_AND_LOCK, strategy_);
+        place(page(i), buffer);
+        UnlockReleaseBuffer(buffer);
+    }
+    UnlockRelationForExtension(table_, ExclusiveLock);
+}
+
+#endif
+
+// Only the check after the write is sure to meet a reader's predicate lock. The one before saves
+// writing for a transaction that must fail.
+void HeapWriter::flush() {
+    CHECK_FOR_INTERRUPTS();
+    CheckForSerializableConflictIn(table_, nullptr, InvalidBlockNumber);
+    extend();
+    CheckForSerializableConflictIn(table_, nullptr, InvalidBlockNumber);
+    for (std::size_t i = 0; on_written_ && i < used_; ++i) {
+        for (std::size_t item = 0; item < tuples_on(page(i)); ++item) {
+            HeapTupleData tuple = tuple_on(page(i), item);
+            tuple.t_tableOid = RelationGetRelid(table_);
+            on_written_(&tuple);
+        }
+    }
+    used_ = 0;
+}
+
+void HeapWriter::finish() {
+    flush();
+    FreeAccessStrategy(strategy_);
+    if (last_block_ == InvalidBlockNumber) return;
+    RecordPageWithFreeSpace(table_, last_block_, last_free_);
+    FreeSpaceMapVacuumRange(table_, last_block_, last_block_ + 1);
+}
+
+}  // namespace quarry::populate

@@ -1,0 +1,77 @@
+#include "extension/populate/late_indexes.h"
+
+extern "C" {
+#include <access/genam.h>
+#include <access/xact.h>
+#include <catalog/index.h>
+#include <storage/bufmgr.h>
+#include <storage/lmgr.h>
+#include <storage/predicate.h>
+#include <utils/acl.h>
+}
+
+namespace quarry::populate {
+namespace {
+
+// Fewer rows are inserted too soon to be worth the locks.
+constexpr std::int64_t kLeastRows = 10000;
+
+// These raise PostgreSQL's errors.
+
+bool is_plain(Oid oid) {
+    Relation index = index_open(oid, NoLock);
+    const bool plain =
+        index->rd_index->indisvalid && index->rd_index->indimmediate && index->rd_refcnt == 1;
+    index_close(index, NoLock);
+    return plain;
+}
+
+bool lock_all(Relation table) {
+    if (!ConditionalLockRelation(table, ShareLock)) return false;
+    const List* indexes = RelationGetIndexList(table);
+    int locked = 0;
+    bool usable = RelationGetNumberOfBlocks(table) == 0;
+    while (usable && locked < list_length(indexes)) {
+        const Oid index = list_nth_oid(indexes, locked);
+        usable = ConditionalLockRelationOid(index, AccessExclusiveLock);
+        if (usable) ++locked;
+        usable = usable && is_plain(index);
+    }
+    if (usable) return true;
+    while (locked > 0) UnlockRelationOid(list_nth_oid(indexes, --locked), AccessExclusiveLock);
+    UnlockRelation(table, ShareLock);
+    return false;
+}
+
+}  // namespace
+
+// The locks last until the transaction ends, and COPY would not take them. So they are taken only
+// if that is when the statement ends, or if the table is locked against everyone already; and only
+// for a caller who could take them by TRUNCATE.
+bool claim_indexes(Relation table, PageLoad load) {
+    return load.rows >= kLeastRows && pg::guard([&] {
+               const bool ours = table->rd_islocaltemp ||
+                                 CheckRelationLockedByMe(table, AccessExclusiveLock, false);
+               return RelationGetIndexList(table) != NIL && RelationGetNumberOfBlocks(table) == 0 &&
+                      (ours || (!load.shared && !IsTransactionBlock())) &&
+                      pg_class_aclcheck(RelationGetRelid(table), GetUserId(), ACL_TRUNCATE) ==
+                          ACLCHECK_OK &&
+                      lock_all(table);
+           });
+}
+
+// Rebuilding moves the indexes' predicate locks to the table, where the new rows must meet them.
+void build_indexes(Relation table) {
+    pg::guard([&] {
+        ReindexParams parameters{};
+#if PG_VERSION_NUM >= 170000
+        reindex_relation(nullptr, RelationGetRelid(table), REINDEX_REL_CHECK_CONSTRAINTS,
+                         &parameters);
+#else
+        reindex_relation(RelationGetRelid(table), REINDEX_REL_CHECK_CONSTRAINTS, &parameters);
+#endif
+        CheckForSerializableConflictIn(table, nullptr, InvalidBlockNumber);
+    });
+}
+
+}  // namespace quarry::populate

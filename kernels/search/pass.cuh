@@ -123,10 +123,6 @@ private:
     float limit_[2];
 };
 
-__device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
-    return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
 // Each of these launches one pass.
 void launch_scan(const GpuPass& pass, cudaStream_t stream);
 void launch_product(const GpuPass& pass, cudaStream_t stream);

@@ -30,7 +30,9 @@ struct alignas(16) Run {
     std::uint32_t tile;
 };
 
-QUARRY_PORTABLE const Run& run_of(const Run* runs, std::uint32_t count, std::uint32_t block) {
+// Serves anything that has a first_block.
+template <typename Range>
+QUARRY_PORTABLE const Range& run_of(const Range* runs, std::uint32_t count, std::uint32_t block) {
     while (count > 1) {
         const std::uint32_t half = count / 2;
         if (runs[half].first_block <= block) runs += half;

@@ -1,17 +1,26 @@
-// The product of product_cuda.cu, for Hopper's wgmma and bulk copies.
+// The product of product.cuh, for Hopper's wgmma and bulk copies.
 //
 // A thread block keeps 256 queries and streams a range of row blocks past them. One warp copies;
 // four warpgroups each multiply 64 queries by 128 rows. They drift apart, so that the tensor cores
 // serve three while the fourth tests its results.
+//
+// What becomes of the products is up to a Judge, one for each warp's 16 queries:
+//
+//     Judge::Pass                      has query_codes, queries, dimensions and blocks
+//     Judge::Block(pass, number)       has the codes of a block of rows
+//     Judge(pass, first_query)
+//     sift(pass, sums, norms, block)   sums as in one part of multiply_blocks()
+//     finish(pass)                     after the last block of the range
+#pragma once
+
 #include <cuda_pipeline.h>
 
 #include "kernels/core/device_cuda.cuh"
-#include "kernels/search/pass.cuh"
+#include "kernels/search/product.cuh"
 
-namespace quarry::search {
-namespace {
+namespace quarry::search::hopper {
 
-[[maybe_unused]] constexpr unsigned kGroupQueries = 64;
+constexpr unsigned kGroupQueries = 64;
 constexpr unsigned kQueries = 2 * kBlockRows;
 constexpr unsigned kConsumerWarps = kQueries / 16;
 constexpr unsigned kThreads = (kConsumerWarps + 1) * 32;
@@ -131,7 +140,9 @@ struct Share {
     std::uint32_t end_block;
 };
 
-__device__ __forceinline__ void produce(const GpuPass& pass, const Plan& plan, const Share& share) {
+template <typename Judge>
+__device__ __forceinline__ void produce(const typename Judge::Pass& pass, const Plan& plan,
+                                        const Share& share) {
     const std::uint32_t steps = fp16::steps(pass.dimensions);
     const std::size_t block_bytes = fp16::block_bytes(steps);
     const std::byte* queries = pass.query_codes + share.first_query / kBlockRows * block_bytes;
@@ -146,7 +157,7 @@ __device__ __forceinline__ void produce(const GpuPass& pass, const Plan& plan, c
 
     RingPosition at;
     for (std::uint32_t block = share.first_block; block < share.end_block; ++block) {
-        const RowBlock rows(pass, block);
+        const typename Judge::Block rows(pass, block);
         for (std::uint32_t step = 0; step < steps; step += kChunkSteps, at.advance(plan.stages)) {
             const unsigned bytes = min(kChunkSteps, steps - step) * fp16::kStepBytes;
             std::byte* stage = share.ring + at.stage * plan.stage_bytes;
@@ -162,21 +173,21 @@ __device__ __forceinline__ void produce(const GpuPass& pass, const Plan& plan, c
     }
 }
 
-__device__ __forceinline__ void consume(const GpuPass& pass, const Plan& plan, const Share& share,
-                                        unsigned warp) {
+template <typename Judge>
+__device__ __forceinline__ void consume(const typename Judge::Pass& pass, const Plan& plan,
+                                        const Share& share, unsigned warp) {
     const std::uint32_t steps = fp16::steps(pass.dimensions);
     const unsigned lane = threadIdx.x % 32;
     const unsigned query_block = warp * 16 / kBlockRows;
     const unsigned query_at = warp / 4 * kGroupQueries % kBlockRows * 16;
-    const Fragment fragment(pass, share.first_query + 16 * warp);
+    Judge judge(pass, share.first_query + 16 * warp);
     float* norms = share.control.norms[warp];
-    bool keeping = pass.collect;
     barrier_wait(share.control.queries_loaded, 0);
 
     RingPosition at;
     float sums[64] = {};
     for (std::uint32_t block = share.first_block; block < share.end_block; ++block) {
-        const RowBlock rows(pass, block);
+        const typename Judge::Block rows(pass, block);
         __pipeline_memcpy_async(norms + 4 * lane, rows.codes + fp16::norms_at(steps) + 16 * lane,
                                 16);
         __pipeline_commit();
@@ -207,15 +218,17 @@ __device__ __forceinline__ void consume(const GpuPass& pass, const Plan& plan, c
 
         __pipeline_wait_prior(0);
         __syncwarp();
-        fragment.sift(pass, sums, norms, rows.tile, rows.first_row, keeping);
+        judge.sift(pass, sums, norms, rows);
         __syncwarp();
     }
+    judge.finish(pass);
 }
 
 #endif
 
-__global__ __launch_bounds__(kThreads, 1) void hopper_product([[maybe_unused]] const GpuPass pass,
-                                                              [[maybe_unused]] const Plan plan) {
+template <typename Judge>
+__global__ __launch_bounds__(kThreads, 1) void hopper_product(
+    [[maybe_unused]] const typename Judge::Pass pass, [[maybe_unused]] const Plan plan) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ Control control[];
     auto* resident = reinterpret_cast<std::byte*>(control + 1);
@@ -244,39 +257,25 @@ __global__ __launch_bounds__(kThreads, 1) void hopper_product([[maybe_unused]] c
     // The shuffle tells the compiler that a warp agrees, so descriptors stay in uniform registers.
     const unsigned warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
     if (warp < working_warps) {
-        consume(pass, plan, share, warp);
+        consume<Judge>(pass, plan, share, warp);
     } else if (threadIdx.x == kConsumerWarps * 32) {
-        produce(pass, plan, share);
+        produce<Judge>(pass, plan, share);
     }
 #endif
 }
 
-// Thread blocks run in waves of one per multiprocessor, and each spends about two row blocks' time
-// on loading its queries. This picks the cut that ends soonest.
-std::uint32_t best_ranges(std::uint32_t blocks, std::uint32_t query_sets,
-                          std::uint32_t processors) {
-    std::uint32_t best = 1;
-    std::uint64_t least = UINT64_MAX;
-    for (std::uint32_t ranges = 1; ranges <= std::min(blocks, processors); ++ranges) {
-        const std::uint64_t time = std::uint64_t{ceil_div(ranges * query_sets, processors)} *
-                                   (ceil_div(blocks, ranges) + 2);
-        if (time < least) {
-            least = time;
-            best = ranges;
-        }
-    }
-    return best;
-}
-
-}  // namespace
-
-bool has_hopper_product() {
+// Whether the current device runs the code that was compiled for sm_90a.
+template <typename Judge>
+bool available() {
     cudaFuncAttributes attributes{};
-    cuda::check(cudaFuncGetAttributes(&attributes, hopper_product), "load a kernel");
+    cuda::check(cudaFuncGetAttributes(&attributes, hopper_product<Judge>), "load a kernel");
     return attributes.ptxVersion == 90;
 }
 
-void launch_hopper_product(const GpuPass& pass, const cudaDeviceProp& device, cudaStream_t stream) {
+// Each set of queries meets the row blocks in `ranges` parts, with a Judge for each.
+template <typename Judge>
+void launch(const typename Judge::Pass& pass, std::uint32_t ranges, const cudaDeviceProp& device,
+            cudaStream_t stream) {
     const auto shared_bytes = static_cast<std::uint32_t>(device.sharedMemPerBlockOptin);
     const std::uint32_t room = shared_bytes - sizeof(Control);
     const std::uint32_t query_bytes = fp16::steps(pass.dimensions) * fp16::kStepBytes;
@@ -287,11 +286,13 @@ void launch_hopper_product(const GpuPass& pass, const cudaDeviceProp& device, cu
     plan.resident_bytes = resident ? query_bytes : 0;
     plan.stage_bytes = resident ? kChunkBytes : 3 * kChunkBytes;
     plan.stages = std::min(kMaxStages, (room - 2 * plan.resident_bytes) / plan.stage_bytes);
-    plan.ranges = best_ranges(pass.blocks.count, query_sets, device.multiProcessorCount);
-    cuda::check(cudaFuncSetAttribute(hopper_product, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                     static_cast<int>(shared_bytes)),
-                "size a kernel's shared memory");
-    hopper_product<<<dim3(query_sets, plan.ranges), kThreads, shared_bytes, stream>>>(pass, plan);
+    plan.ranges = ranges;
+    cuda::check(
+        cudaFuncSetAttribute(hopper_product<Judge>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(shared_bytes)),
+        "size a kernel's shared memory");
+    hopper_product<Judge>
+        <<<dim3(query_sets, plan.ranges), kThreads, shared_bytes, stream>>>(pass, plan);
 }
 
-}  // namespace quarry::search
+}  // namespace quarry::search::hopper

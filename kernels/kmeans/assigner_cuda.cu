@@ -1,0 +1,211 @@
+#include <bit>
+#include <chrono>
+
+#include "kernels/kmeans/assigner.h"
+#include "kernels/kmeans/pass.cuh"
+
+namespace quarry::kmeans {
+namespace {
+
+using cuda::check;
+namespace fp16 = search::fp16;
+
+// A turn begins with the centroids going up and ends with the sums coming down, so it is not short.
+constexpr std::chrono::milliseconds kShortestTurn{10};
+
+// The multiply-adds between two checkpoints: about 5 ms on an H100.
+constexpr std::size_t kBatchWork = std::size_t{1} << 40;
+
+class GpuAssigner final : public Assigner {
+public:
+    GpuAssigner(const AssignerTask& task, const GpuAccess& access)
+        : task_(task),
+          access_(access),
+          device_(static_cast<cuda::CudaDevice&>(access.device)),
+          at_(cells_for(task.frame.centroids())),
+          block_bytes_(fp16::block_bytes(fp16::steps(at_.dimensions))),
+          centroid_blocks_(ceil_div<std::size_t>(at_.clusters, kBlockRows)) {
+        // The centroids leave at least half of the workspace, and one block, to the rows.
+        const std::size_t scratch = cuda::CudaDevice::scratch_bytes(access.workspace_bytes);
+        const std::size_t state =
+            centroid_blocks_ * block_bytes_ + at_.count() * sizeof(double) +
+            (at_.clusters + 1) * (at_.dimensions * sizeof(float) + 2 * sizeof(double)) +
+            8 * cuda::Carver::kAlignment;
+        if (state + std::max(scratch / 2, 2 * block_bytes_) > scratch)
+            own_ = access.more_memory(state);
+    }
+
+    void sum(std::span<const CopyRef> tiles, Totals& totals) override {
+        reduction::DeviceObject<double> sums;
+        const auto begin = [&] {
+            const std::uint64_t rows = std::min<std::uint64_t>(task_.rows, capacity_ * kBlockRows);
+            sums = make_sums(cells_, at_, task_.strategy, rows, device_);
+            sums.clear(device_.stream());
+        };
+        const auto run = [&](std::span<const Matrix> batch) {
+            for_launches(batch, RowRanges::kMost, capacity_,
+                         [&](const RowRanges& /*ranges*/) { launch_fold(pass_, sums, device_); });
+        };
+        in_turns(tiles, begin, run, [&] { download(totals); });
+    }
+
+    void list(std::span<const CopyRef> tiles, const Listener& listener) override {
+        auto* found = reinterpret_cast<Assignment*>(device_.mailbox().data());
+        constexpr std::size_t kMailboxBlocks = kMailboxBytes / sizeof(Assignment) / kBlockRows;
+        BigVector<float> fetched;
+        const auto report = [&](const RowRanges& ranges) {
+            const RowRange& range = ranges.ranges[0];
+            launch_list(pass_, found, device_.stream());
+            device_.wait();
+            listener({found, range.rows}, [&] {
+                fetched.resize(range.rows * at_.dimensions);
+                copy(fetched.data(), range.values, fetched.size());
+                device_.wait();
+                return Matrix{fetched, pass_.dimensions};
+            });
+        };
+        const auto run = [&](std::span<const Matrix> batch) {
+            for_launches(batch, 1, std::min(capacity_, kMailboxBlocks), report);
+        };
+        in_turns(
+            tiles, [] {}, run, [] {});
+    }
+
+private:
+    // Other jobs use the workspace between two turns.
+    template <typename Begin, typename Run, typename End>
+    void in_turns(std::span<const CopyRef> tiles, const Begin& begin, const Run& run,
+                  const End& end) {
+        const std::size_t batch_bytes =
+            kBatchWork / (centroid_blocks_ * kBlockRows + 512) * sizeof(float);
+        std::vector<Matrix> batch;
+        while (!tiles.empty()) {
+            const std::lock_guard turn(access_.turn);
+            load();
+            begin();
+            const auto until = std::chrono::steady_clock::now() + kShortestTurn;
+            const std::unique_ptr<Feed> feed = device_.feed(tiles, batch_bytes);
+            do {
+                std::size_t rows = 0;
+                batch.clear();
+                for (const std::byte* tile : feed->next()) {
+                    batch.push_back({{reinterpret_cast<const float*>(tile),
+                                      tiles.front().bytes / sizeof(float)},
+                                     pass_.dimensions});
+                    rows += batch.back().rows();
+                    tiles = tiles.subspan(1);
+                }
+                run(batch);
+                device_.wait();
+                task_.executor.credit(rows);
+                task_.executor.checkpoint();
+            } while (!tiles.empty() &&
+                     (!access_.turn.contended() || std::chrono::steady_clock::now() < until));
+            end();
+        }
+    }
+
+    // Packs rows into launches, shortlists each launch's, and has `finish` settle them.
+    template <typename Finish>
+    void for_launches(std::span<const Matrix> batch, std::uint32_t most_ranges,
+                      std::size_t most_blocks, const Finish& finish) {
+        RowRanges ranges{};
+        std::uint32_t blocks = 0;
+        const auto launch = [&] {
+            pass_.queries = std::exchange(blocks, 0) * kBlockRows;
+            launch_encode(pass_, ranges, device_.stream());
+            launch_shortlist(pass_, hopper_, device_);
+            finish(ranges);
+            ranges.count = 0;
+        };
+        for (Matrix rest : batch) {
+            while (rest.rows() > 0) {
+                const auto rows = static_cast<std::uint32_t>(
+                    std::min(rest.rows(), (most_blocks - blocks) * kBlockRows));
+                ranges.ranges[ranges.count++] = {rest.values.data(), rows, blocks};
+                blocks += ceil_div(rows, kBlockRows);
+                rest = rest.slice(rows, rest.rows() - rows);
+                if (blocks == most_blocks || ranges.count == most_ranges) launch();
+            }
+        }
+        if (blocks > 0) launch();
+    }
+
+    void load() {
+        device_.select();
+        hopper_ = has_hopper_shortlist();
+        const Frame& frame = task_.frame;
+        cuda::Carver scratch(device_.scratch());
+        cuda::Carver own(own_);
+        cuda::Carver& state = own_.empty() ? scratch : own;
+        pass_.dimensions = frame.centroids().dimensions;
+        pass_.blocks = {0, static_cast<std::uint32_t>(centroid_blocks_)};
+        pass_.cosine = frame.metric() == Metric::cosine;
+        pass_.clusters = static_cast<std::uint32_t>(at_.clusters);
+        pass_.centroids = upload(state, frame.centroids().values);
+        pass_.factors = upload(state, frame.factors());
+        pass_.squares = upload(state, frame.squares());
+        pass_.origin = upload(state, frame.origin());
+        pass_.centroid_codes = state.take<std::byte>(centroid_blocks_ * block_bytes_);
+        pass_.scale = frame.scale();
+        pass_.bound = frame.float16_bound();
+        cells_ = state.take<double>(at_.count());
+        launch_encode_centroids(pass_, device_.stream());
+
+        // Whole waves of thread blocks, which take two blocks of rows each.
+        constexpr std::size_t kLists = kBlockRows * Shortlists::kPerRow;
+        const std::size_t wave = 2 * device_.properties().multiProcessorCount;
+        capacity_ = (scratch.room<std::byte>() - 4 * cuda::Carver::kAlignment) /
+                    (block_bytes_ + kLists * sizeof(std::uint64_t) + sizeof(RowRange));
+        if (capacity_ > wave) capacity_ -= capacity_ % wave;
+        pass_.query_codes = scratch.take<std::byte>(capacity_ * block_bytes_);
+        pass_.row_blocks = scratch.take<RowRange>(capacity_);
+        pass_.shortlists = {scratch.take<std::uint64_t>(capacity_ * kLists),
+                            static_cast<unsigned>(std::bit_width(
+                                centroid_blocks_ * kBlockRows / Shortlists::kPerRow - 1))};
+    }
+
+    void download(Totals& totals) {
+        auto* mail = reinterpret_cast<double*>(device_.mailbox().data());
+        for (std::size_t first = 0; first < at_.count(); first += kMailboxBytes / sizeof(double)) {
+            const std::size_t count = std::min(kMailboxBytes / sizeof(double), at_.count() - first);
+            copy(mail, cells_ + first, count);
+            device_.wait();
+            totals.add(first, {mail, count});
+        }
+    }
+
+    template <typename T>
+    void copy(T* to, const T* from, std::size_t count) {
+        check(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyDefault, device_.stream()),
+              "copy to or from the GPU");
+    }
+
+    template <typename T>
+    T* upload(cuda::Carver& memory, std::span<const T> from) {
+        T* to = memory.take<T>(from.size());
+        copy(to, from.data(), from.size());
+        return to;
+    }
+
+    AssignerTask task_;
+    GpuAccess access_;
+    cuda::CudaDevice& device_;
+    Cells at_;
+    std::size_t block_bytes_;
+    std::size_t centroid_blocks_;
+    std::span<std::byte> own_;  // empty if the centroids are in the workspace
+
+    GpuPass pass_{};
+    double* cells_ = nullptr;
+    std::size_t capacity_ = 0;  // blocks of rows in a launch
+    bool hopper_ = false;
+};
+
+}  // namespace
+
+QUARRY_GPU_EXPORT Assigner* quarry_gpu_assigner(const AssignerTask& task, const GpuAccess& access) {
+    return new GpuAssigner(task, access);
+}
+
+}  // namespace quarry::kmeans

@@ -1,0 +1,71 @@
+#include "kernels/kmeans/sample.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "kernels/kmeans/step.h"
+
+namespace quarry::kmeans {
+namespace {
+
+constexpr std::size_t kHashedAtOnce = 64 * kKiB;
+constexpr std::uint64_t kNoDirection = UINT64_MAX;  // no row's hash, since those have 63 bits
+constexpr std::size_t kMemberBytes = 96;
+
+}  // namespace
+
+std::uint64_t hash_values(std::span<const float> values, std::uint64_t seed) {
+    return XXH3_64bits_withSeed(values.data(), values.size_bytes(), seed);
+}
+
+std::size_t Sample::bytes(std::uint64_t rows) const {
+    return std::min<std::uint64_t>(rows, capacity_) *
+               (2 * sizeof(float) * dimensions_ + kMemberBytes) +
+           kHashedAtOnce * sizeof(std::uint64_t);
+}
+
+void Sample::offer(std::uint64_t hash, Vector row) {
+    const bool full = members_.size() == capacity_;
+    if (hash == kNoDirection || (full && hash > members_.rbegin()->first)) return;
+    const auto [member, fresh] = members_.try_emplace(hash, Member{members_.size(), 0});
+    ++member->second.count;
+    if (!fresh) return;
+    if (full) {
+        member->second.place = members_.extract(std::prev(members_.end())).mapped().place;
+    } else {
+        values_.resize(values_.size() + dimensions_);
+    }
+    make_centroid(metric_, row, {&values_[member->second.place * dimensions_], dimensions_});
+}
+
+void Sample::add(Matrix rows, Executor& executor) {
+    std::vector<std::uint64_t> hashes;
+    for (std::size_t first = 0; first < rows.rows(); first += kHashedAtOnce) {
+        hashes.resize(std::min(kHashedAtOnce, rows.rows() - first));
+        for_row_ranges(executor, hashes.size(), 4 * dimensions_ + 64,
+                       [&](std::size_t begin, std::size_t end) {
+                           std::vector<float> plain(dimensions_);
+                           for (std::size_t i = begin; i < end; ++i) {
+                               hashes[i] = make_centroid(metric_, rows.row(first + i), plain)
+                                               ? hash_values(plain, seed_) >> 1
+                                               : kNoDirection;
+                           }
+                       });
+        for (std::size_t i = 0; i < hashes.size(); ++i) offer(hashes[i], rows.row(first + i));
+    }
+}
+
+WeightedRows Sample::take(Executor& executor) {
+    WeightedRows rows;
+    rows.values.reserve(values_.size());
+    for (; !members_.empty(); members_.erase(members_.begin())) {
+        if (members_.size() % 1024 == 0) executor.checkpoint();
+        const Member& member = members_.begin()->second;
+        append(rows.values, Matrix{values_, dimensions_}.row(member.place));
+        rows.weights.push_back(static_cast<float>(member.count));
+    }
+    BigVector<float>().swap(values_);
+    return rows;
+}
+
+}  // namespace quarry::kmeans

@@ -1,0 +1,52 @@
+// A sample of the distinct rows: those whose values hash lowest under the seed. So it is the same
+// in whatever order and in whatever tiles the rows come.
+#pragma once
+
+#include <map>
+
+#include "kernels/kmeans/model.h"
+
+namespace quarry::kmeans {
+
+// Distinct rows, and how often each occurred. Under cosine they are unit vectors.
+struct WeightedRows {
+    BigVector<float> values;
+    std::vector<float> weights;
+};
+
+class Sample {
+public:
+    Sample(const Options& options, std::uint32_t dimensions, std::size_t capacity)
+        : metric_(options.metric),
+          seed_(options.seed),
+          dimensions_(dimensions),
+          capacity_(capacity) {}
+
+    // What it takes, at most, once it has seen this many rows; take() included.
+    std::size_t bytes(std::uint64_t rows) const;
+
+    void add(Matrix rows, Executor& executor);
+
+    // In the order of their hashes. Leaves the sample empty.
+    WeightedRows take(Executor& executor);
+
+private:
+    struct Member {
+        std::size_t place;
+        std::uint64_t count;
+    };
+
+    void offer(std::uint64_t hash, Vector row);
+
+    Metric metric_;
+    std::uint64_t seed_;
+    std::uint32_t dimensions_;
+    std::size_t capacity_;
+    std::map<std::uint64_t, Member> members_;  // rows with one hash count as equal
+    BigVector<float> values_;
+};
+
+// A hash of vectors' bits.
+std::uint64_t hash_values(std::span<const float> values, std::uint64_t seed);
+
+}  // namespace quarry::kmeans

@@ -12,6 +12,21 @@ from bench.database import Floats, Ids
 from bench.report import measure
 
 
+def pinned_bandwidth() -> float:
+    """From pinned host memory to the GPU, in bytes per second."""
+    import torch
+
+    source = torch.ones(2**28, dtype=torch.uint8).pin_memory()
+    target = source.cuda()
+    timing = measure(lambda _: target.copy_(source), range(9))
+    return 2**28 / timing.median * 1000
+
+
+def prepare_faiss() -> None:
+    """Its best settings, before it is imported: its thread pools would spin against each other."""
+    os.environ.update(OMP_WAIT_POLICY="passive", KMP_BLOCKTIME="0", OPENBLAS_THREAD_TIMEOUT="4")
+
+
 class Peer(Protocol):
     name: str
 
@@ -42,19 +57,12 @@ class Torch:
         timing = measure(lambda _: self._data.sum().item(), range(9))
         return float(self._data.nbytes / timing.median * 1000)
 
-    def pinned_bandwidth(self) -> float:
-        source = self._torch.ones(2**28, dtype=self._torch.uint8).pin_memory()
-        target = source.cuda()
-        timing = measure(lambda _: target.copy_(source), range(9))
-        return 2**28 / timing.median * 1000
-
 
 class Faiss:
     name = "FAISS IndexFlatIP"
 
     def __init__(self, vectors: Floats) -> None:
-        # Its best settings: without them its thread pools spin against each other.
-        os.environ.update(OMP_WAIT_POLICY="passive", KMP_BLOCKTIME="0", OPENBLAS_THREAD_TIMEOUT="4")
+        prepare_faiss()
         import faiss
 
         self._vectors = vectors

@@ -21,6 +21,21 @@ struct Placement {
     bool on_gpu() const { return !gpus.empty(); }
 };
 
+// What a job may ask for while it is not in a pass.
+class Resources : public Executor {
+public:
+    // Makes the job's hold on host memory `bytes` in all, or what state_bytes() reports if
+    // that is more. Returns false, and changes nothing, if other jobs and kept tiles leave too
+    // little.
+    virtual bool try_hold(std::size_t bytes) = 0;
+    // Likewise, but throws the engine's own error.
+    virtual void hold(std::size_t bytes) = 0;
+
+    // Memory on a GPU that is the job's alone, unlike the workspace; null if there is no room. A
+    // pass may ask for it too.
+    virtual std::shared_ptr<DeviceBuffer> device_buffer(Gpu& gpu, std::size_t bytes) = 0;
+};
+
 struct PassInput {
     std::shared_ptr<const Layout> layout;  // null if the job asked for none
     std::span<const Piece> pieces;
@@ -34,7 +49,7 @@ struct FillInput {
     std::uint32_t rows;
     std::span<std::byte> tile;
     GpuTurn* gpu;  // null for the CPU
-    Executor& executor;
+    Resources& executor;
 };
 
 // A job overrides what it needs.

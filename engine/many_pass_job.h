@@ -6,20 +6,6 @@
 
 namespace quarry::engine {
 
-// What a job may ask for while it is not in a pass.
-class Resources : public Executor {
-public:
-    // Makes the job's hold on host memory `bytes` in all, which state_bytes() must report from then
-    // on. Returns false, and changes nothing, if other jobs and kept tiles leave too little.
-    virtual bool try_hold(std::size_t bytes) = 0;
-    // Likewise, but throws the engine's own error.
-    virtual void hold(std::size_t bytes) = 0;
-
-    // Memory on a GPU that is the job's alone, unlike the workspace; null if there is no room. A
-    // pass may ask for it too.
-    virtual std::shared_ptr<DeviceBuffer> device_buffer(Gpu& gpu, std::size_t bytes) = 0;
-};
-
 // Up to kMaxCopyBytes in a layout that only the feature knows, aligned to 8 bytes or better.
 struct OpaqueTile {
     std::span<const std::byte> bytes;

@@ -14,7 +14,7 @@ from psycopg.pq.abc import PGresult
 
 from bench.database import Database, Floats, Ids, bigints, pgvector_value, real_array
 from bench.options import Options
-from bench.peers import Faiss, Peer, Torch
+from bench.peers import Faiss, Peer, Torch, pinned_bandwidth
 from bench.report import Timing, measure, note, show, show_peer
 
 DIMENSIONS = 300
@@ -198,7 +198,7 @@ def streaming(work: Workload) -> None:
         note("needs a GPU")
         return
     work.need_index()
-    link = work.peer.pinned_bandwidth()
+    link = pinned_bandwidth()
     note(f"pinned memory copies to the device at {link / 1e9:.1f} GB/s")
     work.time_joins(1)
     resident = work.time_joins(5)

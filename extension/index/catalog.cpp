@@ -8,7 +8,9 @@ extern "C" {
 #include <access/xlog.h>
 #include <catalog/index.h>
 #include <catalog/pg_inherits.h>
+#include <pgstat.h>
 #include <storage/lmgr.h>
+#include <storage/predicate.h>
 #include <utils/lsyscache.h>
 #include <utils/snapmgr.h>
 }
@@ -86,6 +88,13 @@ bool covers_table(Relation table, Relation index) {
                                    TransactionXmin);
         return !too_new && RelationGetIndexPredicate(index) == NIL &&
                !ReindexIsProcessingIndex(RelationGetRelid(index));
+    });
+}
+
+void begin_whole_scan(Relation table, Relation index) {
+    pg::guard([&] {
+        PredicateLockRelation(table, GetActiveSnapshot());
+        pgstat_count_index_scan(index);
     });
 }
 

@@ -22,6 +22,9 @@ std::vector<pg::OpenRelation> indexes_on(Relation table, AttrNumber column);
 // Whether the index has every row that the statement's snapshot sees: what the planner would check.
 bool covers_table(Relation table, Relation index);
 
+// For an answer that depends on every row of the table, as a sequential scan's does.
+void begin_whole_scan(Relation table, Relation index);
+
 // The position of a table's column among the INCLUDE columns.
 std::optional<int> included_position(Relation index, AttrNumber column);
 

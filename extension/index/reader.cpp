@@ -67,6 +67,11 @@ std::vector<protocol::SegmentState> Reader::manifest() {
     return states;
 }
 
+Segment Reader::segment(std::uint32_t number) {
+    PageReader pages(index_);
+    return pages.segment(ref_of(pages, number));
+}
+
 void Reader::copy_row(PageReader& pages, const Segment& segment, const Entry& entry,
                       std::span<float> values) {
     if (entry.value_bytes != values.size_bytes()) {

@@ -24,6 +24,9 @@ public:
 
     std::vector<protocol::SegmentState> manifest();
 
+    // As it is now, which may be later than meta().
+    Segment segment(std::uint32_t number);
+
     struct Changes {
         TileShape written;
         std::vector<std::uint32_t> emptied;

@@ -13,6 +13,7 @@ extern "C" {
 #include <catalog/objectaddress.h>
 #include <catalog/pg_authid.h>
 #include <catalog/pg_constraint.h>
+#include <catalog/pg_inherits.h>
 #include <catalog/pg_namespace.h>
 #include <mb/pg_wchar.h>
 #include <utils/acl.h>
@@ -87,6 +88,20 @@ OpenRelation open_table(Oid oid) {
     return relation;
 }
 
+std::vector<OpenRelation> tables_under(Relation relation) {
+    List* all = call(find_all_inheritors, RelationGetRelid(relation), AccessShareLock, nullptr);
+    call(list_sort, all, list_oid_cmp);
+    std::vector<OpenRelation> tables;
+    for (int i = 0; i < list_length(all); ++i) {
+        OpenRelation table(list_nth_oid(all, i));
+        if (table->rd_rel->relkind != RELKIND_PARTITIONED_TABLE &&
+            !RELATION_IS_OTHER_TEMP(table.get())) {
+            tables.push_back(std::move(table));
+        }
+    }
+    return tables;
+}
+
 std::string quoted(std::string_view name) { return concat('"', name, '"'); }
 std::string name_of(Relation relation) { return quoted(RelationGetRelationName(relation)); }
 
@@ -94,6 +109,10 @@ std::optional<Column> find_column(Relation relation, const std::string& name) {
     const std::vector<Column> columns = columns_of(relation);
     const auto found = std::ranges::find(columns, name, &Column::name);
     return found == columns.end() ? std::nullopt : std::optional(*found);
+}
+
+Column same_column(Relation table, const Column& named) {
+    return {call(get_attnum, RelationGetRelid(table), named.name.c_str()), named.type, named.name};
 }
 
 Column vector_column(Relation relation, const ColumnArgument& given) {

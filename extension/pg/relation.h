@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "extension/pg/function.h"
 
@@ -29,6 +30,10 @@ private:
 // Opens anything that a SELECT can read.
 OpenRelation open_table(Oid oid);
 
+// The relation and its partitions or children, in the order of their OIDs, less those that hold no
+// rows for this session.
+std::vector<OpenRelation> tables_under(Relation relation);
+
 std::string quoted(std::string_view name);
 std::string name_of(Relation relation);  // in double quotes, for messages
 
@@ -39,6 +44,9 @@ struct Column {
 };
 
 std::optional<Column> find_column(Relation relation, const std::string& name);
+
+// A partition's columns have the parent's names, but not always its numbers.
+Column same_column(Relation table, const Column& named);
 
 // What the user passed for a column, and the name of that argument, for hints.
 struct ColumnArgument {

@@ -13,14 +13,21 @@ extern "C" {
 }
 
 namespace quarry::pg {
+namespace {
+
+VectorReader reader_for(const Column& column) {
+    if (std::optional<VectorReader> reader = VectorReader::for_type(column.type)) return *reader;
+    throw std::logic_error("a column without vectors was to be read");
+}
+
+}  // namespace
 
 void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>& receive) {
     const std::array<AttrNumber, 4> all{scan.columns.vector.number, scan.columns.key.number,
                                         SelfItemPointerAttributeNumber, TableOidAttributeNumber};
     const auto columns = std::span(all).first(2 + std::min<std::size_t>(scan.tables.size(), 2));
-    std::optional<VectorReader> reader = VectorReader::for_type(scan.columns.vector.type);
+    VectorReader reader = reader_for(scan.columns.vector);
     const Storage key_storage = Storage::of(scan.columns.key.type);
-    if (!reader) throw std::logic_error("a column without vectors was to be read");
 
     std::uint64_t ordinal = 0;
     std::size_t table = 0;
@@ -45,7 +52,7 @@ void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>&
         try {
             extra.clear();
             append_extra(extra, key_storage, values[1]);
-            const Row row{scan.id_base + id_for(values), 0, reader->read(*vector), extra};
+            const Row row{scan.id_base + id_for(values), 0, reader.read(*vector), extra};
             reading = false;
             receive(row);
         } catch (Error& error) {
@@ -55,6 +62,34 @@ void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>&
             throw;
         }
     });
+}
+
+std::uint64_t read_points(const PointScan& scan,
+                          const std::function<void(Vector, Value key)>& receive) {
+    const std::array<AttrNumber, 2> all{scan.vector.number,
+                                        scan.key ? scan.key->number : AttrNumber{0}};
+    const auto columns = std::span(all).first(scan.key ? 2 : 1);
+    VectorReader reader = reader_for(scan.vector);
+    std::uint64_t skipped = 0;
+    run_select({scan.relation, columns, scan.as_partition}, [&](std::span<const Value> values) {
+        const Value stored = values[0];
+        const Value key = scan.key ? values[1] : std::nullopt;
+        bool reading = true;
+        try {
+            const std::optional<Vector> vector =
+                stored ? reader.read_complete(*stored) : std::nullopt;
+            reading = false;
+            if (vector) return receive(*vector, key);
+            ++skipped;
+        } catch (Error& error) {
+            if (reading || error.sqlstate() == sqlstate::data_exception) {
+                error.set_detail(scan.key ? describe_row(scan.relation, *scan.key, key)
+                                          : concat("A row of ", name_of(scan.relation), "."));
+            }
+            throw;
+        }
+    });
+    return skipped;
 }
 
 }  // namespace quarry::pg

@@ -6,6 +6,7 @@
 
 #include "extension/pg/relation.h"
 #include "kernels/core/tile.h"
+#include "kernels/vector/distance.h"
 
 namespace quarry::pg {
 
@@ -28,5 +29,17 @@ struct VectorScan {
 // A row's extra is its key. NULL vectors are left out. An error that a vector causes, in `receive`
 // too if it is a data_exception, names the row.
 void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>& receive);
+
+struct PointScan {
+    Relation relation;
+    Column vector;
+    std::optional<Column> key;
+    bool as_partition = false;
+};
+
+// For jobs that need no ids, and that skip a vector with a NULL in it as they do a NULL vector.
+// Returns how many rows were skipped. Errors name the row as above, if there is a key.
+std::uint64_t read_points(const PointScan& scan,
+                          const std::function<void(Vector, Value key)>& receive);
 
 }  // namespace quarry::pg

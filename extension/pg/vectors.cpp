@@ -56,6 +56,14 @@ CheckedArray checked_array(Datum value) {
     return {array, length};
 }
 
+// The array, detoasted; nothing if it is a vector but for a NULL.
+std::optional<Datum> without_nulls(Datum value) {
+    auto* array = reinterpret_cast<ArrayType*>(detoasted(value));
+    if (ARR_NDIM(array) == 1 && ARR_HASNULL(array) && array_contains_nulls(array))
+        return std::nullopt;
+    return PointerGetDatum(array);
+}
+
 float narrowed(double value, std::size_t position) {
     const auto result = static_cast<float>(value);
     if (std::isinf(result) && std::isfinite(value)) {
@@ -98,6 +106,11 @@ void check_finite(Vector vector) {
                 {.message = concat("vector has ", std::isnan(*bad) ? "NaN" : "an infinite value",
                                    " at position ", bad - vector.begin() + 1),
                  .hint = "Every element of a vector must be a finite number."});
+}
+
+std::optional<Vector> complete_real_vector(Datum array) {
+    const std::optional<Datum> complete = without_nulls(array);
+    return complete ? std::optional(real_vector(*complete)) : std::nullopt;
 }
 
 Error length_mismatch(const char* subject, std::size_t length, std::string_view other,
@@ -157,6 +170,12 @@ Vector VectorReader::read(Datum value) {
     }
     check_finite(vector);
     return vector;
+}
+
+std::optional<Vector> VectorReader::read_complete(Datum value) {
+    if (type_ == Type::pgvector || type_ == Type::pgvector_halves) return read(value);
+    const std::optional<Datum> complete = without_nulls(value);
+    return complete ? std::optional(read(*complete)) : std::nullopt;
 }
 
 Vector VectorReader::read_doubles(Datum value) {

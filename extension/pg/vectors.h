@@ -23,6 +23,9 @@ inline Vector real_vector(Datum array) {
     return vector;
 }
 
+// Likewise, but nothing for an array that has a NULL in it.
+std::optional<Vector> complete_real_vector(Datum array);
+
 // "vector has 299 dimensions, but <other> has 300"
 Error length_mismatch(const char* subject, std::size_t length, std::string_view other,
                       std::size_t expected);
@@ -42,6 +45,8 @@ public:
 
     // The result lasts until the next call, or until the current memory context is reset.
     Vector read(Datum value);
+    // Likewise, but nothing for an array that has a NULL in it.
+    std::optional<Vector> read_complete(Datum value);
 
 private:
     enum class Type : std::uint8_t { reals, doubles, numerics, pgvector, pgvector_halves };

@@ -6,21 +6,12 @@
 #include "extension/pg/vectors.h"
 
 extern "C" {
-#include <catalog/pg_inherits.h>
 #include <pgstat.h>
-#include <storage/predicate.h>
-#include <utils/lsyscache.h>
 #include <utils/snapmgr.h>
 }
 
 namespace quarry::search {
 namespace {
-
-// A partition's columns have the parent's names, but not always its numbers.
-pg::Column same_column(Relation table, const pg::Column& named) {
-    return {pg::call(get_attnum, RelationGetRelid(table), named.name.c_str()), named.type,
-            named.name};
-}
 
 bool has_tids(Relation table) { return RELKIND_HAS_STORAGE(table->rd_rel->relkind); }
 
@@ -35,7 +26,7 @@ Readable::Readable(const RelationArguments& arguments)
 
 Corpus::Part::Part(pg::OpenRelation opened, const pg::VectorColumns& named)
     : table(std::move(opened)),
-      columns{same_column(table.get(), named.vector), same_column(table.get(), named.key)},
+      columns{pg::same_column(table.get(), named.vector), pg::same_column(table.get(), named.key)},
       heap(table.get()) {}
 
 Corpus::Corpus(const RelationArguments& arguments)
@@ -60,14 +51,7 @@ Corpus::Corpus(const RelationArguments& arguments)
 
 // In the order of their OIDs, so that ties break as ORDER BY tableoid, ctid would.
 void Corpus::open_parts() {
-    List* all =
-        pg::call(find_all_inheritors, RelationGetRelid(relation()), AccessShareLock, nullptr);
-    pg::call(list_sort, all, list_oid_cmp);
-    for (int i = 0; i < list_length(all); ++i) {
-        pg::OpenRelation table(list_nth_oid(all, i));
-        if (table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
-            RELATION_IS_OTHER_TEMP(table.get()))
-            continue;
+    for (pg::OpenRelation& table : pg::tables_under(relation())) {
         parts_.emplace_back(std::move(table), named_.columns);
     }
     if (parts_.size() >= pg::kMaxPartitions) {
@@ -87,11 +71,7 @@ void Corpus::consider(Part& part, pg::OpenRelation index) {
 }
 
 void Corpus::use_index(Part& part, Relation index, std::uint64_t id_base) {
-    // The answer depends on every row, as a sequential scan's does.
-    pg::guard([&] {
-        PredicateLockRelation(part.table.get(), GetActiveSnapshot());
-        pgstat_count_index_scan(index);
-    });
+    index::begin_whole_scan(part.table.get(), index);
     index::Reader& reader = part.reader.emplace(index);
     if (reader.meta().rows > 0) indexes_.push_back({&reader, id_base});
     any_index_ = true;

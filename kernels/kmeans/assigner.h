@@ -68,7 +68,4 @@ struct GpuAccess {
 using GpuAssignerFactory = Assigner*(const AssignerTask&, const GpuAccess&);
 inline constexpr const char* kGpuAssignerFactory = "quarry_gpu_assigner";
 
-// Host memory that a GPU's assigner takes, at most.
-inline constexpr std::size_t kGpuAssignerHostBytes = kMaxCopyBytes + kMiB;
-
 }  // namespace quarry::kmeans

@@ -28,6 +28,9 @@ public:
     // Ends the pass before, if there was one. Returns whether there is to be another.
     bool next_pass(Executor& executor);
 
+    // Whether the pass looks for rows, which a GPU's assigner then fetches a tile at a time.
+    bool reseeding() const { return phase_ == Phase::reseeding; }
+
     // Both are for the current pass alone.
     AssignerTask task(Executor& executor) const {
         return {*frame_, executor, options_.strategy, rows_};

@@ -1,0 +1,39 @@
+// What a backend says to open the jobs of this feature, and what it gets back.
+#pragma once
+
+#include "engine/protocol/messages.h"
+#include "engine/protocol/wire.h"
+#include "kernels/core/layout.h"
+#include "kernels/kmeans/model.h"
+
+namespace quarry::kmeans {
+
+// A many-pass job over plain float32 rows.
+// Arguments: Options, the dimensions, and the initial centroids, if any. Result: a Model.
+inline constexpr const char* kFitJob = "kmeans";
+
+// The model must stay as it is until it has been sent.
+inline void put_model(protocol::Writer& out, const Model& model) {
+    out.put<Summary>(model).put_array<std::int64_t>(model.sizes).lend_array<float>(model.centroids);
+}
+
+inline Model get_model(protocol::Message& message) {
+    Model model{message.get<Summary>()};
+    const auto sizes = message.get_array<std::int64_t>();
+    model.sizes.assign(sizes.begin(), sizes.end());
+    append(model.centroids, message.get_array<float>());
+    return model;
+}
+
+// Arguments: the Metric, the dimensions and the centroids. No result. The backend orders a tile
+// whose buffer it has begun with plain rows, and the job writes their Assignments at
+// kAssignmentsAt.
+inline constexpr const char* kAssignJob = "kmeans_assign";
+inline constexpr std::size_t kAssignmentsAt = kMaxCopyBytes;
+
+inline std::size_t assigned_tile_rows(std::uint32_t dimensions) {
+    return std::min<std::size_t>(protocol::plain_tile_rows(dimensions * sizeof(float)),
+                                 kMaxTileRows);
+}
+
+}  // namespace quarry::kmeans

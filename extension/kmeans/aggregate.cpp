@@ -1,0 +1,137 @@
+// The aggregate quarry.kmeans.
+#include "extension/client/settings.h"
+#include "extension/kmeans/engine_fit.h"
+#include "extension/kmeans/group_rows.h"
+#include "extension/kmeans/model.h"
+#include "extension/kmeans/remarks.h"
+#include "extension/pg/memory.h"
+#include "extension/pg/vectors.h"
+#include "kernels/kmeans/fit.h"
+
+namespace quarry::kmeans {
+namespace {
+
+// Up to this many multiply-adds an iteration, the whole fit takes about as long here as opening a
+// job.
+constexpr double kMostLocalWork = 8e6;
+
+struct Group {
+    Options options;
+    std::optional<GroupRows> rows = std::nullopt;
+    std::uint64_t nulls = 0;
+};
+
+Options next_options(pg::Call& call) {
+    Options options{.k = next_k(call)};
+    if (call.info()->nargs > 3) options.seed = DatumGetUInt64(call.next_required("seed"));
+    if (call.info()->nargs > 4) options.metric = next_metric(call);
+    return options;
+}
+
+void check_same(const Options& first, const Options& now) {
+    const char* changed = first.k != now.k             ? "k"
+                          : first.seed != now.seed     ? "seed"
+                          : first.metric != now.metric ? "metric"
+                                                       : nullptr;
+    if (changed == nullptr) return;
+    throw Error(sqlstate::invalid_parameter_value,
+                {concat(changed, " must be the same for all rows of a group")});
+}
+
+std::shared_ptr<GroupRows::Pool> pool_of(const pg::Call& call) {
+    using Shared = std::weak_ptr<GroupRows::Pool>;
+    FmgrInfo& function = *call.info()->flinfo;
+    if (function.fn_extra == nullptr) function.fn_extra = pg::make_in<Shared>(function.fn_mcxt);
+    Shared& shared = *static_cast<Shared*>(function.fn_extra);
+    std::shared_ptr<GroupRows::Pool> pool = shared.lock();
+    if (!pool) shared = pool = std::make_shared<GroupRows::Pool>();
+    return pool;
+}
+
+bool is_small(const Options& options, const GroupRows& rows) {
+    const double values = static_cast<double>(rows.rows()) * rows.dimensions();
+    return client::session_options().processor == protocol::Processor::automatic &&
+           values * (std::min<double>(options.k, static_cast<double>(rows.rows())) + 16) <=
+               kMostLocalWork;
+}
+
+Model fit_here(const Options& options, const GroupRows& rows, protocol::JobStats& stats) {
+    std::vector<float> values;
+    values.reserve(rows.rows() * rows.dimensions());
+    rows.read([&](const Matrix& some) {
+        values.insert(values.end(), some.values.begin(), some.values.end());
+    });
+    const CopyRef tile{reinterpret_cast<const std::byte*>(values.data()),
+                       values.size() * sizeof(float)};
+
+    SerialExecutor executor(pg::check_interrupts);
+    Fit fit(options, rows.dimensions(), {});
+    fit.admit({values, rows.dimensions()}, executor);
+    while (fit.next_pass(executor)) fit.pass(fit.cpu_assigner(executor), {&tile, 1});
+    stats.rows = rows.rows();
+    return fit.best();
+}
+
+Model fit_in_engine(const Options& options, const GroupRows& rows, status::Activity& activity,
+                    protocol::JobStats& stats) {
+    return client::retrying([&] {
+        activity.begin("reading rows", rows.rows());
+        EngineFit fit(options, {}, activity);
+        rows.read([&](const Matrix& some) {
+            pg::check_interrupts();
+            for (std::size_t i = 0; i < some.rows(); ++i) fit.add(some.row(i));
+        });
+        return fit.run(stats);
+    });
+}
+
+}  // namespace
+
+// (state, vector, k [, seed [, metric]])
+QUARRY_FUNCTION(kmeans_transition) {
+    MemoryContext context = group_context(call);
+    const pg::Value state = call.next();
+    const pg::Value vector = call.next();
+    const Options options = next_options(call);
+    Group& group = state ? *reinterpret_cast<Group*>(DatumGetPointer(*state))
+                         : *pg::make_in<Group>(context, options);
+    check_same(group.options, options);
+
+    if (const std::optional<Vector> row =
+            vector ? pg::complete_real_vector(*vector) : std::nullopt) {
+        if (!group.rows) {
+            check_model_size(options.k, row->size());
+            group.rows.emplace(pool_of(call), static_cast<std::uint32_t>(row->size()));
+        }
+        if (row->size() != group.rows->dimensions()) {
+            throw pg::length_mismatch("vector", row->size(), "an earlier one",
+                                      group.rows->dimensions());
+        }
+        group.rows->add(*row);
+    } else {
+        ++group.nulls;
+    }
+    return PointerGetDatum(&group);
+}
+
+// A window goes on adding to the state afterwards.
+QUARRY_FUNCTION(kmeans_final) {
+    Remarks& remarks = Remarks::of_aggregate(call);
+    Group& group = *reinterpret_cast<Group*>(DatumGetPointer(call[0]));
+    remarks.skip_null(std::exchange(group.nulls, 0));
+    if (!group.rows) return return_model(call, {});
+
+    status::JobRecord record;
+    const status::JobTimer timer(record);
+    status::Activity activity("kmeans", "clustering");
+    Options options = group.options;
+    options.strategy = client::reduction_strategy();
+    const GroupRows& rows = *group.rows;
+    const Model model = is_small(options, rows)
+                            ? fit_here(options, rows, record.stats)
+                            : fit_in_engine(options, rows, activity, record.stats);
+    remarks.review(model, options.k, rows.rows());
+    return return_model(call, model);
+}
+
+}  // namespace quarry::kmeans

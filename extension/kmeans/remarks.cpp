@@ -1,0 +1,72 @@
+#include "extension/kmeans/remarks.h"
+
+#include <numeric>
+
+#include "extension/pg/memory.h"
+
+extern "C" {
+#include <executor/executor.h>
+}
+
+namespace quarry::kmeans {
+namespace {
+
+std::string counted(std::uint64_t count, const char* noun) {
+    return concat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+MemoryContext group_context(const pg::Call& call) {
+    MemoryContext context = nullptr;
+    if (AggCheckCallContext(call.info(), &context) != 0) return context;
+    throw Error(sqlstate::feature_not_supported, {"this function is only for use by an aggregate"});
+}
+
+// An aggregate's own expression contexts are shut down after each group, so this takes another.
+Remarks& Remarks::of_aggregate(const pg::Call& call) {
+    FmgrInfo& function = *call.info()->flinfo;
+    if (function.fn_extra != nullptr) return *static_cast<Remarks*>(function.fn_extra);
+    group_context(call);
+    EState* query = reinterpret_cast<PlanState*>(call.info()->context)->state;
+    auto* remarks = pg::make_in<Remarks>(query->es_query_cxt);
+    const ExprContextCallbackFunction report = [](Datum own) {
+        pg::entry([&] { reinterpret_cast<const Remarks*>(DatumGetPointer(own))->report(); });
+    };
+    pg::guard([&] {
+        RegisterExprContextCallback(CreateExprContext(query), report, PointerGetDatum(remarks));
+    });
+    function.fn_extra = remarks;
+    return *remarks;
+}
+
+void Remarks::review(const Model& model, std::uint32_t k, std::uint64_t rows) {
+    skip_zero(rows - std::accumulate(model.sizes.begin(), model.sizes.end(), std::uint64_t{0}));
+    if (model.sizes.empty() || model.sizes.size() == k || short_models_++ > 0) return;
+    first_clusters_ = model.sizes.size();
+    first_k_ = k;
+}
+
+void Remarks::report() const {
+    if (nulls_ + zeros_ > 0) {
+        std::string text = "skipped ";
+        if (nulls_ > 0) text += counted(nulls_, "row") + " with a NULL vector or a NULL coordinate";
+        if (nulls_ > 0 && zeros_ > 0) text += ", and ";
+        if (zeros_ > 0)
+            text += counted(zeros_, "row") + " with a zero vector, which has no direction";
+        pg::guard([&] { ereport(NOTICE, errmsg_internal("%s", text.c_str())); });
+    }
+    if (short_models_ == 0) return;
+    const std::string text = concat("k is ", first_k_, ", but the rows have only ",
+                                    counted(first_clusters_, "distinct point"));
+    const std::string detail =
+        short_models_ == 1
+            ? concat("The model has ", counted(first_clusters_, "cluster"), ".")
+            : concat(short_models_, " groups have fewer clusters than k. This was the first.");
+    pg::guard([&] {
+        ereport(WARNING, errmsg_internal("%s", text.c_str()),
+                errdetail_internal("%s", detail.c_str()));
+    });
+}
+
+}  // namespace quarry::kmeans

@@ -1,5 +1,6 @@
 #include "extension/populate/heap_writer.h"
 
+#include <algorithm>
 #include <array>
 
 extern "C" {
@@ -10,6 +11,7 @@ extern "C" {
 #include <storage/freespace.h>
 #include <storage/lmgr.h>
 #include <storage/predicate.h>
+#include <storage/smgr.h>
 }
 
 // The record that log() writes is the same from 15 to 18.
@@ -27,6 +29,16 @@ HeapTupleData tuple_on(Page page, std::size_t i) {
     return {item.lp_len, header->t_ctid, InvalidOid, header};
 }
 
+// A ring keeps the load from emptying the server's cache. Each time round it must flush WAL, so a
+// logged table takes a large one; any other takes one that stays in the processor's cache.
+BufferAccessStrategy ring_of_buffers([[maybe_unused]] bool logged) {
+#if PG_VERSION_NUM >= 160000
+    return GetAccessStrategyWithSize(BAS_BULKWRITE, logged ? 16 * 1024 : 1024);
+#else
+    return GetAccessStrategy(BAS_BULKWRITE);
+#endif
+}
+
 }  // namespace
 
 HeapWriter::HeapWriter(Relation table, std::function<void(HeapTuple)> on_written)
@@ -36,7 +48,7 @@ HeapWriter::HeapWriter(Relation table, std::function<void(HeapTuple)> on_written
       command_(pg::call(GetCurrentCommandId, true)),
       kept_free_(RelationGetTargetPageFreeSpace(table, HEAP_DEFAULT_FILLFACTOR)),
       logged_(RelationNeedsWAL(table)),
-      strategy_(pg::call(GetAccessStrategy, BAS_BULKWRITE)),
+      strategy_(pg::call(ring_of_buffers, logged_)),
       pages_(kBatchPages) {}
 
 void HeapWriter::stamp(HeapTupleHeader header) const {
@@ -101,37 +113,80 @@ void HeapWriter::log(Buffer buffer) {
     PageSetLSN(filled, XLogInsert(RM_HEAP2_ID, XLOG_HEAP2_MULTI_INSERT | XLOG_HEAP_INIT_PAGE));
 }
 
-// The buffer is locked, and its page is new.
-void HeapWriter::place(Page from, Buffer buffer) {
+void HeapWriter::assign(Page filled, Buffer buffer) {
     last_block_ = BufferGetBlockNumber(buffer);
-    last_free_ = PageGetHeapFreeSpace(from);
-    const std::size_t tuples = tuples_on(from);
+    last_free_ = PageGetHeapFreeSpace(filled);
+    const std::size_t tuples = tuples_on(filled);
+    ItemPointerData place;
+    ItemPointerSetBlockNumber(&place, last_block_);
     for (std::size_t i = 0; i < tuples; ++i) {
-        ItemPointerSet(&tuple_on(from, i).t_data->t_ctid, last_block_,
-                       static_cast<OffsetNumber>(i + 1));
+        place.ip_posid = static_cast<OffsetNumber>(i + 1);
+        tuple_on(filled, i).t_data->t_ctid = place;
     }
+    pgstat_count_heap_insert(table_, static_cast<PgStat_Counter>(tuples));
+}
+
+// The buffer is locked, and its page is new.
+void HeapWriter::place(Page filled, Buffer buffer) {
+    assign(filled, buffer);
     START_CRIT_SECTION();
-    memcpy(BufferGetPage(buffer), from, BLCKSZ);
+    memcpy(BufferGetPage(buffer), filled, BLCKSZ);
     MarkBufferDirty(buffer);
     if (logged_) log(buffer);
     END_CRIT_SECTION();
-    pgstat_count_heap_insert(table_, static_cast<PgStat_Counter>(tuples));
 }
+
+#if PG_VERSION_NUM >= 170000
+
+// Pages that wait for no WAL go to the file in one call, which costs the kernel half as much as one
+// for each. Their buffers, locked all the while, then hold what the file does, and so stay clean.
+bool HeapWriter::write_through(std::size_t first, std::span<const Buffer> buffers) {
+    const auto is_new = [](Buffer buffer) { return PageIsNew(BufferGetPage(buffer)); };
+    if (logged_ || !std::ranges::all_of(buffers, is_new)) return false;
+    std::array<const void*, kBatchPages> images{};
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+        assign(page(first + i), buffers[i]);
+        PageSetChecksumInplace(page(first + i), last_block_);
+        images[i] = page(first + i);
+    }
+    // A call may not cross from one segment file to the next.
+    for (std::size_t done = 0; done < buffers.size();) {
+        const BlockNumber block = BufferGetBlockNumber(buffers[done]);
+        const auto count =
+            std::min<BlockNumber>(buffers.size() - done, RELSEG_SIZE - block % RELSEG_SIZE);
+        smgrwritev(RelationGetSmgr(table_), MAIN_FORKNUM, block, &images[done], count, false);
+        done += count;
+    }
+    for (std::size_t i = 0; i < buffers.size(); ++i)
+        memcpy(BufferGetPage(buffers[i]), images[i], BLCKSZ);
+    return true;
+}
+
+#else
+
+bool HeapWriter::write_through(std::size_t /*first*/, std::span<const Buffer> /*buffers*/) {
+    return false;
+}
+
+#endif
 
 #if PG_VERSION_NUM >= 160000
 
 // Until a new page is locked, another session may start to use it. That one is left to it.
 void HeapWriter::extend() {
     for (std::size_t placed = 0; placed < used_;) {
-        std::array<Buffer, kBatchPages> buffers{};
+        std::array<Buffer, kBatchPages> room{};
         BufferManagerRelation relation{};
         relation.rel = table_;
         uint32 added = 0;
         ExtendBufferedRelBy(relation, MAIN_FORKNUM, strategy_, 0,
-                            static_cast<uint32>(used_ - placed), buffers.data(), &added);
-        for (const Buffer buffer : std::span(buffers).first(added)) {
-            LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
-            if (PageIsNew(BufferGetPage(buffer))) place(page(placed++), buffer);
+                            static_cast<uint32>(used_ - placed), room.data(), &added);
+        const std::span<const Buffer> buffers(room.data(), added);
+        for (const Buffer buffer : buffers) LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+        const bool written = write_through(placed, buffers);
+        if (written) placed += added;
+        for (const Buffer buffer : buffers) {
+            if (!written && PageIsNew(BufferGetPage(buffer))) place(page(placed++), buffer);
             UnlockReleaseBuffer(buffer);
         }
     }

@@ -3,6 +3,7 @@
 // image.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <span>
 #include <vector>
@@ -37,13 +38,15 @@ public:
     void finish();
 
 private:
-    static constexpr std::size_t kBatchPages = 64;
+    static constexpr std::size_t kBatchPages = 32;
 
-    Page page(std::size_t i) { return pages_[i].data; }
+    Page page(std::size_t i) { return pages_[i].bytes.data(); }
     void start_page();
     void flush();
     void extend();
-    void place(Page from, Buffer buffer);
+    void assign(Page filled, Buffer buffer);
+    void place(Page filled, Buffer buffer);
+    bool write_through(std::size_t first, std::span<const Buffer> buffers);
     void log(Buffer buffer);
 
     Relation table_;
@@ -54,7 +57,11 @@ private:
     bool logged_;
     BufferAccessStrategy strategy_;
 
-    std::vector<PGAlignedBlock> pages_;
+    // Aligned for direct I/O.
+    struct alignas(4096) Image {
+        std::array<char, BLCKSZ> bytes;
+    };
+    std::vector<Image> pages_;
     std::size_t used_ = 0;  // pages that have tuples
     PGAlignedBlock record_{};
     BlockNumber last_block_ = InvalidBlockNumber;

@@ -1,5 +1,6 @@
-"""Rows that other extensions supply."""
+"""The types and tables of other extensions."""
 
+import psycopg
 import pytest
 from harness import ROOT
 
@@ -38,3 +39,15 @@ def test_a_foreign_table_is_read_alone_and_as_a_partition(cluster, db):
     assert db.knn("split", query, 50) == db.sorted("docs", query, 50)
     db.run("CREATE INDEX ON near USING quarry (v)")
     assert db.knn("split", query, 50) == db.sorted("docs", query, 50)
+
+
+def test_pgvectors_columns_are_populated(db):
+    require(db, "vector")
+    db.run("CREATE TABLE t (v vector(20), h halfvec(4), w vector)")
+    db.run("""SELECT quarry.populate('t', 2000, '{"w": "vector(3, 5, 0)"}')""")
+    db.run("""SELECT quarry.populate('t', 10, '{"w": "vector(3, 5, 0)"}')""")
+    assert db.rows("SELECT count(DISTINCT v), max(vector_dims(h)), count(DISTINCT w) FROM t") == [
+        (2010, 4, 5)
+    ]
+    with pytest.raises(psycopg.errors.DataException, match='column "v": expected 20 dimensions'):
+        db.run("""SELECT quarry.populate('t', 10, '{"v": "vector(3)"}')""")

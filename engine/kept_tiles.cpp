@@ -155,6 +155,7 @@ void KeptTiles::prepare(protocol::Message&& arguments) {
 void KeptTiles::settle() {
     if (job_.recodes() != prepared_) throw protocol::violation("a job was not prepared");
     settled_ = true;
+    job_.place(placement_);
     staging_ = nullptr;
     std::vector<PlacedPiece> pieces;
     for (Kept& kept : tiles_) {

@@ -28,6 +28,9 @@ public:
         return tile;
     }
 
+    // Tells which processors all the passes will run on.
+    virtual void place(const Placement& /*placement*/) {}
+
     // Called before the first pass and after each. Returns whether there is to be another.
     virtual bool next_pass(Resources& resources) = 0;
 

@@ -24,7 +24,6 @@ extern "C" {
 }
 
 namespace quarry::pg {
-namespace {
 
 std::vector<Column> columns_of(Relation relation) {
     std::vector<Column> columns;
@@ -47,6 +46,8 @@ Column named_column(Relation relation, const std::string& name) {
     throw Error(sqlstate::undefined_column,
                 {concat("column ", quoted(name), " of ", name_of(relation), " does not exist")});
 }
+
+namespace {
 
 bool holds_vectors(const Column& column) { return VectorReader::for_type(column.type).has_value(); }
 

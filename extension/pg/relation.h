@@ -43,7 +43,10 @@ struct Column {
     std::string name;
 };
 
+std::vector<Column> columns_of(Relation relation);
 std::optional<Column> find_column(Relation relation, const std::string& name);
+Column named_column(Relation relation, const std::string& name);  // throws if there is none
+std::string listed(std::span<const Column> columns);              // for messages
 
 // A partition's columns have the parent's names, but not always its numbers.
 Column same_column(Relation table, const Column& named);

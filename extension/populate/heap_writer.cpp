@@ -110,7 +110,9 @@ void HeapWriter::log(Buffer buffer) {
     XLogRegisterBuffer(0, buffer, REGBUF_STANDARD | REGBUF_WILL_INIT);
     XLogRegisterBufData(0, record_.data, static_cast<int>(out - record_.data));
     XLogSetRecordFlags(XLOG_INCLUDE_ORIGIN);
-    PageSetLSN(filled, XLogInsert(RM_HEAP2_ID, XLOG_HEAP2_MULTI_INSERT | XLOG_HEAP_INIT_PAGE));
+    // On 15, PageSetLSN evaluates its argument twice.
+    const XLogRecPtr end = XLogInsert(RM_HEAP2_ID, XLOG_HEAP2_MULTI_INSERT | XLOG_HEAP_INIT_PAGE);
+    PageSetLSN(filled, end);
 }
 
 void HeapWriter::assign(Page filled, Buffer buffer) {

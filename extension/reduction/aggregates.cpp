@@ -77,15 +77,17 @@ State* new_state(const pg::Call& call, Operation operation, std::size_t cells) {
     auto* state = static_cast<State*>(pg::call(MemoryContextAllocZero, context, bytes));
     SET_VARSIZE(state, bytes);
     state->operation = operation;
-    if (operation != Operation::sum)
+    if (operation != Operation::sum) {
         std::ranges::fill(state->cells(), std::bit_cast<double>(kEmpty));
+    }
     return state;
 }
 
 Operation parse_operation(Datum datum) {
     auto* text = reinterpret_cast<varlena*>(DatumGetPointer(datum));
-    if (VARATT_IS_COMPRESSED(text) || VARATT_IS_EXTERNAL(text))
+    if (VARATT_IS_COMPRESSED(text) || VARATT_IS_EXTERNAL(text)) {
         text = pg::call(pg_detoast_datum, text);
+    }
     const std::string_view name(VARDATA_ANY(text), VARSIZE_ANY_EXHDR(text));
     const auto* found = std::ranges::find(kOperations, name);
     if (found != kOperations.end()) return static_cast<Operation>(found - kOperations.begin());

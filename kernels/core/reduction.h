@@ -7,6 +7,7 @@
 //     counts.collect(executor, totals);
 #pragma once
 
+#include <chrono>
 #include <cmath>
 #include <limits>
 #include <variant>
@@ -129,6 +130,25 @@ public:
         });
     }
 
+    // For work of any length: calls task(unit, thread, cells) for each unit, and the executor's
+    // checkpoint every few milliseconds. Calls that overlap differ in `thread`, which is less than
+    // `threads`, so it can choose scratch memory.
+    template <typename Task>
+    void run_units(Executor& executor, std::size_t units, std::size_t threads, const Task& task) {
+        using Clock = std::chrono::steady_clock;
+        for (std::atomic<std::size_t> next{0}; next < units; executor.checkpoint()) {
+            const Clock::time_point end = Clock::now() + kTurn;
+            executor.run(std::min(threads, units - next), [&](std::size_t thread) {
+                with_cells([&](auto& cells) {
+                    for (std::size_t unit = next++; unit < units; unit = next++) {
+                        task(unit, thread, cells);
+                        if (Clock::now() >= end) break;
+                    }
+                });
+            });
+        }
+    }
+
     // The rest must not overlap a fold.
 
     void clear(Executor& executor) {
@@ -155,6 +175,7 @@ private:
     using Layouts = std::variant<Replicas<T, Op>, SeparateLocks<T, Op>, CellLocks, LineLocks,
                                  AtomicCells<T, Op>>;
 
+    static constexpr std::chrono::milliseconds kTurn{20};
     static constexpr std::size_t kStepBytes = kMiB;
     static constexpr std::size_t kStepsPerCheckpoint = 128;
 

@@ -168,8 +168,9 @@ public:
     void edit_run(std::size_t first, std::size_t count, const Edit& edit) {
         // Every layout has at least this many cells in a line.
         constexpr std::size_t kStep = kLineBytes / 2 / sizeof(T);
-        for (std::size_t i = 0; i < std::min(count, 2 * kDelay * kStep); i += kStep)
+        for (std::size_t i = 0; i < std::min(count, 2 * kDelay * kStep); i += kStep) {
             layout_.prefetch(first + i);
+        }
         for (std::size_t done = 0; done < count;) {
             done += layout_.edit(first + done, count - done,
                                  [&](std::span<T> part) { edit(part, done); });

@@ -1,9 +1,13 @@
 // How threads share a reduction object.
 #pragma once
 
+#include <unistd.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
+
+#include "kernels/core/portable.h"
 
 namespace quarry::reduction {
 
@@ -41,18 +45,23 @@ struct Plan {
     std::size_t run_cells = 1;         // about how many of them come in one run
 };
 
-// Never `automatic`.
-constexpr Strategy choose(const Plan& plan, std::size_t cell_bytes) {
+inline std::size_t last_cache_bytes() {
+    static const long bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    return bytes > 0 ? static_cast<std::size_t>(bytes) : 32 * kMiB;
+}
+
+// Never `automatic`. The limits come from the sweep in docs/reduction.md.
+inline Strategy choose(const Plan& plan, std::size_t cell_bytes) {
     // A copy is cleared and merged, which costs about what a fold saves on this many of its bytes.
     constexpr std::size_t kBytesPerFold = 8;
 
     if (plan.strategy != Strategy::automatic) return plan.strategy;
-    const std::size_t copies_bytes = plan.cells * cell_bytes * plan.threads;
-    if (plan.threads == 1 ||
-        (copies_bytes <= plan.memory_bytes && copies_bytes / kBytesPerFold <= plan.folds)) {
-        return Strategy::replication;
-    }
-    return plan.run_cells > 1 ? Strategy::cache_locking : Strategy::atomics;
+    if (plan.threads == 1) return Strategy::replication;
+    const std::size_t bytes = plan.cells * cell_bytes * plan.threads;
+    const bool copies_pay = bytes <= plan.memory_bytes && bytes / kBytesPerFold <= plan.folds;
+    if (plan.run_cells > 1) return copies_pay ? Strategy::replication : Strategy::cache_locking;
+    // A single fold that misses the cache waits for memory either way, and copies only add misses.
+    return copies_pay && bytes < last_cache_bytes() ? Strategy::replication : Strategy::atomics;
 }
 
 }  // namespace quarry::reduction

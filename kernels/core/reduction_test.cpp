@@ -36,8 +36,9 @@ protected:
         Object<T, Op> object(plan, executor_);
         object.run(executor_, folds.size(), 1 + random() % 500,
                    [&](std::size_t begin, std::size_t end, auto& cells) {
-                       for (; begin < end; ++begin)
+                       for (; begin < end; ++begin) {
                            cells.fold(folds[begin].first, folds[begin].second);
+                       }
                    });
         EXPECT_EQ(values_of(object), expected) << plan.cells << " cells";
     }
@@ -89,6 +90,19 @@ TEST_P(ReductionTest, OverlappingRunsAndSingleFoldsAddUp) {
     }
 }
 
+TEST_P(ReductionTest, UnitsRunOnceAcrossTurnsAndNeverShareScratch) {
+    constexpr std::size_t kUnits = 150;
+    Object<std::uint32_t> object(plan(kUnits), executor_);
+    std::array<std::size_t, 3> scratch{};
+    object.run_units(executor_, kUnits, scratch.size(),
+                     [&](std::size_t unit, std::size_t thread, auto& cells) {
+                         scratch.at(thread) = unit;
+                         std::this_thread::sleep_for(std::chrono::microseconds(500));
+                         cells.fold(scratch[thread], 1);
+                     });
+    EXPECT_EQ(values_of(object), std::vector<std::uint32_t>(kUnits, 1));
+}
+
 TEST_P(ReductionTest, NanIsTheGreatestValue) {
     const auto fold = [](auto& cells) {
         cells.fold(0, NAN);
@@ -129,8 +143,9 @@ TEST(ReductionAuto, ReplicatesOnlyWhatFitsAndIsFoldedOften) {
     EXPECT_EQ(choose({.cells = 1000, .threads = 16}, 8), Strategy::replication);
     EXPECT_EQ(choose({.cells = 1 << 30, .threads = 1, .memory_bytes = 0}, 8),
               Strategy::replication);
-    EXPECT_EQ(choose({.cells = 1 << 20, .threads = 16, .memory_bytes = 64 * kMiB}, 8),
+    EXPECT_EQ(choose({.cells = 1000, .threads = 16, .memory_bytes = 64 * kKiB}, 8),
               Strategy::atomics);
+    EXPECT_EQ(choose({.cells = 1 << 30, .threads = 16}, 8), Strategy::atomics);
     EXPECT_EQ(choose({.cells = 1 << 20, .threads = 16, .folds = 1000, .run_cells = 32}, 8),
               Strategy::cache_locking);
 }

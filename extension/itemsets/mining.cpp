@@ -1,0 +1,199 @@
+#include "extension/itemsets/mining.h"
+
+#include <numeric>
+
+#include "engine/itemsets/arguments.h"
+#include "extension/client/many_pass_job.h"
+#include "extension/client/settings.h"
+#include "kernels/itemsets/spec.h"
+
+extern "C" {
+#include <catalog/pg_type.h>
+#include <utils/array.h>
+}
+
+namespace quarry::itemsets {
+namespace {
+
+struct Census {
+    std::uint32_t baskets = 0;
+    double items = 0;
+    double squared_lengths = 0;
+};
+
+Census send_baskets(const BasketSource& source, Dictionary& items, client::ManyPassJob& job,
+                    status::Activity& activity) {
+    Census census;
+    BasketPacker packer;
+    const auto flush = [&] {
+        if (const std::uint32_t rows = packer.baskets(); rows > 0) {
+            job.keep(packer.finish().size(), rows);
+        }
+    };
+    census.baskets = source.read(items, activity, [&](std::span<const Code> basket) {
+        const auto length = static_cast<double>(basket.size());
+        census.items += length;
+        census.squared_lengths += length * length;
+        if (basket.size() < 2) return;
+        if (!packer.fits(basket.size())) {
+            flush();
+            packer.start(job.buffer().first(kBasketTileBytes));
+        }
+        packer.add(basket);
+    });
+    flush();
+    return census;
+}
+
+struct FrequentItem {
+    Code code;
+    std::uint32_t baskets;
+    Datum value;
+    std::string text;
+};
+
+// In the order of their type, or of their text if it has none. A merge sort stays within its array
+// whatever a type's comparison answers.
+std::vector<FrequentItem> frequent_items(Dictionary& items, std::uint32_t min_count) {
+    const ValueType& type = items.type();
+    const pg::Scratch memory;
+    std::vector<FrequentItem> frequent;
+    for (Code code = 0; code < items.entries().size(); ++code) {
+        const Dictionary::Entry& entry = items.entries()[code];
+        if (entry.baskets < min_count) continue;
+        const pg::Scratch::Use use(memory);
+        pg::check_interrupts();
+        frequent.push_back(
+            {code, entry.baskets, entry.value, std::string(type.as_text(entry.value))});
+    }
+    std::ranges::stable_sort(frequent, [&](const FrequentItem& a, const FrequentItem& b) {
+        const pg::Scratch::Use use(memory);
+        pg::check_interrupts();
+        return OidIsValid(type.less_operator()) ? type.less(a.value, b.value) : a.text < b.text;
+    });
+    return frequent;
+}
+
+// Ties go by the items' order, so that no rank depends on the order of the scan.
+struct Ranking {
+    std::vector<std::uint32_t> places;  // by rank
+    std::vector<std::uint32_t> counts;  // by rank
+    std::vector<Rank> ranks;            // by code
+
+    Ranking(std::span<const FrequentItem> frequent, std::size_t codes, bool pairs_wanted)
+        : places(frequent.size()), ranks(codes, kNoRank) {
+        std::iota(places.begin(), places.end(), 0);
+        std::ranges::stable_sort(places, {},
+                                 [&](std::uint32_t place) { return frequent[place].baskets; });
+        for (const std::uint32_t place : places) {
+            if (pairs_wanted && frequent.size() <= kNoRank) {
+                ranks[frequent[place].code] = static_cast<Rank>(counts.size());
+            }
+            counts.push_back(frequent[place].baskets);
+        }
+    }
+};
+
+class Stopwatch {
+public:
+    // Milliseconds since the last call.
+    double lap() {
+        const auto before = std::exchange(last_, std::chrono::steady_clock::now());
+        return std::chrono::duration<double, std::milli>(last_ - before).count();
+    }
+
+private:
+    std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
+
+Frequent mine_once(const BasketSource& source, const Threshold& support, std::uint32_t max_size,
+                   status::Activity& activity, protocol::JobStats& stats) {
+    Stopwatch watch;
+    Dictionary items = source.new_dictionary();
+    client::ManyPassJob job(
+        kItemsetsJob, [](protocol::Writer&) {}, activity);
+    const Census census = send_baskets(source, items, job, activity);
+    const double reading = watch.lap();
+
+    activity.begin("counting", 0);
+    const std::uint32_t min_count = census.baskets == 0 ? 1 : support.least_of(census.baskets);
+    const std::vector<FrequentItem> frequent = frequent_items(items, min_count);
+    Ranking ranking(frequent, items.entries().size(), max_size > 1);
+    const double kept = std::accumulate(ranking.counts.begin(), ranking.counts.end(), 0.0);
+    const Spec spec{
+        .baskets = census.baskets,
+        .min_count = min_count,
+        .max_size = max_size,
+        .basket_length =
+            kept == 0 ? 0 : census.squared_lengths * kept / (census.items * census.items),
+        // The other half is for kept tiles, indexes and other jobs.
+        .memory_bytes = client::cluster_settings().host_bytes / 2,
+        .result_bytes = maintenance_work_mem * kKiB,
+        .strategy = client::reduction_strategy()};
+    job.prepare([&](protocol::Writer& out) {
+        out.put(spec).put_array<Rank>(ranking.ranks).put_array<std::uint32_t>(ranking.counts);
+    });
+    const double recoding = watch.lap();
+
+    protocol::Message result = job.run(stats);
+    stats.rows = census.baskets;
+    Frequent found{census.baskets, get_lattice(result), {}};
+    for (const FrequentItem& item : frequent) found.names.add(item.text);
+    found.names.set_places(std::move(ranking.places));
+    const double counting = watch.lap();
+    pg::guard([&] {
+        ereport(DEBUG1,
+                errmsg_internal("itemsets: reading %.3f ms, recoding %.3f ms, counting %.3f ms",
+                                reading, recoding, counting));
+    });
+    return found;
+}
+
+}  // namespace
+
+void ItemNames::add(std::string_view text) {
+    words_.resize(words_.size() + ceil_div(VARHDRSZ + text.size(), sizeof(std::uint32_t)));
+    void* element = &words_[starts_.back()];
+    SET_VARSIZE(element, VARHDRSZ + text.size());
+    copy_to(text, VARDATA(element));
+    starts_.push_back(words_.size());
+}
+
+Datum ItemNames::array_of(const Path& itemset, std::uint32_t places,
+                          std::vector<std::uint32_t>& buffer) const {
+    std::array<std::uint32_t, kMostSize> sorted;
+    std::size_t size = 0;
+    std::size_t words = ARR_OVERHEAD_NONULLS(1) / sizeof(std::uint32_t);
+    for (std::size_t i = 0; i < itemset.items().size(); ++i) {
+        if ((places >> i & 1) == 0) continue;
+        const std::uint32_t place = places_[itemset.items()[i]];
+        words += starts_[place + 1] - starts_[place];
+        std::size_t at = size++;
+        for (; at > 0 && sorted[at - 1] > place; --at) sorted[at] = sorted[at - 1];
+        sorted[at] = place;
+    }
+    if (!AllocSizeIsValid(words * sizeof(std::uint32_t))) {
+        throw Error(sqlstate::program_limit_exceeded,
+                    {"the text of an itemset is too long for an array"});
+    }
+
+    if (buffer.size() < words) buffer.resize(words);
+    auto* array = reinterpret_cast<ArrayType*>(buffer.data());
+    *array = {0, 1, 0, TEXTOID};
+    SET_VARSIZE(array, words * sizeof(std::uint32_t));
+    ARR_DIMS(array)[0] = static_cast<int>(size);
+    ARR_LBOUND(array)[0] = 1;
+    auto* out = reinterpret_cast<std::uint32_t*>(ARR_DATA_PTR(array));
+    for (const std::uint32_t place : std::span(sorted).first(size)) {
+        out = std::copy(words_.data() + starts_[place], words_.data() + starts_[place + 1], out);
+    }
+    return PointerGetDatum(array);
+}
+
+Frequent mine(const BasketSource& source, const Threshold& support, std::uint32_t max_size,
+              status::Activity& activity, status::JobRecord& record) {
+    return client::retrying(
+        [&] { return mine_once(source, support, max_size, activity, record.stats); });
+}
+
+}  // namespace quarry::itemsets

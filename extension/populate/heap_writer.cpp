@@ -164,7 +164,7 @@ bool HeapWriter::write_through(std::size_t first, std::span<const Buffer> buffer
     return true;
 }
 
-#else
+#elif PG_VERSION_NUM >= 160000
 
 bool HeapWriter::write_through(std::size_t /*first*/, std::span<const Buffer> /*buffers*/) {
     return false;
@@ -196,12 +196,23 @@ void HeapWriter::extend() {
 
 #else
 
+// P_NEW takes a buffer for the next block and extends the file with zeros. A page that waits for no
+// WAL can itself be what extends the file, and is then written once rather than twice.
 void HeapWriter::extend() {
     LockRelationForExtension(table_, ExclusiveLock);
-    for (std::size_t i = 0; i < used_; ++i) {
-        const Buffer buffer =
-            ReadBufferExtended(table_, MAIN_FORKNUM, P_NEW, RBM_ZERO_AND_LOCK, strategy_);
-        place(page(i), buffer);
+    const BlockNumber first = RelationGetNumberOfBlocks(table_);
+    for (BlockNumber i = 0; i < used_; ++i) {
+        const bool direct = !logged_ && first < MaxBlockNumber - kBatchPages;
+        const Buffer buffer = ReadBufferExtended(table_, MAIN_FORKNUM, direct ? first + i : P_NEW,
+                                                 RBM_ZERO_AND_LOCK, strategy_);
+        if (direct) {
+            assign(page(i), buffer);
+            PageSetChecksumInplace(page(i), last_block_);
+            smgrextend(RelationGetSmgr(table_), MAIN_FORKNUM, last_block_, page(i), false);
+            memcpy(BufferGetPage(buffer), page(i), BLCKSZ);
+        } else {
+            place(page(i), buffer);
+        }
         UnlockReleaseBuffer(buffer);
     }
     UnlockRelationForExtension(table_, ExclusiveLock);

@@ -17,6 +17,12 @@ struct Datums {
     const bool* nulls = nullptr;  // null if there are none
 
     bool is_null(std::size_t row) const { return nulls != nullptr && nulls[row]; }
+    bool has_nulls(std::size_t rows) const {
+        return nulls != nullptr && std::memchr(nulls, 1, rows) != nullptr;
+    }
+    Datums from(std::size_t row) const {
+        return {values + row, nulls == nullptr ? nullptr : nulls + row};
+    }
 };
 
 class Encoder {

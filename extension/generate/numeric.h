@@ -19,21 +19,17 @@ public:
         const std::int64_t padding = -x.scale & 3;
         std::array<std::uint16_t, kMostDigits> digits;
         auto first = digits.end();
-        const auto split = [&](auto size) {
-            *--first =
-                static_cast<std::uint16_t>(size % (kBase / powers[padding]) * powers[padding]);
-            for (size /= kBase / powers[padding]; size > 0; size /= kBase) {
-                *--first = static_cast<std::uint16_t>(size % kBase);
-            }
+        const auto split = [&](auto rest) {
+            for (; rest > 0; rest /= kBase) *--first = static_cast<std::uint16_t>(rest % kBase);
         };
         const auto size =
             static_cast<__uint128_t>(x.coefficient < 0 ? -x.coefficient : x.coefficient);
-        if (size >> 32 == 0) {
-            split(static_cast<std::uint32_t>(size));
-        } else if (size >> 64 == 0) {
-            split(static_cast<std::uint64_t>(size));
+        if (size < UINT64_MAX / kBase) {
+            split(static_cast<std::uint64_t>(size) * powers[padding]);
         } else {
-            split(size);
+            *--first =
+                static_cast<std::uint16_t>(size % (kBase / powers[padding]) * powers[padding]);
+            split(size / (kBase / powers[padding]));
         }
         const std::int64_t weight =
             size == 0 ? 0 : (digits.end() - first) - 1 - (x.scale + padding) / 4;

@@ -46,6 +46,7 @@ public:
     // Of the current block.
     std::span<const Datums> columns() const { return columns_; }
 
+    std::size_t block_rows() const { return blocks_->machine().block_rows(); }
     Oid type(std::size_t column) const { return encoders_[column].type(); }
     status::Activity& activity() { return blocks_->activity(); }
 

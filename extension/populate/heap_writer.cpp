@@ -67,14 +67,12 @@ void HeapWriter::start_page() {
 // An empty page takes one tuple whatever the fillfactor.
 HeapWriter::Room HeapWriter::reserve(std::size_t bytes, std::size_t count) {
     const std::size_t stride = MAXALIGN(bytes);
-    const auto fitting = [&]() -> std::size_t {
-        const PageHeaderData& last = header_of(page(used_ - 1));
-        const std::size_t free = last.pd_upper - last.pd_lower;
-        if (free < kept_free_ + stride + sizeof(ItemIdData)) return 0;
-        return count == 1 ? 1 : (free - kept_free_) / (stride + sizeof(ItemIdData));
-    };
-    if (used_ == 0 || fitting() == 0) start_page();
-    count = std::clamp<std::size_t>(fitting(), 1, count);
+    if (used_ == 0 || !fits(bytes)) start_page();
+    if (count > 1) {
+        count = fits(bytes)
+                    ? std::min(count, (free_bytes() - kept_free_) / (stride + sizeof(ItemIdData)))
+                    : 1;
+    }
 
     Page last = page(used_ - 1);
     PageHeaderData& header = header_of(last);

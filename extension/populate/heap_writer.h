@@ -32,6 +32,9 @@ public:
     };
     Room reserve(std::size_t bytes, std::size_t count);
 
+    // Whether reserve() would first write out the pages, and so end the life of earlier rooms.
+    bool must_write_before(std::size_t bytes) { return used_ == kBatchPages && !fits(bytes); }
+
     // Makes a header that of a row which this command inserted.
     void stamp(HeapTupleHeader header) const;
 
@@ -41,6 +44,13 @@ private:
     static constexpr std::size_t kBatchPages = 32;
 
     Page page(std::size_t i) { return pages_[i].bytes.data(); }
+    std::size_t free_bytes() {
+        const auto* last = reinterpret_cast<PageHeader>(page(used_ - 1));
+        return last->pd_upper - last->pd_lower;
+    }
+    bool fits(std::size_t bytes) {
+        return free_bytes() >= kept_free_ + MAXALIGN(bytes) + sizeof(ItemIdData);
+    }
     void start_page();
     void flush();
     void extend();

@@ -1,9 +1,8 @@
 // Writes generated rows as whole heap pages, and does for them all else that COPY would.
-#include "extension/populate/heap_writer.h"
 #include "extension/populate/late_indexes.h"
+#include "extension/populate/tuples.h"
 
 extern "C" {
-#include <access/heaptoast.h>
 #include <access/tableam.h>
 #include <access/xlog.h>
 #include <catalog/catalog.h>
@@ -13,6 +12,7 @@ extern "C" {
 #include <executor/nodeModifyTable.h>
 #include <nodes/nodeFuncs.h>
 #include <optimizer/optimizer.h>
+#include <utils/datum.h>
 #include <utils/lsyscache.h>
 }
 
@@ -37,172 +37,128 @@ bool calls_users_volatile(Node* node, void* context) {
 #endif
 }
 
-template <typename T>
-void scatter(const Datum* values, const HeapWriter::Room& room, std::size_t offset) {
-    char* out = room.first + offset;
-    for (std::size_t i = 0; i < room.count; ++i, out -= room.stride) {
-        const auto value = static_cast<T>(values[i]);
-        std::memcpy(out, &value, sizeof value);
-    }
-}
-
-// Every method raises PostgreSQL's errors.
+// Completes generated rows, and hands them on to be stored. But for the constructor, every method
+// raises PostgreSQL's errors.
 class Loader {
 public:
-    Loader(const Target& target, bool insert_in_indexes)
+    Loader(const Target& target, std::size_t most_rows, EState* state, ResultRelInfo* result)
         : target_(target),
           table_(target.relation()),
-          columns_(table_->rd_att),
-          heap_(table_, insert_in_indexes ? [this](HeapTuple tuple) { index(tuple); }
-                                          : std::function<void(HeapTuple)>()),
-          defaults_(columns_->natts),
-          offsets_(columns_->natts) {}
-
-    void begin(EState* state, ResultRelInfo* result) {
-        state_ = state;
-        result_ = result;
-        row_ = ExecInitExtraTupleSlot(state, columns_, &TTSOpsVirtual);
-        written_ = ExecInitExtraTupleSlot(state, columns_, &TTSOpsHeapTuple);
-        index_memory_ =
-            AllocSetContextCreate(CurrentMemoryContext, "quarry index row", ALLOCSET_DEFAULT_SIZES);
-        for (const TargetColumn& column : target_.columns()) {
-            if (column.supplied() || column.computed) continue;
-            defaults_[column.number - 1] =
-                ExecInitExpr(expression_planner(column.default_value), nullptr);
-        }
-        const TupleConstr* rules = columns_->constr;
-        computes_ = rules != nullptr && rules->has_generated_stored;
-        checks_ = rules != nullptr && rules->num_check > 0;
-        plain_ = !checks_ && !table_->rd_rel->relispartition && lay_out_plain();
+          layout_(table_->rd_att),
+          state_(state),
+          result_(result),
+          heap_(table_, result->ri_NumIndices > 0 ? [this](HeapTuple tuple) { index(tuple); }
+                                                  : std::function<void(HeapTuple)>()),
+          tuples_(table_, heap_, most_rows),
+          columns_(layout_->natts),
+          others_(layout_->natts) {
+        pg::guard([&] { prepare(most_rows); });
     }
 
     void add(std::span<const Datums> block, std::size_t rows) {
-        const auto has_nulls = [&](const Datums& column) {
-            return column.nulls != nullptr && std::memchr(column.nulls, 1, rows) != nullptr;
-        };
-        if (plain_ && std::ranges::none_of(block, has_nulls)) return add_plain(block, rows);
-        MemoryContext outer = MemoryContextSwitchTo(GetPerTupleMemoryContext(state_));
-        for (std::size_t row = 0; row < rows; ++row) {
-            CHECK_FOR_INTERRUPTS();
-            ResetPerTupleExprContext(state_);
-            complete_row(block, row);
-            add_row();
+        bool complete = !computes_ && !checks_;
+        for (std::size_t i = 0; const TargetColumn* column : target_.supplied()) {
+            complete &= !(TupleDescAttr(layout_, column->number - 1)->attnotnull &&
+                          block[i].has_nulls(rows));
+            ++i;
         }
-        MemoryContextSwitchTo(outer);
+        for (std::size_t done = 0; done < rows;) {
+            MemoryContextReset(run_memory_);
+            MemoryContext outer = MemoryContextSwitchTo(run_memory_);
+            for (std::size_t i = 0; const TargetColumn* column : target_.supplied()) {
+                columns_[column->number - 1] = block[i++].from(done);
+            }
+            const std::size_t run = complete ? rows : complete_rows(rows - done);
+            tuples_.add(columns_, run);
+            MemoryContextSwitchTo(outer);
+            done += run;
+        }
     }
 
     void finish() { heap_.finish(); }
 
 private:
-    static constexpr std::size_t kPlainHeader = MAXALIGN(SizeofHeapTupleHeader);
+    // An attribute that is not generated here. One that is dropped or virtual stays NULL.
+    struct Other {
+        Datum* values = nullptr;
+        bool* nulls = nullptr;
+        ExprState* default_value = nullptr;
+    };
 
-    // Plain rows have only generated columns that are passed by value, so all have one layout.
-    bool lay_out_plain() {
-        if (std::ssize(target_.supplied()) != columns_->natts) return false;
-        plain_bytes_ = kPlainHeader;
-        for (int i = 0; i < columns_->natts; ++i) {
-            const FormData_pg_attribute& attribute = *TupleDescAttr(columns_, i);
-            if (!attribute.attbyval) return false;
-            offsets_[i] = att_align_nominal(plain_bytes_, attribute.attalign);
-            plain_bytes_ = offsets_[i] + attribute.attlen;
+    void prepare(std::size_t most_rows) {
+        row_ = ExecInitExtraTupleSlot(state_, layout_, &TTSOpsVirtual);
+        written_ = ExecInitExtraTupleSlot(state_, layout_, &TTSOpsHeapTuple);
+        run_memory_ =
+            AllocSetContextCreate(state_->es_query_cxt, "quarry rows", ALLOCSET_DEFAULT_SIZES);
+        MemoryContext outer = MemoryContextSwitchTo(state_->es_query_cxt);
+        auto* all_null = static_cast<bool*>(memset(palloc(most_rows), 1, most_rows));
+        std::ranges::fill(
+            columns_, Datums{static_cast<Datum*>(palloc0(most_rows * sizeof(Datum))), all_null});
+        for (const TargetColumn& column : target_.columns()) {
+            if (column.supplied()) continue;
+            Other& other = others_[column.number - 1];
+            other = {static_cast<Datum*>(palloc(most_rows * sizeof(Datum))),
+                     static_cast<bool*>(palloc(most_rows)),
+                     column.computed
+                         ? nullptr
+                         : ExecInitExpr(expression_planner(column.default_value), nullptr)};
+            columns_[column.number - 1] = {other.values, other.nulls};
+            computes_ = true;
         }
-        return plain_bytes_ <= MaxHeapTupleSize;
-    }
-
-    void start_header(HeapTupleHeader header, std::size_t header_bytes) const {
-        HeapTupleHeaderSetNatts(header, columns_->natts);
-        header->t_hoff = static_cast<uint8>(header_bytes);
-        heap_.stamp(header);
-    }
-
-    void add_plain(std::span<const Datums> block, std::size_t rows) {
-        alignas(MAXIMUM_ALIGNOF) std::array<char, kPlainHeader> header{};
-        start_header(reinterpret_cast<HeapTupleHeader>(header.data()), kPlainHeader);
-        for (std::size_t done = 0; done < rows;) {
-            const HeapWriter::Room room = heap_.reserve(plain_bytes_, rows - done);
-            for (std::size_t i = 0; i < room.count; ++i) {
-                std::memcpy(room.first - i * room.stride, header.data(), kPlainHeader);
-            }
-            for (int i = 0; i < columns_->natts; ++i) {
-                const int bytes = TupleDescAttr(columns_, i)->attlen;
-                (bytes == 8   ? scatter<std::uint64_t>
-                 : bytes == 4 ? scatter<std::uint32_t>
-                 : bytes == 2 ? scatter<std::uint16_t>
-                              : scatter<std::uint8_t>)(block[i].values + done, room, offsets_[i]);
-            }
-            done += room.count;
-        }
+        MemoryContextSwitchTo(outer);
+        checks_ = table_->rd_rel->relispartition ||
+                  (layout_->constr != nullptr && layout_->constr->num_check > 0);
     }
 
     // In COPY's order: defaults, generated columns, constraints.
-    void complete_row(std::span<const Datums> block, std::size_t row) {
+    void complete_row(std::size_t row) {
         ExecClearTuple(row_);
-        std::fill_n(row_->tts_isnull, columns_->natts, true);
-        for (std::size_t i = 0; const TargetColumn* column : target_.supplied()) {
-            row_->tts_values[column->number - 1] = block[i].values[row];
-            row_->tts_isnull[column->number - 1] = block[i++].is_null(row);
-        }
-        for (int i = 0; i < columns_->natts; ++i) {
-            if (defaults_[i] == nullptr) continue;
-            row_->tts_values[i] =
-                ExecEvalExpr(defaults_[i], GetPerTupleExprContext(state_), &row_->tts_isnull[i]);
+        for (int i = 0; i < layout_->natts; ++i) {
+            const Other& other = others_[i];
+            row_->tts_isnull[i] = other.values != nullptr || columns_[i].is_null(row);
+            if (other.default_value != nullptr) {
+                row_->tts_values[i] = ExecEvalExpr(
+                    other.default_value, GetPerTupleExprContext(state_), &row_->tts_isnull[i]);
+            } else {
+                row_->tts_values[i] = row_->tts_isnull[i] ? 0 : columns_[i].values[row];
+            }
         }
         ExecStoreVirtualTuple(row_);
         row_->tts_tableOid = RelationGetRelid(table_);
-        if (computes_) ExecComputeStoredGenerated(result_, state_, row_, CMD_INSERT);
-        has_nulls_ = std::memchr(row_->tts_isnull, 1, columns_->natts) != nullptr;
-        if (columns_->constr != nullptr && (checks_ || has_nulls_))
+        if (const TupleConstr* rules = layout_->constr) {
+            if (rules->has_generated_stored)
+                ExecComputeStoredGenerated(result_, state_, row_, CMD_INSERT);
             ExecConstraints(result_, row_, state_);
+        }
         if (table_->rd_rel->relispartition) ExecPartitionCheck(result_, row_, state_, true);
     }
 
-    bool has_external() const {
-        for (int i = 0; i < columns_->natts; ++i) {
-            if (!row_->tts_isnull[i] && TupleDescAttr(columns_, i)->attlen == -1 &&
-                VARATT_IS_EXTERNAL(DatumGetPointer(row_->tts_values[i]))) {
-                return true;
+    // Stops early if the computed values have grown large. Returns how many rows it completed.
+    std::size_t complete_rows(std::size_t rows) {
+        std::size_t row = 0;
+        for (std::size_t bytes = 0; row < rows && bytes < kMiB; ++row) {
+            CHECK_FOR_INTERRUPTS();
+            ResetPerTupleExprContext(state_);
+            MemoryContextSwitchTo(GetPerTupleMemoryContext(state_));
+            complete_row(row);
+            MemoryContextSwitchTo(run_memory_);
+            for (int i = 0; i < layout_->natts; ++i) {
+                const Other& other = others_[i];
+                if (other.values == nullptr || (other.nulls[row] = row_->tts_isnull[i])) continue;
+                const FormData_pg_attribute& attribute = *TupleDescAttr(layout_, i);
+                other.values[row] =
+                    datumCopy(row_->tts_values[i], attribute.attbyval, attribute.attlen);
+                if (!attribute.attbyval)
+                    bytes += datumGetSize(other.values[row], false, attribute.attlen);
             }
         }
-        return false;
+        return row;
     }
 
-    void add_row() {
-        const std::size_t header_bytes =
-            MAXALIGN(SizeofHeapTupleHeader + (has_nulls_ ? BITMAPLEN(columns_->natts) : 0));
-        const std::size_t data_bytes =
-            heap_compute_data_size(columns_, row_->tts_values, row_->tts_isnull);
-        // Generated values are never stored elsewhere, but what a default returns may be.
-        const bool all_generated = target_.supplied().size() == target_.columns().size();
-        if (header_bytes + data_bytes > TOAST_TUPLE_THRESHOLD ||
-            (!all_generated && has_external())) {
-            return add_toasted_row();
-        }
-        char* tuple = heap_.reserve(header_bytes + data_bytes, 1).first;
-        auto* header = reinterpret_cast<HeapTupleHeader>(tuple);
-        heap_fill_tuple(columns_, row_->tts_values, row_->tts_isnull, tuple + header_bytes,
-                        data_bytes, &header->t_infomask, has_nulls_ ? header->t_bits : nullptr);
-        start_header(header, header_bytes);
-    }
-
-    void add_toasted_row() {
-        HeapTuple whole = heap_form_tuple(columns_, row_->tts_values, row_->tts_isnull);
-        heap_.stamp(whole->t_data);
-        const HeapTupleData* tuple = heap_toast_insert_or_update(table_, whole, nullptr, 0);
-        if (MAXALIGN(tuple->t_len) > MaxHeapTupleSize) {
-            ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-                    errmsg("row is too big: size %zu, maximum size %zu", MAXALIGN(tuple->t_len),
-                           MaxHeapTupleSize));
-        }
-        std::memcpy(heap_.reserve(tuple->t_len, 1).first, tuple->t_data, tuple->t_len);
-    }
-
-    // This runs while a later row is being added, whose values live in the per-tuple context. So
-    // that context is exchanged for one that can be emptied.
     void index(HeapTuple tuple) {
         CHECK_FOR_INTERRUPTS();
-        ExprContext* context = GetPerTupleExprContext(state_);
-        MemoryContext row_memory = std::exchange(context->ecxt_per_tuple_memory, index_memory_);
-        MemoryContext outer = MemoryContextSwitchTo(index_memory_);
+        ResetPerTupleExprContext(state_);
+        MemoryContext outer = MemoryContextSwitchTo(GetPerTupleMemoryContext(state_));
         ExecStoreHeapTuple(tuple, written_, false);
 #if PG_VERSION_NUM >= 160000
         ExecInsertIndexTuples(result_, written_, state_, false, false, nullptr, NIL, false);
@@ -211,27 +167,22 @@ private:
 #endif
         ExecClearTuple(written_);
         MemoryContextSwitchTo(outer);
-        MemoryContextReset(index_memory_);
-        context->ecxt_per_tuple_memory = row_memory;
     }
 
     const Target& target_;
     Relation table_;
-    TupleDesc columns_;
+    TupleDesc layout_;
+    EState* state_;
+    ResultRelInfo* result_;
     HeapWriter heap_;
-    std::vector<ExprState*> defaults_;
-    std::vector<std::size_t> offsets_;
-    std::size_t plain_bytes_ = 0;
-    bool plain_ = false;
+    TupleBuilder tuples_;
+    std::vector<Datums> columns_;  // these two have an entry for each attribute
+    std::vector<Other> others_;
     bool computes_ = false;
     bool checks_ = false;
-    bool has_nulls_ = false;
-
-    EState* state_ = nullptr;
-    ResultRelInfo* result_ = nullptr;
     TupleTableSlot* row_ = nullptr;
     TupleTableSlot* written_ = nullptr;
-    MemoryContext index_memory_ = nullptr;
+    MemoryContext run_memory_ = nullptr;
 };
 
 // These two raise PostgreSQL's errors.
@@ -290,8 +241,7 @@ void write_pages(const Target& target, generate::Table& table, PageLoad load) {
     const bool late = !in_use && claim_indexes(target.relation(), load);
     if (!late) pg::call(ExecOpenIndices, result, false);
 
-    Loader loader(target, result->ri_NumIndices > 0);
-    pg::guard([&] { loader.begin(state, result); });
+    Loader loader(target, table.block_rows(), state, result);
     while (const std::size_t rows = table.next()) {
         pg::guard([&] { loader.add(table.columns(), rows); });
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 
@@ -11,6 +12,7 @@ namespace quarry::generate {
 namespace {
 
 constexpr std::int64_t kMostDigits = 38;
+constexpr int kKeptDigits = 15;
 constexpr std::int64_t kLargestScale = 1000;
 // 10^22 is the last power of ten that is a float64.
 constexpr std::int64_t kExactPowers = 22;
@@ -71,26 +73,30 @@ std::optional<Decimal> Decimal::parse(std::string_view text) {
 }
 
 Decimal Decimal::of(double x, Rounding rounding) {
-    if (rounding == Rounding::nearest && std::fabs(x) >= 1 && std::fabs(x) < 1e15) {
+    const double size = std::fabs(x);
+    if (size >= 1e-7 && size < 1e15) {
+        // 1233 / 4096 is just under log10 2, so this is the scale for 15 digits or one more.
+        const auto exponent =
+            static_cast<std::int64_t>(std::bit_cast<std::uint64_t>(size) >> 52) - 1023;
+        std::int64_t scale = std::min(kKeptDigits - 1 - (exponent * 1233 >> 12), kExactPowers);
+        scale -= size * kRealPowers[scale] >= 1e15 ? 1 : 0;
         // The product is off by at most half its last bit, so only a seeming tie is in doubt.
-        const auto scale =
-            15 - (std::ranges::upper_bound(kRealPowers, std::fabs(x)) - kRealPowers.begin());
-        const double y = std::fabs(x) * kRealPowers[scale];
-        const auto whole = static_cast<std::int64_t>(y);
+        const double y = x * kRealPowers[scale];
+        const std::int64_t whole = static_cast<std::int64_t>(y) - (y < 0 ? 1 : 0);
         const double rest = y - static_cast<double>(whole);
-        if (rest != 0.5)
-            return without_zeros((whole + (rest > 0.5 ? 1 : 0)) * (x < 0 ? -1 : 1), scale);
+        if (rounding == Rounding::nearest ? rest != 0.5 : rest > 0 && rest < 1) {
+            return without_zeros(whole + (rounding == Rounding::nearest && rest > 0.5 ? 1 : 0),
+                                 scale);
+        }
     }
     std::array<char, 32> text{};
-    char* const last = text.data() + text.size();
-    constexpr auto format = std::chars_format::scientific;
-    const char* end = rounding == Rounding::nearest
-                          ? std::to_chars(text.data(), last, x, format, 14).ptr
-                          : std::to_chars(text.data(), last, x, format).ptr;
-    const std::optional<Decimal> parsed = parse({text.data(), end});
-    if (!parsed)
-        throw Error(sqlstate::numeric_value_out_of_range, {"value out of range: overflow"});
-    return without_zeros(static_cast<std::int64_t>(parsed->coefficient), parsed->scale);
+    const char* end = std::to_chars(text.data(), text.data() + text.size(), x,
+                                    std::chars_format::scientific, kKeptDigits - 1)
+                          .ptr;
+    std::optional<Decimal> near = parse({text.data(), end});
+    if (!near) throw Error(sqlstate::numeric_value_out_of_range, {"value out of range: overflow"});
+    if (rounding == Rounding::down && near->real() > x) --near->coefficient;
+    return without_zeros(static_cast<std::int64_t>(near->coefficient), near->scale);
 }
 
 Decimal Decimal::of(double x, std::int64_t scale, Rounding rounding) {

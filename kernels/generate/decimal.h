@@ -19,7 +19,7 @@ struct Decimal {
     // Of digits with an optional sign, point and exponent; nothing if it is not, or is too long.
     static std::optional<Decimal> parse(std::string_view text);
 
-    // To the nearest it keeps 15 digits, as a cast to numeric does. Otherwise it keeps them all.
+    // With 15 digits, as a cast to numeric gives.
     static Decimal of(double x, Rounding rounding);
     // The same as of(x, rounding).rounded(scale, rounding), but quick.
     static Decimal of(double x, std::int64_t scale, Rounding rounding);

@@ -82,6 +82,8 @@ SELECT is(t.value(format('SELECT %s FROM (%s) s', test, t.column(generator, type
 FROM (VALUES
     ('uniform(1, 4)', 'int', 'min(x) = 1 AND max(x) = 3 AND abs(avg(x) - 2) < 0.07'),
     ('uniform(0, 1)', 'numeric(1,1)', 'min(x) = 0 AND max(x) = 0.9'),
+    ('uniform(-1, -0.99999999999999)', 'numeric', 'min(x) = -1 AND max(x) = -0.999999999999991'),
+    ('uniform(-1e-20, 0)', 'numeric', 'min(x) >= -1e-20 AND max(x) < 0'),
     ('uniform(16777216, 16777220)', 'real', 'min(x) = 16777216 AND max(x) = 16777218'),
     ('uniform(''2025-01-01'', ''2025-01-04'')', 'date', 'min(x) = ''2025-01-01'' AND max(x) = ''2025-01-03'''),
     ('uniform_int(''2025-01-01'', ''2025-01-04'')', 'date', 'max(x) = ''2025-01-04'''),

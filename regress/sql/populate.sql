@@ -2,6 +2,14 @@ BEGIN;
 SELECT no_plan();
 CREATE EXTENSION amcheck;
 
+CREATE EXTENSION pageinspect;
+
+-- But for hint bits, and for the data of tuples that point into TOAST.
+CREATE FUNCTION t.tuples(relation regclass) RETURNS SETOF text LANGUAGE sql AS $$
+    SELECT (lp_len, t_infomask & 255, t_infomask2, t_hoff, t_bits, CASE WHEN t_infomask & 4 = 0 THEN t_data END)::text
+    FROM generate_series(0, pg_relation_size(relation) / 8192 - 1) block, heap_page_items(get_raw_page(relation::text, block))
+$$;
+
 CREATE FUNCTION t.nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
 
 -- Fills two tables of this definition: one by pages, and one through COPY, which a row trigger forces.
@@ -14,6 +22,7 @@ BEGIN
     RETURN NEXT is(quarry.populate('paged', rows, columns) + quarry.populate('copied', rows, columns),
         2::bigint * rows, description || ': all rows are written');
     RETURN NEXT bag_eq('SELECT paged::text FROM paged', 'SELECT copied::text FROM copied', description || ': alike both ways');
+    RETURN NEXT bag_eq($q$SELECT t.tuples('paged')$q$, $q$SELECT t.tuples('copied')$q$, description || ': to the byte');
     RETURN NEXT is_empty($q$SELECT * FROM verify_heapam('paged', check_toast => true)$q$, description || ': sound pages');
     PERFORM bt_index_parent_check(indexrelid, heapallindexed => true) FROM pg_index WHERE indrelid = 'paged'::regclass;
     DROP TABLE paged, copied;
@@ -35,6 +44,11 @@ SELECT t.both_ways('defaults and generated columns', '(id serial, n bigint GENER
 SELECT t.both_ways('only defaults', '(d int GENERATED ALWAYS AS (-id) STORED, id serial, t text DEFAULT NULL || ''a'')');
 SELECT t.both_ways('no columns', '()');
 SELECT t.both_ways('TOAST', '(a text, b bytea)', '{"a": "words(0, 900)", "b": "bytes(0, 9000)"}', 1000);
+CREATE TABLE shelf AS SELECT string_agg(md5(i::text), '') AS big FROM generate_series(1, 200) i;
+CREATE FUNCTION t.borrowed() RETURNS text STABLE LANGUAGE sql RETURN (SELECT big FROM shelf);
+SELECT t.both_ways('large defaults', '(a int UNIQUE, b text DEFAULT t.borrowed(), c text DEFAULT repeat(''c'', 3000),
+    d int[] DEFAULT array_append(''{}'', pg_backend_pid()))', rows => 1000);
+SELECT t.both_ways('plain storage', '(a boolean, b text, c name)', afterwards => 'ALTER TABLE %s ALTER b SET STORAGE PLAIN');
 SELECT t.both_ways('indexes built afterwards', '(id int PRIMARY KEY, t text UNIQUE, a int)', rows => 12000,
     afterwards => 'CREATE INDEX ON %s ((a / 7)) WHERE a > 500');
 SELECT t.both_ways('indexes kept up', '(id int PRIMARY KEY, t text, a int)', rows => 20000,

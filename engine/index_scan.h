@@ -9,8 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/cache/rebuild.h"
-#include "engine/running_job.h"
+#include "engine/cache_filler.h"
 
 namespace quarry::engine {
 
@@ -30,7 +29,6 @@ public:
 private:
     struct Progress {
         bool done = false;
-        bool moved = false;  // whether this job brought it to the processor
         std::uint8_t asked = 0;
     };
 
@@ -42,18 +40,10 @@ private:
     };
 
     void start(std::shared_ptr<const Manifest> manifest);
-    Claim claim() const { return {entry_.get(), layout_.get()}; }
-    void ensure_layout(const TileView& sample);
-    const Copy* copy_of(const CachedTile& tile) const;
     bool usable(std::size_t index) const;
-    // One refusal proves nothing: the tile that asked is pinned, with its copies in other layouts.
-    bool gpus_full() const { return gpu_refusals_ >= 2; }
 
-    void accept_whole(const protocol::SegmentRequest& answered, const TileView& tile);
-    std::optional<Copy> keep(std::size_t index, const Copy& copy);
     void prepare_cached();
     void prepare(std::size_t index);
-    bool prepare_tile(std::size_t index, TilePtr& tile);
     void pass_cached();
     void pass_resident();
     void pass_now(std::size_t index, const TileView& tile, const Copy& copy);
@@ -67,12 +57,10 @@ private:
     EntryPtr entry_;
     std::shared_ptr<const Manifest> manifest_;
     Placement placement_;
-    LayoutId layout_id_;
-    std::shared_ptr<const Layout> layout_;
+    CacheFiller filler_;
     std::shared_ptr<const ResidentScan> resident_;
     std::vector<Progress> progress_;
     std::deque<Wanted> wanted_;
-    unsigned gpu_refusals_ = 0;
 };
 
 }  // namespace quarry::engine

@@ -8,7 +8,6 @@ namespace quarry::kmeans {
 namespace {
 
 using cuda::check;
-namespace fp16 = search::fp16;
 
 // A turn begins with the centroids going up and ends with the sums coming down, so it is not short.
 constexpr std::chrono::milliseconds kShortestTurn{10};
@@ -30,7 +29,8 @@ public:
         const std::size_t state =
             centroid_blocks_ * block_bytes_ + at_.count() * sizeof(double) +
             (at_.clusters + 1) * (at_.dimensions * sizeof(float) + 2 * sizeof(double)) +
-            8 * cuda::Carver::kAlignment;
+            2 * Sorting::buckets(at_.clusters) * sizeof(std::uint32_t) +
+            10 * cuda::Carver::kAlignment;
         if (state + std::max(scratch / 2, 2 * block_bytes_) > scratch)
             own_ = access.more_memory(state);
     }
@@ -43,8 +43,10 @@ public:
             sums.clear(device_.stream());
         };
         const auto run = [&](std::span<const Matrix> batch) {
-            for_launches(batch, RowRanges::kMost, capacity_,
-                         [&](const RowRanges& /*ranges*/) { launch_fold(pass_, sums, device_); });
+            for_launches(batch, RowRanges::kMost, capacity_, [&](const RowRanges& /*ranges*/) {
+                launch_settle(pass_, device_.stream());
+                launch_fold(pass_, sums, device_);
+            });
         };
         in_turns(tiles, begin, run, [&] { download(totals); });
     }
@@ -113,8 +115,7 @@ private:
         std::uint32_t blocks = 0;
         const auto launch = [&] {
             pass_.queries = std::exchange(blocks, 0) * kBlockRows;
-            launch_encode(pass_, ranges, device_.stream());
-            launch_shortlist(pass_, hopper_, device_);
+            launch_shortlist(pass_, ranges, product_, device_);
             finish(ranges);
             ranges.count = 0;
         };
@@ -133,11 +134,14 @@ private:
 
     void load() {
         device_.select();
-        hopper_ = has_hopper_shortlist();
-        const Frame& frame = task_.frame;
         cuda::Carver scratch(device_.scratch());
         cuda::Carver own(own_);
-        cuda::Carver& state = own_.empty() ? scratch : own;
+        load_centroids(own_.empty() ? scratch : own);
+        make_room_for_rows(scratch);
+    }
+
+    void load_centroids(cuda::Carver& state) {
+        const Frame& frame = task_.frame;
         pass_.dimensions = frame.centroids().dimensions;
         pass_.blocks = {0, static_cast<std::uint32_t>(centroid_blocks_)};
         pass_.cosine = frame.metric() == Metric::cosine;
@@ -152,14 +156,31 @@ private:
         cells_ = state.take<double>(at_.count());
         launch_encode_centroids(pass_, device_.stream());
 
-        // Whole waves of thread blocks, which take two blocks of rows each.
+        const std::uint32_t buckets = Sorting::buckets(pass_.clusters);
+        pass_.sorting.counts = state.take<std::uint32_t>(buckets);
+        pass_.sorting.starts = state.take<std::uint32_t>(buckets + 1);
+        check(cudaMemsetAsync(pass_.sorting.counts, 0, buckets * sizeof(std::uint32_t),
+                              device_.stream()),
+              "clear GPU memory");
+    }
+
+    // In whole waves of thread blocks, which take two blocks of rows each.
+    void make_room_for_rows(cuda::Carver& scratch) {
         constexpr std::size_t kLists = kBlockRows * Shortlists::kPerRow;
+        constexpr std::size_t kBlockBytes =
+            sizeof(RowRange) + kLists * sizeof(std::uint64_t) +
+            kBlockRows * (sizeof(double) + sizeof(Sorting::Ticket) + sizeof(Sorting::Entry));
+        product_ = choose_product(pass_.dimensions, device_);
+        const std::size_t code_bytes = product_ == Product::fused ? 0 : block_bytes_;
         const std::size_t wave = 2 * device_.properties().multiProcessorCount;
-        capacity_ = (scratch.room<std::byte>() - 4 * cuda::Carver::kAlignment) /
-                    (block_bytes_ + kLists * sizeof(std::uint64_t) + sizeof(RowRange));
+        capacity_ =
+            (scratch.room<std::byte>() - 6 * cuda::Carver::kAlignment) / (code_bytes + kBlockBytes);
         if (capacity_ > wave) capacity_ -= capacity_ % wave;
-        pass_.query_codes = scratch.take<std::byte>(capacity_ * block_bytes_);
+        pass_.query_codes = scratch.take<std::byte>(capacity_ * code_bytes);
         pass_.row_blocks = scratch.take<RowRange>(capacity_);
+        pass_.row_factors = scratch.take<double>(capacity_ * kBlockRows);
+        pass_.sorting.tickets = scratch.take<Sorting::Ticket>(capacity_ * kBlockRows);
+        pass_.sorting.entries = scratch.take<Sorting::Entry>(capacity_ * kBlockRows);
         pass_.shortlists = {scratch.take<std::uint64_t>(capacity_ * kLists),
                             static_cast<unsigned>(std::bit_width(
                                 centroid_blocks_ * kBlockRows / Shortlists::kPerRow - 1))};
@@ -199,7 +220,7 @@ private:
     GpuPass pass_{};
     double* cells_ = nullptr;
     std::size_t capacity_ = 0;  // blocks of rows in a launch
-    bool hopper_ = false;
+    Product product_ = Product::portable;
 };
 
 }  // namespace

@@ -173,6 +173,9 @@ TEST_P(KMeans, AssignsAsAFloat64SearchDoesAtEverySize) {
                                             {32U, 100U},
                                             {20U, 600U},
                                             {130U, 129U},
+                                            {256U, 140U},
+                                            {272U, 130U},
+                                            {352U, 20U},
                                             {400U, 9U}}) {
             SCOPED_TRACE(concat(dimensions, " dimensions, k = ", k));
             const Points points = mixture({700, dimensions});
@@ -240,7 +243,8 @@ TEST_P(KMeans, TakesCentroidsAndTilesThatOutgrowAWorkspace) {
 }
 
 TEST_P(KMeans, SumsAsAPlainLoopDoesUnderEveryStrategy) {
-    for (const auto& [shape, k] : {std::pair(Shape{20000, 5}, 4U), {Shape{1500, 70}, 500U}}) {
+    for (const auto& [shape, k] :
+         {std::pair(Shape{20000, 5}, 4U), {Shape{1500, 70}, 500U}, {Shape{700, 450}, 3U}}) {
         Points points = mixture(shape);
         std::fill_n(points.values.rbegin(), shape.dimensions, 0);
         const Points centroids = points.head(k);

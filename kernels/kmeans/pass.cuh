@@ -1,8 +1,10 @@
-// What the GPU's kernels of k-means share. Rows go through three of them:
+// What the GPU's kernels of k-means share. Rows go through four steps:
 //
 //     encode     rounds rows to fp16, in the frame and in the layout of a search's queries
 //     shortlist  the search's tensor-core product; keeps the centroids that the bound lets pass
-//     settle     scores those in float64, and folds the row into the nearest one's cells
+//     settle     scores those in float64, if they are several
+//     fold       sorts the rows by cluster, and folds the sums of their runs into the reduction
+//     object
 #pragma once
 
 #include "kernels/core/reduction_cuda.cuh"
@@ -11,6 +13,8 @@
 #include "kernels/search/sieve.h"
 
 namespace quarry::kmeans {
+
+namespace fp16 = search::fp16;
 
 // Four threads see a row's scores, each a quarter of the centroids, and each lists its candidates
 // in one word: a leading 1, and then a number of `bits` bits for each. 0 means that they did not
@@ -44,6 +48,30 @@ struct RowRanges {
     std::uint32_t count;
 };
 
+// A counting sort by cluster. An atomic for each value of each row would take longer than the
+// product.
+struct Sorting {
+    // Few clusters get several buckets each, so that rows do not queue at their counters.
+    static QUARRY_PORTABLE std::uint32_t buckets(std::uint32_t clusters) {
+        return round_up(2048U, clusters);
+    }
+
+    struct alignas(8) Ticket {
+        std::uint32_t bucket;  // its cluster, plus a multiple of k; or kNoCluster
+        std::uint32_t rank;
+    };
+    struct alignas(16) Entry {
+        const float* values;
+        std::uint32_t cluster;
+        std::uint32_t row;
+    };
+
+    std::uint32_t* counts;  // [bucket]; zero between two launches
+    std::uint32_t* starts;  // [bucket], and then the total
+    Ticket* tickets;        // [row]
+    Entry* entries;
+};
+
 struct GpuPass {
     // As the search's product names them: the rows are its queries, and the centroids its blocks.
     std::byte* query_codes;
@@ -52,7 +80,9 @@ struct GpuPass {
     search::Blocks blocks;
 
     RowRange* row_blocks;
+    double* row_factors;  // under cosine, 1 over each row's length
     Shortlists shortlists;
+    Sorting sorting;
 
     bool cosine;
     std::uint32_t clusters;
@@ -66,11 +96,18 @@ struct GpuPass {
 };
 
 void launch_encode_centroids(const GpuPass& pass, cudaStream_t stream);
-void launch_encode(const GpuPass& pass, const RowRanges& ranges, cudaStream_t stream);
 
-// Whether the current device runs the code that was compiled for sm_90a.
-bool has_hopper_shortlist();
-void launch_shortlist(const GpuPass& pass, bool hopper, const cuda::CudaDevice& device);
+enum class Product : std::uint8_t {
+    portable,
+    hopper,
+    fused  // also on Hopper, and needs no query_codes
+};
+Product choose_product(std::uint32_t dimensions, const cuda::CudaDevice& device);
+void launch_shortlist(const GpuPass& pass, const RowRanges& ranges, Product product,
+                      const cuda::CudaDevice& device);
+
+// Gives each row its ticket.
+void launch_settle(const GpuPass& pass, cudaStream_t stream);
 
 // The reduction object for launch_fold, which is to see about this many rows in one launch.
 reduction::DeviceObject<double> make_sums(double* cells, const Cells& at,

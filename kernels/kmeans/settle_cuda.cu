@@ -8,7 +8,6 @@ namespace quarry::kmeans {
 namespace {
 
 constexpr unsigned kTeam = 16;
-constexpr unsigned kFoldThreads = 512;
 constexpr unsigned kListThreads = 256;
 
 using Team = cooperative_groups::thread_block_tile<kTeam>;
@@ -92,36 +91,33 @@ __device__ __forceinline__ Settled settle(const Team& team, const GpuPass& pass,
     }
 }
 
-__global__ __launch_bounds__(kFoldThreads,
-                             3) void fold(const GpuPass pass,
-                                          const reduction::DeviceObject<double> sums) {
-    extern __shared__ double copy[];
+// A thread for each row. Most rows have one candidate; the team then sees to the others together.
+__global__ __launch_bounds__(kBlockRows) void give_tickets(const GpuPass pass) {
     const Team team = this_team();
-    const Cells at{pass.clusters, pass.dimensions};
-    sums.with_cells(copy, [&](auto cells) {
-        double inertia = 0;
-        for (std::uint32_t query = (blockIdx.x * kFoldThreads + threadIdx.x) / kTeam;
-             query < pass.queries; query += gridDim.x * (kFoldThreads / kTeam)) {
-            const Settled settled = settle(team, pass, query);
-            const auto [distance, cluster] = settled.nearest;
-            if (cluster == kNoCluster) continue;
-            const double factor = pass.cosine ? rsqrt(settled.square) : 1;
-#pragma unroll 8
-            for (std::uint32_t i = team.thread_rank(); i < pass.dimensions; i += kTeam) {
-                cells.fold(at.sum(cluster) + i, __ldg(settled.row + i) * factor);
-            }
-            if (team.thread_rank() == 0) cells.fold(at.size(cluster), 1);
-            inertia += pass.cosine ? distance : distance * distance;
-        }
-
-        // All teams have the one cell of the inertia to add to, so a block adds up first.
-        __shared__ double parts[kFoldThreads / kTeam];
-        parts[threadIdx.x / kTeam] = inertia;
-        __syncthreads();
-        if (threadIdx.x > 0) return;
-        for (unsigned i = 1; i < kFoldThreads / kTeam; ++i) inertia += parts[i];
-        cells.fold(at.inertia(), inertia);
-    });
+    const std::uint32_t query = blockIdx.x * kBlockRows + threadIdx.x;
+    std::uint32_t cluster = kNoCluster;
+    unsigned candidates = 0;
+#pragma unroll
+    for (unsigned quarter = 0; quarter < Shortlists::kPerRow; ++quarter) {
+        const std::uint64_t list = pass.shortlists.words[query * Shortlists::kPerRow + quarter];
+        if (list == Shortlists::kEmpty) continue;
+        candidates += list >> pass.shortlists.bits == Shortlists::kEmpty ? 1 : 2;
+        cluster = Shortlists::cluster(quarter, list & ((1U << pass.shortlists.bits) - 1));
+    }
+    const bool real = threadIdx.x < pass.row_blocks[blockIdx.x].rows;
+    for (unsigned open = team.ballot(real && candidates > 1); open != 0; open &= open - 1) {
+        const unsigned from = __ffs(open) - 1;
+        const Settled settled = settle(team, pass, query - team.thread_rank() + from);
+        if (team.thread_rank() == from) cluster = settled.nearest.cluster;
+    }
+    Sorting::Ticket ticket{kNoCluster, 0};
+    if (real && cluster != kNoCluster) {
+        ticket.bucket =
+            blockIdx.x % (Sorting::buckets(pass.clusters) / pass.clusters) * pass.clusters +
+            cluster;
+        ticket.rank = atomicAdd(&pass.sorting.counts[ticket.bucket], 1U);
+    }
+    pass.sorting.tickets[query] = ticket;
 }
 
 __global__ __launch_bounds__(kListThreads) void list(const GpuPass pass, Assignment* out) {
@@ -130,27 +126,10 @@ __global__ __launch_bounds__(kListThreads) void list(const GpuPass pass, Assignm
     if (settled.row != nullptr && threadIdx.x % kTeam == 0) out[query] = settled.nearest;
 }
 
-unsigned fold_blocks(const cuda::CudaDevice& device) {
-    return 3 * device.properties().multiProcessorCount;
-}
-
 }  // namespace
 
-// A copy may take what leaves room for the other blocks of its multiprocessor.
-reduction::DeviceObject<double> make_sums(double* cells, const Cells& at,
-                                          reduction::Strategy strategy, std::uint64_t rows,
-                                          const cuda::CudaDevice& device) {
-    const std::size_t shared = reduction::allow_all_shared_memory(fold);
-    return {cells,
-            {at.count(), strategy, fold_blocks(device),
-             strategy == reduction::Strategy::automatic ? shared / 3 : shared, rows * at.dimensions,
-             at.dimensions}};
-}
-
-void launch_fold(const GpuPass& pass, const reduction::DeviceObject<double>& sums,
-                 const cuda::CudaDevice& device) {
-    const unsigned blocks = std::min(fold_blocks(device), pass.queries / (kFoldThreads / kTeam));
-    fold<<<blocks, kFoldThreads, sums.shared_bytes(fold), device.stream()>>>(pass, sums);
+void launch_settle(const GpuPass& pass, cudaStream_t stream) {
+    give_tickets<<<pass.queries / kBlockRows, kBlockRows, 0, stream>>>(pass);
 }
 
 void launch_list(const GpuPass& pass, Assignment* out, cudaStream_t stream) {

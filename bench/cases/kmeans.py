@@ -113,9 +113,9 @@ class TorchLloyd:
         return timing, sum(map(float, squares))
 
 
-def check_inertia(found: float, expected: float) -> None:
+def check_inertia(found: float, expected: float, tolerance: float = 5e-3) -> None:
     """Peers work in float32, and a near tie that goes the other way starts another path."""
-    if abs(found / expected - 1) > 1e-3:
+    if abs(found / expected - 1) > tolerance:
         raise AssertionError(f"the inertia is {found}, not {expected}")
 
 
@@ -189,7 +189,7 @@ def table(points: Points) -> None:
     inertias: dict[str, list[float]] = {"ours": [], "theirs": []}
 
     def check_ours(_: int, model: tuple[list[list[float]], float]) -> None:
-        check_inertia(model[1], inertia_of(points.vectors, np.array(model[0], np.float32)))
+        check_inertia(model[1], inertia_of(points.vectors, np.array(model[0], np.float32)), 1e-9)
         inertias["ours"].append(model[1])
 
     def with_scikit_learn(seed: int) -> Floats:

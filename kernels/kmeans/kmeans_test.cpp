@@ -173,8 +173,7 @@ TEST_P(KMeans, AssignsAsAFloat64SearchDoesAtEverySize) {
                                             {32U, 100U},
                                             {20U, 600U},
                                             {130U, 129U},
-                                            {256U, 140U},
-                                            {272U, 130U},
+                                            {208U, 270U},
                                             {352U, 20U},
                                             {400U, 9U}}) {
             SCOPED_TRACE(concat(dimensions, " dimensions, k = ", k));
@@ -183,6 +182,14 @@ TEST_P(KMeans, AssignsAsAFloat64SearchDoesAtEverySize) {
         }
     };
     on_gpu() ? check() : testing::on_each_instruction_set(check);
+}
+
+// A GPU has code of its own for each number of steps of 16 dimensions.
+TEST_P(KMeans, AssignsRowsOfEveryShortLength) {
+    for (std::uint32_t dimensions = 12; dimensions < 240; dimensions += 16) {
+        const Points points = mixture({300, dimensions});
+        expect_exact(Metric::l2, points, points.head(140));
+    }
 }
 
 TEST_P(KMeans, AssignsExactlyWhereLowPrecisionCannotTell) {

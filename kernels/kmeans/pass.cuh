@@ -106,6 +106,10 @@ Product choose_product(std::uint32_t dimensions, const cuda::CudaDevice& device)
 void launch_shortlist(const GpuPass& pass, const RowRanges& ranges, Product product,
                       const cuda::CudaDevice& device);
 
+// How many blocks of centroids the fused kernel has room for beside its rows. It needs two.
+unsigned fused_stages(std::uint32_t dimensions, const cudaDeviceProp& device);
+void launch_fused(const GpuPass& pass, const RowRanges& ranges, const cuda::CudaDevice& device);
+
 // Gives each row its ticket.
 void launch_settle(const GpuPass& pass, cudaStream_t stream);
 

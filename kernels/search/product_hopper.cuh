@@ -95,25 +95,30 @@ __device__ __forceinline__ std::uint64_t descriptor(std::uint32_t address) {
 #define QUARRY_SUMS(s) \
     QUARRY_SIXTEEN(s, 0), QUARRY_SIXTEEN(s, 16), QUARRY_SIXTEEN(s, 32), QUARRY_SIXTEEN(s, 48)
 
-// Starts `Steps` products of 64 queries by 128 rows by 16 dimensions, as one group.
+// Starts a product of 64 queries by 128 rows by 16 dimensions, given their descriptors.
+__device__ __forceinline__ void multiply_step(float (&sums)[64], std::uint64_t queries,
+                                              std::uint64_t rows, bool accumulate) {
+    asm volatile(
+        "{ .reg .pred add; setp.ne.b32 add, %66, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
+        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+        "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+        "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+        "}, %64, %65, add, 1, 1, 0, 0; }"
+        : QUARRY_SUMS(sums)
+        : "l"(queries), "l"(rows), "r"(static_cast<int>(accumulate)));
+}
+
+// Starts `Steps` of those, as one group.
 template <unsigned Steps>
 __device__ __forceinline__ void multiply(float (&sums)[64], std::uint32_t queries,
                                          std::uint32_t rows, bool accumulate) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (unsigned step = 0; step < Steps; ++step) {
-        asm volatile(
-            "{ .reg .pred add; setp.ne.b32 add, %66, 0;\n"
-            "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
-            "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-            "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-            "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-            "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-            "}, %64, %65, add, 1, 1, 0, 0; }"
-            : QUARRY_SUMS(sums)
-            : "l"(descriptor(queries + step * fp16::kStepBytes)),
-              "l"(descriptor(rows + step * fp16::kStepBytes)),
-              "r"(static_cast<int>(accumulate || step > 0)));
+        multiply_step(sums, descriptor(queries + step * fp16::kStepBytes),
+                      descriptor(rows + step * fp16::kStepBytes), accumulate || step > 0);
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
@@ -140,49 +145,22 @@ struct Share {
     std::uint32_t end_block;
 };
 
-// Every thread of the block calls this.
-__device__ __forceinline__ void init_barriers(Control& control, const Plan& plan,
-                                              unsigned working_warps) {
-    if (threadIdx.x == 0) {
-        for (unsigned stage = 0; stage < plan.stages; ++stage) {
-            barrier_init(control.full[stage], 1);
-            barrier_init(control.empty[stage], working_warps);
-        }
-        barrier_init(control.queries_loaded, 1);
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    }
-    __syncthreads();
-}
-
-// The shuffle tells the compiler that a warp agrees, so descriptors stay in uniform registers.
-__device__ __forceinline__ unsigned warp_number() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
-
-template <typename Pass>
-__device__ __forceinline__ const std::byte* query_codes(const Pass& pass, const Share& share) {
-    return pass.query_codes +
-           share.first_query / kBlockRows * fp16::block_bytes(fp16::steps(pass.dimensions));
-}
-
-template <typename Pass>
-__device__ __forceinline__ void load_queries(const Pass& pass, const Plan& plan,
-                                             const Share& share) {
-    const unsigned blocks = plan.resident_bytes == 0 ? 0 : ceil_div(share.queries, kBlockRows);
-    barrier_expect(share.control.queries_loaded, blocks * plan.resident_bytes);
-    for (unsigned i = 0; i < blocks; ++i) {
-        bulk_copy(share.resident + i * plan.resident_bytes,
-                  query_codes(pass, share) + i * fp16::block_bytes(fp16::steps(pass.dimensions)),
-                  plan.resident_bytes, share.control.queries_loaded);
-    }
-}
-
 template <typename Judge>
 __device__ __forceinline__ void produce(const typename Judge::Pass& pass, const Plan& plan,
-                                        const Share& share, RingPosition& at) {
+                                        const Share& share) {
     const std::uint32_t steps = fp16::steps(pass.dimensions);
     const std::size_t block_bytes = fp16::block_bytes(steps);
-    const std::byte* queries = query_codes(pass, share);
-    const unsigned streamed_blocks =
-        plan.resident_bytes == 0 ? ceil_div(share.queries, kBlockRows) : 0;
+    const std::byte* queries = pass.query_codes + share.first_query / kBlockRows * block_bytes;
+    const unsigned query_blocks = ceil_div(share.queries, kBlockRows);
+    const unsigned streamed_blocks = plan.resident_bytes == 0 ? query_blocks : 0;
+
+    barrier_expect(share.control.queries_loaded, query_blocks * plan.resident_bytes);
+    for (unsigned i = streamed_blocks; i < query_blocks; ++i) {
+        bulk_copy(share.resident + i * plan.resident_bytes, queries + i * block_bytes,
+                  plan.resident_bytes, share.control.queries_loaded);
+    }
+
+    RingPosition at;
     for (std::uint32_t block = share.first_block; block < share.end_block; ++block) {
         const typename Judge::Block rows(pass, block);
         for (std::uint32_t step = 0; step < steps; step += kChunkSteps, at.advance(plan.stages)) {
@@ -200,22 +178,18 @@ __device__ __forceinline__ void produce(const typename Judge::Pass& pass, const 
     }
 }
 
-// Warpgroups that use the tensor cores whenever they like.
-struct NoTurns {
-    __device__ void wait() const {}
-    __device__ void pass_on() const {}
-};
-
-template <typename Judge, typename Turns>
+template <typename Judge>
 __device__ __forceinline__ void consume(const typename Judge::Pass& pass, const Plan& plan,
-                                        const Share& share, unsigned warp, RingPosition& at,
-                                        Judge judge, const Turns& turns) {
+                                        const Share& share, unsigned warp) {
     const std::uint32_t steps = fp16::steps(pass.dimensions);
     const unsigned lane = threadIdx.x % 32;
     const unsigned query_block = warp * 16 / kBlockRows;
     const unsigned query_at = warp / 4 * kGroupQueries % kBlockRows * 16;
+    Judge judge(pass, share.first_query + 16 * warp);
     float* norms = share.control.norms[warp];
+    barrier_wait(share.control.queries_loaded, 0);
 
+    RingPosition at;
     float sums[64] = {};
     for (std::uint32_t block = share.first_block; block < share.end_block; ++block) {
         const typename Judge::Block rows(pass, block);
@@ -239,13 +213,11 @@ __device__ __forceinline__ void consume(const typename Judge::Pass& pass, const 
             previous = at.stage;
             at.advance(plan.stages);
         };
-        turns.wait();
         std::uint32_t step = 0;
         for (; step + kChunkSteps <= steps; step += kChunkSteps) {
             chunk.template operator()<kChunkSteps>(step);
         }
         if (step < steps) chunk.template operator()<1>(step);
-        turns.pass_on();
         asm volatile("wgmma.wait_group.sync.aligned 0;" : QUARRY_SUMS(sums) : : "memory");
         if (lane == 0) barrier_arrive(share.control.empty[previous]);
 
@@ -277,16 +249,22 @@ __global__ __launch_bounds__(kThreads, 1) void hopper_product(
                       range_start(blockIdx.y),
                       range_start(blockIdx.y + 1)};
     const unsigned working_warps = 4 * ceil_div(share.queries, kGroupQueries);
-    init_barriers(share.control, plan, working_warps);
+    if (threadIdx.x == 0) {
+        for (unsigned stage = 0; stage < plan.stages; ++stage) {
+            barrier_init(share.control.full[stage], 1);
+            barrier_init(share.control.empty[stage], working_warps);
+        }
+        barrier_init(share.control.queries_loaded, 1);
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+    __syncthreads();
 
-    RingPosition at;
-    if (const unsigned warp = warp_number(); warp < working_warps) {
-        const Judge judge(pass, share.first_query + 16 * warp);
-        barrier_wait(share.control.queries_loaded, 0);
-        consume(pass, plan, share, warp, at, judge, NoTurns());
+    // The shuffle tells the compiler that a warp agrees, so descriptors stay in uniform registers.
+    const unsigned warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    if (warp < working_warps) {
+        consume<Judge>(pass, plan, share, warp);
     } else if (threadIdx.x == kConsumerWarps * 32) {
-        load_queries(pass, plan, share);
-        produce<Judge>(pass, plan, share, at);
+        produce<Judge>(pass, plan, share);
     }
 #endif
 }
@@ -299,33 +277,27 @@ bool available() {
     return attributes.ptxVersion == 90;
 }
 
-inline Plan make_plan(std::uint32_t dimensions, std::uint32_t ranges,
-                      const cudaDeviceProp& device) {
-    const auto room = static_cast<std::uint32_t>(device.sharedMemPerBlockOptin - sizeof(Control));
-    const std::uint32_t query_bytes = fp16::steps(dimensions) * fp16::kStepBytes;
-    const bool resident = 2 * query_bytes + kMinStages * kChunkBytes <= room;
-    Plan plan{resident ? query_bytes : 0, resident ? kChunkBytes : 3 * kChunkBytes, 0, ranges};
-    plan.stages = std::min(kMaxStages, (room - 2 * plan.resident_bytes) / plan.stage_bytes);
-    return plan;
-}
-
-// The shared memory to launch a kernel with. What its plan does not need is left to the L1 cache.
-template <typename Kernel>
-std::size_t shared_bytes(Kernel* kernel, const Plan& plan, const cudaDeviceProp& device) {
-    cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                     static_cast<int>(device.sharedMemPerBlockOptin)),
-                "size a kernel's shared memory");
-    return sizeof(Control) + 2 * plan.resident_bytes + plan.stages * plan.stage_bytes;
-}
-
 // Each set of queries meets the row blocks in `ranges` parts, with a Judge for each.
 template <typename Judge>
 void launch(const typename Judge::Pass& pass, std::uint32_t ranges, const cudaDeviceProp& device,
             cudaStream_t stream) {
-    const Plan plan = make_plan(pass.dimensions, ranges, device);
-    const dim3 grid(ceil_div(pass.queries, kQueries), ranges);
+    const auto shared_bytes = static_cast<std::uint32_t>(device.sharedMemPerBlockOptin);
+    const std::uint32_t room = shared_bytes - sizeof(Control);
+    const std::uint32_t query_bytes = fp16::steps(pass.dimensions) * fp16::kStepBytes;
+    const bool resident = 2 * query_bytes + kMinStages * kChunkBytes <= room;
+    const std::uint32_t query_sets = ceil_div(pass.queries, kQueries);
+
+    Plan plan{};
+    plan.resident_bytes = resident ? query_bytes : 0;
+    plan.stage_bytes = resident ? kChunkBytes : 3 * kChunkBytes;
+    plan.stages = std::min(kMaxStages, (room - 2 * plan.resident_bytes) / plan.stage_bytes);
+    plan.ranges = ranges;
+    cuda::check(
+        cudaFuncSetAttribute(hopper_product<Judge>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(shared_bytes)),
+        "size a kernel's shared memory");
     hopper_product<Judge>
-        <<<grid, kThreads, shared_bytes(hopper_product<Judge>, plan, device), stream>>>(pass, plan);
+        <<<dim3(query_sets, plan.ranges), kThreads, shared_bytes, stream>>>(pass, plan);
 }
 
 }  // namespace quarry::search::hopper

@@ -160,6 +160,22 @@ def load(db: Database, options: Options, persistence: str) -> None:
     show_peer(f"writing {size / 1e6:.0f} MB, with fsync", disk, timings["auto"])
 
 
+def processors(db: Database, options: Options) -> None:
+    """Costly laws, with all threads and with one, which is where a GPU can pay."""
+    rows = options.rows or 5_000_000
+    costly = dict.fromkeys(("product", "quantity", "price"), "1000 * beta(2, 3)")
+    populate = (
+        f"SELECT quarry.populate('orders', {rows}, '{json.dumps({'id': 'serial()'} | costly)}')"
+    )
+    for threads in (0, 1):
+        for processor in ("auto", "cpu", "gpu") if options.processor == "gpu" else ("cpu",):
+            db.run(f"SET quarry.threads = {threads}; SET quarry.processor = {processor}")
+            timing = time_load(db, "UNLOGGED", populate, rows, 3)
+            used = db.value("SELECT processor FROM quarry.last_job")
+            show(f"{processor}, quarry.threads = {threads}", timing, f"on {used}")
+    db.run("RESET quarry.threads; RESET quarry.processor")
+
+
 def memory(db: Database, options: Options) -> None:
     """The backend's private memory at its highest, which shared buffers are no part of."""
     for rows in (1_000_000, options.rows or 100_000_000):
@@ -183,6 +199,7 @@ CASES: dict[str, Callable[[Database, Options], None]] = {
     "select": select_list,
     "unlogged": lambda db, options: load(db, options, "UNLOGGED"),
     "logged": lambda db, options: load(db, options, ""),
+    "processors": processors,
     "memory": memory,
 }
 

@@ -1,6 +1,7 @@
 #include "extension/generate/generators.h"
 
 #include <algorithm>
+#include <map>
 
 #include "extension/generate/call.h"
 #include "kernels/generate/text.h"
@@ -66,6 +67,7 @@ Term draw_moment(Call& call, std::span<Term> ends, bool high_included) {
 Term distribution(Call& call, Distribution which) {
     const Terms& terms = call.terms();
     std::vector<Term> given;
+    given.reserve(signature(which).arity());
     for (std::size_t i = 0; i < signature(which).arity(); ++i)
         given.push_back(terms.settled(call.term(i)));
 
@@ -120,13 +122,13 @@ Term serial(Call& call) {
 
 Term permuted(Call& call, Term term, Term::Range range) {
     std::int64_t size = 0;
-    if (__builtin_sub_overflow(range.high, range.low, &size) || size++ == INT64_MAX) {
+    if (__builtin_sub_overflow(range.high, range.low, &size) || size == INT64_MAX) {
         throw invalid(concat(call.name(), " takes at most ", INT64_MAX, " values"));
     }
     term.value = call.builder().add({Op::permute,
                                      Kind::whole,
                                      {term.value, kNoRegister, kNoRegister},
-                                     {range.low, size},
+                                     {range.low, size + 1},
                                      call.seed()});
     term.range = range;
     return term;
@@ -171,7 +173,8 @@ std::vector<double> weight_bounds(Call& call, std::size_t count) {
     double total = 0;
     for (const Term& term : call.list(1)) {
         const auto weight = call.constant<double>(1, call.real(1, term));
-        if (!(weight >= 0) || std::isinf(total += weight)) {
+        total += weight;
+        if (!(weight >= 0) || std::isinf(total)) {
             call.refuse(1, concat("finite and not negative, not ", shown(weight)));
         }
         bounds.push_back(total);
@@ -377,7 +380,8 @@ constexpr std::array<Generator, 17> kGenerators{{
     {"phone", phone, 0},
 }};
 
-// Generators take their streams in the order in which they are compiled: each before its arguments.
+// A generator's stream comes from its name and from how many of that name were compiled before it.
+// So wrapping it in another, such as scramble, leaves its values as they were.
 class Compiler {
 public:
     Compiler(const Expression& root, const Scope& scope) : root_(root), scope_(scope) {}
@@ -409,11 +413,11 @@ public:
 
 private:
     Term generator(const Expression& expression) {
+        const std::string stream = expression.text + std::to_string(uses_[expression.text]++);
         const auto bind = [&](std::array<const char*, 3> parameters, std::size_t required) {
-            return Call(
-                expression, {parameters, required},
-                {scope_, [this](const Expression& argument) { return compile(argument); },
-                 derive_seed(scope_.seed, std::to_string(streams_++)), &expression == &root_});
+            return Call(expression, {parameters, required},
+                        {scope_, [this](const Expression& argument) { return compile(argument); },
+                         derive_seed(scope_.seed, stream), &expression == &root_});
         };
         std::string names;
         for (const Signature& known : signatures()) {
@@ -435,7 +439,7 @@ private:
 
     const Expression& root_;
     const Scope& scope_;
-    std::uint64_t streams_ = 0;
+    std::map<std::string, std::size_t> uses_;
 };
 
 }  // namespace

@@ -99,7 +99,8 @@ public:
     pg::Value next() {
         if (row_ == rows_) {
             row_ = 0;
-            if ((rows_ = table_.next()) == 0) return std::nullopt;
+            rows_ = table_.next();
+            if (rows_ == 0) return std::nullopt;
         }
         for (std::size_t i = 0; const Datums& column : table_.columns()) {
             values_[i] = column.values[row_];

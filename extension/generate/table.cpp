@@ -87,8 +87,11 @@ private:
 
     void read(std::size_t i) {
         const ColumnRequest& column = request_.columns[i];
-        columns_[i].expression =
-            parse(column.text ? *column.text : fitting_generator(column.type.value(), column.key));
+        if (column.text) {
+            columns_[i].expression = parse(*column.text);
+        } else if (column.type) {
+            columns_[i].expression = parse(fitting_generator(*column.type, column.key));
+        }
         std::vector<std::string> names;
         find_references(columns_[i].expression, names);
         for (const std::string& other : names) columns_[i].waits_for.push_back(number_of(other));

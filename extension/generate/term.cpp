@@ -267,7 +267,10 @@ void Terms::unify(std::span<Term> terms) const {
         }
     }
     if (type != Type::number || kind == Kind::whole) return;
-    for (Term& term : terms) term = {type, builder_.convert(term.value, kind)};
+    for (Term& term : terms) {
+        term.value = builder_.convert(term.value, kind);
+        term.range = std::nullopt;
+    }
 }
 
 Term Terms::calculate(Op op, const Term& a, const Term& b) const {

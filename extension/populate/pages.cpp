@@ -144,7 +144,9 @@ private:
             MemoryContextSwitchTo(run_memory_);
             for (int i = 0; i < layout_->natts; ++i) {
                 const Other& other = others_[i];
-                if (other.values == nullptr || (other.nulls[row] = row_->tts_isnull[i])) continue;
+                if (other.values == nullptr) continue;
+                other.nulls[row] = row_->tts_isnull[i];
+                if (other.nulls[row]) continue;
                 const FormData_pg_attribute& attribute = *TupleDescAttr(layout_, i);
                 other.values[row] =
                     datumCopy(row_->tts_values[i], attribute.attbyval, attribute.attlen);

@@ -1,0 +1,68 @@
+// Making a tensor out of terms.
+#pragma once
+
+#include <memory_resource>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "kernels/tensor/pace.h"
+#include "kernels/tensor/tensor.h"
+
+namespace quarry::tensor {
+
+struct Term {
+    Hash hash;
+    double coefficient;
+
+    bool operator==(const Term&) const = default;
+};
+
+// Of a term's canonical text, in UTF-8.
+Hash hash_of(std::string_view text);
+
+// Adds up equal terms, in the order of their arrival. Its memory follows the distinct ones.
+class Sum {
+public:
+    explicit Sum(std::pmr::memory_resource* memory = std::pmr::get_default_resource())
+        : terms_(memory) {}
+
+    // Puts off all sorting until this many terms have come.
+    void expect(std::size_t terms);
+
+    void add(Term term, Pace& pace) {
+        if (terms_.size() >= settle_at_) settle(pace);
+        terms_.push_back(term);
+    }
+    void add(const View& tensor, Pace& pace);
+
+    // The terms so far, by ascending hash and without those that are zero. Throws if there are more
+    // than kMostTerms, or if one is not finite.
+    std::span<const Term> settle(Pace& pace);
+
+    // The same, scaled to length 1.
+    std::span<const Term> normalize(Pace& pace);
+
+private:
+    static constexpr std::size_t kLeastBatch = 4096;
+
+    std::pmr::vector<Term> terms_;
+    std::size_t settle_at_ = kLeastBatch;
+};
+
+// Writes settled terms to the stored_bytes() at `header`. Throws if their norm is out of range.
+void store(std::span<const Term> terms, Header& header);
+
+// A tensor that owns its memory.
+class Tensor {
+public:
+    // In any order.
+    explicit Tensor(std::span<const Term> terms);
+
+    View view() const { return view_of(*reinterpret_cast<const Header*>(bytes_.data())); }
+
+private:
+    std::vector<std::byte> bytes_;
+};
+
+}  // namespace quarry::tensor

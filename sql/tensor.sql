@@ -1,0 +1,121 @@
+CREATE TYPE quarry.tensor;
+
+CREATE FUNCTION quarry.tensor_in(cstring) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_tensor_in' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_in IS 'reads the text form of a tensor';
+
+CREATE FUNCTION quarry.tensor_out(quarry.tensor) RETURNS cstring
+    AS 'MODULE_PATHNAME', 'quarry_tensor_out' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_out IS 'the text form of a tensor';
+
+CREATE FUNCTION quarry.tensor_recv(internal) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_tensor_recv' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_recv IS 'reads the binary form of a tensor';
+
+CREATE FUNCTION quarry.tensor_send(quarry.tensor) RETURNS bytea
+    AS 'MODULE_PATHNAME', 'quarry_tensor_send' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_send IS 'the binary form of a tensor';
+
+-- Hashes do not compress, so no time is spent on trying.
+CREATE TYPE quarry.tensor (
+    INPUT = quarry.tensor_in, OUTPUT = quarry.tensor_out,
+    RECEIVE = quarry.tensor_recv, SEND = quarry.tensor_send,
+    INTERNALLENGTH = VARIABLE, ALIGNMENT = double, STORAGE = external);
+COMMENT ON TYPE quarry.tensor IS 'a set of weighted terms, held as hashes with a Bloom filter';
+
+-- These are not strict, because a NULL max_order means every order.
+
+CREATE FUNCTION quarry.to_tensor(tree text, max_order int DEFAULT NULL) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_to_tensor' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 1000;
+COMMENT ON FUNCTION quarry.to_tensor IS 'the tensor of a concept tree, of length 1';
+
+CREATE FUNCTION quarry.json_tensor(document jsonb, max_order int DEFAULT 3) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_json_tensor' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 1000;
+COMMENT ON FUNCTION quarry.json_tensor IS 'the tensor of a JSON document, of length 1';
+
+CREATE FUNCTION quarry.tensor_terms(tree text, max_order int DEFAULT NULL)
+RETURNS TABLE (term text, coefficient float8)
+    AS 'MODULE_PATHNAME', 'quarry_tensor_terms' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 1000 ROWS 100;
+COMMENT ON FUNCTION quarry.tensor_terms IS 'the terms of to_tensor, as text';
+
+CREATE FUNCTION quarry.json_terms(document jsonb, max_order int DEFAULT 3)
+RETURNS TABLE (term text, coefficient float8)
+    AS 'MODULE_PATHNAME', 'quarry_json_terms' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 1000 ROWS 100;
+COMMENT ON FUNCTION quarry.json_terms IS 'the terms of json_tensor, as text';
+
+CREATE FUNCTION quarry.tensor_explain(a text, b text, max_order int DEFAULT NULL)
+RETURNS TABLE (term text, coefficient_a float8, coefficient_b float8, contribution float8)
+    AS 'MODULE_PATHNAME', 'quarry_tensor_explain' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 1000 ROWS 100;
+COMMENT ON FUNCTION quarry.tensor_explain IS
+    'the terms that two trees share, and what each adds to their match';
+
+CREATE FUNCTION quarry.tensor_match(a quarry.tensor, b quarry.tensor) RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_tensor_match' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 50;
+COMMENT ON FUNCTION quarry.tensor_match IS 'the dot product of two tensors';
+
+CREATE FUNCTION quarry.tensor_distance(a quarry.tensor, b quarry.tensor) RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_tensor_distance' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 50;
+COMMENT ON FUNCTION quarry.tensor_distance IS
+    '1 minus the cosine of the angle between two tensors; NaN if either is empty';
+
+CREATE OPERATOR <=> (
+    LEFTARG = quarry.tensor, RIGHTARG = quarry.tensor, FUNCTION = quarry.tensor_distance,
+    COMMUTATOR = <=>);
+COMMENT ON OPERATOR <=> (quarry.tensor, quarry.tensor) IS 'cosine distance';
+
+CREATE FUNCTION quarry.tensor_normalize(tensor quarry.tensor) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_tensor_normalize' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 100;
+COMMENT ON FUNCTION quarry.tensor_normalize IS
+    'a tensor scaled to length 1; an empty one stays empty';
+
+CREATE FUNCTION quarry.tensor_size(tensor quarry.tensor) RETURNS int
+    AS 'MODULE_PATHNAME', 'quarry_tensor_size' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_size IS 'the number of terms in a tensor';
+
+CREATE FUNCTION quarry.tensor_agg_term(internal, text, float8) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_tensor_agg_term' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5;
+COMMENT ON FUNCTION quarry.tensor_agg_term IS 'part of quarry.tensor_agg';
+
+CREATE FUNCTION quarry.tensor_agg_tensor(internal, quarry.tensor) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_tensor_agg_tensor' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 100;
+COMMENT ON FUNCTION quarry.tensor_agg_tensor IS 'part of quarry.tensor_agg';
+
+CREATE FUNCTION quarry.tensor_agg_combine(internal, internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_tensor_agg_combine' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_agg_combine IS 'part of quarry.tensor_agg';
+
+CREATE FUNCTION quarry.tensor_agg_serialize(internal) RETURNS bytea
+    AS 'MODULE_PATHNAME', 'quarry_tensor_agg_serialize' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_agg_serialize IS 'part of quarry.tensor_agg';
+
+CREATE FUNCTION quarry.tensor_agg_deserialize(bytea, internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_tensor_agg_deserialize' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_agg_deserialize IS 'part of quarry.tensor_agg';
+
+CREATE FUNCTION quarry.tensor_agg_final(internal) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_tensor_agg_final' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_agg_final IS 'part of quarry.tensor_agg';
+
+CREATE AGGREGATE quarry.tensor_agg(term text, coefficient float8) (
+    STYPE = internal, SFUNC = quarry.tensor_agg_term, FINALFUNC = quarry.tensor_agg_final,
+    COMBINEFUNC = quarry.tensor_agg_combine, SERIALFUNC = quarry.tensor_agg_serialize,
+    DESERIALFUNC = quarry.tensor_agg_deserialize, PARALLEL = SAFE);
+COMMENT ON AGGREGATE quarry.tensor_agg(text, float8) IS
+    'the tensor of some terms, unscaled; equal terms add';
+
+CREATE AGGREGATE quarry.tensor_agg(tensor quarry.tensor) (
+    STYPE = internal, SFUNC = quarry.tensor_agg_tensor, FINALFUNC = quarry.tensor_agg_final,
+    COMBINEFUNC = quarry.tensor_agg_combine, SERIALFUNC = quarry.tensor_agg_serialize,
+    DESERIALFUNC = quarry.tensor_agg_deserialize, PARALLEL = SAFE);
+COMMENT ON AGGREGATE quarry.tensor_agg(quarry.tensor) IS
+    'the sum of some tensors';
+
+CREATE FUNCTION quarry.tensor_match_step(float8, text, float8, quarry.tensor) RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_tensor_match_step' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5;
+COMMENT ON FUNCTION quarry.tensor_match_step IS 'part of quarry.tensor_match_agg';
+
+CREATE AGGREGATE quarry.tensor_match_agg(term text, coefficient float8, query quarry.tensor) (
+    STYPE = float8, SFUNC = quarry.tensor_match_step, COMBINEFUNC = pg_catalog.float8pl,
+    PARALLEL = SAFE);
+COMMENT ON AGGREGATE quarry.tensor_match_agg(text, float8, quarry.tensor) IS
+    'the dot product of some terms with a tensor';

@@ -182,15 +182,21 @@ void draw_batch(const Law& law, random::Source source, std::span<std::uint64_t> 
     if (values.size() % 2 == 1) {
         values.back() = draw_row(law, {source.seed, source.stream, source.row + values.size() - 1});
     }
-    const std::size_t pairs = values.size() / 2;
+    // These laws are so quick that memory limits them, unless it is fetched while they work.
+    constexpr std::size_t kPairs = 64;
     Blocks blocks;
-    number_rows(source.row / 2, pairs, blocks);
-    encipher(source, 0, pairs, blocks);
-    map_words(law, pairs, blocks.first);
-    map_words(law, pairs, blocks.second);
-    for (std::size_t i = 0; i < pairs; ++i) {
-        values[2 * i] = blocks.first[i];
-        values[2 * i + 1] = blocks.second[i];
+    for (std::size_t done = 0; done < values.size() / 2; done += kPairs) {
+        const std::size_t pairs = std::min(kPairs, values.size() / 2 - done);
+        std::uint64_t* out = &values[2 * done];
+        for (std::size_t i = 0; i < 2 * pairs; i += 8) __builtin_prefetch(out + i, 1);
+        number_rows(source.row / 2 + done, pairs, blocks);
+        encipher(source, 0, pairs, blocks);
+        map_words(law, pairs, blocks.first);
+        map_words(law, pairs, blocks.second);
+        for (std::size_t i = 0; i < pairs; ++i) {
+            out[2 * i] = blocks.first[i];
+            out[2 * i + 1] = blocks.second[i];
+        }
     }
 }
 

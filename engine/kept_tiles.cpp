@@ -152,6 +152,18 @@ void KeptTiles::prepare(protocol::Message&& arguments) {
     }
 }
 
+void KeptTiles::add_notes(Kept& kept) {
+    const std::size_t bytes = kept.tile.rows * job_.note_bytes();
+    std::optional<Lease> lease =
+        bytes > 0 && !placement_.on_gpu() ? share(nullptr, bytes) : std::nullopt;
+    if (!lease) return;
+    kept.note_buffer = running_.cache().allocate(bytes, {});
+    if (!kept.note_buffer) return;
+    std::ranges::fill(kept.note_buffer->bytes(), std::byte{});
+    kept.notes = kept.note_buffer->bytes();
+    kept.share.absorb(std::move(*lease));
+}
+
 void KeptTiles::settle() {
     if (job_.recodes() != prepared_) throw protocol::violation("a job was not prepared");
     settled_ = true;
@@ -161,7 +173,9 @@ void KeptTiles::settle() {
     for (Kept& kept : tiles_) {
         running_.checkpoint();
         if (auto moved = kept.host ? on_gpu(kept.tile) : std::nullopt) kept = std::move(*moved);
-        pieces.push_back(piece_of(kept.tile, kept.gpu, kept.host.get()));
+        add_notes(kept);
+        pieces.emplace_back(piece_of(kept.tile, kept.gpu, kept.host.get())).piece.remarks =
+            &kept.notes;
         protocol::JobStats& stats = running_.stats();
         ++(kept.host && placement_.on_gpu() ? stats.tiles_streamed : stats.tiles_resident);
     }

@@ -35,6 +35,8 @@ private:
         std::shared_ptr<HostBuffer> host = nullptr;
         std::shared_ptr<DeviceBuffer> device = nullptr;
         Lease share = {};
+        std::shared_ptr<HostBuffer> note_buffer = nullptr;
+        std::any notes = {};
     };
 
     bool keep(const OpaqueTile& tile);
@@ -45,6 +47,7 @@ private:
     std::span<std::byte> staging();
     void count(const OpaqueTile& tile);
     void place();
+    void add_notes(Kept& kept);
     void settle();
     void play(std::span<const Hand> hands);
 

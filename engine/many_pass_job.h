@@ -31,6 +31,15 @@ public:
     // Tells which processors all the passes will run on.
     virtual void place(const Placement& /*placement*/) {}
 
+    // Bytes for each row that the job would like to keep from one pass on the CPU to the next. They
+    // start as zeros, and notes_of() finds them. A tile has none if it is spooled, or if memory is
+    // short.
+    virtual std::size_t note_bytes() const { return 0; }
+    static std::span<std::byte> notes_of(const Piece& piece) {
+        const auto* notes = std::any_cast<std::span<std::byte>>(piece.remarks);
+        return notes != nullptr ? *notes : std::span<std::byte>();
+    }
+
     // Called before the first pass and after each. Returns whether there is to be another.
     virtual bool next_pass(Resources& resources) = 0;
 

@@ -61,11 +61,18 @@ public:
     bool next_pass(engine::Resources& resources) override { return fit_.next_pass(resources); }
 
     void pass_tiles(const engine::PassInput& input, engine::Resources& resources) override {
-        std::vector<CopyRef> tiles(input.pieces.size());
-        std::ranges::transform(input.pieces, tiles.begin(), &Piece::copy);
-        if (input.gpu == nullptr) return fit_.pass(fit_.cpu_assigner(resources), tiles);
-        fit_.pass(*gpus_.make(fit_.task(resources), *input.gpu, resources), tiles);
+        std::vector<CopyRef> rows;
+        std::vector<std::span<Hint>> hints;
+        for (const Piece& piece : input.pieces) {
+            const std::span<std::byte> notes = notes_of(piece);
+            rows.push_back(piece.copy);
+            hints.emplace_back(reinterpret_cast<Hint*>(notes.data()), notes.size() / sizeof(Hint));
+        }
+        if (input.gpu == nullptr) return fit_.pass(fit_.cpu_assigner(resources), {rows, hints});
+        fit_.pass(*gpus_.make(fit_.task(resources), *input.gpu, resources), {rows});
     }
+
+    std::size_t note_bytes() const override { return sizeof(Hint); }
 
     PassBytes pass_bytes() const override {
         return fit_.reseeding() ? PassBytes{kMaxCopyBytes, kMaxCopyBytes} : PassBytes{0, 0};

@@ -64,10 +64,14 @@ Model fit_here(const Options& options, const GroupRows& rows, protocol::JobStats
     const CopyRef tile{reinterpret_cast<const std::byte*>(values.data()),
                        values.size() * sizeof(float)};
 
+    std::vector<Hint> hints(rows.rows());
+    const std::span<Hint> all_hints(hints);
+
     SerialExecutor executor(pg::check_interrupts);
     Fit fit(options, rows.dimensions(), {});
     fit.admit({values, rows.dimensions()}, executor);
-    while (fit.next_pass(executor)) fit.pass(fit.cpu_assigner(executor), {&tile, 1});
+    while (fit.next_pass(executor))
+        fit.pass(fit.cpu_assigner(executor), {{&tile, 1}, {&all_hints, 1}});
     stats.rows = rows.rows();
     return fit.best();
 }

@@ -53,7 +53,7 @@ void State::lay_out() {
     far_rows_ = {centroids_.data() + centroids_.size(), distances_.size() * at.dimensions};
 }
 
-State::State(const LocalModel& model, MemoryContext context) {
+State::State(const LocalModel& model) {
     const Matrix centroids = model.model().matrix();
     const Header header{0,
                         kFormat,
@@ -70,7 +70,7 @@ State::State(const LocalModel& model, MemoryContext context) {
                                        header.dimensions, " dimensions would exceed 1 GB"),
                      .hint = "Use quarry.kmeans_fit, which needs no such state."});
     }
-    header_ = new (pg::call(MemoryContextAllocZero, context, bytes(header))) Header(header);
+    header_ = new (pg::call(palloc0, bytes(header))) Header(header);
     SET_VARSIZE(header_, bytes(header));
     lay_out();
     copy_to(centroids.values, centroids_.data());

@@ -26,8 +26,8 @@ public:
         std::uint64_t zeros = 0;
     };
 
-    // Without rows.
-    State(const LocalModel& model, MemoryContext context);
+    // Without rows, in the current memory context.
+    explicit State(const LocalModel& model);
 
     // Checks the header. A value that is toasted or misaligned is copied to the current context.
     explicit State(Datum value);

@@ -7,7 +7,7 @@ namespace quarry::kmeans {
 
 // (state, vector, model). An aggregate's state is its own, and so is changed in place.
 QUARRY_FUNCTION(kmeans_step_transition) {
-    MemoryContext context = group_context(call);
+    group_context(call);
     const pg::Value before = call.next();
     const pg::Value vector = call.next();
     const pg::Value given = call.next();
@@ -16,7 +16,7 @@ QUARRY_FUNCTION(kmeans_step_transition) {
         return before.value_or(0);
     }
     LocalModel& model = LocalModel::cached(call, *given);
-    State state = before ? State(*before) : State(model, context);
+    State state = before ? State(*before) : State(model);
     if (const std::optional<Vector> row =
             vector ? pg::complete_real_vector(*vector) : std::nullopt) {
         state.add(model, *row);

@@ -9,6 +9,7 @@
 #include "kernels/core/device.h"
 #include "kernels/core/turn.h"
 #include "kernels/kmeans/frame.h"
+#include "kernels/kmeans/step.h"
 
 namespace quarry::kmeans {
 
@@ -28,6 +29,13 @@ struct Totals {
 using Listener =
     std::function<void(std::span<const Assignment>, const std::function<Matrix()>& rows)>;
 
+struct Tiles {
+    std::span<const CopyRef> rows;
+    // For the first tiles, if for any: none, or one for each row. They must be those of the pass
+    // before.
+    std::span<const std::span<Hint>> hints = {};
+};
+
 class Assigner {
 public:
     Assigner() = default;
@@ -36,7 +44,7 @@ public:
     virtual ~Assigner() = default;
 
     // Folds the rows into a reduction object. Some or all of it reaches the totals only at flush().
-    virtual void sum(std::span<const CopyRef> tiles, Totals& totals) = 0;
+    virtual void sum(const Tiles& tiles, Totals& totals) = 0;
     virtual void flush(Totals& /*totals*/) {}
 
     virtual void list(std::span<const CopyRef> tiles, const Listener& listener) = 0;
@@ -48,6 +56,7 @@ struct AssignerTask {
     Executor& executor;
     reduction::Strategy strategy = reduction::Strategy::automatic;
     std::uint64_t rows = UINT32_MAX;  // about how many it will see
+    Drift drift = {};
 };
 
 std::unique_ptr<Assigner> make_cpu_assigner(const AssignerTask& task);

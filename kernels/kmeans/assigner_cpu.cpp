@@ -24,6 +24,11 @@ reduction::Plan plan_for(const Cells& at, reduction::Strategy strategy, unsigned
     return {at.count(), strategy, threads, kReplicaBytes, rows * at.dimensions, at.dimensions};
 }
 
+struct Part {
+    Matrix rows;
+    std::span<Hint> hints;  // empty if they are not kept
+};
+
 class CpuAssigner final : public Assigner {
 public:
     explicit CpuAssigner(const AssignerTask& task)
@@ -31,19 +36,21 @@ public:
           at_(cells_for(task.frame.centroids())),
           nearest_(task.frame, task.executor) {}
 
-    void sum(std::span<const CopyRef> tiles, Totals& /*totals*/) override {
+    void sum(const Tiles& tiles, Totals& /*totals*/) override {
         if (!sums_) {
             sums_.emplace(plan_for(at_, task_.strategy, task_.executor.width(), task_.rows),
                           task_.executor);
         }
-        std::vector<Matrix> all(tiles.size());
-        std::ranges::transform(tiles, all.begin(),
-                               [&](const CopyRef& tile) { return rows_of(tile); });
-        for_parts(all, [&](const Matrix& rows, std::span<const std::uint32_t> clusters) {
+        std::vector<Part> all;
+        for (std::size_t i = 0; i < tiles.rows.size(); ++i) {
+            all.push_back({rows_of(tiles.rows[i]),
+                           i < tiles.hints.size() ? tiles.hints[i] : std::span<Hint>()});
+        }
+        for_parts(all, [&](const Matrix& rows, std::span<const Hint> hints) {
             sums_->with_cells([&](auto& cells) {
                 double inertia = 0;
-                for (std::size_t i = 0; i < clusters.size(); ++i) {
-                    inertia += fold_row(task_.frame, at_, rows.row(i), clusters[i], cells);
+                for (std::size_t i = 0; i < hints.size(); ++i) {
+                    inertia += fold_row(task_.frame, at_, rows.row(i), hints[i].cluster, cells);
                 }
                 cells.fold(at_.inertia(), inertia);
             });
@@ -67,14 +74,14 @@ public:
             for (std::size_t first = 0; first < all.rows(); first += kListedRows) {
                 const Matrix some = all.slice(first, std::min(kListedRows, all.rows() - first));
                 found.resize(some.rows());
-                for_parts(
-                    {&some, 1}, [&](const Matrix& rows, std::span<const std::uint32_t> clusters) {
-                        Assignment* out =
-                            &found[(rows.values.data() - some.values.data()) / some.dimensions];
-                        for (std::size_t i = 0; i < clusters.size(); ++i) {
-                            out[i] = nearest_.measure(rows.row(i), clusters[i]);
-                        }
-                    });
+                for_parts(std::array{Part{some, {}}}, [&](const Matrix& rows,
+                                                          std::span<const Hint> hints) {
+                    Assignment* out =
+                        &found[(rows.values.data() - some.values.data()) / some.dimensions];
+                    for (std::size_t i = 0; i < hints.size(); ++i) {
+                        out[i] = nearest_.measure(rows.row(i), hints[i].cluster);
+                    }
+                });
                 listener(found, [&] { return some; });
             }
         }
@@ -88,7 +95,7 @@ private:
 
     // Cuts the rows into tasks, and hands each task's labels to `take` on the task's thread.
     template <typename Take>
-    void for_parts(std::span<const Matrix> all, const Take& take) {
+    void for_parts(std::span<const Part> all, const Take& take) {
         Executor& executor = task_.executor;
         const std::size_t row_work = (at_.clusters + 32) * (at_.dimensions + 8);
         const std::size_t fit =
@@ -99,21 +106,25 @@ private:
             std::clamp<std::size_t>(kTasksPerThread * kTaskWork / (grain * row_work), 1,
                                     kTasksPerThread);
 
-        std::vector<Matrix> parts;
+        std::vector<Part> parts;
         const auto run = [&] {
             executor.checkpoint();
             executor.run(parts.size(), [&](std::size_t i) {
                 Nearest::Scratch scratch;
-                std::vector<std::uint32_t> clusters(parts[i].rows());
-                nearest_.label(parts[i], clusters, scratch);
-                take(parts[i], clusters);
-                executor.credit(clusters.size());
+                auto [rows, hints] = parts[i];
+                std::vector<Hint> fresh(hints.empty() ? rows.rows() : 0);
+                if (hints.empty()) hints = fresh;
+                nearest_.label(rows, hints, task_.drift, scratch);
+                take(rows, hints);
+                executor.credit(hints.size());
             });
             parts.clear();
         };
-        for (const Matrix& rows : all) {
+        for (const auto& [rows, hints] : all) {
             for (std::size_t first = 0; first < rows.rows(); first += grain) {
-                parts.push_back(rows.slice(first, std::min(grain, rows.rows() - first)));
+                const std::size_t count = std::min(grain, rows.rows() - first);
+                parts.push_back({rows.slice(first, count),
+                                 hints.empty() ? hints : hints.subspan(first, count)});
                 if (parts.size() == batch) run();
             }
         }

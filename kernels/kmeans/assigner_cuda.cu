@@ -35,7 +35,7 @@ public:
             own_ = access.more_memory(state);
     }
 
-    void sum(std::span<const CopyRef> tiles, Totals& totals) override {
+    void sum(const Tiles& tiles, Totals& totals) override {
         reduction::DeviceObject<double> sums;
         const auto begin = [&] {
             const std::uint64_t rows = std::min<std::uint64_t>(task_.rows, capacity_ * kBlockRows);
@@ -48,7 +48,7 @@ public:
                 launch_fold(pass_, sums, device_);
             });
         };
-        in_turns(tiles, begin, run, [&] { download(totals); });
+        in_turns(tiles.rows, begin, run, [&] { download(totals); });
     }
 
     void list(std::span<const CopyRef> tiles, const Listener& listener) override {

@@ -40,10 +40,10 @@ Assigner& Fit::cpu_assigner(Executor& executor) {
     return *cpu_;
 }
 
-void Fit::pass(Assigner& assigner, std::span<const CopyRef> tiles) {
+void Fit::pass(Assigner& assigner, const Tiles& tiles) {
     if (!farthest_) return assigner.sum(tiles, totals_);
-    assigner.list(tiles, [&, &farthest = *farthest_](std::span<const Assignment> found,
-                                                     const std::function<Matrix()>& fetch) {
+    assigner.list(tiles.rows, [&, &farthest = *farthest_](std::span<const Assignment> found,
+                                                          const std::function<Matrix()>& fetch) {
         const std::lock_guard lock(totals_.mutex);
         Matrix rows;
         for (std::size_t i = 0; i < found.size(); ++i) {
@@ -88,11 +88,12 @@ bool Fit::begin_run(Executor& executor) {
         current_.centroids = choose_seeds(options_, run_, sampled_, executor);
     }
     if (++run_ == options_.restarts) sampled_ = {};
-    begin_sums(executor);
+    begin_sums({}, executor);
     return true;
 }
 
-void Fit::begin_sums(Executor& executor) {
+void Fit::begin_sums(const Drift& drift, Executor& executor) {
+    drift_ = drift;
     phase_ = Phase::summing;
     frame_.emplace(options_.metric, current_.matrix(), executor);
     totals_.cells.resize(cells_for(current_.matrix()).count());
@@ -113,15 +114,16 @@ bool Fit::iterate(Executor& executor) {
     farthest_.reset();
     if (phase_ == Phase::reseeding && seeds.empty()) {
         drop_empty_clusters();
-    } else {
-        BigVector<float> next(current_.centroids.size());
-        const Update change = update(step(), seeds, options_.tolerance, next, executor);
-        current_.centroids.swap(next);
-        current_.converged = change.converged;
-        ++current_.iterations;
-        if (!change.moved) return end_run(executor);
+        begin_sums({}, executor);
+        return true;
     }
-    begin_sums(executor);
+    BigVector<float> next(current_.centroids.size());
+    const Update change = update(step(), seeds, options_.tolerance, next, executor);
+    current_.centroids.swap(next);
+    current_.converged = change.converged;
+    ++current_.iterations;
+    if (!change.moved) return end_run(executor);
+    begin_sums(change.drift, executor);
     return true;
 }
 

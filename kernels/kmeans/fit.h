@@ -33,12 +33,12 @@ public:
 
     // Both are for the current pass alone.
     AssignerTask task(Executor& executor) const {
-        return {*frame_, executor, options_.strategy, rows_};
+        return {*frame_, executor, options_.strategy, rows_, drift_};
     }
     Assigner& cpu_assigner(Executor& executor);
 
     // Takes some of the tiles. Threads may call it at once, each with its own assigner.
-    void pass(Assigner& assigner, std::span<const CopyRef> tiles);
+    void pass(Assigner& assigner, const Tiles& tiles);
 
     const Model& best() const { return best_; }
 
@@ -51,7 +51,7 @@ private:
 
     Step step() const { return {options_.metric, current_.matrix(), totals_.cells}; }
     bool begin_run(Executor& executor);
-    void begin_sums(Executor& executor);
+    void begin_sums(const Drift& drift, Executor& executor);
     void begin_reseeding(std::size_t empty);
     bool iterate(Executor& executor);
     void drop_empty_clusters();
@@ -68,6 +68,7 @@ private:
     std::uint32_t run_ = 0;
     Model current_;
     Model best_;
+    Drift drift_;
     std::optional<Frame> frame_;
     std::unique_ptr<Assigner> cpu_;
     Totals totals_;

@@ -139,9 +139,15 @@ protected:
             fit.admit(rows.slice(first, std::min(tile_rows, rows.rows() - first)), executor);
         }
         const std::vector<CopyRef> tiles = tiles_of(rows, tile_rows);
+        std::vector<Hint> all_hints(rows.rows());
+        std::vector<std::span<Hint>> hints;
+        for (std::size_t i = 0; hinted_ && i < tiles.size(); ++i) {
+            hints.emplace_back(&all_hints[i * tile_rows],
+                               tiles[i].bytes / sizeof(float) / rows.dimensions);
+        }
         for (passes_ = 0; fit.next_pass(executor); ++passes_) {
             const std::unique_ptr<Assigner> own = on_gpu() ? assigner(fit.task(executor)) : nullptr;
-            fit.pass(own ? *own : fit.cpu_assigner(executor), tiles);
+            fit.pass(own ? *own : fit.cpu_assigner(executor), {tiles, hints});
         }
         return fit.best();
     }
@@ -157,6 +163,7 @@ protected:
 
     ThreadExecutor executor_{2};
     unsigned passes_ = 0;
+    bool hinted_ = true;
 
 private:
     BusyTurn turn_;
@@ -264,8 +271,8 @@ TEST_P(KMeans, SumsAsAPlainLoopDoesUnderEveryStrategy) {
                 Totals totals;
                 totals.cells.resize(expected.size(), 0);
                 const std::unique_ptr<Assigner> own = assigner({frame, executor_, strategy});
-                own->sum(std::span(tiles).first(3), totals);
-                own->sum(std::span(tiles).subspan(3), totals);
+                own->sum({std::span(tiles).first(3)}, totals);
+                own->sum({std::span(tiles).subspan(3)}, totals);
                 own->flush(totals);
                 for (std::size_t i = 0; i < expected.size(); ++i) {
                     ASSERT_NEAR(totals.cells[i], expected[i], 1e-11 * (1 + std::abs(expected[i])))
@@ -300,6 +307,31 @@ TEST_P(KMeans, FollowsAPlainLloydToItsFixedPoint) {
         for (std::size_t i = 0; i < model.centroids.size(); ++i)
             ASSERT_NEAR(model.centroids[i], expected.values[i], 1e-6);
         expect_described(model, points);
+    }
+}
+
+// With one thread the sums have one order, so a single wrong hint would show.
+TEST_P(KMeans, GivesTheSameBitsWithHintsAsWithout) {
+    if (on_gpu()) GTEST_SKIP() << "a GPU takes no hints";
+    for (const auto& [shape, k] : {std::pair(Shape{3000, 2, 9, 1}, 7U),
+                                   {Shape{1500, 3, 9, 1}, 300U},
+                                   {Shape{2000, 40, 9, 1}, 20U},
+                                   {Shape{500, 3, 9, 1, 1e6}, 20U},
+                                   {Shape{500, 3, 9, 1, 0, 1e-12}, 20U},
+                                   {Shape{500, 3, 9, 1, 0, 1e-30}, 20U},
+                                   {Shape{500, 3, 9, 1, 0, 1e18}, 20U},
+                                   {Shape{500, 3, 9, 1, 0, 1e37}, 20U}}) {
+        const Points points = mixture(shape);
+        for (const Metric metric : kMetrics) {
+            const Options options{
+                .metric = metric, .k = k, .max_iterations = 15, .restarts = 2, .tolerance = 0};
+            hinted_ = false;
+            const Model plain = fit(options, points, {}, 500, 1);
+            hinted_ = true;
+            const Model hinted = fit(options, points, {}, 500, 1);
+            EXPECT_EQ(hinted.centroids, plain.centroids) << shape.scale << " " << k;
+            EXPECT_EQ(hinted.inertia, plain.inertia);
+        }
     }
 }
 

@@ -61,6 +61,14 @@ struct Assignment {
     std::uint32_t cluster;
 };
 
+// What the CPU remembers of a row from one pass to the next, as in Hamerly's algorithm. While the
+// row is nearer to its centroid than the clearance, no other need be looked at. Zeros say nothing.
+struct Hint {
+    std::uint32_t cluster;
+    float clearance;  // no other centroid was nearer; Euclidean, and under cosine between unit
+                      // vectors
+};
+
 // Calls task(begin, end) over rows that each take `row_work` multiply-adds or so. Tasks are long
 // enough to be worth a thread, and a checkpoint comes every few milliseconds.
 template <typename Task>

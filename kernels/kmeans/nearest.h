@@ -43,7 +43,8 @@ public:
     // One thread's memory.
     using Scratch = std::vector<float>;
 
-    void label(Matrix rows, std::span<std::uint32_t> clusters, Scratch& scratch) const;
+    // Brings the rows' hints up to date, and with them their clusters.
+    void label(Matrix rows, std::span<Hint> hints, const Drift& drift, Scratch& scratch) const;
     Assignment assign(Vector row, Scratch& scratch) const;
 
     // The distance is NaN for kNoCluster.

@@ -29,8 +29,10 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // What is known of one row after some chunks.
 struct Search {
+    std::size_t row;
     float square;
     float least;
+    float second;           // no centroid but `cluster` scores less
     std::uint32_t cluster;  // the nearest of the candidates so far
     double distance;        // to that one; negative until a second candidate needs it
 };
@@ -110,7 +112,8 @@ HWY_INLINE void score_rows(const Nearest& nearest, std::size_t first, std::size_
 HWY_NOINLINE void consider(const Nearest& nearest, Vector row, std::size_t cluster,
                            Search& search) {
     if (search.cluster == kNoCluster) {
-        search = {search.square, search.least, static_cast<std::uint32_t>(cluster), -1};
+        search.cluster = static_cast<std::uint32_t>(cluster);
+        search.distance = -1;
         return;
     }
     if (search.distance < 0) search.distance = nearest.measure(row, search.cluster).distance;
@@ -134,63 +137,125 @@ HWY_INLINE void select(const Nearest& nearest, Vector row, std::size_t first,
     }
     const float least = hn::GetLane(hn::MinOfLanes(f, lanes));
     const float limit = nearest.bound().limit(least, search.square);
-    if (std::exchange(search.least, least) > limit) search.cluster = kNoCluster;
+    const float before = std::exchange(search.least, least);
+    if (before > limit) search.cluster = kNoCluster;
+    auto beyond = hn::Set(f, before > limit ? std::min(before, search.second) : search.second);
 
     auto tally = hn::Zero(n);
     auto marks = hn::Iota(n, kOne);
     for (std::size_t i = 0; i < scores.size(); i += kLanes) {
-        const auto within = hn::Le(hn::Load(f, &scores[i]), hn::Set(f, limit));
+        const auto score = hn::Load(f, &scores[i]);
+        const auto within = hn::Le(score, hn::Set(f, limit));
+        beyond = hn::Min(beyond, hn::IfThenElse(within, beyond, score));
         tally = hn::Add(tally, hn::IfThenElseZero(hn::RebindMask(n, within), marks));
         marks = hn::Add(marks, hn::Set(n, static_cast<std::int32_t>(kLanes)));
     }
     const std::int32_t total = hn::GetLane(hn::SumOfLanes(n, tally));
+    search.second = hn::GetLane(hn::MinOfLanes(f, beyond));
     if (total / kOne == 1 && search.cluster == kNoCluster) {
         search.cluster = static_cast<std::uint32_t>(first) + total % kOne;
         search.distance = -1;
         return;
     }
     for (std::size_t i = 0; total != 0 && i < scores.size(); ++i) {
-        if (scores[i] <= limit) consider(nearest, row, first + i, search);
+        if (scores[i] > limit) continue;
+        search.second = least;
+        consider(nearest, row, first + i, search);
     }
 }
 
-void label(const Nearest& nearest, const Matrix& rows, std::uint32_t* clusters,
-           Nearest::Scratch& scratch) {
+// By bounds.h, every other centroid has t >= second - e X - f, and its squared distance is 2 t + X.
+// Two more e X cover the rounding of X and of this sum. A clearance is kept in the rows' own units,
+// unless a float would not hold it well.
+HWY_INLINE float clearance_of(const Nearest& nearest, const Search& search) {
+    const Bound& bound = nearest.bound();
+    const float square =
+        2 * (search.second - 3 * bound.error * search.square - bound.floor) + search.square;
+    const float clearance =
+        std::sqrt(std::max(square, 0.0F)) * (1 - 0x1p-20F) / nearest.frame().scale();
+    return clearance > 0x1p-40F ? std::min(clearance, 0x1p60F) : 0;
+}
+
+// Lowers a hint's clearance by the drift, and says whether its centroid is still surely the
+// nearest. Beside the rounding of the sum, the slack covers underflow or, under cosine, the
+// rounding of unit vectors and of the operator's own result.
+HWY_INLINE bool still_nearest(const Nearest& nearest, Vector row, const Drift& drift, Hint& hint) {
+    const Frame& frame = nearest.frame();
+    const bool cosine = frame.metric() == Metric::cosine;
+    const double moved =
+        (hint.cluster == drift.cluster ? drift.others : drift.largest) + (cosine ? 0x1p-21 : 0);
+    const double clearance = hint.clearance * (1 - 0x1p-22) - moved * (1 + 0x1p-22);
+    if (!(clearance > 0x1p-40)) return false;
+    hint.clearance = static_cast<float>(clearance);
+
+    const Floats f;
+    const float factor = cosine ? unit_factor(norm(row)) : 1;
+    const float* centroid = frame.centroids().row(hint.cluster).data();
+    const float centroid_factor = cosine ? static_cast<float>(frame.factors()[hint.cluster]) : 1;
+    auto squares = hn::Zero(f);
+    std::size_t i = 0;
+    for (; i + kLanes <= row.size(); i += kLanes) {
+        const auto away = hn::NegMulAdd(hn::LoadU(f, centroid + i), hn::Set(f, centroid_factor),
+                                        hn::Mul(hn::LoadU(f, &row[i]), hn::Set(f, factor)));
+        squares = hn::MulAdd(away, away, squares);
+    }
+    float square = hn::GetLane(hn::SumOfLanes(f, squares));
+    for (; i < row.size(); ++i) {
+        const float away = row[i] * factor - centroid[i] * centroid_factor;
+        square += away * away;
+    }
+    const float room =
+        hint.clearance * (1 - nearest.bound().error) - (cosine ? 0x1p-17F : 0x1p-50F);
+    return room > 0 && square < room * room;
+}
+
+HWY_INLINE void search_block(const Nearest& nearest, const Matrix& rows, const Matrix& placed,
+                             std::span<Search> searches, Hint* hints) {
     const Frame& frame = nearest.frame();
     const std::size_t k = frame.centroids().rows();
     const std::size_t padded = round_up(k, kLanes);
-    const std::size_t total = rows.rows();
-    scratch.resize(std::min(kRows, total) * rows.dimensions);
-    const Matrix placed{scratch, rows.dimensions};
     alignas(64) std::array<float, kRows * kChunk> scores;
-    std::array<Search, kRows> searches;
+    for (std::size_t first = 0; first < padded; first += kChunk) {
+        const std::size_t width = std::min(kChunk, padded - first);
+        for (std::size_t at = 0; at < width; at += kVectors * kLanes) {
+            score_rows(nearest, first + at, (width - at) / kLanes, placed, searches.size(),
+                       &scores[at]);
+        }
+        for (std::size_t i = 0; i < searches.size(); ++i) {
+            if (!nearest.bound().tame(searches[i].square)) continue;
+            select(nearest, rows.row(searches[i].row), first, {&scores[i * kChunk], width},
+                   searches[i]);
+        }
+    }
+    for (Search& search : searches) {
+        const Vector row = rows.row(search.row);
+        const bool tame = nearest.bound().tame(search.square);
+        if (!tame && (frame.metric() != Metric::cosine || norm(row) > 0)) {
+            for (std::size_t j = 0; j < k; ++j) consider(nearest, row, j, search);
+        }
+        hints[search.row] = {search.cluster, tame ? clearance_of(nearest, search) : 0};
+    }
+}
 
-    for (std::size_t begin = 0; begin < total; begin += kRows) {
-        const std::size_t count = std::min(kRows, total - begin);
+// The rows that their hints do not settle are gathered into blocks, without a branch on each.
+void label(const Nearest& nearest, const Matrix& rows, std::span<Hint> hints, const Drift& drift,
+           Nearest::Scratch& scratch) {
+    scratch.resize(std::min(kRows, hints.size()) * rows.dimensions);
+    std::array<Search, kRows> searches;
+    for (std::size_t next = 0; next < hints.size();) {
+        std::size_t count = 0;
+        for (; next < hints.size() && count < kRows; ++next) {
+            searches[count].row = next;
+            count += still_nearest(nearest, rows.row(next), drift, hints[next]) ? 0 : 1;
+        }
         for (std::size_t i = 0; i < count; ++i) {
+            const std::size_t row = searches[i].row;
             const float square =
-                place_row(frame, rows.row(begin + i), &scratch[i * rows.dimensions]);
-            searches[i] = {square, kInfinity, kNoCluster, -1};
+                place_row(nearest.frame(), rows.row(row), &scratch[i * rows.dimensions]);
+            searches[i] = {row, square, kInfinity, kInfinity, kNoCluster, -1};
         }
-        for (std::size_t first = 0; first < padded; first += kChunk) {
-            const std::size_t width = std::min(kChunk, padded - first);
-            for (std::size_t at = 0; at < width; at += kVectors * kLanes) {
-                score_rows(nearest, first + at, (width - at) / kLanes, placed, count, &scores[at]);
-            }
-            for (std::size_t i = 0; i < count; ++i) {
-                if (!nearest.bound().tame(searches[i].square)) continue;
-                select(nearest, rows.row(begin + i), first, {&scores[i * kChunk], width},
-                       searches[i]);
-            }
-        }
-        for (std::size_t i = 0; i < count; ++i) {
-            const Vector row = rows.row(begin + i);
-            if (!nearest.bound().tame(searches[i].square) &&
-                (frame.metric() != Metric::cosine || norm(row) > 0)) {
-                for (std::size_t j = 0; j < k; ++j) consider(nearest, row, j, searches[i]);
-            }
-            clusters[begin + i] = searches[i].cluster;
-        }
+        search_block(nearest, rows, {scratch, rows.dimensions}, {searches.data(), count},
+                     hints.data());
     }
 }
 
@@ -246,14 +311,15 @@ Nearest::Nearest(const Frame& frame, Executor& executor)
         biases_[i] = bound_.bias(frame.squares()[i]);
 }
 
-void Nearest::label(Matrix rows, std::span<std::uint32_t> clusters, Scratch& scratch) const {
-    HWY_DYNAMIC_DISPATCH(label)(*this, rows, clusters.data(), scratch);
+void Nearest::label(Matrix rows, std::span<Hint> hints, const Drift& drift,
+                    Scratch& scratch) const {
+    HWY_DYNAMIC_DISPATCH(label)(*this, rows, hints, drift, scratch);
 }
 
 Assignment Nearest::assign(Vector row, Scratch& scratch) const {
-    std::uint32_t cluster = kNoCluster;
-    label({row, frame_.centroids().dimensions}, {&cluster, 1}, scratch);
-    return measure(row, cluster);
+    Hint hint{};
+    label({row, frame_.centroids().dimensions}, {&hint, 1}, {}, scratch);
+    return measure(row, hint.cluster);
 }
 
 Assignment Nearest::measure(Vector row, std::uint32_t cluster) const {

@@ -1,6 +1,8 @@
 // One iteration of Lloyd's algorithm: what it gathers from the rows, and the centroids that follow.
 #pragma once
 
+#include <cmath>
+
 #include "kernels/kmeans/model.h"
 
 namespace quarry::kmeans {
@@ -57,9 +59,17 @@ struct Step {
     void describe(Model& model) const;
 };
 
+// How far the centroids have moved since the pass before, at most.
+struct Drift {
+    double largest = INFINITY;
+    std::size_t cluster = 0;  // that moved so far
+    double others = INFINITY;
+};
+
 struct Update {
     bool moved = false;      // whether any centroid changed at all
     bool converged = false;  // no cluster was reseeded, and the others moved within the tolerance
+    Drift drift = {};
 };
 
 // Writes the next centroids. Empty clusters take the rows of `seeds` while those last, and stay

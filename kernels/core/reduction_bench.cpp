@@ -91,7 +91,7 @@ void compare(const char* workload, Plan plan, Executor& executor) {
         std::cout << workload << ' ' << plan.cells * sizeof(T) << ' ' << plan.folds << ' '
                   << name_of(kStrategies[i]) << ' ' << name_of(objects[i].strategy());
         for (const double time : times[i]) std::cout << ' ' << time;
-        std::cout << std::endl;
+        std::cout << '\n' << std::flush;
     }
 }
 

@@ -20,7 +20,7 @@ void require(const char* name, double value, double most) {
                 {concat(name, " must be from 1 to ", shown(most), ", not ", shown(value))});
 }
 
-const Market& checked(const Market& market) {
+Market checked(Market market) {
     require("items", market.items, INT32_MAX);
     require("mean_size", market.mean_size, std::min<double>(market.items, kLargestMeanSize));
     require("mean_pattern_size", market.mean_pattern_size, kLargestMeanPatternSize);
@@ -75,7 +75,7 @@ void Baskets::plant(std::size_t number, const Sampler& extra_items) {
     if (number > 0) {
         offer_.assign(pattern(number - 1).begin(), pattern(number - 1).end());
         const auto shared = static_cast<std::size_t>(
-            Exponential{0.5}.of(random.next()) * static_cast<double>(wanted) + 0.5);
+            std::lround(Exponential{0.5}.of(random.next()) * static_cast<double>(wanted)));
         for (std::size_t i = 0; i < std::min({shared, wanted, offer_.size()}); ++i) {
             add(deal(offer_, i, random));
         }

@@ -1,4 +1,4 @@
-"""One pair of tensors: stored, beside the SQL join of their terms; and in memory, by each method."""
+"""A pair of tensors: stored, beside the SQL join of their terms; in memory, by each method."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def methods() -> None:
     columns = ["terms", "against", "shared", "scalar merge", "vector merge", "filter", "chosen"]
     note("".join(f"{column:>14}" for column in columns))
     shapes = [(size, size) for size in [127, *SIZES]]
-    shapes += [(size, 150_000) for size in (75_000, 37_500, 18_750, 9_375, 5_000, 127)]
+    shapes += [(size, 150_000) for size in (37_500, 9_375, 4_000, 1_000, 127)]
     for smaller, larger in shapes:
         for percent in PERCENTS_SHARED:
             command = [str(word) for word in (BUILD / "match_bench", smaller, larger, percent)]

@@ -18,37 +18,41 @@ using Reals = hn::Rebind<double, Hashes>;
 constexpr std::size_t kLanes = hn::MaxLanes(Hashes());
 
 // Each step compares a block of a with a block of b, all with all, and leaves the block that ends
-// lower. Shared terms come out in ascending order, and no branch depends on a hash.
+// lower, so no branch depends on a hash. Each term of a batch of a gets its partner's coefficient,
+// or zero, whose product changes no bit of the score.
 double merge(const View& a, const View& b) {
     constexpr std::size_t kBatch = 256;
     const Hashes hashes;
     const Reals reals;
-    std::array<double, kBatch + kLanes> products;
+    HWY_ALIGN std::array<double, kBatch> partners;
     double score = 0;
     std::size_t i = 0;
     std::size_t j = 0;
-    const auto whole_blocks = [&] { return i + kLanes <= a.size && j + kLanes <= b.size; };
-    while (whole_blocks()) {
-        std::size_t count = 0;
-        do {
+    while (i + kLanes <= a.size && j + kLanes <= b.size) {
+        const std::size_t begin = i;
+        const std::size_t end = std::min(begin + kBatch, a.size / kLanes * kLanes);
+        std::fill_n(partners.begin(), end - begin, 0.0);
+        while (i < end && j + kLanes <= b.size) {
             const auto block = hn::LoadU(hashes, a.hashes + i);
-            auto partners = hn::Zero(reals);
+            auto found = hn::Zero(reals);
             HWY_UNROLL(8)
             for (std::size_t lane = 0; lane < kLanes; ++lane) {
                 const auto same = hn::Eq(block, hn::Set(hashes, b.hashes[j + lane]));
-                partners = hn::IfThenElse(hn::RebindMask(reals, same),
-                                          hn::Set(reals, b.coefficients[j + lane]), partners);
+                found = hn::IfThenElse(hn::RebindMask(reals, same),
+                                       hn::Set(reals, b.coefficients[j + lane]), found);
             }
-            count += hn::CompressStore(hn::Mul(hn::LoadU(reals, a.coefficients + i), partners),
-                                       hn::Ne(partners, hn::Zero(reals)), reals, &products[count]);
+            double* own = &partners[i - begin];
+            hn::Store(hn::Or(found, hn::Load(reals, own)), reals, own);
             const Hash a_last = a.hashes[i + kLanes - 1];
             const Hash b_last = b.hashes[j + kLanes - 1];
             i += kLanes * static_cast<std::size_t>(a_last <= b_last);
             j += kLanes * static_cast<std::size_t>(b_last <= a_last);
-        } while (count < kBatch && whole_blocks());
-        for (std::size_t k = 0; k < count; ++k) score += products[k];
+        }
+        for (std::size_t k = begin; k < end; ++k) {
+            score = add_product(score, a.coefficients[k], partners[k - begin]);
+        }
     }
-    // One block is new, so no pair from here on has been compared.
+    // The last step left a block behind, so no pair from here on has been compared.
     while (i < a.size && j < b.size) {
         const Hash x = a.hashes[i];
         const Hash y = b.hashes[j];
@@ -66,33 +70,39 @@ HWY_AFTER_NAMESPACE();
 namespace quarry::tensor {
 namespace {
 
-// The filter wins once one tensor is this many times the size of the other. See match_bench.cpp.
-constexpr std::uint32_t kFilterRatio = 8;
+// By match_bench, the filter wins once one tensor is 8 times the size of the other if 10% of the
+// smaller is shared, and about 50 times if 75% is.
+constexpr std::uint32_t kFilterRatio = 32;
+constexpr int kRefinements = 3;
+constexpr std::uint32_t kWindow = 8;
 
-// Hashes are spread evenly, so a hash tells its place to within the square root of the size, and
-// the hash that is there tells the rest to within the square root of that.
-std::uint32_t guess(const View& tensor, Hash hash) {
-    const std::int64_t size = tensor.size;
+// Hashes are spread evenly, so a hash tells its place to within the square root of the size.
+std::uint32_t guess(const View& tensor, Hash hash) { return (hash >> 32) * tensor.size >> 32; }
+
+// The hash that is there instead tells the rest, to within the square root of the error.
+std::uint32_t refine(const View& tensor, Hash hash, std::uint32_t at) {
     const auto top = [](Hash of) { return static_cast<std::int64_t>(of >> 32); };
-    std::int64_t at = top(hash) * size >> 32;
-    for (int round = 0; round < 2; ++round) {
-        at += ((top(hash) - top(tensor.hashes[at])) * size + (1LL << 31)) >> 32;
-        at = std::clamp<std::int64_t>(at, 0, size - 1);
-    }
-    return static_cast<std::uint32_t>(at);
+    const std::int64_t size = tensor.size;
+    const std::int64_t step = ((top(hash) - top(tensor.hashes[at])) * size + (1LL << 31)) >> 32;
+    return static_cast<std::uint32_t>(std::min(std::max<std::int64_t>(at + step, 0), size - 1));
 }
 
-// Widens a window around the guess, so that uneven hashes cost no more than a logarithm.
-std::optional<std::uint32_t> find_near(const View& tensor, Hash hash, std::uint32_t at) {
-    for (std::uint32_t reach = 4;; reach *= 8) {
-        std::uint32_t first = at - std::min(at, reach);
-        const std::uint32_t last = std::min(at + reach, tensor.size) - 1;
-        if (first > 0 && tensor.hashes[first] > hash) continue;
-        if (last + 1 < tensor.size && tensor.hashes[last] < hash) continue;
-        for (std::uint32_t count = last - first + 1; count > 1; count -= count / 2) {
-            first += tensor.hashes[first + count / 2] <= hash ? count / 2 : 0;
-        }
-        return tensor.hashes[first] == hash ? std::optional(first) : std::nullopt;
+// The place of the first hash that is not less, or else the last place. Uneven hashes cost no more
+// than a logarithm.
+std::uint32_t locate(const View& tensor, Hash hash, std::uint32_t near) {
+    const Hash* hashes = tensor.hashes;
+    if (near >= kWindow / 2 && near + kWindow / 2 < tensor.size) {
+        const std::uint32_t first = near - kWindow / 2;
+        std::uint32_t less = 0;
+        for (std::uint32_t i = 0; i < kWindow; ++i) less += hashes[first + i] < hash ? 1 : 0;
+        if (less > 0 && less < kWindow) return first + less;
+    }
+    for (std::uint32_t reach = kWindow;; reach *= kWindow) {
+        const std::uint32_t first = near - std::min(near, reach);
+        const std::uint32_t last = std::min(near + reach, tensor.size - 1);
+        if (first > 0 && hashes[first] > hash) continue;
+        if (last + 1 < tensor.size && hashes[last] < hash) continue;
+        return std::lower_bound(hashes + first, hashes + last, hash) - hashes;
     }
 }
 
@@ -100,14 +110,16 @@ std::optional<std::uint32_t> find_near(const View& tensor, Hash hash, std::uint3
 
 HWY_EXPORT(merge);
 
-double match_by_merge(const View& a, const View& b) { return HWY_DYNAMIC_DISPATCH(merge)(a, b); }
+double match_by_merge(const View& a, const View& b) {
+    return a.size <= b.size ? HWY_DYNAMIC_DISPATCH(merge)(a, b) : HWY_DYNAMIC_DISPATCH(merge)(b, a);
+}
 
 // Each stage runs over a batch without a branch, so that its cache misses overlap.
 double match_by_filter(const View& probing, const View& filtered) {
-    constexpr std::uint32_t kBatch = 512;
+    constexpr std::uint32_t kBatch = 256;
     if (filtered.size == 0) return 0;
     std::array<std::uint32_t, kBatch> survivors{};
-    std::array<std::uint32_t, kBatch> guesses;
+    std::array<std::uint32_t, kBatch> places;
     double score = 0;
     for (std::uint32_t begin = 0; begin < probing.size; begin += kBatch) {
         std::uint32_t count = 0;
@@ -122,14 +134,17 @@ double match_by_filter(const View& probing, const View& filtered) {
                 test(term, probe);
             }
         }
-        for (std::uint32_t i = 0; i < count; ++i) {
-            guesses[i] = guess(filtered, probing.hashes[survivors[i]]);
+        const auto hash = [&](std::uint32_t i) { return probing.hashes[survivors[i]]; };
+        for (std::uint32_t i = 0; i < count; ++i) places[i] = guess(filtered, hash(i));
+        for (int round = 0; round < kRefinements; ++round) {
+            for (std::uint32_t i = 0; i < count; ++i)
+                places[i] = refine(filtered, hash(i), places[i]);
         }
+        for (std::uint32_t i = 0; i < count; ++i) places[i] = locate(filtered, hash(i), places[i]);
         for (std::uint32_t i = 0; i < count; ++i) {
-            const std::uint32_t term = survivors[i];
-            if (const auto at = find_near(filtered, probing.hashes[term], guesses[i])) {
-                score = add_product(score, probing.coefficients[term], filtered.coefficients[*at]);
-            }
+            if (filtered.hashes[places[i]] != hash(i)) continue;
+            score = add_product(score, probing.coefficients[survivors[i]],
+                                filtered.coefficients[places[i]]);
         }
     }
     return score;
@@ -143,7 +158,10 @@ double match(const View& a, const View& b) {
 
 std::optional<std::uint32_t> find(const View& tensor, Hash hash) {
     if (tensor.size == 0 || !tensor.filter.may_hold(hash)) return std::nullopt;
-    return find_near(tensor, hash, guess(tensor, hash));
+    std::uint32_t at = guess(tensor, hash);
+    for (int round = 0; round < kRefinements; ++round) at = refine(tensor, hash, at);
+    at = locate(tensor, hash, at);
+    return tensor.hashes[at] == hash ? std::optional(at) : std::nullopt;
 }
 
 }  // namespace quarry::tensor

@@ -35,7 +35,8 @@ std::optional<KeptTiles::Kept> KeptTiles::on_gpu(const OpaqueTile& tile) {
     for (std::size_t i = 0; i < placement_.gpus.size(); ++i) {
         Gpu* gpu = placement_.gpus[next_gpu_++ % placement_.gpus.size()];
         std::optional<Lease> lease = share(gpu, tile.bytes.size());
-        if (auto device = lease ? running_.cache().upload(*gpu, tile.bytes, {}) : nullptr) {
+        if (!lease) continue;
+        if (auto device = running_.cache().upload(*gpu, tile.bytes, {})) {
             running_.stats().bytes_copied += tile.bytes.size();
             const std::span bytes(device->data(), tile.bytes.size());
             return Kept{{bytes, tile.rows}, gpu, nullptr, std::move(device), std::move(*lease)};
@@ -46,7 +47,8 @@ std::optional<KeptTiles::Kept> KeptTiles::on_gpu(const OpaqueTile& tile) {
 
 std::optional<KeptTiles::Kept> KeptTiles::on_host(const OpaqueTile& tile) {
     std::optional<Lease> lease = share(nullptr, tile.bytes.size());
-    auto host = lease ? running_.cache().allocate(tile.bytes.size(), {}) : nullptr;
+    if (!lease) return std::nullopt;
+    auto host = running_.cache().allocate(tile.bytes.size(), {});
     if (!host) return std::nullopt;
     copy_bytes(tile.bytes, host->bytes(), running_);
     return Kept{{host->bytes(), tile.rows}, nullptr, std::move(host), nullptr, std::move(*lease)};

@@ -26,7 +26,8 @@ client::ManyPassJob& EngineFit::job_for(std::size_t dimensions) {
         throw pg::length_mismatch("vector", dimensions, "each centroid of initial",
                                   initial_.dimensions);
     }
-    check_model_size(options_.k, dimensions_ = dimensions);
+    check_model_size(options_.k, dimensions);
+    dimensions_ = dimensions;
     const auto put_arguments = [&](protocol::Writer& out) {
         out.put(options_).put(static_cast<std::uint32_t>(dimensions)).lend_array(initial_.values);
     };
@@ -45,7 +46,8 @@ void EngineFit::add(Vector row) {
                  protocol::plain_tile_rows(row.size_bytes()) * row.size()};
     }
     copy_to(row, &tile_[filled_]);
-    if ((filled_ += row.size()) == tile_.size()) flush();
+    filled_ += row.size();
+    if (filled_ == tile_.size()) flush();
 }
 
 void EngineFit::flush() {

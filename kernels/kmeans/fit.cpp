@@ -95,7 +95,7 @@ bool Fit::begin_run(Executor& executor) {
 void Fit::begin_sums(const Drift& drift, Executor& executor) {
     drift_ = drift;
     phase_ = Phase::summing;
-    frame_.emplace(options_.metric, current_.matrix(), executor);
+    frame_ = std::make_unique<Frame>(options_.metric, current_.matrix(), executor);
     totals_.cells.resize(cells_for(current_.matrix()).count());
     for_row_ranges(executor, totals_.cells.size(), 1, [&](std::size_t begin, std::size_t end) {
         std::fill_n(&totals_.cells[begin], end - begin, 0);

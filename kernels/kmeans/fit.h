@@ -69,7 +69,7 @@ private:
     Model current_;
     Model best_;
     Drift drift_;
-    std::optional<Frame> frame_;
+    std::unique_ptr<Frame> frame_;
     std::unique_ptr<Assigner> cpu_;
     Totals totals_;
     std::vector<double> far_distances_;

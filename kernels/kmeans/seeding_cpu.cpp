@@ -145,7 +145,8 @@ private:
         std::size_t last = begin;
         for (std::size_t i = begin; i < end; ++i) {
             if (share(i) == 0) continue;
-            if (target < share(last = i)) break;
+            last = i;
+            if (target < share(i)) break;
             target -= share(i);
         }
         return last;

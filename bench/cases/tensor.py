@@ -29,7 +29,7 @@ def timed(db: Database, sql: str, expected: float, runs: int) -> Timing:
         if not math.isclose(answer, expected, rel_tol=1e-9):
             raise RuntimeError(f"{sql} gave {answer}, not {expected}")
 
-    measure(ask, range(3), check)
+    measure(ask, range(1 + runs // 10), check)
     return measure(ask, range(runs), check)
 
 

@@ -1,5 +1,8 @@
 // quarry.tensor_agg and quarry.tensor_match_agg.
+#include <map>
+
 #include "extension/tensor/datum.h"
+#include "extension/tensor/fetched.h"
 #include "kernels/tensor/match.h"
 
 extern "C" {
@@ -34,6 +37,28 @@ private:
 
     MemoryContext context_;
     Sum sum_;
+};
+
+// The rows of several groups may come mixed, each with its group's query.
+class Queries {
+public:
+    View view(Datum datum) {
+        const Fetched::Key key = Fetched::key_of(datum);
+        if (const auto found = fetched_.find(key); found != fetched_.end()) {
+            return found->second.view(datum);
+        }
+        if (bytes_ > maintenance_work_mem * kKiB) {
+            fetched_.clear();
+            bytes_ = 0;
+        }
+        const View query = fetched_[key].view(datum);
+        bytes_ += fetched_[key].capacity();
+        return query;
+    }
+
+private:
+    std::map<Fetched::Key, Fetched> fetched_;
+    std::size_t bytes_ = 0;
 };
 
 State* state_in(Datum datum) { return reinterpret_cast<State*>(DatumGetPointer(datum)); }
@@ -134,7 +159,8 @@ QUARRY_FUNCTION(tensor_match_step) {
     if (is_skipped(call)) return same_state(call);
     double score = call.info()->args[0].isnull ? 0 : DatumGetFloat8(call[0]);
     const Term term = term_in(call);
-    const View query = argument_view(call, 3);
+    const View query = Fetched::suits(call[3]) ? kept_between_calls<Queries>(call).view(call[3])
+                                               : view_of(call[3]);
     if (const std::optional<std::uint32_t> at = find(query, term.hash)) {
         score = add_product(score, term.coefficient, query.coefficients[*at]);
     }

@@ -1,8 +1,7 @@
 // The type quarry.tensor, and the functions of whole tensors.
 #include "extension/tensor/datum.h"
 
-#include <array>
-
+#include "extension/tensor/fetched.h"
 #include "kernels/tensor/forms.h"
 #include "kernels/tensor/match.h"
 
@@ -38,10 +37,12 @@ const Header& checked_header(const varlena* value, std::size_t bytes) {
                  .hint = "Make the tensor again from its source."});
 }
 
-struct Fetched {
-    std::array<char, TOAST_POINTER_SIZE> toast_pointer;
-    varlena* value;
-};
+std::pair<View, View> pair_of(const pg::Call& call) {
+    if (!Fetched::suits(call[0]) && !Fetched::suits(call[1]))
+        return {view_of(call[0]), view_of(call[1])};
+    auto& [a, b] = kept_between_calls<std::array<Fetched, 2>>(call);
+    return {a.view(call[0]), b.view(call[1])};
+}
 
 std::string_view convert(char* (&conversion)(const char*, int, int), std::string_view text) {
     if (GetDatabaseEncoding() == PG_UTF8) return text;
@@ -68,28 +69,6 @@ View view_of(Datum datum) {
         value = pg::call(pg_detoast_datum_copy, value);
     }
     return view_of(checked_header(value, VARSIZE(value)));
-}
-
-View argument_view(const pg::Call& call, int position) {
-    using Arguments = std::array<Fetched, 4>;
-    varlena* value = pointer_of(call[position]);
-    FmgrInfo* function = call.info()->flinfo;
-    if (!VARATT_IS_EXTERNAL_ONDISK(value) || function == nullptr) return view_of(call[position]);
-    if (function->fn_extra == nullptr) {
-        function->fn_extra = pg::call(MemoryContextAllocZero, function->fn_mcxt, sizeof(Arguments));
-    }
-    Fetched& kept = static_cast<Arguments*>(function->fn_extra)->at(position);
-    if (kept.value == nullptr ||
-        memcmp(kept.toast_pointer.data(), value, TOAST_POINTER_SIZE) != 0) {
-        pg::guard([&] {
-            if (kept.value != nullptr) pfree(std::exchange(kept.value, nullptr));
-            MemoryContext outer = MemoryContextSwitchTo(function->fn_mcxt);
-            kept.value = pg_detoast_datum(value);
-            MemoryContextSwitchTo(outer);
-        });
-        memcpy(kept.toast_pointer.data(), value, TOAST_POINTER_SIZE);
-    }
-    return view_of(PointerGetDatum(kept.value));
 }
 
 Datum datum_of(std::span<const Term> terms) {
@@ -149,12 +128,12 @@ QUARRY_FUNCTION(tensor_send) {
 }
 
 QUARRY_FUNCTION(tensor_match) {
-    return Float8GetDatum(match(argument_view(call, 0), argument_view(call, 1)));
+    const auto [a, b] = pair_of(call);
+    return Float8GetDatum(match(a, b));
 }
 
 QUARRY_FUNCTION(tensor_distance) {
-    const View a = argument_view(call, 0);
-    const View b = argument_view(call, 1);
+    const auto [a, b] = pair_of(call);
     return Float8GetDatum(cosine_distance(match(a, b), a.squared_norm, b.squared_norm));
 }
 

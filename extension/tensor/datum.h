@@ -17,10 +17,6 @@ bool is_tensor_type(Oid type);
 // Detoasts into the current memory context, and checks the version and the length.
 View view_of(Datum datum);
 
-// The same for one of a function's first four arguments. A value from a TOAST table is kept until
-// the next call, so a query that is compared with many rows is fetched once.
-View argument_view(const pg::Call& call, int position);
-
 // From settled terms.
 Datum datum_of(std::span<const Term> terms);
 

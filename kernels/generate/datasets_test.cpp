@@ -70,9 +70,8 @@ TEST(Histogram, CountsManyValuesInAnyOrderAndAnyParts) {
          {std::pair{0.0, 1.0}, {1e15, 100.0}, {-1e-300, 1e-305}, {0.0, 1e307}}) {
         const Sampler normal(Distribution::normal,
                              {bits_as<std::uint64_t>(centre), bits_as<std::uint64_t>(spread)}, 1);
-        std::vector<double> values;
-        for (std::uint64_t i = 0; i < 200000; ++i)
-            values.push_back(bits_as<double>(normal.draw(i)));
+        std::vector<double> values(200000);
+        for (std::size_t i = 0; i < values.size(); ++i) values[i] = bits_as<double>(normal.draw(i));
         Histogram whole(12);
         for (const double x : values) whole.add(x);
 

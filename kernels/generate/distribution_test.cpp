@@ -127,7 +127,7 @@ double count_misfit(std::span<const double> values, Real mean, Real variance, Re
     Real sum = 0;
     return misfit(values, edges, [&](Real k) {
         if (variance > 1e9) return normal_cdf((k + 0.5L - mean) / stddev);
-        for (; next <= k; ++next) sum += std::exp(log_mass(next));
+        while (next <= k) sum += std::exp(log_mass(next++));
         return sum;
     });
 }
@@ -141,7 +141,10 @@ Real gamma_cdf(Real x, Real shape) {
     if (shape > 1e9) return normal_cdf((x - shape) / std::sqrt(shape));
     Real sum = 0;
     Real term = std::exp(shape * std::log(x) - x - log_factorial(shape));
-    for (int i = 1; sum + term > sum; term *= x / (shape + i++)) sum += term;
+    for (int i = 1; sum + term > sum; ++i) {
+        sum += term;
+        term *= x / (shape + i);
+    }
     return sum;
 }
 

@@ -74,11 +74,8 @@ void pick(const Step& step) {
     step.each([&](std::size_t i) {
         const Values& chosen =
             step.in[step.in[0].as<std::int64_t>()[i] == step.instruction.numbers[0] ? 1 : 2];
-        if (chosen.is_null(i)) {
-            step.out.nulls[i] = true;
-        } else {
-            copy_value(step, i, chosen, i);
-        }
+        step.out.set_null(i, chosen.is_null(i));
+        if (!chosen.is_null(i)) copy_value(step, i, chosen, i);
     });
 }
 
@@ -158,7 +155,7 @@ void execute(const Step& step) {
             return find_buckets(step);
         case Op::mask:
             return step.each([&](std::size_t i) {
-                step.out.nulls[i] = step.in[1].as<std::int64_t>()[i] != 0;
+                step.out.set_null(i, step.in[1].as<std::int64_t>()[i] != 0);
                 copy_value(step, i, step.in[0], i);
             });
         case Op::pick:
@@ -211,22 +208,23 @@ Machine::Machine(Program program)
     }
 }
 
-Values Machine::values(Register of, Line* block, Line* scratch) const {
-    if (of == kNoRegister) return {};
+Values Machine::values(Register of, Line* lines) const {
     const Place& place = places_[of];
     const Instruction& instruction = program_.instructions[of];
-    Line* lines = place.in_block ? block : scratch;
     return {reinterpret_cast<std::byte*>(lines + place.data_line),
             instruction.nullable ? reinterpret_cast<bool*>(lines + place.nulls_line) : nullptr,
             instruction.width};
 }
 
 Values Machine::output(std::size_t number, const Line* block) const {
-    return values(program_.outputs[number], const_cast<Line*>(block), nullptr);
+    return values(program_.outputs[number], const_cast<Line*>(block));
 }
 
 void Machine::run(const Run& run) const {
-    const auto of = [&](Register number) { return values(number, run.block, run.scratch); };
+    const auto of = [&](Register number) {
+        if (number == kNoRegister) return Values{};
+        return values(number, places_[number].in_block ? run.block : run.scratch);
+    };
     std::size_t sampled = 0;
     for (Register number = 0; const Instruction& instruction : program_.instructions) {
         const auto [a, b, c] = instruction.inputs;

@@ -72,7 +72,7 @@ private:
         std::size_t nulls_line = 0;
     };
 
-    Values values(Register of, Line* block, Line* scratch) const;
+    Values values(Register of, Line* lines) const;
 
     Program program_;
     std::vector<Place> places_;

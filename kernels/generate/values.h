@@ -13,6 +13,9 @@ struct Values {
     std::size_t width = 0;
 
     bool is_null(std::size_t row) const { return nulls != nullptr && nulls[row]; }
+    void set_null(std::size_t row, bool null) const {
+        if (nulls != nullptr) nulls[row] = null;
+    }
     std::byte* at(std::size_t row) const { return data + row * width; }
 
     template <typename T>

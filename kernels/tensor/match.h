@@ -13,7 +13,7 @@ double match_by_merge(const View& a, const View& b);
 // Tests each term of `probing` against the other's filter, and looks the survivors up.
 double match_by_filter(const View& probing, const View& filtered);
 
-// By whichever method is faster at these sizes.
+// By whichever method is faster for this pair.
 double match(const View& a, const View& b);
 
 // Where a hash is in a tensor.

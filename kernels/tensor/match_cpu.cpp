@@ -70,9 +70,21 @@ HWY_AFTER_NAMESPACE();
 namespace quarry::tensor {
 namespace {
 
-// By match_bench, the filter wins once one tensor is 8 times the size of the other if 10% of the
-// smaller is shared, and about 50 times if 75% is.
-constexpr std::uint32_t kFilterRatio = 32;
+// The merge's time follows the larger tensor, and the filter's the smaller and how much of it is
+// shared, which its first hashes sample. The costs are by match_bench, in terms merged.
+bool filter_wins(const View& smaller, const View& larger) {
+    constexpr std::uint32_t kTestCost = 4;
+    constexpr std::uint32_t kLookupCost = 80;
+    constexpr std::uint32_t kSample = 32;
+    if (smaller.size * kTestCost >= larger.size) return false;
+    if (smaller.size * (kTestCost + kLookupCost) < larger.size) return true;
+    const std::uint32_t sampled = std::min(kSample, smaller.size);
+    std::uint32_t passed = 0;
+    for (const Hash hash : std::span(smaller.hashes, sampled))
+        passed += larger.filter.may_hold(hash) ? 1 : 0;
+    return smaller.size * (kTestCost + kLookupCost * passed / sampled) < larger.size;
+}
+
 constexpr int kRefinements = 3;
 constexpr std::uint32_t kWindow = 8;
 
@@ -151,9 +163,10 @@ double match_by_filter(const View& probing, const View& filtered) {
 }
 
 double match(const View& a, const View& b) {
-    if (a.size * kFilterRatio <= b.size) return match_by_filter(a, b);
-    if (b.size * kFilterRatio <= a.size) return match_by_filter(b, a);
-    return match_by_merge(a, b);
+    const auto [smaller, larger] =
+        std::minmax(a, b, [](const View& x, const View& y) { return x.size < y.size; });
+    return filter_wins(smaller, larger) ? match_by_filter(smaller, larger)
+                                        : match_by_merge(smaller, larger);
 }
 
 std::optional<std::uint32_t> find(const View& tensor, Hash hash) {

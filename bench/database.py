@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 import subprocess
 import time
@@ -17,6 +18,8 @@ from psycopg import pq
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
+
+CORES = len(os.sched_getaffinity(0))
 
 
 def real_array(vector: Floats) -> bytes:
@@ -91,6 +94,19 @@ class Database:
         self.run("SELECT pg_reload_conf()")
         while self.value("SELECT pg_conf_load_time()") == before:
             time.sleep(0.01)
+
+    def create_in_parallel(self, table: str, select: str, rows: int, chunk: int) -> None:
+        """`select` reads the table `chunks`, whose rows have the `first` and `size` of a range."""
+        self.run(f"""
+            CREATE TABLE chunks WITH (parallel_workers = {CORES - 1}, fillfactor = 10) AS
+                SELECT first, least({chunk}, {rows} + 1 - first) AS size, repeat(' ', 800)
+                FROM generate_series(1, {rows}, {chunk}) first;
+            ANALYZE chunks;
+            SET LOCAL max_parallel_workers_per_gather = {CORES};
+            SET LOCAL parallel_tuple_cost = 0;
+            SET LOCAL parallel_setup_cost = 0;
+            CREATE {table} AS {select};
+            DROP TABLE chunks""")
 
     def read_vectors(self, table: str, shape: Sequence[int], readers: int) -> Floats:
         """The column `vector` of a table whose ids are consecutive, in their order."""

@@ -36,10 +36,11 @@ std::optional<KeptTiles::Kept> KeptTiles::on_gpu(const OpaqueTile& tile) {
         Gpu* gpu = placement_.gpus[next_gpu_++ % placement_.gpus.size()];
         std::optional<Lease> lease = share(gpu, tile.bytes.size());
         if (!lease) continue;
+        Lease held = std::move(*lease);
         if (auto device = running_.cache().upload(*gpu, tile.bytes, {})) {
             running_.stats().bytes_copied += tile.bytes.size();
             const std::span bytes(device->data(), tile.bytes.size());
-            return Kept{{bytes, tile.rows}, gpu, nullptr, std::move(device), std::move(*lease)};
+            return Kept{{bytes, tile.rows}, gpu, nullptr, std::move(device), std::move(held)};
         }
     }
     return std::nullopt;
@@ -48,10 +49,11 @@ std::optional<KeptTiles::Kept> KeptTiles::on_gpu(const OpaqueTile& tile) {
 std::optional<KeptTiles::Kept> KeptTiles::on_host(const OpaqueTile& tile) {
     std::optional<Lease> lease = share(nullptr, tile.bytes.size());
     if (!lease) return std::nullopt;
+    Lease held = std::move(*lease);
     auto host = running_.cache().allocate(tile.bytes.size(), {});
     if (!host) return std::nullopt;
     copy_bytes(tile.bytes, host->bytes(), running_);
-    return Kept{{host->bytes(), tile.rows}, nullptr, std::move(host), nullptr, std::move(*lease)};
+    return Kept{{host->bytes(), tile.rows}, nullptr, std::move(host), nullptr, std::move(held)};
 }
 
 bool KeptTiles::keep(const OpaqueTile& tile) {

@@ -16,6 +16,7 @@ TEST(Threads, RunEveryTaskOnceAndNeverExceedTheirNumber) {
     std::vector<std::atomic<int>> runs(std::size_t{6} * 200);
     {
         std::vector<std::jthread> jobs;
+        jobs.reserve(6);
         for (std::size_t job = 0; job < 6; ++job) {
             jobs.emplace_back([&, job] {
                 threads.run(3, 200, [&](std::size_t task) {

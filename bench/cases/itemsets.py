@@ -14,11 +14,10 @@ from typing import Any
 
 import psycopg
 
-from bench.database import Database
+from bench.database import CORES, Database
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
 
-CORES = len(os.sched_getaffinity(0))
 PHASES = re.compile(r"itemsets: reading (\S+) ms, recoding (\S+) ms, counting (\S+) ms")
 GIGABYTE_BASKETS = 10_500_000
 
@@ -128,16 +127,8 @@ def from_file(
 
 def generate(db: Database, rows: int) -> None:
     """Agrawal and Srikant's T10.I4: ten of 1,000 items in a basket, from 2,000 patterns of four."""
-    db.run(f"""
-        CREATE TABLE chunks WITH (parallel_workers = {CORES - 1}, fillfactor = 10) AS
-            SELECT first, repeat(' ', 800) FROM generate_series(1, {rows}, 100000) first;
-        ANALYZE chunks;
-        SET LOCAL max_parallel_workers_per_gather = {CORES};
-        SET LOCAL parallel_tuple_cost = 0;
-        SET LOCAL parallel_setup_cost = 0;
-        CREATE UNLOGGED TABLE baskets AS SELECT g.* FROM chunks, quarry.generate_baskets(
-            least(100000, {rows} + 1 - first), 1000, 10, 1, 2000, 4, first) g;
-        DROP TABLE chunks""")
+    select = "SELECT g.* FROM chunks, quarry.generate_baskets(size, 1000, 10, 1, 2000, 4, first) g"
+    db.create_in_parallel("UNLOGGED TABLE baskets", select, rows, 100_000)
     db.run("VACUUM ANALYZE baskets")
     size = db.value("SELECT pg_size_pretty(pg_table_size('baskets'))")
     print(f"\nitemsets: {rows} generated baskets, {size}, at 0.001")

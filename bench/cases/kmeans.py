@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 import time
 from collections.abc import Callable
@@ -13,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from bench.database import Database, Floats
+from bench.database import CORES, Database, Floats
 from bench.options import Options
 from bench.peers import pinned_bandwidth, prepare_faiss
 from bench.report import Timing, measure, note, show, show_peer
 
-CORES = len(os.sched_getaffinity(0))
 SEEDS = range(3)
 
 
@@ -36,18 +34,13 @@ class Points:
         self.db, self.shape = db, shape
         db.run(f"""
             SET max_parallel_workers_per_gather = {CORES};
-            DROP TABLE IF EXISTS points, chunks, start;
-            CREATE TABLE chunks WITH (parallel_workers = {CORES - 1}, fillfactor = 10) AS
-                SELECT first, repeat(' ', 800) FROM generate_series(1, {shape.rows}, 2000) first;
-            ANALYZE chunks;
-            SET LOCAL parallel_tuple_cost = 0;
-            CREATE UNLOGGED TABLE points AS
-                SELECT g.id, g.vector FROM chunks, quarry.generate_vectors(
-                    least(2000, {shape.rows} + 1 - first), {shape.dimensions}, 1, {shape.k},
-                    1, first) g;
+            DROP TABLE IF EXISTS points, start;
             CREATE TABLE start AS SELECT array_agg(vector ORDER BY id) AS centroids
                 FROM quarry.generate_vectors({shape.k}, {shape.dimensions}, 1, {shape.k}, 1)
         """)
+        select = f"""SELECT id, vector FROM chunks,
+                     quarry.generate_vectors(size, {shape.dimensions}, 1, {shape.k}, 1, first)"""
+        db.create_in_parallel("UNLOGGED TABLE points", select, shape.rows, 2000)
         db.run("VACUUM ANALYZE points")
 
     def copy_out(self, readers: int) -> Floats:
@@ -193,7 +186,10 @@ def table(points: Points) -> None:
         inertias["ours"].append(model[1])
 
     def with_scikit_learn(seed: int) -> Floats:
+        start = time.perf_counter()
         model = KMeans(k, n_init=1, random_state=seed, copy_x=False).fit(points.copy_out(1))
+        seconds = time.perf_counter() - start
+        note(f"scikit-learn, seed {seed}: {seconds:.0f} s, its own inertia {model.inertia_:.5g}")
         return np.asarray(model.cluster_centers_)
 
     def check_peer(_: int, centroids: Floats) -> None:
@@ -203,7 +199,7 @@ def table(points: Points) -> None:
     points.iterate(1)  # starts the engine
     ours = measure(lambda seed: points.db.row(fit.format(seed)), SEEDS, check_ours)
     size = points.db.value("SELECT pg_size_pretty(pg_table_size('points'))")
-    show(f"kmeans_fit on {size}", ours)
+    show(f"kmeans_fit on {size}", ours, ", ".join(f"{x:.5g}" for x in inertias["ours"]))
     show_peer("binary COPY + scikit-learn", measure(with_scikit_learn, SEEDS, check_peer), ours)
     median = statistics.median(inertias["theirs"])
     shares = ", ".join(f"{inertia / median:.4f}" for inertia in inertias["ours"])
@@ -238,4 +234,4 @@ def run(db: Database, options: Options, names: list[str]) -> None:
             points = Points(db, shape)
         db.run(f"SET quarry.processor = {processor}")
         case.run(points)
-    db.run("RESET quarry.processor; DROP TABLE IF EXISTS points, chunks, start")
+    db.run("RESET quarry.processor; DROP TABLE IF EXISTS points, start")

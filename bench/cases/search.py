@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from psycopg.pq.abc import PGresult
 
-from bench.database import Database, Floats, Ids, bigints, pgvector_value, real_array
+from bench.database import CORES, Database, Floats, Ids, bigints, pgvector_value, real_array
 from bench.options import Options
 from bench.peers import Faiss, Peer, Torch, pinned_bandwidth
 from bench.report import Timing, measure, note, show, show_peer
@@ -20,7 +19,6 @@ from bench.report import Timing, measure, note, show, show_peer
 DIMENSIONS = 300
 CLUSTERS = 1000
 K = 10
-CORES = len(os.sched_getaffinity(0))
 INDEX = "CREATE INDEX docs_index ON docs USING quarry (vector) INCLUDE (id)"
 
 
@@ -42,16 +40,11 @@ class Workload:
         db.run(f"""
             SET quarry.processor = {size.processor};
             SET max_parallel_workers_per_gather = {CORES};
-            DROP TABLE IF EXISTS docs, queries, chunks;
-            CREATE TABLE chunks WITH (parallel_workers = {CORES - 1}, fillfactor = 10) AS
-                SELECT first, repeat(' ', 800) FROM generate_series(1, {size.rows}, 2000) first;
-            ANALYZE chunks;
-            SET LOCAL parallel_tuple_cost = 0;
-            CREATE TABLE docs AS
-                SELECT g.id, g.vector FROM chunks, quarry.generate_vectors(
-                    least(2000, {size.rows} + 1 - first), {mixture}, first) g;
+            DROP TABLE IF EXISTS docs, queries;
             CREATE TABLE queries AS SELECT id, vector
                 FROM quarry.generate_vectors({size.queries}, {mixture}, {size.rows} + 1)""")
+        select = f"SELECT id, vector FROM chunks, quarry.generate_vectors(size, {mixture}, first)"
+        db.create_in_parallel("TABLE docs", select, size.rows, 2000)
         db.run("VACUUM ANALYZE docs, queries")
         self.single = db.prepare(f"SELECT id, distance FROM quarry.knn('docs', $1, {K})")
         self.join = db.prepare(f"SELECT * FROM quarry.knn_join('queries', 'docs', {K})")

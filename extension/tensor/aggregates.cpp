@@ -151,7 +151,7 @@ QUARRY_FUNCTION(tensor_agg_deserialize) {
 
 QUARRY_FUNCTION(tensor_agg_final) {
     Work work("tensor_agg");
-    return datum_of(state_in(call[0])->sum().settle(work));
+    return datum_of(state_in(call[0])->sum().settle(work), work);
 }
 
 // (score, term, coefficient, query)

@@ -71,10 +71,10 @@ View view_of(Datum datum) {
     return view_of(checked_header(value, VARSIZE(value)));
 }
 
-Datum datum_of(std::span<const Term> terms) {
+Datum datum_of(std::span<const Term> terms, Pace& pace) {
     const std::size_t bytes = stored_bytes(terms.size());
     auto* header = static_cast<Header*>(pg::call(palloc, bytes));
-    store(terms, *header);
+    store(terms, *header, pace);
     SET_VARSIZE(header, bytes);
     return PointerGetDatum(header);
 }
@@ -100,7 +100,7 @@ void Work::report(const char* phase, std::uint64_t done, std::uint64_t total) {
 QUARRY_FUNCTION(tensor_in) {
     Work work("tensor_in");
     const std::string_view text = to_utf8(DatumGetCString(call[0]));
-    return datum_of(parse_utf8([&] { return read_text(text, work); }));
+    return datum_of(parse_utf8([&] { return read_text(text, work); }), work);
 }
 
 QUARRY_FUNCTION(tensor_out) {
@@ -115,7 +115,7 @@ QUARRY_FUNCTION(tensor_recv) {
     Work work("tensor_recv");
     auto* message = reinterpret_cast<StringInfo>(DatumGetPointer(call[0]));
     const int begin = std::exchange(message->cursor, message->len);
-    return datum_of(read_binary({message->data + begin, message->data + message->len}, work));
+    return datum_of(read_binary({message->data + begin, message->data + message->len}, work), work);
 }
 
 QUARRY_FUNCTION(tensor_send) {
@@ -143,7 +143,7 @@ QUARRY_FUNCTION(tensor_normalize) {
     Sum sum;
     sum.expect(tensor.size);
     sum.add(tensor, work);
-    return datum_of(sum.normalize(work));
+    return datum_of(sum.normalize(work), work);
 }
 
 // Fetches only the header.

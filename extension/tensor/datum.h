@@ -18,7 +18,7 @@ bool is_tensor_type(Oid type);
 View view_of(Datum datum);
 
 // From settled terms.
-Datum datum_of(std::span<const Term> terms);
+Datum datum_of(std::span<const Term> terms, Pace& pace);
 
 // Between the server's encoding and UTF-8. The result is the argument, or lies in the current
 // memory context.

@@ -90,7 +90,7 @@ void name_terms(const Expansion& expansion, const View& tensor, Pace& pace,
 }
 
 Datum unit_tensor(const Expansion& expansion, Pace& pace) {
-    return datum_of(expansion.sum(pace).normalize(pace));
+    return datum_of(expansion.sum(pace).normalize(pace), pace);
 }
 
 // (source, max_order)

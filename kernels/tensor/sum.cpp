@@ -81,7 +81,7 @@ std::span<const Term> Sum::settle(Pace& pace) {
     std::size_t kept = 0;
     for (std::size_t i = 0; i < terms_.size();) {
         Term sum = terms_[i];
-        while (++i < terms_.size() && terms_[i].hash == sum.hash) {
+        for (++i; i < terms_.size() && terms_[i].hash == sum.hash; ++i) {
             sum.coefficient += terms_[i].coefficient;
         }
         if (!std::isfinite(sum.coefficient)) {
@@ -90,6 +90,7 @@ std::span<const Term> Sum::settle(Pace& pace) {
                          .hint = "Use smaller weights or coefficients."});
         }
         if (sum.coefficient != 0) terms_[kept++] = sum;
+        pace.spend();
     }
     terms_.resize(kept);
     if (kept > kMostTerms) {
@@ -119,7 +120,8 @@ std::span<const Term> Sum::normalize(Pace& pace) {
     return terms_;
 }
 
-void store(std::span<const Term> terms, Header& header) {
+void store(std::span<const Term> terms, Header& header, Pace& pace) {
+    pace.begin("storing", terms.size());
     const auto size = static_cast<std::uint32_t>(terms.size());
     header = {0, kFormatVersion, size, Filter::size_for(size), 0};
     auto* hashes = reinterpret_cast<Hash*>(&header + 1);
@@ -133,6 +135,7 @@ void store(std::span<const Term> terms, Header& header) {
         *coefficients++ = term.coefficient;
         squares = add_product(squares, term.coefficient, term.coefficient);
         Filter::add(words, term.hash);
+        pace.step();
     }
     header.squared_norm = squares;
     if (size == 0 || (squares >= 1e-300 && squares <= 1e300)) return;
@@ -150,7 +153,7 @@ Tensor::Tensor(std::span<const Term> terms) {
     for (const Term& term : terms) sum.add(term, pace);
     const std::span<const Term> settled = sum.settle(pace);
     bytes_.resize(stored_bytes(settled.size()));
-    store(settled, *reinterpret_cast<Header*>(bytes_.data()));
+    store(settled, *reinterpret_cast<Header*>(bytes_.data()), pace);
 }
 
 }  // namespace quarry::tensor

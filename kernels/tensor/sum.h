@@ -51,7 +51,7 @@ private:
 };
 
 // Writes settled terms to the stored_bytes() at `header`. Throws if their norm is out of range.
-void store(std::span<const Term> terms, Header& header);
+void store(std::span<const Term> terms, Header& header, Pace& pace);
 
 // A tensor that owns its memory.
 class Tensor {

@@ -107,13 +107,16 @@ std::optional<CacheFiller::Stored> CacheFiller::store_whole(
     ensure_layout(tile);
     const Copy fresh = job_.encode(layout_, tile);
     const std::shared_ptr<CachedTile> cached = cache_head(cache_, claim(), tile);
-    const std::optional<Copy> kept = cached ? keep(answered.segment, fresh) : std::nullopt;
+    const bool whole_only = cached && !cached->may_be_bare();
+    if (whole_only) cache_values(cache_, claim(), *cached, tile, job_);
+    const bool has_room = cached && (!whole_only || cached->values);
+    const std::optional<Copy> kept = has_room ? keep(answered.segment, fresh) : std::nullopt;
     if (!kept) {
         job_.stats().rows_uncached += tile.rows();
         return Stored{fresh, false};
     }
     cached->copies.push_back(*kept);
-    cache_values(cache_, claim(), *cached, tile, job_);
+    if (!whole_only) cache_values(cache_, claim(), *cached, tile, job_);
     install(answered, cached);
     return Stored{*kept, cached->values != nullptr};
 }

@@ -35,7 +35,7 @@ void IndexScan::set_manifest(std::span<const protocol::SegmentState> segments) {
 
 void IndexScan::start(std::shared_ptr<const Manifest> manifest) {
     manifest_ = std::move(manifest);
-    placement_ = job_.place(manifest_->rows, request_.dimensions, true);
+    placement_ = job_.place(manifest_->rows, request_.mean_length, true);
     const std::optional<LayoutId> id = job_.job().layout_for(placement_);
     if (!id) return;
     progress_.resize(manifest_->segments.size());

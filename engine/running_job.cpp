@@ -134,7 +134,7 @@ void RunningJob::rest() {
 }
 
 Copy RunningJob::encode(const std::shared_ptr<const Layout>& layout, const TileView& tile) {
-    const std::size_t bytes = layout->bytes(tile.rows());
+    const std::size_t bytes = layout->bytes(tile);
     if (!scratch_ || scratch_->bytes().size() < bytes) {
         drop_scratch();
         scratch_right_ = await_copy_right(bytes);
@@ -190,7 +190,7 @@ RowMarks RunningJob::play_hands(const std::shared_ptr<const Layout>& layout,
 void RunningJob::pass_loose(const TileView& tile) {
     stats_.rows += tile.rows();
     ++stats_.tiles_streamed;
-    pass_uncached(tile, place(tile.rows(), tile.dimensions(), false));
+    pass_uncached(tile, place(tile.rows(), tile.mean_length(), false));
 }
 
 // Their first pass has been made, and a few rows are scored sooner than they reach a GPU.

@@ -101,6 +101,9 @@ void Session::accept_tile(protocol::Message& message) {
         throw protocol::violation("a tile lies outside the ring");
     }
     const TileView tile(shape, ring_slot(header.ring_slot));
+    if (tile.values().size_bytes() > shape.value_bytes()) {
+        throw protocol::violation("a tile's rows lie outside it");
+    }
     protocol::JobStats& stats = job().stats();
     stats.bytes_copied += tile.values().size_bytes() + shape.trimmed().head_bytes();
     if (header.answers) {

@@ -36,7 +36,9 @@ template <typename Match>
 Cut cut_values(Match keeps) {
     return [keeps](Segment& segment) {
         const TilePtr& tile = segment.base;
-        if (!tile || !tile->values || std::ranges::none_of(tile->copies, keeps)) return false;
+        if (!tile || !tile->values || !tile->may_be_bare() ||
+            std::ranges::none_of(tile->copies, keeps))
+            return false;
         auto bare = std::make_shared<CachedTile>(*tile);
         bare->values = nullptr;
         bare->view = {tile->view.shape(), nullptr, tile->head->bytes().data()};

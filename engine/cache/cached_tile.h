@@ -27,6 +27,10 @@ struct CachedTile {
     std::shared_ptr<HostBuffer> values;  // null when the tile is bare
     std::vector<Copy> copies = {};
 
+    // A copy of ragged rows bounds their distances from one side only, which cannot tell a job the
+    // few rows to fetch. So such a tile is cached whole or not at all.
+    bool may_be_bare() const { return !view.shape().ragged(); }
+
     // The copy that suits the processor best, if there is one that it can read.
     const Copy* find(const Layout* layout, bool for_gpu) const {
         const Copy* found = nullptr;

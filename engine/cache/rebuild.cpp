@@ -8,10 +8,18 @@ namespace {
 // The recent tile is rebuilt at every insert, and the base when the recent one passes this.
 constexpr std::size_t kMaxRecentBytes = 512 * kKiB;
 
+std::size_t value_count(std::span<const Row> rows) {
+    std::size_t count = 0;
+    for (const Row& row : rows) count += row.values.size();
+    return count;
+}
+
 std::shared_ptr<CachedTile> build(Cache& cache, const Claim& claim, std::span<const Row> rows,
                                   std::uint32_t dimensions, bool with_values) {
     TileShape shape{dimensions, static_cast<std::uint32_t>(rows.size())};
     for (const Row& row : rows) shape.extra_bytes += static_cast<std::uint32_t>(row.extra.size());
+
+    if (shape.ragged()) shape.ragged_room = static_cast<std::uint32_t>(value_count(rows));
 
     auto tile = std::make_shared<CachedTile>();
     tile->head = cache.allocate(shape.head_bytes(), claim);
@@ -20,7 +28,7 @@ std::shared_ptr<CachedTile> build(Cache& cache, const Claim& claim, std::span<co
 
     TileBuilder builder(
         {with_values ? tile->values->bytes() : std::span<std::byte>(), tile->head->bytes()},
-        dimensions, shape.capacity);
+        dimensions, shape.capacity, shape.ragged_room);
     for (const Row& row : rows) builder.add(row);
     tile->view = builder.view();
     return tile;
@@ -70,7 +78,7 @@ std::optional<Segment> apply_change(Cache& cache, const Claim& claim, const Segm
     if (segment.recent) keep_unchanged(segment.recent->view);
 
     const std::uint32_t dimensions = change.written.dimensions();
-    bool new_base = !segment.base || rows.size() * dimensions * sizeof(float) > kMaxRecentBytes;
+    bool new_base = !segment.base || value_count(rows) * sizeof(float) > kMaxRecentBytes;
     for (std::uint32_t i = 0; !new_base && i < segment.base->view.rows(); ++i) {
         new_base = changed[segment.base->view.slot(i)];
     }

@@ -94,6 +94,7 @@ struct ScanRequest {
     IndexKey key;
     std::uint32_t index = 0;  // its OID, for the cache's listing
     std::uint32_t dimensions = 0;
+    std::uint32_t mean_length = 0;  // of its rows: the dimensions, unless they are ragged
     std::uint64_t version = 0;
     std::uint64_t id_base = 0;
     bool whole_tiles = false;  // never ask for single rows

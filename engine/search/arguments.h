@@ -8,8 +8,27 @@
 
 namespace quarry::search {
 
-// Arguments: Spec, the queries' ranks to resume after, if any, and their values. Result: Hits.
+// Arguments: SearchArguments. Result: Hits.
 inline constexpr const char* kSearchJob = "search";
+inline constexpr const char* kTensorSearchJob = "tensor search";
+
+// The spans point into the message that they were read from.
+struct SearchArguments {
+    Spec spec;
+    std::span<const Rank> after;  // the ranks to resume after, if any
+    QueryList queries;
+
+    static SearchArguments get(protocol::Message& message) {
+        SearchArguments arguments{message.get<Spec>(), message.get_array<Rank>(), {}};
+        arguments.queries.ends = message.get_array<std::size_t>();
+        arguments.queries.values = message.get_array<float>();
+        return arguments;
+    }
+
+    void put(protocol::Writer& out) const {
+        out.put(spec).put_array(after).put_array(queries.ends).lend_array(queries.values);
+    }
+};
 
 // The hits of a batch in three flat arrays, each query's nearest first.
 class Hits {
@@ -68,6 +87,7 @@ private:
 
 // Arguments: Warming. No result.
 inline constexpr const char* kWarmJob = "warm";
+inline constexpr const char* kTensorWarmJob = "tensor warm";
 
 struct Warming {
     Metric metric;

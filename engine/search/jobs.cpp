@@ -1,7 +1,8 @@
-// The engine's side of exact search.
+// The engine's side of exact search, over vectors and over tensors.
 #include "engine/job.h"
 #include "engine/search/arguments.h"
 #include "kernels/search/search.h"
+#include "kernels/tensor/corpus.h"
 
 namespace quarry::search {
 namespace {
@@ -29,56 +30,87 @@ protected:
     }
 };
 
-class SearchJob final : public CodesJob {
+// One copy of an index of tensors serves every search.
+class KeysJob : public engine::Job {
 public:
-    explicit SearchJob(protocol::Message&& arguments)
-        : arguments_(std::move(arguments)),
-          spec_(arguments_.get<Spec>()),
-          after_(arguments_.get_array<Rank>()),
-          search_(spec_, arguments_.get_array<float>(), after_) {}
-
-    std::size_t state_bytes() const override {
-        const Ranking& ranking = search_.ranking();
-        std::size_t bytes = ranking.size() * state_bytes_per_query(spec_);
-        for (std::size_t i = 0; i < ranking.size(); ++i) {
-            bytes += 2 * ranking.best(i).long_extra_bytes();
-        }
-        return bytes;
+    std::optional<LayoutId> layout_for(const Placement& /*placement*/) const override {
+        return LayoutId{kTensorSearchJob};
     }
+    std::shared_ptr<const Layout> fit_layout(LayoutId /*id*/,
+                                             const TileView& /*sample*/) const override {
+        return std::make_shared<tensor::KeyLayout>();
+    }
+};
 
-    PassBytes pass_bytes() const override { return {Search::kMinPassBytes, search_.pass_bytes()}; }
+// What a search of vectors and one of tensors have in common.
+template <typename Base, typename Kernel>
+class RankingJob : public Base {
+public:
+    explicit RankingJob(protocol::Message&& message)
+        : message_(std::move(message)),
+          arguments_(SearchArguments::get(message_)),
+          search_(arguments_.spec, arguments_.queries, arguments_.after) {}
+
     std::uint64_t intensity() const override { return search_.ranking().size(); }
-
-    std::optional<LayoutId> layout_for(const Placement& placement) const override {
-        const std::size_t queries = search_.ranking().size();
-        if (!placement.cached && !placement.on_gpu() && queries < kEncodingCost) {
-            return std::nullopt;
-        }
-        const bool batch = placement.on_gpu() && queries > kMostScanQueries;
-        return layout_id(spec_.metric, batch ? Precision::fp16 : Precision::int8);
-    }
-
-    RowMarks pass(const engine::PassInput& input) override {
-        for (const Piece& piece : input.pieces) {
-            if (piece.tile.dimensions() != spec_.dimensions) {
-                throw protocol::violation("a ragged tile");
-            }
-            if (input.layout) continue;
-            search_.ranking().score_all(piece.tile, 0, search_.ranking().size(), input.executor);
-            input.executor.credit(piece.tile.rows() * search_.ranking().size());
-        }
-        if (!input.layout) return {};
-        const std::unique_ptr<Sieve> sieve = make_sieve(input);
-        Turn cpu;
-        return search_.pass({std::static_pointer_cast<const Codes>(input.layout), input.pieces,
-                             *sieve, input.gpu != nullptr ? *input.gpu : cpu, input.executor,
-                             input.host_bytes});
-    }
-
     std::uint64_t rows_rescored() const override { return search_.ranking().rows_scored(); }
 
     void put_result(protocol::Writer& out, Executor& executor) override {
         Hits(search_.ranking(), executor).put(out);
+    }
+
+protected:
+    const Spec& spec() const { return arguments_.spec; }
+    const QueryList& queries() const { return arguments_.queries; }
+    std::size_t size() const { return search_.ranking().size(); }
+    Kernel& search() { return search_; }
+    const Kernel& search() const { return search_; }
+
+    bool worth_a_copy(const Placement& placement) const {
+        return placement.cached || placement.on_gpu() || size() >= kEncodingCost;
+    }
+
+    // Checks the pieces, and scores every row if they have no copies. Returns whether it did.
+    bool scored_plainly(const engine::PassInput& input) {
+        for (const Piece& piece : input.pieces) {
+            if (piece.tile.dimensions() != spec().dimensions) {
+                throw protocol::violation("a tile does not suit its job");
+            }
+            if (input.layout) continue;
+            search_.ranking().score_all(piece.tile, 0, size(), input.executor);
+            input.executor.credit(piece.tile.rows() * size());
+        }
+        return !input.layout;
+    }
+
+private:
+    protocol::Message message_;
+    SearchArguments arguments_;
+    Kernel search_;
+};
+
+class SearchJob final : public RankingJob<CodesJob, Search> {
+public:
+    using RankingJob::RankingJob;
+
+    std::size_t state_bytes() const override {
+        return size() * state_bytes_per_query(spec()) + 2 * search().ranking().long_extra_bytes();
+    }
+
+    PassBytes pass_bytes() const override { return {Search::kMinPassBytes, search().pass_bytes()}; }
+
+    std::optional<LayoutId> layout_for(const Placement& placement) const override {
+        if (!worth_a_copy(placement)) return std::nullopt;
+        const bool batch = placement.on_gpu() && size() > kMostScanQueries;
+        return layout_id(spec().metric, batch ? Precision::fp16 : Precision::int8);
+    }
+
+    RowMarks pass(const engine::PassInput& input) override {
+        if (scored_plainly(input)) return {};
+        const std::unique_ptr<Sieve> sieve = make_sieve(input);
+        Turn cpu;
+        return search().pass({std::static_pointer_cast<const Codes>(input.layout), input.pieces,
+                              *sieve, input.gpu != nullptr ? *input.gpu : cpu, input.executor,
+                              input.host_bytes});
     }
 
 private:
@@ -88,22 +120,62 @@ private:
         auto* factory = gpu.library().function<GpuSieveFactory>(kGpuSieveFactory);
         return std::unique_ptr<Sieve>(factory(gpu.device(), input.gpu->workspace_bytes()));
     }
+};
 
-    protocol::Message arguments_;
-    Spec spec_;
-    std::span<const Rank> after_;
-    Search search_;
+class TensorSearchJob final : public RankingJob<KeysJob, tensor::CorpusSearch> {
+public:
+    using RankingJob::RankingJob;
+
+    std::size_t state_bytes() const override {
+        return size() * tensor::state_bytes_per_query(queries().values.size() / size(), spec().k) +
+               2 * search().ranking().long_extra_bytes();
+    }
+
+    PassBytes pass_bytes() const override {
+        return {tensor::CorpusSearch::kPassBytes, tensor::CorpusSearch::kPassBytes};
+    }
+
+    std::optional<LayoutId> layout_for(const Placement& placement) const override {
+        return worth_a_copy(placement) ? KeysJob::layout_for(placement) : std::nullopt;
+    }
+
+    RowMarks pass(const engine::PassInput& input) override {
+        if (scored_plainly(input)) return {};
+        const std::unique_ptr<tensor::KeySieve> sieve = make_sieve(input);
+        Turn cpu;
+        search().pass(
+            {input.pieces, *sieve, input.gpu != nullptr ? *input.gpu : cpu, input.executor});
+        return {};
+    }
+
+private:
+    static std::unique_ptr<tensor::KeySieve> make_sieve(const engine::PassInput& input) {
+        if (input.gpu == nullptr) return tensor::make_cpu_key_sieve(input.executor);
+        const engine::Gpu& gpu = input.gpu->gpu();
+        auto* factory =
+            gpu.library().function<tensor::GpuKeySieveFactory>(tensor::kGpuKeySieveFactory);
+        return std::unique_ptr<tensor::KeySieve>(factory(gpu.device()));
+    }
 };
 
 // A scan caches whatever a job would read, so a job that reads nothing warms the cache.
-class WarmJob final : public CodesJob {
+template <typename Base>
+class IdleJob : public Base {
 public:
-    explicit WarmJob(protocol::Message&& arguments) : warming_(arguments.get<Warming>()) {}
-
     RowMarks pass(const engine::PassInput& input) override {
         for (const Piece& piece : input.pieces) input.executor.credit(piece.tile.rows());
         return {};
     }
+};
+
+class TensorWarmJob final : public IdleJob<KeysJob> {
+public:
+    explicit TensorWarmJob(protocol::Message&& /*arguments*/) {}
+};
+
+class WarmJob final : public IdleJob<CodesJob> {
+public:
+    explicit WarmJob(protocol::Message&& arguments) : warming_(arguments.get<Warming>()) {}
 
     std::optional<LayoutId> layout_for(const Placement& placement) const override {
         if (!warming_.for_batches) return layout_id(warming_.metric, Precision::int8);
@@ -120,6 +192,8 @@ private:
 };
 
 const engine::JobType search_job(kSearchJob, engine::JobType::make<SearchJob>);
+const engine::JobType tensor_search_job(kTensorSearchJob, engine::JobType::make<TensorSearchJob>);
+const engine::JobType tensor_warm_job(kTensorWarmJob, engine::JobType::make<TensorWarmJob>);
 const engine::JobType warm_job(kWarmJob, engine::JobType::make<WarmJob>);
 
 }  // namespace

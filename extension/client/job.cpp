@@ -90,7 +90,7 @@ void EngineJob::send_segments(index::Reader& index,
 
 void EngineJob::send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
                           std::uint64_t id_base) {
-    pg::TilePacker packer(*this);
+    pg::TilePacker packer(*this, index.meta().dimensions);
     for (const protocol::RowRequest& request : requests) {
         std::optional<Row> row = index.read_row(request);
         if (!row) throw RowVanished();
@@ -104,8 +104,9 @@ void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
     finishing_ = options.last;
     connection_.send(Kind::scan)
         .put(protocol::ScanRequest{index.key(), RelationGetRelid(index.relation()),
-                                   index.meta().dimensions, index.meta().version, options.id_base,
-                                   options.whole_tiles, options.last});
+                                   index.meta().dimensions, index.mean_length(),
+                                   index.meta().version, options.id_base, options.whole_tiles,
+                                   options.last});
     while (true) {
         protocol::Message message = receive_answer();
         switch (message.kind()) {

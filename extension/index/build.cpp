@@ -21,7 +21,7 @@ namespace {
 
 class Builder {
 public:
-    Builder(Relation index, ForkNumber fork) : pages_(index, fork) {
+    Builder(Relation index, ForkNumber fork) : pages_(index, fork), meta_(new_meta(index)) {
         pages_.write(kMetaBlock, {PageKind::meta});
         pages_.write(kFirstDirectoryBlock, {PageKind::directory});
     }
@@ -29,10 +29,11 @@ public:
     const Meta& meta() const { return meta_; }
 
     void add(const Tuple& tuple) {
-        if (!can_append(segment_, tuple)) {
+        if (segment_.slots > 0 && !can_append(segment_, tuple)) {
             segment_.data_limit = segment_.data_bytes;
             write_segment(segment_.slots);
         }
+        if (segment_.slots == 0) segment_.data_limit = tuple.segment_bytes();
         entries_.push_back(tuple.entry(segment_.data_bytes, tuple.space(), meta_.version));
         ++segment_.slots;
         segment_.data_bytes += tuple.space();
@@ -56,7 +57,6 @@ private:
     static Segment open_segment() {
         Segment segment{};
         segment.capacity = kMaxTileRows;
-        segment.data_limit = kSegmentDataBytes;
         return segment;
     }
 
@@ -86,7 +86,7 @@ private:
     }
 
     PageWriter pages_;
-    Meta meta_ = new_meta();
+    Meta meta_;
     std::vector<Segment> directory_;  // its last page
     Segment segment_ = open_segment();
     std::vector<Entry> entries_;

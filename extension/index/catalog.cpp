@@ -8,6 +8,7 @@ extern "C" {
 #include <access/xlog.h>
 #include <catalog/index.h>
 #include <catalog/pg_inherits.h>
+#include <catalog/pg_type.h>
 #include <pgstat.h>
 #include <storage/lmgr.h>
 #include <storage/predicate.h>
@@ -53,6 +54,8 @@ bool is_quarry_index(Relation index) {
     return pg::call(GetIndexAmRoutineByAmId, index->rd_rel->relam, false)->amoptions ==
            parse_options;
 }
+
+bool holds_tensors(Relation index) { return index->rd_opcintype[0] != FLOAT4ARRAYOID; }
 
 Metric metric_of(Relation index) {
     const Oid type = index->rd_opcintype[0];

@@ -16,6 +16,9 @@ inline constexpr std::array kMetrics{Metric::cosine, Metric::l2, Metric::ip};
 bool is_quarry_index(Relation index);
 Metric metric_of(Relation index);
 
+// Nothing but vectors and tensors gets into an index.
+bool holds_tensors(Relation index);
+
 // The valid quarry indexes on a column of a table or a partitioned table.
 std::vector<pg::OpenRelation> indexes_on(Relation table, AttrNumber column);
 

@@ -1,8 +1,9 @@
 // The pages of a quarry index. docs/index-format.md explains them, with the rules for changing
-// them. Anything that changes what is written here needs a new kFormat, and a reader for the old
+// them. Anything that changes what is written here needs a new format, and a reader for the old
 // one.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "extension/pg/server.h"
@@ -16,7 +17,8 @@ extern "C" {
 namespace quarry::index {
 
 inline constexpr std::uint32_t kMagic = 0x59525251;  // "QRRY"
-inline constexpr std::uint32_t kFormat = 1;
+inline constexpr std::uint32_t kVectorFormat = 1;
+inline constexpr std::uint32_t kTensorFormat = 2;
 
 inline constexpr BlockNumber kMetaBlock = 0;
 inline constexpr BlockNumber kFirstDirectoryBlock = 1;
@@ -48,11 +50,16 @@ struct Meta {
     std::uint64_t emptied_at;  // the version at which VACUUM last emptied a slot
     std::uint64_t rows;        // entries with a value
     std::uint64_t nulls;       // entries without
-    std::uint32_t dimensions;  // 0 until there is a value
+    std::uint32_t dimensions;  // 0 until there is a vector; kRagged for tensors
     std::uint32_t segments;
     BlockNumber last_directory;
     SegmentRef reuse;  // where the search for an empty slot goes on
     std::uint32_t reuse_slot;
+    // An index of vectors may end here, and reads the rest as zero.
+    std::uint64_t ragged_bytes;  // of all values
+    std::uint64_t outsize;       // rows that no tile takes
+
+    bool ragged() const { return format == kTensorFormat; }
 };
 
 // A run of adjacent blocks: entry pages for `capacity` slots, then the data.
@@ -82,7 +89,7 @@ struct Entry {
     SlotState state;
 };
 
-static_assert(sizeof(PageTail) == 8 && sizeof(Meta) == 72 && sizeof(Segment) == 48 &&
+static_assert(sizeof(PageTail) == 8 && sizeof(Meta) == 88 && sizeof(Segment) == 48 &&
               sizeof(Entry) == 32);
 
 inline constexpr std::uint32_t kSegmentsPerPage = kContentBytes / sizeof(Segment);
@@ -90,7 +97,10 @@ inline constexpr std::uint32_t kEntriesPerPage = kContentBytes / sizeof(Entry);
 
 // So that a segment's values, ids and extras always fit one tile buffer.
 inline constexpr std::uint32_t kSegmentDataBytes = 9 * kMiB;
-static_assert(kSegmentDataBytes + 16 * kMaxTileRows + 8 <= kTileBufferBytes);
+static_assert(kSegmentDataBytes + 20 * kMaxTileRows + 8 <= kTileBufferBytes);
+
+// A segment passes that only to hold one row that is larger, and then has no other slot.
+inline constexpr std::uint32_t kMostSlotBytes = 1024 * kMiB;
 
 // Rounding lets a slot be used again by a row whose extra is a little longer.
 constexpr std::uint32_t space_for(std::size_t value_bytes, std::size_t extra_bytes) {

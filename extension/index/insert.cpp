@@ -85,8 +85,7 @@ private:
             }
         }
         // Capacities grow fourfold, so that a small index is small and a large one has full tiles.
-        const auto length = tuple_.value.empty() ? meta_.dimensions
-                                                 : static_cast<std::uint32_t>(tuple_.value.size());
+        const auto length = tuple_.value.empty() ? meta_.dimensions : tuple_.dimensions();
         const std::uint64_t wanted =
             round_up<std::uint64_t>(3 * (meta_.rows + meta_.nulls) + 1, kBlockRows);
         ref = {meta_.segments++, meta_.last_directory};
@@ -94,7 +93,7 @@ private:
         segment.first_block = block;
         segment.capacity =
             static_cast<std::uint32_t>(std::min<std::uint64_t>(wanted, tile_rows(length)));
-        segment.data_limit = kSegmentDataBytes;
+        segment.data_limit = tuple_.segment_bytes();
         change.publish(meta_, ref, segment);
     }
 
@@ -106,7 +105,10 @@ private:
 
         Change change(index_);
         for (std::size_t done = 0; done < data.size();) {
-            if (change.pages() == Change::kMostPages) change.commit();
+            if (change.pages() == Change::kMostPages) {
+                change.commit();
+                pg::check_interrupts();
+            }
             const Place place = place_of_data(slot.segment, slot.offset + done);
             const std::size_t count = std::min(data.size() - done, kContentBytes - place.offset);
             put_content(

@@ -5,6 +5,7 @@
 
 #include "extension/index/catalog.h"
 #include "extension/pg/function.h"
+#include "extension/tensor/datum.h"
 
 extern "C" {
 #include <access/htup_details.h>
@@ -48,21 +49,21 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* s
     *total = *startup + index->tuples * (cpu_index_tuple_cost + 20 * cpu_operator_cost);
 }
 
-// A class has exactly one operator, which orders real[] by one of the three distances.
+// A class has exactly one operator, which orders real[] or tensors by a distance.
 bool validate_class(Oid opclass) {
     const Oid family = get_opclass_family(opclass);
     CatCList* members = SearchSysCacheList1(AMOPSTRATEGY, ObjectIdGetDatum(family));
     const char* fault = nullptr;
-    if (get_opclass_input_type(opclass) != FLOAT4ARRAYOID) {
-        fault = "is not for real[]";
+    const Oid type = get_opclass_input_type(opclass);
+    if (type != FLOAT4ARRAYOID && !pg::entry([&] { return tensor::is_tensor_type(type); })) {
+        fault = "is not for real[] or quarry.tensor";
     } else if (members->n_members != 1) {
         fault = "must have exactly one operator";
     } else {
         const auto* member = reinterpret_cast<Form_pg_amop>(GETSTRUCT(&members->members[0]->tuple));
-        if (member->amoppurpose != AMOP_ORDER || member->amoplefttype != FLOAT4ARRAYOID ||
-            member->amoprighttype != FLOAT4ARRAYOID ||
-            get_op_rettype(member->amopopr) != FLOAT8OID) {
-            fault = "must order two real[] by a float8";
+        if (member->amoppurpose != AMOP_ORDER || member->amoplefttype != type ||
+            member->amoprighttype != type || get_op_rettype(member->amopopr) != FLOAT8OID) {
+            fault = "must order two of its values by a float8";
         }
     }
     ReleaseCatCacheList(members);

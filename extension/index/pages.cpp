@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "extension/pg/relation.h"
+#include "extension/index/catalog.h"
 
 extern "C" {
 #include <storage/lmgr.h>
@@ -17,6 +17,10 @@ bool is_kind(Page page, PageKind kind) {
     return header_of(page)->pd_special == BLCKSZ - sizeof(PageTail) &&
            header_of(page)->pd_upper == header_of(page)->pd_special &&
            tail_of(page).page_id == kPageId && tail_of(page).kind == kind;
+}
+
+std::uint32_t format_for(Relation index) {
+    return holds_tensors(index) ? kTensorFormat : kVectorFormat;
 }
 
 template <typename T>
@@ -40,10 +44,10 @@ std::uint64_t new_build_id() {
     return id;
 }
 
-Meta new_meta() {
+Meta new_meta(Relation index) {
     Meta meta{};
     meta.magic = kMagic;
-    meta.format = kFormat;
+    meta.format = format_for(index);
     meta.build_id = new_build_id();
     meta.version = 1;
     meta.last_directory = kFirstDirectoryBlock;
@@ -106,15 +110,20 @@ Meta PageReader::meta() {
     std::array<std::uint32_t, 2> mark{};
     read({kMetaBlock, 0}, PageKind::meta, bytes_of(mark));
     if (mark[0] != kMagic) throw damaged(index_, "its first page is not quarry's");
-    if (mark[1] != kFormat) {
-        throw Error(sqlstate::feature_not_supported,
-                    {.message = concat("index ", pg::name_of(index_), " has format ", mark[1],
-                                       ", but this version of quarry reads format ", kFormat),
-                     .hint = "Install the version that built it, or REINDEX it."});
+    if (mark[1] != format_for(index_)) {
+        throw Error(
+            sqlstate::feature_not_supported,
+            {.message = concat("index ", pg::name_of(index_), " has format ", mark[1],
+                               ", but this version of quarry reads format ", format_for(index_)),
+             .hint = "Install the version that built it, or REINDEX it."});
     }
     Meta meta{};
-    read({kMetaBlock, 0}, PageKind::meta, bytes_of(meta));
-    if (meta.dimensions > kMaxDimensions || (meta.dimensions == 0 && meta.rows != 0)) {
+    read({kMetaBlock, 0}, PageKind::meta,
+         bytes_of(meta).first(mark[1] == kVectorFormat ? offsetof(Meta, ragged_bytes)
+                                                       : sizeof meta));
+    if (meta.ragged()
+            ? meta.dimensions != kRagged
+            : meta.dimensions > kMaxDimensions || (meta.dimensions == 0 && meta.rows != 0)) {
         throw damaged(index_, "its first page is inconsistent");
     }
     return meta;
@@ -126,7 +135,8 @@ Segment PageReader::segment(const SegmentRef& ref) {
     if (segment.version == 0 || segment.capacity > kMaxTileRows ||
         segment.slots > segment.capacity ||
         std::uint64_t{segment.rows} + segment.nulls > segment.slots ||
-        segment.data_bytes > segment.data_limit || segment.data_limit > kSegmentDataBytes) {
+        segment.data_bytes > segment.data_limit ||
+        segment.data_limit > (segment.slots > 1 ? kSegmentDataBytes : kMostSlotBytes)) {
         throw damaged(index_, concat("segment ", ref.number, " is inconsistent"));
     }
     return segment;

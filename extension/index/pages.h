@@ -18,7 +18,7 @@ namespace quarry::index {
 
 Error damaged(Relation index, std::string_view what);
 
-Meta new_meta();
+Meta new_meta(Relation index);
 std::uint64_t new_build_id();
 
 void init_page(Page page, PageKind kind);

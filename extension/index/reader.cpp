@@ -6,7 +6,7 @@
 
 #include "engine/protocol/descriptor.h"
 #include "extension/pg/heap.h"
-#include "kernels/vector/distance.h"
+#include "kernels/tensor/corpus.h"
 
 namespace quarry::index {
 namespace {
@@ -24,7 +24,8 @@ std::uint64_t database_birth() {
 class BulkRead {
 public:
     explicit BulkRead(const Meta& meta) {
-        const std::uint64_t pages = meta.rows * meta.dimensions * sizeof(float) / BLCKSZ;
+        const std::uint64_t pages =
+            (meta.rows * meta.dimensions * sizeof(float) + meta.ragged_bytes) / BLCKSZ;
         if (pages > static_cast<std::uint64_t>(NBuffers) / 4) {
             strategy_ = pg::call(GetAccessStrategy, BAS_BULKREAD);
         }
@@ -46,6 +47,11 @@ private:
 protocol::IndexKey Reader::key() const {
     static const std::uint64_t birth = database_birth();
     return {MyDatabaseId, index_->rd_rel->relfilenode, birth, meta_.build_id};
+}
+
+std::uint32_t Reader::mean_length() const {
+    if (!meta_.ragged() || meta_.rows == 0) return meta_.dimensions;
+    return static_cast<std::uint32_t>(meta_.ragged_bytes / sizeof(float) / meta_.rows);
 }
 
 SegmentRef Reader::ref_of(PageReader& pages, std::uint64_t segment) {
@@ -72,11 +78,16 @@ Segment Reader::segment(std::uint32_t number) {
     return pages.segment(ref_of(pages, number));
 }
 
+std::size_t Reader::length_of(const Entry& entry) const {
+    if (meta_.ragged() ? entry.value_bytes % sizeof(std::uint64_t) != 0
+                       : entry.value_bytes != meta_.dimensions * sizeof(float)) {
+        throw damaged(index_, "a value has the wrong length");
+    }
+    return entry.value_bytes / sizeof(float);
+}
+
 void Reader::copy_row(PageReader& pages, const Segment& segment, const Entry& entry,
                       std::span<float> values) {
-    if (entry.value_bytes != values.size_bytes()) {
-        throw damaged(index_, "a vector has the wrong length");
-    }
     pages.data(segment, entry.offset, std::as_writable_bytes(values));
     extra_.resize(entry.extra_bytes);
     pages.data(segment, entry.offset + entry.value_bytes,
@@ -84,8 +95,9 @@ void Reader::copy_row(PageReader& pages, const Segment& segment, const Entry& en
 }
 
 // Only of a copy that is known not to be torn.
-void Reader::check_finite(std::span<const float> values) const {
-    if (!all_finite(values)) throw damaged(index_, "a vector is not finite");
+void Reader::check(std::span<const float> values) const {
+    if (meta_.ragged() ? tensor::is_sound(values) : all_finite(values)) return;
+    throw damaged(index_, meta_.ragged() ? "a tensor is malformed" : "a vector is not finite");
 }
 
 // A slot that changed after the version asked for counts as empty: its old row is dead to every
@@ -96,25 +108,30 @@ Reader::Changes Reader::copy_segment(PageReader& pages, const Segment& segment,
     const std::vector<Entry> entries = pages.entries(segment, 0, segment.slots);
     Changes changes;
     std::vector<std::uint32_t> written;
-    std::size_t bytes = 0;
+    std::size_t values = 0;
+    std::size_t extra_bytes = 0;
     for (std::uint32_t slot = 0; slot < segment.slots; ++slot) {
         const Entry& entry = entries[slot];
         if (entry.stamp <= request.since) continue;
-        if (entry.state == SlotState::value && entry.stamp <= request.version) {
+        if (entry.state == SlotState::value && entry.stamp <= request.version &&
+            !is_outsize(entry.value_bytes)) {
             written.push_back(slot);
-            bytes += std::size_t{meta_.dimensions} * sizeof(float) + entry.extra_bytes;
+            values += length_of(entry);
+            extra_bytes += entry.extra_bytes;
         } else if (request.since != 0) {
             changes.emptied.push_back(slot);
         }
     }
-    if (written.size() > tile_rows(meta_.dimensions) || bytes > kSegmentDataBytes) {
+    if (written.size() > tile_rows(meta_.dimensions) ||
+        values * sizeof(float) + extra_bytes > kSegmentDataBytes) {
         throw damaged(index_, "a segment has too many rows");
     }
 
-    TileBuilder tile(buffer, meta_.dimensions, static_cast<std::uint32_t>(written.size()));
+    TileBuilder tile(buffer, meta_.dimensions, static_cast<std::uint32_t>(written.size()), values);
     for (const std::uint32_t slot : written) {
-        copy_row(pages, segment, entries[slot], tile.next_values());
-        tile.add({pg::id_of(entries[slot].tid), slot, {}, extra_});
+        const std::span<float> place = tile.next_values(length_of(entries[slot]));
+        copy_row(pages, segment, entries[slot], place);
+        tile.add({pg::id_of(entries[slot].tid), slot, place, extra_});
     }
     changes.written = tile.shape();
     return changes;
@@ -131,7 +148,9 @@ Reader::Changes Reader::read_segment(const protocol::SegmentRequest& request,
         const Segment segment = pages.segment(ref);
         Changes changes = copy_segment(pages, segment, request, buffer);
         if (pages.segment(ref).emptied_at != segment.emptied_at) continue;
-        check_finite(TileView(changes.written, buffer).values());
+        const TileView tile(changes.written, buffer);
+        if (!meta_.ragged()) check(tile.values());
+        for (std::uint32_t i = 0; meta_.ragged() && i < tile.rows(); ++i) check(tile.values(i));
         return changes;
     }
 }
@@ -144,16 +163,29 @@ std::optional<Row> Reader::read_row(const protocol::RowRequest& request) {
     };
     const Entry entry = current();
     if (entry.stamp > request.version || entry.state != SlotState::value) return std::nullopt;
-    values_.resize(meta_.dimensions);
+    values_.resize(length_of(entry));
     copy_row(pages, segment, entry, values_);
     if (current().stamp != entry.stamp) return std::nullopt;
-    check_finite(values_);
+    check(values_);
     return Row{pg::id_of(entry.tid), request.slot, values_, extra_};
 }
 
 void Reader::read_all(pg::TileSink& sink) {
     for (std::uint32_t i = 0; i < meta_.segments; ++i) {
         sink.submit(read_segment({i, 0, meta_.version}, sink.buffer()).written);
+    }
+}
+
+// A row that VACUUM takes meanwhile was dead to every snapshot.
+void Reader::read_outsize(const std::function<void(const Row&)>& receive) {
+    for (std::uint32_t number = 0; meta_.outsize > 0 && number < meta_.segments; ++number) {
+        const Segment found = segment(number);
+        if (!is_outsize(found.data_bytes)) continue;
+        const std::vector<Entry> entries = PageReader(index_).entries(found, 0, found.slots);
+        for (std::uint32_t slot = 0; slot < found.slots; ++slot) {
+            if (!is_outsize(entries[slot].value_bytes)) continue;
+            if (const auto row = read_row({number, slot, meta_.version})) receive(*row);
+        }
     }
 }
 

@@ -22,6 +22,9 @@ public:
     const Meta& meta() const { return meta_; }
     protocol::IndexKey key() const;
 
+    // How many values a row has on average.
+    std::uint32_t mean_length() const;
+
     std::vector<protocol::SegmentState> manifest();
 
     // As it is now, which may be later than meta().
@@ -40,6 +43,9 @@ public:
 
     void read_all(pg::TileSink& sink);
 
+    // The rows that all of the above leave out, since no tile takes them.
+    void read_outsize(const std::function<void(const Row&)>& receive);
+
     // The ids of a segment's NULL vectors, or of all its rows.
     std::vector<std::uint64_t> read_ids(std::uint32_t segment, bool only_nulls);
 
@@ -52,7 +58,8 @@ private:
                          const protocol::SegmentRequest& request, std::span<std::byte> buffer);
     void copy_row(PageReader& pages, const Segment& segment, const Entry& entry,
                   std::span<float> values);
-    void check_finite(std::span<const float> values) const;
+    std::size_t length_of(const Entry& entry) const;
+    void check(std::span<const float> values) const;
 
     Relation index_;
     Meta meta_;

@@ -2,9 +2,10 @@
 // number of rows, so it fetches the nearest in growing rounds until every row has come, NULLs last.
 #include "extension/index/catalog.h"
 #include "extension/index/method.h"
+#include "extension/index/tuple.h"
 #include "extension/pg/heap.h"
 #include "extension/pg/memory.h"
-#include "extension/pg/vectors.h"
+
 #include "extension/search/round.h"
 
 extern "C" {
@@ -26,9 +27,10 @@ public:
     Scan(Relation index, Metric metric, Vector query)
         : reader_(index),
           query_(query.begin(), query.end()),
-          spec_{metric, static_cast<std::uint32_t>(query.size()), kFirstRound, false},
+          spec_{metric, reader_.meta().dimensions, kFirstRound, false},
           searching_(!query.empty() && reader_.meta().rows > 0) {
-        if (searching_) search::check_query_length(query.size(), reader_);
+        if (searching_ && !reader_.meta().ragged())
+            search::check_query_length(query.size(), reader_);
     }
 
     struct Next {
@@ -57,15 +59,17 @@ private:
         status::Activity activity("index scan", "searching");
         activity.begin("searching", 0);
         record_.scanned_index = RelationGetRelid(reader_.relation());
+        const std::size_t end = query_.size();
+        const search::QueryList queries{query_, std::span(&end, 1)};
         std::vector<Rank> after;
         if (next_hit_ > 0) {
             after.push_back(hits_.rank(next_hit_ - 1));
-            spec_.k = search::next_round_size(spec_, 1);
+            spec_.k = search::next_round_size(spec_, queries);
         }
         hits_ = {};
         const search::IndexSource source{&reader_, 0};
         hits_ =
-            search::run_round({spec_, query_, after}, {std::span(&source, 1)}, activity, record_);
+            search::run_round({spec_, queries, after}, {std::span(&source, 1)}, activity, record_);
         next_hit_ = 0;
         searching_ = hits_.size() == spec_.k;
     }
@@ -94,8 +98,9 @@ void start(IndexScanDesc scan) {
         scan->numberOfOrderBys == 1 && (scan->orderByData->sk_flags & SK_ISNULL) == 0;
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
-    slot_of(scan).emplace(scan->indexRelation, metric_of(scan->indexRelation),
-                          has_query ? pg::real_vector(scan->orderByData->sk_argument) : Vector());
+    slot_of(scan).emplace(
+        scan->indexRelation, metric_of(scan->indexRelation),
+        has_query ? read_value(scan->indexRelation, scan->orderByData->sk_argument) : Vector());
     pg::guard([&] { pgstat_count_index_scan(scan->indexRelation); });
 #if PG_VERSION_NUM >= 180000
     if (scan->instrument != nullptr) ++scan->instrument->nsearches;

@@ -1,24 +1,26 @@
 #include "extension/index/tuple.h"
 
+#include "extension/index/catalog.h"
 #include "extension/pg/extras.h"
-#include "extension/pg/relation.h"
 #include "extension/pg/vectors.h"
-
-extern "C" {
-#include <catalog/pg_type.h>
-}
+#include "extension/tensor/datum.h"
+#include "kernels/tensor/corpus.h"
 
 namespace quarry::index {
 
+Vector read_value(Relation index, Datum value) {
+    if (!holds_tensors(index)) return pg::real_vector(value);
+    if (tensor::is_tensor_type(index->rd_opcintype[0]))
+        return tensor::as_row(tensor::view_of(value));
+    throw Error(sqlstate::feature_not_supported,
+                {"a quarry index takes only operator classes for real[] and quarry.tensor"});
+}
+
 Tuple make_tuple(const TupleSource& source) {
-    Tuple tuple{source.tid, {}, {}};
-    if (source.index->rd_opcintype[0] != FLOAT4ARRAYOID) {
-        throw Error(sqlstate::feature_not_supported,
-                    {"a quarry index takes only operator classes for real[]"});
-    }
+    Tuple tuple{source.tid, {}, {}, holds_tensors(source.index)};
     if (source.nulls[0]) return tuple;
     try {
-        tuple.value = pg::real_vector(source.values[0]);
+        tuple.value = read_value(source.index, source.values[0]);
         for (int i = 1; i < source.index->rd_att->natts; ++i) {
             const FormData_pg_attribute& column = *TupleDescAttr(source.index->rd_att, i);
             pg::append_extra(tuple.extra, {column.attlen, column.attbyval},
@@ -39,13 +41,13 @@ void throw_wrong_length(const TupleSource& source, std::size_t length, std::uint
 }
 
 bool tile_has_room(const Segment& segment, const Tuple& tuple) {
-    return tuple.value.empty() ||
-           segment.rows < tile_rows(static_cast<std::uint32_t>(tuple.value.size()));
+    return tuple.value.empty() || segment.rows < tile_rows(tuple.dimensions());
 }
 
 bool can_append(const Segment& segment, const Tuple& tuple) {
     return segment.slots < segment.capacity &&
            segment.data_bytes + tuple.space() <= segment.data_limit &&
+           (segment.slots == 0 || segment.data_limit <= kSegmentDataBytes) &&
            tile_has_room(segment, tuple);
 }
 
@@ -57,7 +59,10 @@ void count(const Tuple& tuple, Meta& meta, Segment& segment) {
     }
     ++meta.rows;
     ++segment.rows;
-    meta.dimensions = static_cast<std::uint32_t>(tuple.value.size());
+    meta.dimensions = tuple.dimensions();
+    if (!tuple.ragged) return;
+    meta.ragged_bytes += tuple.value.size_bytes();
+    if (is_outsize(tuple.value.size_bytes())) ++meta.outsize;
 }
 
 }  // namespace quarry::index

@@ -13,6 +13,14 @@ struct Tuple {
     ItemPointerData tid;
     Vector value;  // empty for NULL; may point into the current memory context
     std::string extra;
+    bool ragged;
+
+    // kRagged, too, for NULL.
+    std::uint32_t dimensions() const {
+        return ragged ? kRagged : static_cast<std::uint32_t>(value.size());
+    }
+    // What data_limit a segment that starts with this tuple gets.
+    std::uint32_t segment_bytes() const { return std::max(space(), kSegmentDataBytes); }
 
     std::uint32_t space() const { return space_for(value.size_bytes(), extra.size()); }
 
@@ -39,6 +47,9 @@ struct TupleSource {
     const Datum* values;
     const bool* nulls;
 };
+
+// A value of the index's type, checked. It may point into the current memory context.
+Vector read_value(Relation index, Datum value);
 
 // Errors name the row.
 Tuple make_tuple(const TupleSource& source);

@@ -37,6 +37,8 @@ void empty_slots(Relation index, const SegmentRef& ref, std::span<DeadSlot> slot
         const bool null = entry.state == SlotState::null;
         --(null ? meta.nulls : meta.rows);
         --(null ? segment.nulls : segment.rows);
+        if (meta.ragged()) meta.ragged_bytes -= entry.value_bytes;
+        if (is_outsize(entry.value_bytes)) --meta.outsize;
         entry.state = SlotState::empty;
         entry.stamp = meta.emptied_at;
         change.put(place_of_entry(segment, number), PageKind::entries, entry);

@@ -1,7 +1,6 @@
 #include "extension/pg/relation.h"
 
 #include <algorithm>
-#include <functional>
 #include <vector>
 
 #include "extension/pg/heap.h"
@@ -49,10 +48,9 @@ Column named_column(Relation relation, const std::string& name) {
 
 namespace {
 
-bool holds_vectors(const Column& column) { return VectorReader::for_type(column.type).has_value(); }
-
-constexpr const char* kVectorTypes =
-    "A vector column has type real[], float8[], numeric[], vector or halfvec.";
+constexpr ColumnKind kVectors{
+    "vectors", "A vector column has type real[], float8[], numeric[], vector or halfvec.",
+    [](Oid type) { return VectorReader::for_type(type).has_value(); }};
 
 void deny(AclResult result, Relation relation) {
     guard([&] {
@@ -117,25 +115,29 @@ Column same_column(Relation table, const Column& named) {
 }
 
 Column vector_column(Relation relation, const ColumnArgument& given) {
+    return column_of_kind(relation, given, kVectors);
+}
+
+Column column_of_kind(Relation relation, const ColumnArgument& given, const ColumnKind& kind) {
     if (given.name) {
         Column column = named_column(relation, *given.name);
-        if (holds_vectors(column)) return column;
+        if (kind.holds(column.type)) return column;
         throw Error(sqlstate::datatype_mismatch,
                     {.message = concat("column ", quoted(column.name), " of ", name_of(relation),
                                        " has type ", call(format_type_be, column.type)),
-                     .hint = kVectorTypes});
+                     .hint = kind.hint});
     }
     std::vector<Column> columns = columns_of(relation);
-    std::erase_if(columns, std::not_fn(holds_vectors));
+    std::erase_if(columns, [&](const Column& column) { return !kind.holds(column.type); });
     if (columns.size() == 1) return columns.front();
     if (columns.empty()) {
         throw Error(sqlstate::undefined_column,
-                    {.message = concat(name_of(relation), " has no column of vectors"),
-                     .hint = kVectorTypes});
+                    {.message = concat(name_of(relation), " has no column of ", kind.plural),
+                     .hint = kind.hint});
     }
-    throw Error(sqlstate::ambiguous_column,
-                {concat(name_of(relation), " has several columns of vectors: ", listed(columns)),
-                 "", concat("Name one with ", given.argument, ".")});
+    throw Error(sqlstate::ambiguous_column, {concat(name_of(relation), " has several columns of ",
+                                                    kind.plural, ": ", listed(columns)),
+                                             "", concat("Name one with ", given.argument, ".")});
 }
 
 std::optional<Column> default_key(Relation relation) {

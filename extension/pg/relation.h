@@ -57,7 +57,15 @@ struct ColumnArgument {
     std::optional<std::string> name;
 };
 
-// With no name, the one column that can hold vectors.
+// What a function wants a column to hold.
+struct ColumnKind {
+    const char* plural;
+    const char* hint;
+    bool (*holds)(Oid type);
+};
+
+// With no name, the one column of that kind.
+Column column_of_kind(Relation relation, const ColumnArgument& given, const ColumnKind& kind);
 Column vector_column(Relation relation, const ColumnArgument& given);
 
 // With no name, the primary key, or else the column named id.

@@ -26,7 +26,8 @@ void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>&
     const std::array<AttrNumber, 4> all{scan.columns.vector.number, scan.columns.key.number,
                                         SelfItemPointerAttributeNumber, TableOidAttributeNumber};
     const auto columns = std::span(all).first(2 + std::min<std::size_t>(scan.tables.size(), 2));
-    VectorReader reader = reader_for(scan.columns.vector);
+    std::optional<VectorReader> reader;
+    if (scan.columns.read_ragged == nullptr) reader = reader_for(scan.columns.vector);
     const Storage key_storage = Storage::of(scan.columns.key.type);
 
     std::uint64_t ordinal = 0;
@@ -52,7 +53,9 @@ void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>&
         try {
             extra.clear();
             append_extra(extra, key_storage, values[1]);
-            const Row row{scan.id_base + id_for(values), 0, reader.read(*vector), extra};
+            const Row row{scan.id_base + id_for(values), 0,
+                          reader ? reader->read(*vector) : scan.columns.read_ragged(*vector),
+                          extra};
             reading = false;
             receive(row);
         } catch (Error& error) {

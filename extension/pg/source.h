@@ -13,6 +13,7 @@ namespace quarry::pg {
 struct VectorColumns {
     Column vector;
     Column key;
+    Vector (*read_ragged)(Datum value) = nullptr;  // for a column that holds no vectors
 };
 
 struct VectorScan {

@@ -45,17 +45,18 @@ private:
     std::unique_ptr<Storage> buffer_ = std::make_unique_for_overwrite<Storage>();
 };
 
-// Packs rows of one length into tiles.
+// Packs rows into tiles.
 class TilePacker {
 public:
-    explicit TilePacker(TileSink& sink) : sink_(sink) {}
+    TilePacker(TileSink& sink, std::uint32_t dimensions) : sink_(sink), dimensions_(dimensions) {}
 
+    // The row must not be outsize.
     void add(const Row& row) {
-        if (builder_ && !builder_->fits(row.extra.size())) flush();
+        if (builder_ && !builder_->fits(row)) flush();
         if (!builder_) {
-            const auto dimensions = static_cast<std::uint32_t>(row.values.size());
-            builder_.emplace(sink_.buffer(), dimensions,
-                             tile_rows(dimensions, sink_.value_bytes()));
+            builder_.emplace(sink_.buffer(), dimensions_,
+                             tile_rows(dimensions_, sink_.value_bytes()),
+                             std::max(sink_.value_bytes() / sizeof(float), row.values.size()));
         }
         builder_->add(row);
     }
@@ -67,6 +68,7 @@ public:
 
 private:
     TileSink& sink_;
+    std::uint32_t dimensions_;
     std::optional<TileBuilder> builder_;
 };
 

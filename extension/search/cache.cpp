@@ -17,7 +17,8 @@ void require_reader(Relation index) {
 protocol::JobStats warm(index::Reader& reader, const Warming& warming, status::Activity& activity) {
     return client::retrying([&] {
         client::EngineJob job(
-            kWarmJob, [&](protocol::Writer& out) { out.put(warming); }, activity);
+            reader.meta().ragged() ? kTensorWarmJob : kWarmJob,
+            [&](protocol::Writer& out) { out.put(warming); }, activity);
         job.scan(reader, {.last = true});
         protocol::JobStats stats;
         job.finish(stats);
@@ -41,7 +42,7 @@ QUARRY_FUNCTION(prewarm) {
         activity.begin("loading", reader.meta().rows);
         const protocol::JobStats stats = warm(reader, {metric, false}, activity);
         record.stats += stats;
-        if (!stats.used_gpu) continue;
+        if (!stats.used_gpu || reader.meta().ragged()) continue;
         activity.begin("loading", reader.meta().rows);
         record.stats.bytes_copied += warm(reader, {metric, true}, activity).bytes_copied;
     }

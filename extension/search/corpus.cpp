@@ -4,6 +4,8 @@
 
 #include "extension/index/catalog.h"
 #include "extension/pg/vectors.h"
+#include "extension/tensor/datum.h"
+#include "kernels/tensor/corpus.h"
 
 extern "C" {
 #include <pgstat.h>
@@ -15,18 +17,31 @@ namespace {
 
 bool has_tids(Relation table) { return RELKIND_HAS_STORAGE(table->rd_rel->relkind); }
 
+constexpr pg::ColumnKind kTensors{"tensors", "A tensor column has type quarry.tensor.",
+                                  tensor::is_tensor_type};
+
+pg::VectorColumns find_columns(Relation relation, const RelationArguments& arguments) {
+    if (!arguments.tensors) {
+        return {pg::vector_column(relation, arguments.vector),
+                pg::key_column(relation, arguments.key)};
+    }
+    return {pg::column_of_kind(relation, arguments.vector, kTensors),
+            pg::key_column(relation, arguments.key), read_tensor};
+}
+
 }  // namespace
 
+Vector read_tensor(Datum value) { return tensor::as_row(tensor::view_of(value)); }
+
 Readable::Readable(const RelationArguments& arguments)
-    : relation(pg::open_table(arguments.oid)),
-      columns{pg::vector_column(relation.get(), arguments.vector),
-              pg::key_column(relation.get(), arguments.key)} {
+    : relation(pg::open_table(arguments.oid)), columns(find_columns(relation.get(), arguments)) {
     pg::require_select(relation.get(), std::array{columns.vector.number, columns.key.number});
 }
 
 Corpus::Part::Part(pg::OpenRelation opened, const pg::VectorColumns& named)
     : table(std::move(opened)),
-      columns{pg::same_column(table.get(), named.vector), pg::same_column(table.get(), named.key)},
+      columns{pg::same_column(table.get(), named.vector), pg::same_column(table.get(), named.key),
+              named.read_ragged},
       heap(table.get()) {}
 
 Corpus::Corpus(const RelationArguments& arguments)
@@ -99,7 +114,7 @@ void Corpus::expect_dimensions(std::uint32_t dimensions) {
 
 void Corpus::scan(const std::function<void(const Row&)>& receive) {
     const auto checked = [&](const Row& row) {
-        if (row.values.size() != dimensions_) {
+        if (named_.dimensions_of(row.values) != dimensions_) {
             throw pg::length_mismatch("vector", row.values.size(), "the query", dimensions_);
         }
         receive(row);
@@ -146,15 +161,10 @@ std::uint64_t Corpus::estimated_rows() const {
 
 Sources Corpus::sources() {
     if (!any_scan_) return {indexes_};
-    return {indexes_, [this](pg::TileSink& sink) {
-                pg::TilePacker packer(sink);
-                if (kept_) {
-                    kept_->rewind();
-                    while (const std::optional<Row> row = kept_->next()) packer.add(*row);
-                } else {
-                    scan([&](const Row& row) { packer.add(row); });
-                }
-                packer.flush();
+    return {indexes_, [this](const std::function<void(const Row&)>& receive) {
+                if (!kept_) return scan(receive);
+                kept_->rewind();
+                while (const std::optional<Row> row = kept_->next()) receive(*row);
             }};
 }
 

@@ -18,7 +18,11 @@ struct RelationArguments {
     Oid oid;
     pg::ColumnArgument vector;
     pg::ColumnArgument key;
+    bool tensors = false;  // whether `vector` names a column of those
 };
+
+// A tensor as a ragged row. It may point into the current memory context.
+Vector read_tensor(Datum value);
 
 // A relation whose two columns the caller may read.
 struct Readable {
@@ -26,6 +30,11 @@ struct Readable {
 
     pg::OpenRelation relation;
     pg::VectorColumns columns;
+
+    // Of the rows that are like this one.
+    std::uint32_t dimensions_of(Vector row) const {
+        return columns.read_ragged != nullptr ? kRagged : static_cast<std::uint32_t>(row.size());
+    }
 };
 
 class Corpus {

@@ -1,4 +1,4 @@
-// quarry.knn and quarry.knn_join, and their forms for keys of any type.
+// quarry.knn, knn_join, tensor_search and tensor_join, and their forms for keys of any type.
 #include "extension/pg/keys.h"
 #include "extension/pg/vectors.h"
 #include "extension/search/neighbours.h"
@@ -34,6 +34,28 @@ std::optional<Metric> next_metric(pg::Call& call) {
                  .hint = "The metrics are cosine, l2 and ip."});
 }
 
+// What sets the functions for vectors apart from those for tensors.
+struct Family {
+    const char* search;
+    const char* join;
+    const char* column;
+    const char* query_column;
+    bool tensors;
+
+    RelationArguments next_columns(pg::Call& call, Oid source) const {
+        return {source, {column, call.next_name()}, {"key_column", call.next_name()}, tensors};
+    }
+    std::optional<Metric> next_metric(pg::Call& call) const {
+        return tensors ? Metric::ip : search::next_metric(call);
+    }
+    // Tensors are ranked by the negated score.
+    Datum shown(double distance) const { return Float8GetDatum(tensors ? 0 - distance : distance); }
+};
+
+constexpr Family kVectors{"knn", "knn_join", "vector_column", "query_vector_column", false};
+constexpr Family kTensors{"tensor_search", "tensor_join", "tensor_column", "query_tensor_column",
+                          true};
+
 // The type that a call returns a key as: what its _as form was given, or bigint.
 using KeyType = std::optional<Oid>;
 
@@ -66,62 +88,69 @@ void require_integer_keys(const char* function, std::initializer_list<KeyedRelat
                  .hint = concat("Call quarry.", function, "_as(", types, names, "...).")});
 }
 
+struct Load {
+    std::uint64_t queries;
+    std::size_t length;  // their mean
+};
+
 // Keeps scanned rows if they will be read more than once, and sizes the first round.
-Spec plan(Corpus& corpus, Spec spec, std::uint64_t k, std::uint64_t queries,
-          status::Activity& activity) {
+Spec plan(Corpus& corpus, Spec spec, std::uint64_t k, Load load, status::Activity& activity) {
     spec.with_extras = corpus.needs_extras();
-    spec.k = first_round_size(corpus, spec.dimensions, k);
-    if (spec.k <= k || largest_batch(spec) < queries) {
+    spec.k = first_round_size(corpus, spec, load.length, k);
+    if (spec.k <= k || largest_batch(spec, load.length) < load.queries) {
         activity.begin("reading rows", 0);
         corpus.keep_rows();
-        spec.k = first_round_size(corpus, spec.dimensions, k);
+        spec.k = first_round_size(corpus, spec, load.length, k);
     }
-    activity.begin("searching", corpus.estimated_rows() * queries);
+    activity.begin("searching", corpus.estimated_rows() * load.queries);
     return spec;
 }
 
-Datum knn(pg::Call& call, KeyType key_type) {
+Datum knn(pg::Call& call, const Family& family, KeyType key_type) {
     status::JobRecord record;
     const status::JobTimer timer(record);
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const pg::Value query = call.next();
     const std::uint64_t k = next_k(call);
-    Corpus corpus({source, {"vector_column", call.next_name()}, {"key_column", call.next_name()}});
-    const std::optional<Metric> metric = next_metric(call);
-    if (!key_type) require_integer_keys("knn", {{corpus.relation(), corpus.key()}});
+    Corpus corpus(family.next_columns(call, source));
+    const std::optional<Metric> metric = family.next_metric(call);
+    if (!key_type) require_integer_keys(family.search, {{corpus.relation(), corpus.key()}});
     const pg::KeyCast cast(corpus.key(), key_type.value_or(INT8OID));
 
     pg::Rows rows(call);
     if (!query) return pg::Rows::done();
-    const Vector vector = pg::real_vector(*query);
-    const auto dimensions = static_cast<std::uint32_t>(vector.size());
+    const Vector vector = family.tensors ? read_tensor(*query) : pg::real_vector(*query);
+    const std::size_t length = vector.size();
+    const auto dimensions = family.tensors ? kRagged : static_cast<std::uint32_t>(length);
     corpus.expect_dimensions(dimensions);
     if (k == 0) return pg::Rows::done();
 
-    status::Activity activity("knn", "searching");
-    const Spec spec =
-        plan(corpus, {metric ? *metric : corpus.default_metric(), dimensions}, k, 1, activity);
+    status::Activity activity(family.search, "searching");
+    const Spec spec = plan(corpus, {metric ? *metric : corpus.default_metric(), dimensions}, k,
+                           {1, length}, activity);
     const auto emit = [&](const Neighbour& row) {
-        rows.add({cast(row.key), Float8GetDatum(row.distance)});
+        rows.add({cast(row.key), family.shown(row.distance)});
     };
-    find_neighbours(corpus, {spec, k, vector, nullptr, emit}, activity, record);
+    find_neighbours(corpus, {spec, k, {vector, std::span(&length, 1)}, nullptr, emit}, activity,
+                    record);
     return pg::Rows::done();
 }
 
-Datum knn_join(pg::Call& call, KeyType query_key_type, KeyType key_type) {
+Datum knn_join(pg::Call& call, const Family& family, KeyType query_key_type, KeyType key_type) {
     status::JobRecord record;
     const status::JobTimer timer(record);
     const Oid queries_oid = DatumGetObjectId(call.next_required("queries"));
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const std::uint64_t k = next_k(call);
-    Corpus corpus({source, {"vector_column", call.next_name()}, {"key_column", call.next_name()}});
-    const std::optional<Metric> metric = next_metric(call);
+    Corpus corpus(family.next_columns(call, source));
+    const std::optional<Metric> metric = family.next_metric(call);
     const Readable left({queries_oid,
-                         {"query_vector_column", call.next_name()},
-                         {"query_key_column", call.next_name()}});
+                         {family.query_column, call.next_name()},
+                         {"query_key_column", call.next_name()},
+                         family.tensors});
     const pg::Column& query_key = left.columns.key;
     if (!key_type) {
-        require_integer_keys("knn_join",
+        require_integer_keys(family.join,
                              {{left.relation.get(), query_key}, {corpus.relation(), corpus.key()}});
     }
     const pg::KeyCast query_cast(query_key, query_key_type.value_or(INT8OID));
@@ -130,13 +159,13 @@ Datum knn_join(pg::Call& call, KeyType query_key_type, KeyType key_type) {
     if (DatumGetBool(call.next_required("exclude_self"))) same_key.emplace(query_key, corpus.key());
 
     pg::Rows rows(call);
-    status::Activity activity("knn_join", "reading queries");
+    status::Activity activity(family.join, "reading queries");
     Queries queries(
         left, [&](std::uint32_t dimensions) { corpus.expect_dimensions(dimensions); }, activity);
     if (k == 0 || queries.size() == 0) return pg::Rows::done();
     const Spec spec =
         plan(corpus, {metric ? *metric : corpus.default_metric(), queries.dimensions()}, k,
-             queries.size(), activity);
+             {queries.size(), queries.mean_length()}, activity);
 
     const pg::Storage storage = pg::Storage::of(query_key.type);
     QueryBatch batch;
@@ -145,7 +174,7 @@ Datum knn_join(pg::Call& call, KeyType query_key_type, KeyType key_type) {
     };
     NeighbourTask task{
         spec, k, {}, nullptr, [&](const Neighbour& row) {
-            rows.add({query_cast(key_of(row.query)), cast(row.key), Float8GetDatum(row.distance),
+            rows.add({query_cast(key_of(row.query)), cast(row.key), family.shown(row.distance),
                       Int32GetDatum(static_cast<int>(row.rank))});
         }};
     if (same_key) {
@@ -154,23 +183,29 @@ Datum knn_join(pg::Call& call, KeyType query_key_type, KeyType key_type) {
         };
     }
     for (std::uint64_t done = 0; done < queries.size();) {
-        batch = queries.next(largest_batch(spec));
-        task.queries = batch.values;
+        batch = queries.next(spec);
+        task.queries = batch.list();
         find_neighbours(corpus, task, activity, record);
         activity.reach((done += batch.keys.size()) * corpus.estimated_rows());
     }
     return pg::Rows::done();
 }
 
+Datum knn_join_as(pg::Call& call, const Family& family) {
+    const Oid query_key_type = call.next_type();
+    return knn_join(call, family, query_key_type, call.next_type());
+}
+
 }  // namespace
 
-QUARRY_FUNCTION(knn) { return knn(call, std::nullopt); }
-QUARRY_FUNCTION(knn_as) { return knn(call, call.next_type()); }
-QUARRY_FUNCTION(knn_join) { return knn_join(call, std::nullopt, std::nullopt); }
+QUARRY_FUNCTION(knn) { return knn(call, kVectors, std::nullopt); }
+QUARRY_FUNCTION(knn_as) { return knn(call, kVectors, call.next_type()); }
+QUARRY_FUNCTION(knn_join) { return knn_join(call, kVectors, std::nullopt, std::nullopt); }
+QUARRY_FUNCTION(knn_join_as) { return knn_join_as(call, kVectors); }
 
-QUARRY_FUNCTION(knn_join_as) {
-    const Oid query_key_type = call.next_type();
-    return knn_join(call, query_key_type, call.next_type());
-}
+QUARRY_FUNCTION(tensor_search) { return knn(call, kTensors, std::nullopt); }
+QUARRY_FUNCTION(tensor_search_as) { return knn(call, kTensors, call.next_type()); }
+QUARRY_FUNCTION(tensor_join) { return knn_join(call, kTensors, std::nullopt, std::nullopt); }
+QUARRY_FUNCTION(tensor_join_as) { return knn_join_as(call, kTensors); }
 
 }  // namespace quarry::search

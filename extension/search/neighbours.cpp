@@ -13,19 +13,21 @@ public:
         : corpus_(corpus),
           task_(task),
           key_storage_(pg::Storage::of(corpus.key().type)),
-          queries_(task.queries.size() / task.spec.dimensions) {}
+          queries_(task.queries.size(task.spec.dimensions)) {}
 
     void run(status::Activity& activity, status::JobRecord& record) {
         std::vector<std::size_t> open(queries_.size());
         std::iota(open.begin(), open.end(), 0);
         Round round{task_.spec, task_.queries, {}};
         std::vector<float> values;
+        std::vector<std::size_t> ends;
         std::vector<Rank> after;
         while (true) {
             const Hits hits = run_round(round, corpus_.sources(), activity, record);
             const std::size_t count = round.size();
             corpus_.prepare(hits);
             values.clear();
+            ends.clear();
             after.clear();
             for (std::size_t i = 0; i < count; ++i) {
                 const std::size_t query = open[i];
@@ -35,15 +37,15 @@ public:
                     complete(query);
                     continue;
                 }
-                const Vector vector =
-                    task_.queries.subspan(query * task_.spec.dimensions, task_.spec.dimensions);
+                const Vector vector = task_.queries.at(query, task_.spec.dimensions);
                 values.insert(values.end(), vector.begin(), vector.end());
+                ends.push_back(values.size());
                 open[after.size()] = query;
                 after.push_back(hits.rank(hits.end(i) - 1));
             }
             if (after.empty()) return;
-            round = {round.spec, values, after};
-            round.spec.k = next_round_size(round.spec, after.size());
+            round = {round.spec, {values, ends}, after};
+            round.spec.k = next_round_size(round.spec, round.queries);
         }
     }
 
@@ -93,11 +95,13 @@ private:
 
 }  // namespace
 
-std::uint32_t first_round_size(const Corpus& corpus, std::uint32_t dimensions, std::uint64_t k) {
+std::uint32_t first_round_size(const Corpus& corpus, const Spec& spec, std::size_t length,
+                               std::uint64_t k) {
     std::uint64_t size = k + std::max<std::uint64_t>(3, k / 8);
     // One more than there are rows shows that none is left.
     if (const auto rows = corpus.rows()) size = std::min(size, *rows + 1);
-    return static_cast<std::uint32_t>(std::min<std::uint64_t>(size, largest_round(dimensions, 1)));
+    return static_cast<std::uint32_t>(
+        std::min<std::uint64_t>(size, largest_round(spec, length, 1)));
 }
 
 void find_neighbours(Corpus& corpus, const NeighbourTask& task, status::Activity& activity,

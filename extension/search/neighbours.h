@@ -17,7 +17,7 @@ struct Neighbour {
 struct NeighbourTask {
     Spec spec;  // its k is that of the first round
     std::uint64_t k;
-    std::span<const float> queries;
+    QueryList queries;
 
     // Both are called in a memory context that is reset for each row.
     std::function<bool(std::size_t query, pg::Value key)> excluded;  // may be empty
@@ -25,7 +25,8 @@ struct NeighbourTask {
 };
 
 // Some spare rows cost little, and most often save a round when a few are not visible.
-std::uint32_t first_round_size(const Corpus& corpus, std::uint32_t dimensions, std::uint64_t k);
+std::uint32_t first_round_size(const Corpus& corpus, const Spec& spec, std::size_t length,
+                               std::uint64_t k);
 
 void find_neighbours(Corpus& corpus, const NeighbourTask& task, status::Activity& activity,
                      status::JobRecord& record);

@@ -11,8 +11,8 @@ Queries::Queries(const Readable& from, const std::function<void(std::uint32_t)>&
     // Address space only: growing by steps would copy, and touch twice the pages.
     held_.values.reserve(most_bytes_ / sizeof(float));
     pg::read_vectors({from.relation.get(), from.columns}, [&](const Row& row) {
-        if (size_ == 0) on_first(dimensions_ = static_cast<std::uint32_t>(row.values.size()));
-        if (row.values.size() != dimensions_) {
+        if (size_ == 0) on_first(dimensions_ = from.dimensions_of(row.values));
+        if (from.dimensions_of(row.values) != dimensions_) {
             throw pg::length_mismatch("query", row.values.size(), "the first query", dimensions_);
         }
         add(row);
@@ -21,6 +21,7 @@ Queries::Queries(const Readable& from, const std::function<void(std::uint32_t)>&
 }
 
 void Queries::add(const Row& row) {
+    values_ += row.values.size();
     held_bytes_ += row.values.size_bytes() + sizeof(std::string) + row.extra.size();
     if (held_bytes_ <= most_bytes_) return held_.add(row);
     spill();
@@ -30,24 +31,27 @@ void Queries::add(const Row& row) {
 void Queries::spill() {
     const QueryBatch batch = std::exchange(held_, {});
     for (std::size_t i = 0; i < batch.keys.size(); ++i) {
-        spool_.add(
-            {0, 0, std::span(batch.values).subspan(i * dimensions_, dimensions_), batch.keys[i]});
+        spool_.add({0, 0, batch.list().at(i, dimensions_), batch.keys[i]});
     }
 }
 
-QueryBatch Queries::next(std::size_t most) {
+QueryBatch Queries::next(const Spec& spec) {
+    const std::size_t most = largest_batch(spec, mean_length());
     if (!std::exchange(started_, true)) {
         if (spool_.rows() == 0 && size_ <= most) return std::exchange(held_, {});
         spill();
         spool_.rewind();
     }
     QueryBatch batch;
-    batch.values.reserve(std::min<std::uint64_t>(most, size_) * dimensions_);
-    for (std::size_t bytes = 0; batch.keys.size() < most && bytes < most_bytes_;) {
+    batch.values.reserve(std::min<std::uint64_t>(most, size_) * mean_length());
+    // A run of tensors may be far longer than the mean.
+    for (std::size_t extras = 0, state = 0;
+         batch.keys.size() < most && std::max(extras, state) < most_bytes_;) {
         const std::optional<Row> row = spool_.next();
         if (!row) break;
         batch.add(*row);
-        bytes += row->extra.size();
+        extras += row->extra.size();
+        state += query_bytes(spec, row->values.size());
     }
     return batch;
 }

@@ -11,10 +11,14 @@ namespace quarry::search {
 
 struct QueryBatch {
     BigVector<float> values;
+    std::vector<std::size_t> ends;
     std::vector<std::string> keys;  // as extras
+
+    QueryList list() const { return {values, ends}; }
 
     void add(const Row& row) {
         append(values, row.values);
+        ends.push_back(values.size());
         keys.emplace_back(row.extra);
     }
 };
@@ -22,21 +26,24 @@ struct QueryBatch {
 // Keeps one batch's worth in memory, and spills if there is more.
 class Queries {
 public:
-    // `on_first` gets the length of the first vector, which all others must have.
+    // `on_first` gets the dimensions of the first row, which all others must have.
     Queries(const Readable& from, const std::function<void(std::uint32_t)>& on_first,
             status::Activity& activity);
 
     std::uint64_t size() const { return size_; }
     std::uint32_t dimensions() const { return dimensions_; }
 
-    // Empty at the end.
-    QueryBatch next(std::size_t most);
+    std::size_t mean_length() const { return ceil_div(values_, size_); }
+
+    // As many as one job takes. Empty at the end.
+    QueryBatch next(const Spec& spec);
 
 private:
     void add(const Row& row);
     void spill();
 
     std::uint64_t size_ = 0;
+    std::uint64_t values_ = 0;
     std::uint32_t dimensions_ = 0;
     QueryBatch held_;
     std::size_t held_bytes_ = 0;

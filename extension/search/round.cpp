@@ -5,6 +5,7 @@
 #include "extension/pg/relation.h"
 #include "extension/pg/vectors.h"
 #include "kernels/search/search.h"
+#include "kernels/tensor/corpus.h"
 
 namespace quarry::search {
 namespace {
@@ -21,14 +22,43 @@ bool is_small(const Round& round, const Sources& sources) {
     double work = 0;
     for (const IndexSource& source : sources.indexes) {
         work += static_cast<double>(source.reader->meta().rows) *
-                static_cast<double>(round.queries.size());
+                static_cast<double>(round.size()) * source.reader->mean_length();
     }
     return work <= kMostLocalWork && (!sources.stream || round.size() <= kMostLocalQueries);
 }
 
+using Receiver = std::function<void(const Row&)>;
+
+void score_row(Ranking& ranking, const Row& row, status::Activity& activity) {
+    for (std::size_t query = 0; query < ranking.size(); ++query) {
+        pg::check_interrupts();
+        ranking.score_row(query, row);
+    }
+    activity.advance(ranking.size());
+}
+
+// Sends the rows that no index has to `sink`, and every row that no tile takes to `outsize`.
+void send_loose_rows(const Round& round, const Sources& sources, pg::TileSink& sink,
+                     const Receiver& outsize) {
+    for (const IndexSource& source : sources.indexes) {
+        source.reader->read_outsize([&](Row row) {
+            row.id += source.id_base;
+            outsize(row);
+        });
+    }
+    if (!sources.stream) return;
+    pg::TilePacker packer(sink, round.spec.dimensions);
+    sources.stream([&](const Row& row) {
+        if (is_outsize(row.values.size_bytes())) return outsize(row);
+        packer.add(row);
+    });
+    packer.flush();
+}
+
 Hits run_here(const Round& round, const Sources& sources, status::Activity& activity,
               protocol::JobStats& stats) {
-    Ranking ranking(round.spec, round.queries, round.after);
+    Ranking ranking(round.spec, round.queries, round.after,
+                    round.spec.dimensions == kRagged ? tensor::row_distance : distance);
     SerialExecutor executor(pg::check_interrupts);
     std::uint64_t id_base = 0;
     pg::LocalSink sink([&](TileView tile) {
@@ -38,7 +68,10 @@ Hits run_here(const Round& round, const Sources& sources, status::Activity& acti
         stats.rows += tile.rows();
         ++stats.tiles_streamed;
     });
-    if (sources.stream) sources.stream(sink);
+    send_loose_rows(round, sources, sink, [&](const Row& row) {
+        score_row(ranking, row, activity);
+        ++stats.rows;
+    });
     for (const IndexSource& source : sources.indexes) {
         id_base = source.id_base;
         source.reader->read_all(sink);
@@ -50,18 +83,37 @@ Hits run_here(const Round& round, const Sources& sources, status::Activity& acti
 Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
                    status::Activity& activity, protocol::JobStats& stats) {
     client::EngineJob job(
-        kSearchJob,
+        round.spec.dimensions == kRagged ? kTensorSearchJob : kSearchJob,
         [&](protocol::Writer& out) {
-            out.put(round.spec).put_array(round.after).lend_array(round.queries);
+            SearchArguments{round.spec, round.after, round.queries}.put(out);
         },
         activity);
     for (const IndexSource& source : sources.indexes) {
         const bool last = !sources.stream && &source == &sources.indexes.back();
         job.scan(*source.reader, {source.id_base, whole_tiles, last});
     }
-    if (sources.stream) sources.stream(job);
+    std::unique_ptr<Ranking> own;  // of the outsize rows
+    std::uint64_t own_rows = 0;
+    send_loose_rows(round, sources, job, [&](const Row& row) {
+        if (!own)
+            own = std::make_unique<Ranking>(round.spec, round.queries, round.after,
+                                            tensor::row_distance);
+        score_row(*own, row, activity);
+        ++own_rows;
+    });
     protocol::Message result = job.finish(stats);
-    return Hits(result);
+    Hits hits(result);
+    if (!own) return hits;
+
+    stats.rows += own_rows;
+    stats.rows_rescored += own->rows_scored();
+    for (std::size_t query = 0; query < own->size(); ++query) {
+        for (std::size_t hit = hits.begin(query); hit < hits.end(query); ++hit) {
+            own->offer(query, hits.rank(hit), hits.extra(hit));
+        }
+    }
+    SerialExecutor executor(pg::check_interrupts);
+    return {*own, executor};
 }
 
 }  // namespace
@@ -84,19 +136,29 @@ Hits run_round(const Round& round, const Sources& sources, status::Activity& act
     return hits;
 }
 
-std::uint32_t largest_round(std::uint32_t dimensions, std::size_t queries) {
+std::size_t query_bytes(const Spec& spec, std::size_t length) {
+    return spec.dimensions == kRagged ? tensor::state_bytes_per_query(length, spec.k)
+                                      : state_bytes_per_query(spec);
+}
+
+// A tensor may by itself be more than a job's share.
+std::uint32_t largest_round(Spec spec, std::size_t length, std::size_t queries) {
     const std::size_t each = client::cluster_settings().job_bytes() / queries;
-    const std::size_t fixed = state_bytes_per_query({.dimensions = dimensions});
-    return static_cast<std::uint32_t>(each > fixed ? (each - fixed) / sizeof(Hit) : 0);
+    spec.k = 0;
+    const std::size_t fixed = query_bytes(spec, length);
+    const std::size_t least = spec.dimensions == kRagged ? each / 8 : 0;
+    return static_cast<std::uint32_t>(std::max(each - std::min(each, fixed), least) / sizeof(Hit));
 }
 
-std::size_t largest_batch(const Spec& spec) {
+std::size_t largest_batch(const Spec& spec, std::size_t length) {
     return std::clamp<std::size_t>(
-        client::cluster_settings().job_bytes() / state_bytes_per_query(spec), 1, kMaxSieveQueries);
+        client::cluster_settings().job_bytes() / query_bytes(spec, length), 1, kMaxSieveQueries);
 }
 
-std::uint32_t next_round_size(const Spec& spec, std::size_t queries) {
-    return std::max(spec.k, std::min(8 * spec.k, largest_round(spec.dimensions, queries)));
+std::uint32_t next_round_size(const Spec& spec, const QueryList& queries) {
+    const std::size_t count = queries.size(spec.dimensions);
+    return std::max(
+        spec.k, std::min(8 * spec.k, largest_round(spec, queries.values.size() / count, count)));
 }
 
 void check_query_length(std::size_t length, const index::Reader& index) {

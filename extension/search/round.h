@@ -13,10 +13,10 @@ namespace quarry::search {
 
 struct Round {
     Spec spec;
-    std::span<const float> queries;
+    QueryList queries;
     std::span<const Rank> after;  // empty in the first round
 
-    std::size_t size() const { return queries.size() / spec.dimensions; }
+    std::size_t size() const { return queries.size(spec.dimensions); }
 };
 
 struct IndexSource {
@@ -27,7 +27,7 @@ struct IndexSource {
 struct Sources {
     std::span<const IndexSource> indexes;
     // Supplies the rows that no index has. Called again if the round must be repeated.
-    std::function<void(pg::TileSink&)> stream = nullptr;
+    std::function<void(const std::function<void(const Row&)>&)> stream = nullptr;
 };
 
 // Small work is done in this process, and the rest by the engine.
@@ -35,9 +35,11 @@ Hits run_round(const Round& round, const Sources& sources, status::Activity& act
                status::JobRecord& record);
 
 // These keep a round within what the engine sets aside for one job.
-std::uint32_t largest_round(std::uint32_t dimensions, std::size_t queries);
-std::size_t largest_batch(const Spec& spec);
-std::uint32_t next_round_size(const Spec& spec, std::size_t queries);
+// `length` is a query's number of values.
+std::size_t query_bytes(const Spec& spec, std::size_t length);
+std::uint32_t largest_round(Spec spec, std::size_t length, std::size_t queries);
+std::size_t largest_batch(const Spec& spec, std::size_t length);
+std::uint32_t next_round_size(const Spec& spec, const QueryList& queries);
 
 void check_query_length(std::size_t length, const index::Reader& index);
 

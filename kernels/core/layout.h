@@ -23,7 +23,7 @@ public:
     Layout& operator=(const Layout&) = delete;
     virtual ~Layout() = default;
 
-    virtual std::size_t bytes(std::uint32_t rows) const = 0;
+    virtual std::size_t bytes(const TileView& tile) const = 0;
 
     // Fills `copy`, and returns the remarks on it that must stay on the host.
     virtual std::any encode(const TileView& tile, std::span<std::byte> copy,

@@ -5,6 +5,11 @@
 namespace quarry {
 namespace {
 
+TileShape empty_shape(std::uint32_t dimensions, std::uint32_t capacity, std::size_t ragged_room) {
+    return {dimensions, capacity, 0, 0,
+            dimensions == kRagged ? static_cast<std::uint32_t>(ragged_room) : 0};
+}
+
 TileBuilder::Memory split(std::span<std::byte> buffer, const TileShape& shape) {
     if (shape.bytes() > buffer.size()) throw std::length_error("a tile outgrew its buffer");
     return {buffer.first(shape.value_bytes()), buffer.subspan(shape.value_bytes())};
@@ -17,24 +22,34 @@ void put(std::span<std::byte> head, std::size_t array_at, std::size_t index, T v
 
 }  // namespace
 
-TileBuilder::TileBuilder(Memory memory, std::uint32_t dimensions, std::uint32_t capacity)
-    : memory_(memory), shape_{dimensions, capacity} {}
+TileBuilder::TileBuilder(Memory memory, std::uint32_t dimensions, std::uint32_t capacity,
+                         std::size_t ragged_room)
+    : memory_(memory), shape_(empty_shape(dimensions, capacity, ragged_room)) {}
 
 TileBuilder::TileBuilder(std::span<std::byte> buffer, std::uint32_t dimensions,
-                         std::uint32_t capacity)
-    : TileBuilder(split(buffer, {dimensions, capacity}), dimensions, capacity) {}
+                         std::uint32_t capacity, std::size_t ragged_room)
+    : TileBuilder(split(buffer, empty_shape(dimensions, capacity, ragged_room)), dimensions,
+                  capacity, ragged_room) {}
 
-std::span<float> TileBuilder::next_values() const {
-    if (!fits(0)) throw std::length_error("a tile outgrew its buffer");
-    auto* values = reinterpret_cast<float*>(memory_.values.data());
-    return {values + std::size_t{shape_.rows} * shape_.dimensions, shape_.dimensions};
+std::span<float> TileBuilder::next_values(std::size_t length) const {
+    if (shape_.ragged() ? length % 2 != 0 : length != shape_.dimensions) {
+        throw std::length_error("a row does not suit its tile");
+    }
+    if ((values_ + length) * sizeof(float) > memory_.values.size()) {
+        throw std::length_error("a tile outgrew its buffer");
+    }
+    return {reinterpret_cast<float*>(memory_.values.data()) + values_, length};
 }
 
 void TileBuilder::add(const Row& row) {
-    if (!fits(row.extra.size())) throw std::length_error("a tile outgrew its buffer");
+    if (!fits(row)) throw std::length_error("a tile outgrew its buffer");
     if (!row.values.empty() && !memory_.values.empty()) {
-        if (row.values.size() != shape_.dimensions) throw std::length_error("a ragged tile");
-        copy_to(row.values, next_values().data());
+        float* place = next_values(row.values.size()).data();
+        if (place != row.values.data()) copy_to(row.values, place);
+    }
+    values_ += shape_.ragged() ? row.values.size() : shape_.dimensions;
+    if (shape_.ragged()) {
+        put(memory_.head, shape_.value_ends_at(), shape_.rows, static_cast<std::uint32_t>(values_));
     }
     copy_to(row.extra, reinterpret_cast<char*>(memory_.head.data()) + shape_.head_bytes());
     shape_.extra_bytes += static_cast<std::uint32_t>(row.extra.size());

@@ -1,5 +1,5 @@
 // A tile: a few megabytes of float32 rows with their ids. Every source produces tiles, and every
-// job consumes them.
+// job consumes them. The rows of a ragged tile have lengths of their own, and are opaque words.
 #pragma once
 
 #include <algorithm>
@@ -28,9 +28,16 @@ inline constexpr std::uint32_t kMaxTileRows = 16384;
 // Room for a full tile's values, ids and at least 1.5 MiB of extras.
 inline constexpr std::size_t kTileBufferBytes = 10 * kMiB;
 
+// As a number of dimensions. Every ragged row is a multiple of 8 bytes, and so starts at one.
+inline constexpr std::uint32_t kRagged = 0;
+
+// A ragged row that no tile takes. It stays in the backend.
+constexpr bool is_outsize(std::size_t value_bytes) { return value_bytes > kTileValueBytes; }
+
 constexpr std::uint32_t tile_rows(std::uint32_t dimensions,
                                   std::size_t value_bytes = kTileValueBytes) {
-    const std::size_t fit = value_bytes / (sizeof(float) * std::max(dimensions, 1U));
+    if (dimensions == kRagged) return kMaxTileRows;
+    const std::size_t fit = value_bytes / (sizeof(float) * dimensions);
     return static_cast<std::uint32_t>(
         std::clamp<std::size_t>(fit / kBlockRows * kBlockRows, kBlockRows, kMaxTileRows));
 }
@@ -49,19 +56,26 @@ struct TileShape {
     std::uint32_t capacity = 0;  // rows that each array has room for
     std::uint32_t rows = 0;
     std::uint32_t extra_bytes = 0;
+    std::uint32_t ragged_room = 0;  // values that a ragged tile has room for
+
+    bool ragged() const { return dimensions == kRagged; }
 
     // A multiple of 8, since the head follows the values in a single buffer.
     std::size_t value_bytes() const {
-        return round_up(std::size_t{capacity} * dimensions * sizeof(float), sizeof(std::uint64_t));
+        return round_up((std::size_t{capacity} * dimensions + ragged_room) * sizeof(float),
+                        sizeof(std::uint64_t));
     }
     std::size_t slots_at() const { return std::size_t{capacity} * sizeof(std::uint64_t); }
     std::size_t ends_at() const { return slots_at() + capacity * sizeof(std::uint32_t); }
-    std::size_t extras_at() const { return ends_at() + capacity * sizeof(std::uint32_t); }
+    std::size_t value_ends_at() const { return ends_at() + capacity * sizeof(std::uint32_t); }
+    std::size_t extras_at() const {
+        return value_ends_at() + (ragged() ? capacity * sizeof(std::uint32_t) : 0);
+    }
     std::size_t head_bytes() const { return extras_at() + extra_bytes; }
     std::size_t bytes() const { return value_bytes() + head_bytes(); }
 
-    // The same rows with no room to spare.
-    TileShape trimmed() const { return {dimensions, rows, rows, extra_bytes}; }
+    // The same rows with no room to spare in the head.
+    TileShape trimmed() const { return {dimensions, rows, rows, extra_bytes, ragged_room}; }
 };
 
 class TileView {
@@ -83,10 +97,19 @@ public:
     std::uint32_t dimensions() const { return shape_.dimensions; }
     bool bare() const { return values_ == nullptr; }
 
-    std::span<const float> values() const { return {values_, std::size_t{rows()} * dimensions()}; }
+    // How many values the rows before `row` have.
+    std::size_t start(std::size_t row) const {
+        if (!shape_.ragged()) return row * dimensions();
+        return row == 0 ? 0 : array<std::uint32_t>(shape_.value_ends_at())[row - 1];
+    }
+    std::uint32_t mean_length() const {
+        return static_cast<std::uint32_t>(start(rows()) / std::max(rows(), 1U));
+    }
+
+    std::span<const float> values() const { return {values_, start(rows())}; }
     std::span<const float> values(std::size_t row) const {
         return bare() ? std::span<const float>()
-                      : std::span(values_ + row * dimensions(), dimensions());
+                      : std::span(values_ + start(row), values_ + start(row + 1));
     }
     std::uint64_t id(std::size_t row) const { return id_base_ + array<std::uint64_t>(0)[row]; }
     std::uint32_t slot(std::size_t row) const {
@@ -119,17 +142,20 @@ public:
         std::span<std::byte> head;
     };
 
-    TileBuilder(Memory memory, std::uint32_t dimensions, std::uint32_t capacity);
-    TileBuilder(std::span<std::byte> buffer, std::uint32_t dimensions, std::uint32_t capacity);
+    TileBuilder(Memory memory, std::uint32_t dimensions, std::uint32_t capacity,
+                std::size_t ragged_room = 0);
+    TileBuilder(std::span<std::byte> buffer, std::uint32_t dimensions, std::uint32_t capacity,
+                std::size_t ragged_room = 0);
 
-    bool fits(std::size_t extra_bytes) const {
+    bool fits(const Row& row) const {
         return shape_.rows < shape_.capacity &&
-               shape_.head_bytes() + extra_bytes <= memory_.head.size();
+               shape_.head_bytes() + row.extra.size() <= memory_.head.size() &&
+               (!shape_.ragged() || values_ + row.values.size() <= shape_.ragged_room);
     }
 
-    // The next row's values, for a caller that writes them in place and then adds a row that has
-    // none.
-    std::span<float> next_values() const;
+    // The next row's values, for a caller that writes them in place and then adds a row that
+    // points there.
+    std::span<float> next_values(std::size_t length) const;
 
     void add(const Row& row);
 
@@ -139,6 +165,7 @@ public:
 private:
     Memory memory_;
     TileShape shape_;
+    std::size_t values_ = 0;  // so far
 };
 
 }  // namespace quarry

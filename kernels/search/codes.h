@@ -33,7 +33,7 @@ public:
     const Frame& frame() const { return frame_; }
     Precision precision() const { return precision_; }
 
-    std::size_t bytes(std::uint32_t rows) const override;
+    std::size_t bytes(const TileView& tile) const override;
     std::any encode(const TileView& tile, std::span<std::byte> copy,
                     Executor& executor) const override;
 

@@ -147,10 +147,14 @@ float tensor_core_error(std::uint32_t dimensions) {
     return static_cast<float>(dimensions + fp16::kStepDimensions) * 1.25F * 0x1p-23F;
 }
 
+std::size_t bytes_for(std::size_t rows, Precision precision, std::uint32_t dimensions) {
+    return ceil_div<std::size_t>(rows, kBlockRows) * block_bytes(precision, dimensions);
+}
+
 }  // namespace
 
-std::size_t Codes::bytes(std::uint32_t rows) const {
-    return ceil_div(rows, kBlockRows) * block_bytes(precision_, frame_.dimensions());
+std::size_t Codes::bytes(const TileView& tile) const {
+    return bytes_for(tile.rows(), precision_, frame_.dimensions());
 }
 
 Remarks Codes::encode_block(const TileView& tile, std::uint32_t first, std::byte* block) const {
@@ -186,7 +190,7 @@ std::any Codes::encode(const TileView& tile, std::span<std::byte> copy, Executor
     std::vector<Remarks> blocks(ceil_div(tile.rows(), kBlockRows));
     executor.run(blocks.size(), [&](std::size_t block) {
         blocks[block] = encode_block(tile, static_cast<std::uint32_t>(block) * kBlockRows,
-                                     &copy[block * bytes(kBlockRows)]);
+                                     &copy[block * block_bytes(precision_, frame_.dimensions())]);
     });
     Remarks all;
     for (const Remarks& block : blocks) {
@@ -198,7 +202,7 @@ std::any Codes::encode(const TileView& tile, std::span<std::byte> copy, Executor
 }
 
 std::size_t Codes::query_offset(std::size_t index) const {
-    if (precision_ == Precision::fp16) return bytes(static_cast<std::uint32_t>(index));
+    if (precision_ == Precision::fp16) return bytes_for(index, precision_, frame_.dimensions());
     return index * int8::pairs(frame_.dimensions()) * 2 * sizeof(std::int16_t);
 }
 

@@ -33,13 +33,32 @@ void prefetch(Vector row, std::size_t lines) {
 
 }  // namespace
 
-Ranking::Ranking(const Spec& spec, std::span<const float> queries, std::span<const Rank> after)
-    : spec_(spec), queries_(queries) {
-    const std::size_t count = queries.size() / spec.dimensions;
+Ranking::Ranking(const Spec& spec, QueryList queries, std::span<const Rank> after, Measure measure)
+    : spec_(spec), queries_(queries), measure_(measure) {
+    const std::size_t count = queries.size(spec.dimensions);
     best_.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
         best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]));
     }
+}
+
+std::size_t Ranking::long_extra_bytes() const {
+    std::size_t bytes = 0;
+    for (const TopK& best : best_) bytes += best.long_extra_bytes();
+    return bytes;
+}
+
+void Ranking::offer(std::size_t query, Rank rank, std::string_view extra) {
+    if (best_[query].wants(rank)) best_[query].add(rank, spec_.with_extras ? extra : "");
+}
+
+void Ranking::score_row(std::size_t query, const Row& row) {
+    ++rows_scored_;
+    offer(query, {measure_(spec_.metric, row.values, this->query(query)), row.id}, row.extra);
+}
+
+void Ranking::expect_rows_of(std::size_t length) {
+    row_cost_ = std::max(length, queries_.values.size() / size()) + kRowOverhead;
 }
 
 void Ranking::sort(Executor& executor) {
@@ -56,14 +75,12 @@ void Ranking::sort(Executor& executor) {
 void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executor,
                           const std::function<void(std::size_t, Executor&)>& task) const {
     const std::size_t count = starts.size() - 1;
-    const std::size_t turn_rows =
-        executor.width() * kTurnValues / (spec_.dimensions + kRowOverhead);
+    const std::size_t turn_rows = executor.width() * kTurnValues / row_cost_;
     for (std::size_t first = 0, end = 0; first < count; first = end) {
         executor.checkpoint();
         end = first + 1;
         while (end < count && starts[end + 1] - starts[first] <= turn_rows) ++end;
-        const std::size_t values =
-            (starts[end] - starts[first]) * (spec_.dimensions + kRowOverhead);
+        const std::size_t values = (starts[end] - starts[first]) * row_cost_;
         if (end - first < std::size_t{2} * executor.width()) {
             for (std::size_t i = first; i < end; ++i) task(i, executor);
             continue;
@@ -77,7 +94,7 @@ void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executo
 }
 
 void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor) {
-    const Vector vector = queries_.subspan(query * spec_.dimensions, spec_.dimensions);
+    const Vector vector = this->query(query);
     const auto values = [&](std::size_t i) { return rows[i].tile->values(rows[i].row); };
     const auto score_range = [&](std::size_t begin, std::size_t end, const auto& take) {
         for (std::size_t i = begin; i < std::min(end, begin + kPageLead); ++i) {
@@ -86,10 +103,10 @@ void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Execut
         for (std::size_t i = begin; i < end; ++i) {
             if (i + kPageLead < end) prefetch(values(i + kPageLead), 1);
             if (i + kRowLead < end) prefetch(values(i + kRowLead), kRowLines);
-            take(i, distance(spec_.metric, values(i), vector));
+            take(i, measure_(spec_.metric, values(i), vector));
         }
     };
-    const auto offer = [&, &best = best_[query]](std::size_t i, double found) {
+    const auto take_row = [&, &best = best_[query]](std::size_t i, double found) {
         // Most rows fail whatever their id, which then need not be read.
         if (const std::optional<Rank> worst = best.worst(); worst && found > worst->distance) {
             return;
@@ -100,18 +117,19 @@ void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Execut
     };
     rows_scored_.fetch_add(rows.size(), std::memory_order_relaxed);
 
-    const std::size_t cost = spec_.dimensions + kRowOverhead;
-    if (rows.size() * cost <= kSerialValues) return score_range(0, rows.size(), offer);
+    if (rows.size() * row_cost_ <= kSerialValues) return score_range(0, rows.size(), take_row);
     std::vector<double> distances;
     for (std::size_t first = 0; first < rows.size(); first += distances.size()) {
         executor.checkpoint();
-        distances.resize(std::min(rows.size() - first, executor.width() * kTurnValues / cost));
+        distances.resize(
+            std::min(rows.size() - first, ceil_div(executor.width() * kTurnValues, row_cost_)));
         executor.run_ranges(
-            distances.size(), ceil_div(kTaskValues, cost), [&](std::size_t begin, std::size_t end) {
+            distances.size(), ceil_div(kTaskValues, row_cost_),
+            [&](std::size_t begin, std::size_t end) {
                 score_range(first + begin, first + end,
                             [&](std::size_t i, double found) { distances[i - first] = found; });
             });
-        for (std::size_t i = 0; i < distances.size(); ++i) offer(first + i, distances[i]);
+        for (std::size_t i = 0; i < distances.size(); ++i) take_row(first + i, distances[i]);
     }
 }
 
@@ -137,6 +155,14 @@ void Ranking::score_query(std::size_t query, std::span<RowRef> rows, const Limit
 
 void Ranking::score(std::span<const Piece> pieces, std::span<const Candidate> candidates,
                     std::size_t first, const Limit& limit, Executor& executor) {
+    std::size_t length = spec_.dimensions;
+    if (length == kRagged) {
+        for (const Candidate& candidate : candidates) {
+            length += pieces[candidate.tile].tile.values(candidate.row).size();
+        }
+        length /= std::max<std::size_t>(candidates.size(), 1);
+    }
+    expect_rows_of(length);
     std::vector<std::size_t> starts(size() - first + 1);
     for (const Candidate& candidate : candidates) {
         if (!pieces[candidate.tile].tile.bare()) ++starts[candidate.query];
@@ -155,6 +181,7 @@ void Ranking::score(std::span<const Piece> pieces, std::span<const Candidate> ca
 
 void Ranking::score_all(const TileView& tile, std::size_t first, std::size_t end,
                         Executor& executor) {
+    expect_rows_of(tile.mean_length());
     std::vector<RowRef> rows(tile.rows());
     for (std::uint32_t row = 0; row < tile.rows(); ++row) rows[row] = {&tile, row, 0};
     std::vector<std::size_t> starts(end - first + 1);

@@ -21,18 +21,43 @@ struct Spec {
     bool with_extras = true;  // whether hits carry them
 };
 
+// The values of a batch of queries, one after another.
+struct QueryList {
+    std::span<const float> values;
+    std::span<const std::size_t> ends = {};  // of each query, if they are ragged
+
+    std::size_t size(std::uint32_t dimensions) const {
+        return dimensions == kRagged ? ends.size() : values.size() / dimensions;
+    }
+    Vector at(std::size_t query, std::uint32_t dimensions) const {
+        if (dimensions != kRagged) return values.subspan(query * dimensions, dimensions);
+        return values.first(ends[query]).subspan(query == 0 ? 0 : ends[query - 1]);
+    }
+};
+
 class Ranking {
 public:
+    using Measure = double (*)(Metric metric, Vector row, Vector query);
+
     // `after` is empty, or holds for each query the rank to resume after. The queries must outlive
     // the ranking.
-    Ranking(const Spec& spec, std::span<const float> queries, std::span<const Rank> after);
+    Ranking(const Spec& spec, QueryList queries, std::span<const Rank> after,
+            Measure measure = distance);
 
     const Spec& spec() const { return spec_; }
-    std::span<const float> queries() const { return queries_; }
+    std::span<const float> queries() const { return queries_.values; }
+    Vector query(std::size_t query) const { return queries_.at(query, spec_.dimensions); }
     std::size_t size() const { return best_.size(); }
     const TopK& best(std::size_t query) const { return best_[query]; }
 
     std::uint64_t rows_scored() const { return rows_scored_; }
+
+    // Of the extras that do not fit inside a Hit.
+    std::size_t long_extra_bytes() const;
+
+    // Take one row: the first at a distance that is already known.
+    void offer(std::size_t query, Rank rank, std::string_view extra);
+    void score_row(std::size_t query, const Row& row);
 
     // Scores every row of a tile that has its values, for the queries from `first` to `end`.
     void score_all(const TileView& tile, std::size_t first, std::size_t end, Executor& executor);
@@ -55,6 +80,7 @@ private:
         float lower;
     };
 
+    void expect_rows_of(std::size_t length);
     void score_query(std::size_t query, std::span<RowRef> rows, const Limit& limit,
                      Executor& executor);
     void score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor);
@@ -62,7 +88,9 @@ private:
                      const std::function<void(std::size_t, Executor&)>& task) const;
 
     Spec spec_;
-    std::span<const float> queries_;
+    QueryList queries_;
+    Measure measure_;
+    std::size_t row_cost_ = 0;  // of the rows being scored, in values
     std::vector<TopK> best_;
     std::atomic<std::uint64_t> rows_scored_{0};
 };

@@ -21,7 +21,7 @@ constexpr std::size_t state_bytes_per_query(const Spec& spec) {
 
 class Search {
 public:
-    Search(const Spec& spec, std::span<const float> queries, std::span<const Rank> after)
+    Search(const Spec& spec, QueryList queries, std::span<const Rank> after)
         : ranking_(spec, queries, after) {}
 
     Ranking& ranking() { return ranking_; }

@@ -90,7 +90,7 @@ public:
             }
             if (!codes) codes = std::make_shared<Codes>(problem.metric, precision, builder.view());
 
-            std::vector<std::byte>& copy = buffers_.emplace_back(codes->bytes(count));
+            std::vector<std::byte>& copy = buffers_.emplace_back(codes->bytes(builder.view()));
             remarks_.push_back(codes->encode(builder.view(), copy, executor));
             const bool resident = device != nullptr && pieces.size() % 3 == 1;
             if (resident) uploaded_.push_back(device->upload(copy));
@@ -146,8 +146,8 @@ protected:
         SCOPED_TRACE(concat("metric ", static_cast<int>(problem.metric), ", ", problem.rows.size(),
                             " x ", problem.rows.dimensions, ", ", problem.queries.size(),
                             " queries, k ", problem.k));
-        Search search({problem.metric, problem.rows.dimensions, problem.k}, problem.queries.values,
-                      problem.after);
+        Search search({problem.metric, problem.rows.dimensions, problem.k},
+                      {problem.queries.values}, problem.after);
         pass(search, tiles_of(problem), problem);
         search.ranking().sort(executor_);
         const auto scored = static_cast<double>(search.ranking().rows_scored());
@@ -306,7 +306,7 @@ TEST_P(SearchTest, MarksTheRowsThatItNeedsFromBareTiles) {
         const auto* values = reinterpret_cast<const std::byte*>(piece.tile.values().data());
         piece.tile = {piece.tile.shape(), nullptr, values + piece.tile.shape().value_bytes()};
     }
-    Search search({problem.metric, rows.dimensions, problem.k}, queries.values, {});
+    Search search({problem.metric, rows.dimensions, problem.k}, {queries.values}, {});
     const RowMarks marks = pass(search, tiles, problem);
 
     std::ptrdiff_t marked = 0;

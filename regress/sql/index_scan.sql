@@ -18,7 +18,7 @@ SELECT alike(t.plan(format('SELECT * FROM docs WHERE lang = ''en'' ORDER BY %L <
     '%Index Scan using docs_cosine%', 'with a filter, and with the query on the left');
 SELECT t.scan_is_exact(format('LIMIT %s by %s', k, metric), 'docs', :'q', k, metric)
 FROM unnest('{1,64,65,5000}'::int[]) k, unnest('{cosine,l2,ip}'::text[]) metric;
-SELECT ok(bool_and(amvalidate(c.oid)) AND count(*) = 3, 'the operator classes are valid')
+SELECT ok(bool_and(amvalidate(c.oid)) AND count(*) = 4, 'the operator classes are valid')
 FROM pg_opclass c JOIN pg_am a ON a.oid = opcmethod WHERE amname = 'quarry';
 
 SET LOCAL enable_seqscan = off;

@@ -1,0 +1,133 @@
+// The k best matches in a corpus for a batch of queries. Rows and queries are stored tensors, held
+// as ragged values. Metric::ip ranks by the negated score, and Metric::cosine by the operator <=>.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/core/turn.h"
+#include "kernels/search/ranking.h"
+#include "kernels/tensor/corpus_keys.h"
+#include "kernels/tensor/tensor.h"
+
+namespace quarry::tensor {
+
+inline View view_of_row(Vector row) {
+    return view_of(*reinterpret_cast<const Header*>(row.data()));
+}
+
+// The view must be that of a stored tensor.
+inline Vector as_row(const View& stored) {
+    return {reinterpret_cast<const float*>(reinterpret_cast<const Header*>(stored.hashes) - 1),
+            stored_bytes(stored.size) / sizeof(float)};
+}
+
+// Whether bytes that were read from a file are a tensor that is safe to score.
+bool is_sound(Vector row);
+
+double row_distance(Metric metric, Vector row, Vector query);
+
+// Makes the copies of corpus_keys.h.
+class KeyLayout final : public Layout {
+public:
+    struct Remarks {
+        std::uint32_t chunks;
+        std::uint32_t least_row;  // the one with the least id
+    };
+
+    std::size_t bytes(const TileView& tile) const override;
+    std::any encode(const TileView& tile, std::span<std::byte> copy,
+                    Executor& executor) const override;
+};
+
+// The part of a search that differs between processors.
+class KeySieve {
+public:
+    // A step keeps at most this many. One chunk always fits.
+    static constexpr std::uint32_t kCapacity = 65536;
+
+    // A table of this many keys fits the least workspace of a GPU.
+    static constexpr std::size_t kMostKeys = 512 * kKiB;
+
+    KeySieve() = default;
+    KeySieve(const KeySieve&) = delete;
+    KeySieve& operator=(const KeySieve&) = delete;
+    virtual ~KeySieve() = default;
+
+    // What it reads in some 5 ms.
+    virtual std::size_t turn_bytes() const = 0;
+    virtual std::unique_ptr<Feed> feed(std::span<const CopyRef> copies,
+                                       std::size_t batch_bytes) = 0;
+
+    // Both must last until the next such call.
+    virtual void load(std::span<const search::Run> runs) = 0;
+    virtual void ask(const KeyTable& table) = 0;
+
+    // The candidates, in any order and until the next call; nothing if they were too many.
+    virtual std::optional<std::span<const search::Candidate>> sift(const SiftStep& step) = 0;
+};
+
+std::unique_ptr<KeySieve> make_cpu_key_sieve(Executor& executor);
+
+using GpuKeySieveFactory = KeySieve*(Device& device);
+inline constexpr const char* kGpuKeySieveFactory = "quarry_gpu_key_sieve";
+
+// Memory that a search holds for a query of `length` values, apart from long extras: the query, and
+// its share of a table.
+constexpr std::size_t state_bytes_per_query(std::size_t length, std::uint32_t k) {
+    return 3 * length * sizeof(float) + kKiB + std::size_t{k} * sizeof(Hit);
+}
+
+class CorpusSearch {
+public:
+    static constexpr std::size_t kPassBytes = 4 * KeySieve::kCapacity * sizeof(search::Candidate);
+
+    // `filter_bits` overrides the size of the filters, which changes nothing but the time.
+    CorpusSearch(const search::Spec& spec, search::QueryList queries, std::span<const Rank> after,
+                 std::optional<std::uint32_t> filter_bits = std::nullopt)
+        : ranking_(spec, queries, after, row_distance), filter_bits_(filter_bits) {}
+
+    search::Ranking& ranking() { return ranking_; }
+    const search::Ranking& ranking() const { return ranking_; }
+
+    struct Pass {
+        std::span<const Piece> pieces;  // with their values, and copies in the KeyLayout
+        KeySieve& sieve;
+        Turn& turn;
+        Executor& executor;
+    };
+
+    // Threads may call this at once, each with its own sieve.
+    void pass(const Pass& pass);
+
+private:
+    // Adjacent queries that share a pass.
+    struct Group {
+        std::size_t first;
+        std::uint32_t size;
+        std::vector<std::uint32_t> words = {};  // none for a query of more than kMostKeys terms
+        KeyTable table = {};
+    };
+
+    void form_groups(Executor& executor);
+    void build_table(Group& group);
+    std::size_t take_turn(const Pass& pass, std::span<const Group> groups, std::size_t first,
+                          std::span<std::uint32_t> strides);
+    void sift(const Pass& pass, const Group& group, std::uint32_t chunks, std::uint32_t& stride);
+    void settle(const Pass& pass, const Group& group,
+                std::span<std::vector<search::Candidate>> waiting, bool last);
+    void add_strangers(const Pass& pass, std::size_t query);
+    float threshold(std::size_t query) const;
+    bool cosine() const { return ranking_.spec().metric == Metric::cosine; }
+
+    std::mutex mutex_;  // guards the ranking, and the forming of groups
+    search::Ranking ranking_;
+    std::optional<std::uint32_t> filter_bits_;
+    std::vector<Group> groups_;
+    std::vector<double> units_;  // of each query's weights
+};
+
+}  // namespace quarry::tensor

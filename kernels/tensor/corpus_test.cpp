@@ -1,0 +1,253 @@
+#include "kernels/tensor/corpus.h"
+
+#include <deque>
+#include <map>
+#include <random>
+
+#include "kernels/core/testing.h"
+#include "kernels/tensor/sum.h"
+
+namespace quarry::tensor {
+namespace {
+
+using testing::TestGpu;
+
+struct Recipe {
+    std::size_t count;
+    std::size_t most_terms;
+    std::uint64_t vocabulary;
+    bool weighted = true;  // with both signs, over six decades; else all are equal, and scores tie
+    double scale = 1;
+    Hash mask = ~Hash{0};
+};
+
+// Low numbers are common. The sizes start at 0.
+std::vector<Tensor> draw(const Recipe& recipe, std::uint64_t seed) {
+    std::mt19937_64 random(seed);
+    std::uniform_real_distribution<double> unit;
+    std::vector<Tensor> tensors;
+    for (std::size_t i = 0; i < recipe.count; ++i) {
+        std::map<Hash, double> terms;
+        for (std::size_t n = random() % (recipe.most_terms + 1); n > 0; --n) {
+            const std::uint64_t word = random() % (1 + random() % recipe.vocabulary);
+            const double weight =
+                std::pow(1e3, 2 * unit(random) - 1) * (random() % 4 == 0 ? -1 : 1);
+            terms[word * 0x9e3779b97f4a7c15 & recipe.mask] =
+                recipe.scale * (recipe.weighted ? weight : 1);
+        }
+        std::vector<Term> listed;
+        listed.reserve(terms.size());
+        for (const auto& [hash, coefficient] : terms) listed.push_back({hash, coefficient});
+        tensors.emplace_back(listed);
+    }
+    return tensors;
+}
+
+Tensor run_of_terms(std::uint64_t count) {
+    std::vector<Term> terms(count);
+    for (std::uint64_t i = 0; i < count; ++i) terms[i] = {i * 0x9e3779b97f4a7c15, 1};
+    return Tensor(terms);
+}
+
+// Ids fall, so that the order of the rows never settles a tie.
+std::uint64_t id_of(std::size_t row) { return 1'000'000 - row; }
+
+struct Problem {
+    std::vector<Tensor> rows;
+    std::vector<Tensor> queries;
+    std::uint32_t k = 10;
+    std::optional<std::uint32_t> filter_bits = std::nullopt;
+    std::size_t rows_per_tile = 700;
+};
+
+// By a plain loop, without filters.
+std::vector<Rank> sorted(const Problem& problem, const View& query, Metric metric) {
+    std::vector<Rank> ranks;
+    for (std::size_t row = 0; row < problem.rows.size(); ++row) {
+        const View view = problem.rows[row].view();
+        double score = 0;
+        for (std::uint32_t i = 0; i < view.size; ++i) {
+            const Hash* found =
+                std::lower_bound(query.hashes, query.hashes + query.size, view.hashes[i]);
+            if (found == query.hashes + query.size || *found != view.hashes[i]) continue;
+            score += view.coefficients[i] * query.coefficients[found - query.hashes];
+        }
+        ranks.push_back({metric == Metric::ip
+                             ? 0 - score
+                             : cosine_distance(score, view.squared_norm, query.squared_norm),
+                         id_of(row)});
+    }
+    std::sort(ranks.begin(), ranks.end());
+    return ranks;
+}
+
+class CorpusTest : public ::testing::TestWithParam<bool> {
+protected:
+    void SetUp() override {
+        if (!GetParam()) return;
+        device_ = TestGpu::get().device.get();
+        if (device_ == nullptr) GTEST_SKIP() << TestGpu::get().reason;
+        device_->resize_workspace(kMinWorkspaceBytes);
+    }
+
+    void TearDown() override {
+        for (std::byte* copy : uploaded_) device_->release(copy);
+    }
+
+    // Checks two rounds, the second resuming after the first. Returns the rows scored in the first.
+    std::uint64_t check(const Problem& problem) {
+        const std::vector<Piece> pieces = encode(problem);
+        std::vector<float> values;
+        std::vector<std::size_t> ends;
+        for (const Tensor& query : problem.queries) {
+            const Vector row = as_row(query.view());
+            values.insert(values.end(), row.begin(), row.end());
+            ends.push_back(values.size());
+        }
+        std::uint64_t scored = 0;
+        for (const Metric metric : {Metric::ip, Metric::cosine}) {
+            std::vector<std::vector<Rank>> expected;
+            for (const Tensor& query : problem.queries) {
+                expected.push_back(sorted(problem, query.view(), metric));
+            }
+            std::vector<Rank> after;
+            for (std::size_t done = 0; done <= problem.k; done += problem.k) {
+                CorpusSearch search({metric, kRagged, problem.k}, {values, ends}, after,
+                                    problem.filter_bits);
+                run(search, pieces);
+                if (done == 0) scored = std::max(scored, search.ranking().rows_scored());
+                after.clear();
+                for (std::size_t query = 0; query < ends.size(); ++query) {
+                    const auto rest = std::span(expected[query]).subspan(done);
+                    const auto wanted = rest.first(std::min<std::size_t>(problem.k, rest.size()));
+                    compare(search.ranking().best(query).hits(), wanted);
+                    after.push_back(wanted.back());
+                }
+            }
+        }
+        return scored;
+    }
+
+private:
+    static void compare(std::span<const Hit> hits, std::span<const Rank> wanted) {
+        ASSERT_EQ(hits.size(), wanted.size());
+        for (std::size_t i = 0; i < hits.size(); ++i) {
+            ASSERT_EQ(hits[i].rank.id, wanted[i].id) << "rank " << i;
+            ASSERT_EQ(bits_as<std::uint64_t>(hits[i].rank.distance),
+                      bits_as<std::uint64_t>(wanted[i].distance));
+        }
+    }
+
+    // In two passes, as when a part of an index is cached.
+    void run(CorpusSearch& search, std::span<const Piece> pieces) {
+        const std::unique_ptr<KeySieve> sieve =
+            device_ == nullptr
+                ? make_cpu_key_sieve(executor_)
+                : std::unique_ptr<KeySieve>(TestGpu::get().library->function<GpuKeySieveFactory>(
+                      kGpuKeySieveFactory)(*device_));
+        Turn turn;
+        search.pass({pieces.first(pieces.size() / 3), *sieve, turn, executor_});
+        search.pass({pieces.subspan(pieces.size() / 3), *sieve, turn, executor_});
+        search.ranking().sort(executor_);
+    }
+
+    // On a GPU, every other tile is resident and the rest stream.
+    std::vector<Piece> encode(const Problem& problem) {
+        const KeyLayout layout;
+        std::vector<Piece> pieces;
+        for (std::size_t first = 0; first < problem.rows.size(); first += problem.rows_per_tile) {
+            const auto count = static_cast<std::uint32_t>(
+                std::min(problem.rows_per_tile, problem.rows.size() - first));
+            TileShape shape{kRagged, count};
+            for (const Tensor& row : std::span(problem.rows).subspan(first, count)) {
+                shape.ragged_room += static_cast<std::uint32_t>(as_row(row.view()).size());
+            }
+            TileBuilder builder(buffers_.emplace_back(shape.bytes()), kRagged, count,
+                                shape.ragged_room);
+            for (std::size_t row = first; row < first + count; ++row) {
+                builder.add({id_of(row), 0, as_row(problem.rows[row].view())});
+            }
+            std::vector<std::byte>& copy = buffers_.emplace_back(layout.bytes(builder.view()));
+            remarks_.push_back(layout.encode(builder.view(), copy, executor_));
+            const bool resident = device_ != nullptr && pieces.size() % 2 == 1;
+            if (resident) uploaded_.push_back(device_->upload(copy));
+            pieces.push_back({builder.view(),
+                              {resident ? uploaded_.back() : copy.data(), copy.size(), resident},
+                              &remarks_.back()});
+        }
+        return pieces;
+    }
+
+    Device* device_ = nullptr;
+    testing::ThreadExecutor executor_{2};
+    std::deque<std::vector<std::byte>> buffers_;
+    std::deque<std::any> remarks_;
+    std::vector<std::byte*> uploaded_;
+};
+
+TEST_P(CorpusTest, FindsWhatASortFindsAndScoresFewRows) {
+    const Problem problem{draw({6000, 60, 5000}, 1), draw({5, 100, 5000}, 2)};
+    testing::on_each_instruction_set([&] { EXPECT_LT(check(problem), 5U * 6000 / 4); });
+}
+
+TEST_P(CorpusTest, AFilterFarTooSmallChangesNoScore) {
+    for (const std::uint32_t bits : {6U, 24U}) {
+        check({draw({3000, 200, 50000}, 3), draw({3, 900, 50000}, 4), 10, bits});
+    }
+}
+
+TEST_P(CorpusTest, HashesThatShareAKeyAreToldApart) {
+    const Hash four_keys = 0xc00000ffffffffff;
+    check(
+        {draw({1500, 40, 300, true, 1, four_keys}, 5), draw({4, 40, 300, true, 1, four_keys}, 6)});
+}
+
+TEST_P(CorpusTest, QueriesOfSeveralGroupsShareAPass) {
+    check({draw({1000, 30, 2000}, 7), draw({70, 30, 2000}, 8), 3});
+}
+
+TEST_P(CorpusTest, MoreTiesThanAStepKeepsLoseNoRow) {
+    check({draw({9000, 3, 2, false}, 9), draw({32, 3, 2, false}, 10), 10, std::nullopt, 9000});
+}
+
+TEST_P(CorpusTest, RowsThatShareNothingComeByIdBeforeNegativeAndEmptyOnes) {
+    for (const std::uint32_t k : {10U, 1990U}) {
+        check({draw({2000, 4, 3000}, 11), draw({12, 4, 3000}, 12), k});
+    }
+}
+
+TEST_P(CorpusTest, CoefficientsBeyondFloat32RankRightly) {
+    for (const double rows : {1e-140, 1e-40, 1e140}) {
+        for (const double queries : {1e-140, 1e140}) {
+            check({draw({800, 20, 200, true, rows}, 13), draw({3, 20, 200, true, queries}, 14)});
+        }
+    }
+}
+
+TEST_P(CorpusTest, TakesRowsLongerThanAChunkAndQueriesLongerThanATable) {
+    Problem problem{draw({12, 40000, 100000}, 15), draw({1, 40000, 100000}, 16), 3, std::nullopt,
+                    5};
+    problem.queries.push_back(run_of_terms(KeySieve::kMostKeys));
+    problem.queries.push_back(run_of_terms(KeySieve::kMostKeys + 1));
+    check(problem);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, CorpusTest, ::testing::Bool(),
+                         [](const auto& on) { return on.param ? "Gpu" : "Cpu"; });
+
+TEST(CorpusRowTest, AMalformedRowIsNoticed) {
+    const Tensor tensor = run_of_terms(9);
+    const Vector row = as_row(tensor.view());
+    EXPECT_TRUE(is_sound(row));
+    EXPECT_FALSE(is_sound(row.first(4)));
+    EXPECT_FALSE(is_sound(row.first(row.size() - 2)));
+    // The version, both sizes, the norm, the first hash and the first coefficient.
+    for (const std::size_t word : {1, 2, 3, 5, 7, 25}) {
+        std::vector<float> damaged(row.begin(), row.end());
+        damaged[word] = bits_as<float>(UINT32_MAX);
+        EXPECT_FALSE(is_sound(damaged)) << word;
+    }
+}
+
+}  // namespace
+}  // namespace quarry::tensor

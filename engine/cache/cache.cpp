@@ -163,7 +163,8 @@ std::shared_ptr<DeviceBuffer> Cache::on_gpu(Gpu& gpu, std::size_t bytes, const C
     if (bytes > gpu.budget().limit()) return nullptr;
     do {
         std::optional<Lease> lease = gpu.budget().lease(bytes);
-        if (std::byte* data = lease ? allocate() : nullptr) {
+        if (!lease) continue;
+        if (std::byte* data = allocate()) {
             return std::make_shared<DeviceBuffer>(gpu, data, std::move(*lease));
         }
     } while (evict_one(&gpu, claim));

@@ -103,8 +103,9 @@ std::optional<Message> Channel::receive() {
         if (header_.bytes > kMaxFrameBytes) throw violation("a message is too long");
         body_.emplace(header_.bytes);
     }
-    if (!fill(*body_)) return std::nullopt;
-    Message message(header_.kind, std::move(*body_));
+    auto& body = *body_;
+    if (!fill(body)) return std::nullopt;
+    Message message(header_.kind, std::move(body));
     body_.reset();
     return message;
 }

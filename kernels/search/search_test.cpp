@@ -263,6 +263,7 @@ TEST_P(SearchTest, ResumesAfterAnyRank) {
         for (const std::uint32_t skipped : {1, 700, 2900, 3000}) {
             Problem problem{rows, queries, metric, skipped};
             std::vector<Rank> after;
+            after.reserve(queries.size());
             for (std::size_t query = 0; query < queries.size(); ++query) {
                 after.push_back(brute_force(problem, query).back());
             }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -187,8 +188,8 @@ def energy(work: Workload) -> None:
     pynvml.nvmlInit()
     card = pynvml.nvmlDeviceGetHandleByIndex(0)
     for label, queries, step in (
-        ("tensor_search", 100, lambda: work.time_searches(100)),
-        ("tensor_join", QUERIES, lambda: work.time_joins(1)),
+        ("tensor_search", 100, partial(work.time_searches, 100)),
+        ("tensor_join", QUERIES, partial(work.time_joins, 1)),
     ):
         start, before, done = time.monotonic(), pynvml.nvmlDeviceGetTotalEnergyConsumption(card), 0
         while (seconds := time.monotonic() - start) < 3:

@@ -73,8 +73,8 @@ void EngineFit::add_segment(index::Reader& index, const protocol::MaskRequest& s
 }
 
 Model EngineFit::run(protocol::JobStats& stats) {
-    if (!job_) return {};
     flush();
+    if (!job_) return {};
     activity_.begin("clustering", 0);
     protocol::Message result = job_->run(stats);
     return get_model(result);

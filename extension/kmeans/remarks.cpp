@@ -41,7 +41,7 @@ Remarks& Remarks::of_aggregate(const pg::Call& call) {
 }
 
 void Remarks::review(const Model& model, std::uint32_t k, std::uint64_t rows) {
-    skip_zero(rows - std::accumulate(model.sizes.begin(), model.sizes.end(), std::uint64_t{0}));
+    skip_zero(rows - std::reduce(model.sizes.begin(), model.sizes.end()));
     if (model.sizes.empty() || model.sizes.size() == k || short_models_++ > 0) return;
     first_clusters_ = model.sizes.size();
     first_k_ = k;

@@ -42,6 +42,7 @@ public:
                           task_.executor);
         }
         std::vector<Part> all;
+        all.reserve(tiles.rows.size());
         for (std::size_t i = 0; i < tiles.rows.size(); ++i) {
             all.push_back({rows_of(tiles.rows[i]),
                            i < tiles.hints.size() ? tiles.hints[i] : std::span<Hint>()});

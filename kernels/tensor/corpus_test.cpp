@@ -107,6 +107,7 @@ protected:
         std::uint64_t scored = 0;
         for (const Metric metric : {Metric::ip, Metric::cosine}) {
             std::vector<std::vector<Rank>> expected;
+            expected.reserve(ends.size());
             for (const Tensor& query : problem.queries) {
                 expected.push_back(sorted(problem, query.view(), metric));
             }

@@ -117,15 +117,19 @@ private:
                 sums[row * queries + query] += amount;
             });
         });
+
+        // Listed here first, since threads would queue for the counter.
+        std::array<Candidate, std::size_t{kChunkRows} * kGroupQueries> own;
+        std::size_t count = 0;
         for (row = 0; row < chunk.rows; ++row) {
             for (std::uint32_t query = 0; query < queries; ++query) {
                 step.judge(chunk, row, query, sums[row * queries + query],
-                           [&](const Candidate& candidate) {
-                               const std::size_t at = held_++;
-                               if (at < kCapacity) (*kept_)[at] = candidate;
-                           });
+                           [&](const Candidate& candidate) { own[count++] = candidate; });
             }
         }
+        if (count == 0) return;
+        const std::size_t at = held_.fetch_add(count);
+        if (at + count <= kCapacity) std::copy_n(own.begin(), count, kept_->begin() + at);
     }
 
     Executor& executor_;
@@ -133,7 +137,7 @@ private:
     KeyTable table_{};
     using Storage = std::array<Candidate, kCapacity>;
     std::unique_ptr<Storage> kept_ = std::make_unique_for_overwrite<Storage>();
-    std::atomic<std::size_t> held_{0};
+    alignas(64) std::atomic<std::size_t> held_{0};  // apart from what the threads only read
 };
 
 }  // namespace

@@ -60,7 +60,7 @@ include kernels/cuda.mk
 
 # Results must not depend on the processor, so nothing is fused that the code does not fuse itself.
 QUARRY_CXXFLAGS = -std=c++20 -O3 -g -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
-	-fstack-protector-strong -Wall -Wextra $(WERROR) $(SANITIZE) -I. -DHWY_WANT_AVX3_DL
+	-fstack-protector-strong -Wall -Wextra $(WERROR) $(SANITIZE) $(COPT) -I. -DHWY_WANT_AVX3_DL
 SERVER_CXXFLAGS = -O2 -fno-strict-aliasing -fwrapv -D_GNU_SOURCE -isystem $(includedir_server) \
 	$(patsubst -I%,-idirafter %,$(filter -I/%,$(CPPFLAGS))) -idirafter $(BUILD)/include
 
@@ -85,6 +85,9 @@ SHARED_HEADERS := $(call sources,kernels engine/protocol,h) $(wildcard engine/*/
 $(BUILD)/kernels/core/build.o: $(SHARED_HEADERS) quarry.control
 $(BUILD)/kernels/core/build.o: QUARRY_CXXFLAGS += \
 	-DQUARRY_BUILD='"$(EXTVERSION)-$(shell cat $(SHARED_HEADERS) | cksum | cut -d" " -f1)"'
+
+# Tests compile in half the time, and what they test is in other files.
+$(BUILD)/%_test.o: QUARRY_CXXFLAGS += -O1
 
 # Lets both sides of a choice be computed, and so vectorized. No value changes.
 $(BUILD)/kernels/generate/%_cpu.o: QUARRY_CXXFLAGS += -fno-trapping-math

@@ -1,5 +1,5 @@
 -- 50,000 sentences of one shape, with words drawn at random.
-CREATE TABLE sentences AS
+CREATE TABLE corpus AS
 SELECT id, tree, quarry.to_tensor(tree) AS meaning FROM (
     SELECT i AS id, format('(%s %s) %s (%s %s)',
         origins[quarry.zipf(i, 6, 0.5, 1)], people[quarry.zipf(i, 6, 0.5, 2)],
@@ -10,21 +10,21 @@ SELECT id, tree, quarry.to_tensor(tree) AS meaning FROM (
         '{ate,sold,cooked,bought,liked,dropped}'::text[], '{food,bread,fish,rice,soup,cheese}'::text[]))
         words(origins, people, verbs, things)) drawn;
 
-CREATE INDEX ON sentences USING quarry (meaning) INCLUDE (id);
-VACUUM ANALYZE sentences;
+CREATE INDEX ON corpus USING quarry (meaning) INCLUDE (id);
+VACUUM ANALYZE corpus;
 
 -- The Thai must be the poet, and not the soup.
 SELECT tree, meaning <=> quarry.to_tensor('(thai poet) sold (greek soup)') AS distance
-FROM sentences ORDER BY distance LIMIT 8;
+FROM corpus ORDER BY distance LIMIT 8;
 
 -- The same by a function, which returns the score.
 SELECT tree, score
-FROM quarry.tensor_search('sentences', quarry.to_tensor('(thai poet) sold (greek soup)'), 8)
-JOIN sentences USING (id) ORDER BY score DESC;
+FROM quarry.tensor_search('corpus', quarry.to_tensor('(thai poet) sold (greek soup)'), 8)
+JOIN corpus USING (id) ORDER BY score DESC;
 
 -- Of 50,000 rows, the filter left only these few to be scored exactly.
 SELECT * FROM quarry.last_job;
 
 -- The best other match for each of five sentences.
-CREATE VIEW five_sentences AS SELECT * FROM sentences WHERE id <= 5;
-SELECT * FROM quarry.tensor_join('five_sentences', 'sentences', 1, exclude_self => true);
+CREATE VIEW five_sentences AS SELECT * FROM corpus WHERE id <= 5;
+SELECT * FROM quarry.tensor_join('five_sentences', 'corpus', 1, exclude_self => true);

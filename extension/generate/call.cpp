@@ -59,7 +59,7 @@ std::vector<Term> Call::list(std::size_t i) const {
     bool* nulls = nullptr;
     int count = 0;
     pg::call(deconstruct_array, array, TEXTOID, -1, false, TYPALIGN_INT, &texts, &nulls, &count);
-    for (int at = 0; at < count; ++at) {
+    for (int at = 0; texts != nullptr && at < count; ++at) {
         if (nulls[at]) {
             list.push_back(terms().constant({Form::null}));
         } else {

@@ -23,13 +23,12 @@ public:
 
 template <typename Work>
 auto for_column(const std::string& name, const Work& work) {
-    const std::string subject = "column " + pg::quoted(name);
     try {
         return work();
     } catch (const Error& error) {
         throw ColumnError(name, error);
     } catch (const pg::ServerError&) {
-        pg::name_subject(subject);
+        pg::name_subject("column " + pg::quoted(name));
         throw;
     }
 }

@@ -2,7 +2,7 @@
 #include "kernels/generate/histogram.h"
 
 #include "extension/generate/range.h"
-#include "extension/pg/function.h"
+#include "extension/pg/aggregate.h"
 
 namespace quarry::generate {
 namespace {
@@ -46,10 +46,7 @@ State* state_for(const pg::Call& call, std::int32_t bins) {
     if (bins < 1 || bins > Histogram::kMostBins) {
         throw invalid(concat("bins must be from 1 to ", Histogram::kMostBins, ", not ", bins));
     }
-    MemoryContext context = nullptr;
-    if (AggCheckCallContext(call.info(), &context) == 0) {
-        throw std::logic_error("an aggregate's function was called on its own");
-    }
+    MemoryContext context = pg::group_context(call);
     return State::make(context, bins);
 }
 

@@ -93,7 +93,7 @@ Model fit_in_engine(const Options& options, const GroupRows& rows, status::Activ
 
 // (state, vector, k [, seed [, metric]])
 QUARRY_FUNCTION(kmeans_transition) {
-    MemoryContext context = group_context(call);
+    MemoryContext context = pg::group_context(call);
     const pg::Value state = call.next();
     const pg::Value vector = call.next();
     const Options options = next_options(call);

@@ -17,17 +17,11 @@ std::string counted(std::uint64_t count, const char* noun) {
 
 }  // namespace
 
-MemoryContext group_context(const pg::Call& call) {
-    MemoryContext context = nullptr;
-    if (AggCheckCallContext(call.info(), &context) != 0) return context;
-    throw Error(sqlstate::feature_not_supported, {"this function is only for use by an aggregate"});
-}
-
 // An aggregate's own expression contexts are shut down after each group, so this takes another.
 Remarks& Remarks::of_aggregate(const pg::Call& call) {
     FmgrInfo& function = *call.info()->flinfo;
     if (function.fn_extra != nullptr) return *static_cast<Remarks*>(function.fn_extra);
-    group_context(call);
+    pg::group_context(call);
     EState* query = reinterpret_cast<PlanState*>(call.info()->context)->state;
     auto* remarks = pg::make_in<Remarks>(query->es_query_cxt);
     const ExprContextCallbackFunction report = [](Datum own) {

@@ -1,7 +1,7 @@
 // What k-means tells the user beside its result.
 #pragma once
 
-#include "extension/pg/function.h"
+#include "extension/pg/aggregate.h"
 #include "kernels/kmeans/model.h"
 
 namespace quarry::kmeans {
@@ -28,8 +28,5 @@ private:
     std::size_t first_clusters_ = 0;
     std::uint32_t first_k_ = 0;
 };
-
-// The context of the group's state. Throws unless an aggregate made the call.
-MemoryContext group_context(const pg::Call& call);
 
 }  // namespace quarry::kmeans

@@ -7,7 +7,7 @@ namespace quarry::kmeans {
 
 // (state, vector, model). An aggregate's state is its own, and so is changed in place.
 QUARRY_FUNCTION(kmeans_step_transition) {
-    group_context(call);
+    pg::group_context(call);
     const pg::Value before = call.next();
     const pg::Value vector = call.next();
     const pg::Value given = call.next();
@@ -39,7 +39,7 @@ QUARRY_FUNCTION(kmeans_step_final) {
 // (state, state): both the transition of kmeans_merge and the combination of parallel workers'
 // states.
 QUARRY_FUNCTION(kmeans_combine) {
-    group_context(call);
+    pg::group_context(call);
     State state(call[0]);
     state.merge(State::checked(call[1]));
     return state.datum();

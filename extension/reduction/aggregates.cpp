@@ -3,7 +3,7 @@
 #include <array>
 #include <bit>
 
-#include "extension/pg/function.h"
+#include "extension/pg/aggregate.h"
 #include "extension/pg/vectors.h"
 #include "kernels/core/reduction.h"
 
@@ -69,10 +69,7 @@ Datum or_null(const pg::Call& call, const State* state) {
 }
 
 State* new_state(const pg::Call& call, Operation operation, std::size_t cells) {
-    MemoryContext context = nullptr;
-    if (AggCheckCallContext(call.info(), &context) == 0) {
-        throw std::logic_error("an aggregate's function was called on its own");
-    }
+    MemoryContext context = pg::group_context(call);
     const std::size_t bytes = sizeof(State) + cells * sizeof(double);
     auto* state = static_cast<State*>(pg::call(MemoryContextAllocZero, context, bytes));
     SET_VARSIZE(state, bytes);

@@ -1,6 +1,7 @@
 // quarry.tensor_agg and quarry.tensor_match_agg.
 #include <map>
 
+#include "extension/pg/aggregate.h"
 #include "extension/tensor/datum.h"
 #include "extension/tensor/fetched.h"
 #include "kernels/tensor/match.h"
@@ -66,10 +67,7 @@ State* state_in(Datum datum) { return reinterpret_cast<State*>(DatumGetPointer(d
 // The first argument, or a new state if that is NULL.
 State* own_state(const pg::Call& call) {
     if (!call.info()->args[0].isnull) return state_in(call[0]);
-    MemoryContext context = nullptr;
-    if (AggCheckCallContext(call.info(), &context) == 0) {
-        throw std::logic_error("an aggregate's function was called on its own");
-    }
+    MemoryContext context = pg::group_context(call);
     return State::make(context);
 }
 

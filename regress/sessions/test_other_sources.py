@@ -41,6 +41,25 @@ def test_a_foreign_table_is_read_alone_and_as_a_partition(cluster, db):
     assert db.knn("split", query, 50) == db.sorted("docs", query, 50)
 
 
+def test_a_foreign_table_and_a_view_are_populated(cluster, db):
+    require(db, "postgres_fdw")
+    db.run(f"""CREATE TABLE far (id int, t text);
+               CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw
+                   OPTIONS (host '{ROOT}', port '{cluster.port}', dbname 'postgres');
+               CREATE USER MAPPING FOR postgres SERVER here;
+               CREATE FOREIGN TABLE near (id int, t text) SERVER here OPTIONS (table_name 'far');
+               CREATE VIEW seen AS TABLE far;
+               CREATE FUNCTION put() RETURNS trigger LANGUAGE plpgsql
+                   AS 'BEGIN INSERT INTO far SELECT NEW.*; RETURN NEW; END';
+               CREATE TRIGGER put INSTEAD OF INSERT ON seen FOR EACH ROW EXECUTE FUNCTION put()""")
+    columns = """'{"id": "serial()"}'"""
+    for target in ("near", "seen"):
+        assert db.value(f"SELECT quarry.populate('{target}', 1000, {columns})") == 1000
+    assert db.rows("SELECT * FROM far ORDER BY id") == db.rows(
+        f"SELECT * FROM quarry.generate(2000, {columns}, 0) AS g (id int, t text)"
+    )
+
+
 def test_pgvectors_columns_are_populated(db):
     require(db, "vector")
     db.run("CREATE TABLE t (v vector(20), h halfvec(4), w vector)")

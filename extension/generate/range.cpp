@@ -1,5 +1,6 @@
 #include "extension/generate/range.h"
 
+#include "extension/pg/excerpt.h"
 #include "extension/pg/function.h"
 
 extern "C" {
@@ -31,7 +32,7 @@ std::int64_t row_count(Datum rows) {
     }
     const std::string_view shown = DatumGetCString(convert(numeric_out, rows));
     throw invalid(concat("rows must be a whole number from 0 to ", INT64_MAX, ", not ",
-                         shown.substr(0, 40), shown.size() > 40 ? "..." : ""));
+                         pg::clipped(shown, 40)));
 }
 
 // Tells the planner that a function returns as many rows as its first argument says.

@@ -3,7 +3,6 @@
 #include "extension/pg/memory.h"
 
 extern "C" {
-#include <mb/pg_wchar.h>
 #include <nodes/makefuncs.h>
 #include <parser/parse_type.h>
 #include <parser/parser.h>
@@ -162,12 +161,6 @@ Expression parse(const std::string& text) {
         throw Error(sqlstate::syntax_error, {excerpt(text) + " is not one expression"});
     }
     return read(tree, 0);
-}
-
-std::string excerpt(std::string_view text) {
-    const int length = static_cast<int>(text.size());
-    const int kept = pg_mbcliplen(text.data(), length, 64);
-    return concat('"', text.substr(0, kept), kept < length ? "...\"" : "\"");
 }
 
 }  // namespace quarry::generate

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "extension/pg/guard.h"
+#include "extension/pg/excerpt.h"
 
 namespace quarry::generate {
 
@@ -22,7 +22,6 @@ struct Expression {
 // Throws for anything but constants, names, calls, + - * / and ARRAY[...].
 Expression parse(const std::string& text);
 
-// Users' text in double quotes, cut short if it is long.
-std::string excerpt(std::string_view text);
+using pg::excerpt;
 
 }  // namespace quarry::generate

@@ -23,9 +23,14 @@ VectorReader reader_for(const Column& column) {
 }  // namespace
 
 void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>& receive) {
-    const std::array<AttrNumber, 4> all{scan.columns.vector.number, scan.columns.key.number,
-                                        SelfItemPointerAttributeNumber, TableOidAttributeNumber};
-    const auto columns = std::span(all).first(2 + std::min<std::size_t>(scan.tables.size(), 2));
+    std::vector<AttrNumber> columns{scan.columns.vector.number, scan.columns.key.number,
+                                    SelfItemPointerAttributeNumber, TableOidAttributeNumber};
+    columns.resize(2 + std::min<std::size_t>(scan.tables.size(), 2));
+    std::optional<Storage> label_storage;
+    if (const std::optional<Column>& label = scan.columns.label) {
+        columns.push_back(label->number);
+        label_storage = Storage::of(label->type);
+    }
     std::optional<VectorReader> reader;
     if (scan.columns.read_ragged == nullptr) reader = reader_for(scan.columns.vector);
     const Storage key_storage = Storage::of(scan.columns.key.type);
@@ -52,6 +57,7 @@ void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>&
         bool reading = true;
         try {
             extra.clear();
+            if (label_storage) append_extra(extra, *label_storage, values.back());
             append_extra(extra, key_storage, values[1]);
             const Row row{scan.id_base + id_for(values), 0,
                           reader ? reader->read(*vector) : scan.columns.read_ragged(*vector),

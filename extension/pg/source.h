@@ -14,6 +14,7 @@ struct VectorColumns {
     Column vector;
     Column key;
     Vector (*read_ragged)(Datum value) = nullptr;  // for a column that holds no vectors
+    std::optional<Column> label = std::nullopt;
 };
 
 struct VectorScan {
@@ -27,8 +28,8 @@ struct VectorScan {
     bool as_partition = false;  // see Select
 };
 
-// A row's extra is its key. NULL vectors are left out. An error that a vector causes, in `receive`
-// too if it is a data_exception, names the row.
+// A row's extra is its label, if there is one, and its key. NULL vectors are left out. An error
+// that a vector causes, in `receive` too if it is a data_exception, names the row.
 void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>& receive);
 
 struct PointScan {

@@ -17,16 +17,19 @@ struct SearchArguments {
     Spec spec;
     std::span<const Rank> after;  // the ranks to resume after, if any
     QueryList queries;
+    std::string_view label = {};  // see Ranking::restrict_to
 
     static SearchArguments get(protocol::Message& message) {
         SearchArguments arguments{message.get<Spec>(), message.get_array<Rank>(), {}};
+        arguments.label = message.get_text();
         arguments.queries.ends = message.get_array<std::size_t>();
         arguments.queries.values = message.get_array<float>();
         return arguments;
     }
 
     void put(protocol::Writer& out) const {
-        out.put(spec).put_array(after).put_array(queries.ends).lend_array(queries.values);
+        out.put(spec).put_array(after).put_text(label);
+        out.put_array(queries.ends).lend_array(queries.values);
     }
 };
 

@@ -61,6 +61,7 @@ public:
 protected:
     const Spec& spec() const { return arguments_.spec; }
     const QueryList& queries() const { return arguments_.queries; }
+    std::string_view label() const { return arguments_.label; }
     std::size_t size() const { return search_.ranking().size(); }
     Kernel& search() { return search_; }
     const Kernel& search() const { return search_; }
@@ -90,7 +91,9 @@ private:
 
 class SearchJob final : public RankingJob<CodesJob, Search> {
 public:
-    using RankingJob::RankingJob;
+    explicit SearchJob(protocol::Message&& message) : RankingJob(std::move(message)) {
+        search().ranking().restrict_to(label());
+    }
 
     std::size_t state_bytes() const override {
         return size() * state_bytes_per_query(spec()) + 2 * search().ranking().long_extra_bytes();

@@ -22,8 +22,10 @@ constexpr pg::ColumnKind kTensors{"tensors", "A tensor column has type quarry.te
 
 pg::VectorColumns find_columns(Relation relation, const RelationArguments& arguments) {
     if (!arguments.tensors) {
-        return {pg::vector_column(relation, arguments.vector),
-                pg::key_column(relation, arguments.key)};
+        pg::VectorColumns columns{pg::vector_column(relation, arguments.vector),
+                                  pg::key_column(relation, arguments.key)};
+        if (arguments.label) columns.label = pg::named_column(relation, arguments.label->column);
+        return columns;
     }
     return {pg::column_of_kind(relation, arguments.vector, kTensors),
             pg::key_column(relation, arguments.key), read_tensor};
@@ -35,17 +37,24 @@ Vector read_tensor(Datum value) { return tensor::as_row(tensor::view_of(value));
 
 Readable::Readable(const RelationArguments& arguments)
     : relation(pg::open_table(arguments.oid)), columns(find_columns(relation.get(), arguments)) {
-    pg::require_select(relation.get(), std::array{columns.vector.number, columns.key.number});
+    pg::require_select(relation.get(), std::array{columns.vector.number, columns.key.number,
+                                                  columns.label.value_or(columns.key).number});
 }
 
 Corpus::Part::Part(pg::OpenRelation opened, const pg::VectorColumns& named)
     : table(std::move(opened)),
       columns{pg::same_column(table.get(), named.vector), pg::same_column(table.get(), named.key),
               named.read_ragged},
-      heap(table.get()) {}
+      heap(table.get()) {
+    if (named.label) columns.label = pg::same_column(table.get(), *named.label);
+}
 
 Corpus::Corpus(const RelationArguments& arguments)
     : named_(arguments), key_storage_(pg::Storage::of(key().type)) {
+    if (arguments.label && named_.columns.label) {
+        pg::append_extra(label_, pg::Storage::of(named_.columns.label->type),
+                         arguments.label->value);
+    }
     open_parts();
     // Policies are expressions, which only a real query can apply.
     const bool may_use_indexes = !pg::under_row_security(relation());
@@ -78,6 +87,9 @@ void Corpus::open_parts() {
 
 // An index holds the plain vectors, and so serves any metric. One that includes the key is best.
 void Corpus::consider(Part& part, pg::OpenRelation index) {
+    if (part.columns.label &&
+        index::included_position(index.get(), part.columns.label->number) != 0)
+        return;
     const std::optional<int> key_position =
         index::included_position(index.get(), part.columns.key.number);
     if (part.index && (part.key_position || !key_position)) return;
@@ -114,6 +126,7 @@ void Corpus::expect_dimensions(std::uint32_t dimensions) {
 
 void Corpus::scan(const std::function<void(const Row&)>& receive) {
     const auto checked = [&](const Row& row) {
+        if (!row.extra.starts_with(label_)) return;
         if (named_.dimensions_of(row.values) != dimensions_) {
             throw pg::length_mismatch("vector", row.values.size(), "the query", dimensions_);
         }
@@ -160,12 +173,14 @@ std::uint64_t Corpus::estimated_rows() const {
 }
 
 Sources Corpus::sources() {
-    if (!any_scan_) return {indexes_};
-    return {indexes_, [this](const std::function<void(const Row&)>& receive) {
+    if (!any_scan_) return {indexes_, nullptr, label_};
+    return {indexes_,
+            [this](const std::function<void(const Row&)>& receive) {
                 if (!kept_) return scan(receive);
                 kept_->rewind();
                 while (const std::optional<Row> row = kept_->next()) receive(*row);
-            }};
+            },
+            label_};
 }
 
 Corpus::Part* Corpus::indexed_part(std::uint64_t id) {
@@ -195,7 +210,9 @@ void Corpus::prepare(const Hits& hits) {
 Corpus::Resolved Corpus::resolve(const Hits& hits, std::size_t hit) {
     const std::uint64_t id = hits.rank(hit).id;
     Part* part = indexed_part(id);
-    if (part == nullptr) return {true, pg::read_extra(hits.extra(hit), 0, key_storage_)};
+    if (part == nullptr) {
+        return {true, pg::read_extra(hits.extra(hit), label_.empty() ? 0 : 1, key_storage_)};
+    }
     if (part->key_position && all_visible_[hit]) {
         return {true, pg::read_extra(hits.extra(hit), *part->key_position, key_storage_)};
     }

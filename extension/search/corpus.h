@@ -14,17 +14,25 @@
 
 namespace quarry::search {
 
+// Restricts a search of vectors to the rows that have these very bytes, or NULL, in a column. An
+// index serves it if that is the first of its INCLUDE columns.
+struct Label {
+    std::string column;
+    pg::Value value;  // of the column's type
+};
+
 struct RelationArguments {
     Oid oid;
     pg::ColumnArgument vector;
     pg::ColumnArgument key;
     bool tensors = false;  // whether `vector` names a column of those
+    std::optional<Label> label = std::nullopt;
 };
 
 // A tensor as a ragged row. It may point into the current memory context.
 Vector read_tensor(Datum value);
 
-// A relation whose two columns the caller may read.
+// A relation whose columns the caller may read.
 struct Readable {
     explicit Readable(const RelationArguments& arguments);
 
@@ -56,7 +64,7 @@ public:
     // Scans the rows that have no index now, so that any number of rounds reads them only once.
     void keep_rows();
 
-    // Including rows that are not visible. Nothing while there are rows to scan.
+    // Including rows that are not visible, or lack the label. Nothing while there are rows to scan.
     std::optional<std::uint64_t> rows() const;
     std::uint64_t estimated_rows() const;
 
@@ -92,6 +100,7 @@ private:
 
     Readable named_;
     pg::Storage key_storage_;
+    std::string label_;  // as an extra starts
     std::deque<Part> parts_;
     std::vector<IndexSource> indexes_;
     std::vector<Metric> metrics_;

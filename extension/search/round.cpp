@@ -59,6 +59,7 @@ Hits run_here(const Round& round, const Sources& sources, status::Activity& acti
               protocol::JobStats& stats) {
     Ranking ranking(round.spec, round.queries, round.after,
                     round.spec.dimensions == kRagged ? tensor::row_distance : distance);
+    ranking.restrict_to(sources.label);
     SerialExecutor executor(pg::check_interrupts);
     std::uint64_t id_base = 0;
     pg::LocalSink sink([&](TileView tile) {
@@ -85,7 +86,7 @@ Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
     client::EngineJob job(
         round.spec.dimensions == kRagged ? kTensorSearchJob : kSearchJob,
         [&](protocol::Writer& out) {
-            SearchArguments{round.spec, round.after, round.queries}.put(out);
+            SearchArguments{round.spec, round.after, round.queries, sources.label}.put(out);
         },
         activity);
     for (const IndexSource& source : sources.indexes) {

@@ -28,6 +28,8 @@ struct Sources {
     std::span<const IndexSource> indexes;
     // Supplies the rows that no index has. Called again if the round must be repeated.
     std::function<void(const std::function<void(const Row&)>&)> stream = nullptr;
+    // Only rows whose extras start with this count. Not for tensors.
+    std::string_view label = {};
 };
 
 // Small work is done in this process, and the rest by the engine.

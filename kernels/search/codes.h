@@ -8,6 +8,7 @@
 #include "kernels/core/layout.h"
 #include "kernels/search/bounds.h"
 #include "kernels/search/frame.h"
+#include "kernels/search/labels.h"
 
 namespace quarry::search {
 
@@ -17,7 +18,12 @@ struct Remarks {
     // Rows that the copy marks as padding, and that a search must see to by itself.
     std::vector<std::uint32_t> outliers;
     std::vector<std::uint32_t> blanks;
+    SharedPrefixes prefixes;
 };
+
+inline const Remarks& remarks_of(const Piece& piece) {
+    return *std::any_cast<Remarks>(piece.remarks);
+}
 
 struct CodedQueries {
     std::vector<std::byte> codes;  // int16 [query][pair][2], or fp16 blocks

@@ -193,6 +193,7 @@ std::any Codes::encode(const TileView& tile, std::span<std::byte> copy, Executor
                                      &copy[block * block_bytes(precision_, frame_.dimensions())]);
     });
     Remarks all;
+    all.prefixes = SharedPrefixes(tile);
     for (const Remarks& block : blocks) {
         all.error = std::max(all.error, block.error);
         all.outliers.insert(all.outliers.end(), block.outliers.begin(), block.outliers.end());

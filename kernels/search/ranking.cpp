@@ -53,6 +53,7 @@ void Ranking::offer(std::size_t query, Rank rank, std::string_view extra) {
 }
 
 void Ranking::score_row(std::size_t query, const Row& row) {
+    if (!row.extra.starts_with(label_)) return;
     ++rows_scored_;
     offer(query, {measure_(spec_.metric, row.values, this->query(query)), row.id}, row.extra);
 }
@@ -182,8 +183,11 @@ void Ranking::score(std::span<const Piece> pieces, std::span<const Candidate> ca
 void Ranking::score_all(const TileView& tile, std::size_t first, std::size_t end,
                         Executor& executor) {
     expect_rows_of(tile.mean_length());
-    std::vector<RowRef> rows(tile.rows());
-    for (std::uint32_t row = 0; row < tile.rows(); ++row) rows[row] = {&tile, row, 0};
+    std::vector<RowRef> rows;
+    rows.reserve(tile.rows());
+    for (std::uint32_t row = 0; row < tile.rows(); ++row) {
+        if (admits(tile, row)) rows.push_back({&tile, row, 0});
+    }
     std::vector<std::size_t> starts(end - first + 1);
     for (std::size_t i = 0; i < starts.size(); ++i) starts[i] = i * rows.size();
     for_queries(starts, executor,

@@ -44,6 +44,14 @@ public:
     Ranking(const Spec& spec, QueryList queries, std::span<const Rank> after,
             Measure measure = distance);
 
+    // Leaves out the rows whose extras do not start with `label`, which must outlive the ranking.
+    // The callers of offer() and score() see to that themselves.
+    void restrict_to(std::string_view label) { label_ = label; }
+    std::string_view label() const { return label_; }
+    bool admits(const TileView& tile, std::uint32_t row) const {
+        return label_.empty() || tile.extra(row).starts_with(label_);
+    }
+
     const Spec& spec() const { return spec_; }
     std::span<const float> queries() const { return queries_.values; }
     Vector query(std::size_t query) const { return queries_.at(query, spec_.dimensions); }
@@ -90,6 +98,7 @@ private:
     Spec spec_;
     QueryList queries_;
     Measure measure_;
+    std::string_view label_;
     std::size_t row_cost_ = 0;  // of the rows being scored, in values
     std::vector<TopK> best_;
     std::atomic<std::uint64_t> rows_scored_{0};

@@ -60,7 +60,16 @@ Sizes fit(const Spec& spec, std::size_t queries, const Codes& codes, Memory memo
     return {count, slots, std::min(ideal_capacity(count, spec.k), capacity_for(count))};
 }
 
-const Remarks& remarks_of(const Piece& piece) { return *std::any_cast<Remarks>(piece.remarks); }
+// From the rows of runs to those of the pieces that they are part of.
+std::vector<Candidate> in_pieces(std::span<const Candidate> candidates, const Labelled& labelled) {
+    std::vector<Candidate> moved(candidates.begin(), candidates.end());
+    for (Candidate& candidate : moved) {
+        const Labelled::Place start = labelled.starts[candidate.tile];
+        candidate.tile = start.piece;
+        candidate.row += start.row;
+    }
+    return moved;
+}
 
 }  // namespace
 
@@ -74,6 +83,7 @@ struct Search::Slice {
     std::size_t first = 0;
     std::size_t end = 0;
     Sizes sizes = {};
+    std::optional<Labelled> labelled = std::nullopt;
 };
 
 std::size_t Search::pass_bytes() const {
@@ -103,6 +113,7 @@ RowMarks Search::pass(const Pass& pass) {
         slice.row_error = std::max(slice.row_error, remarks.error);
         slice.has_unsifted_rows |= !remarks.outliers.empty() || !remarks.blanks.empty();
     }
+    if (!ranking_.label().empty()) slice.labelled.emplace(pass.pieces, ranking_.label());
     for (; slice.first < ranking_.size(); slice.first = slice.end) {
         slice.sizes = fit(ranking_.spec(), ranking_.size() - slice.first, *pass.codes,
                           {pass.host_bytes, pass.sieve.scratch_bytes()});
@@ -147,12 +158,17 @@ void Search::sift(Slice& slice) {
         .limits = limits};
     Shortlist shortlist(slice.pass.sieve, task, [&](auto candidates, std::span<float> lowered) {
         const std::lock_guard lock(mutex_);
-        settle(slice, candidates);
+        if (slice.labelled) {
+            settle(slice, in_pieces(candidates, *slice.labelled));
+        } else {
+            settle(slice, candidates);
+        }
         for (std::size_t i = 0; i < lowered.size(); ++i) {
             lowered[i] = std::min(lowered[i], limit(slice, slice.first + i));
         }
     });
-    shortlist.run(slice.pass.pieces, slice.pass.turn, slice.pass.executor);
+    shortlist.run(slice.labelled ? slice.labelled->runs : slice.pass.pieces, slice.pass.turn,
+                  slice.pass.executor);
 
     const std::lock_guard lock(mutex_);
     settle_unsifted(slice, shortlist.limits());
@@ -171,12 +187,17 @@ void Search::settle(Slice& slice, std::span<const Candidate> candidates) {
 
 // Queries and rows that the frame cannot hold took no part in the sieve. Such a query scores every
 // row. Every query scores the outliers, and one that still lacks k numbers scores the blanks too.
+// Nor did the rows with the label whose blocks have others.
 void Search::settle_unsifted(Slice& slice, std::span<const float> limits) {
     const std::span<const Piece> pieces = slice.pass.pieces;
     std::vector<Candidate> candidates;
     const auto add = [&](std::uint32_t query, std::uint32_t tile,
                          std::span<const std::uint32_t> rows) {
-        for (const std::uint32_t row : rows) candidates.push_back({query, tile, row, -kInfinity});
+        for (const std::uint32_t row : rows) {
+            if (ranking_.admits(pieces[tile].tile, row)) {
+                candidates.push_back({query, tile, row, -kInfinity});
+            }
+        }
         if (candidates.size() < slice.sizes.capacity) return;
         settle(slice, candidates);
         candidates.clear();
@@ -184,6 +205,9 @@ void Search::settle_unsifted(Slice& slice, std::span<const float> limits) {
     for (std::uint32_t i = 0; i < limits.size(); ++i) {
         const std::size_t query = slice.first + i;
         const bool sifted = !std::isnan(slice.coded.terms[query].weight);
+        if (sifted && slice.labelled) {
+            for (const auto& [tile, rows] : slice.labelled->strays) add(i, tile, rows);
+        }
         if (sifted && !slice.has_unsifted_rows) continue;
         for (std::uint32_t tile = 0; tile < pieces.size(); ++tile) {
             const Piece& piece = pieces[tile];

@@ -51,12 +51,19 @@ struct Problem {
     std::uint32_t rows_per_tile = 1000;
     std::size_t host_bytes = 64 * kMiB;
     Turn* turn = nullptr;
+    std::vector<std::string> extras = {};  // of the rows, if they have any
+    std::string label = {};
+
+    std::string_view extra(std::size_t row) const {
+        return extras.empty() ? std::string_view() : extras[row];
+    }
 };
 
 // Every distance, sorted.
 std::vector<Rank> brute_force(const Problem& problem, std::size_t query) {
     std::vector<Rank> ranks;
     for (std::size_t row = 0; row < problem.rows.size(); ++row) {
+        if (!problem.extra(row).starts_with(problem.label)) continue;
         const Rank rank{distance(problem.metric, problem.rows[row], problem.queries[query]), row};
         if (problem.after.empty() || problem.after[query] < rank) ranks.push_back(rank);
     }
@@ -83,10 +90,13 @@ public:
         for (std::size_t first = 0; first < rows.size(); first += most) {
             const auto count =
                 static_cast<std::uint32_t>(std::min<std::size_t>(most, rows.size() - first));
-            TileBuilder builder(buffers_.emplace_back(TileShape{rows.dimensions, count}.bytes()),
-                                rows.dimensions, count);
+            TileShape shape{rows.dimensions, count};
             for (std::size_t row = first; row < first + count; ++row) {
-                builder.add({row, 0, rows[row]});
+                shape.extra_bytes += static_cast<std::uint32_t>(problem.extra(row).size());
+            }
+            TileBuilder builder(buffers_.emplace_back(shape.bytes()), rows.dimensions, count);
+            for (std::size_t row = first; row < first + count; ++row) {
+                builder.add({row, 0, rows[row], problem.extra(row)});
             }
             if (!codes) codes = std::make_shared<Codes>(problem.metric, precision, builder.view());
 
@@ -148,6 +158,7 @@ protected:
                             " queries, k ", problem.k));
         Search search({problem.metric, problem.rows.dimensions, problem.k},
                       {problem.queries.values}, problem.after);
+        search.ranking().restrict_to(problem.label);
         pass(search, tiles_of(problem), problem);
         search.ranking().sort(executor_);
         const auto scored = static_cast<double>(search.ranking().rows_scored());
@@ -185,6 +196,47 @@ TEST_P(SearchTest, FindsTheNearestRowsAndScoresFewOthers) {
         EXPECT_LT(expect_exact({rows, queries, metric}),
                   GetParam().precision == Precision::fp16 ? 12 : 25);
     }
+}
+
+TEST_P(SearchTest, FindsOnlyRowsWithTheLabelInAnyOrderOfRows) {
+    Vectors rows = normal({6000, 24});
+    Vectors queries = normal({6, 24, 2});
+    std::ranges::fill(queries.at(5), 0);
+    for (std::size_t row = 0; row < rows.size(); row += 97) {
+        for (float& value : rows.at(row)) value *= row % 2 == 0 ? 0 : 1e30F;
+    }
+    const std::string lengthy(300, 'x');
+    const std::array<std::pair<std::string, int>, 6> labels{{{"a;", 3},
+                                                             {"ab;", 2900},
+                                                             {"b;", 200},
+                                                             {lengthy + "c;", 400},
+                                                             {lengthy + "d;", 2497},
+                                                             {"e;", 0}}};
+    Problem problem{rows, queries};
+    for (const auto& [label, count] : labels) {
+        for (int i = 0; i < count; ++i) problem.extras.push_back(concat(label, i));
+    }
+    for (const bool sorted : {true, false}) {
+        if (!sorted) std::ranges::shuffle(problem.extras, std::mt19937(problem.k));
+        for (const auto& label : labels) {
+            problem.label = label.first;
+            for (const std::uint32_t k : {10, 3000}) {
+                problem.k = k;
+                expect_exact_in_every_metric(problem);
+            }
+        }
+    }
+}
+
+TEST_P(SearchTest, SiftsRowsThatAreSortedByLabel) {
+    const Vectors rows = normal({6000, 24});
+    const Vectors queries = normal({3, 24, 2});
+    Problem problem{rows, queries};
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+        problem.extras.push_back(concat(row >= 1100 && row < 4700 ? "in" : "out", row));
+    }
+    problem.label = "in";
+    EXPECT_LT(expect_exact(problem), 2 * kBlockRows);
 }
 
 TEST_P(SearchTest, WorksAtAnyNumberOfDimensions) {

@@ -34,22 +34,29 @@ double row_distance(Metric metric, Vector row, Vector query);
 class KeyLayout final : public Layout {
 public:
     struct Remarks {
-        std::uint32_t chunks;
         std::uint32_t least_row;  // the one with the least id
     };
+
+    // Four terms to a bucket give the filter 8 bits a term. More change nothing but the time.
+    explicit KeyLayout(std::size_t bucket_terms = 4) : bucket_terms_(bucket_terms) {}
 
     std::size_t bytes(const TileView& tile) const override;
     std::any encode(const TileView& tile, std::span<std::byte> copy,
                     Executor& executor) const override;
+
+private:
+    KeyTile head_for(const TileView& tile, std::size_t terms) const;
+
+    std::size_t bucket_terms_;
 };
 
 // The part of a search that differs between processors.
 class KeySieve {
 public:
-    // A step keeps at most this many. One chunk always fits.
+    // A step keeps at most this many. One pair of a tile and a query always fits.
     static constexpr std::uint32_t kCapacity = 65536;
 
-    // A table of this many keys fits the least workspace of a GPU.
+    // This many keys fit the least workspace of a GPU.
     static constexpr std::size_t kMostKeys = 512 * kKiB;
 
     KeySieve() = default;
@@ -57,14 +64,14 @@ public:
     KeySieve& operator=(const KeySieve&) = delete;
     virtual ~KeySieve() = default;
 
-    // What it reads in some 5 ms.
+    // The copies that it gets through in a turn, for a few groups of queries.
     virtual std::size_t turn_bytes() const = 0;
     virtual std::unique_ptr<Feed> feed(std::span<const CopyRef> copies,
                                        std::size_t batch_bytes) = 0;
 
     // Both must last until the next such call.
-    virtual void load(std::span<const search::Run> runs) = 0;
-    virtual void ask(const KeyTable& table) = 0;
+    virtual void load(std::span<const search::Run> runs, std::uint32_t most_rows) = 0;
+    virtual void ask(std::span<const QueryKey> keys) = 0;
 
     // The candidates, in any order and until the next call; nothing if they were too many.
     virtual std::optional<std::span<const search::Candidate>> sift(const SiftStep& step) = 0;
@@ -76,19 +83,17 @@ using GpuKeySieveFactory = KeySieve*(Device& device);
 inline constexpr const char* kGpuKeySieveFactory = "quarry_gpu_key_sieve";
 
 // Memory that a search holds for a query of `length` values, apart from long extras: the query, and
-// its share of a table.
+// its keys.
 constexpr std::size_t state_bytes_per_query(std::size_t length, std::uint32_t k) {
-    return 3 * length * sizeof(float) + kKiB + std::size_t{k} * sizeof(Hit);
+    return 2 * length * sizeof(float) + kKiB + std::size_t{k} * sizeof(Hit);
 }
 
 class CorpusSearch {
 public:
     static constexpr std::size_t kPassBytes = 4 * KeySieve::kCapacity * sizeof(search::Candidate);
 
-    // `filter_bits` overrides the size of the filters, which changes nothing but the time.
-    CorpusSearch(const search::Spec& spec, search::QueryList queries, std::span<const Rank> after,
-                 std::optional<std::uint32_t> filter_bits = std::nullopt)
-        : ranking_(spec, queries, after, row_distance), filter_bits_(filter_bits) {}
+    CorpusSearch(const search::Spec& spec, search::QueryList queries, std::span<const Rank> after)
+        : ranking_(spec, queries, after, row_distance) {}
 
     search::Ranking& ranking() { return ranking_; }
     const search::Ranking& ranking() const { return ranking_; }
@@ -108,15 +113,16 @@ private:
     struct Group {
         std::size_t first;
         std::uint32_t size;
-        std::vector<std::uint32_t> words = {};  // none for a query of more than kMostKeys terms
-        KeyTable table = {};
+        bool sifted;  // all but a query of more than kMostKeys terms
+        std::vector<QueryKey> keys = {};
+        std::vector<std::uint32_t> first_keys = {0};
     };
 
     void form_groups(Executor& executor);
-    void build_table(Group& group);
+    void weigh(Group& group);
     std::size_t take_turn(const Pass& pass, std::span<const Group> groups, std::size_t first,
                           std::span<std::uint32_t> strides);
-    void sift(const Pass& pass, const Group& group, std::uint32_t chunks, std::uint32_t& stride);
+    void sift(const Pass& pass, const Group& group, std::size_t tiles, std::uint32_t& stride);
     void settle(const Pass& pass, const Group& group,
                 std::span<std::vector<search::Candidate>> waiting, bool last);
     void add_strangers(const Pass& pass, std::size_t query);
@@ -125,7 +131,6 @@ private:
 
     std::mutex mutex_;  // guards the ranking, and the forming of groups
     search::Ranking ranking_;
-    std::optional<std::uint32_t> filter_bits_;
     std::vector<Group> groups_;
     std::vector<double> units_;  // of each query's weights
 };

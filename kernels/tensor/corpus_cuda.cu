@@ -9,181 +9,152 @@ using search::Candidate;
 using search::Run;
 
 constexpr std::uint32_t kThreads = 256;
+constexpr std::uint32_t kLongThreads = 1024;  // for queries that have more keys than this
 
-// Loads of 16 bytes that each thread has under way.
-constexpr std::uint32_t kLoads = 4;
-
-// Survivors wait here until the chunk has been read, so that whole warps look them up.
-constexpr std::uint32_t kQueue = 1536;
-
-// A filter of up to 32 kB is copied to shared memory.
-constexpr std::uint32_t kMostNearBits = 18;
-constexpr std::size_t kMostSharedBytes =
-    (1U << kMostNearBits) / 8 + kChunkRows * kGroupQueries * sizeof(std::uint32_t);
+// A thread reads a bucket of up to this many postings by itself, and a warp reads the others.
+constexpr std::uint32_t kShortBucket = 12;
 
 struct Pass {
     const Run* runs;
-    std::uint32_t run_count;
-    KeyTable table;
+    const QueryKey* keys;
     Candidate* kept;
     std::uint32_t* held;
+    std::uint32_t* ended;  // blocks
+    std::uint32_t* mail;
 };
 
-template <bool kNear>
-__global__ __launch_bounds__(kThreads) void sift_chunks(const Pass pass,
-                                                        const __grid_constant__ SiftStep step) {
-    extern __shared__ std::uint32_t sums[];  // by row and query; then the filter
-    __shared__ std::uint32_t starts[kChunkRows + 1];
-    __shared__ std::uint32_t queue[kQueue];
-    __shared__ std::uint32_t queued;
+// A block takes one pair of a tile and a query. The last to end gives the host the count.
+__global__ __launch_bounds__(kLongThreads) void sift_pairs(const Pass pass,
+                                                           const __grid_constant__ SiftStep step) {
+    extern __shared__ std::uint32_t sums[];
 
-    const KeyTable& table = pass.table;
-    const std::uint32_t queries = table.queries;
-    std::uint32_t* near = sums + kChunkRows * queries;
-    if (kNear) {
-        for (std::uint32_t i = threadIdx.x; i < table.filter_words(); i += kThreads) {
-            near[i] = table.words[i];
+    const std::uint32_t pair = step.first_pair + blockIdx.x;
+    const std::uint32_t query = pair % step.queries;
+    const KeyTileView tile(pass.runs[pair / step.queries], step.cosine);
+    for (std::uint32_t row = threadIdx.x; row < tile.rows; row += blockDim.x) sums[row] = 0;
+    __syncthreads();
+
+    const auto add = [&](std::uint32_t word, std::uint32_t tag, std::uint32_t weight) {
+        if ((word & posting::kTagMask) != tag) return;
+        atomicAdd(&sums[posting::row(word)], posting::magnitude(word) * weight);
+    };
+    const std::uint32_t end_key = step.first_keys[query + 1];
+    for (std::uint32_t base = step.first_keys[query]; base < end_key; base += blockDim.x) {
+        const bool asking = base + threadIdx.x < end_key;
+        const QueryKey key = asking ? pass.keys[base + threadIdx.x] : QueryKey{};
+        const Bucket* bucket = tile.buckets + tile.bucket_of(key.key);
+        const Bucket own = bucket[0];
+        const std::uint32_t next = bucket[1].first;
+        const std::uint32_t size = asking && own.may_hold(key.key) ? next - own.first : 0;
+        const std::uint32_t tag = tile.tag_of(key.key);
+        if (size > 0 && size <= kShortBucket) {
+            std::uint32_t words[kShortBucket];
+#pragma unroll
+            for (std::uint32_t i = 0; i < kShortBucket; ++i) {
+                words[i] = i < size ? __ldg(tile.postings + own.first + i) : ~tag;
+            }
+#pragma unroll
+            for (const std::uint32_t word : words) add(word, tag, key.weight);
+        }
+        for (std::uint32_t lanes = __ballot_sync(~0U, size > kShortBucket); lanes != 0;
+             lanes &= lanes - 1) {
+            const int lane = __ffs(static_cast<int>(lanes)) - 1;
+            const std::uint32_t* words = tile.postings + __shfl_sync(~0U, own.first, lane);
+            const std::uint32_t count = __shfl_sync(~0U, size, lane);
+            const std::uint32_t wanted = __shfl_sync(~0U, tag, lane);
+            const std::uint32_t weight = __shfl_sync(~0U, key.weight, lane);
+#pragma unroll 4
+            for (std::uint32_t i = threadIdx.x % 32; i < count; i += 32) {
+                add(__ldg(words + i), wanted, weight);
+            }
         }
     }
-    const std::uint32_t* filter = kNear ? near : table.words;
+    __syncthreads();
 
-    for (std::uint32_t turn = blockIdx.x; turn < step.chunks.count; turn += gridDim.x) {
-        const std::uint32_t number = step.chunks.first + turn;
-        const Chunk chunk(search::run_of(pass.runs, pass.run_count, number), number, step.cosine);
-        for (std::uint32_t i = threadIdx.x; i < chunk.rows * queries; i += kThreads) sums[i] = 0;
-        if (threadIdx.x <= chunk.rows) starts[threadIdx.x] = chunk.starts[threadIdx.x];
-        if (threadIdx.x == 0) queued = 0;
-        __syncthreads();
-
-        const std::uint32_t begin = starts[0];
-        const std::uint32_t end = starts[chunk.rows];
-        const auto settle = [&](std::uint32_t position) {
-            const std::uint32_t term = __ldg(chunk.terms + position);
-            if (position < begin || position >= end || !table.passes(filter, term, 1)) return;
-            std::uint32_t row = 0;
-            for (std::uint32_t half = kChunkRows / 2; half > 0; half /= 2) {
-                if (row + half < chunk.rows && starts[row + half] <= position) row += half;
-            }
-            table.look_up(term, [&](std::uint32_t query, std::uint32_t amount) {
-                atomicAdd(&sums[row * queries + query], amount);
-            });
-        };
-
-        const auto* quads = reinterpret_cast<const uint4*>(chunk.terms);
-        const std::uint32_t last = ceil_div(end, 4U);
-        for (std::uint32_t at = begin / 4 + threadIdx.x; at < last; at += kLoads * kThreads) {
-            uint4 loaded[kLoads];
-#pragma unroll
-            for (std::uint32_t i = 0; i < kLoads; ++i) {
-                loaded[i] = __ldg(quads + min(at + i * kThreads, last));
-            }
-            std::uint32_t passed = 0;
-#pragma unroll
-            for (std::uint32_t i = 0; i < kLoads; ++i) {
-                const std::uint32_t terms[] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
-                std::uint32_t some = 0;
-#pragma unroll
-                for (std::uint32_t j = 0; j < 4; ++j) {
-                    some |= std::uint32_t{table.passes(filter, terms[j], 0)} << j;
-                }
-                if (at + i * kThreads < last) passed |= some << 4 * i;
-            }
-            if (passed == 0) continue;
-            for (std::uint32_t place = atomicAdd(&queued, __popc(passed)); passed != 0;
-                 passed &= passed - 1, ++place) {
-                const std::uint32_t bit = __ffs(static_cast<int>(passed)) - 1;
-                const std::uint32_t position = 4 * (at + bit / 4 * kThreads) + bit % 4;
-                if (place < kQueue) {
-                    queue[place] = position;
-                } else {
-                    settle(position);
-                }
-            }
-        }
-        __syncthreads();
-        for (std::uint32_t i = threadIdx.x; i < min(queued, kQueue); i += kThreads) {
-            settle(queue[i]);
-        }
-        __syncthreads();
-        for (std::uint32_t i = threadIdx.x; i < chunk.rows * queries; i += kThreads) {
-            step.judge(chunk, i / queries, i % queries, sums[i], [&](const Candidate& candidate) {
-                const std::uint32_t at = atomicAdd(pass.held, 1U);
-                if (at < KeySieve::kCapacity) pass.kept[at] = candidate;
-            });
-        }
+    for (std::uint32_t row = threadIdx.x; row < tile.rows; row += blockDim.x) {
+        step.judge(tile, row, query, sums[row], [&](const Candidate& candidate) {
+            const std::uint32_t at = atomicAdd(pass.held, 1U);
+            if (at < KeySieve::kCapacity) pass.kept[at] = candidate;
+        });
+    }
+    __syncthreads();
+    if (threadIdx.x != 0) return;
+    __threadfence();
+    if (atomicInc(pass.ended, gridDim.x - 1) == gridDim.x - 1) {
+        __threadfence();
+        *pass.mail = atomicExch(pass.held, 0U);
     }
 }
-
-// Gives the host the count, and resets it.
-__global__ void report(std::uint32_t* held, std::uint32_t* mail) { *mail = atomicExch(held, 0U); }
 
 class GpuKeySieve final : public KeySieve {
 public:
     explicit GpuKeySieve(cuda::CudaDevice& device) : device_(device), stream_(device.stream()) {
         cuda::Carver mailbox(device.mailbox());
-        count_ = mailbox.take<std::uint32_t>(1);
+        pass_.mail = mailbox.take<std::uint32_t>(1);
         pass_.kept = mailbox.take<Candidate>(kCapacity);
+        head_ = mailbox.take<Run>(1 + kMaxBatchTiles);
+        mailed_keys_ = mailbox.take<QueryKey>(kMailedKeys);
     }
 
-    std::size_t turn_bytes() const override { return std::size_t{8} << 30; }
+    std::size_t turn_bytes() const override { return std::size_t{16} << 30; }
 
     std::unique_ptr<Feed> feed(std::span<const CopyRef> copies, std::size_t batch_bytes) override {
         return device_.feed(copies, batch_bytes);
     }
 
-    void load(std::span<const Run> runs) override {
+    // One copy brings the runs, and zeros for the two counters before them.
+    void load(std::span<const Run> runs, std::uint32_t most_rows) override {
         scratch_ = cuda::Carver(device_.scratch());
-        pass_.held = scratch_.take<std::uint32_t>(1);
-        check(cudaMemsetAsync(pass_.held, 0, sizeof(std::uint32_t), stream_), "clear");
-        pass_.runs = upload(scratch_, runs);
-        pass_.run_count = static_cast<std::uint32_t>(runs.size());
+        Run* head = scratch_.take<Run>(1 + runs.size());
+        head_[0] = {};
+        copy_to(runs, head_ + 1);
+        upload(head, std::span<const Run>(head_, 1 + runs.size()));
+        pass_.held = reinterpret_cast<std::uint32_t*>(head);
+        pass_.ended = pass_.held + 1;
+        pass_.runs = head + 1;
+        shared_bytes_ = most_rows * sizeof(std::uint32_t);
+        if (shared_bytes_ <= 48 * kKiB) return;
+        check(cudaFuncSetAttribute(sift_pairs, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                   kMaxTileRows * sizeof(std::uint32_t)),
+              "size shared memory");
     }
 
-    void ask(const KeyTable& table) override {
-        cuda::Carver rest = scratch_;
-        pass_.table = table;
-        pass_.table.words = upload(rest, std::span(table.words, table.size));
-
-        const bool near = table.filter_bits <= kMostNearBits;
-        kernel_ = near ? sift_chunks<true> : sift_chunks<false>;
-        shared_bytes_ = (kChunkRows * table.queries + (near ? table.filter_words() : 0)) *
-                        sizeof(std::uint32_t);
-        check(cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   kMostSharedBytes),
-              "size shared memory");
-        int each = 0;
-        check(
-            cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel_, kThreads, shared_bytes_),
-            "size a launch");
-        blocks_ = static_cast<std::uint32_t>(each * device_.properties().multiProcessorCount);
+    void ask(std::span<const QueryKey> keys) override {
+        QueryKey* to = cuda::Carver(scratch_).take<QueryKey>(keys.size());
+        if (keys.size() <= kMailedKeys) {
+            copy_to(keys, mailed_keys_);
+            keys = {mailed_keys_, keys.size()};
+        }
+        upload(to, keys);
+        pass_.keys = to;
     }
 
     std::optional<std::span<const Candidate>> sift(const SiftStep& step) override {
-        kernel_<<<std::min(blocks_, step.chunks.count), kThreads, shared_bytes_, stream_>>>(pass_,
-                                                                                            step);
-        report<<<1, 1, 0, stream_>>>(pass_.held, count_);
+        const bool is_long = step.first_keys[step.queries] / step.queries > kLongThreads;
+        sift_pairs<<<step.pairs, is_long ? kLongThreads : kThreads, shared_bytes_, stream_>>>(pass_,
+                                                                                              step);
         device_.wait();
-        if (*count_ > kCapacity) return std::nullopt;
-        return std::span<const Candidate>(pass_.kept, *count_);
+        if (*pass_.mail > kCapacity) return std::nullopt;
+        return std::span<const Candidate>(pass_.kept, *pass_.mail);
     }
 
 private:
+    // A copy from pinned memory returns at once.
+    static constexpr std::size_t kMailedKeys = 64 * kKiB;
+
     template <typename T>
-    T* upload(cuda::Carver& scratch, std::span<const T> from) {
-        T* to = scratch.take<T>(from.size());
+    void upload(T* to, std::span<const T> from) {
         check(cudaMemcpyAsync(to, from.data(), from.size_bytes(), cudaMemcpyHostToDevice, stream_),
               "copy queries to the GPU");
-        return to;
     }
 
     cuda::CudaDevice& device_;
     cudaStream_t stream_;
     cuda::Carver scratch_{std::span<std::byte>()};
-    std::uint32_t* count_;
+    Run* head_;
+    QueryKey* mailed_keys_;
     Pass pass_{};
-    void (*kernel_)(Pass, SiftStep) = nullptr;
     std::size_t shared_bytes_ = 0;
-    std::uint32_t blocks_ = 0;
 };
 
 }  // namespace

@@ -1,10 +1,11 @@
 // What the first pass over a corpus reads, on any processor: a tile's terms and a group of queries.
 //
-// A term is one word: its key, which is the top 24 bits of its hash, and its magnitude, which is
-// |coefficient| in 255ths of its row's largest, rounded up. A query has a whole weight for each of
-// its keys: the sum of |coefficient| over its terms with that key, in a unit of its own, rounded
-// up. The sum of magnitude times weight over the keys that both have, in those two units, is then
-// never below the score. Hashes that share only their key raise that bound, and nothing else.
+// A term's key is the top 28 bits of its hash. A tile's terms are gathered by key, whatever their
+// rows, so a query reads only those that it may share. Each has a magnitude, which is |coefficient|
+// in 255ths of its row's largest, rounded up. A query has a whole weight for each of its keys: the
+// sum of |coefficient| over its terms with that key, in a unit of its own, rounded up. The sum of
+// magnitude times weight over the keys that both have, in those two units, is then never below the
+// score. Terms that are taken for each other raise that bound, and nothing else.
 #pragma once
 
 #include <cstdint>
@@ -13,114 +14,112 @@
 
 namespace quarry::tensor {
 
-inline constexpr std::uint32_t kLowByte = 255;
-QUARRY_PORTABLE std::uint32_t key_of(std::uint32_t word) { return word & ~kLowByte; }
+QUARRY_PORTABLE std::uint32_t key_of(std::uint64_t hash) {
+    return static_cast<std::uint32_t>(hash >> 32) & ~15U;
+}
 
-// A chunk is what one thread, or one block of a GPU, takes: whole rows, up to the first limit, and
-// up to the second unless it is a single row.
-inline constexpr std::uint32_t kChunkRows = 128;
-inline constexpr std::uint32_t kChunkTerms = 16384;
+// A term in its bucket, as one word: a tag that stands for its key, its row, and its magnitude.
+namespace posting {
 
-// A tile's copy: these counts, the first row of each chunk, the first term of each row, each row's
-// unit under the cosine and under the dot product, and the terms. Both lists of firsts have one
-// more entry, for the end.
-struct KeyTileCounts {
-    // So many words past the last term may be loaded.
-    static constexpr std::uint32_t kPadding = 64;
+inline constexpr std::uint32_t kMostMagnitude = 255;
+inline constexpr std::uint32_t kTagMask = ~0U << 22;
+static_assert(kMaxTileRows << 8 == ~kTagMask + 1);
 
+QUARRY_PORTABLE std::uint32_t row(std::uint32_t word) { return (word & ~kTagMask) >> 8; }
+QUARRY_PORTABLE std::uint32_t magnitude(std::uint32_t word) { return word & kMostMagnitude; }
+
+}  // namespace posting
+
+// One word of the tile's Bloom filter lies beside the start of the postings that it stands for, so
+// a key that the tile lacks costs one cache line.
+struct alignas(8) Bucket {
+    static constexpr std::uint32_t kProbes = 3;
+
+    std::uint32_t filter;
+    std::uint32_t first;  // the next bucket's is its end
+
+    // Probe i is h1 + i * h2, modulo the word's bits.
+    static QUARRY_PORTABLE std::uint32_t bits_of(std::uint32_t key) {
+        const std::uint32_t mixed = (key >> 4) * 0x9e3779b1U;
+        const std::uint32_t h1 = mixed >> 27;
+        const std::uint32_t h2 = mixed >> 22 | 1;
+        std::uint32_t bits = 0;
+        for (std::uint32_t i = 0; i < kProbes; ++i) bits |= 1U << (h1 + i * h2) % 32;
+        return bits;
+    }
+
+    QUARRY_PORTABLE bool may_hold(std::uint32_t key) const { return (bits_of(key) & ~filter) == 0; }
+};
+
+// A tile's copy: this, the buckets and one more for the end, each row's unit under the dot product
+// and under the cosine, and the postings.
+struct KeyTile {
     std::uint32_t rows;
-    std::uint32_t chunks;
+    std::uint32_t bucket_count;
+    float largest_unit[2];  // NOLINT(modernize-avoid-c-arrays): device code reads it
 
-    static constexpr std::uint32_t kChunksAt = 2;
-    QUARRY_PORTABLE std::uint32_t starts_at() const { return kChunksAt + chunks + 1; }
-    QUARRY_PORTABLE std::uint32_t units_at(bool cosine) const {
-        return starts_at() + rows + 1 + (cosine ? 0 : rows);
+    // Both rise with the key, so a row's terms that share them are adjacent.
+    QUARRY_PORTABLE std::uint32_t bucket_of(std::uint32_t key) const {
+        return static_cast<std::uint32_t>(std::uint64_t{key} * bucket_count >> 32);
     }
-    QUARRY_PORTABLE std::uint32_t terms_at() const { return round_up(units_at(false) + rows, 16U); }
-};
+    QUARRY_PORTABLE std::uint32_t tag_of(std::uint32_t key) const {
+        return key * bucket_count & posting::kTagMask;
+    }
 
-struct Chunk {
-    std::uint32_t tile;
-    std::uint32_t first_row;
-    std::uint32_t rows;
-    const std::uint32_t* starts;  // of its own rows
-    const float* units;           // likewise
-    const std::uint32_t* terms;   // of the whole tile
-
-    // A Run's blocks are chunks.
-    QUARRY_PORTABLE Chunk(const search::Run& run, std::uint32_t number, bool cosine) {
-        const auto* words = reinterpret_cast<const std::uint32_t*>(run.codes);
-        const KeyTileCounts counts{words[0], words[1]};
-        const std::uint32_t* firsts = words + KeyTileCounts::kChunksAt + (number - run.first_block);
-        tile = run.tile;
-        first_row = firsts[0];
-        rows = firsts[1] - first_row;
-        starts = words + counts.starts_at() + first_row;
-        units = reinterpret_cast<const float*>(words + counts.units_at(cosine) + first_row);
-        terms = words + counts.terms_at();
+    static constexpr std::size_t kBucketsAt = 16;
+    QUARRY_PORTABLE std::size_t units_at(bool cosine) const {
+        return kBucketsAt + (bucket_count + 1) * sizeof(Bucket) +
+               (cosine ? rows : 0) * sizeof(float);
+    }
+    QUARRY_PORTABLE std::size_t postings_at() const {
+        return units_at(true) + rows * sizeof(float);
     }
 };
+static_assert(sizeof(KeyTile) == KeyTile::kBucketsAt);
 
-inline constexpr std::uint32_t kGroupQueries = 32;
+struct KeyTileView : KeyTile {
+    std::uint32_t number;
+    float most_unit;
+    const Bucket* buckets;
+    const float* units;
+    const std::uint32_t* postings;
 
-// The keys of a group of queries, as one array of words: a Bloom filter, the first entry of each
-// bucket, and the entries in the order of their keys. An entry is two words: a key with its query's
-// number in the low byte, and its weight.
-struct KeyTable {
-    // The first probe is made for every term, and the second only for those that pass it.
-    static constexpr std::uint32_t kProbes = 2;
-
-    const std::uint32_t* words;
-    std::uint32_t size;         // in words
-    std::uint32_t filter_bits;  // log2 of the filter's bits: 6 to 24
-    std::uint32_t bucket_bits;
-    std::uint32_t queries;
-
-    QUARRY_PORTABLE std::uint32_t filter_words() const { return 1U << (filter_bits - 5); }
-    QUARRY_PORTABLE std::uint32_t entries_at() const {
-        return filter_words() + (1U << bucket_bits) + 1;
-    }
-
-    // h1 + i * h2, where h1 is the key.
-    QUARRY_PORTABLE std::uint32_t bit(std::uint32_t word, std::uint32_t probe) const {
-        return (key_of(word) + probe * ((word >> 8) * 0x9e3779b1U)) >> (32 - filter_bits);
-    }
-
-    // `filter` is `words`, or a nearer copy of the filter.
-    QUARRY_PORTABLE bool passes(const std::uint32_t* filter, std::uint32_t term,
-                                std::uint32_t probe) const {
-        const std::uint32_t at = bit(term, probe);
-        return (filter[at / 32] >> at % 32 & 1U) != 0;
-    }
-
-    // Calls add(query, magnitude * weight) for each query that has the term's key.
-    template <typename Add>
-    QUARRY_PORTABLE void look_up(std::uint32_t term, const Add& add) const {
-        const std::uint32_t* bucket = words + filter_words() + (term >> (32 - bucket_bits));
-        for (std::uint32_t i = bucket[0], end = bucket[1]; i < end; ++i) {
-            const std::uint32_t* entry = words + entries_at() + std::size_t{2} * i;
-            if (key_of(entry[0]) == key_of(term)) {
-                add(entry[0] & kLowByte, (term & kLowByte) * entry[1]);
-            }
-        }
-    }
+    QUARRY_PORTABLE KeyTileView(const search::Run& run, bool cosine)
+        : KeyTile(*reinterpret_cast<const KeyTile*>(run.codes)),
+          number(run.tile),
+          most_unit(cosine ? largest_unit[1] : largest_unit[0]),
+          buckets(reinterpret_cast<const Bucket*>(run.codes + kBucketsAt)),
+          units(reinterpret_cast<const float*>(run.codes + units_at(cosine))),
+          postings(reinterpret_cast<const std::uint32_t*>(run.codes + postings_at())) {}
 };
 
-// One step of a pass. A row is a candidate for a query if it shares a key with it and its bound, in
-// the query's unit, reaches the threshold. Candidate::lower is that bound, negated.
+inline constexpr std::uint32_t kGroupQueries = 64;
+
+struct alignas(8) QueryKey {
+    std::uint32_t key;
+    std::uint32_t weight;
+};
+
+// One step of a pass: a range of the pairs of a tile and a query, numbered tile by tile. A row is a
+// candidate for a query if it shares a key with it and its bound, in the query's unit, reaches the
+// threshold. Candidate::lower is that bound, negated.
 struct SiftStep {
-    search::Blocks chunks;
+    std::uint32_t first_pair;
+    std::uint32_t pairs;
+    std::uint32_t queries;
     bool cosine;
-    float thresholds[kGroupQueries];  // NOLINT(modernize-avoid-c-arrays): device code reads it
+    // NOLINTBEGIN(modernize-avoid-c-arrays): device code reads them
+    std::uint32_t first_keys[kGroupQueries + 1];
+    float thresholds[kGroupQueries];
+    // NOLINTEND(modernize-avoid-c-arrays)
 
+    // Most rows fail by the tile's largest unit, and their own need not be read.
     template <typename Keep>
-    QUARRY_PORTABLE void judge(const Chunk& chunk, std::uint32_t row, std::uint32_t query,
+    QUARRY_PORTABLE void judge(const KeyTileView& tile, std::uint32_t row, std::uint32_t query,
                                std::uint32_t sum, const Keep& keep) const {
-        if (sum == 0) return;
-        const float bound = static_cast<float>(sum) * chunk.units[row];
-        if (bound >= thresholds[query]) {
-            keep(search::Candidate{query, chunk.tile, chunk.first_row + row, -bound});
-        }
+        if (sum == 0 || static_cast<float>(sum) * tile.most_unit < thresholds[query]) return;
+        const float bound = static_cast<float>(sum) * tile.units[row];
+        if (bound >= thresholds[query]) keep(search::Candidate{query, tile.number, row, -bound});
     }
 };
 

@@ -56,7 +56,7 @@ struct Problem {
     std::vector<Tensor> rows;
     std::vector<Tensor> queries;
     std::uint32_t k = 10;
-    std::optional<std::uint32_t> filter_bits = std::nullopt;
+    std::size_t bucket_terms = 4;
     std::size_t rows_per_tile = 700;
 };
 
@@ -113,8 +113,7 @@ protected:
             }
             std::vector<Rank> after;
             for (std::size_t done = 0; done <= problem.k; done += problem.k) {
-                CorpusSearch search({metric, kRagged, problem.k}, {values, ends}, after,
-                                    problem.filter_bits);
+                CorpusSearch search({metric, kRagged, problem.k}, {values, ends}, after);
                 run(search, pieces);
                 if (done == 0) scored = std::max(scored, search.ranking().rows_scored());
                 after.clear();
@@ -154,7 +153,7 @@ private:
 
     // On a GPU, every other tile is resident and the rest stream.
     std::vector<Piece> encode(const Problem& problem) {
-        const KeyLayout layout;
+        const KeyLayout layout(problem.bucket_terms);
         std::vector<Piece> pieces;
         for (std::size_t first = 0; first < problem.rows.size(); first += problem.rows_per_tile) {
             const auto count = static_cast<std::uint32_t>(
@@ -188,12 +187,12 @@ private:
 
 TEST_P(CorpusTest, FindsWhatASortFindsAndScoresFewRows) {
     const Problem problem{draw({6000, 60, 5000}, 1), draw({5, 100, 5000}, 2)};
-    testing::on_each_instruction_set([&] { EXPECT_LT(check(problem), 5U * 6000 / 4); });
+    EXPECT_LT(check(problem), 5U * 6000 / 4);
 }
 
 TEST_P(CorpusTest, AFilterFarTooSmallChangesNoScore) {
-    for (const std::uint32_t bits : {6U, 24U}) {
-        check({draw({3000, 200, 50000}, 3), draw({3, 900, 50000}, 4), 10, bits});
+    for (const std::size_t bucket_terms : {1, 100, 1'000'000}) {
+        check({draw({3000, 200, 50000}, 3), draw({3, 900, 50000}, 4), 10, bucket_terms});
     }
 }
 
@@ -208,7 +207,7 @@ TEST_P(CorpusTest, QueriesOfSeveralGroupsShareAPass) {
 }
 
 TEST_P(CorpusTest, MoreTiesThanAStepKeepsLoseNoRow) {
-    check({draw({9000, 3, 2, false}, 9), draw({32, 3, 2, false}, 10), 10, std::nullopt, 9000});
+    check({draw({kMaxTileRows, 3, 2, false}, 9), draw({16, 3, 2, false}, 10), 10, 4, kMaxTileRows});
 }
 
 TEST_P(CorpusTest, RowsThatShareNothingComeByIdBeforeNegativeAndEmptyOnes) {
@@ -225,9 +224,8 @@ TEST_P(CorpusTest, CoefficientsBeyondFloat32RankRightly) {
     }
 }
 
-TEST_P(CorpusTest, TakesRowsLongerThanAChunkAndQueriesLongerThanATable) {
-    Problem problem{draw({12, 40000, 100000}, 15), draw({1, 40000, 100000}, 16), 3, std::nullopt,
-                    5};
+TEST_P(CorpusTest, TakesLongRowsAndQueriesTooLongToSift) {
+    Problem problem{draw({12, 40000, 100000}, 15), draw({1, 40000, 100000}, 16), 3, 4, 5};
     problem.queries.push_back(run_of_terms(KeySieve::kMostKeys));
     problem.queries.push_back(run_of_terms(KeySieve::kMostKeys + 1));
     check(problem);
@@ -235,6 +233,33 @@ TEST_P(CorpusTest, TakesRowsLongerThanAChunkAndQueriesLongerThanATable) {
 
 INSTANTIATE_TEST_SUITE_P(On, CorpusTest, ::testing::Bool(),
                          [](const auto& on) { return on.param ? "Gpu" : "Cpu"; });
+
+// A bucket of n keys has each bit set with probability 1 - (1 - 3/32)^n, and n is Poisson(4). Were
+// a key's three bits independent, 4.9% of strangers would pass; they are one of 256 patterns.
+TEST(CorpusFilterTest, HoldsEveryKeyAndPassesFewOthers) {
+    std::mt19937_64 random(17);
+    std::vector<Term> terms(100'000);
+    for (Term& term : terms) term = {random(), 1};
+    const Tensor tensor(terms);
+    const Vector row = as_row(tensor.view());
+    std::vector<std::byte> buffer(kTileBufferBytes);
+    TileBuilder builder(buffer, kRagged, 1, row.size());
+    builder.add({0, 0, row});
+    const KeyLayout layout;
+    std::vector<std::byte> copy(layout.bytes(builder.view()));
+    testing::ThreadExecutor executor(3);
+    layout.encode(builder.view(), copy, executor);
+
+    const KeyTileView tile({copy.data(), 0, 0}, false);
+    const auto passes = [&](Hash hash) {
+        return tile.buckets[tile.bucket_of(key_of(hash))].may_hold(key_of(hash));
+    };
+    EXPECT_TRUE(std::ranges::all_of(terms, passes, &Term::hash));
+    const auto strangers =
+        std::ranges::count_if(terms, [&](const Term&) { return passes(random()); });
+    EXPECT_GT(strangers, 4000);
+    EXPECT_LT(strangers, 7000);
+}
 
 TEST(CorpusRowTest, AMalformedRowIsNoticed) {
     const Tensor tensor = run_of_terms(9);

@@ -2,13 +2,10 @@
 #include <map>
 
 #include "extension/pg/aggregate.h"
+#include "extension/pg/excerpt.h"
 #include "extension/tensor/datum.h"
 #include "extension/tensor/fetched.h"
 #include "kernels/tensor/match.h"
-
-extern "C" {
-#include <mb/pg_wchar.h>
-}
 
 namespace quarry::tensor {
 namespace {
@@ -86,15 +83,12 @@ Term term_in(const pg::Call& call) {
     const std::string_view text = utf8_of(call[1]);
     const double coefficient = DatumGetFloat8(call[2]);
     if (std::isfinite(coefficient)) return {hash_of(text), coefficient};
-    constexpr int kShownBytes = 200;
-    const std::string_view term = from_utf8(text);
-    const int shown = pg_mbcliplen(term.data(), static_cast<int>(term.size()), kShownBytes);
     const char* value = std::isnan(coefficient) ? "NaN"
                         : coefficient > 0       ? "Infinity"
                                                 : "-Infinity";
     throw Error(sqlstate::invalid_parameter_value,
                 {concat("coefficient must be finite, not ", value),
-                 concat("The term is \"", term.substr(0, shown), "\"."),
+                 concat("The term is \"", pg::clipped(from_utf8(text)), "\"."),
                  "Leave such rows out with WHERE or FILTER."});
 }
 

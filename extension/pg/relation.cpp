@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "extension/pg/excerpt.h"
 #include "extension/pg/heap.h"
 #include "extension/pg/vectors.h"
 
@@ -14,7 +15,6 @@ extern "C" {
 #include <catalog/pg_constraint.h>
 #include <catalog/pg_inherits.h>
 #include <catalog/pg_namespace.h>
-#include <mb/pg_wchar.h>
 #include <utils/acl.h>
 #include <utils/builtins.h>
 #include <utils/lsyscache.h>
@@ -43,7 +43,7 @@ std::string listed(std::span<const Column> columns) {
 Column named_column(Relation relation, const std::string& name) {
     if (std::optional<Column> column = find_column(relation, name)) return *column;
     throw Error(sqlstate::undefined_column,
-                {concat("column ", quoted(name), " of ", name_of(relation), " does not exist")});
+                {concat("column ", excerpt(name), " of ", name_of(relation), " does not exist")});
 }
 
 namespace {
@@ -203,7 +203,6 @@ bool under_row_security(Relation relation) {
 bool may_read_all_stats() { return call(has_privs_of_role, GetUserId(), ROLE_PG_READ_ALL_STATS); }
 
 std::string describe_row(Relation relation, const Column& key, Value value) {
-    constexpr int kShownBytes = 200;
     std::string_view shown = "null";
     if (value) {
         shown = guard([&] {
@@ -213,10 +212,7 @@ std::string describe_row(Relation relation, const Column& key, Value value) {
             return OidOutputFunctionCall(output, *value);
         });
     }
-    const auto length = static_cast<std::size_t>(
-        call(pg_mbcliplen, shown.data(), static_cast<int>(shown.size()), kShownBytes));
-    return concat("Row (", key.name, ")=(", shown.substr(0, length),
-                  length < shown.size() ? "..." : "", ") of ", name_of(relation), ".");
+    return concat("Row (", key.name, ")=(", clipped(shown), ") of ", name_of(relation), ".");
 }
 
 std::string describe_row(Relation table, ItemPointerData tid) {

@@ -25,9 +25,10 @@ void CacheFiller::refresh_layout() {
     if (!layout_) layout_ = entry_.layouts[layout_id_].layout;
 }
 
-void CacheFiller::make_way_for_values() {
+void CacheFiller::make_way_for_values(std::span<const std::uint32_t> segments) {
     std::size_t spare = cache_.budget().room();
-    for (std::size_t i = 0; spare >= 2 * kTileBufferBytes && i < moved_.size(); ++i) {
+    for (const std::uint32_t i : segments) {
+        if (spare < 2 * kTileBufferBytes) return;
         Segment& segment = entry_.segments.at(i);
         if (!segment.base || !segment.base->view.bare()) continue;
         spare -= kTileBufferBytes;
@@ -112,7 +113,7 @@ std::optional<CacheFiller::Stored> CacheFiller::store_whole(
     const bool has_room = cached && (!whole_only || cached->values);
     const std::optional<Copy> kept = has_room ? keep(answered.segment, fresh) : std::nullopt;
     if (!kept) {
-        job_.stats().rows_uncached += tile.rows();
+        if (tile.list() != kCentroids) job_.stats().rows_uncached += tile.rows();
         return Stored{fresh, false};
     }
     cached->copies.push_back(*kept);

@@ -22,7 +22,7 @@ public:
     void refresh_layout();
     // Drops bare tiles while there is room to spare, so that they are loaded again with their
     // values.
-    void make_way_for_values();
+    void make_way_for_values(std::span<const std::uint32_t> segments);
 
     // Null until a tile has been seen.
     const std::shared_ptr<const Layout>& layout() const { return layout_; }

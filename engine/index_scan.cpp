@@ -1,6 +1,7 @@
 #include "engine/index_scan.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace quarry::engine {
 namespace {
@@ -15,6 +16,7 @@ constexpr std::size_t kRowsPerRequest = 64 * kKiB;
 
 IndexScan::IndexScan(RunningJob& job, const protocol::ScanRequest& request)
     : job_(job),
+      list_job_(dynamic_cast<ListJob*>(&job.job())),
       cache_(job.cache()),
       request_(request),
       entry_(cache_.open(request.key, request.index)),
@@ -28,7 +30,13 @@ void IndexScan::set_manifest(std::span<const protocol::SegmentState> segments) {
     auto manifest = std::make_shared<Manifest>();
     manifest->version = request_.version;
     manifest->segments.assign(segments.begin(), segments.end());
-    for (const protocol::SegmentState& segment : segments) manifest->rows += segment.rows;
+    for (const protocol::SegmentState& segment : segments) {
+        if (segment.list != kCentroids) manifest->rows += segment.rows;
+    }
+    manifest->by_list.resize(segments.size());
+    std::iota(manifest->by_list.begin(), manifest->by_list.end(), 0);
+    std::ranges::stable_sort(manifest->by_list, {},
+                             [&](std::uint32_t i) { return segments[i].list; });
     cache_.set_manifest(*entry_, manifest);
     start(std::move(manifest));
 }
@@ -43,14 +51,38 @@ void IndexScan::start(std::shared_ptr<const Manifest> manifest) {
     cache_.with([&] {
         filler_.adopt_layout(*id, progress_.size());
         if (const auto& resident = entry_->resident;
-            resident && resident->version == manifest_->version &&
-            resident->id_base == request_.id_base && resident->layout == filler_.layout().get() &&
-            resident->gpus == placement_.gpus) {
+            resident && list_job_ == nullptr && !request_.centroids &&
+            resident->version == manifest_->version && resident->id_base == request_.id_base &&
+            resident->layout == filler_.layout().get() && resident->gpus == placement_.gpus) {
             resident_ = resident;
-        } else {
-            filler_.make_way_for_values();
         }
     });
+    if (list_job_ == nullptr && !resident_) choose_all();
+}
+
+void IndexScan::choose_all() {
+    for (std::uint32_t i = 0; i < progress_.size(); ++i) {
+        if (request_.centroids || manifest_->segments[i].list != kCentroids) chosen_.push_back(i);
+    }
+    cache_.with([&] { filler_.make_way_for_values(chosen_); });
+}
+
+// Returns whether the job wants more.
+bool IndexScan::choose_lists() {
+    const auto lists =
+        list_job_ != nullptr && !progress_.empty() ? list_job_->next_lists() : std::nullopt;
+    if (!lists) return false;
+    chosen_.clear();
+    const auto list_of = [&](std::uint32_t i) { return manifest_->segments[i].list; };
+    for (const std::uint32_t list : *lists) {
+        for (const std::uint32_t i :
+             std::ranges::equal_range(manifest_->by_list, list, {}, list_of)) {
+            chosen_.push_back(i);
+        }
+    }
+    std::ranges::sort(chosen_);
+    cache_.with([&] { filler_.make_way_for_values(chosen_); });
+    return true;
 }
 
 // Whether the cache has all that is needed to pass a segment, or to prepare it. Under the lock.
@@ -98,7 +130,7 @@ void IndexScan::prepare_cached() {
     std::vector<std::pair<std::size_t, bool>> lacking;  // with whether only its place is amiss
     cache_.with([&] {
         filler_.refresh_layout();
-        for (std::size_t i = 0; i < progress_.size(); ++i) {
+        for (const std::uint32_t i : chosen_) {
             if (!usable(i)) continue;
             bool missing = false;
             bool misplaced = false;
@@ -121,7 +153,8 @@ PlacedPiece IndexScan::enter(std::size_t index, TileView tile, const Copy& copy)
     protocol::JobStats& stats = job_.stats();
     const bool resident = !filler_.moved(index) && copy.ref.on_device == placement_.on_gpu();
     ++(resident ? stats.tiles_resident : stats.tiles_streamed);
-    stats.rows += tile.rows();
+    tile.set_list(manifest_->segments[index].list);
+    if (tile.list() != kCentroids) stats.rows += tile.rows();
     tile.set_id_base(request_.id_base);
     return {{tile, copy.ref, &copy.remarks}, copy.gpu, copy.host.get()};
 }
@@ -136,9 +169,9 @@ void IndexScan::pass_cached() {
                                                filler_.layout().get(), placement_.gpus);
     std::vector<PlacedPiece> pieces;
     std::vector<Wanted> origins;
-    bool all_in_place = true;
+    bool all_in_place = list_job_ == nullptr && !request_.centroids;
     const std::uint64_t changes = cache_.with([&] {
-        for (std::uint32_t i = 0; i < progress_.size(); ++i) {
+        for (const std::uint32_t i : chosen_) {
             const Segment& segment = entry_->segments[i];
             bool ready = usable(i);
             Segment::for_tiles(
@@ -182,10 +215,10 @@ void IndexScan::pass_resident() {
 std::vector<protocol::SegmentRequest> IndexScan::next_segments() {
     std::vector<protocol::SegmentRequest> requests;
     cache_.with([&] {
-        const std::size_t first = entry_->next_to_load;
-        for (std::size_t n = 0; n < progress_.size() && requests.size() < kSegmentsPerRequest;
-             ++n) {
-            const std::size_t i = (first + n) % progress_.size();
+        const auto first = static_cast<std::size_t>(
+            std::ranges::lower_bound(chosen_, entry_->next_to_load) - chosen_.begin());
+        for (std::size_t n = 0; n < chosen_.size() && requests.size() < kSegmentsPerRequest; ++n) {
+            const std::size_t i = chosen_[(first + n) % chosen_.size()];
             if (progress_[i].done) continue;
             const std::uint64_t cached = entry_->segments[i].version;
             const std::uint64_t version = manifest_->segments[i].version;
@@ -208,25 +241,29 @@ std::vector<protocol::RowRequest> IndexScan::next_rows() {
     return requests;
 }
 
+// Returns whether anything is lacking.
+bool IndexScan::ask(protocol::Channel& channel) {
+    if (const auto rows = next_rows(); !rows.empty()) {
+        channel.send(Kind::need_rows).put_array(std::span(rows));
+        return true;
+    }
+    const std::vector<protocol::SegmentRequest> segments = next_segments();
+    if (!segments.empty()) channel.send(Kind::need_segments).put_array(std::span(segments));
+    return !segments.empty();
+}
+
 bool IndexScan::advance(protocol::Channel& channel) {
     if (!manifest_) {
         channel.send(Kind::need_manifest);
         return false;
     }
-    if (resident_) {
-        pass_resident();
-    } else if (!progress_.empty()) {
+    if (resident_) pass_resident();
+    do {
+        if (chosen_.empty()) continue;
         prepare_cached();
         pass_cached();
-    }
-    if (const auto rows = next_rows(); !rows.empty()) {
-        channel.send(Kind::need_rows).put_array(std::span(rows));
-        return false;
-    }
-    if (const auto segments = next_segments(); !segments.empty()) {
-        channel.send(Kind::need_segments).put_array(std::span(segments));
-        return false;
-    }
+        if (ask(channel)) return false;
+    } while (choose_lists());
     channel.send(Kind::scanned);
     return true;
 }

@@ -2,7 +2,7 @@
 //
 // Each call does all that it can and returns; between calls a scan pins nothing. A segment that is
 // evicted before its turn is asked for again, and then passed straight from the ring, so every scan
-// ends whatever other sessions do.
+// ends whatever other sessions do. For a ListJob it goes through one choice of lists after another.
 #pragma once
 
 #include <deque>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/cache_filler.h"
+#include "engine/list_job.h"
 
 namespace quarry::engine {
 
@@ -40,6 +41,9 @@ private:
     };
 
     void start(std::shared_ptr<const Manifest> manifest);
+    void choose_all();
+    bool choose_lists();
+    bool ask(protocol::Channel& channel);
     bool usable(std::size_t index) const;
 
     void prepare_cached();
@@ -52,6 +56,7 @@ private:
     std::vector<protocol::RowRequest> next_rows();
 
     RunningJob& job_;
+    ListJob* list_job_;  // the same, if it is one
     Cache& cache_;
     protocol::ScanRequest request_;
     EntryPtr entry_;
@@ -59,7 +64,8 @@ private:
     Placement placement_;
     CacheFiller filler_;
     std::shared_ptr<const ResidentScan> resident_;
-    std::vector<Progress> progress_;
+    std::vector<Progress> progress_;  // of every segment
+    std::vector<std::uint32_t> chosen_;
     std::deque<Wanted> wanted_;
 };
 

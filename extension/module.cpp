@@ -1,5 +1,6 @@
 // What runs when the library is loaded. It starts nothing: the first job does.
 #include "extension/client/settings.h"
+#include "extension/index/limit.h"
 #include "extension/index/method.h"
 #include "extension/pg/server.h"
 
@@ -11,5 +12,6 @@ PG_MODULE_MAGIC;
 PGDLLEXPORT void _PG_init() {
     quarry::client::define_settings();
     quarry::index::define_options();
+    quarry::index::watch_limits();
 }
 }

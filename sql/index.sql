@@ -3,7 +3,7 @@ CREATE FUNCTION quarry.index_handler(internal) RETURNS index_am_handler
 COMMENT ON FUNCTION quarry.index_handler IS 'the handler of the quarry access method';
 
 CREATE ACCESS METHOD quarry TYPE INDEX HANDLER quarry.index_handler;
-COMMENT ON ACCESS METHOD quarry IS 'vectors or tensors in tiles, for exact nearest neighbours';
+COMMENT ON ACCESS METHOD quarry IS 'vectors or tensors in tiles, for nearest neighbours';
 
 -- The strategy number names the metric.
 CREATE OPERATOR CLASS cosine_ops DEFAULT FOR TYPE real[] USING quarry AS

@@ -26,6 +26,7 @@ struct Manifest {
     std::uint64_t version = 0;
     std::uint64_t rows = 0;
     std::vector<protocol::SegmentState> segments;
+    std::vector<std::uint32_t> by_list;  // the segments' numbers
 };
 
 // A scan that found every tile in its place, kept for the next one like it. Looking through

@@ -25,15 +25,8 @@ inline Model get_model(protocol::Message& message) {
     return model;
 }
 
-// Arguments: the Metric, the dimensions and the centroids. No result. The backend orders a tile
-// whose buffer it has begun with plain rows, and the job writes their Assignments at
-// kAssignmentsAt.
+// Answers piped rows with their Assignments.
+// Arguments: the Metric, the dimensions and the centroids. No result.
 inline constexpr const char* kAssignJob = "kmeans_assign";
-inline constexpr std::size_t kAssignmentsAt = kMaxCopyBytes;
-
-inline std::size_t assigned_tile_rows(std::uint32_t dimensions) {
-    return std::min<std::size_t>(protocol::plain_tile_rows(dimensions * sizeof(float)),
-                                 kMaxTileRows);
-}
 
 }  // namespace quarry::kmeans

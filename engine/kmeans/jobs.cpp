@@ -1,38 +1,12 @@
 // The engine's side of k-means.
 #include "engine/kmeans/arguments.h"
+#include "engine/kmeans/assigning.h"
 #include "engine/many_pass_job.h"
+#include "engine/protocol/piped_rows.h"
 #include "kernels/kmeans/fit.h"
 
 namespace quarry::kmeans {
 namespace {
-
-// Makes assigners for GPUs, and keeps the memory that they need beyond the workspace.
-class GpuAssigners {
-public:
-    std::unique_ptr<Assigner> make(const AssignerTask& task, engine::GpuTurn& turn,
-                                   engine::Resources& resources) {
-        engine::Gpu& gpu = turn.gpu();
-        const GpuAccess access{gpu.device(), turn, turn.workspace_bytes(),
-                               [&](std::size_t bytes) { return memory(gpu, bytes, resources); }};
-        auto* factory = gpu.library().function<GpuAssignerFactory>(kGpuAssignerFactory);
-        return std::unique_ptr<Assigner>(factory(task, access));
-    }
-
-private:
-    std::span<std::byte> memory(engine::Gpu& gpu, std::size_t bytes, engine::Resources& resources) {
-        const std::lock_guard lock(mutex_);
-        std::shared_ptr<engine::DeviceBuffer>& buffer = buffers_[&gpu];
-        if (!buffer || buffer->bytes().size() < bytes) buffer = resources.device_buffer(gpu, bytes);
-        if (buffer) return buffer->bytes();
-        throw Error(sqlstate::out_of_memory,
-                    {"the GPU has no room for the centroids",
-                     concat("They need ", ceil_div(bytes, kMiB), " MB beside the rows."),
-                     "Raise quarry.device_memory, or set quarry.processor to cpu."});
-    }
-
-    std::mutex mutex_;
-    std::map<engine::Gpu*, std::shared_ptr<engine::DeviceBuffer>> buffers_;
-};
 
 class FitJob final : public engine::ManyPassJob {
 public:
@@ -94,42 +68,29 @@ private:
 class AssignJob final : public engine::Job {
 public:
     explicit AssignJob(protocol::Message&& arguments)
-        : arguments_(std::move(arguments)), metric_(arguments_.get<Metric>()) {
-        centroids_.dimensions = arguments_.get<std::uint32_t>();
-        centroids_.values = arguments_.get_array<float>();
-    }
+        : arguments_(std::move(arguments)),
+          metric_(arguments_.get<Metric>()),
+          dimensions_(arguments_.get<std::uint32_t>()),
+          centroids_(arguments_.get_array<float>()),
+          assigner_(metric_, {centroids_, dimensions_}) {}
 
-    // The centroids as they came and side by side, and a few numbers for each.
-    std::size_t state_bytes() const override {
-        return (2 * centroids_.rows() + 16) * (centroids_.dimensions + 3) * sizeof(float) + kMiB;
-    }
-    std::uint64_t intensity() const override { return centroids_.values.size(); }
+    std::size_t state_bytes() const override { return assigner_.bytes(); }
+    std::uint64_t intensity() const override { return centroids_.size(); }
 
     void fill(const engine::FillInput& input) override {
-        if (input.rows > assigned_tile_rows(centroids_.dimensions)) {
-            throw protocol::violation("a tile is too large");
-        }
-        if (!frame_) frame_.emplace(metric_, centroids_, input.executor);
-        const AssignerTask task{*frame_, input.executor};
-        const CopyRef tile{input.tile.data(), input.rows * sizeof(float) * centroids_.dimensions};
-        auto* out = reinterpret_cast<Assignment*>(&input.tile[kAssignmentsAt]);
-        const Listener write = [&](std::span<const Assignment> found, const auto& /*rows*/) {
-            out = std::copy(found.begin(), found.end(), out);
-        };
-        if (input.gpu != nullptr) {
-            return gpus_.make(task, *input.gpu, input.executor)->list({&tile, 1}, write);
-        }
-        if (!cpu_) cpu_ = make_cpu_assigner(task);
-        cpu_->list({&tile, 1}, write);
+        auto* out = reinterpret_cast<Assignment*>(&input.tile[protocol::kAnswersAt]);
+        assigner_.assign({protocol::piped_values(input.tile, input.rows, dimensions_), dimensions_},
+                         input, [&](std::span<const Assignment> found, const auto& /*rows*/) {
+                             out = std::copy(found.begin(), found.end(), out);
+                         });
     }
 
 private:
     protocol::Message arguments_;
     Metric metric_;
-    Matrix centroids_;
-    std::optional<Frame> frame_;
-    std::unique_ptr<Assigner> cpu_;
-    GpuAssigners gpus_;
+    std::uint32_t dimensions_;
+    std::span<const float> centroids_;
+    TileAssigner assigner_;
 };
 
 const engine::JobType fit_job(kFitJob, engine::JobType::make<FitJob>);

@@ -98,12 +98,14 @@ struct ScanRequest {
     std::uint64_t version = 0;
     std::uint64_t id_base = 0;
     bool whole_tiles = false;  // never ask for single rows
+    bool centroids = false;    // pass those too, if the job does not choose its lists
     bool last = false;         // finish the job after this scan, unasked
 };
 
 struct SegmentState {
     std::uint64_t version = 0;
-    std::uint64_t rows = 0;
+    std::uint32_t rows = 0;
+    std::uint32_t list = kNoList;
 };
 
 // Asks for what changed in a segment after `since`, as it stood at `version`.

@@ -66,6 +66,24 @@ public:
         out.put_array<std::size_t>(starts_).put_array<Packed>(hits_).put_text(extras_);
     }
 
+    // Adds a query, with the first k of another's hits whose extras start with the label.
+    struct Choice {
+        std::size_t k = SIZE_MAX;
+        std::string_view label = {};
+    };
+    void add_query(const Hits& from, std::size_t query, const Choice& choice) {
+        for (std::size_t hit = from.begin(query);
+             hit < from.end(query) && hits_.size() - starts_.back() < choice.k; ++hit) {
+            if (!from.extra(hit).starts_with(choice.label)) continue;
+            extras_ += from.extra(hit);
+            hits_.push_back({from.rank(hit), extras_.size()});
+        }
+        starts_.push_back(hits_.size());
+    }
+
+    std::size_t queries() const { return starts_.size() - 1; }
+    std::size_t count(std::size_t query) const { return end(query) - begin(query); }
+
     // Hits are numbered through the whole batch.
     std::size_t size() const { return hits_.size(); }
     std::size_t begin(std::size_t query) const { return starts_[query]; }

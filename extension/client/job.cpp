@@ -89,12 +89,16 @@ void EngineJob::send_segments(index::Reader& index,
 }
 
 void EngineJob::send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
-                          std::uint64_t id_base) {
+                          const ScanOptions& options) {
     pg::TilePacker packer(*this, index.meta().dimensions);
+    std::optional<std::uint32_t> segment;
     for (const protocol::RowRequest& request : requests) {
+        if (options.by_list && std::exchange(segment, request.segment) != request.segment) {
+            packer.begin_list(index.segment(request.segment).list);
+        }
         std::optional<Row> row = index.read_row(request);
         if (!row) throw RowVanished();
-        row->id += id_base;
+        row->id += options.id_base;
         packer.add(*row);
     }
     packer.flush();
@@ -106,7 +110,7 @@ void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
         .put(protocol::ScanRequest{index.key(), RelationGetRelid(index.relation()),
                                    index.meta().dimensions, index.mean_length(),
                                    index.meta().version, options.id_base, options.whole_tiles,
-                                   options.last});
+                                   options.centroids, options.last});
     while (true) {
         protocol::Message message = receive_answer();
         switch (message.kind()) {
@@ -119,7 +123,7 @@ void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
                 send_segments(index, message.get_array<protocol::SegmentRequest>());
                 break;
             case Kind::need_rows:
-                send_rows(index, message.get_array<protocol::RowRequest>(), options.id_base);
+                send_rows(index, message.get_array<protocol::RowRequest>(), options);
                 break;
             case Kind::scanned:
                 return;

@@ -16,6 +16,17 @@ public:
     RowVanished() : Error(sqlstate::internal_error, {"an index changed under a search"}) {}
 };
 
+// Runs a job that scans indexes, and again if the engine stops or a row vanishes under it.
+// `attempt` takes ScanOptions::whole_tiles.
+template <typename Attempt>
+auto scanning(const Attempt& attempt) {
+    try {
+        return retrying([&] { return attempt(false); });
+    } catch (const RowVanished&) {
+        return retrying([&] { return attempt(true); });
+    }
+}
+
 class EngineJob : public pg::TileSink {
 public:
     EngineJob(const char* name, const std::function<void(protocol::Writer&)>& put_arguments,
@@ -24,7 +35,9 @@ public:
     struct ScanOptions {
         std::uint64_t id_base = 0;
         bool whole_tiles = false;
-        bool last = false;  // promises that finish() comes next, which saves a round trip
+        bool last = false;       // promises that finish() comes next, which saves a round trip
+        bool by_list = false;    // the job chooses lists
+        bool centroids = false;  // it does not, and wants those too
     };
     void scan(index::Reader& index, const ScanOptions& options);
 
@@ -56,7 +69,7 @@ private:
     void send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied);
     void send_segments(index::Reader& index, std::span<const protocol::SegmentRequest> requests);
     void send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
-                   std::uint64_t id_base);
+                   const ScanOptions& options);
 
     Connection connection_;
     status::Activity& activity_;

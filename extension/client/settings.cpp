@@ -47,6 +47,8 @@ int device_mib = 0;
 int host_mib = 0;
 int max_threads = 0;
 int idle_seconds = 3600;
+double target_recall = 0.95;
+int probes = 0;
 
 std::string_view trimmed(std::string_view text) {
     text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
@@ -101,6 +103,15 @@ void define_settings() {
         "quarry.reduction_strategy", "How the threads of this session's jobs share a result.",
         "auto goes by the result's size, the threads and the memory limit.", &strategy, strategy,
         kStrategyNames.data(), PGC_USERSET, 0, nullptr, nullptr, nullptr);
+    DefineCustomRealVariable(
+        "quarry.target_recall",
+        "The share of the true neighbours that an approximate index should find.",
+        "1 makes every search exact.", &target_recall, target_recall, 0, 1, PGC_USERSET,
+        GUC_EXPLAIN, nullptr, nullptr, nullptr);
+    DefineCustomIntVariable(
+        "quarry.probes", "How far an approximate index searches, whatever the recall.",
+        "Lists, or for lsh bits beyond the expected. 0 goes by quarry.target_recall.", &probes,
+        probes, 0, INT_MAX, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
     DefineCustomStringVariable("quarry.gpus", "The GPUs that the engine uses.",
                                "all, none, or a list of device numbers.", &gpus, "all", PGC_SIGHUP,
                                0, check_gpus, nullptr, nullptr);
@@ -140,6 +151,8 @@ protocol::Settings cluster_settings() {
 protocol::JobOptions session_options() {
     return {static_cast<Processor>(processor), static_cast<std::uint32_t>(threads)};
 }
+
+Effort search_effort() { return {target_recall, static_cast<std::uint32_t>(probes)}; }
 
 reduction::Strategy reduction_strategy() { return static_cast<reduction::Strategy>(strategy); }
 

@@ -13,4 +13,12 @@ protocol::Settings cluster_settings();
 protocol::JobOptions session_options();
 reduction::Strategy reduction_strategy();
 
+struct Effort {
+    double target_recall;
+    std::uint32_t probes;  // 0 to go by the target
+
+    bool exact() const { return probes == 0 && target_recall == 1; }
+};
+Effort search_effort();
+
 }  // namespace quarry::client

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "extension/pg/server.h"
+#include "kernels/approximate/calibration.h"
 #include "kernels/core/tile.h"
 
 extern "C" {
@@ -55,12 +56,25 @@ struct Meta {
     BlockNumber last_directory;
     SegmentRef reuse;  // where the search for an empty slot goes on
     std::uint32_t reuse_slot;
-    // An index of vectors may end here, and reads the rest as zero.
-    std::uint64_t ragged_bytes;  // of all values
+    std::uint64_t ragged_bytes;  // of all tensors
     std::uint64_t outsize;       // rows that no tile takes
+
+    // All zero for an exact index.
+    approximate::Method method;
+    std::uint32_t lists;  // 0 if the build had too few rows, or once all have gone
+    std::uint64_t seed;
+    std::uint64_t built_rows;   // that the build saw; with lists, those that it put in one
+    std::uint64_t listed_rows;  // of those, the ones still there
+    std::uint32_t bits;         // of the signature at the end of each extra
+    std::uint32_t unused;
 
     bool ragged() const { return format == kTensorFormat; }
 };
+
+// The metapage of an approximate index also has a Calibration, which never changes.
+inline constexpr std::size_t kCalibrationAt = 256;
+
+inline constexpr std::uint32_t kMostLists = 1U << 20;
 
 // A run of adjacent blocks: entry pages for `capacity` slots, then the data.
 struct Segment {
@@ -73,7 +87,7 @@ struct Segment {
     std::uint32_t nulls;
     std::uint32_t data_bytes;  // in use or emptied
     std::uint32_t data_limit;  // what data_bytes may grow to
-    std::uint32_t list;  // the part of space that its rows lie in; 0 when there is no such split
+    std::uint32_t list;        // as in a tile. Only a build writes rows that have one.
 };
 
 enum class SlotState : std::uint16_t { empty, value, null };
@@ -89,7 +103,8 @@ struct Entry {
     SlotState state;
 };
 
-static_assert(sizeof(PageTail) == 8 && sizeof(Meta) == 88 && sizeof(Segment) == 48 &&
+static_assert(sizeof(PageTail) == 8 && sizeof(Meta) == 128 &&
+              sizeof(approximate::Calibration) == 484 && sizeof(Segment) == 48 &&
               sizeof(Entry) == 32);
 
 inline constexpr std::uint32_t kSegmentsPerPage = kContentBytes / sizeof(Segment);
@@ -101,6 +116,9 @@ static_assert(kSegmentDataBytes + 20 * kMaxTileRows + 8 <= kTileBufferBytes);
 
 // A segment passes that only to hold one row that is larger, and then has no other slot.
 inline constexpr std::uint32_t kMostSlotBytes = 1024 * kMiB;
+
+inline constexpr std::size_t kMostStoredExtraBytes =
+    kMaxExtraBytes + approximate::kMostIndexBits / 8;
 
 // Rounding lets a slot be used again by a row whose extra is a little longer.
 constexpr std::uint32_t space_for(std::size_t value_bytes, std::size_t extra_bytes) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "extension/approximate/hashing.h"
 #include "extension/index/method.h"
 #include "extension/index/pages.h"
 #include "extension/index/tuple.h"
@@ -37,12 +38,13 @@ public:
 private:
     // The cursor only moves on until VACUUM sends it back, so the search costs O(1) per insert on
     // average. A row gives up after one page of slots that are too small for it, and leaves the
-    // rest to smaller rows.
+    // rest to smaller rows. The slots of a list are not used again, since a new row has none.
     std::optional<Slot> emptied_slot() {
         for (bool misfit = false; !misfit && meta_.reuse.number < meta_.segments;) {
             const Segment segment = pages_.segment(meta_.reuse);
             const bool has_empty = segment.rows + segment.nulls < segment.slots;
-            if (!has_empty || meta_.reuse_slot >= segment.slots ||
+            const bool listed = meta_.lists != 0 && segment.list != kNoList;
+            if (!has_empty || listed || meta_.reuse_slot >= segment.slots ||
                 !tile_has_room(segment, tuple_)) {
                 const bool last = meta_.reuse.number + 1 == meta_.segments;
                 meta_.reuse = last ? kNoSegment : pages_.next(meta_.reuse);
@@ -137,6 +139,15 @@ private:
     Meta meta_;
 };
 
+// Before the lock is taken. A vector of the wrong length is refused under it.
+void add_signature(Relation index, Tuple& tuple) {
+    const Meta meta = PageReader(index).meta();
+    if (meta.bits == 0) return;
+    const auto words =
+        approximate::signatures(tuple.value, {meta.seed, meta.bits, tuple.dimensions()});
+    tuple.add_signature(std::as_bytes(std::span(words)));
+}
+
 // Returns the index's dimensions if the tuple's differ.
 std::optional<std::uint32_t> try_insert(Relation index, const Tuple& tuple) {
     const WriteLock lock(index);
@@ -157,7 +168,8 @@ bool insert(Relation index, Datum* values, bool* nulls, ItemPointer tid, Relatio
         const pg::Scratch memory;
         const pg::Scratch::Use use(memory);
         const TupleSource source{table, index, *tid, values, nulls};
-        const Tuple tuple = make_tuple(source);
+        Tuple tuple = make_tuple(source);
+        if (!tuple.ragged && !tuple.value.empty()) add_signature(index, tuple);
         // Naming the row takes other locks, which is not allowed under a page lock.
         if (const auto dimensions = try_insert(index, tuple)) {
             throw_wrong_length(source, tuple.value.size(), *dimensions);

@@ -4,12 +4,12 @@
 #include <limits>
 
 #include "extension/index/catalog.h"
+#include "extension/index/options.h"
 #include "extension/pg/function.h"
 #include "extension/tensor/datum.h"
 
 extern "C" {
 #include <access/htup_details.h>
-#include <access/reloptions.h>
 #include <catalog/pg_amop.h>
 #include <catalog/pg_opclass.h>
 #include <catalog/pg_type.h>
@@ -25,8 +25,6 @@ extern "C" {
 
 namespace quarry::index {
 namespace {
-
-relopt_kind option_kind;
 
 // The first row costs a pass over cached tiles, at a small fraction of what the operator costs per
 // row. Every further row costs about one exact distance, and its place in a heap.
@@ -45,7 +43,11 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* s
 #endif
         return;
     }
-    *startup = index->tuples * cpu_operator_cost / 4;
+    // An approximate index can do whatever an exact one can, and often reads less.
+    Relation opened = index_open(index->indexoid, NoLock);
+    const bool exact = options_of(opened).method == approximate::Method::exact;
+    index_close(opened, NoLock);
+    *startup = index->tuples * cpu_operator_cost / (exact ? 4 : 16);
     *total = *startup + index->tuples * (cpu_index_tuple_cost + 20 * cpu_operator_cost);
 }
 
@@ -75,14 +77,6 @@ bool validate_class(Oid opclass) {
 }
 
 }  // namespace
-
-void define_options() { option_kind = add_reloption_kind(); }
-
-// There are none, and this refuses any that is given.
-bytea* parse_options(Datum options, bool validate) {
-    return static_cast<bytea*>(
-        build_reloptions(options, validate, option_kind, sizeof(varlena), nullptr, 0));
-}
 
 QUARRY_FUNCTION(index_handler) {
     IndexAmRoutine* method = pg::guard([] { return makeNode(IndexAmRoutine); });

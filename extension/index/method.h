@@ -10,7 +10,7 @@ extern "C" {
 
 namespace quarry::index {
 
-// method.cpp
+// options.cpp
 void define_options();
 bytea* parse_options(Datum options, bool validate);
 

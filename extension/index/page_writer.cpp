@@ -16,7 +16,8 @@ PageWriter::PageWriter(Relation index, ForkNumber fork)
     : index_(index),
       fork_(fork),
       logged_(fork == INIT_FORKNUM || RelationNeedsWAL(index)),
-      checkpoint_(GetRedoRecPtr()) {
+      checkpoint_(GetRedoRecPtr()),
+      written_(pg::call(RelationGetNumberOfBlocksInFork, index, fork)) {
     // Aligned for direct I/O.
     auto* memory = static_cast<char*>(pg::call(palloc, (kBatchPages + 1) * BLCKSZ));
     memory += BLCKSZ - reinterpret_cast<std::uintptr_t>(memory) % BLCKSZ;

@@ -44,8 +44,8 @@ private:
     ForkNumber fork_;
     bool logged_;
     XLogRecPtr checkpoint_;
+    BlockNumber written_;  // a build that starts again finds the pages of its first try
     BlockNumber blocks_ = 0;
-    BlockNumber written_ = 0;
     std::array<Page, kBatchPages> pages_{};
     std::array<BlockNumber, kBatchPages> numbers_{};
     std::size_t waiting_ = 0;

@@ -23,6 +23,16 @@ std::uint32_t format_for(Relation index) {
     return holds_tensors(index) ? kTensorFormat : kVectorFormat;
 }
 
+bool is_sound(const Meta& meta) {
+    using approximate::Method;
+    if (meta.ragged()) return meta.dimensions == kRagged && meta.method == Method::exact;
+    return meta.dimensions <= kMaxDimensions && (meta.dimensions != 0 || meta.rows == 0) &&
+           meta.method <= Method::lsh &&
+           meta.lists <= (meta.method == Method::lists ? kMostLists : 0) &&
+           meta.bits <= approximate::kMostIndexBits &&
+           (meta.bits > 0) == (meta.method == Method::lsh) && meta.listed_rows <= meta.rows;
+}
+
 template <typename T>
 std::span<std::byte> bytes_of(T& value) {
     return std::as_writable_bytes(std::span(&value, 1));
@@ -118,15 +128,18 @@ Meta PageReader::meta() {
              .hint = "Install the version that built it, or REINDEX it."});
     }
     Meta meta{};
-    read({kMetaBlock, 0}, PageKind::meta,
-         bytes_of(meta).first(mark[1] == kVectorFormat ? offsetof(Meta, ragged_bytes)
-                                                       : sizeof meta));
-    if (meta.ragged()
-            ? meta.dimensions != kRagged
-            : meta.dimensions > kMaxDimensions || (meta.dimensions == 0 && meta.rows != 0)) {
-        throw damaged(index_, "its first page is inconsistent");
-    }
+    read({kMetaBlock, 0}, PageKind::meta, bytes_of(meta));
+    if (!is_sound(meta)) throw damaged(index_, "its first page is inconsistent");
     return meta;
+}
+
+approximate::Calibration PageReader::calibration() {
+    approximate::Calibration calibration;
+    read({kMetaBlock, kCalibrationAt}, PageKind::meta, bytes_of(calibration));
+    for (const auto& needs : calibration.needs) {
+        if (!all_finite(needs)) throw damaged(index_, "its calibration is inconsistent");
+    }
+    return calibration;
 }
 
 Segment PageReader::segment(const SegmentRef& ref) {
@@ -159,7 +172,7 @@ std::vector<Entry> PageReader::entries(const Segment& segment, std::uint32_t fir
         slot += count;
     }
     for (const Entry& entry : entries) {
-        if (entry.state > SlotState::null || entry.extra_bytes > kMaxExtraBytes ||
+        if (entry.state > SlotState::null || entry.extra_bytes > kMostStoredExtraBytes ||
             std::uint64_t{entry.value_bytes} + entry.extra_bytes > entry.space ||
             std::uint64_t{entry.offset} + entry.space > segment.data_bytes ||
             !ItemPointerIsValid(&entry.tid) ||

@@ -36,6 +36,7 @@ public:
 
     // All of these check what they read, and throw damaged() rather than return nonsense.
     Meta meta();
+    approximate::Calibration calibration();
     Segment segment(const SegmentRef& ref);
     SegmentRef next(const SegmentRef& ref);
     std::vector<Entry> entries(const Segment& segment, std::uint32_t first, std::uint32_t end);

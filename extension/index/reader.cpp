@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "engine/protocol/descriptor.h"
+#include "extension/index/catalog.h"
 #include "extension/pg/heap.h"
+#include "kernels/approximate/signature.h"
 #include "kernels/tensor/corpus.h"
 
 namespace quarry::index {
@@ -44,6 +46,13 @@ private:
 
 }  // namespace
 
+void require_reader(Relation index) {
+    if (may_count_rows(index)) return;
+    throw Error(sqlstate::insufficient_privilege,
+                {.message = concat("permission denied for index ", pg::name_of(index)),
+                 .hint = "It takes SELECT on the index's column, for every row of the table."});
+}
+
 protocol::IndexKey Reader::key() const {
     static const std::uint64_t birth = database_birth();
     return {MyDatabaseId, index_->rd_rel->relfilenode, birth, meta_.build_id};
@@ -68,7 +77,7 @@ std::vector<protocol::SegmentState> Reader::manifest() {
     std::vector<protocol::SegmentState> states;
     for (std::uint32_t i = 0; i < meta_.segments; ++i) {
         const Segment segment = pages.segment(ref_of(pages, i));
-        states.push_back({std::min(segment.version, meta_.version), segment.rows});
+        states.push_back({std::min(segment.version, meta_.version), segment.rows, segment.list});
     }
     return states;
 }
@@ -82,6 +91,9 @@ std::size_t Reader::length_of(const Entry& entry) const {
     if (meta_.ragged() ? entry.value_bytes % sizeof(std::uint64_t) != 0
                        : entry.value_bytes != meta_.dimensions * sizeof(float)) {
         throw damaged(index_, "a value has the wrong length");
+    }
+    if (entry.extra_bytes < approximate::words_for(meta_.bits) * sizeof(approximate::Word)) {
+        throw damaged(index_, "a row lacks its signature");
     }
     return entry.value_bytes / sizeof(float);
 }
@@ -134,6 +146,7 @@ Reader::Changes Reader::copy_segment(PageReader& pages, const Segment& segment,
         tile.add({pg::id_of(entries[slot].tid), slot, place, extra_});
     }
     changes.written = tile.shape();
+    changes.written.list = segment.list;
     return changes;
 }
 
@@ -172,6 +185,7 @@ std::optional<Row> Reader::read_row(const protocol::RowRequest& request) {
 
 void Reader::read_all(pg::TileSink& sink) {
     for (std::uint32_t i = 0; i < meta_.segments; ++i) {
+        if (segment(i).list == kCentroids) continue;
         sink.submit(read_segment({i, 0, meta_.version}, sink.buffer()).written);
     }
 }
@@ -193,7 +207,7 @@ std::vector<std::uint64_t> Reader::read_ids(std::uint32_t segment, bool only_nul
     PageReader pages(index_);
     const Segment found = pages.segment(ref_of(pages, segment));
     std::vector<std::uint64_t> ids;
-    if (only_nulls && found.nulls == 0) return ids;
+    if ((only_nulls && found.nulls == 0) || found.list == kCentroids) return ids;
     for (const Entry& entry : pages.entries(found, 0, found.slots)) {
         if (entry.state == SlotState::null || (entry.state == SlotState::value && !only_nulls)) {
             ids.push_back(pg::id_of(entry.tid));

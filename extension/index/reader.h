@@ -12,6 +12,9 @@
 
 namespace quarry::index {
 
+// For functions that tell about all the rows of an index that a user named.
+void require_reader(Relation index);
+
 // Must be made after the snapshot is taken: every row that the snapshot sees is then in the index
 // at meta().version, and stays there. Holds no pin between calls.
 class Reader {

@@ -33,6 +33,7 @@ RowMask mask_of(const Reader& index, std::span<const Entry> entries, pg::HeapFet
 RowMask visible_rows(Reader& index, std::uint32_t segment, pg::HeapFetcher& heap,
                      Snapshot snapshot) {
     const Segment before = index.segment(segment);
+    if (before.list == kCentroids) return {};
     const std::vector<Entry> entries =
         PageReader(index.relation()).entries(before, 0, before.slots);
     const RowMask mask = mask_of(index, entries, heap, snapshot, true);

@@ -1,6 +1,10 @@
-// ORDER BY column <=> query. A scan never learns the LIMIT, and the executor may filter out any
-// number of rows, so it fetches the nearest in growing rounds until every row has come, NULLs last.
+// ORDER BY column <=> query. The executor may filter out any number of rows, so a scan fetches the
+// nearest in growing rounds until every row has come, NULLs last. Each round resumes after the
+// last, so one that an approximate round has missed is skipped, and the order holds.
+#include <cmath>
+
 #include "extension/index/catalog.h"
+#include "extension/index/limit.h"
 #include "extension/index/method.h"
 #include "extension/index/tuple.h"
 #include "extension/pg/heap.h"
@@ -17,20 +21,26 @@ extern "C" {
 namespace quarry::index {
 namespace {
 
-// A round costs a pass whatever its size, so the first is large enough for the usual LIMIT.
-constexpr std::uint32_t kFirstRound = 64;
+// A round costs a pass whatever its size. Without a LIMIT the first serves a cursor's first page.
+constexpr std::uint32_t kLeastRound = 16;
+constexpr std::uint32_t kPlainRound = 64;
+constexpr std::uint32_t kMostFirstRound = 4096;
+
+// Under a filter that passes less, the rows wanted lie too deep for a few lists.
+constexpr double kLeastApproximateShare = 0.05;
 
 // Between calls it holds nothing but memory, so an idle cursor is in nobody's way.
 class Scan {
 public:
     // With no query every distance is NULL, and any order will do.
-    Scan(Relation index, Metric metric, Vector query)
+    Scan(Relation index, Metric metric, Vector query, const std::optional<Limit>& limit)
         : reader_(index),
           query_(query.begin(), query.end()),
-          spec_{metric, reader_.meta().dimensions, kFirstRound, false},
+          spec_{metric, reader_.meta().dimensions, kPlainRound, false},
           searching_(!query.empty() && reader_.meta().rows > 0) {
         if (searching_ && !reader_.meta().ragged())
             search::check_query_length(query.size(), reader_);
+        if (searching_ && limit) plan_for(*limit);
     }
 
     struct Next {
@@ -54,6 +64,19 @@ public:
     }
 
 private:
+    // The filter's luck gets two deviations, and dead rows a few to spare.
+    void plan_for(const Limit& limit) {
+        const Meta& meta = reader_.meta();
+        const auto rows = static_cast<double>(meta.rows);
+        const double share = std::clamp(limit.passing_rows / rows, 1 / rows, 1.0);
+        const double wanted = (limit.rows + 2 * std::sqrt(limit.rows * (1 - share))) / share;
+        const double depth = std::min(wanted + std::max(3.0, wanted / 8), rows + 1);
+        const std::uint32_t most =
+            std::min(kMostFirstRound, search::largest_round(spec_, query_.size(), 1));
+        spec_.k = std::max(kLeastRound, static_cast<std::uint32_t>(std::min<double>(depth, most)));
+        if (share >= kLeastApproximateShare) depth_ = static_cast<std::uint64_t>(depth);
+    }
+
     void search_round() {
         const status::JobTimer timer(record_);
         status::Activity activity("index scan", "searching");
@@ -66,10 +89,12 @@ private:
             after.push_back(hits_.rank(next_hit_ - 1));
             spec_.k = search::next_round_size(spec_, queries);
         }
+        returned_ += hits_.size();
+        if (depth_) depth_ = std::max(*depth_, returned_ + spec_.k);
         hits_ = {};
         const search::IndexSource source{&reader_, 0};
-        hits_ =
-            search::run_round({spec_, queries, after}, {std::span(&source, 1)}, activity, record_);
+        hits_ = search::run_round({spec_, queries, after, depth_}, {std::span(&source, 1)},
+                                  activity, record_);
         next_hit_ = 0;
         searching_ = hits_.size() == spec_.k;
     }
@@ -78,6 +103,8 @@ private:
     std::vector<float> query_;
     search::Spec spec_;
     bool searching_;
+    std::optional<std::uint64_t> depth_;  // see Round
+    std::uint64_t returned_ = 0;
     status::JobRecord record_;
     search::Hits hits_;
     std::size_t next_hit_ = 0;
@@ -100,7 +127,8 @@ void start(IndexScanDesc scan) {
     const pg::Scratch::Use use(memory);
     slot_of(scan).emplace(
         scan->indexRelation, metric_of(scan->indexRelation),
-        has_query ? read_value(scan->indexRelation, scan->orderByData->sk_argument) : Vector());
+        has_query ? read_value(scan->indexRelation, scan->orderByData->sk_argument) : Vector(),
+        has_query ? limit_of(*scan->orderByData) : std::nullopt);
     pg::guard([&] { pgstat_count_index_scan(scan->indexRelation); });
 #if PG_VERSION_NUM >= 180000
     if (scan->instrument != nullptr) ++scan->instrument->nsearches;

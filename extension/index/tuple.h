@@ -34,6 +34,10 @@ struct Tuple {
                 value.empty() ? SlotState::null : SlotState::value};
     }
 
+    void add_signature(std::span<const std::byte> words) {
+        extra.append(reinterpret_cast<const char*>(words.data()), words.size());
+    }
+
     // Appends the value and the extra.
     void append_to(std::string& data) const {
         data.append(reinterpret_cast<const char*>(value.data()), value.size_bytes()).append(extra);

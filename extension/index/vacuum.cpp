@@ -37,6 +37,7 @@ void empty_slots(Relation index, const SegmentRef& ref, std::span<DeadSlot> slot
         const bool null = entry.state == SlotState::null;
         --(null ? meta.nulls : meta.rows);
         --(null ? segment.nulls : segment.rows);
+        if (meta.lists != 0 && segment.list != kNoList) --meta.listed_rows;
         if (meta.ragged()) meta.ragged_bytes -= entry.value_bytes;
         if (is_outsize(entry.value_bytes)) --meta.outsize;
         entry.state = SlotState::empty;
@@ -47,7 +48,7 @@ void empty_slots(Relation index, const SegmentRef& ref, std::span<DeadSlot> slot
 }
 
 // Sends inserts back to the first emptied slot. An index that has no vector left forgets their
-// length, and takes a new id so that no cache mixes the old with the new.
+// length and its lists, and takes a new id so that no cache mixes the old with the new.
 Meta reopen(Relation index) {
     const WriteLock lock(index);
     Meta meta = PageReader(index).meta();
@@ -58,6 +59,7 @@ Meta reopen(Relation index) {
     meta.reuse_slot = 0;
     if (forget) {
         meta.dimensions = 0;
+        meta.lists = 0;
         meta.build_id = new_build_id();
     }
     Change change(index);
@@ -83,6 +85,7 @@ IndexBulkDeleteResult* bulk_delete(IndexVacuumInfo* info, IndexBulkDeleteResult*
         const std::uint32_t segments = pages.meta().segments;
         for (SegmentRef ref = kFirstSegment; ref.number < segments; ref = pages.next(ref)) {
             const Segment segment = pages.segment(ref);
+            if (segment.list == kCentroids) continue;
             for (std::uint32_t first = 0; first < segment.slots; first += kEntriesPerPage) {
                 pause_for_vacuum_cost();
                 std::vector<DeadSlot> dead;

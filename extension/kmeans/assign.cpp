@@ -1,8 +1,6 @@
 // quarry.assign and quarry.kmeans_assign.
-#include <deque>
-
 #include "engine/kmeans/arguments.h"
-#include "extension/client/job.h"
+#include "extension/client/row_pipe.h"
 #include "extension/client/settings.h"
 #include "extension/kmeans/model.h"
 #include "extension/kmeans/remarks.h"
@@ -12,7 +10,6 @@
 
 extern "C" {
 #include <catalog/pg_type.h>
-#include <utils/builtins.h>
 }
 
 namespace quarry::kmeans {
@@ -23,68 +20,29 @@ constexpr std::size_t kMostLocalWork = 2048;
 
 using Emit = std::function<void(pg::Value key, const Assignment&)>;
 
-// Sends rows to the engine a tile at a time, and emits each tile's answers while it works on the
-// next. The rows stay in the ring, and their keys here, until then. Since some have been emitted, a
-// restart of the engine is an error.
-class EngineAssigner {
-public:
-    EngineAssigner(const Model& model, const Emit& emit, status::Activity& activity)
-        : dimensions_(model.dimensions),
-          emit_(emit),
-          job_(
-              kAssignJob,
-              [&](protocol::Writer& out) {
-                  out.put(model.metric).put(model.dimensions).lend_array<float>(model.centroids);
-              },
-              activity) {}
+using Read = std::function<void(const std::function<void(Vector, pg::Value)>&)>;
 
-    void add(Vector row, pg::Value key) {
-        if (row.size() != dimensions_)
-            throw pg::length_mismatch("vector", row.size(), "the model", dimensions_);
-        if (keys_.empty()) {
-            if (ordered_.size() == protocol::kRingSlots) take();
-            tile_ = reinterpret_cast<float*>(job_.buffer().data());
+// The keys are integers, and so passed by value. Since some rows have been emitted, a restart of
+// the engine is an error.
+void assign_in_engine(const Model& model, const Read& read, const Emit& emit,
+                      status::Activity& activity, protocol::JobStats& stats) {
+    client::RowPipe<pg::Value> pipe(
+        kAssignJob,
+        [&](protocol::Writer& out) {
+            out.put(model.metric).put(model.dimensions).lend_array<float>(model.centroids);
+        },
+        {model.dimensions, sizeof(Assignment)},
+        [&](Vector /*row*/, pg::Value key, std::span<const std::byte> answer) {
+            emit(key, *reinterpret_cast<const Assignment*>(answer.data()));
+        },
+        activity);
+    read([&](Vector row, pg::Value key) {
+        if (row.size() != model.dimensions) {
+            throw pg::length_mismatch("vector", row.size(), "the model", model.dimensions);
         }
-        copy_to(row, tile_ + keys_.size() * dimensions_);
-        keys_.push_back(key);
-        if (keys_.size() == assigned_tile_rows(dimensions_)) order();
-    }
-
-    void finish(protocol::JobStats& stats) {
-        if (!keys_.empty()) order();
-        while (!ordered_.empty()) take();
-        job_.finish(stats);
-    }
-
-private:
-    void order() {
-        job_.order_tile(0, static_cast<std::uint32_t>(keys_.size()));
-        ordered_.push_back(std::exchange(keys_, {}));
-    }
-
-    void take() {
-        const auto* found = reinterpret_cast<const Assignment*>(&job_.take_tile()[kAssignmentsAt]);
-        for (const pg::Value key : ordered_.front()) emit_(key, *found++);
-        ordered_.pop_front();
-    }
-
-    std::uint32_t dimensions_;
-    const Emit& emit_;
-    client::EngineJob job_;
-    float* tile_ = nullptr;
-    std::vector<pg::Value> keys_;  // integers, so passed by value
-    std::deque<std::vector<pg::Value>> ordered_;
-};
-
-pg::Column integer_key(Relation relation, const pg::ColumnArgument& given) {
-    pg::Column key = pg::key_column(relation, given);
-    if (pg::is_integer(key.type)) return key;
-    throw Error(
-        sqlstate::datatype_mismatch,
-        {.message = concat("key column ", pg::quoted(key.name), " of ", pg::name_of(relation),
-                           " has type ", pg::call(format_type_be, key.type),
-                           ", but quarry.kmeans_assign returns bigint"),
-         .hint = "Select the key and quarry.assign(model, vector) instead."});
+        pipe.add(row, key);
+    });
+    pipe.finish(stats);
 }
 
 }  // namespace
@@ -105,7 +63,8 @@ QUARRY_FUNCTION(kmeans_assign) {
     const pg::OpenRelation source = pg::open_table(DatumGetObjectId(call.next_required("source")));
     const pg::Value given = call.next();
     const pg::Column vector = pg::vector_column(source.get(), {"vector_column", call.next_name()});
-    const pg::Column key = integer_key(source.get(), {"key_column", call.next_name()});
+    const pg::Column key = pg::integer_key(source.get(), {"key_column", call.next_name()},
+                                           {"kmeans_assign", "quarry.assign(model, vector)"});
     pg::require_select(source.get(), std::array{vector.number, key.number});
     const pg::KeyCast cast(key, INT8OID);
 
@@ -133,9 +92,7 @@ QUARRY_FUNCTION(kmeans_assign) {
             if (++record.stats.rows % 1024 == 0) activity.reach(record.stats.rows);
         });
     } else {
-        EngineAssigner engine(model, emit, activity);
-        read([&](Vector row, pg::Value id) { engine.add(row, id); });
-        engine.finish(record.stats);
+        assign_in_engine(model, read, emit, activity, record.stats);
     }
     remarks.report();
     return pg::Rows::done();

@@ -38,7 +38,7 @@ Oid Call::next_type() { return call(get_fn_expr_argtype, info_->flinfo, position
 Rows::Rows(const Call& call) : info_(call.info()) { pg::call(InitMaterializedSRF, info_, 0U); }
 
 void Rows::add(std::initializer_list<Value> values) {
-    constexpr std::size_t kMostColumns = 12;
+    constexpr std::size_t kMostColumns = 24;
     const auto* set = reinterpret_cast<ReturnSetInfo*>(info_->resultinfo);
     if (values.size() > kMostColumns || std::ssize(values) != set->setDesc->natts) {
         throw std::logic_error("a function's declaration does not match quarry's library");

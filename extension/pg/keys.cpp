@@ -90,4 +90,14 @@ bool KeyEquality::operator()(Value left, Value right) {
            DatumGetBool(call(FunctionCall2Coll, &equal_, collation_, *left, *right));
 }
 
+Column integer_key(Relation relation, const ColumnArgument& given, const BatchForm& form) {
+    Column key = key_column(relation, given);
+    if (is_integer(key.type)) return key;
+    throw Error(sqlstate::datatype_mismatch,
+                {.message = concat("key column ", quoted(key.name), " of ", name_of(relation),
+                                   " has type ", call(format_type_be, key.type), ", but quarry.",
+                                   form.function, " returns bigint"),
+                 .hint = concat("Select the key and ", form.scalar_call, " instead.")});
+}
+
 }  // namespace quarry::pg

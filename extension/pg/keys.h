@@ -39,4 +39,11 @@ private:
     Oid collation_ = InvalidOid;
 };
 
+// The key of a function that returns bigint, and the scalar call that serves any other key.
+struct BatchForm {
+    const char* function;
+    const char* scalar_call;
+};
+Column integer_key(Relation relation, const ColumnArgument& given, const BatchForm& form);
+
 }  // namespace quarry::pg

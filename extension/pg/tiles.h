@@ -62,13 +62,22 @@ public:
     }
 
     void flush() {
-        if (builder_) sink_.submit(builder_->shape());
+        if (!builder_) return;
+        TileShape shape = builder_->shape();
+        shape.list = list_;
         builder_.reset();
+        sink_.submit(shape);
+    }
+
+    void begin_list(std::uint32_t list) {
+        if (list != list_) flush();
+        list_ = list;
     }
 
 private:
     TileSink& sink_;
     std::uint32_t dimensions_;
+    std::uint32_t list_ = kNoList;
     std::optional<TileBuilder> builder_;
 };
 

@@ -1,4 +1,5 @@
 // quarry.prewarm and quarry.evict.
+#include "engine/approximate/arguments.h"
 #include "engine/search/arguments.h"
 #include "extension/client/job.h"
 #include "extension/index/catalog.h"
@@ -6,20 +7,17 @@
 namespace quarry::search {
 namespace {
 
-void require_reader(Relation index) {
-    if (index::may_count_rows(index)) return;
-    throw Error(
-        sqlstate::insufficient_privilege,
-        {.message = concat("permission denied for index ", pg::name_of(index)),
-         .hint = "Loading an index needs SELECT on its column, for every row of the table."});
-}
-
+// Signatures take the place of the copy that single queries read.
 protocol::JobStats warm(index::Reader& reader, const Warming& warming, status::Activity& activity) {
+    const std::uint32_t bits = warming.for_batches ? 0 : reader.meta().bits;
+    const char* name = bits != 0                ? approximate::kLshWarmJob
+                       : reader.meta().ragged() ? kTensorWarmJob
+                                                : kWarmJob;
     return client::retrying([&] {
         client::EngineJob job(
-            reader.meta().ragged() ? kTensorWarmJob : kWarmJob,
-            [&](protocol::Writer& out) { out.put(warming); }, activity);
-        job.scan(reader, {.last = true});
+            name, [&](protocol::Writer& out) { bits != 0 ? out.put(bits) : out.put(warming); },
+            activity);
+        job.scan(reader, {.last = true, .centroids = reader.meta().lists != 0});
         protocol::JobStats stats;
         job.finish(stats);
         return stats;
@@ -33,7 +31,7 @@ QUARRY_FUNCTION(prewarm) {
     status::JobRecord record;
     const status::JobTimer timer(record);
     const index::NamedIndex named =
-        index::open_named_index(DatumGetObjectId(call[0]), require_reader);
+        index::open_named_index(DatumGetObjectId(call[0]), index::require_reader);
     status::Activity activity("prewarm", "loading");
     for (const pg::OpenRelation& leaf : named.leaves) {
         index::Reader reader(leaf.get());

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "extension/client/settings.h"
 #include "extension/index/catalog.h"
+#include "extension/index/options.h"
 #include "extension/pg/vectors.h"
 #include "extension/tensor/datum.h"
 #include "kernels/tensor/corpus.h"
@@ -58,13 +60,18 @@ Corpus::Corpus(const RelationArguments& arguments)
     open_parts();
     // Policies are expressions, which only a real query can apply.
     const bool may_use_indexes = !pg::under_row_security(relation());
+    std::vector<std::vector<pg::OpenRelation>> found;
+    for (const Part& part : parts_) {
+        found.push_back(index::indexes_on(part.table.get(), part.columns.vector.number));
+        for (const pg::OpenRelation& index : found.back())
+            metrics_.push_back(index::metric_of(index.get()));
+    }
+    const std::optional<Metric> metric = arguments.metric ? arguments.metric : usual_metric();
     for (std::size_t i = 0; i < parts_.size(); ++i) {
         Part& part = parts_[i];
-        for (pg::OpenRelation& index :
-             index::indexes_on(part.table.get(), part.columns.vector.number)) {
-            metrics_.push_back(index::metric_of(index.get()));
+        for (pg::OpenRelation& index : found[i]) {
             if (may_use_indexes && index::covers_table(part.table.get(), index.get())) {
-                consider(part, std::move(index));
+                consider(part, std::move(index), metric);
             }
         }
         if (part.index) use_index(part, part.index->get(), std::uint64_t{i} << pg::kTidBits);
@@ -85,14 +92,20 @@ void Corpus::open_parts() {
     }
 }
 
-// An index holds the plain vectors, and so serves any metric. One that includes the key is best.
-void Corpus::consider(Part& part, pg::OpenRelation index) {
+// An index holds the plain vectors, and so serves any metric exactly. One that may answer
+// approximately is best, and after that one that includes the key.
+void Corpus::consider(Part& part, pg::OpenRelation index, std::optional<Metric> metric) {
     if (part.columns.label &&
         index::included_position(index.get(), part.columns.label->number) != 0)
         return;
     const std::optional<int> key_position =
         index::included_position(index.get(), part.columns.key.number);
-    if (part.index && (part.key_position || !key_position)) return;
+    const bool approximate = index::options_of(index.get()).method != approximate::Method::exact &&
+                             index::metric_of(index.get()) == metric &&
+                             !client::search_effort().exact();
+    const int merit = (approximate ? 2 : 0) + (key_position ? 1 : 0);
+    if (part.index && merit <= part.merit) return;
+    part.merit = merit;
     part.index.emplace(std::move(index));
     part.key_position = key_position;
 }
@@ -104,11 +117,16 @@ void Corpus::use_index(Part& part, Relation index, std::uint64_t id_base) {
     any_index_ = true;
 }
 
-Metric Corpus::default_metric() const {
+std::optional<Metric> Corpus::usual_metric() const {
     if (metrics_.empty() || std::ranges::count(metrics_, Metric::cosine) > 0) return Metric::cosine;
     if (std::ranges::count(metrics_, metrics_.front()) == std::ssize(metrics_)) {
         return metrics_.front();
     }
+    return std::nullopt;
+}
+
+Metric Corpus::default_metric() const {
+    if (const std::optional<Metric> metric = usual_metric()) return *metric;
     throw Error(sqlstate::invalid_parameter_value,
                 {.message = concat(pg::name_of(relation()), " has indexes for both l2 and ip"),
                  .hint = "Choose one with metric."});

@@ -27,6 +27,7 @@ struct RelationArguments {
     pg::ColumnArgument key;
     bool tensors = false;  // whether `vector` names a column of those
     std::optional<Label> label = std::nullopt;
+    std::optional<Metric> metric = std::nullopt;  // that it will be searched by, if not the default
 };
 
 // A tensor as a ragged row. It may point into the current memory context.
@@ -88,12 +89,14 @@ private:
         pg::VectorColumns columns;
         std::optional<pg::OpenRelation> index;
         std::optional<index::Reader> reader;
+        int merit = 0;  // of the index
         std::optional<int> key_position;
         pg::HeapFetcher heap;
     };
 
     void open_parts();
-    static void consider(Part& part, pg::OpenRelation index);
+    std::optional<Metric> usual_metric() const;
+    static void consider(Part& part, pg::OpenRelation index, std::optional<Metric> metric);
     void use_index(Part& part, Relation index, std::uint64_t id_base);
     void scan(const std::function<void(const Row&)>& receive);
     Part* indexed_part(std::uint64_t id);

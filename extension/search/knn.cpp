@@ -112,8 +112,9 @@ Datum knn(pg::Call& call, const Family& family, KeyType key_type) {
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const pg::Value query = call.next();
     const std::uint64_t k = next_k(call);
-    Corpus corpus(family.next_columns(call, source));
-    const std::optional<Metric> metric = family.next_metric(call);
+    RelationArguments arguments = family.next_columns(call, source);
+    const std::optional<Metric> metric = arguments.metric = family.next_metric(call);
+    Corpus corpus(arguments);
     if (!key_type) require_integer_keys(family.search, {{corpus.relation(), corpus.key()}});
     const pg::KeyCast cast(corpus.key(), key_type.value_or(INT8OID));
 
@@ -142,8 +143,9 @@ Datum knn_join(pg::Call& call, const Family& family, KeyType query_key_type, Key
     const Oid queries_oid = DatumGetObjectId(call.next_required("queries"));
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const std::uint64_t k = next_k(call);
-    Corpus corpus(family.next_columns(call, source));
-    const std::optional<Metric> metric = family.next_metric(call);
+    RelationArguments arguments = family.next_columns(call, source);
+    const std::optional<Metric> metric = arguments.metric = family.next_metric(call);
+    Corpus corpus(arguments);
     const Readable left({queries_oid,
                          {family.query_column, call.next_name()},
                          {"query_key_column", call.next_name()},

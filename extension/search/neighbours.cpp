@@ -22,7 +22,9 @@ public:
         std::vector<float> values;
         std::vector<std::size_t> ends;
         std::vector<Rank> after;
-        while (true) {
+        for (std::uint64_t depth = 0;;) {
+            depth += round.spec.k;
+            if (!task_.exact) round.depth = std::max(depth, task_.k);
             const Hits hits = run_round(round, corpus_.sources(), activity, record);
             const std::size_t count = round.size();
             corpus_.prepare(hits);

@@ -22,6 +22,8 @@ struct NeighbourTask {
     // Both are called in a memory context that is reset for each row.
     std::function<bool(std::size_t query, pg::Value key)> excluded;  // may be empty
     std::function<void(const Neighbour&)> emit;                      // by query, then by rank
+
+    bool exact = false;  // whatever the indexes and the settings
 };
 
 // Some spare rows cost little, and most often save a round when a few are not visible.

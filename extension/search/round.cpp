@@ -1,5 +1,6 @@
 #include "extension/search/round.h"
 
+#include "extension/approximate/search.h"
 #include "extension/client/job.h"
 #include "extension/client/settings.h"
 #include "extension/pg/relation.h"
@@ -81,6 +82,14 @@ Hits run_here(const Round& round, const Sources& sources, status::Activity& acti
     return {ranking, executor};
 }
 
+void offer_all(const Hits& hits, Ranking& ranking) {
+    for (std::size_t query = 0; query < ranking.size(); ++query) {
+        for (std::size_t hit = hits.begin(query); hit < hits.end(query); ++hit) {
+            ranking.offer(query, hits.rank(hit), hits.extra(hit));
+        }
+    }
+}
+
 Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
                    status::Activity& activity, protocol::JobStats& stats) {
     client::EngineJob job(
@@ -108,33 +117,80 @@ Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
 
     stats.rows += own_rows;
     stats.rows_rescored += own->rows_scored();
-    for (std::size_t query = 0; query < own->size(); ++query) {
-        for (std::size_t hit = hits.begin(query); hit < hits.end(query); ++hit) {
-            own->offer(query, hits.rank(hit), hits.extra(hit));
-        }
-    }
+    offer_all(hits, *own);
     SerialExecutor executor(pg::check_interrupts);
     return {*own, executor};
 }
 
+// Adds to `total`.
+Hits run_exact(const Round& round, const Sources& sources, status::Activity& activity,
+               protocol::JobStats& total) {
+    protocol::JobStats stats;
+    Hits hits = is_small(round, sources)
+                    ? run_here(round, sources, activity, stats)
+                    : client::scanning([&](bool whole_tiles) {
+                          return run_in_engine(round, sources, whole_tiles, activity, stats);
+                      });
+    total += stats;
+    return hits;
+}
+
+// Searches exactly for the queries that an approximate search has left short.
+Hits complete(Hits hits, const Round& round, const Sources& source, status::Activity& activity,
+              protocol::JobStats& stats) {
+    std::vector<float> values;
+    std::vector<Rank> after;
+    for (std::size_t query = 0; query < round.size(); ++query) {
+        if (hits.count(query) == round.spec.k) continue;
+        const Vector vector = round.queries.at(query, round.spec.dimensions);
+        values.insert(values.end(), vector.begin(), vector.end());
+        if (!round.after.empty()) after.push_back(round.after[query]);
+    }
+    if (values.empty()) return hits;
+    const Hits exact = run_exact({round.spec, {values}, after}, source, activity, stats);
+    stats.rows = std::min(stats.rows, source.indexes.front().reader->meta().rows);
+    Hits all;
+    for (std::size_t query = 0, again = 0; query < round.size(); ++query) {
+        const bool settled = hits.count(query) == round.spec.k;
+        all.add_query(settled ? hits : exact, settled ? query : again++, {});
+    }
+    return all;
+}
+
 }  // namespace
 
+// Each approximate index has a calibration of its own, and so a job of its own.
 Hits run_round(const Round& round, const Sources& sources, status::Activity& activity,
                status::JobRecord& record) {
-    protocol::JobStats stats;
-    const auto in_engine = [&](bool whole_tiles) {
-        return client::retrying(
-            [&] { return run_in_engine(round, sources, whole_tiles, activity, stats); });
-    };
-    Hits hits;
-    try {
-        hits =
-            is_small(round, sources) ? run_here(round, sources, activity, stats) : in_engine(false);
-    } catch (const client::RowVanished&) {
-        hits = in_engine(true);
+    const bool alone = sources.indexes.size() == 1 && !sources.stream;
+    protocol::JobStats total;
+    std::optional<Ranking> merged;
+    std::vector<IndexSource> exact;
+    for (const IndexSource& index : sources.indexes) {
+        const Sources source{std::span(&index, 1), nullptr, sources.label};
+        protocol::JobStats stats;
+        std::optional<Hits> hits = approximate::try_round(round, source, activity, stats);
+        if (!hits) {
+            exact.push_back(index);
+            continue;
+        }
+        hits = complete(std::move(*hits), round, source, activity, stats);
+        total += stats;
+        if (alone) {
+            record.add_round(total);
+            return std::move(*hits);
+        }
+        if (!merged) merged.emplace(round.spec, round.queries, round.after);
+        offer_all(*hits, *merged);
     }
-    record.add_round(stats);
-    return hits;
+    Hits hits;
+    if (!merged || !exact.empty() || sources.stream) {
+        hits = run_exact(round, {exact, sources.stream, sources.label}, activity, total);
+        if (merged) offer_all(hits, *merged);
+    }
+    record.add_round(total);
+    SerialExecutor executor(pg::check_interrupts);
+    return merged ? Hits(*merged, executor) : std::move(hits);
 }
 
 std::size_t query_bytes(const Spec& spec, std::size_t length) {

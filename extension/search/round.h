@@ -15,6 +15,9 @@ struct Round {
     Spec spec;
     QueryList queries;
     std::span<const Rank> after;  // empty in the first round
+    // If an approximate index may answer: about how many rows will be taken, in all rounds
+    // together.
+    std::optional<std::uint64_t> depth = std::nullopt;
 
     std::size_t size() const { return queries.size(spec.dimensions); }
 };
@@ -32,7 +35,8 @@ struct Sources {
     std::string_view label = {};
 };
 
-// Small work is done in this process, and the rest by the engine.
+// Small work is done in this process, and the rest by the engine. A query gets fewer than k hits
+// only if no more are left, also from an approximate index.
 Hits run_round(const Round& round, const Sources& sources, status::Activity& activity,
                status::JobRecord& record);
 

@@ -31,6 +31,11 @@ inline constexpr std::size_t kTileBufferBytes = 10 * kMiB;
 // As a number of dimensions. Every ragged row is a multiple of 8 bytes, and so starts at one.
 inline constexpr std::uint32_t kRagged = 0;
 
+// An index may split space into lists, numbered from 1. All rows of a tile then have one list.
+inline constexpr std::uint32_t kNoList = 0;
+// Not the table's rows, but one centroid for each list.
+inline constexpr std::uint32_t kCentroids = UINT32_MAX;
+
 // A ragged row that no tile takes. It stays in the backend.
 constexpr bool is_outsize(std::size_t value_bytes) { return value_bytes > kTileValueBytes; }
 
@@ -57,6 +62,7 @@ struct TileShape {
     std::uint32_t rows = 0;
     std::uint32_t extra_bytes = 0;
     std::uint32_t ragged_room = 0;  // values that a ragged tile has room for
+    std::uint32_t list = kNoList;
 
     bool ragged() const { return dimensions == kRagged; }
 
@@ -92,7 +98,10 @@ public:
     // Adds to every id, so that rows of several partitions stay distinct.
     void set_id_base(std::uint64_t base) { id_base_ = base; }
 
+    void set_list(std::uint32_t list) { shape_.list = list; }
+
     const TileShape& shape() const { return shape_; }
+    std::uint32_t list() const { return shape_.list; }
     std::uint32_t rows() const { return shape_.rows; }
     std::uint32_t dimensions() const { return shape_.dimensions; }
     bool bare() const { return values_ == nullptr; }

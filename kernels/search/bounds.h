@@ -17,7 +17,8 @@ namespace quarry::search {
 
 enum class Precision : std::uint8_t {
     int8,  // a quarter of the bytes: for passes that wait on memory
-    fp16   // a bound 15 times tighter, and tensor cores: for batches on a GPU
+    fp16,  // a bound 15 times tighter, and tensor cores: for batches on a GPU
+    signs  // no bound at all: a row's key is its Hamming distance from the query
 };
 
 struct QueryTerms {
@@ -113,6 +114,16 @@ QUARRY_PORTABLE std::size_t block_bytes(std::uint32_t steps) {
 }
 
 }  // namespace fp16
+
+// The copy of signs is made of blocks of 128 rows, uint32 [word][row]. A query is its words, and a
+// task's dimensions are their number.
+namespace signs {
+
+QUARRY_PORTABLE std::size_t block_bytes(std::uint32_t words) {
+    return std::size_t{words} * kBlockRows * sizeof(std::uint32_t);
+}
+
+}  // namespace signs
 
 QUARRY_PORTABLE std::size_t block_bytes(Precision precision, std::uint32_t dimensions) {
     return precision == Precision::int8

@@ -94,43 +94,47 @@ void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executo
     }
 }
 
-void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor) {
-    const Vector vector = this->query(query);
+void Ranking::measure_range(Vector query, std::span<const RowRef> rows, double* distances) const {
     const auto values = [&](std::size_t i) { return rows[i].tile->values(rows[i].row); };
-    const auto score_range = [&](std::size_t begin, std::size_t end, const auto& take) {
-        for (std::size_t i = begin; i < std::min(end, begin + kPageLead); ++i) {
-            prefetch(values(i), i < begin + kRowLead ? kRowLines : 1);
-        }
-        for (std::size_t i = begin; i < end; ++i) {
-            if (i + kPageLead < end) prefetch(values(i + kPageLead), 1);
-            if (i + kRowLead < end) prefetch(values(i + kRowLead), kRowLines);
-            take(i, measure_(spec_.metric, values(i), vector));
-        }
-    };
-    const auto take_row = [&, &best = best_[query]](std::size_t i, double found) {
-        // Most rows fail whatever their id, which then need not be read.
-        if (const std::optional<Rank> worst = best.worst(); worst && found > worst->distance) {
-            return;
-        }
-        const Rank rank{found, rows[i].tile->id(rows[i].row)};
-        if (!best.wants(rank)) return;
-        best.add(rank, spec_.with_extras ? rows[i].tile->extra(rows[i].row) : std::string_view());
-    };
-    rows_scored_.fetch_add(rows.size(), std::memory_order_relaxed);
+    for (std::size_t i = 0; i < std::min(rows.size(), kPageLead); ++i) {
+        prefetch(values(i), i < kRowLead ? kRowLines : 1);
+    }
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+        if (i + kPageLead < rows.size()) prefetch(values(i + kPageLead), 1);
+        if (i + kRowLead < rows.size()) prefetch(values(i + kRowLead), kRowLines);
+        distances[i] = measure_(spec_.metric, values(i), query);
+    }
+}
 
-    if (rows.size() * row_cost_ <= kSerialValues) return score_range(0, rows.size(), take_row);
-    std::vector<double> distances;
-    for (std::size_t first = 0; first < rows.size(); first += distances.size()) {
+void Ranking::measure(std::size_t query, std::span<const RowRef> rows, std::span<double> distances,
+                      Executor& executor) {
+    const Vector vector = this->query(query);
+    rows_scored_.fetch_add(rows.size(), std::memory_order_relaxed);
+    if (rows.size() * row_cost_ <= kSerialValues) {
+        return measure_range(vector, rows, distances.data());
+    }
+    const std::size_t turn = ceil_div(executor.width() * kTurnValues, row_cost_);
+    for (std::size_t first = 0; first < rows.size(); first += turn) {
         executor.checkpoint();
-        distances.resize(
-            std::min(rows.size() - first, ceil_div(executor.width() * kTurnValues, row_cost_)));
-        executor.run_ranges(
-            distances.size(), ceil_div(kTaskValues, row_cost_),
-            [&](std::size_t begin, std::size_t end) {
-                score_range(first + begin, first + end,
-                            [&](std::size_t i, double found) { distances[i - first] = found; });
-            });
-        for (std::size_t i = 0; i < distances.size(); ++i) take_row(first + i, distances[i]);
+        executor.run_ranges(std::min(rows.size() - first, turn), ceil_div(kTaskValues, row_cost_),
+                            [&](std::size_t begin, std::size_t end) {
+                                measure_range(vector, rows.subspan(first + begin, end - begin),
+                                              &distances[first + begin]);
+                            });
+    }
+}
+
+void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor) {
+    std::vector<double> distances(rows.size());
+    measure(query, rows, distances, executor);
+    TopK& best = best_[query];
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+        // Most rows fail whatever their id, which then need not be read.
+        const std::optional<Rank> worst = best.worst();
+        if (worst && distances[i] > worst->distance) continue;
+        const Rank rank{distances[i], rows[i].tile->id(rows[i].row)};
+        if (!best.wants(rank)) continue;
+        best.add(rank, spec_.with_extras ? rows[i].tile->extra(rows[i].row) : std::string_view());
     }
 }
 
@@ -156,6 +160,14 @@ void Ranking::score_query(std::size_t query, std::span<RowRef> rows, const Limit
 
 void Ranking::score(std::span<const Piece> pieces, std::span<const Candidate> candidates,
                     std::size_t first, const Limit& limit, Executor& executor) {
+    by_query(pieces, candidates, first, executor,
+             [&](std::size_t query, std::span<RowRef> rows, Executor& inner) {
+                 score_query(query, rows, limit, inner);
+             });
+}
+
+void Ranking::by_query(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+                       std::size_t first, Executor& executor, const QueryTask& task) {
     std::size_t length = spec_.dimensions;
     if (length == kRagged) {
         for (const Candidate& candidate : candidates) {
@@ -176,7 +188,7 @@ void Ranking::score(std::span<const Piece> pieces, std::span<const Candidate> ca
     }
     for_queries(starts, executor, [&](std::size_t i, Executor& inner) {
         const auto own = std::span(rows).subspan(starts[i], starts[i + 1] - starts[i]);
-        if (!own.empty()) score_query(first + i, own, limit, inner);
+        if (!own.empty()) task(first + i, own, inner);
     });
 }
 

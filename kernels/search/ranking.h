@@ -78,20 +78,30 @@ public:
     void score(std::span<const Piece> pieces, std::span<const Candidate> candidates,
                std::size_t first, const Limit& limit, Executor& executor);
 
-    // Ends the search, and puts every query's hits in order.
-    void sort(Executor& executor);
-
-private:
     struct RowRef {
         const TileView* tile;
         std::uint32_t row;
         float lower;
     };
 
+    // Writes some rows' distances from a query, and keeps none of them.
+    void measure(std::size_t query, std::span<const RowRef> rows, std::span<double> distances,
+                 Executor& executor);
+
+    // Calls `task` with the candidates of each query that has any, but for those in bare tiles.
+    using QueryTask = std::function<void(std::size_t query, std::span<RowRef>, Executor&)>;
+    void by_query(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+                  std::size_t first, Executor& executor, const QueryTask& task);
+
+    // Ends the search, and puts every query's hits in order.
+    void sort(Executor& executor);
+
+private:
     void expect_rows_of(std::size_t length);
     void score_query(std::size_t query, std::span<RowRef> rows, const Limit& limit,
                      Executor& executor);
     void score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor);
+    void measure_range(Vector query, std::span<const RowRef> rows, double* distances) const;
     void for_queries(std::span<const std::size_t> starts, Executor& executor,
                      const std::function<void(std::size_t, Executor&)>& task) const;
 

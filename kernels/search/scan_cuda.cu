@@ -1,4 +1,4 @@
-// A few queries against the int8 copy, at the speed of device memory.
+// A few queries against the int8 copy or the signs, at the speed of device memory.
 #include "kernels/search/pass.cuh"
 
 namespace quarry::search {
@@ -77,7 +77,45 @@ __global__ __launch_bounds__(kWarps * 32) void scan(const GpuPass pass) {
     }
 }
 
+// A warp takes one block, and a thread four adjacent rows.
+__global__ __launch_bounds__(kWarps * 32) void count_unlike(const GpuPass pass) {
+    const std::uint32_t index = blockIdx.x * kWarps + threadIdx.x / 32;
+    if (index >= pass.blocks.count) return;
+    const Run run = run_of(pass.runs, pass.run_count, pass.blocks.first + index);
+    const std::uint32_t block = pass.blocks.first + index - run.first_block;
+    const std::uint32_t words = pass.dimensions;
+    const unsigned lane = threadIdx.x % 32;
+    const auto* codes =
+        reinterpret_cast<const uint4*>(run.codes + block * signs::block_bytes(words)) + lane;
+    const std::uint32_t query = blockIdx.y;
+    const auto* own = reinterpret_cast<const std::uint32_t*>(pass.query_codes) + query * words;
+
+    int sums[4] = {};
+#pragma unroll 8
+    for (std::uint32_t word = 0; word < words; ++word) {
+        const uint4 loaded = __ldcs(codes + word * 32);
+        const std::uint32_t bits = __ldg(own + word);
+        sums[0] += __popc(loaded.x ^ bits);
+        sums[1] += __popc(loaded.y ^ bits);
+        sums[2] += __popc(loaded.z ^ bits);
+        sums[3] += __popc(loaded.w ^ bits);
+    }
+    const float limit = pass.limits[query];
+    bool keeping = pass.collect;
+#pragma unroll
+    for (unsigned i = 0; i < 4; ++i) {
+        const std::uint32_t row = block * kBlockRows + 4 * lane + i;
+        const auto key = static_cast<float>(sums[i]);
+        if (key <= limit && row < run.rows) offer(pass, {query, run.tile, row, key}, 0, 0, keeping);
+    }
+}
+
 }  // namespace
+
+void launch_signs(const GpuPass& pass, cudaStream_t stream) {
+    const dim3 grid(ceil_div(pass.blocks.count, kWarps), pass.queries);
+    count_unlike<<<grid, kWarps * 32, 0, stream>>>(pass);
+}
 
 void launch_scan(const GpuPass& pass, cudaStream_t stream) {
     const unsigned blocks = ceil_div(pass.blocks.count * kBlockGroups, kWarps);

@@ -27,6 +27,7 @@ std::size_t ideal_capacity(std::size_t queries, std::size_t k) {
 struct Memory {
     std::size_t host_bytes;
     std::size_t sieve_bytes;
+    std::size_t lists_per_query;
 };
 
 // How many queries go through a sieve together, and with what.
@@ -44,8 +45,9 @@ Sizes fit(const Spec& spec, std::size_t queries, const Codes& codes, Memory memo
     const std::size_t slots = std::min(ideal_slots(queries, spec.k), std::bit_floor(slot_room));
     const auto capacity_for = [&](std::size_t count) {
         const std::size_t slot_bytes = count * slots * sizeof(std::uint32_t);
-        const std::size_t sieve_bytes =
-            slot_bytes + codes.query_offset(count) + count * (sizeof(QueryTerms) + sizeof(float));
+        const std::size_t sieve_bytes = slot_bytes + codes.query_offset(count) +
+                                        count * (sizeof(QueryTerms) + sizeof(float) +
+                                                 memory.lists_per_query * sizeof(std::uint32_t));
         if (slot_bytes > memory.host_bytes || sieve_bytes > memory.sieve_bytes) {
             return std::size_t{0};
         }
@@ -116,7 +118,8 @@ RowMarks Search::pass(const Pass& pass) {
     if (!ranking_.label().empty()) slice.labelled.emplace(pass.pieces, ranking_.label());
     for (; slice.first < ranking_.size(); slice.first = slice.end) {
         slice.sizes = fit(ranking_.spec(), ranking_.size() - slice.first, *pass.codes,
-                          {pass.host_bytes, pass.sieve.scratch_bytes()});
+                          {pass.host_bytes, pass.sieve.scratch_bytes(),
+                           pass.routes != nullptr ? pass.routes->lists_per_query() : 0});
         slice.end = slice.first + slice.sizes.queries;
         sift(slice);
     }
@@ -145,6 +148,13 @@ void Search::sift(Slice& slice) {
             limits.push_back(limit(slice, query));
         }
     }
+    std::vector<std::uint32_t> members;
+    std::vector<Audience> audiences;
+    if (slice.pass.routes != nullptr) {
+        audiences =
+            slice.pass.routes->audiences(slice.pass.pieces, slice.first, slice.end, members);
+        if (members.empty()) return;
+    }
     const SieveTask task{
         .precision = codes.precision(),
         .dimensions = ranking_.spec().dimensions,
@@ -155,7 +165,9 @@ void Search::sift(Slice& slice) {
         .codes = std::span(slice.coded.codes)
                      .subspan(codes.query_offset(slice.first), codes.query_offset(terms.size())),
         .terms = terms,
-        .limits = limits};
+        .limits = limits,
+        .audiences = audiences,
+        .members = members};
     Shortlist shortlist(slice.pass.sieve, task, [&](auto candidates, std::span<float> lowered) {
         const std::lock_guard lock(mutex_);
         if (slice.labelled) {
@@ -211,6 +223,8 @@ void Search::settle_unsifted(Slice& slice, std::span<const float> limits) {
         if (sifted && !slice.has_unsifted_rows) continue;
         for (std::uint32_t tile = 0; tile < pieces.size(); ++tile) {
             const Piece& piece = pieces[tile];
+            const Routes* routes = slice.pass.routes;
+            if (routes != nullptr && !routes->leads(query, piece.tile)) continue;
             if (sifted) {
                 add(i, tile, remarks_of(piece).outliers);
                 if (limits[i] == kInfinity) add(i, tile, remarks_of(piece).blanks);

@@ -9,6 +9,7 @@
 #include "kernels/core/turn.h"
 #include "kernels/search/codes.h"
 #include "kernels/search/ranking.h"
+#include "kernels/search/routes.h"
 #include "kernels/search/sieve.h"
 
 namespace quarry::search {
@@ -38,6 +39,8 @@ public:
         Turn& turn;
         Executor& executor;
         std::size_t host_bytes;
+        // If given, a piece is only for the queries that go to its list. Not with a label.
+        const Routes* routes = nullptr;
     };
 
     // Searches the pieces. A bare tile adds nothing to the ranking: the result marks, for each

@@ -35,22 +35,61 @@ std::size_t Shortlist::take_turn(std::span<const Piece> pieces, std::size_t firs
     do {
         runs.clear();
         std::uint32_t blocks = 0;
-        std::size_t rows = 0;
         for (const std::byte* codes : feed->next()) {
-            runs.push_back({codes, blocks, static_cast<std::uint32_t>(next)});
-            rows += pieces[next].tile.rows();
-            blocks += ceil_div(pieces[next++].tile.rows(), kBlockRows);
+            const std::uint32_t rows = pieces[next].tile.rows();
+            runs.push_back({codes, blocks, static_cast<std::uint32_t>(next++), rows});
+            blocks += ceil_div(rows, kBlockRows);
         }
-        sieve_.load(runs);
-        block_work_ = rows * limits_.size() / blocks;
-        sift_batch(blocks, executor);
+        if (task_.audiences.empty()) {
+            sift_batch(runs, executor);
+        } else {
+            sift_layers(runs, executor);
+        }
     } while (next < pieces.size() && !turn.contended());
     drain();
     return next;
 }
 
+// A query meets only a few of the tiles, so no prefix of the batch would give it a limit. The first
+// blocks of all the tiles do, and then ever thicker layers follow.
+void Shortlist::sift_layers(std::span<const Run> runs, Executor& executor) {
+    constexpr std::uint32_t kGrowth = 4;
+    const std::uint32_t seed = ceil_div(4 * std::min(task_.k, kMaxTileRows), kBlockRows);
+    sieve_.seed({0, load_layer(runs, {0, seed})});
+    for (Blocks layer{0, kGrowth * seed};;) {
+        const std::uint32_t blocks = load_layer(runs, layer);
+        if (blocks == 0) return;
+        sift({0, blocks}, executor);
+        const std::uint32_t end = layer.first + layer.count;
+        layer = {end, kGrowth * end};
+    }
+}
+
+// Loads the same blocks of each tile, and returns how many there are in all.
+std::uint32_t Shortlist::load_layer(std::span<const Run> runs, Blocks layer) {
+    layer_.clear();
+    std::uint32_t blocks = 0;
+    for (Run run : runs) {
+        const std::uint32_t own = ceil_div(run.rows, kBlockRows);
+        if (own <= layer.first) continue;
+        run.first_block = blocks;
+        run.skipped_blocks = layer.first;
+        run.audience = task_.audiences[run.tile];
+        layer_.push_back(run);
+        blocks += std::min(own - layer.first, layer.count);
+    }
+    if (blocks > 0) sieve_.load(layer_);
+    block_work_ = kBlockRows * task_.mean_audience();
+    return blocks;
+}
+
 // Limits are fixed within a sift, and one over g times the rows seen keeps about g k per query.
-void Shortlist::sift_batch(std::uint32_t blocks, Executor& executor) {
+void Shortlist::sift_batch(std::span<const Run> runs, Executor& executor) {
+    const std::uint32_t blocks = runs.back().first_block + ceil_div(runs.back().rows, kBlockRows);
+    std::size_t all_rows = 0;
+    for (const Run& run : runs) all_rows += run.rows;
+    block_work_ = all_rows * limits_.size() / blocks;
+    sieve_.load(runs);
     if (seen_blocks_ == 0) {
         const std::size_t rows = std::max(pace_.seed_rows, std::size_t{8} * task_.k);
         seen_blocks_ = std::min<std::size_t>(blocks, ceil_div<std::size_t>(rows, kBlockRows));

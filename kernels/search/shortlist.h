@@ -30,7 +30,9 @@ public:
 private:
     std::size_t take_turn(std::span<const Piece> pieces, std::size_t first, const Turn& turn,
                           Executor& executor);
-    void sift_batch(std::uint32_t blocks, Executor& executor);
+    void sift_batch(std::span<const Run> runs, Executor& executor);
+    void sift_layers(std::span<const Run> runs, Executor& executor);
+    std::uint32_t load_layer(std::span<const Run> runs, Blocks layer);
     void sift(Blocks blocks, Executor& executor);
     void drain();
     void prune();
@@ -42,6 +44,7 @@ private:
     Pace pace_{};
     std::vector<float> limits_;
     std::vector<Candidate> candidates_;
+    std::vector<Run> layer_;
     std::size_t held_ = 0;  // by the sieve
     std::size_t seen_blocks_ = 0;
     std::size_t block_work_ = 0;  // pairs of a row and a query in the average block of this batch

@@ -23,11 +23,21 @@ struct alignas(16) Candidate {
     float lower;
 };
 
+// The queries that a tile is for: a range of SieveTask::members.
+struct Audience {
+    std::uint32_t first = 0;
+    std::uint32_t count = 0;
+};
+
 // A batch of tiles is one sequence of blocks, and a Run says where a tile stands in it.
 struct alignas(16) Run {
     const std::byte* codes;
     std::uint32_t first_block;
     std::uint32_t tile;
+    std::uint32_t rows = 0;  // of the tile
+    // These are for tasks that have audiences.
+    std::uint32_t skipped_blocks = 0;  // of the tile, before the run starts
+    Audience audience = {};
 };
 
 // Serves anything that has a first_block.
@@ -56,6 +66,18 @@ struct SieveTask {
     std::span<const std::byte> codes;
     std::span<const QueryTerms> terms;
     std::span<const float> limits;
+
+    // One for each tile, or none if every query meets every tile. A GPU needs fp16 for these.
+    std::span<const Audience> audiences = {};
+    std::span<const std::uint32_t> members = {};
+
+    // How many queries meet the average tile.
+    std::size_t mean_audience() const {
+        if (audiences.empty()) return terms.size();
+        std::size_t total = 0;
+        for (const Audience& audience : audiences) total += audience.count;
+        return total / audiences.size() + 1;
+    }
 };
 
 // How a processor likes its work cut.
@@ -93,10 +115,10 @@ public:
     virtual void set_limits(std::span<const float> limits) = 0;
 };
 
-// Reads int8 copies.
+// Reads int8 and signs.
 std::unique_ptr<Sieve> make_cpu_sieve(Executor& executor);
 
-// Exported by the CUDA module. Its sieves read either precision, and use the device's workspace.
+// Exported by the CUDA module. Its sieves read any precision, and use the device's workspace.
 using GpuSieveFactory = Sieve*(Device&, std::size_t workspace_bytes);
 inline constexpr const char* kGpuSieveFactory = "quarry_gpu_sieve";
 

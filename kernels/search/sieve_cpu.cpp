@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <numeric>
 #include <stdexcept>
 
 #include "kernels/core/big_vector.h"
@@ -132,10 +133,13 @@ HWY_INLINE void judge(CpuPass& pass, const RowGroup& group, std::size_t lane, st
 
 // A group against `Queries` queries, `Vectors` vectors of rows at a time, all sums in registers.
 template <std::size_t Vectors, std::size_t Queries>
-HWY_NOINLINE void sift_queries(CpuPass& pass, const RowGroup& group, std::uint32_t first_query) {
+HWY_NOINLINE void sift_queries(CpuPass& pass, const RowGroup& group, const std::uint32_t* numbers) {
     const std::size_t pairs = int8::pairs(pass.task.dimensions);
-    const auto* queries =
-        reinterpret_cast<const std::int32_t*>(pass.task.codes.data()) + first_query * pairs;
+    std::array<const std::int32_t*, Queries> queries{};
+    for (std::size_t i = 0; i < Queries; ++i) {
+        queries[i] =
+            reinterpret_cast<const std::int32_t*>(pass.task.codes.data()) + numbers[i] * pairs;
+    }
     for (std::size_t lane = 0; lane < int8::kGroupRows; lane += Vectors * kLanes) {
         std::array<Sums, Vectors * Queries> sums;
         sums.fill(hn::Zero(Ints()));
@@ -146,28 +150,70 @@ HWY_NOINLINE void sift_queries(CpuPass& pass, const RowGroup& group, std::uint32
             for (std::size_t v = 0; v < Vectors; ++v) rows[v] = load_rows(at + 2 * v * kLanes);
             HWY_UNROLL(24)
             for (std::size_t i = 0; i < sums.size(); ++i) {
-                sums[i] =
-                    multiply_add(rows[i % Vectors], queries[i / Vectors * pairs + pair], sums[i]);
+                sums[i] = multiply_add(rows[i % Vectors], queries[i / Vectors][pair], sums[i]);
             }
         }
         HWY_UNROLL(24)
         for (std::size_t i = 0; i < sums.size(); ++i) {
-            judge(pass, group, lane + i % Vectors * kLanes,
-                  first_query + static_cast<std::uint32_t>(i / Vectors), sums[i]);
+            judge(pass, group, lane + i % Vectors * kLanes, numbers[i / Vectors], sums[i]);
         }
     }
 }
 
-void sift_group(CpuPass& pass, const RowGroup& group, std::uint32_t query, std::uint32_t end) {
+void sift_group(CpuPass& pass, const RowGroup& group, std::span<const std::uint32_t> queries) {
     // The sums, the rows, a query and a product fill the 32 or 16 vector registers.
     constexpr std::size_t kVectors = kLanes == 16 ? 4 : 2;
 
-    for (; query + kQueriesAtOnce <= end; query += kQueriesAtOnce) {
-        sift_queries<kVectors, kQueriesAtOnce>(pass, group, query);
+    for (; queries.size() >= kQueriesAtOnce; queries = queries.subspan(kQueriesAtOnce)) {
+        sift_queries<kVectors, kQueriesAtOnce>(pass, group, queries.data());
     }
-    for (; query + 2 <= end; query += 2) sift_queries<4, 2>(pass, group, query);
-    if (query < end) {
-        sift_queries<std::min<std::size_t>(8, int8::kGroupRows / kLanes), 1>(pass, group, query);
+    for (; queries.size() >= 2; queries = queries.subspan(2)) {
+        sift_queries<4, 2>(pass, group, queries.data());
+    }
+    if (!queries.empty()) {
+        sift_queries<std::min<std::size_t>(8, int8::kGroupRows / kLanes), 1>(pass, group,
+                                                                             queries.data());
+    }
+}
+
+// A block of signs, of which the first `rows` are not padding.
+void sift_signs(CpuPass& pass, const RowGroup& block, std::uint32_t rows,
+                std::span<const std::uint32_t> queries) {
+    constexpr std::size_t kVectors = 8;
+    const hn::Rebind<std::uint32_t, Ints> u;
+    const std::size_t words = pass.task.dimensions;
+    const auto* codes = reinterpret_cast<const std::uint32_t*>(block.codes);
+    for (const std::uint32_t query : queries) {
+        const auto* own =
+            reinterpret_cast<const std::uint32_t*>(pass.task.codes.data()) + query * words;
+        const float limit = pass.limits[query];
+        for (std::uint32_t first = 0; first < rows; first += kVectors * kLanes) {
+            std::array<Sums, kVectors> sums;
+            sums.fill(hn::Zero(Ints()));
+            for (std::size_t word = 0; word < words; ++word) {
+                const std::uint32_t* at = codes + word * kBlockRows + first;
+                HWY_UNROLL(8)
+                for (std::size_t v = 0; v < kVectors; ++v) {
+                    const auto unlike =
+                        hn::Xor(hn::LoadU(u, at + v * kLanes), hn::Set(u, own[word]));
+                    sums[v] = hn::Add(sums[v], hn::BitCast(Ints(), hn::PopulationCount(unlike)));
+                }
+            }
+            HWY_UNROLL(8)
+            for (std::size_t v = 0; v < kVectors; ++v) {
+                const auto found = hn::ConvertTo(Floats(), sums[v]);
+                if (HWY_LIKELY(hn::AllFalse(Floats(), hn::Le(found, hn::Set(Floats(), limit))))) {
+                    continue;
+                }
+                std::array<float, kLanes> keys{};
+                hn::StoreU(found, Floats(), keys.data());
+                for (std::size_t i = 0; i < kLanes; ++i) {
+                    const auto row = static_cast<std::uint32_t>(first + v * kLanes + i);
+                    if (keys[i] > limit || row >= rows) continue;
+                    pass.offer({query, block.tile, block.first_row + row, keys[i]}, 0, 0);
+                }
+            }
+        }
     }
 }
 
@@ -178,6 +224,7 @@ HWY_AFTER_NAMESPACE();
 namespace quarry::search {
 
 HWY_EXPORT(sift_group);
+HWY_EXPORT(sift_signs);
 
 namespace {
 
@@ -188,14 +235,17 @@ public:
     std::size_t scratch_bytes() const override { return SIZE_MAX; }
 
     Pace begin(const SieveTask& task) override {
-        if (task.precision != Precision::int8) throw std::logic_error("a CPU sieve reads int8");
+        if (task.precision == Precision::fp16) throw std::logic_error("a CPU sieve got fp16");
         pass_.task = task;
+        audience_ = task.mean_audience();
+        everyone_.resize(task.audiences.empty() ? task.terms.size() : 0);
+        std::iota(everyone_.begin(), everyone_.end(), 0);
         set_limits(task.limits);
         pass_.slots.assign(task.terms.size() << task.slot_bits, kEmptySlot);
         pass_.candidates.resize(task.capacity);
         pass_.held = 0;
         // A thread does about 1e9 multiply-adds in 15 ms, or reads a fifth as many bytes.
-        const std::size_t queries = std::max<std::size_t>(task.terms.size(), 5);
+        const std::size_t queries = std::max<std::size_t>(audience_, 5);
         return {.seed_rows = 512,
                 .growth = queries > 16 ? 4U : 16U,
                 .batch_bytes = (std::size_t{executor_.width()} << 30) / queries};
@@ -238,20 +288,22 @@ private:
         pass_.collect = collect;
         const std::size_t queries = pass_.task.terms.size();
         const std::size_t dimensions = pass_.task.dimensions;
-        const std::size_t task_queries = std::min(
-            queries, round_up<std::size_t>(kTaskQueryBytes / (2 * dimensions), kQueriesAtOnce));
-        const std::size_t query_tasks = ceil_div(queries, task_queries);
+        const bool grouped = !pass_.task.audiences.empty();
+        const std::size_t task_queries =
+            grouped ? audience_
+                    : std::min(queries, round_up<std::size_t>(kTaskQueryBytes / (2 * dimensions),
+                                                              kQueriesAtOnce));
+        const std::size_t query_tasks = grouped ? 1 : ceil_div(queries, task_queries);
         const std::size_t task_blocks =
             ceil_div(kTaskWork, task_queries * std::max<std::size_t>(dimensions, 32) * kBlockRows);
         const std::size_t row_tasks = ceil_div<std::size_t>(blocks.count, task_blocks);
         executor_.run(query_tasks * row_tasks, [&](std::size_t task) {
-            const std::size_t query = task / row_tasks * task_queries;
+            const auto rest = std::span(everyone_).subspan(task / row_tasks * task_queries);
             const std::size_t first = task % row_tasks * task_blocks;
             for (std::size_t i = first;
                  i < std::min<std::size_t>(first + task_blocks, blocks.count); ++i) {
                 sift_block(blocks.first + static_cast<std::uint32_t>(i),
-                           static_cast<std::uint32_t>(query),
-                           static_cast<std::uint32_t>(std::min(query + task_queries, queries)));
+                           rest.first(std::min(rest.size(), task_queries)));
             }
         });
         executor_.run_ranges(queries, 256, [&](std::size_t begin, std::size_t end) {
@@ -260,13 +312,25 @@ private:
         });
     }
 
-    void sift_block(std::uint32_t block, std::uint32_t first_query, std::uint32_t end_query) {
+    // A tile's own audience, if it has one, takes the place of `queries`.
+    void sift_block(std::uint32_t block, std::span<const std::uint32_t> queries) {
+        const SieveTask& task = pass_.task;
         const Run& run = run_of(runs_.data(), static_cast<std::uint32_t>(runs_.size()), block);
-        const std::size_t group_bytes = int8::group_bytes(int8::pairs(pass_.task.dimensions));
-        const std::uint32_t first = (block - run.first_block) * kBlockRows;
-        for (std::uint32_t row = first; row < first + kBlockRows; row += int8::kGroupRows) {
+        if (!task.audiences.empty()) {
+            queries = task.members.subspan(run.audience.first, run.audience.count);
+        }
+        const std::uint32_t own = block - run.first_block + run.skipped_blocks;
+        const std::uint32_t first = own * kBlockRows;
+        const std::uint32_t end = std::min(run.rows, first + kBlockRows);
+        if (task.precision == Precision::signs) {
+            const RowGroup signs{run.codes + own * signs::block_bytes(task.dimensions), run.tile,
+                                 first};
+            return HWY_DYNAMIC_DISPATCH(sift_signs)(pass_, signs, end - first, queries);
+        }
+        const std::size_t group_bytes = int8::group_bytes(int8::pairs(task.dimensions));
+        for (std::uint32_t row = first; row < end; row += int8::kGroupRows) {
             const RowGroup group{run.codes + row / int8::kGroupRows * group_bytes, run.tile, row};
-            HWY_DYNAMIC_DISPATCH(sift_group)(pass_, group, first_query, end_query);
+            HWY_DYNAMIC_DISPATCH(sift_group)(pass_, group, queries);
         }
     }
 
@@ -287,6 +351,8 @@ private:
     Executor& executor_;
     CpuPass pass_;
     std::span<const Run> runs_;
+    std::size_t audience_ = 0;  // of the average tile
+    std::vector<std::uint32_t> everyone_;
 };
 
 }  // namespace

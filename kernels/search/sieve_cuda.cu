@@ -88,13 +88,15 @@ public:
     }
 
     std::size_t scratch_bytes() const override {
-        return scratch_bytes_ - kMaxBatchTiles * sizeof(Run) - 8 * cuda::Carver::kAlignment;
+        return scratch_bytes_ - kMaxBatchTiles * sizeof(Run) - 9 * cuda::Carver::kAlignment;
     }
 
     Pace begin(const SieveTask& task) override {
         device_.select();
         precision_ = task.precision;
-        hopper_ = precision_ == Precision::fp16 && has_hopper_product();
+        const bool grouped = !task.audiences.empty();
+        if (grouped && precision_ != Precision::fp16) throw std::logic_error("audiences need fp16");
+        hopper_ = precision_ == Precision::fp16 && !grouped && has_hopper_product();
         k_ = task.k;
         held_ = 0;
 
@@ -105,6 +107,7 @@ public:
         pass_.query_codes = upload(scratch, task.codes);
         pass_.terms = upload(scratch, task.terms);
         pass_.queries = static_cast<std::uint32_t>(task.terms.size());
+        if (grouped) pass_.members = upload(scratch, task.members);
         pass_.dimensions = task.dimensions;
         pass_.curvature = task.curvature;
         pass_.limits = upload(scratch, task.limits);
@@ -117,7 +120,11 @@ public:
         check(cudaMemsetAsync(pass_.held, 0, sizeof(std::uint32_t), stream_), "clear");
 
         // A batch is about 1.5e12 multiply-adds or 12 GB of reading: 5 ms on an H100.
-        const std::size_t batch_bytes = (std::size_t{3} << 40) / std::max(pass_.queries, 256U);
+        // Gathered queries go at an eighth of that speed, and counting bits at a hundredth.
+        const std::size_t cost = precision_ == Precision::signs ? 256 : grouped ? 8 : 1;
+        const std::size_t batch_bytes =
+            (std::size_t{3} << 40) / std::max<std::size_t>(cost * task.mean_audience(), 256);
+        if (precision_ == Precision::signs) return {256 * kKiB, 1024, batch_bytes};
         if (precision_ == Precision::int8) return {16384, 1024, batch_bytes};
         return {1024, 4, batch_bytes};
     }
@@ -127,17 +134,23 @@ public:
     }
 
     void load(std::span<const Run> runs) override {
+        // A seed is not waited for, and the runs before it may not have left the mailbox.
+        if (std::exchange(seeding_, false)) device_.wait();
         copy_to(runs, mail_.runs);
         pass_.run_count = static_cast<std::uint32_t>(runs.size());
         copy_runs<<<ceil_div(pass_.run_count, kThreads), kThreads, 0, stream_>>>(mail_.runs, runs_,
                                                                                  pass_.run_count);
     }
 
-    void seed(Blocks blocks) override { launch(blocks, false); }
+    void seed(Blocks blocks) override {
+        launch(blocks, false);
+        seeding_ = true;
+    }
 
     std::size_t sift(Blocks blocks) override {
         launch(blocks, true);
         device_.wait();
+        seeding_ = false;
         return held_ = *mail_.held;
     }
 
@@ -188,6 +201,10 @@ private:
         pass_.collect = collect;
         if (precision_ == Precision::int8) {
             launch_scan(pass_, stream_);
+        } else if (precision_ == Precision::signs) {
+            launch_signs(pass_, stream_);
+        } else if (pass_.members != nullptr) {
+            launch_grouped(pass_, stream_);
         } else if (hopper_) {
             launch_hopper_product(pass_, device_.properties(), stream_);
         } else {
@@ -212,6 +229,7 @@ private:
     Run* runs_ = nullptr;
     Precision precision_ = Precision::int8;
     bool hopper_ = false;
+    bool seeding_ = false;
     std::uint32_t k_ = 0;
     std::uint32_t held_ = 0;
 };

@@ -1,0 +1,140 @@
+#include "extension/approximate/hashing.h"
+
+#include <list>
+
+#include "engine/approximate/arguments.h"
+#include "extension/client/row_pipe.h"
+#include "extension/pg/extras.h"
+#include "extension/pg/keys.h"
+#include "extension/pg/source.h"
+#include "extension/pg/vectors.h"
+
+extern "C" {
+#include <catalog/pg_type.h>
+#include <utils/varbit.h>
+}
+
+namespace quarry::approximate {
+namespace {
+
+constexpr int kMostBits = 65536;
+constexpr int kMostBucketBits = 63;
+
+// Enough for a table with several indexes. The newest are kept whatever their size.
+constexpr std::size_t kKeptPlaneBytes = 8 * kMiB;
+
+const Planes& planes_for(const Hashing& hashing, Executor& executor) {
+    static std::list<Planes> kept;
+    const auto found = std::ranges::find(kept, hashing, &Planes::hashing);
+    if (found != kept.end()) {
+        kept.splice(kept.begin(), kept, found);
+        return kept.front();
+    }
+    std::size_t bytes = Planes::bytes(hashing);
+    kept.remove_if([&](const Planes& planes) {
+        return (bytes += Planes::bytes(planes.hashing()) + 64 * kKiB) > kKeptPlaneBytes;
+    });
+    return kept.emplace_front(hashing, executor);
+}
+
+Hashing next_hashing(pg::Call& call, int most_bits) {
+    const int bits = DatumGetInt32(call.next_required("bits"));
+    if (bits < 1 || bits > most_bits) {
+        throw Error(
+            sqlstate::invalid_parameter_value,
+            {.message = concat("bits must be from 1 to ", most_bits, ", not ", bits),
+             .hint = bits > most_bits && most_bits < kMostBits ? "quarry.lsh_signature gives more."
+                                                               : ""});
+    }
+    return {static_cast<std::uint64_t>(DatumGetInt64(call.next_required("seed"))),
+            static_cast<std::uint32_t>(bits)};
+}
+
+bool bit_of(const Word* words, std::size_t bit) { return (words[bit / 32] >> bit % 32 & 1) != 0; }
+
+// The first bit is the highest, as in a cast of the signature.
+Datum bucket_of(const Word* words, std::uint32_t bits) {
+    std::uint64_t bucket = 0;
+    for (std::uint32_t bit = 0; bit < bits; ++bit)
+        bucket = 2 * bucket + (bit_of(words, bit) ? 1 : 0);
+    return pg::bigint_datum(bucket);
+}
+
+}  // namespace
+
+std::vector<Word> signatures(std::span<const float> values, const Hashing& hashing) {
+    if (Planes::bytes(hashing) > kMostPlaneBytes) {
+        throw Error(sqlstate::program_limit_exceeded,
+                    {.message = concat(hashing.bits, " bits are too many for ", hashing.dimensions,
+                                       " dimensions"),
+                     .hint = concat("Their product may be at most ",
+                                    kMostPlaneBytes / sizeof(float), ".")});
+    }
+    SerialExecutor executor(pg::check_interrupts);
+    const Matrix rows{values, hashing.dimensions};
+    std::vector<Word> words(rows.rows() * words_for(hashing.bits));
+    planes_for(hashing, executor).sign(rows, words.data(), executor);
+    return words;
+}
+
+// quarry.lsh_signature(vector, bits, seed)
+QUARRY_FUNCTION(lsh_signature) {
+    const Vector vector = pg::real_vector(call.next_required("vector"));
+    Hashing hashing = next_hashing(call, kMostBits);
+    hashing.dimensions = static_cast<std::uint32_t>(vector.size());
+    const std::vector<Word> words = signatures(vector, hashing);
+
+    const std::size_t bytes = VARBITTOTALLEN(hashing.bits);
+    auto* result = static_cast<VarBit*>(pg::call(palloc0, bytes));
+    SET_VARSIZE(result, bytes);
+    VARBITLEN(result) = static_cast<int32>(hashing.bits);
+    for (std::uint32_t bit = 0; bit < hashing.bits; ++bit) {
+        if (bit_of(words.data(), bit)) VARBITS(result)[bit / 8] |= 0x80U >> bit % 8;
+    }
+    return PointerGetDatum(result);
+}
+
+// quarry.lsh_hash(source, bits, seed, vector_column, key_column)
+QUARRY_FUNCTION(lsh_hash) {
+    status::JobRecord record;
+    const status::JobTimer timer(record);
+    const pg::OpenRelation source = pg::open_table(DatumGetObjectId(call.next_required("source")));
+    Tagging tagging{.hashing = next_hashing(call, kMostBucketBits)};
+    const pg::Column vector = pg::vector_column(source.get(), {"vector_column", call.next_name()});
+    const pg::Column key =
+        pg::integer_key(source.get(), {"key_column", call.next_name()},
+                        {"lsh_hash", "quarry.lsh_signature(vector, bits, seed)"});
+    pg::require_select(source.get(), std::array{vector.number, key.number});
+    const pg::KeyCast cast(key, INT8OID);
+    const pg::Storage storage = pg::Storage::of(key.type);
+
+    pg::Rows rows(call);
+    const auto emit = [&](Vector /*row*/, pg::Value id, std::span<const std::byte> words) {
+        rows.add({cast(id),
+                  bucket_of(reinterpret_cast<const Word*>(words.data()), tagging.hashing.bits)});
+    };
+    status::Activity activity("lsh_hash", "hashing");
+    activity.begin("hashing",
+                   static_cast<std::uint64_t>(std::max(source->rd_rel->reltuples, 0.0F)));
+    std::uint32_t& dimensions = tagging.hashing.dimensions;
+    std::unique_ptr<client::RowPipe<pg::Value>> pipe;
+    std::uint64_t done = 0;
+    pg::read_vectors({source.get(), {vector, key}}, [&](const Row& row) {
+        if (!pipe) {
+            dimensions = static_cast<std::uint32_t>(row.values.size());
+            pipe = std::make_unique<client::RowPipe<pg::Value>>(
+                kTagJob, [&](protocol::Writer& out) { out.put(tagging).put_array<float>({}); },
+                client::RowPipe<pg::Value>::Shape{dimensions, tagging.words() * sizeof(Word)}, emit,
+                activity);
+        }
+        if (row.values.size() != dimensions) {
+            throw pg::length_mismatch("vector", row.values.size(), "an earlier one", dimensions);
+        }
+        pipe->add(row.values, pg::read_extra(row.extra, 0, storage));
+        if (++done % 1024 == 0) activity.reach(done);
+    });
+    if (pipe) pipe->finish(record.stats);
+    return pg::Rows::done();
+}
+
+}  // namespace quarry::approximate

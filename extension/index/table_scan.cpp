@@ -1,0 +1,119 @@
+#include "extension/index/table_scan.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "extension/pg/heap.h"
+#include "kernels/core/random.h"
+
+extern "C" {
+#include <access/tableam.h>
+
+#include <commands/progress.h>
+#include <pgstat.h>
+#include <storage/bufmgr.h>
+}
+
+namespace quarry::index {
+namespace {
+
+constexpr auto kBlockStream = static_cast<random::Stream>(2101);
+constexpr auto kRowStream = static_cast<random::Stream>(2102);
+
+struct Visitor {
+    Relation table;
+    const std::function<void(const TupleSource&)>& visit;
+
+    static void call(Relation index, ItemPointer tid, Datum* values, bool* nulls, bool /*alive*/,
+                     void* state) {
+        const auto& visitor = *static_cast<Visitor*>(state);
+        pg::entry([&] { visitor.visit({visitor.table, index, *tid, values, nulls}); });
+    }
+};
+
+}  // namespace
+
+BlockNumber TableScan::blocks() const {
+    return pg::call(RelationGetNumberOfBlocksInFork, table_, MAIN_FORKNUM);
+}
+
+void TableScan::deliver(const TupleSource& source, const Receive& receive) {
+    const pg::Scratch::Use use(row_memory_);
+    Tuple tuple = make_tuple(source);
+    if (dimensions_ == 0) dimensions_ = tuple.dimensions();
+    if (!tuple.value.empty() && tuple.dimensions() != dimensions_) {
+        throw_wrong_length(source, tuple.value.size(), dimensions_);
+    }
+    receive(tuple);
+}
+
+void TableScan::read_all(const Receive& receive) {
+    const auto expected = static_cast<int64>(std::max(table_->rd_rel->reltuples, 0.0F));
+    activity_.begin("scanning", static_cast<std::uint64_t>(expected));
+    pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, expected);
+    int64 done = 0;
+    const auto report = [&] {
+        activity_.reach(static_cast<std::uint64_t>(done));
+        pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, done);
+    };
+    const Visit visit = [&](const TupleSource& source) {
+        deliver(source, receive);
+        if (++done % 1024 == 0) report();
+    };
+    Visitor visitor{table_, visit};
+    table_rows_ = pg::call(table_index_build_scan, table_, index_, info_, true, true, Visitor::call,
+                           &visitor, nullptr);
+    report();
+}
+
+// One block at random from each of as many equal parts.
+void TableScan::visit_blocks(const Sample& sample, const Visit& visit) {
+    const std::uint64_t all = blocks();
+    Visitor visitor{table_, visit};
+    const auto scan = [&](std::uint64_t first, std::uint64_t count) {
+        pg::call(table_index_build_range_scan, table_, index_, info_, false, false, false,
+                 static_cast<BlockNumber>(first), static_cast<BlockNumber>(count), Visitor::call,
+                 &visitor, nullptr);
+    };
+    if (all == 0) return;
+    if (sample.rows >= all) return scan(0, all);
+    for (std::uint64_t part = 0; part < sample.rows; ++part) {
+        const std::uint64_t first = part * all / sample.rows;
+        const auto size = static_cast<std::uint32_t>((part + 1) * all / sample.rows - first);
+        scan(first + random::below({sample.seed, kBlockStream, part}, size), 1);
+    }
+}
+
+// It looks further while it has found few, as under a partial index.
+double TableScan::estimate_rows() {
+    constexpr std::uint64_t kEnough = 500;
+    const std::uint64_t all = blocks();
+    for (std::uint64_t count = 256; !estimate_; count *= 8) {
+        std::uint64_t found = 0;
+        visit_blocks({count, 0},
+                     [&](const TupleSource& source) { found += source.nulls[0] ? 0 : 1; });
+        if (count < all && found < kEnough) continue;
+        estimate_ = static_cast<double>(found) *
+                    std::max(1.0, static_cast<double>(all) / static_cast<double>(count));
+    }
+    return *estimate_;
+}
+
+void TableScan::read_sample(const Sample& sample, const Receive& receive) {
+    const double rows = estimate_rows();
+    if (rows == 0) return;
+    const auto all = static_cast<double>(blocks());
+    const auto wanted = static_cast<double>(sample.rows);
+    // One scan of all the blocks costs less than a quarter as many scans of one.
+    double count = std::ceil(std::max(wanted / 4, all * wanted / rows));
+    if (count > all / 4) count = all;
+    const double chance = wanted / rows * all / count;
+    visit_blocks({static_cast<std::uint64_t>(count), sample.seed}, [&](const TupleSource& source) {
+        if (source.nulls[0]) return;
+        const std::uint64_t word =
+            random::words({sample.seed, kRowStream, pg::id_of(source.tid)}, 0).first;
+        if (static_cast<double>(word) * 0x1p-64 <= chance) deliver(source, receive);
+    });
+}
+
+}  // namespace quarry::index

@@ -1,0 +1,229 @@
+#include "kernels/approximate/hamming.h"
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "kernels/search/shortlist.h"
+
+namespace quarry::approximate {
+namespace {
+
+using search::Candidate;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// The sieve knows no distances. It keeps the rows within this many deviations of the lead's last,
+// beyond the reach. A radius that turns out to be larger is a sign of data that defeats signatures.
+constexpr float kSieveDeviations = 2.5F;
+
+// The slots of all the queries that go through a sieve together.
+constexpr std::size_t kSliceSlots = 64 * kKiB;
+
+// By counting, since the keys are small integers.
+std::vector<search::Ranking::RowRef> by_key(std::span<const search::Ranking::RowRef> rows,
+                                            std::uint32_t bits) {
+    std::vector<std::uint32_t> starts(std::size_t{bits} + 2);
+    for (const auto& row : rows) ++starts[static_cast<std::size_t>(row.lower) + 1];
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    std::vector<search::Ranking::RowRef> sorted(rows.size());
+    for (const auto& row : rows) sorted[starts[static_cast<std::size_t>(row.lower)]++] = row;
+    return sorted;
+}
+
+}  // namespace
+
+Binomial::Binomial(std::uint32_t bits, double distance) {
+    const double share = std::acos(std::clamp(1 - distance, -1.0, 1.0)) / std::numbers::pi;
+    mean = bits * share;
+    deviation = std::sqrt(mean * (1 - share)) + 0.5;
+}
+
+int Reach::radius(double distance) const {
+    if (std::isnan(distance)) return static_cast<int>(bits);
+    const Binomial law(bits, distance);
+    return static_cast<int>(
+        std::min<double>(bits, std::ceil(law.mean + deviations * law.deviation) + more_bits));
+}
+
+std::size_t SignLayout::bytes(const TileView& tile) const {
+    return ceil_div(tile.rows(), kBlockRows) * search::signs::block_bytes(words_);
+}
+
+std::any SignLayout::encode(const TileView& tile, std::span<std::byte> copy,
+                            Executor& /*executor*/) const {
+    std::ranges::fill(copy, std::byte{});
+    auto* words = reinterpret_cast<Word*>(copy.data());
+    for (std::size_t row = 0; row < tile.rows(); ++row) {
+        const char* signature = signature_in(tile.extra(row), words_);
+        Word* first = words + row / kBlockRows * kBlockRows * words_ + row % kBlockRows;
+        for (std::size_t i = 0; i < words_; ++i) first[i * kBlockRows] = word_at(signature, i);
+    }
+    return {};
+}
+
+HammingSearch::HammingSearch(search::Ranking& ranking, std::span<const Word> signatures,
+                             const HammingPlan& plan)
+    : ranking_(ranking),
+      signatures_(signatures),
+      plan_(plan),
+      words_(words_for(plan.reach.bits)),
+      lead_(std::max(plan.depth, 64U)),
+      slot_bits_(static_cast<std::uint32_t>(std::bit_width(std::max(4 * lead_, 1024U) - 1))),
+      queries_(ranking.size(), {{}, static_cast<int>(plan.reach.bits), kInfinity}) {
+    if (signatures.size() != ranking.size() * words_ || plan.depth > kMostHammingDepth) {
+        throw std::invalid_argument("a search by signatures is inconsistent");
+    }
+}
+
+RowMarks HammingSearch::pass(const Pass& pass) {
+    RowMarks wanted;
+    const std::size_t slice = std::max<std::size_t>(kSliceSlots >> slot_bits_, 1);
+    for (std::size_t first = 0; first < queries_.size(); first += slice) {
+        sift(pass, first, std::min(slice, queries_.size() - first), wanted);
+    }
+    return wanted;
+}
+
+void HammingSearch::sift(const Pass& pass, std::size_t first, std::size_t count, RowMarks& wanted) {
+    const Reach& reach = plan_.reach;
+    const float slack =
+        (kSieveDeviations + reach.deviations) * std::sqrt(static_cast<float>(reach.bits)) / 2 +
+        static_cast<float>(reach.more_bits);
+    const std::vector<search::QueryTerms> terms(
+        count,
+        {.weight = 0, .error = 0, .slack = std::ceil(slack), .floor = -kInfinity, .step = 0});
+    const std::span<Query> own = std::span(queries_).subspan(first, count);
+    std::vector<float> limits(count);
+    {
+        const std::lock_guard lock(mutex_);
+        std::ranges::transform(own, limits.begin(), &Query::limit);
+    }
+    const std::size_t room =
+        std::min(pass.host_bytes, kPassBytes) - kSliceSlots * sizeof(std::uint32_t);
+    const search::SieveTask task{
+        .precision = search::Precision::signs,
+        .dimensions = words_,
+        .curvature = 0,
+        .k = lead_,
+        .slot_bits = slot_bits_,
+        .capacity = static_cast<std::uint32_t>(room / search::kHostBytesPerCandidate),
+        .codes = std::as_bytes(signatures_.subspan(first * words_, count * words_)),
+        .terms = terms,
+        .limits = limits};
+    search::Shortlist shortlist(pass.sieve, task, [&](auto candidates, std::span<float> lowered) {
+        const std::lock_guard lock(mutex_);
+        for (std::size_t i = 0; i < count; ++i)
+            own[i].ceiling = std::min(own[i].ceiling, lowered[i]);
+        settle(pass.pieces, candidates, first, pass.executor);
+        for (const Candidate& candidate : candidates) {
+            const TileView& tile = pass.pieces[candidate.tile].tile;
+            Query& query = own[candidate.query];
+            if (!tile.bare() || candidate.lower > query.limit() || !afford(query, 1)) continue;
+            wanted.try_emplace(candidate.tile, tile.rows()).first->second[candidate.row] = true;
+        }
+        std::ranges::transform(own, lowered.begin(), &Query::limit);
+    });
+    shortlist.run(pass.pieces, pass.turn, pass.executor);
+}
+
+void HammingSearch::score_fetched(const Piece& piece, Executor& executor) {
+    std::vector<Candidate> candidates;
+    for (std::size_t query = 0; query < queries_.size(); ++query) {
+        executor.checkpoint();
+        candidates.clear();
+        for (std::uint32_t row = 0; row < piece.tile.rows(); ++row) {
+            const auto key = static_cast<float>(hamming_distance(
+                piece.tile.extra(row), signatures_.subspan(query * words_, words_)));
+            if (key <= queries_[query].limit()) candidates.push_back({0, 0, row, key});
+        }
+        // They were counted when they were marked.
+        queries_[query].rows -= std::min<std::uint64_t>(queries_[query].rows, candidates.size());
+        if (!candidates.empty()) settle({&piece, 1}, candidates, query, executor);
+    }
+}
+
+// Gives the query up if the rows are too many.
+bool HammingSearch::afford(Query& query, std::size_t rows) const {
+    query.rows += rows;
+    if (query.rows > plan_.most_rows) query.ceiling = -1;
+    return query.ceiling >= 0;
+}
+
+void HammingSearch::settle(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+                           std::size_t first, Executor& executor) {
+    ranking_.by_query(pieces, candidates, first, executor,
+                      [&](std::size_t query, std::span<RowRef> rows, Executor& inner) {
+                          settle_query(query, rows, inner);
+                      });
+}
+
+// The first few rows nearly settle the radius. Each step is a round of the threads, so there are
+// few.
+void HammingSearch::settle_query(std::size_t query, std::span<RowRef> rows, Executor& executor) {
+    constexpr std::size_t kGrowth = 64;
+    Query& state = queries_[query];
+    const std::vector<RowRef> sorted = by_key(rows, plan_.reach.bits);
+    std::vector<double> distances;
+    std::span<const RowRef> rest = sorted;
+    for (std::size_t step = std::size_t{2} * lead_;; step *= kGrowth) {
+        const auto within = std::ranges::upper_bound(rest, state.limit(), {}, &RowRef::lower);
+        const std::size_t count = std::min(step, static_cast<std::size_t>(within - rest.begin()));
+        if (count == 0 || !afford(state, count)) return;
+        distances.resize(count);
+        ranking_.measure(query, rest.first(count), distances, executor);
+        merge(query, rest.first(count), distances);
+        rest = rest.subspan(count);
+    }
+}
+
+// Sweeps the front and the new rows in the order of their unlike bits, and stops at the first
+// radius that covers the k-th so far. More rows can only lower that, so what lies beyond it is
+// dropped.
+void HammingSearch::merge(std::size_t query, std::span<const RowRef> rows,
+                          std::span<const double> distances) {
+    Query& state = queries_[query];
+    std::vector<Scored> before = std::exchange(state.front, {});
+    TopK best(ranking_.spec().k, ranking_.best(query).after());
+    int radius = static_cast<int>(plan_.reach.bits);
+    const auto take = [&](Scored&& scored) {
+        best.add(scored.hit.rank, {});
+        if (const std::optional<Rank> worst = best.worst()) {
+            radius = std::max(scored.unlike, plan_.reach.radius(worst->distance));
+        }
+        state.front.push_back(std::move(scored));
+    };
+    auto old = before.begin();
+    const auto take_old = [&](int most) {
+        for (; old != before.end() && old->unlike <= std::min(most, radius); ++old) {
+            if (best.wants(old->hit.rank)) take(std::move(*old));
+        }
+    };
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+        const auto unlike = static_cast<int>(rows[i].lower);
+        take_old(unlike);
+        if (unlike > radius) break;
+        const std::optional<Rank> worst = best.worst();
+        if (worst && distances[i] > worst->distance) continue;
+        const TileView& tile = *rows[i].tile;
+        const Rank rank{distances[i], tile.id(rows[i].row)};
+        if (!best.wants(rank)) continue;
+        std::string_view extra = tile.extra(rows[i].row);
+        extra = ranking_.spec().with_extras ? extra.substr(0, extra.size() - words_ * sizeof(Word))
+                                            : "";
+        take({unlike, {rank, std::string(extra)}});
+    }
+    take_old(INT32_MAX);
+    state.radius = radius;
+}
+
+void HammingSearch::finish() {
+    for (std::size_t query = 0; query < queries_.size(); ++query) {
+        const Query& state = queries_[query];
+        if (static_cast<float>(state.radius) > state.ceiling) continue;
+        for (const Scored& scored : state.front)
+            ranking_.offer(query, scored.hit.rank, scored.hit.extra);
+    }
+}
+
+}  // namespace quarry::approximate

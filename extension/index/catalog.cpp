@@ -1,6 +1,7 @@
 #include "extension/index/catalog.h"
 
 #include "extension/index/method.h"
+#include "extension/pg/vectors.h"
 
 extern "C" {
 #include <access/htup_details.h>
@@ -55,7 +56,11 @@ bool is_quarry_index(Relation index) {
            parse_options;
 }
 
-bool holds_tensors(Relation index) { return index->rd_opcintype[0] != FLOAT4ARRAYOID; }
+bool holds_tensors(Relation index) {
+    return index->rd_opcintype[0] != FLOAT4ARRAYOID && !holds_pgvectors(index);
+}
+
+bool holds_pgvectors(Relation index) { return pg::is_pgvector_type(index->rd_opcintype[0]); }
 
 Metric metric_of(Relation index) {
     const Oid type = index->rd_opcintype[0];

@@ -18,6 +18,7 @@ Metric metric_of(Relation index);
 
 // Nothing but vectors and tensors gets into an index.
 bool holds_tensors(Relation index);
+bool holds_pgvectors(Relation index);
 
 // The valid quarry indexes on a column of a table or a partitioned table.
 std::vector<pg::OpenRelation> indexes_on(Relation table, AttrNumber column);

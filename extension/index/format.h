@@ -20,6 +20,7 @@ namespace quarry::index {
 inline constexpr std::uint32_t kMagic = 0x59525251;  // "QRRY"
 inline constexpr std::uint32_t kVectorFormat = 1;
 inline constexpr std::uint32_t kTensorFormat = 2;
+inline constexpr std::uint32_t kPgvectorFormat = 3;
 
 inline constexpr BlockNumber kMetaBlock = 0;
 inline constexpr BlockNumber kFirstDirectoryBlock = 1;
@@ -58,6 +59,10 @@ struct Meta {
     std::uint32_t reuse_slot;
     std::uint64_t ragged_bytes;  // of all tensors
     std::uint64_t outsize;       // rows that no tile takes
+    // The least and greatest length of any vector but zero that
+    // the index has ever had; kept for pgvector's types, whose scans need them.
+    double shortest;
+    double longest;
 
     // All zero for an exact index.
     approximate::Method method;
@@ -103,7 +108,7 @@ struct Entry {
     SlotState state;
 };
 
-static_assert(sizeof(PageTail) == 8 && sizeof(Meta) == 128 &&
+static_assert(sizeof(PageTail) == 8 && sizeof(Meta) == 144 &&
               sizeof(approximate::Calibration) == 484 && sizeof(Segment) == 48 &&
               sizeof(Entry) == 32);
 

@@ -6,6 +6,7 @@
 #include "extension/index/catalog.h"
 #include "extension/index/options.h"
 #include "extension/pg/function.h"
+#include "extension/pg/vectors.h"
 #include "extension/tensor/datum.h"
 
 extern "C" {
@@ -51,14 +52,15 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* s
     *total = *startup + index->tuples * (cpu_index_tuple_cost + 20 * cpu_operator_cost);
 }
 
-// A class has exactly one operator, which orders real[] or tensors by a distance.
+// A class has exactly one operator, which orders vectors or tensors by a distance.
 bool validate_class(Oid opclass) {
     const Oid family = get_opclass_family(opclass);
     CatCList* members = SearchSysCacheList1(AMOPSTRATEGY, ObjectIdGetDatum(family));
     const char* fault = nullptr;
     const Oid type = get_opclass_input_type(opclass);
-    if (type != FLOAT4ARRAYOID && !pg::entry([&] { return tensor::is_tensor_type(type); })) {
-        fault = "is not for real[] or quarry.tensor";
+    if (type != FLOAT4ARRAYOID &&
+        !pg::entry([&] { return tensor::is_tensor_type(type) || pg::is_pgvector_type(type); })) {
+        fault = "is not for real[], quarry.tensor, vector or halfvec";
     } else if (members->n_members != 1) {
         fault = "must have exactly one operator";
     } else {

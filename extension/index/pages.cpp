@@ -20,6 +20,7 @@ bool is_kind(Page page, PageKind kind) {
 }
 
 std::uint32_t format_for(Relation index) {
+    if (holds_pgvectors(index)) return kPgvectorFormat;
     return holds_tensors(index) ? kTensorFormat : kVectorFormat;
 }
 

@@ -6,6 +6,7 @@
 #include "extension/index/catalog.h"
 #include "extension/index/limit.h"
 #include "extension/index/method.h"
+#include "extension/index/pgvector.h"
 #include "extension/index/tuple.h"
 #include "extension/pg/heap.h"
 #include "extension/pg/memory.h"
@@ -41,7 +42,11 @@ public:
         if (searching_ && !reader_.meta().ragged())
             search::check_query_length(query.size(), reader_);
         if (searching_ && limit) plan_for(*limit);
+        if (searching_ && holds_pgvectors(index)) bound_.emplace(metric, query, reader_.meta());
     }
+
+    // Whether the distances are only lower bounds of the operator's.
+    bool needs_recheck() const { return bound_.has_value(); }
 
     struct Next {
         std::uint64_t id;
@@ -52,7 +57,7 @@ public:
         if (next_hit_ == hits_.size() && searching_) search_round();
         if (next_hit_ < hits_.size()) {
             const Rank& rank = hits_.rank(next_hit_++);
-            return Next{rank.id, rank.distance};
+            return Next{rank.id, bound_ ? bound_->least(rank.distance) : rank.distance};
         }
         while (nulls_.empty() && next_segment_ < reader_.meta().segments) {
             nulls_ = reader_.read_ids(next_segment_++, !query_.empty());
@@ -105,6 +110,7 @@ private:
     bool searching_;
     std::optional<std::uint64_t> depth_;  // see Round
     std::uint64_t returned_ = 0;
+    std::optional<OperatorBound> bound_;
     status::JobRecord record_;
     search::Hits hits_;
     std::size_t next_hit_ = 0;
@@ -159,7 +165,7 @@ bool get_tuple(IndexScanDesc scan, ScanDirection /*direction*/) {
         if (!next) return false;
         scan->xs_heaptid = pg::tid_of(next->id);
         scan->xs_recheck = false;
-        scan->xs_recheckorderby = false;
+        scan->xs_recheckorderby = slot->needs_recheck();
         scan->xs_orderbyvals[0] = Float8GetDatum(next->distance.value_or(0));
         scan->xs_orderbynulls[0] = !next->distance;
         return true;

@@ -9,11 +9,12 @@
 namespace quarry::index {
 
 Vector read_value(Relation index, Datum value) {
+    if (holds_pgvectors(index)) return pg::read_pgvector(index->rd_opcintype[0], value);
     if (!holds_tensors(index)) return pg::real_vector(value);
     if (tensor::is_tensor_type(index->rd_opcintype[0]))
         return tensor::as_row(tensor::view_of(value));
-    throw Error(sqlstate::feature_not_supported,
-                {"a quarry index takes only operator classes for real[] and quarry.tensor"});
+    throw Error(sqlstate::feature_not_supported, {"a quarry index takes only operator classes for "
+                                                  "real[], quarry.tensor, vector and halfvec"});
 }
 
 Tuple make_tuple(const TupleSource& source) {
@@ -60,6 +61,10 @@ void count(const Tuple& tuple, Meta& meta, Segment& segment) {
     ++meta.rows;
     ++segment.rows;
     meta.dimensions = tuple.dimensions();
+    if (const double length = meta.format == kPgvectorFormat ? norm(tuple.value) : 0; length > 0) {
+        meta.shortest = meta.longest == 0 ? length : std::min(meta.shortest, length);
+        meta.longest = std::max(meta.longest, length);
+    }
     if (!tuple.ragged) return;
     meta.ragged_bytes += tuple.value.size_bytes();
     if (is_outsize(tuple.value.size_bytes())) ++meta.outsize;

@@ -7,11 +7,14 @@
 #include "kernels/core/tile.h"
 
 extern "C" {
+#include <access/htup_details.h>
 #include <access/transam.h>
+#include <catalog/pg_proc.h>
 #include <catalog/pg_type.h>
 #include <utils/array.h>
 #include <utils/builtins.h>
 #include <utils/lsyscache.h>
+#include <utils/syscache.h>
 }
 
 namespace quarry::pg {
@@ -92,6 +95,44 @@ float widened_half(std::uint16_t half) {
     return (half & 0x8000U) != 0 ? -value : value;
 }
 
+// The bytes of an element, or 0 for a type that is not pgvector's. Those are known by their input
+// functions, which only a superuser can create.
+std::size_t pgvector_width(Oid type) {
+    if (type < FirstNormalObjectId) return 0;
+    return guard([&]() -> std::size_t {
+        HeapTuple row = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+        if (row == nullptr) return 0;
+        const auto* form = reinterpret_cast<Form_pg_type>(GETSTRUCT(row));
+        const Oid input = form->typlen == -1 ? form->typinput : InvalidOid;
+        ReleaseSysCache(row);
+        row = SearchSysCache1(PROCOID, ObjectIdGetDatum(input));
+        if (row == nullptr) return 0;
+        const std::string_view name =
+            NameStr(reinterpret_cast<Form_pg_proc>(GETSTRUCT(row))->proname);
+        const std::size_t width = name == "vector_in" ? 4 : name == "halfvec_in" ? 2 : 0;
+        ReleaseSysCache(row);
+        return width;
+    });
+}
+
+// After the varlena's header come an int16 length, two unused bytes, and the elements.
+// room(length) gives the memory that halves are widened into.
+template <typename Room>
+Vector pgvector_elements(Datum value, bool halves, const Room& room) {
+    const varlena* stored = detoasted(value);
+    const std::size_t bytes = VARSIZE(stored) - VARHDRSZ;
+    const auto* words = reinterpret_cast<const std::uint16_t*>(VARDATA(stored));
+    const std::size_t width = halves ? sizeof(std::uint16_t) : sizeof(float);
+    if (bytes < 4 || bytes != 4 + words[0] * width) {
+        throw Error(sqlstate::data_exception, {"value is not in pgvector's format"});
+    }
+    const std::size_t length = checked_length(words[0]);
+    if (!halves) return {reinterpret_cast<const float*>(words + 2), length};
+    float* widened = room(length);
+    std::transform(words + 2, words + 2 + length, widened, widened_half);
+    return {widened, length};
+}
+
 }  // namespace
 
 Vector real_elements(Datum array) {
@@ -133,22 +174,25 @@ NewArray new_real_array(std::size_t length) {
     return {PointerGetDatum(array), {reinterpret_cast<float*>(ARR_DATA_PTR(array)), length}};
 }
 
-// pgvector's types are known by their input functions, which only a superuser can create.
+bool is_pgvector_type(Oid type) { return pgvector_width(type) != 0; }
+
+Vector read_pgvector(Oid type, Datum value) {
+    const Vector vector =
+        pgvector_elements(value, pgvector_width(type) == 2, [](std::size_t length) {
+            return static_cast<float*>(call(palloc, length * sizeof(float)));
+        });
+    check_finite(vector);
+    return vector;
+}
+
 std::optional<VectorReader> VectorReader::for_type(Oid type) {
     type = call(getBaseType, type);
     if (type == FLOAT4ARRAYOID) return VectorReader(Type::reals);
     if (type == FLOAT8ARRAYOID) return VectorReader(Type::doubles);
     if (type == NUMERICARRAYOID) return VectorReader(Type::numerics);
-    if (type < FirstNormalObjectId) return std::nullopt;
-    const std::string_view input = guard([&] {
-        Oid function = InvalidOid;
-        Oid parameter = InvalidOid;
-        getTypeInputInfo(type, &function, &parameter);
-        return get_typlen(type) == -1 ? get_func_name(function) : "";
-    });
-    if (input == "vector_in") return VectorReader(Type::pgvector);
-    if (input == "halfvec_in") return VectorReader(Type::pgvector_halves);
-    return std::nullopt;
+    const std::size_t width = pgvector_width(type);
+    if (width == 0) return std::nullopt;
+    return VectorReader(width == 2 ? Type::pgvector_halves : Type::pgvector);
 }
 
 Vector VectorReader::read(Datum value) {
@@ -165,7 +209,11 @@ Vector VectorReader::read(Datum value) {
             break;
         case Type::pgvector:
         case Type::pgvector_halves:
-            vector = read_pgvector(value);
+            vector =
+                pgvector_elements(value, type_ == Type::pgvector_halves, [&](std::size_t length) {
+                    converted_.resize(length);
+                    return converted_.data();
+                });
             break;
     }
     check_finite(vector);
@@ -193,22 +241,6 @@ Vector VectorReader::read_numerics(Datum value) {
     call(deconstruct_array, array, NUMERICOID, -1, false, TYPALIGN_INT, &numerics, nullptr, &count);
     converted_.resize(length);
     for (std::size_t i = 0; i < length; ++i) converted_[i] = narrowed_numeric(numerics[i], i);
-    return converted_;
-}
-
-// After the varlena's header come an int16 length, two unused bytes, and the elements.
-Vector VectorReader::read_pgvector(Datum value) {
-    const varlena* stored = detoasted(value);
-    const std::size_t bytes = VARSIZE(stored) - VARHDRSZ;
-    const auto* words = reinterpret_cast<const std::uint16_t*>(VARDATA(stored));
-    const std::size_t width = type_ == Type::pgvector ? sizeof(float) : sizeof(std::uint16_t);
-    if (bytes < 4 || bytes != 4 + words[0] * width) {
-        throw Error(sqlstate::data_exception, {"value is not in pgvector's format"});
-    }
-    const std::size_t length = checked_length(words[0]);
-    if (type_ == Type::pgvector) return {reinterpret_cast<const float*>(words + 2), length};
-    converted_.resize(length);
-    std::transform(words + 2, words + 2 + length, converted_.begin(), widened_half);
     return converted_;
 }
 

@@ -38,6 +38,12 @@ struct NewArray {
 // A real[] in the current memory context, for the caller to fill.
 NewArray new_real_array(std::size_t length);
 
+// Whether it is `vector` or `halfvec` itself, and no domain.
+bool is_pgvector_type(Oid type);
+
+// A value of such a type. The result may point into the current memory context.
+Vector read_pgvector(Oid type, Datum value);
+
 // Reads the values of a column of any type that can hold vectors.
 class VectorReader {
 public:
@@ -55,7 +61,6 @@ private:
 
     Vector read_doubles(Datum value);
     Vector read_numerics(Datum value);
-    Vector read_pgvector(Datum value);
 
     Type type_;
     std::vector<float> converted_;

@@ -1,4 +1,6 @@
 // quarry.knn, knn_join, tensor_search and tensor_join, and their forms for keys of any type.
+#include "extension/search/knn.h"
+
 #include "extension/pg/keys.h"
 #include "extension/pg/vectors.h"
 #include "extension/search/neighbours.h"
@@ -11,16 +13,6 @@ extern "C" {
 }
 
 namespace quarry::search {
-namespace {
-
-std::uint64_t next_k(pg::Call& call) {
-    const int k = DatumGetInt32(call.next_required("k"));
-    if (k < 0) {
-        throw Error(sqlstate::invalid_parameter_value,
-                    {concat("k must not be negative, but is ", k)});
-    }
-    return static_cast<std::uint64_t>(k);
-}
 
 std::optional<Metric> next_metric(pg::Call& call) {
     const std::optional<std::string> name = call.next_text();
@@ -32,6 +24,40 @@ std::optional<Metric> next_metric(pg::Call& call) {
     throw Error(sqlstate::invalid_parameter_value,
                 {.message = concat("unknown metric ", pg::quoted(*name)),
                  .hint = "The metrics are cosine, l2 and ip."});
+}
+
+void require_integer_keys(const char* function, std::initializer_list<KeyedRelation> relations) {
+    const auto* odd = std::ranges::find_if(
+        relations, [](const auto& own) { return !pg::is_integer(own.key.type); });
+    if (odd == relations.end()) return;
+    std::string types;
+    std::string names;
+    for (const auto& [relation, key] : relations) {
+        types += concat("NULL::", pg::call(format_type_be, key.type), ", ");
+        names += concat(pg::guard([own = relation] {
+                            const Datum name = DirectFunctionCall1(
+                                regclassout, ObjectIdGetDatum(RelationGetRelid(own)));
+                            return quote_literal_cstr(DatumGetCString(name));
+                        }),
+                        ", ");
+    }
+    throw Error(sqlstate::datatype_mismatch,
+                {.message = concat("key column ", pg::quoted(odd->key.name), " of ",
+                                   pg::name_of(odd->relation), " has type ",
+                                   pg::call(format_type_be, odd->key.type), ", but quarry.",
+                                   function, " returns bigint"),
+                 .hint = concat("Call quarry.", function, "_as(", types, names, "...).")});
+}
+
+namespace {
+
+std::uint64_t next_k(pg::Call& call) {
+    const int k = DatumGetInt32(call.next_required("k"));
+    if (k < 0) {
+        throw Error(sqlstate::invalid_parameter_value,
+                    {concat("k must not be negative, but is ", k)});
+    }
+    return static_cast<std::uint64_t>(k);
 }
 
 // What sets the functions for vectors apart from those for tensors.
@@ -55,38 +81,6 @@ struct Family {
 constexpr Family kVectors{"knn", "knn_join", "vector_column", "query_vector_column", false};
 constexpr Family kTensors{"tensor_search", "tensor_join", "tensor_column", "query_tensor_column",
                           true};
-
-// The type that a call returns a key as: what its _as form was given, or bigint.
-using KeyType = std::optional<Oid>;
-
-struct KeyedRelation {
-    Relation relation;
-    const pg::Column& key;
-};
-
-// The plain forms return bigint. For another key, their error shows the call to make.
-void require_integer_keys(const char* function, std::initializer_list<KeyedRelation> relations) {
-    const auto* odd = std::ranges::find_if(
-        relations, [](const auto& own) { return !pg::is_integer(own.key.type); });
-    if (odd == relations.end()) return;
-    std::string types;
-    std::string names;
-    for (const auto& [relation, key] : relations) {
-        types += concat("NULL::", pg::call(format_type_be, key.type), ", ");
-        names += concat(pg::guard([own = relation] {
-                            const Datum name = DirectFunctionCall1(
-                                regclassout, ObjectIdGetDatum(RelationGetRelid(own)));
-                            return quote_literal_cstr(DatumGetCString(name));
-                        }),
-                        ", ");
-    }
-    throw Error(sqlstate::datatype_mismatch,
-                {.message = concat("key column ", pg::quoted(odd->key.name), " of ",
-                                   pg::name_of(odd->relation), " has type ",
-                                   pg::call(format_type_be, odd->key.type), ", but quarry.",
-                                   function, " returns bigint"),
-                 .hint = concat("Call quarry.", function, "_as(", types, names, "...).")});
-}
 
 struct Load {
     std::uint64_t queries;

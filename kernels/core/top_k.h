@@ -32,22 +32,25 @@ struct Hit {
 
 class TopK {
 public:
-    // Only rows that rank after `after` count, which is how a scan resumes.
-    TopK(std::size_t k, std::optional<Rank> after) : k_(k), after_(after) {
+    // Only rows that rank after `after` count, which is how a scan resumes; and only those that
+    // are within `max_distance`.
+    TopK(std::size_t k, std::optional<Rank> after, std::optional<double> max_distance = {})
+        : k_(k), after_(after) {
+        if (max_distance) until_ = Rank{*max_distance, UINT64_MAX};
         // Here, and not later on threads that would queue for the allocator.
         heap_.reserve(std::min<std::size_t>(k, 256));
     }
 
     const std::optional<Rank>& after() const { return after_; }
 
-    // The rank to beat, once there are k rows.
+    // The rank to beat, if there is one yet.
     std::optional<Rank> worst() const {
-        if (heap_.empty() || heap_.size() < k_) return std::nullopt;
+        if (heap_.empty() || heap_.size() < k_) return until_;
         return heap_.front().rank;
     }
 
     bool wants(Rank rank) const {
-        if (after_ && !(*after_ < rank)) return false;
+        if ((after_ && !(*after_ < rank)) || (until_ && *until_ < rank)) return false;
         return heap_.size() < k_ || (k_ > 0 && rank < heap_.front().rank);
     }
 
@@ -83,6 +86,7 @@ private:
 
     std::size_t k_;
     std::optional<Rank> after_;
+    std::optional<Rank> until_;
     std::vector<Hit> heap_;
     std::size_t long_extra_bytes_ = 0;
 };

@@ -38,7 +38,8 @@ Ranking::Ranking(const Spec& spec, QueryList queries, std::span<const Rank> afte
     const std::size_t count = queries.size(spec.dimensions);
     best_.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
-        best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]));
+        best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]),
+                           spec.max_distance);
     }
 }
 

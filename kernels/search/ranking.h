@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -18,7 +19,10 @@ struct Spec {
     Metric metric = Metric::cosine;
     std::uint32_t dimensions = 0;
     std::uint32_t k = 0;
-    bool with_extras = true;  // whether hits carry them
+    bool with_extras = true;                  // whether hits carry them
+    std::optional<double> max_distance = {};  // inclusive; not for tensors
+
+    friend bool operator==(const Spec&, const Spec&) = default;
 };
 
 // The values of a batch of queries, one after another.

@@ -9,6 +9,10 @@
 #include "engine/cache/cache.h"
 #include "engine/protocol/wire.h"
 
+namespace quarry::search {
+class Ranking;
+}
+
 namespace quarry::engine {
 
 // Where the rows of one source are to be processed.
@@ -89,6 +93,10 @@ public:
 
     // For a job that makes rows rather than reading them.
     virtual void fill(const FillInput& /*input*/) { throw protocol::violation("nothing to make"); }
+
+    // Where its hits go, if it is a search that its Spec and its queries describe in full. Jobs of
+    // one such query share their passes.
+    virtual search::Ranking* plain_ranking() { return nullptr; }
 
     virtual std::uint64_t rows_rescored() const { return 0; }
     // Must not call the executor's checkpoint, which would write into the middle of the frame.

@@ -26,6 +26,8 @@ public:
               search::Spec{spec().metric, spec().dimensions, probing.probes, false}, queries(),
               std::span<const Rank>())) {}
 
+    search::Ranking* plain_ranking() override { return nullptr; }
+
     std::size_t state_bytes() const override {
         return SearchJob::state_bytes() + size() * probing_.query_bytes(spec().dimensions);
     }
@@ -96,6 +98,8 @@ public:
           bits_(plan.reach.bits),
           forced_(forced),
           hamming_(search().ranking(), signatures, plan) {}
+
+    search::Ranking* plain_ranking() override { return nullptr; }
 
     std::size_t state_bytes() const override {
         return SearchJob::state_bytes() + size() * HammingSearch::state_bytes(spec().k);

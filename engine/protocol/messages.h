@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "kernels/core/tile.h"
+#include "kernels/core/times.h"
 
 namespace quarry::protocol {
 
@@ -66,6 +67,8 @@ struct JobStats {
     std::uint64_t tiles_streamed = 0;
     std::uint64_t bytes_copied = 0;
     std::uint64_t rows_rescored = 0;
+    std::uint64_t batch_size = 1;  // the most jobs that shared one of its passes
+    Times times = {};
 
     JobStats& operator+=(const JobStats& other) {
         used_gpu |= other.used_gpu;
@@ -75,6 +78,8 @@ struct JobStats {
         tiles_streamed += other.tiles_streamed;
         bytes_copied += other.bytes_copied;
         rows_rescored += other.rows_rescored;
+        batch_size = std::max(batch_size, other.batch_size);
+        times += other.times;
         return *this;
     }
 };
@@ -180,6 +185,8 @@ struct DeviceRow {
     std::uint64_t total_bytes = 0;
     std::uint64_t limit_bytes = 0;
     std::uint64_t used_bytes = 0;
+    std::uint64_t streamed_bytes = 0;
+    std::int32_t numa_node = -1;
 };
 
 struct CacheRow {

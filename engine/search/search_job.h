@@ -73,6 +73,10 @@ public:
     std::uint64_t intensity() const override { return search_.ranking().size(); }
     std::uint64_t rows_rescored() const override { return search_.ranking().rows_scored(); }
 
+    Ranking* plain_ranking() override {
+        return arguments_.after.empty() && arguments_.label.empty() ? &search_.ranking() : nullptr;
+    }
+
     void put_result(protocol::Writer& out, Executor& executor) override {
         Hits(search_.ranking(), executor).put(out);
     }

@@ -140,6 +140,8 @@ private:
 void launch_scan(const GpuPass& pass, cudaStream_t stream);
 void launch_signs(const GpuPass& pass, cudaStream_t stream);
 void launch_grouped(const GpuPass& pass, cudaStream_t stream);
+// Returns false, and launches nothing, if the queries are too long for it.
+bool launch_wide_scan(const GpuPass& pass, cudaStream_t stream);
 void launch_product(const GpuPass& pass, cudaStream_t stream);
 void launch_hopper_product(const GpuPass& pass, const cudaDeviceProp& device, cudaStream_t stream);
 

@@ -118,6 +118,7 @@ void launch_signs(const GpuPass& pass, cudaStream_t stream) {
 }
 
 void launch_scan(const GpuPass& pass, cudaStream_t stream) {
+    if (pass.queries > 2 && launch_wide_scan(pass, stream)) return;
     const unsigned blocks = ceil_div(pass.blocks.count * kBlockGroups, kWarps);
     if (pass.queries == 1) {
         scan<1><<<blocks, kWarps * 32, 0, stream>>>(pass);

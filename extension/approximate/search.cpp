@@ -25,15 +25,18 @@ std::optional<Plan> plan_lists(const index::Reader& index, double depth,
                                           : std::nullopt;
     }
     // Where rows have gone, as many neighbours reach as far as more did at the build.
-    depth *= static_cast<double>(meta.built_rows) / static_cast<double>(meta.listed_rows);
+    const double thinning =
+        static_cast<double>(meta.built_rows) / static_cast<double>(meta.listed_rows);
+    depth *= thinning;
     const Calibration calibration = index::PageReader(index.relation()).calibration();
     const std::optional<double> need = calibration.need({effort.target_recall, depth});
     if (!need) return std::nullopt;
     const double probes =
         std::ceil(std::max(*need, 1.0) * std::max(1.0, depth / Calibration::kDepths.back()));
     if (probes > meta.lists / 2.0) return std::nullopt;
-    return Plan{
-        {meta.lists, static_cast<std::uint32_t>(probes)}, {}, calibration.farthest_at(depth)};
+    return Plan{{meta.lists, static_cast<std::uint32_t>(probes)},
+                {},
+                Plan::Farthest{calibration.farthest_at(thinning), calibration.farthest_at(depth)}};
 }
 
 // The binomial's own quantile holds for any rows and queries, on average over the planes. The
@@ -87,8 +90,12 @@ Hits run_job(const Round& round, const search::IndexSource& source, const Plan& 
 bool is_settled(const Round& round, const Plan& plan, const Hits& hits, std::size_t query) {
     if (hits.count(query) < round.spec.k) return false;
     const Vector vector = round.queries.at(query, round.spec.dimensions);
-    return !plan.farthest || comparable(round.spec.metric, hits.rank(hits.end(query) - 1).distance,
-                                        vector) <= *plan.farthest;
+    const auto within = [&](std::size_t hit, double farthest) {
+        return comparable(round.spec.metric, hits.rank(hit).distance, vector) <= farthest;
+    };
+    return !plan.farthest ||
+           (within(hits.end(query) - 1, plan.farthest->last) &&
+            (!round.after.empty() || within(hits.begin(query), plan.farthest->nearest)));
 }
 
 }  // namespace

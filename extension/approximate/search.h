@@ -1,8 +1,6 @@
 // A round of a search on one approximate index.
 #pragma once
 
-#include <limits>
-
 #include "engine/approximate/arguments.h"
 #include "extension/search/round.h"
 
@@ -11,9 +9,13 @@ namespace quarry::approximate {
 struct Plan {
     Probing probing;      // for lists
     HammingPlan hamming;  // for signatures
-    // A query whose last row lies farther is unlike those of the calibration, and is searched
-    // exactly.
-    std::optional<double> farthest = std::nullopt;
+    // A query whose nearest or last row lies farther is unlike those of the calibration, and is
+    // searched exactly.
+    struct Farthest {
+        double nearest;
+        double last;
+    };
+    std::optional<Farthest> farthest = std::nullopt;
 };
 
 // How the session's settings would have an index find a query's nearest `depth` rows by its own

@@ -4,43 +4,17 @@
 #include <random>
 
 #include "kernels/core/testing.h"
+#include "kernels/search/testing.h"
 
 namespace quarry::search {
 namespace {
 
+using quarry::testing::normal;
 using quarry::testing::TestGpu;
 using quarry::testing::ThreadExecutor;
+using quarry::testing::Vectors;
 
 constexpr std::array kMetrics{Metric::cosine, Metric::l2, Metric::ip};
-
-struct Vectors {
-    std::uint32_t dimensions;
-    std::vector<float> values;
-
-    std::size_t size() const { return values.size() / dimensions; }
-    Vector operator[](std::size_t i) const {
-        return std::span(values).subspan(i * dimensions, dimensions);
-    }
-    std::span<float> at(std::size_t i) {
-        return std::span(values).subspan(i * dimensions, dimensions);
-    }
-};
-
-struct Cloud {
-    std::size_t rows;
-    std::uint32_t dimensions;
-    unsigned seed = 1;
-    float mean = 0;
-    float deviation = 1;
-};
-
-Vectors normal(const Cloud& cloud) {
-    std::mt19937 random(cloud.seed);
-    std::normal_distribution<float> draw(cloud.mean, cloud.deviation);
-    Vectors vectors{cloud.dimensions, std::vector<float>(cloud.rows * cloud.dimensions)};
-    for (float& value : vectors.values) value = draw(random);
-    return vectors;
-}
 
 struct Problem {
     const Vectors& rows;
@@ -53,6 +27,7 @@ struct Problem {
     Turn* turn = nullptr;
     std::vector<std::string> extras = {};  // of the rows, if they have any
     std::string label = {};
+    const Routes* routes = nullptr;  // tile i then has list i + 1
 
     std::string_view extra(std::size_t row) const {
         return extras.empty() ? std::string_view() : extras[row];
@@ -64,6 +39,10 @@ std::vector<Rank> brute_force(const Problem& problem, std::size_t query) {
     std::vector<Rank> ranks;
     for (std::size_t row = 0; row < problem.rows.size(); ++row) {
         if (!problem.extra(row).starts_with(problem.label)) continue;
+        const auto list = static_cast<std::uint32_t>(row / problem.rows_per_tile + 1);
+        if (problem.routes != nullptr &&
+            std::ranges::count(problem.routes->queries(list), query) == 0)
+            continue;
         const Rank rank{distance(problem.metric, problem.rows[row], problem.queries[query]), row};
         if (problem.after.empty() || problem.after[query] < rank) ranks.push_back(rank);
     }
@@ -107,6 +86,7 @@ public:
             pieces.push_back({builder.view(),
                               {resident ? uploaded_.back() : copy.data(), copy.size(), resident},
                               &remarks_.back()});
+            pieces.back().tile.set_list(static_cast<std::uint32_t>(pieces.size()));
         }
     }
     Tiles(const Tiles&) = delete;
@@ -144,7 +124,7 @@ protected:
         Turn free;
         return search.pass({tiles.codes, tiles.pieces, *sieve_,
                             problem.turn != nullptr ? *problem.turn : free, executor_,
-                            problem.host_bytes});
+                            problem.host_bytes, problem.routes});
     }
 
     Tiles tiles_of(const Problem& problem) const {
@@ -394,6 +374,39 @@ TEST_P(SearchTest, IsExactOnSeededRandomProblems) {
                       .metric = kMetrics[seed % 3],
                       .k = up_to(40),
                       .rows_per_tile = up_to(2000)});
+    }
+}
+
+TEST_P(SearchTest, IsExactWithinTheListsOfEachQuery) {
+    if (GetParam().gpu && GetParam().precision != Precision::fp16) GTEST_SKIP() << "needs fp16";
+    for (unsigned seed = 0; seed < 24 && !HasFailure(); ++seed) {
+        SCOPED_TRACE(concat("seed ", seed));
+        std::mt19937 random(seed);
+        const auto up_to = [&](std::uint32_t most) {
+            return std::uniform_int_distribution(1U, most)(random);
+        };
+        const std::uint32_t dimensions = up_to(90);
+        const std::uint32_t rows_per_tile = up_to(seed % 2 == 0 ? 1500 : 100);
+        const std::uint32_t lists = up_to(9);
+        Vectors rows = normal({lists * rows_per_tile - up_to(rows_per_tile) + 1, dimensions, seed});
+        Vectors queries = normal({up_to(seed % 8 == 1 ? 2500 : 100), dimensions, seed + 1000});
+        std::ranges::fill(rows.at(0), 0.0F);
+        std::ranges::fill(queries.at(0), 0.0F);
+
+        Ranking nearest({Metric::l2, dimensions, up_to(lists)}, {queries.values}, {});
+        for (std::size_t query = 0; query < queries.size(); ++query) {
+            for (std::uint32_t list = 1; list <= lists; ++list) {
+                nearest.offer(query, {static_cast<double>(random()), centroid_id(list)}, {});
+            }
+        }
+        const Routes routes(nearest, lists);
+        expect_exact({.rows = rows,
+                      .queries = queries,
+                      .metric = kMetrics[seed % 3],
+                      .k = up_to(40),
+                      .rows_per_tile = rows_per_tile,
+                      .host_bytes = Search::kMinPassBytes,
+                      .routes = &routes});
     }
 }
 

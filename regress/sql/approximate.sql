@@ -191,7 +191,7 @@ SELECT alike(t.error('CREATE INDEX ON wide USING quarry (v) WITH (method = lists
     '53400: 200 lists are too many%Use at most 65,%', 'more centroids than fit');
 INSERT INTO wide VALUES (301, '{1}');
 SELECT alike(t.error('CREATE INDEX ON wide USING quarry (v) WITH (method = lists, lists = 2)'),
-    '22000: vector has % dimensions%', 'a ragged table');
+    '22000: vector has 1 dimension, but the index %(id)=(301)%', 'a ragged table');
 SELECT throws_ok($$SELECT quarry.recall('docs_cosine', 0)$$, '22023', 'k must be from 1 to 4096, not 0');
 SELECT throws_ok($$SELECT quarry.index_info('docs')$$, '42809');
 SELECT throws_ok('SET quarry.target_recall = 1.5', '22023');

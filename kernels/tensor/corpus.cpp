@@ -190,13 +190,19 @@ void CorpusSearch::settle(const Pass& pass, const Group& group,
                           std::span<std::vector<Candidate>> waiting, bool last) {
     const std::lock_guard lock(mutex_);
     const std::size_t k = ranking_.spec().k;
-    std::vector<Candidate> chosen;
+    std::size_t total = 0;
     for (std::uint32_t i = 0; i < group.size; ++i) {
-        std::vector<Candidate>& own = waiting[i];
         const float limit = -threshold(group.first + i);
-        std::erase_if(own, [&](const Candidate& candidate) { return candidate.lower > limit; });
+        std::erase_if(waiting[i],
+                      [&](const Candidate& candidate) { return candidate.lower > limit; });
+        total += waiting[i].size();
+    }
+    const std::size_t most =
+        total < KeySieve::kCapacity ? total + 1 : KeySieve::kCapacity / group.size;
+    std::vector<Candidate> chosen;
+    for (std::vector<Candidate>& own : waiting) {
         auto from = own.begin();
-        if (!last && own.size() > k && own.size() < KeySieve::kCapacity / group.size) {
+        if (!last && own.size() > k && own.size() < most) {
             from = own.end() - static_cast<std::ptrdiff_t>(k);
             std::ranges::nth_element(own, from, std::greater(), &Candidate::lower);
         }

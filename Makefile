@@ -37,8 +37,8 @@ ENGINE_OBJECTS := $(call objects,$(BUILD),$(ENGINE_SOURCES))
 MODULE_big = quarry
 OBJS = $(call objects,$(PG_BUILD),$(call sources,extension,cpp))
 SHLIB_LINK = $(SHARED_LIBRARY) -lhwy -lstdc++ -lm $(SANITIZE)
-EXTENSION = quarry
-DATA_built = $(BUILD)/quarry--$(EXTVERSION).sql
+EXTENSION = quarry quarry_vector
+DATA_built = $(BUILD)/quarry--$(EXTVERSION).sql $(BUILD)/quarry_vector--$(EXTVERSION).sql
 
 override with_llvm = no
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -116,7 +116,9 @@ $(shlib): $(SHARED_LIBRARY) .linked-for
 .linked-for: FORCE
 	$(call stamp,$(PG_BUILD) $(pkglibdir))
 
-$(DATA_built): $(INSTALL_SQL)
+$(BUILD)/quarry--$(EXTVERSION).sql: $(INSTALL_SQL)
+$(BUILD)/quarry_vector--$(EXTVERSION).sql: sql/quarry_vector/classes.sql
+$(DATA_built):
 	@mkdir -p $(@D)
 	cat $^ >$@
 

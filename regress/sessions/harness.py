@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
+import pytest
 
 ROOT = Path(os.environ["PGHOST"])
 SERVER_USER = pwd.getpwnam(os.environ["QUARRY_SERVER_USER"])
@@ -101,6 +102,10 @@ class Session:
         future = pool.submit(work, *arguments)
         pool.shutdown(wait=False)
         return future
+
+    def require(self, extension):
+        if not self.rows("SELECT FROM pg_available_extensions WHERE name = %s", extension):
+            pytest.skip(f"{extension} is not installed")
 
     def make(self, table, rows, dimensions, seed=1, index=True):
         self.run(f"""CREATE TABLE {table} WITH (autovacuum_enabled = off) AS SELECT id, vector AS v

@@ -18,7 +18,9 @@ PAGES = [
 def test_a_pages_examples_run_in_order(db, page):
     db.run("DROP EXTENSION quarry")
     examples = "".join(EXAMPLE.findall(page.read_text()))
-    if "CREATE EXTENSION quarry" not in examples:
+    if "quarry_vector" in examples:
+        db.require("vector")
+    if not re.search(r"CREATE EXTENSION quarry\b", examples):
         db.run("CREATE EXTENSION quarry")
     for statement in examples.split(";\n"):
         result = db.run(statement)

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "engine/batches.h"
 #include "engine/cache/cache.h"
 #include "engine/gpus.h"
 #include "engine/protocol/wire.h"
@@ -29,6 +30,7 @@ public:
     Cache& cache() { return cache_; }
     Gpus& gpus() { return gpus_; }
     Threads& threads() { return threads_; }
+    Batches& batches() { return batches_; }
     std::size_t host_room() const { return host_.room(); }
 
     // The right to a buffer for one tile's copy. There are few enough to leave room for passes.
@@ -62,6 +64,7 @@ private:
     Gpus gpus_;
     Cache cache_{host_};
     Threads threads_;
+    Batches batches_;
     std::atomic<std::chrono::steady_clock::time_point> worked_at_{std::chrono::steady_clock::now()};
 
     mutable std::mutex mutex_;

@@ -10,8 +10,15 @@ constexpr std::chrono::seconds kRetryAfter{10};
 
 }  // namespace
 
-Gpu::Gpu(std::unique_ptr<Device> device, const GpuLibrary& library, unsigned twins, Lease mailbox)
-    : device_(std::move(device)), library_(library), twins_(twins), mailbox_(std::move(mailbox)) {}
+Gpu::Gpu(std::unique_ptr<Device> device, const GpuLibrary* library, unsigned twins, Lease mailbox,
+         const NumaNode& node)
+    : device_(std::move(device)),
+      library_(library),
+      twins_(twins),
+      mailbox_(std::move(mailbox)),
+      node_(node) {
+    device_->set_host({thread_times, node.number});
+}
 
 void Gpu::set_limit(std::size_t device_bytes) {
     const DeviceInfo& info = device_->info();
@@ -23,6 +30,7 @@ void Gpu::set_limit(std::size_t device_bytes) {
 
 void GpuTurn::lock() {
     {
+        const Timed timed(&Times::waiting);
         std::unique_lock lock(gpu_.mutex_);
         gpu_.queue_.wait(lock, [&] { return !gpu_.taken_; });
         gpu_.taken_ = true;
@@ -72,8 +80,10 @@ void Gpus::list() {
 void Gpus::open(Slot& slot) {
     try {
         const auto twins = std::ranges::count(slots_, slot.ordinal, &Slot::ordinal);
-        auto gpu = std::make_unique<Gpu>(library_->module().open(slot.ordinal), *library_, twins,
-                                         host_.overdraw(kMailboxBytes));
+        const NumaNode node = NumaNode::of_device(library_->module().bus_id(slot.ordinal));
+        const NearNode near(node);  // for the mailbox
+        auto gpu = std::make_unique<Gpu>(library_->module().open(slot.ordinal), library_.get(),
+                                         twins, host_.overdraw(kMailboxBytes), node);
         const std::lock_guard lock(mutex_);
         gpu->set_limit(settings_.device_bytes);
         gpu->device().resize_workspace(gpu->workspace_bytes());
@@ -120,6 +130,8 @@ void Gpus::describe(protocol::Writer& out) {
             row.total_bytes = slot.gpu->device().info().total_bytes;
             row.limit_bytes = slot.gpu->budget().limit() + slot.gpu->workspace_bytes();
             row.used_bytes = slot.gpu->budget().used() + slot.gpu->workspace_bytes();
+            row.streamed_bytes = slot.gpu->device().bytes_fed();
+            row.numa_node = slot.gpu->node().number;
         }
         out.put(row)
             .put_text(slot.gpu ? slot.gpu->device().info().name : "")

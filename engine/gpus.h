@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/budget.h"
+#include "engine/numa.h"
 #include "engine/protocol/messages.h"
 #include "engine/protocol/wire.h"
 #include "engine/ticket_queue.h"
@@ -20,10 +21,13 @@ namespace quarry::engine {
 class Gpu {
 public:
     // `twins` entries name this card, and share its memory.
-    Gpu(std::unique_ptr<Device> device, const GpuLibrary& library, unsigned twins, Lease mailbox);
+    Gpu(std::unique_ptr<Device> device, const GpuLibrary* library, unsigned twins, Lease mailbox,
+        const NumaNode& node);
 
     Device& device() const { return *device_; }
-    const GpuLibrary& library() const { return library_; }
+    const GpuLibrary& library() const { return *library_; }
+
+    const NumaNode& node() const { return node_; }
 
     // For cached copies: the limit less the workspace.
     Budget& budget() { return budget_; }
@@ -37,9 +41,10 @@ private:
     friend class GpuTurn;
 
     std::unique_ptr<Device> device_;
-    const GpuLibrary& library_;
+    const GpuLibrary* library_;
     unsigned twins_;
     Lease mailbox_;
+    NumaNode node_;
     Budget budget_;
     Budget kept_;
     std::atomic<std::size_t> workspace_bytes_{0};
@@ -50,9 +55,11 @@ private:
 };
 
 // One pass's turns on a GPU. The workspace has the same size in each, whatever is reloaded.
+// While it lives, its thread stays on the GPU's NUMA node.
 class GpuTurn final : public Turn {
 public:
-    explicit GpuTurn(Gpu& gpu) : gpu_(gpu), workspace_bytes_(gpu.workspace_bytes()) {}
+    explicit GpuTurn(Gpu& gpu)
+        : gpu_(gpu), near_(gpu.node()), workspace_bytes_(gpu.workspace_bytes()) {}
 
     void lock() override;
     void unlock() override;
@@ -64,6 +71,7 @@ public:
 
 private:
     Gpu& gpu_;
+    NearNode near_;
     std::size_t workspace_bytes_;
     std::uint64_t bytes_fed_ = 0;
     std::uint64_t fed_before_ = 0;

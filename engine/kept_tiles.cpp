@@ -206,14 +206,13 @@ bool KeptTiles::advance() {
     return true;
 }
 
-// Spooled tiles go round the GPUs.
+// The running job picks the GPU for a single tile.
 void KeptTiles::pass_spooled(const OpaqueTile& tile) {
     if (!settled_) throw protocol::violation("a spooled tile came before its pass");
     running_.stats().bytes_copied += tile.bytes.size();
-    const Hand hand{
-        placement_.on_gpu() ? placement_.gpus[next_gpu_++ % placement_.gpus.size()] : nullptr,
-        {piece_of(tile, nullptr, nullptr).piece},
-        {0}};
+    const Hand hand{placement_.on_gpu() ? placement_.gpus.front() : nullptr,
+                    {piece_of(tile, nullptr, nullptr).piece},
+                    {0}};
     play(std::span(&hand, 1));
 }
 

@@ -20,7 +20,7 @@ public:
     unsigned width() const override;
     void run(std::size_t count, const std::function<void(std::size_t)>& task) override;
     void checkpoint() override;
-    void credit(std::size_t work) override { work_done_ += work; }
+    void credit(std::size_t work) override { work_done_ += work / sharers_; }
 
     bool try_hold(std::size_t bytes) override;
     void hold(std::size_t bytes) override;
@@ -39,7 +39,8 @@ public:
     Copy encode(const std::shared_ptr<const Layout>& layout, const TileView& tile);
     bool owns(const Copy& copy) const { return copy.host == scratch_; }
 
-    // Plays the hands at once. The marks are indexed by the pieces' origins.
+    // Plays the hands at once, and for a single query perhaps in a batch with other jobs'. The
+    // marks are indexed by the pieces' origins.
     RowMarks pass(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands);
 
     // Likewise, with another function than the job's pass().
@@ -53,6 +54,8 @@ public:
 
     void fill(const protocol::FillRequest& request, std::span<std::byte> tile);
 
+    // The calling thread is about to work for it.
+    void wake() { meter_.take(); }
     // The backend has the next word. Gives up what others may be waiting for.
     void rest();
 
@@ -63,6 +66,11 @@ private:
     void pass_uncached(const TileView& tile, const Placement& placement);
     RowMarks play_hands(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands,
                         const std::function<RowMarks(const PassInput&)>& pass);
+    RowMarks pass_in_batch(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands,
+                           search::Ranking& ranking);
+    RowMarks pass_alone(const std::shared_ptr<const Layout>& layout, std::span<const Hand> hands);
+    void check_own_backend();
+    Gpu& least_busy_gpu();
     std::optional<Lease> try_reserve(Job::PassBytes bytes);
     Lease reserve(Job::PassBytes bytes);
     void reserve_state();
@@ -72,10 +80,21 @@ private:
     Engine& engine_;
     protocol::Channel& channel_;
     Engine::Tally open_{engine_.open_jobs};
+    Meter meter_;
     protocol::JobOptions options_;
+    std::string name_;
     Lease state_;
     std::unique_ptr<Job> job_;
     protocol::JobStats stats_;
+
+    std::vector<Gpu*> gpus_;
+    std::map<const Gpu*, Times::Duration> busy_;  // with this job's single tiles
+
+    // These differ from their defaults only while it leads a batch.
+    const std::function<void()>* batch_checkpoint_ = nullptr;
+    std::size_t sharers_ = 1;
+
+    std::uint64_t rescored_in_batches_ = 0;
 
     Lease scratch_right_;
     std::shared_ptr<HostBuffer> scratch_;

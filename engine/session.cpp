@@ -38,6 +38,7 @@ Session::Wait Session::handle_messages() {
         std::optional<protocol::Message> message = channel_.receive();
         if (!message) return Wait::readable;
         engine_.note_work();
+        if (job_) job_->wake();
         handle(std::move(*message));
         if (job_) job_->rest();
     }

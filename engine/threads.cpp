@@ -4,12 +4,15 @@
 
 #include <algorithm>
 
+#include "kernels/core/times.h"
+
 namespace quarry::engine {
 
 // The threads that one call of run() holds.
 class Threads::Grant {
 public:
     Grant(Threads& threads, unsigned wanted) : threads_(threads) {
+        const Timed timed(&Times::waiting);
         std::unique_lock lock(threads.mutex_);
         threads.queue_.wait(lock, [&] { return threads.busy_ < threads.size_; });
         held_ = std::min(wanted, threads.size_ - threads.busy_);

@@ -8,6 +8,7 @@ constexpr std::size_t kSmallBytes = 256 * kKiB;
 }  // namespace
 
 HostBuffer::HostBuffer(Lease lease) : lease_(std::move(lease)) {
+    const Timed timed(&Times::allocation);
     const std::size_t size = lease_.bytes();
     if (size < kSmallBytes) {
         small_.resize(size);
@@ -29,9 +30,11 @@ HostBuffer::~HostBuffer() {
 }
 
 void HostBuffer::pin(Device& device) {
-    if (!pages_.bytes().empty() && !pin_tried_.test_and_set() && device.pin(bytes_)) {
-        pinned_by_ = &device;
+    if (pages_.bytes().empty() || pin_tried_.test_and_set()) return;
+    if (const Timed timed(&Times::allocation); move_to_node(bytes_, device.host().numa_node)) {
+        node_ = device.host().numa_node;
     }
+    if (device.pin(bytes_)) pinned_by_ = &device;
 }
 
 }  // namespace quarry::engine

@@ -22,8 +22,10 @@ public:
 
     std::span<std::byte> bytes() const { return bytes_; }
 
-    // Pins a large buffer for fast copies, once. Call it after the pages have been written.
+    // Pins a large buffer for fast copies, once, on the device's NUMA node. Call it after the pages
+    // have been written.
     void pin(Device& device);
+    int node() const { return node_; }  // -1 if it has none
 
 private:
     Lease lease_;
@@ -32,6 +34,7 @@ private:
     std::span<std::byte> bytes_;
     std::atomic_flag pin_tried_;
     Device* pinned_by_ = nullptr;
+    std::atomic<int> node_{-1};
 };
 
 class DeviceBuffer {

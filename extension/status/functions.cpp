@@ -23,6 +23,10 @@ using protocol::Kind;
 Value when(bool shown, Datum datum) { return shown ? Value(datum) : std::nullopt; }
 Value text_if_any(std::string_view text) { return when(!text.empty(), text_datum(text)); }
 
+Datum milliseconds(std::chrono::duration<double, std::milli> time) {
+    return Float8GetDatum(time.count());
+}
+
 // An index that is locked is taken for gone: these views must not wait for a REINDEX.
 std::optional<pg::OpenRelation> try_open_index(Oid oid) {
     const Oid table = pg::call(IndexGetRelation, oid, true);
@@ -63,13 +67,16 @@ QUARRY_FUNCTION(list_devices) {
         const auto device = answer.get<protocol::DeviceRow>();
         const std::string_view name = answer.get_text();
         const std::string_view reason = answer.get_text();
-        rows.add({text_datum(device.gpu ? "gpu" : "cpu"),
-                  when(device.ordinal >= 0, Int32GetDatum(device.ordinal)), text_if_any(name),
-                  BoolGetDatum(device.usable), text_if_any(reason),
-                  when(!device.gpu, UInt32GetDatum(device.threads)),
-                  when(device.usable, bigint_datum(device.total_bytes)),
-                  when(device.usable, bigint_datum(device.limit_bytes)),
-                  when(device.usable && privileged, bigint_datum(device.used_bytes))});
+        rows.add(
+            {text_datum(device.gpu ? "gpu" : "cpu"),
+             when(device.ordinal >= 0, Int32GetDatum(device.ordinal)), text_if_any(name),
+             BoolGetDatum(device.usable), text_if_any(reason),
+             when(!device.gpu, UInt32GetDatum(device.threads)),
+             when(device.usable, bigint_datum(device.total_bytes)),
+             when(device.usable, bigint_datum(device.limit_bytes)),
+             when(device.usable && privileged, bigint_datum(device.used_bytes)),
+             when(device.gpu && device.usable && privileged, bigint_datum(device.streamed_bytes)),
+             when(device.numa_node >= 0, Int32GetDatum(device.numa_node))});
     }
     return pg::Rows::done();
 }
@@ -108,10 +115,13 @@ QUARRY_FUNCTION(list_last_job) {
         const auto count = [shown = may_see_counts(*job)](std::uint64_t value) {
             return when(shown, bigint_datum(value));
         };
-        rows.add({text_datum(stats.used_gpu ? "gpu" : "cpu"), count(stats.rows),
-                  count(stats.tiles_resident), count(stats.tiles_streamed),
-                  count(stats.bytes_copied), count(stats.rows_rescored),
-                  Float8GetDatum(job->time.count())});
+        rows.add(
+            {text_datum(stats.used_gpu ? "gpu" : "cpu"), count(stats.rows),
+             count(stats.tiles_resident), count(stats.tiles_streamed), count(stats.bytes_copied),
+             count(stats.rows_rescored), milliseconds(job->time),
+             milliseconds(stats.times.allocation), milliseconds(stats.times.transfer),
+             milliseconds(stats.times.compute), milliseconds(stats.times.waiting),
+             when(pg::may_read_all_stats(), Int32GetDatum(static_cast<int>(stats.batch_size)))});
     }
     return pg::Rows::done();
 }

@@ -9,6 +9,7 @@
 
 #include "kernels/core/error.h"
 #include "kernels/core/feed.h"
+#include "kernels/core/times.h"
 
 namespace quarry {
 
@@ -46,6 +47,14 @@ public:
 
     virtual const DeviceInfo& info() const = 0;
 
+    // What the program that opened it knows and the module does not. Set it before the first use.
+    struct Host {
+        Times& (*times)() = thread_times;  // the module has thread-local variables of its own
+        int numa_node = -1;
+    };
+    const Host& host() const { return host_; }
+    void set_host(Host host) { host_ = host; }
+
     // Any thread may call these five at any time.
 
     // Both return an address on the device, or null if there is no room.
@@ -61,7 +70,10 @@ public:
     virtual void resize_workspace(std::size_t bytes) = 0;
     virtual std::unique_ptr<Feed> feed(std::span<const CopyRef> copies,
                                        std::size_t batch_bytes) = 0;
-    virtual std::uint64_t bytes_fed() const = 0;  // over the link, since it was opened
+    virtual std::uint64_t bytes_fed() const = 0;  // over the link, since it was opened; any thread
+
+private:
+    Host host_;
 };
 
 // What the module exports as `quarry_gpu_module`. Each feature exports a factory of its own.
@@ -69,6 +81,7 @@ struct GpuModule {
     const char* build;
     int (*count)();  // throws, with the reason, if there is no device
     std::unique_ptr<Device> (*open)(int ordinal);
+    std::string (*bus_id)(int ordinal);
 };
 
 }  // namespace quarry

@@ -1,6 +1,7 @@
 #include "kernels/core/device_cuda.cuh"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "kernels/core/build.h"
@@ -46,6 +47,11 @@ int count_devices() {
 
 std::unique_ptr<Device> open_device(int ordinal) { return std::make_unique<CudaDevice>(ordinal); }
 
+std::string bus_id(int ordinal) {
+    std::array<char, 32> id{};
+    return succeeded(cudaDeviceGetPCIBusId(id.data(), id.size(), ordinal)) ? id.data() : "";
+}
+
 }  // namespace
 
 void check(cudaError_t status, const char* action) {
@@ -69,18 +75,17 @@ public:
     }
 
     std::span<const std::byte* const> next() override {
+        const Timed stalled(nullptr, device_.host().times());
         while (started_ < returned_ + kStages && !rest_.empty()) start(started_++ % kStages);
         if (returned_ == started_) return {};
         const std::size_t stage = returned_++ % kStages;
-        for (const CopyLane& lane : used_lanes()) {
-            check(cudaStreamWaitEvent(device_.compute_, lane.staged[stage]), "wait for tiles");
-        }
+        if (streams_[stage]) await(stage);
         return batches_[stage];
     }
 
 private:
     std::span<const CopyLane> used_lanes() const {
-        return std::span(device_.lanes_).first(std::min(copies_, kCopyStreams));
+        return std::span(device_.lanes_).first(copies_ > 0 ? kCopyStreams : 0);
     }
 
     void start(std::size_t stage) {
@@ -88,6 +93,7 @@ private:
         batch.resize(batch_size(rest_, limits_));
         std::byte* const buffer = device_.workspace_ + stage * device_.stage_bytes_;
         std::size_t used = 0;
+        streams_[stage] = false;
         for (std::size_t i = 0; i < batch.size(); ++i) {
             const CopyRef& copy = rest_[i];
             batch[i] = copy.on_device ? copy.data : buffer + used;
@@ -95,7 +101,10 @@ private:
             if (used + copy.bytes > device_.stage_bytes_) {
                 throw std::length_error("a tile outgrew the GPU's staging buffer");
             }
-
+            if (copies_ == 0) record(device_.epoch_, device_.lanes_[0]);
+            if (!std::exchange(streams_[stage], true)) {
+                for (const CopyLane& lane : device_.lanes_) record(lane.begun[stage], lane);
+            }
             check(cudaMemcpyAsync(buffer + used, copy.data, copy.bytes, cudaMemcpyHostToDevice,
                                   device_.lanes_[copies_++ % kCopyStreams].stream),
                   "stream a tile");
@@ -103,15 +112,41 @@ private:
             device_.bytes_fed_ += copy.bytes;
         }
         for (const CopyLane& lane : used_lanes()) {
-            check(cudaEventRecord(lane.staged[stage], lane.stream), "stream a tile");
+            if (streams_[stage]) record(lane.staged[stage], lane);
         }
         rest_ = rest_.subspan(batch.size());
+    }
+
+    static void record(cudaEvent_t event, const CopyLane& lane) {
+        check(cudaEventRecord(event, lane.stream), "stream a tile");
+    }
+
+    float milliseconds_to(cudaEvent_t event) const {
+        float elapsed = 0;
+        check(cudaEventElapsedTime(&elapsed, device_.epoch_, event), "time a copy");
+        return elapsed;
+    }
+
+    // The link goes on with the next batches meanwhile. Time in which they overlap counts once.
+    void await(std::size_t stage) {
+        float begin = HUGE_VALF;
+        float end = busy_until_;
+        for (const CopyLane& lane : device_.lanes_) {
+            check(cudaEventSynchronize(lane.staged[stage]), "wait for tiles");
+            begin = std::min(begin, milliseconds_to(lane.begun[stage]));
+            end = std::max(end, milliseconds_to(lane.staged[stage]));
+        }
+        const std::chrono::duration<float, std::milli> busy(end - std::max(begin, busy_until_));
+        device_.host().times().transfer += duration_cast<Times::Duration>(busy);
+        busy_until_ = end;
     }
 
     CudaDevice& device_;
     std::span<const CopyRef> rest_;
     BatchLimits limits_;
     std::array<std::vector<const std::byte*>, kStages> batches_;
+    std::array<bool, kStages> streams_{};
+    float busy_until_ = 0;
     std::size_t started_ = 0;
     std::size_t returned_ = 0;
     std::size_t copies_ = 0;
@@ -133,10 +168,12 @@ CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
         create(uploads_);
         for (CopyLane& lane : lanes_) {
             create(lane.stream);
-            for (cudaEvent_t& event : lane.staged) {
-                check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+            for (std::size_t stage = 0; stage < kStages; ++stage) {
+                check(cudaEventCreate(&lane.begun[stage]), "create an event");
+                check(cudaEventCreate(&lane.staged[stage]), "create an event");
             }
         }
+        check(cudaEventCreate(&epoch_), "create an event");
         check(cudaHostAlloc(&mailbox_, kMailboxBytes, cudaHostAllocMapped), "pin host memory");
         info_.name = properties_.name;
         check(cudaMemGetInfo(&info_.free_bytes, &info_.total_bytes), "query the GPU's memory");
@@ -154,10 +191,13 @@ void CudaDevice::close() noexcept {
     const auto destroy = [](cudaStream_t stream) {
         if (stream != nullptr) succeeded(cudaStreamDestroy(stream));
     };
+    const auto forget = [](cudaEvent_t event) {
+        if (event != nullptr) succeeded(cudaEventDestroy(event));
+    };
+    forget(epoch_);
     for (const CopyLane& lane : lanes_) {
-        for (cudaEvent_t event : lane.staged) {
-            if (event != nullptr) succeeded(cudaEventDestroy(event));
-        }
+        std::ranges::for_each(lane.begun, forget);
+        std::ranges::for_each(lane.staged, forget);
         destroy(lane.stream);
     }
     destroy(compute_);
@@ -174,6 +214,7 @@ void CudaDevice::wait() const {
 // From the stream-ordered pool, which packs tiles closely where cudaMalloc would round each up to
 // 2 MiB, and gives memory back to the driver at each synchronization.
 std::byte* CudaDevice::allocate(std::size_t bytes) {
+    const Timed timed(&Times::allocation, host().times());
     select();
     std::byte* memory = nullptr;
     const cudaError_t status = cudaMallocAsync(&memory, bytes, uploads_);
@@ -187,6 +228,7 @@ std::byte* CudaDevice::allocate(std::size_t bytes) {
 
 std::byte* CudaDevice::reserve(std::size_t bytes) {
     std::byte* memory = allocate(bytes);
+    const Timed timed(&Times::allocation, host().times());
     check(cudaStreamSynchronize(uploads_), "allocate GPU memory");
     return memory;
 }
@@ -194,6 +236,7 @@ std::byte* CudaDevice::reserve(std::size_t bytes) {
 std::byte* CudaDevice::upload(std::span<const std::byte> bytes) {
     std::byte* memory = allocate(bytes.size());
     if (memory == nullptr) return nullptr;
+    const Timed timed(&Times::transfer, host().times());
     cudaError_t status =
         cudaMemcpyAsync(memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, uploads_);
     if (status == cudaSuccess) status = cudaStreamSynchronize(uploads_);
@@ -203,17 +246,20 @@ std::byte* CudaDevice::upload(std::span<const std::byte> bytes) {
 }
 
 void CudaDevice::release(std::byte* uploaded) noexcept {
+    const Timed timed(&Times::allocation, host().times());
     succeeded(cudaSetDevice(ordinal_));
     succeeded(cudaFreeAsync(uploaded, uploads_));
     succeeded(cudaStreamSynchronize(uploads_));
 }
 
 bool CudaDevice::pin(std::span<std::byte> pages) noexcept {
+    const Timed timed(&Times::allocation, host().times());
     return succeeded(cudaSetDevice(ordinal_)) &&
            succeeded(cudaHostRegister(pages.data(), pages.size(), cudaHostRegisterPortable));
 }
 
 void CudaDevice::unpin(std::span<std::byte> pages) noexcept {
+    const Timed timed(&Times::allocation, host().times());
     succeeded(cudaSetDevice(ordinal_));
     succeeded(cudaHostUnregister(pages.data()));
 }
@@ -239,7 +285,7 @@ std::unique_ptr<Feed> CudaDevice::feed(std::span<const CopyRef> copies, std::siz
 }
 
 QUARRY_GPU_EXPORT const GpuModule* quarry_gpu_module() {
-    static const GpuModule module{kBuild, count_devices, open_device};
+    static const GpuModule module{kBuild, count_devices, open_device, bus_id};
     return &module;
 }
 

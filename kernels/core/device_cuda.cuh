@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <array>
+#include <atomic>
 
 #include "kernels/core/device.h"
 
@@ -45,8 +46,7 @@ public:
     static constexpr std::size_t kStages = 3;
 
     // A copy starts some microseconds after the one before it in its stream: a tenth of a tile's
-    // time.
-    // A second stream fills those gaps.
+    // time. A second stream fills those gaps.
     static constexpr std::size_t kCopyStreams = 2;
 
     explicit CudaDevice(int ordinal);
@@ -98,14 +98,16 @@ private:
     cudaStream_t uploads_ = nullptr;
     struct CopyLane {
         cudaStream_t stream = nullptr;
+        std::array<cudaEvent_t, kStages> begun{};
         std::array<cudaEvent_t, kStages> staged{};
     };
     std::array<CopyLane, kCopyStreams> lanes_;
+    cudaEvent_t epoch_ = nullptr;  // a feed's first copy, from which it times the others
     std::byte* mailbox_ = nullptr;
     std::byte* workspace_ = nullptr;
     std::size_t workspace_bytes_ = 0;
     std::size_t stage_bytes_ = 0;
-    std::uint64_t bytes_fed_ = 0;
+    std::atomic<std::uint64_t> bytes_fed_{0};
 };
 
 }  // namespace quarry::cuda

@@ -1,0 +1,96 @@
+// Single queries that wait at the same moment for the same tiles run as one batch.
+//
+// One batch runs over those tiles at a time, and whoever comes meanwhile waits for the next. The
+// first in line leads it, on its own thread. A batch works on copies of the queries, so any other
+// member may leave at any time; the leader stays for as long as someone wants the answers.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "engine/hands.h"
+#include "kernels/search/ranking.h"
+
+namespace quarry::engine {
+
+class Batches {
+public:
+    // As many as a GPU serves in one reading of the tiles.
+    static constexpr std::size_t kMostQueries = 32;
+
+    // What a batch's pass leaves, for all its members.
+    struct Answers {
+        std::vector<std::vector<Hit>> hits;  // of each query
+        RowMarks wanted;                     // by any of them
+        std::uint64_t rows_scored = 0;
+    };
+
+    struct Request {
+        const search::Ranking& ranking;  // of one query
+        std::span<const Hand> hands;
+        unsigned width;
+
+        // Throws if the job was cancelled.
+        std::function<void()> checkpoint;
+        // The job's own pass.
+        std::function<void()> run_alone;
+        // A pass for several, which calls the checkpoint that it is given instead.
+        std::function<Answers(const search::Spec&, search::QueryList, const std::function<void()>&)>
+            run_together;
+    };
+
+    // Whether such a pass gains by company, and holds up no others by it.
+    static bool suits(const search::Ranking& ranking, std::span<const Hand> hands);
+
+    struct Share {
+        std::shared_ptr<const Answers> answers;  // null if it ran alone
+        std::size_t query = 0;
+    };
+
+    // If a batch fails, each of its members runs alone, and so meets only its own errors.
+    Share run(const Request& request);
+
+    // The requests that no batch has taken up yet.
+    std::size_t waiting() const;
+
+private:
+    using Clock = std::chrono::steady_clock;
+
+    struct Member {
+        enum class State : std::uint8_t { waiting, taken, served, gone };
+
+        const Request* request;  // valid until it is gone
+        State state = State::waiting;
+        Share share = {};
+        Clock::time_point taken_at = {};
+        std::condition_variable changed = {};
+    };
+    using MemberPtr = std::shared_ptr<Member>;
+
+    // The requests for one index, as far as the address of its first copy tells.
+    struct Line {
+        const std::byte* first_copy;
+        std::deque<MemberPtr> waiting = {};
+        bool running = false;
+        // Clients that were just served are likely to ask again at once.
+        std::size_t expected = 0;
+        Clock::time_point expected_by = {};
+    };
+
+    Line& line_for(const Request& request);
+    static void await_turn(std::unique_lock<std::mutex>& lock, Line& line, const MemberPtr& member);
+    void lead(std::unique_lock<std::mutex>& lock, Line& line, const Request& request);
+    std::shared_ptr<const Answers> run_together(std::unique_lock<std::mutex>& lock,
+                                                std::span<const MemberPtr> members,
+                                                std::exception_ptr& cancel);
+
+    mutable std::mutex mutex_;
+    std::list<Line> lines_;
+};
+
+}  // namespace quarry::engine

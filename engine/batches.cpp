@@ -19,6 +19,9 @@ constexpr std::size_t kLeastCpuBytes = 8 * kMiB;
 constexpr int kPatienceDivisor = 3;
 constexpr auto kMostPatience = 2ms;
 
+// Fewer queries than this are rescored too soon to be worth a reading of their own meanwhile.
+constexpr std::size_t kLeastHalf = 6;
+
 // How often a member that waits looks for a cancel.
 constexpr auto kCheckEvery = 50ms;
 
@@ -67,7 +70,7 @@ std::size_t Batches::waiting() const {
 Batches::Line& Batches::line_for(const Request& request) {
     const std::byte* first_copy = request.hands.front().pieces.front().copy.data;
     lines_.remove_if([now = Clock::now()](const Line& line) {
-        return !line.running && line.waiting.empty() && line.expected_by < now;
+        return line.batches == 0 && line.waiting.empty() && line.expected_by < now;
     });
     const auto found = std::ranges::find(lines_, first_copy, &Line::first_copy);
     return found != lines_.end() ? *found : lines_.emplace_back(Line{first_copy});
@@ -79,7 +82,7 @@ Batches::Share Batches::run(const Request& request) {
     std::unique_lock lock(mutex_);
     Line& line = line_for(request);
     line.waiting.push_back(member);
-    if (!line.running && line.waiting.size() == line.expected) {
+    if (line.runner == nullptr && line.waiting.size() == line.expected) {
         line.waiting.front()->changed.notify_one();
     }
     await_turn(lock, line, member);
@@ -97,7 +100,7 @@ Batches::Share Batches::run(const Request& request) {
 // Returns when the member has been served, or is to lead. The line lasts only while it waits there.
 void Batches::await_turn(std::unique_lock<std::mutex>& lock, Line& line, const MemberPtr& member) {
     for (auto check_at = Clock::now() + kCheckEvery; member->state != Member::State::served;) {
-        const bool next = member->state == Member::State::waiting && !line.running &&
+        const bool next = member->state == Member::State::waiting && line.runner == nullptr &&
                           line.waiting.front() == member;
         const Clock::time_point now = Clock::now();
         if (next && (line.waiting.size() >= line.expected || now >= line.expected_by)) return;
@@ -134,13 +137,14 @@ void Batches::lead(std::unique_lock<std::mutex>& lock, Line& line, const Request
         return true;
     });
     const auto members = std::span(places).first(count);
-    line.running = true;
+    line.runner = members.front().get();
+    ++line.batches;
 
     std::shared_ptr<const Answers> answers;
     std::exception_ptr error;  // the leader's own
     try {
         if (count > 1) {
-            answers = run_together(lock, members, error);
+            answers = run_together(lock, line, members, error);
         } else {
             members.front()->state = Member::State::gone;
             lock.unlock();
@@ -153,12 +157,17 @@ void Batches::lead(std::unique_lock<std::mutex>& lock, Line& line, const Request
     }
     if (!lock.owns_lock()) lock.lock();
 
-    const Clock::time_point ended = Clock::now();
-    line.running = false;
-    line.expected = std::min(count + line.waiting.size(), kMostQueries);
-    line.expected_by =
-        ended + std::min<Clock::duration>((ended - started) / kPatienceDivisor, kMostPatience);
-    if (!line.waiting.empty()) line.waiting.front()->changed.notify_one();
+    --line.batches;
+    if (line.runner == members.front().get()) {
+        const Clock::time_point ended = Clock::now();
+        const std::size_t clients = count + line.waiting.size();
+        const bool halves = request.hands.front().gpu != nullptr && clients >= 2 * kLeastHalf;
+        line.expected = std::min(halves ? clients / 2 : clients, kMostQueries);
+        line.expected_by =
+            ended + std::min<Clock::duration>((ended - started) / kPatienceDivisor, kMostPatience);
+        line.runner = nullptr;
+        if (!line.waiting.empty()) line.waiting.front()->changed.notify_one();
+    }
     for (std::size_t i = 0; i < count; ++i) {
         if (members[i]->state == Member::State::gone) continue;
         members[i]->state = Member::State::served;
@@ -173,6 +182,7 @@ void Batches::lead(std::unique_lock<std::mutex>& lock, Line& line, const Request
 // The leader is the first member. Its cancel is kept for later, unless all the others have gone
 // too.
 std::shared_ptr<const Batches::Answers> Batches::run_together(std::unique_lock<std::mutex>& lock,
+                                                              Line& line,
                                                               std::span<const MemberPtr> members,
                                                               std::exception_ptr& cancel) {
     const Request& leader = *members.front()->request;
@@ -201,7 +211,16 @@ std::shared_ptr<const Batches::Answers> Batches::run_together(std::unique_lock<s
         };
         if (cancel && std::ranges::all_of(members.subspan(1), gone)) std::rethrow_exception(cancel);
     };
-    return std::make_shared<Answers>(leader.run_together(spec, {values, ends}, checkpoint));
+    const auto gpu_is_free = [&] {
+        const std::lock_guard again(mutex_);
+        if (line.runner != members.front().get()) return;
+        if (line.waiting.size() < std::max(members.size() / 2, kLeastHalf)) return;
+        line.runner = nullptr;
+        line.expected = 0;
+        line.waiting.front()->changed.notify_one();
+    };
+    return std::make_shared<Answers>(
+        leader.run_together(spec, {values, ends}, {checkpoint, gpu_is_free}));
 }
 
 }  // namespace quarry::engine

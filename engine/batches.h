@@ -3,6 +3,9 @@
 // One batch runs over those tiles at a time, and whoever comes meanwhile waits for the next. The
 // first in line leads it, on its own thread. A batch works on copies of the queries, so any other
 // member may leave at any time; the leader stays for as long as someone wants the answers.
+//
+// On a GPU many clients form two batches that take turns, so that one is rescored, and its clients
+// ask again, while the other has the GPU.
 #pragma once
 
 #include <chrono>
@@ -30,6 +33,12 @@ public:
         std::uint64_t rows_scored = 0;
     };
 
+    // What the pass of a batch calls.
+    struct Hooks {
+        std::function<void()> checkpoint;  // in place of its leader's
+        std::function<void()> gpu_is_free;
+    };
+
     struct Request {
         const search::Ranking& ranking;  // of one query
         std::span<const Hand> hands;
@@ -39,9 +48,8 @@ public:
         std::function<void()> checkpoint;
         // The job's own pass.
         std::function<void()> run_alone;
-        // A pass for several, which calls the checkpoint that it is given instead.
-        std::function<Answers(const search::Spec&, search::QueryList, const std::function<void()>&)>
-            run_together;
+        // A pass for several.
+        std::function<Answers(const search::Spec&, search::QueryList, const Hooks&)> run_together;
     };
 
     // Whether such a pass gains by company, and holds up no others by it.
@@ -76,7 +84,8 @@ private:
     struct Line {
         const std::byte* first_copy;
         std::deque<MemberPtr> waiting = {};
-        bool running = false;
+        const Member* runner = nullptr;  // the leader that the next batch waits for
+        unsigned batches = 0;            // that have not ended
         // Clients that were just served are likely to ask again at once.
         std::size_t expected = 0;
         Clock::time_point expected_by = {};
@@ -85,7 +94,7 @@ private:
     Line& line_for(const Request& request);
     static void await_turn(std::unique_lock<std::mutex>& lock, Line& line, const MemberPtr& member);
     void lead(std::unique_lock<std::mutex>& lock, Line& line, const Request& request);
-    std::shared_ptr<const Answers> run_together(std::unique_lock<std::mutex>& lock,
+    std::shared_ptr<const Answers> run_together(std::unique_lock<std::mutex>& lock, Line& line,
                                                 std::span<const MemberPtr> members,
                                                 std::exception_ptr& cancel);
 

@@ -18,6 +18,7 @@ protected:
 
     struct Client {
         std::atomic<bool> cancelled{false};
+        std::atomic<bool> frees_gpu{false};
         std::uint32_t k = 1;
         Metric metric = Metric::l2;
         std::uint64_t id_base = 0;
@@ -69,8 +70,11 @@ private:
             if (own.cancelled) throw std::domain_error("cancelled");
         };
         const auto together = [&](const search::Spec& spec, search::QueryList queries,
-                                  const std::function<void()>& shared_checkpoint) {
-            pass(queries.values, shared_checkpoint);
+                                  const Batches::Hooks& hooks) {
+            pass(queries.values, [&] {
+                hooks.checkpoint();
+                if (own.frees_gpu) hooks.gpu_is_free();
+            });
             if (failing_) throw std::bad_alloc();
             Batches::Answers answers;
             for (const float each : queries.values)
@@ -103,6 +107,20 @@ TEST_F(BatchesTest, ThoseWhoWaitRunTogetherAndGetTheirOwnAnswers) {
     ASSERT_EQ(all.size(), 3U);
     EXPECT_EQ(all[1].size(), Batches::kMostQueries);
     EXPECT_EQ(all[2], (std::vector<float>{33, 34, 35, 36, 37, 38, 39}));
+}
+
+TEST_F(BatchesTest, TheNextBatchStartsWhenTheGpuIsFree) {
+    std::vector<Answer> answers;
+    answers.reserve(12);
+    for (int i = 0; i < 3; ++i) answers.push_back(ask(i));
+    allow(1);
+    await_passes(2);
+    for (int i = 3; i < 12; ++i) answers.push_back(ask(i));
+    client(1).frees_gpu = true;
+    await_passes(3);
+    EXPECT_EQ(passes().back().size(), 9U);
+    allow(SIZE_MAX);
+    for (int i = 0; i < 12; ++i) EXPECT_EQ(answers[i].get(), i);
 }
 
 TEST_F(BatchesTest, OnlyTheSameMetricAndIdsShareAPass) {

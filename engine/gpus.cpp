@@ -46,9 +46,12 @@ void GpuTurn::lock() {
 
 void GpuTurn::unlock() {
     bytes_fed_ += gpu_.device().bytes_fed() - fed_before_;
-    const std::lock_guard lock(gpu_.mutex_);
-    gpu_.taken_ = false;
-    gpu_.queue_.notify();
+    {
+        const std::lock_guard lock(gpu_.mutex_);
+        gpu_.taken_ = false;
+        gpu_.queue_.notify();
+    }
+    if (on_unlock_ != nullptr) (*on_unlock_)();
 }
 
 void Gpus::configure(const protocol::Settings& settings) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -58,8 +59,12 @@ private:
 // While it lives, its thread stays on the GPU's NUMA node.
 class GpuTurn final : public Turn {
 public:
-    explicit GpuTurn(Gpu& gpu)
-        : gpu_(gpu), near_(gpu.node()), workspace_bytes_(gpu.workspace_bytes()) {}
+    // `on_unlock`, if there is one, is called after each turn.
+    explicit GpuTurn(Gpu& gpu, const std::function<void()>* on_unlock = nullptr)
+        : gpu_(gpu),
+          on_unlock_(on_unlock),
+          near_(gpu.node()),
+          workspace_bytes_(gpu.workspace_bytes()) {}
 
     void lock() override;
     void unlock() override;
@@ -71,6 +76,7 @@ public:
 
 private:
     Gpu& gpu_;
+    const std::function<void()>* on_unlock_;
     NearNode near_;
     std::size_t workspace_bytes_;
     std::uint64_t bytes_fed_ = 0;

@@ -77,7 +77,7 @@ void RunningJob::run(std::size_t count, const std::function<void(std::size_t)>& 
 }
 
 void RunningJob::checkpoint() {
-    if (batch_checkpoint_ != nullptr) return (*batch_checkpoint_)();
+    if (batch_ != nullptr) return batch_->checkpoint();
     check_own_backend();
 }
 
@@ -213,10 +213,10 @@ RowMarks RunningJob::pass_in_batch(const std::shared_ptr<const Layout>& layout,
     RowMarks own;
     bool led = false;
     const auto lead = [&](const search::Spec& spec, search::QueryList queries,
-                          const std::function<void()>& checkpoint) {
+                          const Batches::Hooks& hooks) {
         std::unique_ptr<Job> batch = JobType::open(name_, message_of({spec, {}, queries}));
         const Swapped job(job_, std::move(batch));
-        const Swapped checking(batch_checkpoint_, &checkpoint);
+        const Swapped hooked(batch_, &hooks);
         const Swapped sharers(sharers_, queries.ends.size());
         led = true;
         RowMarks wanted = pass_alone(layout, hands);
@@ -284,7 +284,8 @@ RowMarks RunningJob::play_hands(const std::shared_ptr<const Layout>& layout,
     std::mutex mutex;
     const auto play_one = [&](const Hand& hand) {
         std::optional<GpuTurn> turn;
-        if (hand.gpu != nullptr) turn.emplace(*hand.gpu);
+        if (hand.gpu != nullptr)
+            turn.emplace(*hand.gpu, batch_ != nullptr ? &batch_->gpu_is_free : nullptr);
         RowMarks own =
             pass({layout, hand.pieces, turn ? &*turn : nullptr, *this, memory.bytes() / players});
         const std::lock_guard lock(mutex);

@@ -88,10 +88,10 @@ private:
     protocol::JobStats stats_;
 
     std::vector<Gpu*> gpus_;
-    std::map<const Gpu*, Times::Duration> busy_;  // with this job's single tiles
+    std::map<const Gpu*, Times::Clock::duration> busy_;  // with this job's single tiles
 
     // These differ from their defaults only while it leads a batch.
-    const std::function<void()>* batch_checkpoint_ = nullptr;
+    const Batches::Hooks* batch_ = nullptr;
     std::size_t sharers_ = 1;
 
     std::uint64_t rescored_in_batches_ = 0;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "kernels/core/times.h"
+#include "kernels/core/meter.h"
 
 namespace quarry::engine {
 

@@ -106,8 +106,10 @@ Datum similarity_join(pg::Call& call, KeyType query_key_type, KeyType key_type) 
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const double max_distance = next_max_distance(call);
     const bool exclude_self = DatumGetBool(call.next_required("exclude_self"));
-    Corpus corpus({source, {"vector_column", call.next_name()}, {"key_column", call.next_name()}});
-    const std::optional<Metric> metric = next_metric(call);
+    RelationArguments right{
+        source, {"vector_column", call.next_name()}, {"key_column", call.next_name()}};
+    right.metric = next_metric(call);
+    Corpus corpus(right);
     const Readable left({queries_oid,
                          {"query_vector_column", call.next_name()},
                          {"query_key_column", call.next_name()}});
@@ -126,7 +128,7 @@ Datum similarity_join(pg::Call& call, KeyType query_key_type, KeyType key_type) 
     Queries queries(
         left, [&](std::uint32_t dimensions) { corpus.expect_dimensions(dimensions); }, activity);
     if (queries.size() == 0) return pg::Rows::done();
-    const Spec spec{.metric = metric ? *metric : corpus.default_metric(),
+    const Spec spec{.metric = right.metric ? *right.metric : corpus.default_metric(),
                     .dimensions = queries.dimensions(),
                     .k = kFirstRound,
                     .with_extras = corpus.needs_extras(),

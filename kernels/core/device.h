@@ -9,7 +9,7 @@
 
 #include "kernels/core/error.h"
 #include "kernels/core/feed.h"
-#include "kernels/core/times.h"
+#include "kernels/core/meter.h"
 
 namespace quarry {
 

@@ -137,7 +137,7 @@ private:
             end = std::max(end, milliseconds_to(lane.staged[stage]));
         }
         const std::chrono::duration<float, std::milli> busy(end - std::max(begin, busy_until_));
-        device_.host().times().transfer += duration_cast<Times::Duration>(busy);
+        device_.host().times().transfer += duration_cast<Times::Clock::duration>(busy);
         busy_until_ = end;
     }
 

@@ -109,6 +109,21 @@ def test_an_application_needs_only_the_index(db):
         db.run("INSERT INTO any_length VALUES ('[1,2]'), ('[1,2,3]')")
 
 
+def test_the_approximate_methods_take_them_too(db):
+    db.run("""CREATE TABLE t AS SELECT id, vector::halfvec AS v
+              FROM quarry.generate_vectors(6000, 32, 1, 30, 0.3)""")
+    query = db.value("SELECT v::text FROM t WHERE id = 7")
+    sql = f"SELECT id, (v <=> '{query}') {{}} FROM t ORDER BY 2 LIMIT 10"
+    exact = db.rows(sql.format("+ 0"))
+    for method in ("lists", "lsh"):
+        db.run(f"CREATE INDEX t_index ON t USING quarry (v) WITH (method = '{method}')")
+        assert "Order By" in str(db.rows("EXPLAIN " + sql.format("")))
+        found = db.rows(sql.format(""))
+        assert found == sorted(found, key=lambda row: row[1])
+        assert len(set(found) & set(exact)) >= 8
+        db.run("DROP INDEX t_index")
+
+
 def test_pgvector_may_lie_in_any_schema_and_be_dropped(db):
     db.run("""DROP EXTENSION vector CASCADE; CREATE SCHEMA "Other";
               CREATE EXTENSION vector SCHEMA "Other"; CREATE EXTENSION quarry_vector;

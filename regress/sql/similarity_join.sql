@@ -42,6 +42,14 @@ SELECT is_empty($$SELECT * FROM quarry.similarity_join('asked', 'docs', -1, metr
 SELECT is_empty($$SELECT * FROM quarry.similarity_join('asked', 'docs', '-Infinity', metric => 'ip')$$,
     'nor within -Infinity');
 
+SET quarry.target_recall = 0.1;
+CREATE TABLE listed AS TABLE docs;
+CREATE INDEX ON listed USING quarry (v) WITH (method = 'lists', lists = 30);
+CREATE TABLE hashed AS TABLE docs;
+CREATE INDEX ON hashed USING quarry (v) WITH (method = 'lsh');
+SELECT t.pairs_are_exact('an approximate index is searched exactly: ' || source, source, t.edge('cosine', 400))
+FROM unnest('{listed,hashed}'::regclass[]) source;
+
 DELETE FROM docs WHERE id % 3 = 0;
 UPDATE docs SET v = (SELECT v FROM docs WHERE id = 1) WHERE id % 7 = 0;
 SELECT t.pairs_are_exact('dead rows are left out, and ties span rounds', 'docs', t.edge('cosine', 300));

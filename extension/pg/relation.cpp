@@ -24,10 +24,12 @@ extern "C" {
 
 namespace quarry::pg {
 
-std::vector<Column> columns_of(Relation relation) {
+std::vector<Column> columns_of(Relation relation) { return columns_of(relation->rd_att); }
+
+std::vector<Column> columns_of(TupleDesc row) {
     std::vector<Column> columns;
-    for (int i = 0; i < relation->rd_att->natts; ++i) {
-        const FormData_pg_attribute& attribute = *TupleDescAttr(relation->rd_att, i);
+    for (int i = 0; i < row->natts; ++i) {
+        const FormData_pg_attribute& attribute = *TupleDescAttr(row, i);
         if (attribute.attisdropped) continue;
         columns.push_back({attribute.attnum, attribute.atttypid, NameStr(attribute.attname)});
     }

@@ -44,6 +44,7 @@ struct Column {
 };
 
 std::vector<Column> columns_of(Relation relation);
+std::vector<Column> columns_of(TupleDesc row);
 std::optional<Column> find_column(Relation relation, const std::string& name);
 Column named_column(Relation relation, const std::string& name);  // throws if there is none
 std::string listed(std::span<const Column> columns);              // for messages

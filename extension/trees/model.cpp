@@ -1,0 +1,357 @@
+#include "extension/trees/model.h"
+
+#include <array>
+#include <charconv>
+#include <map>
+
+#include "extension/pg/excerpt.h"
+#include "extension/pg/memory.h"
+
+extern "C" {
+#include <catalog/pg_type.h>
+#include <utils/builtins.h>
+#include <utils/json.h>
+#include <utils/jsonb.h>
+}
+
+namespace quarry::trees {
+namespace {
+
+constexpr std::uint64_t kFormat = 1;
+
+// A client that holds JSON's numbers as float8 keeps this many digits.
+constexpr std::size_t kSafeDigits = 15;
+
+void write_test(const Model& model, const Model::Test& test, JsonText& out) {
+    const Model::Feature& feature = model.features[test.feature];
+    out.key("feature").string(feature.name);
+    if (!feature.type->ordered()) {
+        out.key("values").open('[');
+        for (const std::string& value : test.values) out.string(value);
+        out.close(']');
+    } else if (!test.threshold) {
+        out.key("threshold").raw("null");
+    } else {
+        const std::string& text = *test.threshold;
+        const bool as_number = feature.type->is_number() && !text.ends_with("Infinity") &&
+                               (feature.type->is_float() || text.size() <= kSafeDigits);
+        as_number ? out.key("threshold").raw(text) : out.key("threshold").string(text);
+    }
+    out.key("missing").string(test.missing_left ? "left" : "right");
+    out.key("left").count(test.left).key("right").count(test.right);
+}
+
+// A part of a model, which knows where it is for the sake of errors.
+class Json {
+public:
+    Json(const JsonbValue& value, std::string path) : value_(value), path_(std::move(path)) {}
+
+    Error error(std::string_view fault) const {
+        return {sqlstate::invalid_parameter_value,
+                {"the tree is malformed", concat(path_.empty() ? "It" : path_, " ", fault, "."),
+                 "Pass a tree that quarry.tree_fit returned."}};
+    }
+
+    bool is_null() const { return value_.type == jbvNull; }
+
+    std::optional<Json> find(const char* key) const {
+        JsonbValue found;
+        if (pg::call(getKeyJsonValueFromContainer, container(JB_FOBJECT), key,
+                     static_cast<int>(std::strlen(key)), &found) == nullptr) {
+            return std::nullopt;
+        }
+        return Json(found, path_.empty() ? key : path_ + "." + key);
+    }
+
+    Json operator[](const char* key) const {
+        if (std::optional<Json> found = find(key)) return *found;
+        throw error(concat("has no \"", key, "\""));
+    }
+
+    std::size_t size() const { return JsonContainerSize(container(JB_FARRAY)); }
+
+    template <typename Visit>
+    void for_each_element(const Visit& visit) const {
+        std::size_t index = 0;
+        walk(container(JB_FARRAY), [&](JsonbIteratorToken token, const JsonbValue& value) {
+            if (token == WJB_ELEM) visit(Json(value, path_ + "[" + std::to_string(index++) + "]"));
+        });
+    }
+
+    // Calls visit(key, value).
+    template <typename Visit>
+    void for_each_member(const Visit& visit) const {
+        JsonbValue key{};
+        walk(container(JB_FOBJECT), [&](JsonbIteratorToken token, const JsonbValue& value) {
+            if (token == WJB_KEY) key = value;
+            if (token == WJB_VALUE)
+                visit(Json(key, "A key of " + path_), Json(value, "A value of " + path_));
+        });
+    }
+
+    std::string string() const {
+        if (value_.type != jbvString) throw error("is not a string");
+        return {value_.val.string.val, static_cast<std::size_t>(value_.val.string.len)};
+    }
+
+    std::string string_or_number() const {
+        if (value_.type == jbvString) return string();
+        if (value_.type != jbvNumeric) throw error("is neither a number nor a string");
+        return FeatureType::named("numeric")->text(NumericGetDatum(value_.val.numeric));
+    }
+
+    std::uint64_t count() const {
+        std::int64_t count = -1;
+        const std::string text = value_.type == jbvNumeric ? string_or_number() : "";
+        const char* end = text.data() + text.size();
+        if (std::from_chars(text.data(), end, count).ptr == end && count >= 0)
+            return static_cast<std::uint64_t>(count);
+        throw error("is not a whole number from 0 up");
+    }
+
+private:
+    JsonbContainer* container(std::uint32_t kind) const {
+        if (value_.type == jbvBinary &&
+            (value_.val.binary.data->header & (kind | JB_FSCALAR)) == kind) {
+            return value_.val.binary.data;
+        }
+        throw error(kind == JB_FOBJECT ? "is not an object" : "is not an array");
+    }
+
+    template <typename Visit>
+    static void walk(JsonbContainer* container, const Visit& visit) {
+        JsonbIterator* iterator = pg::call(JsonbIteratorInit, container);
+        JsonbValue value;
+        while (const JsonbIteratorToken token =
+                   pg::call(JsonbIteratorNext, &iterator, &value, true)) {
+            pg::check_interrupts();
+            visit(token, value);
+        }
+    }
+
+    JsonbValue value_;
+    std::string path_;
+};
+
+// Numbers the names of one list.
+class Names {
+public:
+    explicit Names(const char* list) : list_(list) {}
+
+    std::string add(const Json& name) {
+        if (!numbers_.try_emplace(name.string(), numbers_.size()).second) {
+            throw name.error(concat("repeats ", pg::excerpt(name.string())));
+        }
+        return name.string();
+    }
+
+    std::uint32_t number(const Json& name) const {
+        const auto found = numbers_.find(name.string());
+        if (found != numbers_.end()) return found->second;
+        throw name.error(concat("is ", pg::excerpt(name.string()), ", which is not in ", list_));
+    }
+
+private:
+    const char* list_;
+    std::map<std::string, std::uint32_t> numbers_;
+};
+
+class ModelReader {
+public:
+    Model read(const Json& json) {
+        if (const std::uint64_t format = json["format"].count(); format != kFormat) {
+            throw Error(sqlstate::feature_not_supported,
+                        {.message = concat("the tree has format ", format,
+                                           ", but this quarry reads format ", kFormat),
+                         .hint = "Upgrade quarry, or fit the tree again."});
+        }
+        model_.target = json["target"].string();
+        json["classes"].for_each_element(
+            [&](const Json& name) { model_.classes.push_back(classes_.add(name)); });
+        json["features"].for_each_element([&](const Json& feature) { read_feature(feature); });
+        const Json nodes = json["nodes"];
+        if (nodes.size() == 0) throw nodes.error("is empty");
+        depths_.resize(nodes.size());
+        nodes.for_each_element([&](const Json& node) { read_node(node); });
+        return std::move(model_);
+    }
+
+private:
+    void read_feature(const Json& json) {
+        const auto count = [&](const char* key) {
+            const std::optional<Json> found = json.find(key);
+            return found ? found->count() : 0;
+        };
+        const FeatureType* type = FeatureType::named(json["type"].string());
+        if (type == nullptr)
+            throw json["type"].error(concat("is the unknown ", pg::excerpt(json["type"].string())));
+        model_.features.push_back({features_.add(json["name"]), type, count("nulls"),
+                                   type->has_nan() ? count("nans") : 0});
+    }
+
+    // Since each child comes later and has one parent, the nodes make a tree.
+    std::uint32_t read_child(const Json& json) {
+        const std::size_t parent = model_.nodes.size();
+        const std::uint64_t child = json.count();
+        if (child <= parent || child >= depths_.size())
+            throw json.error(concat("is ", child, ", which is no later node"));
+        if (depths_[child] != 0)
+            throw json.error(concat("is ", child, ", which has a parent already"));
+        if ((depths_[child] = depths_[parent] + 1) > Model::kMostNesting) {
+            throw Error(sqlstate::program_limit_exceeded,
+                        {concat("the tree is more than ", Model::kMostNesting, " levels deep")});
+        }
+        return static_cast<std::uint32_t>(child);
+    }
+
+    // A date in any other form could mean something else tomorrow, or in another session.
+    static std::string read_threshold(const Json& json, const FeatureType& type) {
+        const std::string given = json.string_or_number();
+        Datum value = 0;
+        try {
+            value = type.parse(given);
+        } catch (const pg::ServerError&) {
+            pg::name_subject("a threshold of the tree");
+            throw;
+        }
+        if (type.is_nan(value)) throw json.error("is NaN");
+        std::string text = type.text(value);
+        if (type.is_number() || text == given) return text;
+        throw json.error(
+            concat("is ", pg::excerpt(given), ", but must be written like \"", text, "\""));
+    }
+
+    Model::Test read_test(const Json& json) {
+        Model::Test test{features_.number(json["feature"])};
+        const FeatureType& type = *model_.features[test.feature].type;
+        const std::string missing = json["missing"].string();
+        if (missing != "left" && missing != "right")
+            throw json["missing"].error(R"(is neither "left" nor "right")");
+        test.missing_left = missing == "left";
+        if (!type.ordered()) {
+            json["values"].for_each_element([&](const Json& value) {
+                const std::string& text = test.values.emplace_back(value.string());
+                if (type.oid == BOOLOID && text != "true" && text != "false") {
+                    throw value.error(R"(is neither "true" nor "false")");
+                }
+            });
+            if (test.values.empty()) throw json["values"].error("is empty");
+            std::ranges::sort(test.values);
+            test.values.erase(std::ranges::unique(test.values).begin(), test.values.end());
+        } else if (!json["threshold"].is_null()) {
+            test.threshold = read_threshold(json["threshold"], type);
+        } else if (test.missing_left) {
+            throw json.error("sends every row left");
+        }
+        test.left = read_child(json["left"]);
+        test.right = read_child(json["right"]);
+        return test;
+    }
+
+    void read_node(const Json& json) {
+        if (!model_.nodes.empty() && depths_[model_.nodes.size()] == 0)
+            throw json.error("has no parent");
+        Model::Node node;
+        if (json.find("feature")) {
+            node.test = read_test(json);
+        } else {
+            node.label = classes_.number(json["class"]);
+            json["counts"].for_each_member([&](const Json& name, const Json& count) {
+                node.tally.counts.push_back({classes_.number(name), count.count()});
+                if (node.tally.counts.back().rows > INT64_MAX - rows_)
+                    throw count.error("is too large");
+                rows_ += node.tally.counts.back().rows;
+            });
+        }
+        model_.nodes.push_back(std::move(node));
+    }
+
+    Model model_;
+    Names classes_{"classes"};
+    Names features_{"features"};
+    std::vector<std::uint32_t> depths_;  // 0 for the root, and for a node that has no parent yet
+    std::uint64_t rows_ = 0;
+};
+
+}  // namespace
+
+std::optional<double> Model::Node::accuracy() const {
+    if (tally.rows() == 0) return std::nullopt;
+    const auto own = std::ranges::find(tally.counts, label, &ClassCount::label);
+    return own == tally.counts.end()
+               ? 0
+               : static_cast<double>(own->rows) / static_cast<double>(tally.rows());
+}
+
+JsonText& JsonText::raw(std::string_view json) {
+    if (!text_.empty() && std::string_view("{[:").find(text_.back()) == std::string_view::npos)
+        text_ += ',';
+    text_ += json;
+    return *this;
+}
+
+JsonText& JsonText::close(char bracket) {
+    text_ += bracket;
+    return *this;
+}
+
+JsonText& JsonText::key(std::string_view name) { return string(name).close(':'); }
+
+JsonText& JsonText::string(std::string_view text) {
+    const std::string whole(text);
+    StringInfoData escaped;
+    pg::guard([&] {
+        initStringInfo(&escaped);
+        escape_json(&escaped, whole.c_str());
+    });
+    raw(escaped.data);
+    pg::call(pfree, escaped.data);
+    return *this;
+}
+
+JsonText& JsonText::number(double value) {
+    std::array<char, 32> text{};
+    return raw({text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr});
+}
+
+Datum JsonText::jsonb() const {
+    return pg::guard([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(text_.c_str())); });
+}
+
+void write_model(const Model& model, JsonText& out) {
+    out.key("format").count(kFormat).key("target").string(model.target).key("classes").open('[');
+    for (const std::string& name : model.classes) out.string(name);
+    out.close(']').key("features").open('[');
+    for (const Model::Feature& feature : model.features) {
+        out.open('{').key("name").string(feature.name).key("type").string(feature.type->name);
+        if (feature.nulls > 0) out.key("nulls").count(feature.nulls);
+        if (feature.nans > 0) out.key("nans").count(feature.nans);
+        out.close('}');
+    }
+    out.close(']').key("nodes").open('[');
+    for (const Model::Node& node : model.nodes) {
+        pg::check_interrupts();
+        out.open('{');
+        if (node.test) {
+            write_test(model, *node.test, out);
+        } else {
+            out.key("class").string(model.classes[node.label]).key("counts").open('{');
+            for (const auto [label, rows] : node.tally.counts)
+                out.key(model.classes[label]).count(rows);
+            out.close('}');
+        }
+        out.close('}');
+    }
+    out.close(']');
+}
+
+Model read_model(Datum jsonb) {
+    const pg::Scratch memory;
+    const pg::Scratch::Use use(memory);
+    JsonbValue root{};
+    root.type = jbvBinary;
+    root.val.binary.data = &pg::guard([&] { return DatumGetJsonbP(jsonb); })->root;
+    return ModelReader().read({root, ""});
+}
+
+}  // namespace quarry::trees

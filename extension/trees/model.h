@@ -1,0 +1,69 @@
+// A fitted tree in SQL's terms, and its form as jsonb, which docs/trees.md describes.
+#pragma once
+
+#include "extension/trees/types.h"
+#include "kernels/trees/tree.h"
+
+namespace quarry::trees {
+
+struct Model {
+    // Of one that is read, which may have been edited.
+    static constexpr std::uint32_t kMostNesting = 256;
+
+    struct Feature {
+        std::string name;
+        const FeatureType* type;
+        std::uint64_t nulls = 0;  // in the rows that it was fitted to
+        std::uint64_t nans = 0;
+    };
+
+    // A value goes left if it is at most the threshold, if there is no threshold, or if it is one
+    // of `values` and the rest go right.
+    struct Test {
+        std::uint32_t feature = 0;
+        std::optional<std::string> threshold = std::nullopt;  // as its type's text() has it
+        std::vector<std::string> values = {};  // which go the way that the missing do not
+        bool missing_left = false;
+        std::uint32_t left = 0;
+        std::uint32_t right = 0;
+    };
+
+    struct Node {
+        std::optional<Test> test = std::nullopt;
+        std::uint32_t label = 0;
+        Tally tally = {};
+
+        // The share of a leaf's rows that have its class.
+        std::optional<double> accuracy() const;
+    };
+
+    std::string target;
+    std::vector<std::string> classes;
+    std::vector<Feature> features;
+    std::vector<Node> nodes;  // the root first
+};
+
+// Builds JSON, a member or an element at a time.
+class JsonText {
+public:
+    JsonText& open(char bracket) { return raw({&bracket, 1}); }
+    JsonText& close(char bracket);
+    JsonText& key(std::string_view name);
+    JsonText& string(std::string_view text);
+    JsonText& number(double value);
+    JsonText& count(std::uint64_t value) { return raw(std::to_string(value)); }
+    JsonText& raw(std::string_view json);
+
+    Datum jsonb() const;
+
+private:
+    std::string text_;
+};
+
+// Adds the members that read_model() reads to an open object.
+void write_model(const Model& model, JsonText& out);
+
+// Throws unless it is a tree whose every part makes sense.
+Model read_model(Datum jsonb);
+
+}  // namespace quarry::trees

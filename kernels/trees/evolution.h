@@ -1,0 +1,67 @@
+// The loop that every processor shares:
+//
+//     while (Census* census = evolution.next_pass(executor)) census->count(tiles, ...);
+//
+// Nothing in it depends on a clock, but for the time limit, or on the number of threads.
+#pragma once
+
+#include <chrono>
+
+#include "kernels/trees/fitter.h"
+#include "kernels/trees/ledger.h"
+#include "kernels/trees/outcome.h"
+
+namespace quarry::trees {
+
+class Evolution {
+public:
+    using Clock = std::chrono::steady_clock;
+    // Is told from time to time how much memory the evolution takes, and may throw.
+    using Hold = std::function<void(std::size_t bytes)>;
+
+    // The time limit counts from `start`.
+    Evolution(const Sample& sample, const Options& options, Clock::time_point start, Hold hold);
+
+    // Null at the end. Each generation is credited to the executor.
+    Census* next_pass(Executor& executor);
+
+    Outcome outcome() const { return {population_.front().tree, effort_}; }
+
+private:
+    enum class Stage : std::uint8_t { fresh, evolving, polishing, confirming, done };
+
+    struct Individual {
+        Tree tree;
+        double cost = 0;          // errors and penalties, in rows
+        std::uint64_t shape = 0;  // the same for trees that differ in thresholds or order alone
+        std::vector<std::uint64_t> rightly = {};  // the sample's rows that it classes so
+    };
+
+    void advance(Executor& executor);
+    std::optional<Stop> reason_to_stop() const;
+    void breed(Executor& executor);
+    std::optional<Tree> offspring(std::uint32_t number) const;
+    bool promising(const Tree& tree) const;
+    void select(Executor& executor);
+    void account();
+    void try_polish(Executor& executor);
+    void apply_polish();
+    double cost_of(TreeView tree) const;
+
+    const Sample& sample_;
+    Options options_;
+    Limits limits_;
+    Clock::time_point start_;
+    Hold hold_;
+    Ledger ledger_;
+    double least_cost_;  // that any tree could have
+
+    Stage stage_ = Stage::fresh;
+    Effort effort_;
+    std::uint32_t last_gain_ = 0;
+    std::vector<Individual> population_;  // the best first, and each of its own shape
+    std::vector<Tree> brood_;             // being counted
+    std::vector<std::pair<std::size_t, TestPtr>> trials_;  // for each of the brood, in polishing
+};
+
+}  // namespace quarry::trees

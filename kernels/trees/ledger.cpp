@@ -1,0 +1,76 @@
+#include "kernels/trees/ledger.h"
+
+namespace quarry::trees {
+namespace {
+
+// A leaf's key is the sum of these.
+std::uint64_t key_of(const Condition& condition) {
+    return mix(condition.test->hash, condition.left ? 1 : 0);
+}
+
+}  // namespace
+
+// The sample has each class's least hashes. Where it has two rows, a pass would pick the same.
+std::vector<std::uint32_t> Ledger::scarce_classes(std::span<const Condition> conditions,
+                                                  std::uint64_t key) const {
+    constexpr std::size_t kMostPicks = 4;
+    std::vector<std::uint32_t> labels;
+    if (sample_.whole()) return labels;
+    RowSet rows = sample_.all();
+    for (const auto [test, left] : conditions) rows = RowSet(rows, *test, left);
+    const Problem& problem = sample_.problem();
+    for (std::uint32_t i = 0; i < problem.classes() && labels.size() < kMostPicks; ++i) {
+        const auto label =
+            static_cast<std::uint32_t>((key % problem.classes() + i) % problem.classes());
+        const Sample::Class& own = sample_.of_class(label);
+        if (own.weight != 1 && rows.count(own.first, own.end) < 2) labels.push_back(label);
+    }
+    return labels;
+}
+
+void Ledger::ask(std::span<Node> tree, std::uint64_t key, std::vector<Condition>& conditions) {
+    if (const Test* test = tree[0].test.get()) {
+        for (const bool left : {true, false}) {
+            conditions.push_back({test, left});
+            ask(tree.subspan(left ? 1 : 1 + tree[1].size), key + key_of({test, left}), conditions);
+            conditions.pop_back();
+        }
+        return;
+    }
+    std::shared_ptr<Tally>& tally = known_[key];
+    if (!tally) {
+        tally = std::make_shared<Tally>();
+        waiting_.push_back({{conditions, scarce_classes(conditions, key)}, tally.get()});
+    }
+    tree[0].tally = tally;
+}
+
+void Ledger::ask(Tree& tree, std::vector<Condition> path) {
+    std::uint64_t key = 0;
+    for (const Condition& condition : path) key += key_of(condition);
+    ask(tree, key, path);
+}
+
+Census* Ledger::next_census(Executor& executor) {
+    constexpr std::size_t kEntryBytes = 160;
+    const std::size_t row_bytes = 64 + sample_.problem().row_words() * sizeof(Word);
+    for (std::size_t leaf = 0; leaf < asked_; ++leaf, waiting_.pop_front()) {
+        const Tally& tally = *waiting_.front().tally = census_->tally(leaf);
+        bytes_ += kEntryBytes + tally.counts.capacity() * sizeof(ClassCount) +
+                  tally.picked.size() * row_bytes;
+    }
+    asked_ = 0;
+    census_ = nullptr;
+    if (waiting_.empty()) return nullptr;
+    census_ = std::make_unique<Census>(sample_.problem(), strategy_);
+    while (asked_ < waiting_.size() && !census_->full()) census_->add(waiting_[asked_++].leaf);
+    census_->begin(executor);
+    return census_.get();
+}
+
+void Ledger::forget() {
+    known_ = {};
+    bytes_ = 0;
+}
+
+}  // namespace quarry::trees

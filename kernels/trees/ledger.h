@@ -1,0 +1,47 @@
+// The tallies of the leaves that passes have counted, and the leaves that wait for one. A leaf is
+// known by its conditions in any order, so a tree costs a pass only what is new in it.
+#pragma once
+
+#include <deque>
+
+#include "kernels/trees/census.h"
+#include "kernels/trees/sample.h"
+
+namespace quarry::trees {
+
+class Ledger {
+public:
+    Ledger(const Sample& sample, reduction::Strategy strategy)
+        : sample_(sample), strategy_(strategy) {}
+
+    // Gives each leaf its tally, which is empty until next_census() has returned null. The tree's
+    // tests must live until then. `path` leads to it, if it is a subtree.
+    void ask(Tree& tree, std::vector<Condition> path = {});
+
+    // Takes the answers of the last census, and returns the next pass to make, if any.
+    Census* next_census(Executor& executor);
+
+    // Not while leaves wait.
+    void forget();
+    std::size_t bytes() const { return bytes_; }
+
+private:
+    struct Waiting {
+        Leaf leaf;
+        Tally* tally;
+    };
+
+    void ask(std::span<Node> tree, std::uint64_t key, std::vector<Condition>& conditions);
+    std::vector<std::uint32_t> scarce_classes(std::span<const Condition> conditions,
+                                              std::uint64_t key) const;
+
+    const Sample& sample_;
+    reduction::Strategy strategy_;
+    std::unordered_map<std::uint64_t, std::shared_ptr<Tally>> known_;
+    std::deque<Waiting> waiting_;
+    std::unique_ptr<Census> census_;
+    std::size_t asked_ = 0;  // of those waiting, by the census
+    std::size_t bytes_ = 0;
+};
+
+}  // namespace quarry::trees

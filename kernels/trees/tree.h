@@ -1,0 +1,131 @@
+// Trees as the evolution holds them, and what it must know of the rows.
+#pragma once
+
+#include <memory>
+
+#include "kernels/trees/keys.h"
+
+namespace quarry::trees {
+
+inline constexpr std::uint32_t kMostDepth = 64;
+inline constexpr std::uint32_t kMostLeaves = 4096;
+inline constexpr std::uint32_t kMostClasses = 1 << 18;
+
+struct Problem {
+    std::vector<Feature> features;
+    std::vector<std::uint64_t> class_rows;
+    std::uint64_t seed = 0;
+
+    std::uint32_t row_words() const {
+        return features.empty() ? 0 : features.back().first + features.back().words;
+    }
+    std::uint32_t classes() const { return static_cast<std::uint32_t>(class_rows.size()); }
+};
+
+// Which rows go left: those whose key is at most `words` or, of categories, has its bit set there.
+struct Split {
+    std::uint32_t feature = 0;
+    Key words = {};
+    bool missing_left = false;  // of an ordered feature
+
+    bool has(Word category) const { return (words[category / 32] >> category % 32 & 1) != 0; }
+    void set(Word category, bool left) {
+        if (has(category) != left) words[category / 32] ^= Word{1} << category % 32;
+    }
+};
+
+// A split, and what follows from it. Trees share these.
+struct Test : Split {
+    std::uint64_t hash = 0;
+    std::vector<std::uint64_t> sample_left = {};
+};
+using TestPtr = std::shared_ptr<const Test>;
+
+struct ClassCount {
+    std::uint32_t label;
+    std::uint64_t rows;
+};
+
+struct PickedRow {
+    std::uint32_t label;
+    std::vector<Word> words;
+};
+
+// What a pass over all the rows found in one leaf.
+struct Tally {
+    std::vector<ClassCount> counts;  // by label, and none of them 0
+    std::vector<PickedRow> picked;   // of classes that the sample has too few of there
+
+    std::uint64_t rows() const {
+        std::uint64_t sum = 0;
+        for (const ClassCount& count : counts) sum += count.rows;
+        return sum;
+    }
+    // The first of the commonest classes.
+    ClassCount majority() const {
+        return counts.empty() ? ClassCount{} : std::ranges::max(counts, {}, &ClassCount::rows);
+    }
+    std::uint64_t errors() const { return rows() - majority().rows; }
+};
+
+struct Node {
+    TestPtr test = nullptr;  // null for a leaf
+    std::uint32_t size = 1;  // of its subtree
+    std::uint32_t label = 0;
+    std::shared_ptr<const Tally> tally = nullptr;  // of a leaf that has been counted
+};
+
+// Each node, then its left subtree, then its right one.
+using Tree = std::vector<Node>;
+using TreeView = std::span<const Node>;
+
+inline TreeView subtree(TreeView tree, std::size_t node) {
+    return tree.subspan(node, tree[node].size);
+}
+inline TreeView left_of(TreeView tree) { return subtree(tree, 1); }
+inline TreeView right_of(TreeView tree) { return subtree(tree, 1 + tree[1].size); }
+inline std::uint32_t leaves_of(TreeView tree) { return (tree[0].size + 1) / 2; }
+
+// Of a tree that has been counted.
+inline std::uint64_t rows_under(TreeView tree) {
+    std::uint64_t rows = 0;
+    for (const Node& node : tree) rows += node.test ? 0 : node.tally->rows();
+    return rows;
+}
+
+inline Tree join(TestPtr test, TreeView left, TreeView right) {
+    Tree tree{{std::move(test), 1 + left[0].size + right[0].size}};
+    tree.insert(tree.end(), left.begin(), left.end());
+    tree.insert(tree.end(), right.begin(), right.end());
+    return tree;
+}
+
+// Calls visit(ancestor, goes_left) from the root down.
+template <typename Visit>
+void for_each_ancestor(TreeView tree, std::size_t node, const Visit& visit) {
+    for (std::size_t at = 0; at != node;) {
+        const std::size_t right = at + 1 + tree[at + 1].size;
+        visit(at, node < right);
+        at = node < right ? at + 1 : right;
+    }
+}
+
+inline std::uint32_t depth_of(TreeView tree, std::size_t node) {
+    std::uint32_t depth = 0;
+    for_each_ancestor(tree, node, [&](std::size_t, bool) { ++depth; });
+    return depth;
+}
+
+// The tree with `graft` in the place of a subtree.
+inline Tree grafted(TreeView tree, std::size_t node, TreeView graft) {
+    Tree result(tree.begin(), tree.begin() + static_cast<std::ptrdiff_t>(node));
+    for_each_ancestor(tree, node, [&](std::size_t ancestor, bool) {
+        result[ancestor].size += graft[0].size - tree[node].size;
+    });
+    result.insert(result.end(), graft.begin(), graft.end());
+    const TreeView rest = tree.subspan(node + tree[node].size);
+    result.insert(result.end(), rest.begin(), rest.end());
+    return result;
+}
+
+}  // namespace quarry::trees

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <charconv>
+#include <cstring>
 #include <map>
 
 #include "extension/pg/excerpt.h"

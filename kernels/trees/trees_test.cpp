@@ -1,0 +1,311 @@
+#include <cmath>
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "kernels/core/testing.h"
+#include "kernels/trees/boards.h"
+#include "kernels/trees/evolution.h"
+
+namespace quarry::trees {
+namespace {
+
+using testing::TestGpu;
+
+// Rows as a backend sends them, and the tiles and the sample that are made of them.
+class Table {
+public:
+    Table(Problem problem, std::vector<Word> rows, std::size_t tile_rows)
+        : problem_(std::move(problem)), rows_(std::move(rows)) {
+        std::ranges::fill(problem_.class_rows, 0);
+        for (std::size_t i = 0; i < size(); ++i) ++problem_.class_rows[label(i)];
+        SerialExecutor serial;
+        Sampler sampler(problem_, no_recoding(problem_));
+        std::vector<std::byte> out(kMaxCopyBytes);
+        for (std::size_t first = 0; first < size(); first += tile_rows) {
+            const std::span sent(row(first), std::min(tile_rows, size() - first) * stride());
+            const std::span tile(out.data(), sampler.make_tile(sent, out, serial));
+            tiles_.push_back({bytes_.emplace_back(tile.begin(), tile.end()).data(), tile.size()});
+        }
+        sample_.emplace(sampler.finish(serial));
+    }
+
+    const Problem& problem() const { return problem_; }
+    const Sample& sample() const { return *sample_; }
+    std::span<const CopyRef> tiles() const { return tiles_; }
+    std::size_t size() const { return rows_.size() / stride(); }
+    const Word* row(std::size_t i) const { return &rows_[i * stride()]; }
+    std::uint32_t label(std::size_t i) const { return row(i)[stride() - 1]; }
+
+private:
+    std::size_t stride() const { return problem_.row_words() + 1; }
+
+    Problem problem_;
+    std::vector<Word> rows_;
+    std::vector<std::vector<std::byte>> bytes_;
+    std::vector<CopyRef> tiles_;
+    std::optional<Sample> sample_;
+};
+
+using Pass = std::function<void(Census&, const Table&)>;
+
+Pass on_threads(unsigned threads) {
+    return [threads](Census& census, const Table& table) {
+        testing::ThreadExecutor executor(threads);
+        census.count(table.tiles(), executor);
+    };
+}
+
+// Every other tile is resident, and the rest stream through the least workspace.
+void on_gpu(Census& census, const Table& table) {
+    Device& device = *TestGpu::get().device;
+    device.resize_workspace(kMinWorkspaceBytes);
+    std::vector<CopyRef> tiles(table.tiles().begin(), table.tiles().end());
+    std::vector<std::byte*> resident;
+    for (std::size_t i = 0; i < tiles.size(); i += 2) {
+        resident.push_back(device.upload({tiles[i].data, tiles[i].bytes}));
+        tiles[i] = {resident.back(), tiles[i].bytes, true};
+    }
+    const std::unique_ptr<GpuCounter> gpu(TestGpu::get().library->function<GpuCounterFactory>(kGpuCounterFactory)(device));
+    Turn turn;
+    SerialExecutor serial;
+    census.count(tiles, *gpu, turn, serial);
+    for (std::byte* tile : resident) device.release(tile);
+}
+
+// Features of one, two and three words that often tie, and of few and of many categories.
+Table mixed_table(std::size_t rows, std::uint32_t classes, std::size_t tile_rows) {
+    const Problem problem{{{Kind::integer, 1, 0, 0, true},
+                           {Kind::integer, 2, 1, 0, true},
+                           {Kind::decimal, 3, 3, 0, true},
+                           {Kind::category, 1, 6, 7, true},
+                           {Kind::category, 1, 7, 200, true}},
+                          std::vector<std::uint64_t>(classes),
+                          rows};
+    constexpr std::array<Word, 6> kWords{0, 1, 0x7fffffff, 0x80000000, 0x80000001, kMissing - 2};
+    std::mt19937 random(rows);
+    std::vector<Word> sent;
+    for (std::size_t i = 0; i < rows; ++i) {
+        for (const Feature& feature : problem.features) {
+            const bool missing = random() % 9 == 0;
+            for (std::uint32_t word = 0; word < feature.words; ++word) {
+                sent.push_back(!feature.ordered() ? random() % feature.categories
+                               : missing          ? kMissing
+                                                  : kWords[random() % kWords.size()]);
+            }
+        }
+        sent.push_back(i < classes ? i : random() % classes);
+    }
+    return {problem, sent, tile_rows};
+}
+
+Tree random_tree(const Table& table, std::mt19937& random, int levels) {
+    if (levels == 0 || random() % 8 == 0) return {{}};
+    Split split{static_cast<std::uint32_t>(random() % table.problem().features.size())};
+    const Feature& feature = table.problem().features[split.feature];
+    const Word* key = table.row(random() % table.size()) + feature.first;
+    split.words = key[0] == kMissing ? any_value(feature) : Key(key, key + feature.words);
+    split.missing_left = random() % 2 == 0;
+    if (!feature.ordered()) {
+        split.words.resize(ceil_div(feature.categories, 32U));
+        std::ranges::generate(split.words, std::ref(random));
+    }
+    const Tree left = random_tree(table, random, levels - 1);
+    const Tree right = random_tree(table, random, levels - 1);
+    return join(table.sample().make_test(std::move(split)), left, right);
+}
+
+// Returns how many rows were picked.
+std::size_t expect_tallies_of_a_walk(const Table& table, const Tree& tree) {
+    const RowHash hash{table.problem().seed, table.problem().row_words()};
+    std::vector<std::map<std::uint32_t, std::vector<std::uint64_t>>> hashes(tree.size());
+    for (std::size_t i = 0; i < table.size(); ++i) {
+        hashes[leaf_of(tree, table.problem(), table.row(i))][table.label(i)].push_back(hash({table.row(i), 1}, 0, table.label(i)));
+    }
+    std::size_t picked = 0;
+    for (std::size_t node = 0; node < tree.size(); ++node) {
+        if (tree[node].test) continue;
+        std::map<std::uint32_t, std::vector<std::uint64_t>> found;
+        for (const PickedRow& row : tree[node].tally->picked) {
+            found[row.label].push_back(hash({row.words.data(), 1}, 0, row.label));
+            ++picked;
+        }
+        EXPECT_EQ(tree[node].tally->counts.size(), hashes[node].size());
+        for (const auto [label, rows] : tree[node].tally->counts) {
+            std::vector<std::uint64_t>& all = hashes[node][label];
+            EXPECT_EQ(rows, all.size());
+            if (!found.contains(label)) continue;
+            const std::set distinct(all.begin(), all.end());
+            all.assign(distinct.begin(), std::next(distinct.begin(), distinct.size() > 1 ? 2 : 1));
+            EXPECT_EQ(found[label], all);
+        }
+    }
+    return picked;
+}
+
+void expect_exact_passes(const Pass& pass, reduction::Strategy strategy = {}) {
+    struct Case {
+        std::size_t rows;
+        std::uint32_t classes;
+        std::size_t tile_rows;
+        int trees;
+    };
+    for (const Case one : {Case{1, 1, 1, 2}, Case{2049, 2, 2048, 3}, Case{900, 300, 2, 2}, Case{40000, 3, 17000, 5}}) {
+        SCOPED_TRACE(one.rows);
+        const Table table = mixed_table(one.rows, one.classes, one.tile_rows);
+        std::mt19937 random(1);
+        SerialExecutor serial;
+        Ledger ledger(table.sample(), strategy);
+        std::vector<Tree> trees(one.trees);
+        for (Tree& tree : trees) ledger.ask(tree = random_tree(table, random, 8));
+        while (Census* census = ledger.next_census(serial)) pass(*census, table);
+        std::size_t picked = 0;
+        for (const Tree& tree : trees) picked += expect_tallies_of_a_walk(table, tree);
+        EXPECT_EQ(picked > 0, one.rows > kMostSampleRows);
+    }
+}
+
+TEST(TreePass, CountsAndPicksAsAWalkOfEachRowDoes) {
+    testing::on_each_instruction_set([] { expect_exact_passes(on_threads(3)); });
+    expect_exact_passes(on_threads(3), reduction::Strategy::atomics);
+}
+
+TEST(TreePass, CountsAndPicksAlikeOnAGpu) {
+    if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
+    expect_exact_passes(on_gpu);
+    expect_exact_passes(on_gpu, reduction::Strategy::atomics);
+}
+
+TEST(TreePass, LeavesAreCountedOnceAndInAsManyPassesAsMemoryNeeds) {
+    const Table table = mixed_table(6000, 5000, 6000);
+    std::mt19937 random(2);
+    SerialExecutor serial;
+    Ledger ledger(table.sample(), {});
+    Tree tree{{}};
+    while (leaves_of(tree) < 150) tree = random_tree(table, random, 9);
+    ledger.ask(tree);
+    int passes = 0;
+    for (; Census* census = ledger.next_census(serial); ++passes) census->count(table.tiles(), serial);
+    EXPECT_GT(passes, 1);
+    expect_tallies_of_a_walk(table, tree);
+    ledger.ask(tree);
+    EXPECT_EQ(ledger.next_census(serial), nullptr);
+}
+
+Table board_table(const Board& board, std::size_t rows, std::size_t tile_rows, bool reversed = false) {
+    std::vector<Word> sent(rows * (board.features + 1));
+    for (std::size_t i = 0; i < rows; ++i) board.write(reversed ? rows - 1 - i : i, &sent[i * (board.features + 1)]);
+    return {board.problem({0, 0}, board.points.seed), sent, tile_rows};
+}
+
+Outcome evolve(const Table& table, std::uint32_t patience, const Pass& pass, unsigned threads = 1) {
+    testing::ThreadExecutor executor(threads);
+    Evolution evolution(table.sample(), {.complexity = default_complexity(table.problem().class_rows), .patience = patience},
+                        Evolution::Clock::now(), [](std::size_t) {});
+    while (Census* census = evolution.next_pass(executor)) pass(*census, table);
+    return evolution.outcome();
+}
+
+std::vector<std::uint64_t> fingerprint(const Outcome& outcome) {
+    std::vector<std::uint64_t> parts{outcome.effort.generations, outcome.effort.counted};
+    for (const Node& node : outcome.tree) parts.push_back(node.test ? node.test->hash : node.tally->rows());
+    return parts;
+}
+
+// The sample alone would leave some rows near each edge on the wrong side.
+TEST(TreeEvolution, FindsAChessboardToTheLastRow) {
+    const Table table = board_table({{5, 3, 0}}, 200000, 70000);
+    const Tree tree = evolve(table, 60, on_threads(1)).tree;
+    EXPECT_EQ(leaves_of(tree), 9);
+    for (std::size_t i = 0; i < table.size(); ++i) {
+        ASSERT_EQ(tree[leaf_of(tree, table.problem(), table.row(i))].label, table.label(i));
+    }
+}
+
+TEST(TreeEvolution, DependsOnNeitherThreadsNorTilesNorTheOrderOfRows) {
+    const Board board{{6, 3, 0.1}, 3};
+    const Table table = board_table(board, 30000, 30000);
+    const Outcome outcome = evolve(table, 5, on_threads(1));
+    EXPECT_EQ(fingerprint(evolve(board_table(board, 30000, 777, true), 5, on_threads(4), 3)), fingerprint(outcome));
+    for (Tree tree = outcome.tree; const Node& node : tree) {
+        if (node.test) continue;
+        std::uint64_t rows = 0;
+        for (std::size_t i = 0; i < table.size(); ++i) rows += &tree[leaf_of(tree, table.problem(), table.row(i))] == &node ? 1 : 0;
+        EXPECT_EQ(node.tally->rows(), rows);
+    }
+}
+
+TEST(TreeEvolution, GivesTheSameTreeOnAGpu) {
+    if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
+    const Table table = board_table({{7, 3, 0}, 3}, 100000, 30000);
+    EXPECT_EQ(fingerprint(evolve(table, 10, on_gpu)), fingerprint(evolve(table, 10, on_threads(2))));
+}
+
+TEST(TreeSample, KnowsWhenRepeatedRowsMisleadIt) {
+    const auto sample_is_faithful = [](Word distinct, Word repeats_of_one) {
+        std::vector<Word> sent;
+        for (Word i = 0; i < 100000; ++i) sent.insert(sent.end(), {i < repeats_of_one ? 0 : i % distinct, 0});
+        return Table({{{Kind::integer}}, {0}}, sent, 50000).sample().faithful();
+    };
+    EXPECT_TRUE(sample_is_faithful(100000, 0));
+    EXPECT_TRUE(sample_is_faithful(100, 50000));
+    EXPECT_FALSE(sample_is_faithful(100000, 50000));
+}
+
+// Sorted, with each type's extremes and its closest neighbours.
+std::vector<Key> ascending_keys(const Feature& feature) {
+    std::vector<Key> keys;
+    const auto add = [&]() -> Key& { return keys.emplace_back(feature.words); };
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    if (feature.kind == Kind::float32) {
+        for (const float x : {-HUGE_VALF, -3.4e38F, -1e-45F, 0.0F, 1e-45F, 1.0F, 1.0000001F, 3.4e38F, HUGE_VALF}) encode_float(x, add());
+    } else if (feature.kind == Kind::float64) {
+        for (const double x : {-kInfinity, -1.7e308, -5e-324, 0.0, 5e-324, 1.0, std::nextafter(1.0, 2), 1.7e308, kInfinity}) {
+            encode_double(x, add());
+        }
+    } else if (feature.kind == Kind::decimal) {
+        using Digits = std::vector<std::uint16_t>;
+        const std::vector<std::pair<int, Digits>> sizes{{-4000, {1}}, {-1, {9999, 9999}}, {0, {1}}, {0, {1, 0, 0, 0, 0, 0, 1}}, {0, {2, 5000}}, {1, {1}}, {32767, {9999}}};
+        encode_decimal({true, true}, add());
+        for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) encode_decimal({true, false, size->first, size->second}, add());
+        encode_decimal({}, add());
+        for (const auto& [weight, digits] : sizes) encode_decimal({false, false, weight, digits}, add());
+        encode_decimal({false, true}, add());
+    } else {
+        for (const std::int64_t x : {INT64_MIN, INT64_MIN + 1, -1L, 0L, 1L << 53, (1L << 53) + 1, INT64_MAX - 1, INT64_MAX}) {
+            EXPECT_TRUE(encode_integer(x, add()));
+            EXPECT_EQ(integer_of(keys.back()), x);
+        }
+    }
+    return keys;
+}
+
+TEST(TreeKeys, SortAsTheirValuesAndThresholdsFallBetweenThem) {
+    for (const Feature feature : {Feature{Kind::float32, 1}, Feature{Kind::float64, 2}, Feature{Kind::decimal, 4},
+                                  Feature{Kind::integer, 3}, Feature{Kind::timestamp, 3}}) {
+        const std::vector<Key> keys = ascending_keys(feature);
+        EXPECT_TRUE(less(keys.back(), any_value(feature)));
+        for (std::size_t i = 0; i < keys.size(); ++i) {
+            for (std::size_t j = i + 1; j < keys.size(); ++j) {
+                ASSERT_TRUE(less(keys[i], keys[j]));
+                std::vector<Key> inside = roundings(feature, between(feature, keys[i], keys[j], 0.5), keys[i], keys[j]);
+                for (const double share : {0.0, 0.3, 1.0}) inside.push_back(between(feature, keys[i], keys[j], share));
+                for (const Key& key : inside) EXPECT_TRUE(!less(key, keys[i]) && less(key, keys[j]));
+            }
+        }
+    }
+}
+
+TEST(TreeKeys, DecimalsReadBackExactly) {
+    const Feature feature{Kind::decimal, 4};
+    const std::vector<Key> keys = ascending_keys(feature);
+    EXPECT_EQ(number_text(Kind::decimal, keys[4]), "-1000000000000000000000001e-24");
+    EXPECT_EQ(number_text(Kind::decimal, keys[9]), "1e-16000");
+    EXPECT_EQ(number_text(Kind::decimal, between(feature, keys[11], keys[13], 0.5)), "175e-2");
+    Key short_key(3);
+    EXPECT_FALSE(encode_decimal({false, false, 0, std::vector<std::uint16_t>(6, 1)}, short_key));
+    EXPECT_FALSE(encode_integer(INT32_MAX, std::span(short_key).first(1)));
+}
+
+}  // namespace
+}  // namespace quarry::trees

@@ -161,12 +161,15 @@ def table(db: Database, options: Options) -> None:
         connection.execute(f"SET quarry.processor = {options.processor}".encode())
         connection.execute("SET client_min_messages = debug1")
         connection.add_notice_handler(
-            lambda notice: "tree_fit" in str(notice.message_primary)
-            and note(str(notice.message_primary))
+            lambda notice: (
+                "tree_fit" in str(notice.message_primary) and note(str(notice.message_primary))
+            )
         )
         for seed in range(3):
             db.run("DROP TABLE IF EXISTS model")
-            query = f"CREATE TABLE model AS SELECT quarry.tree_fit('train', 'class', seed => {seed})"
+            query = (
+                f"CREATE TABLE model AS SELECT quarry.tree_fit('train', 'class', seed => {seed})"
+            )
             start = time.perf_counter()
             connection.execute(f"{query} AS tree".encode())
             times.append((time.perf_counter() - start) * 1000)

@@ -36,6 +36,24 @@ HWY_INLINE std::uint64_t at_most(const Word* keys, Word limit) {
     return ~bits_where(keys, [&](auto some) HWY_ATTR { return hn::Lt(limits, some); });
 }
 
+// The commonest test. Where a mask fills whole bytes, it goes to memory as it is.
+HWY_INLINE void mark_at_most(const Word* keys, Word limit, std::span<std::uint64_t> left) {
+    const Keys d;
+    const auto bound = hn::Set(d, limit + 1);
+    for (std::uint64_t& bits : left) {
+        if (hn::Lanes(d) < 8) {
+            bits = at_most(keys, limit);
+        } else {
+            HWY_UNROLL(8)
+            for (std::size_t i = 0; i < 64; i += hn::Lanes(d)) {
+                hn::StoreMaskBits(d, hn::Lt(hn::LoadU(d, keys + i), bound),
+                                  reinterpret_cast<std::uint8_t*>(&bits) + i / 8);
+            }
+        }
+        keys += 64;
+    }
+}
+
 // Keys past the end of a plane are another feature's, so an index is held within the set.
 HWY_INLINE std::uint64_t among(const Word* keys, const Word* set, std::uint32_t size) {
     const Keys d;
@@ -69,8 +87,7 @@ void mark(const Probe& probe, const Word* all_words, Planes planes, std::span<st
     if (!probe.ordered) {
         for (std::size_t i = 0; i < left.size(); ++i) left[i] = among(keys + 64 * i, words, size);
     } else if (size == 1) {
-        const Word limit = words[0];
-        for (std::size_t i = 0; i < left.size(); ++i) left[i] = at_most(keys + 64 * i, limit);
+        mark_at_most(keys, words[0], left);
     } else {
         for (std::size_t i = 0; i < left.size(); ++i) {
             left[i] = at_most({keys, planes.stride}, 64 * i, words, size);
@@ -102,6 +119,11 @@ void count_run(const Questions& questions, Planes planes, std::uint32_t rows, st
         for (std::uint32_t i = begin.first_probe; i < end.first_probe; ++i) {
             const Probe& probe = questions.probes[i];
             if (words < kRunWords) slots[probe.slot] = {};
+            // A run is about a page, and the processor does not fetch ahead across pages.
+            if (i == 0 || probe.plane != questions.probes[i - 1].plane) {
+                for (std::uint32_t row = 0; row < rows; row += 16)
+                    __builtin_prefetch(planes[probe.plane] + rows + row, 0, 2);
+            }
             mark(probe, questions.words.data(), planes, std::span(slots[probe.slot]).first(words));
         }
         for (std::uint32_t leaf = begin.first_leaf; leaf < end.first_leaf; ++leaf) {

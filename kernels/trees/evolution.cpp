@@ -139,6 +139,9 @@ bool Evolution::promising(const Tree& tree) const {
     const Individual& rival = twin != population_.end() ? *twin : population_.back();
 
     RowSet won = rightly_classed(sample_, tree, sample_.all());
+    // The errors that the sample shows are certain, whatever the other rows add.
+    const std::uint32_t errors = sample_.rows() - count_bits(won.bits());
+    if (!sample_.whole() && errors + limits_.penalty * leaves_of(tree) >= rival.cost) return false;
     RowSet lost = won;
     for (std::size_t i = 0; i < rival.rightly.size(); ++i) {
         won.bits()[i] &= ~rival.rightly[i];

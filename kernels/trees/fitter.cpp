@@ -143,8 +143,9 @@ void Fitter::gather(const RowSet& rows, std::uint32_t stride) {
     const std::uint64_t every = UINT64_MAX / ((std::uint64_t{1} << stride) - 1);
     const std::uint64_t taken = every << dice_.below(stride);
     for (std::uint64_t& word : some.bits()) word &= taken;
-    rows_.clear();
-    some.for_each([&](std::uint32_t row) { rows_.push_back(static_cast<std::uint16_t>(row)); });
+    rows_.resize(some.count(0, sample_.rows()));
+    std::uint16_t* out = rows_.data();
+    some.for_each([&](std::uint32_t row) { *out++ = static_cast<std::uint16_t>(row); });
 }
 
 void Fitter::sort_items() {
@@ -278,34 +279,74 @@ Tree Fitter::grow(const RowSet& rows, std::uint32_t levels) {
     return join(std::move(test), left, right);
 }
 
+// Sums the rows' gains in bands of ranks, which needs no sort, and keeps in `rows_` only the two
+// bands around the best edge and the missing values. Returns the gain of the bands before them.
+template <typename Gain>
+double Fitter::narrow_rows(std::uint32_t feature, const Gain& gain) {
+    constexpr std::uint32_t kBands = 64;
+    const Sample::Rank* ranks = sample_.ranks(feature);
+    const int shift = std::bit_width(sample_.values(feature) / kBands);
+    const auto band_of = [&](std::uint32_t row) {
+        return std::min<std::uint32_t>(ranks[row] >> shift, kBands);
+    };
+    std::array<double, kBands + 1> sums{};
+    std::array<bool, kBands + 1> used{};
+    for (const std::uint32_t row : rows_) {
+        sums[band_of(row)] += gain(row);
+        used[band_of(row)] = true;
+    }
+    std::exclusive_scan(sums.begin(), sums.end(), sums.begin(), 0.0);
+    const auto edge = static_cast<std::uint32_t>(std::ranges::max_element(sums) - sums.begin());
+    const std::uint32_t first = std::max(edge, 1U) - 1;
+    std::uint32_t last = edge;
+    while (last < kBands && !used[last]) ++last;
+    std::erase_if(rows_, [&](std::uint32_t row) {
+        return band_of(row) - first > last - first && band_of(row) < kBands;
+    });
+    return sums[first];
+}
+
 // Only the rows that just one side classes rightly have a say.
 std::optional<Split> Fitter::best_route(TreeView tree, const RowSet& rows, std::uint32_t feature) {
+    constexpr std::size_t kMostSorted = 512;
     const Test& own = *tree[0].test;
     const RowSet wants_left = rightly_classed(sample_, left_of(tree), rows);
     RowSet caring = rightly_classed(sample_, right_of(tree), rows);
+    const auto weight_left = [&](const RowSet& some) {
+        double sum = 0;
+        sample_.for_each_class(RowSet(some, own, true),
+                               [&](std::uint32_t label, std::uint32_t count) {
+                                   sum += count * sample_.of_class(label).weight;
+                               });
+        return sum;
+    };
+    // No row weighs less than 1.
+    const double to_beat = weight_left(wants_left) - weight_left(caring) + 0.5;
     for (std::size_t i = 0; i < caring.bits().size(); ++i) caring.bits()[i] ^= wants_left.bits()[i];
     gather(caring, 1);
     if (rows_.empty()) return std::nullopt;
-    sort_by(feature);
 
     struct Gain {
         const Fitter& fitter;
         const RowSet& wants_left;
         double sum = 0;
 
-        void reset() { sum = 0; }
-        void move_left(std::uint32_t row) {
-            sum += fitter.weight(row) * (wants_left.has(row) ? 1 : -1);
+        double operator()(std::uint32_t row) const {
+            return fitter.weight(row) * (2 * int{wants_left.has(row)} - 1);
         }
+        void reset() { sum = 0; }
+        void move_left(std::uint32_t row) { sum += (*this)(row); }
         double value() const { return sum; }
     } gain{*this, wants_left};
-    RowSet(caring, own, true).for_each([&](std::uint32_t row) { gain.move_left(row); });
-    const double to_beat = gain.value() + 0.5;  // no row weighs less than 1
 
     const Feature& about = sample_.problem().features[feature];
+    const double before =
+        about.ordered() && rows_.size() > kMostSorted ? narrow_rows(feature, gain) : 0;
+    sort_by(feature);
     if (about.ordered()) {
         const Cut cut = sweep(about, gain);
-        return cut.score > to_beat ? std::optional(ordered_split(feature, cut)) : std::nullopt;
+        return before + cut.score > to_beat ? std::optional(ordered_split(feature, cut))
+                                            : std::nullopt;
     }
     Split split{feature, own.feature == feature ? own.words : Key(ceil_div(about.categories, 32U))};
     double total = 0;

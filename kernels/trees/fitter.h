@@ -66,6 +66,8 @@ private:
                   Tree& out) const;
 
     void gather(const RowSet& rows, std::uint32_t stride);
+    template <typename Gain>
+    double narrow_rows(std::uint32_t feature, const Gain& gain);
     void sort_by(std::uint32_t feature);
     void sort_items();
     std::vector<Word> order_categories(std::uint32_t label);

@@ -66,7 +66,8 @@ void on_gpu(Census& census, const Table& table) {
         resident.push_back(device.upload({tiles[i].data, tiles[i].bytes}));
         tiles[i] = {resident.back(), tiles[i].bytes, true};
     }
-    const std::unique_ptr<GpuCounter> gpu(TestGpu::get().library->function<GpuCounterFactory>(kGpuCounterFactory)(device));
+    const std::unique_ptr<GpuCounter> gpu(
+        TestGpu::get().library->function<GpuCounterFactory>(kGpuCounterFactory)(device));
     Turn turn;
     SerialExecutor serial;
     census.count(tiles, *gpu, turn, serial);
@@ -120,7 +121,8 @@ std::size_t expect_tallies_of_a_walk(const Table& table, const Tree& tree) {
     const RowHash hash{table.problem().seed, table.problem().row_words()};
     std::vector<std::map<std::uint32_t, std::vector<std::uint64_t>>> hashes(tree.size());
     for (std::size_t i = 0; i < table.size(); ++i) {
-        hashes[leaf_of(tree, table.problem(), table.row(i))][table.label(i)].push_back(hash({table.row(i), 1}, 0, table.label(i)));
+        hashes[leaf_of(tree, table.problem(), table.row(i))][table.label(i)].push_back(
+            hash({table.row(i), 1}, 0, table.label(i)));
     }
     std::size_t picked = 0;
     for (std::size_t node = 0; node < tree.size(); ++node) {
@@ -150,7 +152,8 @@ void expect_exact_passes(const Pass& pass, reduction::Strategy strategy = {}) {
         std::size_t tile_rows;
         int trees;
     };
-    for (const Case one : {Case{1, 1, 1, 2}, Case{2049, 2, 2048, 3}, Case{900, 300, 2, 2}, Case{40000, 3, 17000, 5}}) {
+    for (const Case one : {Case{1, 1, 1, 2}, Case{2049, 2, 2048, 3}, Case{900, 300, 2, 2},
+                           Case{40000, 3, 17000, 5}}) {
         SCOPED_TRACE(one.rows);
         const Table table = mixed_table(one.rows, one.classes, one.tile_rows);
         std::mt19937 random(1);
@@ -185,30 +188,36 @@ TEST(TreePass, LeavesAreCountedOnceAndInAsManyPassesAsMemoryNeeds) {
     while (leaves_of(tree) < 150) tree = random_tree(table, random, 9);
     ledger.ask(tree);
     int passes = 0;
-    for (; Census* census = ledger.next_census(serial); ++passes) census->count(table.tiles(), serial);
+    for (; Census* census = ledger.next_census(serial); ++passes)
+        census->count(table.tiles(), serial);
     EXPECT_GT(passes, 1);
     expect_tallies_of_a_walk(table, tree);
     ledger.ask(tree);
     EXPECT_EQ(ledger.next_census(serial), nullptr);
 }
 
-Table board_table(const Board& board, std::size_t rows, std::size_t tile_rows, bool reversed = false) {
+Table board_table(const Board& board, std::size_t rows, std::size_t tile_rows,
+                  bool reversed = false) {
     std::vector<Word> sent(rows * (board.features + 1));
-    for (std::size_t i = 0; i < rows; ++i) board.write(reversed ? rows - 1 - i : i, &sent[i * (board.features + 1)]);
+    for (std::size_t i = 0; i < rows; ++i)
+        board.write(reversed ? rows - 1 - i : i, &sent[i * (board.features + 1)]);
     return {board.problem({0, 0}, board.points.seed), sent, tile_rows};
 }
 
 Outcome evolve(const Table& table, std::uint32_t patience, const Pass& pass, unsigned threads = 1) {
     testing::ThreadExecutor executor(threads);
-    Evolution evolution(table.sample(), {.complexity = default_complexity(table.problem().class_rows), .patience = patience},
-                        Evolution::Clock::now(), [](std::size_t) {});
+    Evolution evolution(
+        table.sample(),
+        {.complexity = default_complexity(table.problem().class_rows), .patience = patience},
+        Evolution::Clock::now(), [](std::size_t) {});
     while (Census* census = evolution.next_pass(executor)) pass(*census, table);
     return evolution.outcome();
 }
 
 std::vector<std::uint64_t> fingerprint(const Outcome& outcome) {
     std::vector<std::uint64_t> parts{outcome.effort.generations, outcome.effort.counted};
-    for (const Node& node : outcome.tree) parts.push_back(node.test ? node.test->hash : node.tally->rows());
+    for (const Node& node : outcome.tree)
+        parts.push_back(node.test ? node.test->hash : node.tally->rows());
     return parts;
 }
 
@@ -226,11 +235,13 @@ TEST(TreeEvolution, DependsOnNeitherThreadsNorTilesNorTheOrderOfRows) {
     const Board board{{6, 3, 0.1}, 3};
     const Table table = board_table(board, 30000, 30000);
     const Outcome outcome = evolve(table, 5, on_threads(1));
-    EXPECT_EQ(fingerprint(evolve(board_table(board, 30000, 777, true), 5, on_threads(4), 3)), fingerprint(outcome));
+    EXPECT_EQ(fingerprint(evolve(board_table(board, 30000, 777, true), 5, on_threads(4), 3)),
+              fingerprint(outcome));
     for (Tree tree = outcome.tree; const Node& node : tree) {
         if (node.test) continue;
         std::uint64_t rows = 0;
-        for (std::size_t i = 0; i < table.size(); ++i) rows += &tree[leaf_of(tree, table.problem(), table.row(i))] == &node ? 1 : 0;
+        for (std::size_t i = 0; i < table.size(); ++i)
+            rows += &tree[leaf_of(tree, table.problem(), table.row(i))] == &node ? 1 : 0;
         EXPECT_EQ(node.tally->rows(), rows);
     }
 }
@@ -238,13 +249,15 @@ TEST(TreeEvolution, DependsOnNeitherThreadsNorTilesNorTheOrderOfRows) {
 TEST(TreeEvolution, GivesTheSameTreeOnAGpu) {
     if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
     const Table table = board_table({{7, 3, 0}, 3}, 100000, 30000);
-    EXPECT_EQ(fingerprint(evolve(table, 10, on_gpu)), fingerprint(evolve(table, 10, on_threads(2))));
+    EXPECT_EQ(fingerprint(evolve(table, 10, on_gpu)),
+              fingerprint(evolve(table, 10, on_threads(2))));
 }
 
 TEST(TreeSample, KnowsWhenRepeatedRowsMisleadIt) {
     const auto sample_is_faithful = [](Word distinct, Word repeats_of_one) {
         std::vector<Word> sent;
-        for (Word i = 0; i < 100000; ++i) sent.insert(sent.end(), {i < repeats_of_one ? 0 : i % distinct, 0});
+        for (Word i = 0; i < 100000; ++i)
+            sent.insert(sent.end(), {i < repeats_of_one ? 0 : i % distinct, 0});
         return Table({{{Kind::integer}}, {0}}, sent, 50000).sample().faithful();
     };
     EXPECT_TRUE(sample_is_faithful(100000, 0));
@@ -258,21 +271,29 @@ std::vector<Key> ascending_keys(const Feature& feature) {
     const auto add = [&]() -> Key& { return keys.emplace_back(feature.words); };
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     if (feature.kind == Kind::float32) {
-        for (const float x : {-HUGE_VALF, -3.4e38F, -1e-45F, 0.0F, 1e-45F, 1.0F, 1.0000001F, 3.4e38F, HUGE_VALF}) encode_float(x, add());
+        for (const float x :
+             {-HUGE_VALF, -3.4e38F, -1e-45F, 0.0F, 1e-45F, 1.0F, 1.0000001F, 3.4e38F, HUGE_VALF})
+            encode_float(x, add());
     } else if (feature.kind == Kind::float64) {
-        for (const double x : {-kInfinity, -1.7e308, -5e-324, 0.0, 5e-324, 1.0, std::nextafter(1.0, 2), 1.7e308, kInfinity}) {
+        for (const double x : {-kInfinity, -1.7e308, -5e-324, 0.0, 5e-324, 1.0,
+                               std::nextafter(1.0, 2), 1.7e308, kInfinity}) {
             encode_double(x, add());
         }
     } else if (feature.kind == Kind::decimal) {
         using Digits = std::vector<std::uint16_t>;
-        const std::vector<std::pair<int, Digits>> sizes{{-4000, {1}}, {-1, {9999, 9999}}, {0, {1}}, {0, {1, 0, 0, 0, 0, 0, 1}}, {0, {2, 5000}}, {1, {1}}, {32767, {9999}}};
+        const std::vector<std::pair<int, Digits>> sizes{
+            {-4000, {1}},   {-1, {9999, 9999}}, {0, {1}},       {0, {1, 0, 0, 0, 0, 0, 1}},
+            {0, {2, 5000}}, {1, {1}},           {32767, {9999}}};
         encode_decimal({true, true}, add());
-        for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) encode_decimal({true, false, size->first, size->second}, add());
+        for (auto size = sizes.rbegin(); size != sizes.rend(); ++size)
+            encode_decimal({true, false, size->first, size->second}, add());
         encode_decimal({}, add());
-        for (const auto& [weight, digits] : sizes) encode_decimal({false, false, weight, digits}, add());
+        for (const auto& [weight, digits] : sizes)
+            encode_decimal({false, false, weight, digits}, add());
         encode_decimal({false, true}, add());
     } else {
-        for (const std::int64_t x : {INT64_MIN, INT64_MIN + 1, -1L, 0L, 1L << 53, (1L << 53) + 1, INT64_MAX - 1, INT64_MAX}) {
+        for (const std::int64_t x : {INT64_MIN, INT64_MIN + 1, -1L, 0L, 1L << 53, (1L << 53) + 1,
+                                     INT64_MAX - 1, INT64_MAX}) {
             EXPECT_TRUE(encode_integer(x, add()));
             EXPECT_EQ(integer_of(keys.back()), x);
         }
@@ -281,16 +302,20 @@ std::vector<Key> ascending_keys(const Feature& feature) {
 }
 
 TEST(TreeKeys, SortAsTheirValuesAndThresholdsFallBetweenThem) {
-    for (const Feature feature : {Feature{Kind::float32, 1}, Feature{Kind::float64, 2}, Feature{Kind::decimal, 4},
-                                  Feature{Kind::integer, 3}, Feature{Kind::timestamp, 3}}) {
+    for (const Feature feature :
+         {Feature{Kind::float32, 1}, Feature{Kind::float64, 2}, Feature{Kind::decimal, 4},
+          Feature{Kind::integer, 3}, Feature{Kind::timestamp, 3}}) {
         const std::vector<Key> keys = ascending_keys(feature);
         EXPECT_TRUE(less(keys.back(), any_value(feature)));
         for (std::size_t i = 0; i < keys.size(); ++i) {
             for (std::size_t j = i + 1; j < keys.size(); ++j) {
                 ASSERT_TRUE(less(keys[i], keys[j]));
-                std::vector<Key> inside = roundings(feature, between(feature, keys[i], keys[j], 0.5), keys[i], keys[j]);
-                for (const double share : {0.0, 0.3, 1.0}) inside.push_back(between(feature, keys[i], keys[j], share));
-                for (const Key& key : inside) EXPECT_TRUE(!less(key, keys[i]) && less(key, keys[j]));
+                std::vector<Key> inside =
+                    roundings(feature, between(feature, keys[i], keys[j], 0.5), keys[i], keys[j]);
+                for (const double share : {0.0, 0.3, 1.0})
+                    inside.push_back(between(feature, keys[i], keys[j], share));
+                for (const Key& key : inside)
+                    EXPECT_TRUE(!less(key, keys[i]) && less(key, keys[j]));
             }
         }
     }

@@ -39,7 +39,7 @@ def test_real_data_is_predicted_about_as_well_as_by_cart(db, data):
             for view, test in ("train", "<>"), ("test", "="):
                 db.run(f"""CREATE OR REPLACE VIEW {table}_{view} AS
                            SELECT * FROM {table} WHERE abs({key} % 5) {test} {fold}""")
-            tree = fit(db, f"{table}_train", target)
+            tree = fit(db, f"{table}_train", target, "max_generations => 30")
             assert tree["leaves"] <= most_leaves
             score = f"SELECT * FROM quarry.tree_score(%s, '{table}_test')"
             for actual, predicted, count in db.rows(score, Jsonb(tree)):

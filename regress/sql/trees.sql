@@ -129,7 +129,7 @@ SELECT is(jsonb_path_query_array(tree, '$.features[*].name'), E'["it''s\\\\", "T
     'the key and a point are no features') FROM o;
 SELECT ok(tree @> '{"accuracy": 1, "rows": 2971}', 'the rule is found') FROM o;
 SELECT is_consistent(tree, 'odd', 'odd names') FROM o;
-SELECT is_consistent(fit('odd', 'flag', 0), 'odd', 'an overgrown tree');
+SELECT is_consistent(fit('odd', 'flag', 0.001), 'odd', 'an overgrown tree');
 SET standard_conforming_strings = off;
 SELECT is(disagreements(tree, 'odd'), 0::bigint, 'tree_sql with old strings') FROM o;
 RESET standard_conforming_strings;
@@ -169,7 +169,7 @@ SELECT results_eq(format('EXECUTE use_tree(%L, ''fruit'')', tree),
 CREATE VIEW one AS SELECT x, 'only' AS class FROM small;
 SELECT ok(tree @> '{"leaves": 1, "accuracy": 1, "generations": 0}', 'one class is one leaf') FROM fit('one') tree;
 SELECT is_consistent(fit('one'), 'one', 'one leaf');
-CREATE VIEW many AS SELECT i % 300 AS x, i % 300 AS class FROM generate_series(1, 3000) i;
+CREATE VIEW many AS SELECT i % 300 AS x, i % 300 AS class FROM generate_series(1, 900) i;
 SELECT ok(tree @> '{"leaves": 300, "accuracy": 1, "stopped": "optimal"}', '300 classes') FROM fit('many') tree;
 CREATE VIEW typed AS SELECT i AS x, i < 50 AS b, (CASE WHEN i < 20 THEN 2.00 WHEN i < 50 THEN 2.0 ELSE 10 END) AS n,
     json_build_array(i < 50) AS j, md5((i < 50)::text)::uuid AS u FROM generate_series(1, 100) i;

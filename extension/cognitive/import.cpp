@@ -1,0 +1,220 @@
+// quarry.import_model: the text formats of GloVe, word2vec and fastText.
+#include <charconv>
+
+#include "extension/cognitive/spill.h"
+#include "extension/cognitive/sql.h"
+#include "extension/cognitive/writer.h"
+#include "extension/pg/select.h"
+#include "kernels/core/tile.h"
+
+extern "C" {
+#include <utils/guc.h>
+}
+
+namespace quarry::cognitive {
+namespace {
+
+constexpr const char* kInvalidText = "22P02";
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+// Other blanks, such as the no-break space, are words in some of these files.
+bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
+
+template <typename Number>
+std::optional<Number> parse(std::string_view field) {
+    if (field.size() > 1 && field[0] == '+' && field[1] != '-') field.remove_prefix(1);
+    Number number{};
+    const auto [end, error] = std::from_chars(field.begin(), field.end(), number);
+    return error == std::errc() && end == field.end() ? std::optional(number) : std::nullopt;
+}
+
+// A number that is too small for a float is 0.
+std::optional<float> parse_real(std::string_view field) {
+    if (const std::optional<float> real = parse<float>(field)) {
+        return std::isfinite(*real) ? real : std::nullopt;
+    }
+    const std::optional<double> wide = parse<double>(field);
+    return wide && std::abs(*wide) < 1 ? std::optional(static_cast<float>(*wide)) : std::nullopt;
+}
+
+// The lines of a table, in the order of its heap.
+class Lines {
+public:
+    explicit Lines(Oid oid) : table_(pg::open_table(oid)) {
+        const std::vector<pg::Column> columns = pg::columns_of(table_.get());
+        if (columns.size() != 1 || !ValueReader(columns.front().type, true).is_string()) {
+            throw Error(
+                sqlstate::datatype_mismatch,
+                {concat(name(), " must have just one column, of text"),
+                 columns.empty() ? "" : concat("Its columns are ", pg::listed(columns), "."),
+                 "Each row is one line of the file."});
+        }
+        column_ = columns.front();
+        pg::require_select(table_.get(), std::span(&column_.number, 1));
+    }
+
+    std::string name() const { return pg::name_of(table_.get()); }
+    std::uint64_t number() const { return number_; }  // of the current line, from 1
+
+    // Calls visit(word) for each line but the blank ones and the header.
+    template <typename Visit>
+    void read(const Visit& visit) {
+        number_ = 0;
+        dimensions_ = 0;
+        ValueReader reader(column_.type, true);
+        const int settings = NewGUCNestLevel();
+        for (const auto& [setting, value] :
+             {std::pair{"synchronize_seqscans", "off"}, {"max_parallel_workers_per_gather", "0"}}) {
+            pg::call(set_config_option, setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+                     true, 0, false);
+        }
+        pg::run_select({table_.get(), std::span(&column_.number, 1)},
+                       [&](std::span<const pg::Value> row) {
+                           ++number_;
+                           const pg::Value line = row[0];
+                           if (!line) return;
+                           split(reader.text(*line));
+                           if (!fields_.empty() && !take_header()) visit(shortened(word()));
+                       });
+        pg::call(AtEOXact_GUC, true, settings);
+    }
+
+    // Of the current line.
+    Vector vector() {
+        vector_.clear();
+        for (const std::string_view field : std::span(fields_).last(dimensions_)) {
+            const std::optional<float> value = parse_real(field);
+            if (!value)
+                refuse(concat("has ", pg::excerpt(field), ", which is no finite real number"));
+            vector_.push_back(*value);
+        }
+        return vector_;
+    }
+
+private:
+    [[noreturn]] void refuse(const std::string& problem) const {
+        throw Error(
+            kInvalidText,
+            {concat("line ", number_, " of ", name(), " ", problem),
+             concat("The line is \"", pg::clipped(line_), "\"."),
+             "Each line is a word and then its numbers, with spaces or tabs between them."});
+    }
+
+    // Files that were joined may have a byte order mark on any line, but there it may be a word.
+    void split(std::string_view line) {
+        if (dimensions_ == 0 && line.starts_with(kByteOrderMark))
+            line.remove_prefix(kByteOrderMark.size());
+        line_ = line;
+        fields_.clear();
+        for (const char* at = line.begin();
+             (at = std::find_if_not(at, line.end(), is_blank)) != line.end();) {
+            const char* end = std::find_if(at, line.end(), is_blank);
+            fields_.emplace_back(at, end);
+            at = end;
+            if (fields_.size() > 2 * std::size_t{kMaxDimensions}) {
+                refuse(concat("has more than ", kMaxDimensions, " numbers"));
+            }
+        }
+    }
+
+    // The first line gives the dimensions: by its length, or as the second of just two integers.
+    bool take_header() {
+        if (dimensions_ > 0) return false;
+        const std::optional<std::uint64_t> declared =
+            fields_.size() == 2 && parse<std::uint64_t>(fields_[0])
+                ? parse<std::uint64_t>(fields_[1])
+                : std::nullopt;
+        dimensions_ = declared.value_or(fields_.size() - 1);
+        if (dimensions_ == 0 || dimensions_ > kMaxDimensions) {
+            refuse(concat("gives ", dimensions_, " dimensions, but there must be 1 to ",
+                          kMaxDimensions));
+        }
+        if (!declared) vector();
+        first_ = declared ? "the header says" : concat("line ", number_, " has");
+        return declared.has_value();
+    }
+
+    // Some of GloVe's words have spaces, as in ". . .". What follows those is no number.
+    std::string_view word() const {
+        const std::size_t numbers = fields_.size() - 1;
+        const auto word =
+            std::span(fields_).first(numbers < dimensions_ ? 1 : fields_.size() - dimensions_);
+        if (numbers < dimensions_ ||
+            std::ranges::any_of(word.subspan(1), [](std::string_view field) {
+                return parse<double>(field).has_value();
+            })) {
+            refuse(concat("has ", numbers, numbers == 1 ? " number, but " : " numbers, but ",
+                          first_, " ", dimensions_));
+        }
+        return {word.front().begin(), word.back().end()};
+    }
+
+    pg::OpenRelation table_;
+    pg::Column column_{};
+    std::uint64_t number_ = 0;
+    std::size_t dimensions_ = 0;
+    std::string first_;  // where those came from
+    std::string_view line_;
+    std::vector<std::string_view> fields_;
+    std::vector<float> vector_;
+};
+
+struct Census {
+    std::uint64_t words = 0;
+    std::vector<bool> repeats;  // by line
+};
+
+Census take_census(Lines& lines, status::Activity& activity) {
+    Spill all;
+    lines.read([&](std::string_view word) {
+        all.add(0, {field_of(lines.number()), word});
+        if (lines.number() % 1024 == 0) activity.reach(lines.number());
+    });
+    Spill shares = std::move(all).dealt(
+        [](std::string_view record) { return hash_of(record.substr(sizeof(std::uint64_t))); });
+
+    Census census{0, std::vector<bool>(lines.number() + 1)};
+    std::uint64_t repeats = 0;
+    std::pair<std::uint64_t, std::string> first{UINT64_MAX, ""};
+    for (std::size_t share = 0; share < shares.streams(); ++share) {
+        Dictionary seen;
+        shares.for_each(share, [&](std::string_view record) {
+            const auto line = take<std::uint64_t>(record);
+            if (const std::uint32_t next = seen.size(); seen.add(record) == next) return;
+            census.repeats[line] = true;
+            ++repeats;
+            if (line < first.first) first = {line, std::string(record)};
+        });
+        census.words += seen.size();
+    }
+    if (census.words == 0)
+        throw Error(sqlstate::data_exception, {concat(lines.name(), " has no words")});
+    if (repeats > 0) {
+        notice(concat("kept the first of each repeated word, and skipped ", repeats,
+                      repeats == 1 ? " line: " : " lines, starting with ",
+                      pg::excerpt(first.second), " on line ", first.first));
+    }
+    return census;
+}
+
+}  // namespace
+
+// quarry.import_model(model, lines, replace)
+QUARRY_FUNCTION(import_model) {
+    const Datum name = call.next_required("model");
+    Lines lines(DatumGetObjectId(call.next_required("lines")));
+    Destination destination(name, DatumGetBool(call.next_required("replace")));
+
+    status::Activity activity("import_model", "reading");
+    const Census census = take_census(lines, activity);
+    ModelWriter writer(destination, census.words, activity);
+    writer.begin({.name = "word", .kind = Kind::imported, .tokens = census.words});
+    lines.read([&](std::string_view word) {
+        const Vector vector = lines.vector();
+        if (lines.number() < census.repeats.size() && census.repeats[lines.number()]) return;
+        writer.add(word, 1, vector);
+    });
+    return ObjectIdGetDatum(writer.finish());
+}
+
+}  // namespace quarry::cognitive

@@ -1,0 +1,275 @@
+#include "extension/cognitive/model.h"
+
+#include <map>
+
+#include "extension/cognitive/sql.h"
+#include "extension/index/catalog.h"
+#include "extension/pg/memory.h"
+#include "extension/pg/vectors.h"
+
+extern "C" {
+#include <access/genam.h>
+#include <access/relation.h>
+#include <access/stratnum.h>
+#include <access/tableam.h>
+#include <access/xlog.h>
+#include <catalog/pg_am.h>
+#include <catalog/pg_opfamily.h>
+#include <executor/spi.h>
+#include <utils/array.h>
+#include <utils/fmgroids.h>
+#include <utils/inval.h>
+#include <utils/snapmgr.h>
+}
+
+namespace quarry::cognitive {
+namespace {
+
+bool lists_described_rows(Relation index, AttrNumber about) {
+    const List* predicate = pg::call(RelationGetIndexPredicate, index);
+    if (list_length(predicate) != 1 || !IsA(linitial(predicate), NullTest)) return false;
+    const auto* test = static_cast<const NullTest*>(linitial(predicate));
+    return test->nulltesttype == IS_NOT_NULL && IsA(test->arg, Var) &&
+           reinterpret_cast<const Var*>(test->arg)->varattno == about &&
+           !index->rd_index->indcheckxmin;
+}
+
+// A btree's rows: all of them, or those of one token.
+class IndexScan {
+public:
+    IndexScan(Oid table, Oid index, pg::Value token) {
+        pg::guard([&] {
+            table_ = relation_open(table, NoLock);
+            index_ = relation_open(index, NoLock);
+            slot_ = table_slot_create(table_, nullptr);
+            const int keys = token ? 1 : 0;
+#if PG_VERSION_NUM >= 180000
+            scan_ = index_beginscan(table_, index_, GetActiveSnapshot(), nullptr, keys, 0);
+#else
+            scan_ = index_beginscan(table_, index_, GetActiveSnapshot(), keys, 0);
+#endif
+            ScanKeyData key{};
+            if (token) {
+                ScanKeyEntryInitialize(&key, 0, 1, BTEqualStrategyNumber, InvalidOid,
+                                       index_->rd_indcollation[0], F_TEXTEQ, *token);
+            }
+            index_rescan(scan_, &key, keys, nullptr, 0);
+        });
+    }
+    IndexScan(const IndexScan&) = delete;
+    IndexScan& operator=(const IndexScan&) = delete;
+    ~IndexScan() {
+        pg::release([&] {
+            index_endscan(scan_);
+            ExecDropSingleTupleTableSlot(slot_);
+            relation_close(index_, NoLock);
+            relation_close(table_, NoLock);
+        });
+    }
+
+    // Null at the end.
+    const TupleTableSlot* next() {
+        return pg::guard([&]() -> const TupleTableSlot* {
+            if (!index_getnext_slot(scan_, ForwardScanDirection, slot_)) return nullptr;
+            slot_getallattrs(slot_);
+            return slot_;
+        });
+    }
+
+private:
+    Relation table_ = nullptr;
+    Relation index_ = nullptr;
+    TupleTableSlot* slot_ = nullptr;
+    IndexScanDesc scan_ = nullptr;
+};
+
+class SpiConnection {
+public:
+    SpiConnection() { pg::call(SPI_connect); }
+    SpiConnection(const SpiConnection&) = delete;
+    SpiConnection& operator=(const SpiConnection&) = delete;
+    ~SpiConnection() {
+        pg::release([] { SPI_finish(); });
+    }
+};
+
+// For the session: a policy may call these functions while one of their plans runs. PostgreSQL
+// plans it again after a change of the model, its policies or the role.
+SPIPlanPtr kept_plan(const std::string& sql) {
+    static std::map<std::string, SPIPlanPtr> plans;
+    SPIPlanPtr& plan = plans[sql];
+    if (plan != nullptr) return plan;
+    return plan = pg::guard([&] {
+               Oid type = TEXTOID;
+               SPIPlanPtr made = SPI_prepare_cursor(sql.c_str(), 1, &type, CURSOR_OPT_GENERIC_PLAN);
+               if (made == nullptr || SPI_keepplan(made) != 0)
+                   elog(ERROR, "could not plan a query of quarry's");
+               return made;
+           });
+}
+
+}  // namespace
+
+// A lock that is already held brings no news, and a REVOKE takes none that would.
+Model::Model(Oid oid) : oid_(oid) {
+    pg::call(AcceptInvalidationMessages);
+    const pg::OpenRelation table = pg::open_table(oid);
+    own_name_ = RelationGetRelationName(table.get());
+    name_ = '"' + own_name_ + '"';
+    schema_ = RelationGetNamespace(table.get());
+    const std::optional<Attributes> attributes = attributes_of(table.get());
+    if (!attributes) {
+        throw Error(sqlstate::wrong_object_type,
+                    {.message = concat(name_, " is not a model"),
+                     .hint = "Make one with quarry.train or quarry.import_model."});
+    }
+    attributes_ = *attributes;
+    pg::require_select(table.get(), attributes_);
+    plain_ = RELKIND_HAS_STORAGE(table->rd_rel->relkind) && !table->rd_rel->relhassubclass &&
+             !pg::under_row_security(table.get());
+    if (plain_ && (RelationIsPermanent(table.get()) || !RecoveryInProgress()))
+        find_indexes(table.get());
+}
+
+void Model::find_indexes(Relation table) {
+    const List* all = pg::call(RelationGetIndexList, table);
+    for (int i = 0; i < list_length(all); ++i) {
+        const pg::OpenRelation index(list_nth_oid(all, i));
+        if (index->rd_rel->relam != BTREE_AM_OID || !index->rd_index->indisvalid) continue;
+        if (index->rd_index->indkey.values[0] == attributes_[attribute::token] &&
+            index->rd_opfamily[0] == TEXT_BTREE_FAM_OID &&
+            index::covers_table(table, index.get())) {
+            token_index_ = RelationGetRelid(index.get());
+        } else if (lists_described_rows(index.get(), attributes_[attribute::about])) {
+            about_index_ = RelationGetRelid(index.get());
+        }
+    }
+}
+
+void Model::scan_index(Oid index, pg::Value token, const Visit& visit) const {
+    IndexScan scan(oid_, index, token);
+    while (const TupleTableSlot* slot = scan.next()) {
+        Values values;
+        for (std::size_t i = 0; const AttrNumber number : attributes_) {
+            if (!slot->tts_isnull[number - 1]) values[i] = slot->tts_values[number - 1];
+            ++i;
+        }
+        visit(values);
+        if (token) return;
+    }
+}
+
+void Model::query(const std::string& sql, pg::Value parameter,
+                  const std::function<void(std::span<const pg::Value>)>& visit) const {
+    const SpiConnection connection;
+    SPIPlanPtr plan = kept_plan(sql);
+    const SPITupleTable* rows = pg::guard([&] {
+        Datum value = parameter.value_or(0);
+        if (SPI_execute_plan(plan, &value, parameter ? " " : "n", true, 0) != SPI_OK_SELECT) {
+            elog(ERROR, "a query of quarry's failed");
+        }
+        return SPI_tuptable;
+    });
+    std::vector<pg::Value> values(rows->tupdesc->natts);
+    for (HeapTuple row : std::span(rows->vals, rows->numvals)) {
+        pg::check_interrupts();
+        for (int i = 0; i < rows->tupdesc->natts; ++i) {
+            bool null = false;
+            const Datum value = pg::call(SPI_getbinval, row, rows->tupdesc, i + 1, &null);
+            values[i] = null ? std::nullopt : pg::Value(value);
+        }
+        visit(values);
+    }
+}
+
+// Only a real query can apply policies, or read a view. Rows that lack a part are no tokens.
+void Model::select(Oid index, const char* condition, pg::Value token, const Visit& visit) const {
+    const Visit checked = [&](const Values& values) {
+        const int format = DatumGetInt16(values[attribute::format].value_or(0));
+        if (format != kFormat) {
+            throw Error(sqlstate::feature_not_supported,
+                        {.message = concat("model ", name_, " has format ", format,
+                                           ", but this version of quarry reads format ", kFormat),
+                         .hint = "Upgrade quarry, or drop the model and make it again."});
+        }
+        if (values[attribute::token] && values[attribute::column_name] &&
+            values[attribute::vector]) {
+            visit(values);
+        }
+    };
+    if (OidIsValid(index)) return scan_index(index, token, checked);
+    std::string sql;
+    for (const AttributeFacts& own : kAttributes)
+        sql += (sql.empty() ? "SELECT " : ", ") + std::string(own.name);
+    sql += " FROM " + qualified_name(schema_, own_name_.c_str()) + " WHERE " + condition;
+    query(sql, token, [&](std::span<const pg::Value> row) {
+        Values values;
+        std::ranges::copy(row, values.begin());
+        checked(values);
+    });
+}
+
+TokenPtr Model::fetch(std::string_view token) const {
+    TokenPtr found;
+    const Datum key = pg::text_datum(token);
+    select(token_index_, "token OPERATOR(pg_catalog.=) $1 LIMIT 1", key, [&](const Values& values) {
+        const std::string_view text = text_of(values[attribute::token].value_or(0));
+        const pg::Value value = values[attribute::value];
+        try {
+            const Vector vector = pg::real_vector(values[attribute::vector].value_or(0));
+            found = std::make_shared<const Token>(
+                Token{std::string(text),
+                      std::string(text_of(values[attribute::column_name].value_or(0))),
+                      DatumGetInt64(values[attribute::count].value_or(0)),
+                      value && text_of(*value) == text,
+                      {vector.begin(), vector.end()}});
+        } catch (Error& error) {
+            error.set_detail(concat("Row (token)=(", pg::clipped(text), ") of ", name_, "."));
+            throw;
+        }
+    });
+    return found;
+}
+
+std::span<const ModelColumn> Model::columns() {
+    if (columns_) return *columns_;
+    const pg::Scratch memory;
+    const pg::Scratch::Use use(memory);
+    std::vector<ModelColumn> columns;
+    select(about_index_, "about IS NOT NULL", std::nullopt, [&](const Values& values) {
+        const std::string name(text_of(values[attribute::column_name].value_or(0)));
+        try {
+            columns.push_back(ModelColumn::from_json(name, values[attribute::about].value_or(0)));
+        } catch (const std::invalid_argument&) {
+            throw Error(sqlstate::data_exception,
+                        {.message = concat("what model ", name_, " says about its column ",
+                                           pg::excerpt(name), " is damaged"),
+                         .hint = "Drop the model and make it again."});
+        }
+    });
+    std::ranges::sort(columns, {}, &ModelColumn::name);
+    return columns_.emplace(std::move(columns));
+}
+
+const ModelColumn* Model::column(std::string_view name) {
+    const std::span<const ModelColumn> all = columns();
+    const auto found = std::ranges::find(all, name, &ModelColumn::name);
+    return found == all.end() ? nullptr : &*found;
+}
+
+void Model::sample(std::span<const std::string> texts,
+                   const std::function<void(std::string_view)>& visit) const {
+    const std::string from = "(SELECT token FROM " + qualified_name(schema_, own_name_.c_str());
+    const auto take = [&](std::span<const pg::Value> row) {
+        if (const pg::Value token = row[0]) visit(text_of(*token));
+    };
+    query(from + " LIMIT 100000)", std::nullopt, take);
+    for (const std::string& text : texts) {
+        query(concat(from,
+                     " WHERE token OPERATOR(pg_catalog.>) $1 ORDER BY token LIMIT 200) UNION ALL ",
+                     from, " WHERE token OPERATOR(pg_catalog.<) $1 ORDER BY token DESC LIMIT 200)"),
+              pg::text_datum(text), take);
+    }
+}
+
+}  // namespace quarry::cognitive

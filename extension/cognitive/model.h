@@ -1,0 +1,67 @@
+// Reads a model as its caller may see it, under the active snapshot.
+#pragma once
+
+#include <memory>
+
+#include "extension/cognitive/columns.h"
+#include "extension/cognitive/format.h"
+
+namespace quarry::cognitive {
+
+struct Token {
+    std::string text;
+    std::string column;
+    std::int64_t count;
+    bool imported;  // its text is a word alone
+    std::vector<float> vector;
+};
+
+using TokenPtr = std::shared_ptr<const Token>;
+
+// It holds no resource but the table's lock, and so may outlive a call.
+class Model {
+public:
+    // Throws unless it is a model that the caller may read.
+    explicit Model(Oid oid);
+
+    Oid oid() const { return oid_; }
+    const std::string& name() const { return name_; }  // for messages
+
+    // Whether what it shows depends on nothing but the snapshot and the role. Policies and views
+    // may read settings too.
+    bool is_plain() const { return plain_; }
+
+    // Null if there is no such token.
+    TokenPtr fetch(std::string_view token) const;
+
+    // By name. They are read at the first call.
+    std::span<const ModelColumn> columns();
+    const ModelColumn* column(std::string_view name);
+    void check_format() { columns(); }
+
+    // Calls visit(token) for the first many tokens, and for those that sort next to `texts`.
+    void sample(std::span<const std::string> texts,
+                const std::function<void(std::string_view)>& visit) const;
+
+private:
+    using Values = std::array<pg::Value, kAttributes.size()>;
+    using Visit = std::function<void(const Values&)>;
+
+    void find_indexes(Relation table);
+    void scan_index(Oid index, pg::Value token, const Visit& visit) const;
+    void query(const std::string& sql, pg::Value parameter,
+               const std::function<void(std::span<const pg::Value>)>& visit) const;
+    void select(Oid index, const char* condition, pg::Value token, const Visit& visit) const;
+
+    Oid oid_;
+    std::string name_;
+    Oid schema_;
+    std::string own_name_;
+    Attributes attributes_{};
+    bool plain_ = false;
+    Oid token_index_ = InvalidOid;
+    Oid about_index_ = InvalidOid;
+    std::optional<std::vector<ModelColumn>> columns_;
+};
+
+}  // namespace quarry::cognitive

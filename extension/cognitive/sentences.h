@@ -1,0 +1,47 @@
+// Reads the sources, and turns them into what the engine learns from and what the model will hold.
+//
+// Only a token that is in several rows is trained. Any other, as most keys are, stands for its row
+// and gets the mean of that row's trained tokens. Numbers of tokens and the order of rows go by
+// hashes, so neither the order of a scan nor the size of memory changes the model.
+//
+// In training, a row that refers to another also has that row's foreign keys: a track has its
+// album's artist. Without that, little of what tracks are like would get through to artists.
+#pragma once
+
+#include "extension/cognitive/sources.h"
+#include "extension/cognitive/spill.h"
+#include "kernels/cognitive/word2vec.h"
+
+namespace quarry::cognitive {
+
+// Tokens of one column that share a vector: the mean of some trained tokens.
+struct Wish {
+    std::uint64_t count;
+    std::span<const std::uint32_t> list;  // a record for Trainer::average
+    std::string_view spellings;           // each ends in a zero byte
+
+    static Wish read(std::string_view record) {
+        const auto count = take<std::uint64_t>(record);
+        const std::span<const std::uint32_t> list = take_words(record, take<std::uint32_t>(record));
+        return {count, list, record};
+    }
+};
+
+struct Sentences {
+    std::uint64_t source_rows = 0;
+    std::uint64_t occurrences = 0;
+    std::vector<std::uint32_t> counts;  // by trained token
+    std::vector<Adjacent> bins;
+
+    // Records for Trainer::learn. Equal rows lie together, so an epoch must mix the chunks.
+    Spill rows;
+
+    // A stream for each column.
+    Spill wishes;
+};
+
+// Also counts each column's tokens.
+Sentences read_sentences(Sources& sources, std::uint64_t min_count, std::uint64_t seed,
+                         status::Activity& activity);
+
+}  // namespace quarry::cognitive

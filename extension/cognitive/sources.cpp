@@ -1,0 +1,283 @@
+#include "extension/cognitive/sources.h"
+
+#include <map>
+#include <set>
+
+#include "extension/cognitive/sql.h"
+#include "extension/pg/select.h"
+
+extern "C" {
+#include <utils/lsyscache.h>
+}
+
+namespace quarry::cognitive {
+namespace {
+
+using Place = std::pair<Oid, AttrNumber>;
+
+// What each column refers to. Of several foreign keys, one to a source counts, and then the oldest:
+// those to the partitions of a table come after that to the table.
+std::map<Place, Place> foreign_keys(std::span<const Source> tables) {
+    const auto rank = [&](const ForeignKeyCacheInfo& key) {
+        const bool outside = std::ranges::none_of(tables, [&](const Source& table) {
+            return RelationGetRelid(table.relation.get()) == key.confrelid;
+        });
+        return std::tuple(outside, key.nkeys, key.conoid);
+    };
+    std::map<Place, Place> targets;
+    for (const Source& table : tables) {
+        const List* list = pg::call(RelationGetFKeyList, table.relation.get());
+        std::vector<ForeignKeyCacheInfo> keys;
+        keys.reserve(list_length(list));
+        for (int i = 0; i < list_length(list); ++i) {
+            keys.push_back(*static_cast<const ForeignKeyCacheInfo*>(list_nth(list, i)));
+        }
+        std::ranges::sort(keys, {}, rank);
+        for (const ForeignKeyCacheInfo& key : keys) {
+            for (int i = 0; i < key.nkeys; ++i) {
+                targets.try_emplace({key.conrelid, key.conkey[i]}, key.confrelid, key.confkey[i]);
+            }
+        }
+    }
+    return targets;
+}
+
+// A key may itself refer to another. Of keys that do so in a circle, the least stands for all.
+Place final_target(const std::map<Place, Place>& targets, Place place) {
+    std::vector<Place> path{place};
+    while (targets.contains(path.back())) {
+        const Place next = targets.at(path.back());
+        const auto again = std::ranges::find(path, next);
+        if (again != path.end()) return *std::min_element(again, path.end());
+        path.push_back(next);
+    }
+    return path.back();
+}
+
+// Tables go by their names, and by their schemas' too where those do not tell them apart.
+class Namer {
+public:
+    explicit Namer(bool qualified) : qualified_(qualified) {}
+
+    void add(Oid table) { namesakes_[pg::call(get_rel_name, table)].insert(table); }
+
+    Origin origin(Place place) const {
+        Origin origin{"", pg::call(get_attname, place.first, place.second, false)};
+        if (!qualified_) return origin;
+        const std::string name = pg::call(get_rel_name, place.first);
+        origin.table = quoted_if(name, ".");
+        if (namesakes_.at(name).size() == 1) return origin;
+        const char* schema =
+            pg::call(get_namespace_name_or_temp, pg::call(get_rel_namespace, place.first));
+        origin.table.insert(0, quoted_if(schema, ".") + '.');
+        return origin;
+    }
+
+private:
+    bool qualified_;
+    std::map<std::string, std::set<Oid>> namesakes_;
+};
+
+bool lists(const Names& names, const std::string& name) {
+    return names && std::ranges::count(*names, name) > 0;
+}
+
+// Tells a column of phrases from one of labels, in a way that no order of rows changes.
+class Phrases {
+public:
+    void add(std::string_view value) {
+        ++values_;
+        for (std::size_t at = 0; at < value.size(); ++at) {
+            words_ += is_letter(value[at]) && (at == 0 || is_blank(value[at - 1])) ? 1 : 0;
+        }
+        const std::uint64_t hash = hash_of(value);
+        if (least_.size() == kKept && hash >= least_.back()) return;
+        const auto place = std::ranges::lower_bound(least_, hash);
+        if (place != least_.end() && *place == hash) return;
+        least_.insert(place, hash);
+        if (least_.size() > kKept) least_.pop_back();
+    }
+
+    // Labels such as "Bank transfer (automatic)" have some words too, but few of them differ.
+    bool are_text() const {
+        const double distinct = least_.size() < kKept
+                                    ? static_cast<double>(least_.size())
+                                    : kKept * 0x1p64 / static_cast<double>(least_.back());
+        const bool varied = distinct >= std::min(static_cast<double>(values_) / 2, 100.0);
+        return values_ > 0 && words_ >= (varied ? 3 : 6) * values_;
+    }
+
+private:
+    static constexpr std::size_t kKept = 128;
+
+    static bool is_letter(char c) {
+        return IS_HIGHBIT_SET(c) || ((c | ' ') >= 'a' && (c | ' ') <= 'z');
+    }
+    static bool is_blank(char c) { return static_cast<unsigned char>(c) <= ' '; }
+
+    std::uint64_t values_ = 0;
+    std::uint64_t words_ = 0;
+    std::vector<std::uint64_t> least_;  // hashes, in order
+};
+
+struct Surveyed {
+    AttrNumber attribute;
+    ValueReader* reader;
+    ModelColumn* column;
+    Quantiles quantiles;
+    Phrases phrases = {};
+
+    void add(pg::Value whole) {
+        reader->for_each(whole, [&](pg::Value value) {
+            if (!value) return;
+            if (column->kind == Kind::text) return phrases.add(reader->text(*value));
+            const double position = reader->position(*value);
+            if (std::isfinite(position)) quantiles.add(position);
+        });
+    }
+
+    void settle(std::uint32_t bins) const {
+        if (column->kind == Kind::text) {
+            if (phrases.are_text()) column->kind = Kind::words;
+        } else if (column->kind >= Kind::date || quantiles.distinct_at_least() > bins) {
+            column->set_edges(quantiles.edges(bins));
+        }
+    }
+};
+
+}  // namespace
+
+Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
+    Namer namer(arguments.qualified);
+    for (const Oid oid : std::set(arguments.tables.begin(), arguments.tables.end())) {
+        tables_.push_back({pg::open_table(oid)});
+        namer.add(oid);
+    }
+    const std::map<Place, Place> targets = foreign_keys(tables_);
+    std::set<Place> linked;
+    for (const auto& [from, to] : targets) {
+        linked.insert({from, to});
+        namer.add(to.first);
+    }
+
+    struct Planned {
+        ModelColumn column;
+        bool settled = true;
+    };
+    std::map<std::string, Planned> planned;
+    std::vector<std::pair<std::string, std::string>> fed;  // by each field, and by its NULL
+    std::set<std::string> all_names;
+    for (Source& table : tables_) {
+        Relation relation = table.relation.get();
+        const std::optional<pg::Column> key =
+            arguments.key_column ? pg::named_column(relation, *arguments.key_column)
+                                 : pg::default_key(relation);
+        for (const pg::Column& column : pg::columns_of(relation)) {
+            const Place place{RelationGetRelid(relation), column.number};
+            Origin origin = namer.origin(place);
+            origin.key = key && key->number == column.number;
+            const std::string own = *all_names.insert(origin.name()).first;
+            const bool names_rows = origin.key || linked.contains(place);
+            const bool words = lists(arguments.text_columns, own);
+            const bool needed = origin.key || words || (arguments.qualified && names_rows);
+            if (arguments.columns && !needed && !lists(arguments.columns, own)) continue;
+            if (words && names_rows) {
+                throw Error(
+                    sqlstate::invalid_parameter_value,
+                    {.message = concat("column ", pg::quoted(column.name), " of ",
+                                       pg::name_of(relation), " is a key, and so cannot be text"),
+                     .hint = "Leave it out of text_columns."});
+            }
+
+            const std::string target =
+                arguments.qualified ? namer.origin(final_target(targets, place)).name() : own;
+            const ValueReader reader(column.type, names_rows);
+            const Kind kind = words ? Kind::words : reader.kind();
+            // Arrays of integers hold ids, as baskets do.
+            const bool may_have_bins =
+                is_ordered(kind) && !(reader.is_array() && reader.is_integer());
+            const bool may_be_text =
+                !arguments.text_columns && reader.is_string() && !reader.is_array();
+            planned.try_emplace(own, Planned{{own, kind}});
+            Planned& plan = planned.try_emplace(target, Planned{{target, kind}}).first->second;
+            if (target == own) plan.column.kind = kind;
+            plan.column.origins.push_back(origin);
+            plan.settled = names_rows || !(may_have_bins || may_be_text);
+            if (origin.key) table.key = table.fields.size();
+            table.attributes.push_back(column.number);
+            table.fields.push_back({reader, 0, 0});
+            fed.emplace_back(target, own);
+        }
+    }
+
+    for (const Names& names : {arguments.columns, arguments.text_columns}) {
+        for (const std::string& name : names.value_or(std::vector<std::string>())) {
+            if (all_names.contains(name)) continue;
+            if (!arguments.qualified) pg::named_column(tables_.front().relation.get(), name);
+            throw Error(sqlstate::undefined_column,
+                        {.message = concat("no source has a column ", pg::excerpt(name)),
+                         .hint = "Write each as table.column."});
+        }
+    }
+    for (auto& [name, plan] : planned) {
+        std::ranges::sort(plan.column.origins, {}, &Origin::name);
+        columns_.push_back(std::move(plan.column));
+        settled_.push_back(plan.settled);
+    }
+    const auto number_of = [&](const std::string& name) {
+        return static_cast<std::uint32_t>(
+            std::ranges::lower_bound(columns_, name, {}, &ModelColumn::name) - columns_.begin());
+    };
+    for (std::size_t i = 0; Source & table : tables_) {
+        pg::require_select(table.relation.get(), table.attributes);
+        for (Field& field : table.fields) {
+            field.column = number_of(fed[i].first);
+            field.null_column = number_of(fed[i++].second);
+        }
+    }
+}
+
+std::uint64_t Sources::estimated_rows() const {
+    std::uint64_t rows = 0;
+    for (const Source& table : tables_) {
+        rows += static_cast<std::uint64_t>(std::max(table.relation->rd_rel->reltuples, 0.0F));
+    }
+    return rows;
+}
+
+void Sources::survey(status::Activity& activity) {
+    // A cell takes up to 72 bytes. The number is no function of a setting, since bins must not be.
+    constexpr std::size_t kAllCells = 512 * kKiB;
+    constexpr int kMostPasses = 3;
+    activity.begin("surveying", estimated_rows());
+    std::uint64_t rows = 0;
+    for (Source& table : tables_) {
+        const std::size_t cells =
+            std::max<std::size_t>(std::min(kAllCells / (table.fields.size() + 1), 16 * kKiB),
+                                  std::size_t{4} * bins_ + 256);
+        std::vector<Surveyed> open;
+        for (std::size_t i = 0; i < table.fields.size(); ++i) {
+            Field& field = table.fields[i];
+            if (settled_[field.column]) continue;
+            open.push_back(
+                {table.attributes[i], &field.reader, &columns_[field.column], Quantiles(cells)});
+        }
+        for (int pass = 1; !open.empty(); ++pass) {
+            std::vector<AttrNumber> attributes(open.size());
+            std::ranges::transform(open, attributes.begin(), &Surveyed::attribute);
+            pg::run_select({table.relation.get(), attributes}, [&](std::span<const pg::Value> row) {
+                for (std::size_t i = 0; i < row.size(); ++i) open[i].add(row[i]);
+                if (++rows % 1024 == 0) activity.reach(rows);
+            });
+            for (Surveyed& column : std::exchange(open, {})) {
+                if (pass < kMostPasses && column.quantiles.end_pass(bins_)) {
+                    open.push_back(std::move(column));
+                } else {
+                    column.settle(bins_);
+                }
+            }
+        }
+    }
+}
+
+}  // namespace quarry::cognitive

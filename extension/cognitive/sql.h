@@ -1,0 +1,70 @@
+// What the entry points share in talking to PostgreSQL.
+#pragma once
+
+#include <vector>
+
+#include "extension/cognitive/values.h"
+#include "extension/pg/excerpt.h"
+
+extern "C" {
+#include <catalog/pg_type.h>
+#include <utils/builtins.h>
+#include <utils/lsyscache.h>
+}
+
+namespace quarry::cognitive {
+
+inline void notice(const std::string& message, const char* hint = nullptr) {
+    pg::guard([&] {
+        ereport(NOTICE, errmsg_internal("%s", message.c_str()),
+                hint != nullptr ? errhint("%s", hint) : 0);
+    });
+}
+
+// For the text of a statement.
+inline std::string qualified_name(Oid schema, const char* name) {
+    return pg::guard([&] { return quote_qualified_identifier(get_namespace_name(schema), name); });
+}
+
+inline std::uint32_t next_within(pg::Call& call, const char* name, int least,
+                                 int most = INT32_MAX) {
+    const int value = DatumGetInt32(call.next_required(name));
+    if (value >= least && value <= most) return static_cast<std::uint32_t>(value);
+    throw Error(sqlstate::invalid_parameter_value,
+                {value < least ? concat(name, " must be at least ", least, ", not ", value)
+                               : concat(name, " must be at most ", most, ", not ", value)});
+}
+
+// The elements of an array, as read(reader, element) makes them.
+template <typename Read>
+auto elements_of(Datum array, Oid type, const char* name, const Read& read) {
+    ValueReader reader(type, false);
+    std::vector<decltype(read(reader, array))> all;
+    reader.for_each(array, [&](pg::Value element) {
+        if (!element)
+            throw Error(sqlstate::null_value_not_allowed, {concat(name, " must not contain NULL")});
+        all.push_back(read(reader, *element));
+    });
+    return all;
+}
+
+inline std::optional<std::vector<std::string>> next_texts(pg::Call& call, Oid type,
+                                                          const char* name) {
+    const pg::Value array = call.next();
+    if (!array) return std::nullopt;
+    return elements_of(*array, type, name, [](ValueReader& reader, Datum element) {
+        return std::string(reader.text(element));
+    });
+}
+
+// Up to a dozen, in double quotes.
+inline std::string some_of(std::span<const std::string> names) {
+    constexpr std::size_t kMost = 12;
+    std::string list;
+    for (const std::string& name : names.first(std::min(names.size(), kMost))) {
+        list += concat(list.empty() ? "\"" : ", \"", pg::clipped(name), '"');
+    }
+    return names.size() > kMost ? concat(list, " and ", names.size() - kMost, " more") : list;
+}
+
+}  // namespace quarry::cognitive

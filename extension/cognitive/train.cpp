@@ -1,0 +1,249 @@
+// quarry.train and quarry.train_tables.
+#include <numeric>
+
+#include "engine/cognitive/arguments.h"
+#include "extension/client/job.h"
+#include "extension/cognitive/sentences.h"
+#include "extension/cognitive/sql.h"
+#include "extension/cognitive/writer.h"
+#include "kernels/core/random.h"
+
+namespace quarry::cognitive {
+namespace {
+
+constexpr int kMostBins = 1000;
+constexpr int kMostEpochs = 100'000;
+constexpr auto kChunkStream = static_cast<random::Stream>(2004);
+
+// The engine, as far as training needs it.
+class Learner {
+public:
+    Learner(const Spec& spec, Sentences& sentences, status::Activity& activity)
+        : spec_(spec),
+          sentences_(sentences),
+          job_(
+              kWord2vecJob,
+              [&](protocol::Writer& out) {
+                  out.put(spec)
+                      .put_array<Adjacent>(sentences.bins)
+                      .lend_array<std::uint32_t>(sentences.counts);
+              },
+              activity) {}
+
+    // Each epoch takes the chunks in another order, and the engine shuffles the rows of an order.
+    void learn() {
+        const std::span<const Spill::Chunk> chunks = sentences_.rows.chunks(0);
+        std::vector<std::size_t> order(chunks.size());
+        std::iota(order.begin(), order.end(), 0);
+        for (std::uint32_t epoch = 0; epoch < spec_.epochs; ++epoch) {
+            random::Sequence dice({spec_.seed, kChunkStream, epoch});
+            for (std::size_t i = order.size(); i > 1; --i)
+                std::swap(order[i - 1], order[dice.below(i)]);
+            for (const std::size_t i : order) {
+                if (!has_room(chunks[i].bytes)) send(Order::Kind::learn);
+                sentences_.rows.read(chunks[i], reserve(chunks[i].bytes));
+            }
+            if (used_ > 0) send(Order::Kind::learn);
+        }
+        while (ordered_ > 0) take();
+    }
+
+    void write_column(std::size_t column, ModelWriter& writer) {
+        std::vector<std::pair<std::uint64_t, std::string>> waiting;
+        std::size_t waiting_bytes = 0;
+        const auto write_waiting = [&] {
+            send(Order::Kind::average);
+            const auto* mean = reinterpret_cast<const float*>(&take()[kOrderBytes]);
+            for (const auto& [count, spellings] : waiting) {
+                for (std::size_t at = 0; at < spellings.size(); at = spellings.find('\0', at) + 1) {
+                    writer.add(&spellings[at], count, {mean, spec_.dimensions});
+                }
+                mean += spec_.dimensions;
+            }
+            waiting.clear();
+            waiting_bytes = 0;
+        };
+        sentences_.wishes.for_each(column, [&](std::string_view record) {
+            const Wish wish = Wish::read(record);
+            const auto bytes = static_cast<std::uint32_t>(wish.list.size_bytes());
+            if (!has_room(sizeof bytes + bytes) || waiting_bytes > kMiB ||
+                (waiting.size() + 1) * spec_.dimensions > kMostMeanFloats) {
+                write_waiting();
+            }
+            std::memcpy(reserve(sizeof bytes), &bytes, sizeof bytes);
+            std::memcpy(reserve(bytes), wish.list.data(), bytes);
+            waiting.emplace_back(wish.count, wish.spellings);
+            waiting_bytes += sizeof waiting.front() + wish.spellings.size();
+        });
+        if (!waiting.empty()) write_waiting();
+    }
+
+    // No GPU takes part, whatever quarry.processor says.
+    protocol::JobStats finish() {
+        protocol::JobStats stats;
+        job_.finish(stats);
+        return {.rows = sentences_.source_rows,
+                .tiles_streamed = stats.tiles_streamed,
+                .bytes_copied = sent_};
+    }
+
+private:
+    bool has_room(std::size_t bytes) const {
+        return used_ + bytes <= kMostOrderWords * sizeof(TokenId);
+    }
+
+    std::byte* reserve(std::size_t bytes) {
+        if (ordered_ == protocol::kRingSlots) take();
+        return &job_.buffer()[sizeof(Order) + std::exchange(used_, used_ + bytes)];
+    }
+
+    void send(Order::Kind kind) {
+        const Order order{kind, static_cast<std::uint32_t>(used_ / sizeof(TokenId))};
+        std::memcpy(job_.buffer().data(), &order, sizeof order);
+        job_.order_tile(0, 0);
+        sent_ += std::exchange(used_, 0);
+        ++ordered_;
+    }
+
+    std::span<const std::byte> take() {
+        --ordered_;
+        return job_.take_tile();
+    }
+
+    Spec spec_;
+    Sentences& sentences_;
+    client::EngineJob job_;
+    std::size_t used_ = 0;  // bytes of the next order
+    std::uint32_t ordered_ = 0;
+    std::uint64_t sent_ = 0;
+};
+
+// Returns how many tokens the model will have.
+std::uint64_t review(Sources& sources, const Sentences& sentences, bool qualified,
+                     std::uint32_t min_count) {
+    const std::string subject =
+        qualified ? "the sources" : pg::name_of(sources.tables().front().relation.get());
+    if (sentences.source_rows == 0) {
+        throw Error(sqlstate::data_exception,
+                    {concat("there are no rows in ", subject, " to learn from")});
+    }
+    std::uint64_t tokens = 0;
+    for (const ModelColumn& column : sources.columns()) tokens += column.tokens;
+    if (tokens == 0) {
+        throw Error(sqlstate::data_exception,
+                    {.message = concat("no token is in at least ", min_count, " of the ",
+                                       sentences.source_rows, " rows in ", subject),
+                     .hint = min_count > 1 ? "Lower min_count." : ""});
+    }
+    if (sentences.occurrences == 0) {
+        notice(concat("no row in ", subject,
+                      " has two tokens that other rows have too, so the vectors are random"));
+    }
+    return tokens;
+}
+
+void check_columns(Sources& sources, bool qualified) {
+    const std::vector<ModelColumn>& columns = sources.columns();
+    const std::string first = pg::name_of(sources.tables().front().relation.get());
+    if (std::ranges::all_of(columns, &ModelColumn::is_key) && columns.size() < 2) {
+        throw Error(sqlstate::undefined_column, {concat(first, " has no column to learn from",
+                                                        columns.empty() ? "" : " but its key")});
+    }
+    if (!qualified && std::ranges::none_of(columns, &ModelColumn::is_key)) {
+        notice(concat(first, " has no key, so its rows get no tokens; name one with key_column"));
+    }
+    for (Source& table : sources.tables()) {
+        if (!qualified || table.key || std::ranges::any_of(table.fields, &Field::refers)) continue;
+        notice(concat(pg::name_of(table.relation.get()), " has no key, so its rows get no tokens"),
+               "Give it a primary key, or train it alone with key_column.");
+    }
+}
+
+// Takes the arguments from `dimensions` on.
+Datum train(pg::Call& call, Datum name, SourceArguments arguments) {
+    status::JobRecord record;
+    const status::JobTimer timer(record);
+    Spec spec{.dimensions = next_within(call, "dimensions", 1, kMaxDimensions)};
+    if (pg::Call(call).next()) {
+        spec.epochs = next_within(call, "epochs", 1, kMostEpochs);
+    } else {
+        call.next();
+    }
+    arguments.bins = next_within(call, "bins", 1, kMostBins);
+    const std::uint32_t min_count = next_within(call, "min_count", 1);
+    spec.seed = call.next_required("seed");
+    Destination destination(name, DatumGetBool(call.next_required("replace")));
+
+    status::Activity activity(arguments.qualified ? "train_tables" : "train", "surveying");
+    const auto started = std::chrono::steady_clock::now();
+    std::optional<Sources> opened(arguments);
+    Sources& sources = *opened;
+    check_columns(sources, arguments.qualified);
+    sources.survey(activity);
+    Sentences sentences = read_sentences(sources, min_count, spec.seed, activity);
+    const std::uint64_t tokens = review(sources, sentences, arguments.qualified, min_count);
+    const std::vector<ModelColumn> columns = std::move(sources.columns());
+    opened.reset();  // The model that is replaced may be one of them.
+    spec.occurrences = sentences.occurrences;
+    if (spec.epochs == 0) spec.epochs = default_epochs(spec.occurrences, sentences.counts.size());
+
+    const auto read = std::chrono::steady_clock::now();
+    const std::unique_ptr<Learner> learner = client::retrying([&] {
+        activity.begin("training", spec.occurrences * spec.epochs);
+        auto attempt = std::make_unique<Learner>(spec, sentences, activity);
+        attempt->learn();
+        return attempt;
+    });
+
+    // Small columns come first, where a search for the nearest spellings is sure to see them.
+    const auto learnt = std::chrono::steady_clock::now();
+    std::vector<std::size_t> order(columns.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return columns[i].tokens; });
+    ModelWriter writer(destination, tokens, activity);
+    for (const std::size_t i : order) {
+        writer.begin(columns[i]);
+        learner->write_column(i, writer);
+    }
+    record.stats = learner->finish();
+    const Oid model = writer.finish();
+
+    using Milliseconds = std::chrono::duration<double, std::milli>;
+    const std::string times = concat(
+        "train: ", spec.epochs, " epochs of ", spec.occurrences, " tokens; reading ", std::fixed,
+        Milliseconds(read - started).count(), " ms, training ", Milliseconds(learnt - read).count(),
+        " ms, writing ", Milliseconds(std::chrono::steady_clock::now() - learnt).count(), " ms");
+    pg::guard([&] { ereport(DEBUG1, errmsg_internal("%s", times.c_str())); });
+    return ObjectIdGetDatum(model);
+}
+
+}  // namespace
+
+// quarry.train(model, source, columns, key_column, text_columns, dimensions, ...)
+QUARRY_FUNCTION(train) {
+    const Datum name = call.next_required("model");
+    const Oid source = DatumGetObjectId(call.next_required("source"));
+    return train(call, name,
+                 {.tables = {source},
+                  .qualified = false,
+                  .columns = next_texts(call, NAMEARRAYOID, "columns"),
+                  .key_column = call.next_name(),
+                  .text_columns = next_texts(call, NAMEARRAYOID, "text_columns")});
+}
+
+// quarry.train_tables(model, sources, columns, text_columns, dimensions, ...)
+QUARRY_FUNCTION(train_tables) {
+    const Datum name = call.next_required("model");
+    const std::vector<Oid> sources = elements_of(
+        call.next_required("sources"), REGCLASSARRAYOID, "sources",
+        [](ValueReader& /*reader*/, Datum element) { return DatumGetObjectId(element); });
+    if (sources.empty())
+        throw Error(sqlstate::invalid_parameter_value, {"sources must name a table"});
+    return train(call, name,
+                 {.tables = sources,
+                  .qualified = true,
+                  .columns = next_texts(call, TEXTARRAYOID, "columns"),
+                  .text_columns = next_texts(call, TEXTARRAYOID, "text_columns")});
+}
+
+}  // namespace quarry::cognitive

@@ -1,0 +1,345 @@
+#include "extension/cognitive/values.h"
+
+#include <algorithm>
+#include <array>
+#include <cfloat>
+#include <charconv>
+#include <cmath>
+
+extern "C" {
+#include <catalog/pg_collation.h>
+#include <catalog/pg_type.h>
+#include <mb/pg_wchar.h>
+#include <parser/parse_coerce.h>
+#include <pgtime.h>
+#include <utils/array.h>
+#include <utils/builtins.h>
+#include <utils/bytea.h>
+#include <utils/date.h>
+#include <utils/float.h>
+#include <utils/formatting.h>
+#include <utils/lsyscache.h>
+#include <utils/numeric.h>
+#include <utils/timestamp.h>
+#if PG_VERSION_NUM >= 160000
+#include <nodes/miscnodes.h>
+#endif
+}
+
+namespace quarry::cognitive {
+namespace {
+
+struct KindFacts {
+    std::string_view name;
+    Oid type = InvalidOid;
+    PGFunction input = nullptr;
+    PGFunction output = nullptr;
+};
+
+constexpr std::array<KindFacts, 11> kKinds{{
+    {"imported"},
+    {"text"},
+    {"words"},
+    {"boolean", BOOLOID},
+    {"number", FLOAT8OID, float8in},
+    {"real", FLOAT4OID, float4in},
+    {"interval", INTERVALOID, interval_in, interval_out},
+    {"time", TIMEOID, time_in, time_out},
+    {"date", DATEOID, date_in, date_out},
+    {"timestamp", TIMESTAMPOID, timestamp_in, timestamp_out},
+    {"timestamptz", TIMESTAMPTZOID, timestamptz_in, timestamptz_out},
+}};
+
+const KindFacts& facts_of(Kind kind) { return kKinds[static_cast<std::size_t>(kind)]; }
+
+// The settings that output functions read. They are put aside for one value at a time, and not for
+// a whole scan, since a view may depend on them.
+class PlainSettings {
+public:
+    PlainSettings() { swap(); }
+    PlainSettings(const PlainSettings&) = delete;
+    PlainSettings& operator=(const PlainSettings&) = delete;
+    ~PlainSettings() { swap(); }
+
+private:
+    static pg_tz* utc() {
+        static pg_tz* const zone = pg::call(pg_tzset, "GMT");
+        return zone;
+    }
+
+    void swap() {
+        std::swap(DateStyle, dates_);
+        std::swap(IntervalStyle, intervals_);
+        std::swap(extra_float_digits, digits_);
+        std::swap(bytea_output, bytes_);
+        std::swap(session_timezone, zone_);
+    }
+
+    int dates_ = USE_ISO_DATES;
+    int intervals_ = INTSTYLE_POSTGRES;
+    int digits_ = 1;
+    int bytes_ = BYTEA_OUTPUT_HEX;
+    pg_tz* zone_ = utc();
+};
+
+template <typename Number>
+std::string number_text(Number number) {
+    if (std::isnan(number)) return "NaN";
+    if (std::isinf(number)) return number > 0 ? "Infinity" : "-Infinity";
+    if (number == 0) return "0";
+    std::array<char, 48> digits;
+    const bool plain = std::abs(number) >= 1e-6 && std::abs(number) < 1e19;
+    return {digits.data(),
+            std::to_chars(digits.begin(), digits.end(), number,
+                          plain ? std::chars_format::fixed : std::chars_format::scientific)
+                .ptr};
+}
+
+// The least and the greatest integer of a date or a time stand for the infinities.
+template <typename Integer>
+double with_infinities(Integer value) {
+    using Limits = std::numeric_limits<Integer>;
+    if (value == Limits::min() || value == Limits::max()) return value < 0 ? -HUGE_VAL : HUGE_VAL;
+    return static_cast<double>(value);
+}
+
+double position_of(Oid type, Datum value) {
+    switch (type) {
+        case INT2OID:
+            return DatumGetInt16(value);
+        case INT4OID:
+            return DatumGetInt32(value);
+        case INT8OID:
+        case TIMEOID:
+            return static_cast<double>(DatumGetInt64(value));
+        case FLOAT4OID:
+            return DatumGetFloat4(value);
+        case FLOAT8OID:
+            return DatumGetFloat8(value);
+        case DATEOID:
+            return with_infinities(DatumGetDateADT(value));
+        case TIMESTAMPOID:
+        case TIMESTAMPTZOID:
+            return with_infinities(DatumGetTimestamp(value));
+        case INTERVALOID: {
+            const Interval& span = *DatumGetIntervalP(value);
+            if (std::isinf(with_infinities(span.month)) && std::isinf(with_infinities(span.time))) {
+                return with_infinities(span.time);
+            }
+            const double days = static_cast<double>(span.month) * DAYS_PER_MONTH + span.day;
+            return days * USECS_PER_DAY + static_cast<double>(span.time);
+        }
+        default:
+            return pg::guard([&] {
+                const Datum number =
+                    type == MONEYOID ? DirectFunctionCall1(cash_numeric, value) : value;
+                return DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow, number));
+            });
+    }
+}
+
+// Nothing if the text is refused. Before 16 that takes catching an error, which is safe here: these
+// few functions hold no lock and no resource.
+pg::Value try_input(PGFunction input, std::string text) {
+    Datum result = 0;
+    const bool valid = pg::guard([&] {
+#if PG_VERSION_NUM >= 160000
+        ErrorSaveContext errors{T_ErrorSaveContext, false, false, nullptr};
+        return DirectInputFunctionCallSafe(input, text.data(), InvalidOid, -1,
+                                           reinterpret_cast<Node*>(&errors), &result);
+#else
+        MemoryContext context = CurrentMemoryContext;
+        const uint32 holdoffs = InterruptHoldoffCount;
+        volatile bool accepted = true;
+        PG_TRY();
+        {
+            result = DirectFunctionCall3(input, CStringGetDatum(text.data()),
+                                         ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1));
+        }
+        PG_CATCH();
+        {
+            MemoryContextSwitchTo(context);
+            const int kind = ERRCODE_TO_CATEGORY(geterrcode());
+            if (kind != ERRCODE_DATA_EXCEPTION && kind != ERRCODE_FEATURE_NOT_SUPPORTED)
+                PG_RE_THROW();
+            FlushErrorState();
+            InterruptHoldoffCount = holdoffs;
+            accepted = false;
+        }
+        PG_END_TRY();
+        return static_cast<bool>(accepted);
+#endif
+    });
+    return valid ? pg::Value(result) : std::nullopt;
+}
+
+bool is_ascii_word(char c) {
+    return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
+
+// Beyond ASCII, all is a letter but Unicode's blocks of spaces, punctuation and signs.
+bool is_wide_word(const char* character) {
+    if (GetDatabaseEncoding() != PG_UTF8) return true;
+    const pg_wchar code = utf8_to_unicode(reinterpret_cast<const unsigned char*>(character));
+    return code >= 0xc0 && (code < 0x2000 || code > 0x206f) && (code < 0x3000 || code > 0x3003) &&
+           code != 0xfeff;
+}
+
+}  // namespace
+
+std::string_view name_of(Kind kind) { return facts_of(kind).name; }
+
+std::optional<Kind> kind_named(std::string_view name) {
+    const auto* found = std::ranges::find(kKinds, name, &KindFacts::name);
+    if (found == kKinds.end()) return std::nullopt;
+    return static_cast<Kind>(found - kKinds.begin());
+}
+
+std::string text_at(Kind kind, double position) {
+    if (kind == Kind::boolean) return position != 0 ? "true" : "false";
+    if (kind == Kind::real) return number_text(static_cast<float>(position));
+    if (kind == Kind::number) return number_text(position);
+    if (std::isinf(position)) return position > 0 ? "infinity" : "-infinity";
+
+    Interval span{};
+    Datum value = IntervalPGetDatum(&span);
+    if (kind == Kind::interval) {
+        const double days = std::trunc(position / USECS_PER_DAY);
+        const double months = std::abs(days) > INT32_MAX ? std::trunc(days / DAYS_PER_MONTH) : 0;
+        span = {static_cast<TimeOffset>(position - days * USECS_PER_DAY),
+                static_cast<int32>(days - months * DAYS_PER_MONTH),
+                static_cast<int32>(std::clamp<double>(months, -INT32_MAX, INT32_MAX))};
+    } else if (kind == Kind::date) {
+        value = DateADTGetDatum(static_cast<DateADT>(position));
+    } else {
+        // Rounding may have taken a position past the end of time.
+        value = Int64GetDatum(std::min<int64>(static_cast<int64>(position), END_TIMESTAMP - 1));
+    }
+    const PlainSettings plain;
+    return pg::guard(
+        [&] { return DatumGetCString(DirectFunctionCall1(facts_of(kind).output, value)); });
+}
+
+std::optional<double> parse_position(Kind kind, std::string_view text) {
+    if (kind == Kind::boolean) {
+        bool truth = false;
+        const std::string whole(text);
+        return parse_bool(whole.c_str(), &truth) ? std::optional<double>(truth) : std::nullopt;
+    }
+    const pg::Value value = try_input(facts_of(kind).input, std::string(text));
+    return value ? std::optional(position_of(facts_of(kind).type, *value)) : std::nullopt;
+}
+
+// An apostrophe between letters is part of its word.
+void for_each_word(std::string_view text, const std::function<void(std::string_view)>& visit) {
+    std::string word;
+    bool wide = false;
+    const auto end_word = [&] {
+        if (word.ends_with('\'')) word.pop_back();
+        if (word.empty()) return;
+        pg::check_interrupts();
+        if (wide) word = pg::call(str_tolower, word.data(), word.size(), DEFAULT_COLLATION_OID);
+        visit(word);
+        word.clear();
+        wide = false;
+    };
+    for (std::size_t at = 0, length = 1; at < text.size(); at += length) {
+        const char c = text[at];
+        length = IS_HIGHBIT_SET(c) ? pg_encoding_mblen(GetDatabaseEncoding(), &text[at]) : 1;
+        if (length > text.size() - at) break;
+        const std::string_view character = text.substr(at, length);
+        if (is_ascii_word(c)) {
+            word += static_cast<char>(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+        } else if ((c == '\'' || character == "\xe2\x80\x99") && !word.empty() &&
+                   word.back() != '\'') {
+            word += '\'';
+        } else if (IS_HIGHBIT_SET(c) && is_wide_word(&text[at])) {
+            word += character;
+            wide = true;
+        } else {
+            end_word();
+        }
+    }
+    end_word();
+}
+
+std::string_view text_of(Datum value) {
+    auto* text = reinterpret_cast<varlena*>(DatumGetPointer(value));
+    if (VARATT_IS_COMPRESSED(text) || VARATT_IS_EXTERNAL(text)) {
+        text = pg::call(pg_detoast_datum_packed, text);
+    }
+    return {VARDATA_ANY(text), VARSIZE_ANY_EXHDR(text)};
+}
+
+ValueReader::ValueReader(Oid type, bool whole) : type_(pg::call(getBaseType, type)) {
+    pg::guard([&] {
+        if (const Oid element = get_element_type(type_); OidIsValid(element) && !whole) {
+            array_ = true;
+            type_ = getBaseType(element);
+        }
+        get_typlenbyvalalign(type_, &length_, &by_value_, &alignment_);
+        string_ = TypeCategory(type_) == TYPCATEGORY_STRING;
+        Oid function = InvalidOid;
+        bool is_varlena = false;
+        getTypeOutputInfo(type_, &function, &is_varlena);
+        fmgr_info(function, &output_);
+    });
+    const auto* known = std::ranges::find(kKinds, type_, &KindFacts::type);
+    if (known != kKinds.end()) kind_ = static_cast<Kind>(known - kKinds.begin());
+    if (is_integer() || type_ == NUMERICOID || type_ == MONEYOID) kind_ = Kind::number;
+}
+
+bool ValueReader::is_integer() const {
+    return type_ == INT2OID || type_ == INT4OID || type_ == INT8OID;
+}
+
+ValueReader::Elements ValueReader::elements(Datum array) const {
+    return pg::guard([&] {
+        Elements all{};
+        ArrayType* flat = DatumGetArrayTypeP(array);
+        deconstruct_array(flat, ARR_ELEMTYPE(flat), length_, by_value_, alignment_, &all.values,
+                          &all.nulls, &all.count);
+        return all;
+    });
+}
+
+double ValueReader::position(Datum value) const { return position_of(type_, value); }
+
+// Keys must stay apart, so the types that a position cannot hold exactly do not go through one.
+std::string_view ValueReader::text(Datum value) {
+    const auto integer = [&](std::int64_t number) {
+        buffer_.resize(24);
+        return std::string_view(buffer_.data(),
+                                std::to_chars(buffer_.data(), &buffer_.back(), number).ptr);
+    };
+    switch (type_) {
+        case TEXTOID:
+        case VARCHAROID:
+            return text_of(value);
+        case BPCHAROID: {
+            const std::string_view padded = text_of(value);
+            return padded.substr(0, padded.find_last_not_of(' ') + 1);
+        }
+        case BOOLOID:
+            return DatumGetBool(value) ? "true" : "false";
+        case INT2OID:
+            return integer(DatumGetInt16(value));
+        case INT4OID:
+            return integer(DatumGetInt32(value));
+        case INT8OID:
+            return integer(DatumGetInt64(value));
+        case NUMERICOID:
+            return pg::guard([&] { return numeric_normalize(DatumGetNumeric(value)); });
+        case FLOAT4OID:
+        case FLOAT8OID:
+        case MONEYOID:
+        case INTERVALOID:
+            return buffer_ = text_at(kind_, position(value));
+        default: {
+            const PlainSettings plain;
+            return pg::call(OutputFunctionCall, &output_, value);
+        }
+    }
+}
+
+}  // namespace quarry::cognitive

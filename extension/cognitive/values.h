@@ -1,0 +1,92 @@
+// SQL values as the text that tokens are made of. No setting of the session changes that text.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "extension/pg/function.h"
+
+namespace quarry::cognitive {
+
+// What a model's column holds. From `number` on, values have an order and may fall into bins.
+enum class Kind : std::uint8_t {
+    imported,
+    text,
+    words,
+    boolean,
+    number,
+    real,
+    interval,
+    time,
+    date,
+    timestamp,
+    timestamptz
+};
+
+constexpr bool is_ordered(Kind kind) { return kind >= Kind::number; }
+
+// As a model stores it.
+std::string_view name_of(Kind kind);
+std::optional<Kind> kind_named(std::string_view name);
+
+// A position is a value's place in the order of its kind: a number, days or microseconds.
+std::string text_at(Kind kind, double position);
+
+// Of any text that the kind's SQL type would accept, and nothing for other text. A boolean has the
+// position 0 or 1.
+std::optional<double> parse_position(Kind kind, std::string_view text);
+
+// Calls visit(word) for each run of letters and digits, in lower case.
+void for_each_word(std::string_view text, const std::function<void(std::string_view)>& visit);
+
+// The contents of a value of type text. It may be detoasted into the current memory context.
+std::string_view text_of(Datum value);
+
+// Reads a column of any type. What it returns lasts until its next call, or until the current
+// memory context is reset.
+class ValueReader {
+public:
+    // Unless `whole`, an array is read by its elements.
+    ValueReader(Oid type, bool whole);
+
+    Kind kind() const { return kind_; }
+    bool is_array() const { return array_; }
+    bool is_string() const { return string_; }
+    bool is_integer() const;
+
+    // Calls visit(pg::Value) for the value, or for each of its elements.
+    template <typename Visit>
+    void for_each(pg::Value value, const Visit& visit) const {
+        if (!array_ || !value) return visit(value);
+        const Elements all = elements(*value);
+        for (int i = 0; i < all.count; ++i) {
+            pg::check_interrupts();
+            visit(all.nulls[i] ? std::nullopt : pg::Value(all.values[i]));
+        }
+    }
+
+    std::string_view text(Datum value);
+    double position(Datum value) const;  // of an ordered kind
+
+private:
+    struct Elements {
+        Datum* values;
+        bool* nulls;
+        int count;
+    };
+    Elements elements(Datum array) const;
+
+    Oid type_;
+    bool array_ = false;
+    bool string_ = false;
+    Kind kind_ = Kind::text;
+    std::int16_t length_ = 0;
+    bool by_value_ = false;
+    char alignment_ = 0;
+    FmgrInfo output_{};
+    std::string buffer_;
+};
+
+}  // namespace quarry::cognitive

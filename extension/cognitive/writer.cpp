@@ -1,0 +1,227 @@
+#include "extension/cognitive/writer.h"
+
+#include "extension/cognitive/model.h"
+#include "extension/cognitive/sql.h"
+#include "extension/pg/vectors.h"
+
+extern "C" {
+#include <access/heapam.h>
+#include <access/tableam.h>
+#include <access/xact.h>
+#include <catalog/namespace.h>
+#include <commands/tablecmds.h>
+#include <executor/spi.h>
+#include <storage/lmgr.h>
+#include <tcop/utility.h>
+#include <utils/varlena.h>
+}
+
+namespace quarry::cognitive {
+namespace {
+
+constexpr const char* kDuplicateTable = "42P07";
+
+// Enough to fill some pages at once.
+constexpr std::size_t kBatchRows = 256;
+constexpr std::size_t kBatchBytes = 256 * kKiB;
+
+void run_sql(const std::string& statements) {
+    pg::guard([&] {
+        SPI_connect();
+        if (SPI_execute(statements.c_str(), false, 0) < 0)
+            elog(ERROR, "a statement of quarry's failed");
+        SPI_finish();
+    });
+}
+
+// Rows go straight into the heap, past anything that an INSERT would have to honour.
+Attributes require_plain_model(Relation table) {
+    const std::optional<Attributes> attributes = attributes_of(table);
+    if (!attributes || table->rd_rel->relkind != RELKIND_RELATION) {
+        throw Error(
+            sqlstate::wrong_object_type,
+            {.message = concat(pg::name_of(table), " is not a model, and so is not replaced"),
+             .hint = "Choose another name."});
+    }
+    const TupleConstr* rules = table->rd_att->constr;
+    const auto required = [&](std::size_t position) {
+        return TupleDescAttr(table->rd_att, (*attributes)[position] - 1)->attnotnull;
+    };
+    if (pg::columns_of(table).size() > kAttributes.size() || table->trigdesc != nullptr ||
+        (rules != nullptr && (rules->num_check > 0 || rules->has_generated_stored)) ||
+        required(attribute::value) || required(attribute::about) || table->rd_rel->relispartition ||
+        pg::tables_under(table).size() > 1) {
+        throw Error(sqlstate::object_not_in_prerequisite_state,
+                    {concat("model ", pg::name_of(table), " cannot be written"),
+                     "Columns, constraints, triggers or inheritance have been added to it.",
+                     "Drop those, or choose another name."});
+    }
+    return *attributes;
+}
+
+}  // namespace
+
+// The lock lets readers in, but not a second writer, with whom the later, stronger one would
+// deadlock.
+Destination::Destination(Datum name, bool replace) {
+    RangeVar* target = pg::guard([&] {
+        PreventCommandIfReadOnly("CREATE TABLE");
+        PreventCommandIfParallelMode("CREATE TABLE");
+        return makeRangeVarFromNameList(textToQualifiedNameList(DatumGetTextPP(name)));
+    });
+    name_ = target->relname;
+    if (replace) {
+        existing_ = pg::call(RangeVarGetRelidExtended, target, ShareUpdateExclusiveLock,
+                             RVR_MISSING_OK, RangeVarCallbackOwnsRelation, nullptr);
+    }
+    if (OidIsValid(existing_)) {
+        const pg::OpenRelation table(existing_);
+        require_plain_model(table.get());
+        Model(existing_).check_format();
+        schema_ = RelationGetNamespace(table.get());
+    } else {
+        Oid namesake = InvalidOid;
+        schema_ = pg::call(RangeVarGetAndCheckCreationNamespace, target, NoLock, &namesake);
+        if (OidIsValid(namesake)) {
+            const bool model = attributes_of(pg::OpenRelation(namesake).get()).has_value();
+            throw Error(kDuplicateTable,
+                        {.message = concat("relation ", pg::quoted(name_), " already exists"),
+                         .hint = model ? "Pass replace => true to replace that model."
+                                       : "Choose another name."});
+        }
+    }
+    sql_name_ = qualified_name(schema_, name_.c_str());
+}
+
+Oid Destination::clear() {
+    if (OidIsValid(existing_)) {
+        pg::call(LockRelationOid, existing_, AccessExclusiveLock);
+        // Its schema may have been renamed since.
+        sql_name_ = qualified_name(schema_, pg::call(get_rel_name, existing_));
+        run_sql("TRUNCATE ONLY " + sql_name_);
+        return existing_;
+    }
+    std::string columns;
+    for (const AttributeFacts& own : kAttributes) {
+        columns += concat(columns.empty() ? "" : ", ", own.name, ' ', own.definition);
+    }
+    sql_name_ = qualified_name(schema_, name_.c_str());
+    run_sql(concat("CREATE TABLE ", sql_name_, " (", columns, ")"));
+    run_sql(concat("CREATE INDEX ON ", sql_name_,
+                   " USING quarry (vector) INCLUDE (column_name, token);", "CREATE INDEX ON ",
+                   sql_name_, " (column_name) WHERE about IS NOT NULL"));
+    return pg::call(get_relname_relid, name_.c_str(), schema_);
+}
+
+ModelWriter::ModelWriter(Destination& destination, std::uint64_t tokens, status::Activity& activity)
+    : destination_(destination),
+      activity_(activity),
+      oid_((activity.begin("writing", tokens), destination.clear())),
+      relation_(table_.emplace(oid_).get()),
+      attributes_(require_plain_model(relation_)),
+      bulk_(pg::call(GetBulkInsertState)) {
+    slots_.reserve(kBatchRows);
+    while (slots_.size() < kBatchRows) {
+        slots_.push_back(pg::call(MakeSingleTupleTableSlot, relation_->rd_att, &TTSOpsVirtual));
+    }
+    const pg::Scratch::Use use(memory_);
+    rows_ = CurrentMemoryContext;
+}
+
+ModelWriter::~ModelWriter() { close(); }
+
+void ModelWriter::close() {
+    pg::release([&] {
+        for (TupleTableSlot* slot : slots_) ExecDropSingleTupleTableSlot(slot);
+        if (bulk_ != nullptr) FreeBulkInsertState(bulk_);
+    });
+    slots_.clear();
+    bulk_ = nullptr;
+    table_.reset();
+}
+
+void ModelWriter::begin(ModelColumn column) {
+    end_column();
+    column_ = std::move(column);
+    prefix_ = column_.kind == Kind::imported ? "" : prefix_of(column_.name);
+}
+
+void ModelWriter::add(std::string_view spelling, std::uint64_t count, Vector vector) {
+    const auto weight = static_cast<double>(count);
+    sum_.resize(vector.size());
+    for (std::size_t i = 0; i < vector.size(); ++i) sum_[i] += weight * vector[i];
+    weight_ += weight;
+
+    const bool commoner = !commonest_ || count > commonest_->count ||
+                          (count == commonest_->count && spelling < commonest_->spelling);
+    if (!commoner) return write(spelling, count, vector, false);
+    if (commonest_) write(commonest_->spelling, commonest_->count, commonest_->vector, false);
+    commonest_ = {std::string(spelling), count, {vector.begin(), vector.end()}};
+}
+
+void ModelWriter::end_column() {
+    if (!commonest_) return;
+    for (const double sum : sum_) column_.centroid.push_back(static_cast<float>(sum / weight_));
+    write(commonest_->spelling, commonest_->count, commonest_->vector, true);
+    commonest_.reset();
+    sum_.clear();
+    weight_ = 0;
+}
+
+void ModelWriter::write(std::string_view spelling, std::uint64_t count, Vector vector,
+                        bool described) {
+    TupleTableSlot* slot = slots_[filled_++];
+    ExecClearTuple(slot);
+    std::fill_n(slot->tts_isnull, relation_->rd_att->natts, true);
+    const auto set = [&](std::size_t position, Datum value) {
+        slot->tts_values[attributes_[position] - 1] = value;
+        slot->tts_isnull[attributes_[position] - 1] = false;
+    };
+
+    MemoryContext outer = MemoryContextSwitchTo(rows_);
+    const std::string token = prefix_ + std::string(spelling);
+    const pg::NewArray array = pg::new_real_array(vector.size());
+    copy_to(vector, array.elements.data());
+    set(attribute::token, pg::text_datum(token));
+    set(attribute::column_name, pg::text_datum(column_.name));
+    if (const auto value = prefix_.empty() ? spelling : value_in(token)) {
+        set(attribute::value, pg::text_datum(*value));
+    }
+    set(attribute::count, pg::bigint_datum(count));
+    set(attribute::vector, array.datum);
+    set(attribute::format, Int16GetDatum(kFormat));
+    if (described) set(attribute::about, column_.to_json());
+    MemoryContextSwitchTo(outer);
+    ExecStoreVirtualTuple(slot);
+
+    filled_bytes_ += 2 * token.size() + vector.size_bytes();
+    if (filled_ == kBatchRows || filled_bytes_ >= kBatchBytes) flush();
+}
+
+// The table's file is new in this subtransaction, so rows may be frozen, as by COPY FREEZE. Its
+// pages are then all-visible, and a snapshot older than the model sees it whole and not empty.
+void ModelWriter::flush() {
+    pg::guard([&] {
+        CHECK_FOR_INTERRUPTS();
+        MemoryContext outer = MemoryContextSwitchTo(rows_);
+        table_multi_insert(relation_, slots_.data(), static_cast<int>(filled_),
+                           GetCurrentCommandId(true), TABLE_INSERT_SKIP_FSM | TABLE_INSERT_FROZEN,
+                           bulk_);
+        MemoryContextSwitchTo(outer);
+        MemoryContextReset(rows_);
+    });
+    activity_.advance(std::exchange(filled_, 0));
+    filled_bytes_ = 0;
+}
+
+Oid ModelWriter::finish() {
+    end_column();
+    if (filled_ > 0) flush();
+    pg::call(table_finish_bulk_insert, relation_, TABLE_INSERT_SKIP_FSM | TABLE_INSERT_FROZEN);
+    close();
+    activity_.begin("indexing", 0);
+    run_sql("REINDEX TABLE " + destination_.sql_name());
+    return oid_;
+}
+
+}  // namespace quarry::cognitive

@@ -1,0 +1,79 @@
+// Creates or replaces the table of a model.
+#pragma once
+
+#include "extension/cognitive/columns.h"
+#include "extension/cognitive/format.h"
+#include "extension/pg/memory.h"
+#include "extension/status/activity.h"
+#include "kernels/vector/distance.h"
+
+struct BulkInsertStateData;
+struct TupleTableSlot;
+
+namespace quarry::cognitive {
+
+// Where a model will go. Whatever would keep it from there is refused now, before any long work.
+class Destination {
+public:
+    Destination(Datum name, bool replace);
+
+    // Returns the table, empty. A model that is replaced keeps its OID, grants, views and indexes,
+    // and can be read until this is called.
+    Oid clear();
+
+    const std::string& sql_name() const { return sql_name_; }
+
+private:
+    Oid existing_ = InvalidOid;
+    Oid schema_ = InvalidOid;
+    std::string name_;
+    std::string sql_name_;
+};
+
+class ModelWriter {
+public:
+    ModelWriter(Destination& destination, std::uint64_t tokens, status::Activity& activity);
+    ModelWriter(const ModelWriter&) = delete;
+    ModelWriter& operator=(const ModelWriter&) = delete;
+    ~ModelWriter();
+
+    // A column's tokens come together, so that a search among them reads few others.
+    void begin(ModelColumn column);
+    void add(std::string_view spelling, std::uint64_t count, Vector vector);
+
+    // Builds the indexes.
+    Oid finish();
+
+private:
+    struct Held {
+        std::string spelling;
+        std::uint64_t count;
+        std::vector<float> vector;
+    };
+
+    void end_column();
+    void write(std::string_view spelling, std::uint64_t count, Vector vector, bool described);
+    void flush();
+    void close();
+
+    Destination& destination_;
+    status::Activity& activity_;
+    Oid oid_;
+    std::optional<pg::OpenRelation> table_;
+    Relation relation_;
+    Attributes attributes_;
+    BulkInsertStateData* bulk_ = nullptr;
+    std::vector<TupleTableSlot*> slots_;
+    std::size_t filled_ = 0;
+    std::size_t filled_bytes_ = 0;
+    pg::Scratch memory_;
+    MemoryContext rows_ = nullptr;
+
+    ModelColumn column_;
+    std::string prefix_;
+    std::vector<double> sum_;
+    double weight_ = 0;
+    std::optional<Held> commonest_;  // written last, when the centroid is known
+};
+
+}  // namespace quarry::cognitive

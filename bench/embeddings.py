@@ -53,16 +53,21 @@ def embed(texts: list[str]) -> Floats:
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_padding()
-    model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
+    rules = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    rules.padding = None
+    tokenizer = rules.compile()
+    tokens = [list(tokenizer.encode(text).ids) for text in texts]
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"), options)
     vectors = np.empty((len(texts), 384), np.float32)
-    by_length = np.argsort([len(text) for text in texts])
+    by_length = np.argsort([len(ids) for ids in tokens])
     for first in range(0, len(texts), BATCH):
         batch = by_length[first : first + BATCH]
-        encoded = tokenizer.encode_batch([texts[i] for i in batch])
-        ids = np.array([one.ids for one in encoded])
-        mask = np.array([one.attention_mask for one in encoded])
+        ids = np.zeros((len(batch), len(tokens[batch[-1]])), np.int64)
+        for row, i in enumerate(batch):
+            ids[row, : len(tokens[i])] = tokens[i]
+        mask = (ids != 0).astype(np.int64)
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         sums = (model.run(None, inputs)[0] * mask[:, :, None]).sum(axis=1)
         vectors[batch] = sums / np.linalg.norm(sums, axis=1, keepdims=True)

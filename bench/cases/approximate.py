@@ -39,7 +39,7 @@ def fill(db: Database, table: str, shape: tuple[int, int], spread: float) -> Non
     db.run(f"""
         DROP TABLE IF EXISTS docs, queries;
         CREATE TABLE queries AS SELECT id, vector FROM quarry.generate_vectors(
-            {10_000 if rows > 5_000_000 else 1000}, {mixture}, {rows} + 1)""")
+            {10_000 if rows > 1_000_000 else 1000}, {mixture}, {rows} + 1)""")
     select = f"SELECT id, vector FROM chunks, quarry.generate_vectors(size, {mixture}, first)"
     db.create_in_parallel(f"{table} docs", select, rows, 2000)
     db.run("VACUUM ANALYZE docs, queries")
@@ -60,7 +60,7 @@ def fill_with_sentences(db: Database) -> None:
 
 
 class Workload:
-    """The tables `docs` and `queries`. The truth is quarry's exact search, which `search` checks."""
+    """The tables `docs` and `queries`. The truth is the exact search, which `search` checks."""
 
     def __init__(self, db: Database, names: list[str]) -> None:
         self.db, self.names = db, names
@@ -131,8 +131,8 @@ class Workload:
         self.build_ours(method)
         note(f"{self.builds[method].median / self.builds['exact'].median:.2f}x the exact build")
         if method == "lists":
-            info = "format('%s lists, imbalance %s, %s probes', lists, imbalance::numeric(9,2), probes)"
-            note(self.db.value(f"SELECT {info} FROM quarry.index_info('docs_index')"))
+            info = "SELECT lists, imbalance, probes FROM quarry.index_info('docs_index')"
+            note("{} lists, imbalance {:.2f}, {} probes".format(*self.db.row(info)))
             timing, engine, found = self.join()
             ratio = self.exact_join[1] / engine
             remark = (
@@ -234,7 +234,7 @@ def out_of_core(db: Database, shape: tuple[int, int]) -> None:
 
     # Each of these rows must find itself.
     db.run(f"CREATE TABLE own AS SELECT * FROM docs LIMIT {min(10_000, rows)}")
-    join = "SELECT count(*) FILTER (WHERE rank = 1 AND id = query_id) FROM quarry.knn_join('own', 'docs')"
+    join = "SELECT count(*) FROM quarry.knn_join('own', 'docs') WHERE rank = 1 AND id = query_id"
     with db.cluster_setting("quarry.device_memory", quarter(32 * math.ceil(dimensions / 16) + 4)):
         timed("exact join, cold", join, min(10_000, rows))
         timed("exact join", join, min(10_000, rows))

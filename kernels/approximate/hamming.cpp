@@ -15,7 +15,7 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // The sieve knows no distances. It keeps the rows within this many deviations of the lead's last,
 // beyond the reach. A radius that turns out to be larger is a sign of data that defeats signatures.
-constexpr float kSieveDeviations = 2.5F;
+constexpr float kSieveDeviations = 3;
 
 // The slots of all the queries that go through a sieve together.
 constexpr std::size_t kSliceSlots = 64 * kKiB;
@@ -68,7 +68,7 @@ HammingSearch::HammingSearch(search::Ranking& ranking, std::span<const Word> sig
       signatures_(signatures),
       plan_(plan),
       words_(words_for(plan.reach.bits)),
-      lead_(std::max(plan.depth, 64U)),
+      lead_(std::max(plan.depth, 16U)),
       slot_bits_(static_cast<std::uint32_t>(std::bit_width(std::max(4 * lead_, 1024U) - 1))),
       queries_(ranking.size(), {{}, static_cast<int>(plan.reach.bits), kInfinity}) {
     if (signatures.size() != ranking.size() * words_ || plan.depth > kMostHammingDepth) {
@@ -161,12 +161,12 @@ void HammingSearch::settle(std::span<const Piece> pieces, std::span<const Candid
 // The first few rows nearly settle the radius. Each step is a round of the threads, so there are
 // few.
 void HammingSearch::settle_query(std::size_t query, std::span<RowRef> rows, Executor& executor) {
-    constexpr std::size_t kGrowth = 64;
+    constexpr std::size_t kGrowth = 128;
     Query& state = queries_[query];
     const std::vector<RowRef> sorted = by_key(rows, plan_.reach.bits);
     std::vector<double> distances;
     std::span<const RowRef> rest = sorted;
-    for (std::size_t step = std::size_t{2} * lead_;; step *= kGrowth) {
+    for (std::size_t step = std::size_t{6} * lead_;; step *= kGrowth) {
         const auto within = std::ranges::upper_bound(rest, state.limit(), {}, &RowRef::lower);
         const std::size_t count = std::min(step, static_cast<std::size_t>(within - rest.begin()));
         if (count == 0 || !afford(state, count)) return;

@@ -26,7 +26,9 @@ HWY_INLINE void project(const float* panel, const float* rows, std::size_t dimen
     constexpr std::size_t kVectors = kLanes == 16 || Rows == 1 ? 4 : 2;
     for (std::size_t plane = 0; plane < kPanel; plane += kVectors * kLanes) {
         std::array<hn::Vec<decltype(f)>, Rows * kVectors> sums;
-        sums.fill(hn::Zero(f));
+        // With fill(), GCC would keep the sums in memory.
+        HWY_UNROLL(24)
+        for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = hn::Zero(f);
         for (std::size_t d = 0; d < dimensions; ++d) {
             HWY_UNROLL(24)
             for (std::size_t i = 0; i < sums.size(); ++i) {

@@ -100,7 +100,8 @@ __global__ __launch_bounds__(kWarps * 32) void count_unlike(const GpuPass pass) 
         sums[2] += __popc(loaded.z ^ bits);
         sums[3] += __popc(loaded.w ^ bits);
     }
-    const float limit = pass.limits[query];
+    // A seed has no use for a row that would not lower the limit.
+    const float limit = pass.limits[query] - (pass.collect ? 0 : pass.terms[query].slack + 1);
     bool keeping = pass.collect;
 #pragma unroll
     for (unsigned i = 0; i < 4; ++i) {

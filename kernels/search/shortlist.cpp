@@ -1,6 +1,7 @@
 #include "kernels/search/shortlist.h"
 
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 
 namespace quarry::search {
@@ -83,6 +84,28 @@ std::uint32_t Shortlist::load_layer(std::span<const Run> runs, Blocks layer) {
     return blocks;
 }
 
+// Limits that an earlier pass has left need none. Those of signs have so much slack that they rule
+// out little until the query's own neighbours have been seen, so there it takes a good part of the
+// rows.
+void Shortlist::seed(std::uint32_t blocks) {
+    constexpr std::uint32_t kLeastSignBlocks = 512;
+    const std::size_t rows = std::max(pace_.seed_rows, std::size_t{8} * task_.k);
+    auto end = static_cast<std::uint32_t>(
+        std::min<std::size_t>(blocks, ceil_div<std::size_t>(rows, kBlockRows)));
+    seen_blocks_ = end;
+    const bool signs = task_.precision == Precision::signs;
+    if (!signs && std::ranges::all_of(limits_, [](float limit) { return limit < INFINITY; }))
+        return;
+    sieve_.seed({0, end});
+    const std::uint32_t goal = signs ? std::min(blocks, std::max(blocks / 8, kLeastSignBlocks)) : 0;
+    while (end < goal) {
+        const std::uint32_t first = std::exchange(
+            end, static_cast<std::uint32_t>(std::min<std::size_t>(goal, end * pace_.growth)));
+        sieve_.seed({first, end - first});
+        seen_blocks_ = end;
+    }
+}
+
 // Limits are fixed within a sift, and one over g times the rows seen keeps about g k per query.
 void Shortlist::sift_batch(std::span<const Run> runs, Executor& executor) {
     const std::uint32_t blocks = runs.back().first_block + ceil_div(runs.back().rows, kBlockRows);
@@ -90,11 +113,7 @@ void Shortlist::sift_batch(std::span<const Run> runs, Executor& executor) {
     for (const Run& run : runs) all_rows += run.rows;
     block_work_ = all_rows * limits_.size() / blocks;
     sieve_.load(runs);
-    if (seen_blocks_ == 0) {
-        const std::size_t rows = std::max(pace_.seed_rows, std::size_t{8} * task_.k);
-        seen_blocks_ = std::min<std::size_t>(blocks, ceil_div<std::size_t>(rows, kBlockRows));
-        sieve_.seed({0, static_cast<std::uint32_t>(seen_blocks_)});
-    }
+    if (seen_blocks_ == 0) seed(blocks);
     for (std::uint32_t first = 0; first < blocks;) {
         const auto count = static_cast<std::uint32_t>(
             std::min<std::size_t>(blocks - first, seen_blocks_ * pace_.growth));

@@ -30,6 +30,7 @@ public:
 private:
     std::size_t take_turn(std::span<const Piece> pieces, std::size_t first, const Turn& turn,
                           Executor& executor);
+    void seed(std::uint32_t blocks);
     void sift_batch(std::span<const Run> runs, Executor& executor);
     void sift_layers(std::span<const Run> runs, Executor& executor);
     std::uint32_t load_layer(std::span<const Run> runs, Blocks layer);

@@ -83,7 +83,11 @@ HWY_INLINE Pairs load_rows(const std::byte* at) {
 }
 HWY_INLINE Sums multiply_add(Pairs rows, std::int32_t query, Sums sums) {
     const Pairs both = hn::BitCast(Shorts(), hn::Set(Ints(), query));
-#if HWY_ARCH_X86
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX3_DL
+    // Highway checks that this target has VNNI, but does not tell the compiler.
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(rows.raw), "v"(both.raw));
+    return sums;
+#elif HWY_ARCH_X86
     Sums unused = sums;  // pmaddwd adds each pair by itself
     sums = hn::ReorderWidenMulAccumulate(Ints(), rows, both, sums, unused);
 #if HWY_TARGET != HWY_EMU128
@@ -142,7 +146,8 @@ HWY_NOINLINE void sift_queries(CpuPass& pass, const RowGroup& group, const std::
     }
     for (std::size_t lane = 0; lane < int8::kGroupRows; lane += Vectors * kLanes) {
         std::array<Sums, Vectors * Queries> sums;
-        sums.fill(hn::Zero(Ints()));
+        HWY_UNROLL(24)
+        for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = hn::Zero(Ints());
         const std::byte* at = group.codes + 2 * lane;
         for (std::size_t pair = 0; pair < pairs; ++pair, at += int8::kPairBytes) {
             std::array<Pairs, Vectors> rows;
@@ -153,9 +158,14 @@ HWY_NOINLINE void sift_queries(CpuPass& pass, const RowGroup& group, const std::
                 sums[i] = multiply_add(rows[i % Vectors], queries[i / Vectors][pair], sums[i]);
             }
         }
+        // Apart from the sums, or GCC keeps those in memory.
+        std::array<std::int32_t, Vectors * Queries * kLanes> dots;
         HWY_UNROLL(24)
+        for (std::size_t i = 0; i < sums.size(); ++i)
+            hn::StoreU(sums[i], Ints(), &dots[i * kLanes]);
         for (std::size_t i = 0; i < sums.size(); ++i) {
-            judge(pass, group, lane + i % Vectors * kLanes, numbers[i / Vectors], sums[i]);
+            judge(pass, group, lane + i % Vectors * kLanes, numbers[i / Vectors],
+                  hn::LoadU(Ints(), &dots[i * kLanes]));
         }
     }
 }
@@ -186,10 +196,13 @@ void sift_signs(CpuPass& pass, const RowGroup& block, std::uint32_t rows,
     for (const std::uint32_t query : queries) {
         const auto* own =
             reinterpret_cast<const std::uint32_t*>(pass.task.codes.data()) + query * words;
-        const float limit = pass.limits[query];
+        // A seed has no use for a row that would not lower the limit.
+        const float limit =
+            pass.limits[query] - (pass.collect ? 0 : pass.task.terms[query].slack + 1);
         for (std::uint32_t first = 0; first < rows; first += kVectors * kLanes) {
             std::array<Sums, kVectors> sums;
-            sums.fill(hn::Zero(Ints()));
+            HWY_UNROLL(24)
+            for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = hn::Zero(Ints());
             for (std::size_t word = 0; word < words; ++word) {
                 const std::uint32_t* at = codes + word * kBlockRows + first;
                 HWY_UNROLL(8)

@@ -124,8 +124,7 @@ public:
         const std::size_t cost = precision_ == Precision::signs ? 256 : grouped ? 8 : 1;
         const std::size_t batch_bytes =
             (std::size_t{3} << 40) / std::max<std::size_t>(cost * task.mean_audience(), 256);
-        if (precision_ == Precision::signs) return {256 * kKiB, 1024, batch_bytes};
-        if (precision_ == Precision::int8)
+        if (precision_ != Precision::fp16)
             return {16384, std::max(1024 / pass_.queries, 32U), batch_bytes};
         return {1024, 4, batch_bytes};
     }

@@ -52,12 +52,13 @@ std::array<float, kTargets.size()> needs_of(std::vector<Find>& finds, std::size_
     return needs;
 }
 
-// Few queries from the same source pass this, and so few are searched again for nothing.
+// As far again beyond the largest as that is beyond the median. A query from the same source seldom
+// passes that, and one that does costs its whole batch an exact pass.
 float beyond_all(std::vector<double>& distances) {
     std::ranges::sort(distances);
     const double largest = distances.back();
     const double beyond =
-        largest + (largest - distances[distances.size() / 2]) / 4 + std::abs(largest) * 1e-6;
+        largest + (largest - distances[distances.size() / 2]) + std::abs(largest) * 1e-6;
     constexpr double kMost = std::numeric_limits<float>::max();
     return beyond > kMost ? std::numeric_limits<float>::infinity()
                           : static_cast<float>(std::max(beyond, -kMost));

@@ -31,7 +31,7 @@ struct Calibration {
     // For lists, how many to probe. For signatures, Reach::deviations.
     std::array<std::array<float, kTargets.size()>, kDepths.size()> needs{};
 
-    // A little more than any query's distance at that depth, as comparable() gives it.
+    // Well beyond every query's distance at that depth, as comparable() gives it.
     std::array<float, kDepths.size()> farthest{};
 
     struct Goal {

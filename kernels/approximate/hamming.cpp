@@ -21,14 +21,20 @@ constexpr float kSieveDeviations = 3;
 constexpr std::size_t kSliceSlots = 64 * kKiB;
 
 // By counting, since the keys are small integers.
-std::vector<search::Ranking::RowRef> by_key(std::span<const search::Ranking::RowRef> rows,
-                                            std::uint32_t bits) {
+template <typename Item, typename ToRow>
+std::vector<search::Ranking::RowRef> by_key(std::span<Item> items, std::uint32_t bits,
+                                            const ToRow& to_row) {
     std::vector<std::uint32_t> starts(std::size_t{bits} + 2);
-    for (const auto& row : rows) ++starts[static_cast<std::size_t>(row.lower) + 1];
+    for (const Item& item : items) ++starts[static_cast<std::uint32_t>(item.lower) + 1];
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    std::vector<search::Ranking::RowRef> sorted(rows.size());
-    for (const auto& row : rows) sorted[starts[static_cast<std::size_t>(row.lower)]++] = row;
+    std::vector<search::Ranking::RowRef> sorted(items.size());
+    for (const Item& item : items)
+        sorted[starts[static_cast<std::uint32_t>(item.lower)]++] = to_row(item);
     return sorted;
+}
+
+bool any_bare(std::span<const Piece> pieces) {
+    return std::ranges::any_of(pieces, [](const Piece& piece) { return piece.tile.bare(); });
 }
 
 }  // namespace
@@ -115,8 +121,13 @@ void HammingSearch::sift(const Pass& pass, std::size_t first, std::size_t count,
         const std::lock_guard lock(mutex_);
         for (std::size_t i = 0; i < count; ++i)
             own[i].ceiling = std::min(own[i].ceiling, lowered[i]);
-        settle(pass.pieces, candidates, first, pass.executor);
-        for (const Candidate& candidate : candidates) {
+        const bool bare = any_bare(pass.pieces);
+        if (count == 1 && !bare) {
+            settle_alone(pass.pieces, candidates, first, pass.executor);
+        } else {
+            settle(pass.pieces, candidates, first, pass.executor);
+        }
+        for (const Candidate& candidate : candidates.first(bare ? candidates.size() : 0)) {
             const TileView& tile = pass.pieces[candidate.tile].tile;
             Query& query = own[candidate.query];
             if (!tile.bare() || candidate.lower > query.limit() || !afford(query, 1)) continue;
@@ -139,7 +150,7 @@ void HammingSearch::score_fetched(const Piece& piece, Executor& executor) {
         }
         // They were counted when they were marked.
         queries_[query].rows -= std::min<std::uint64_t>(queries_[query].rows, candidates.size());
-        if (!candidates.empty()) settle({&piece, 1}, candidates, query, executor);
+        settle_alone({&piece, 1}, candidates, query, executor);
     }
 }
 
@@ -154,16 +165,25 @@ void HammingSearch::settle(std::span<const Piece> pieces, std::span<const Candid
                            std::size_t first, Executor& executor) {
     ranking_.by_query(pieces, candidates, first, executor,
                       [&](std::size_t query, std::span<RowRef> rows, Executor& inner) {
-                          settle_query(query, rows, inner);
+                          score(query, by_key(rows, plan_.reach.bits, std::identity()), inner);
                       });
+}
+
+// For one query's candidates, all with their values: grouping them would cost as much as the sieve.
+void HammingSearch::settle_alone(std::span<const Piece> pieces,
+                                 std::span<const Candidate> candidates, std::size_t query,
+                                 Executor& executor) {
+    const auto to_row = [&](const Candidate& candidate) {
+        return RowRef{&pieces[candidate.tile].tile, candidate.row, candidate.lower};
+    };
+    score(query, by_key(candidates, plan_.reach.bits, to_row), executor);
 }
 
 // The first few rows nearly settle the radius. Each step is a round of the threads, so there are
 // few.
-void HammingSearch::settle_query(std::size_t query, std::span<RowRef> rows, Executor& executor) {
+void HammingSearch::score(std::size_t query, std::span<const RowRef> sorted, Executor& executor) {
     constexpr std::size_t kGrowth = 128;
     Query& state = queries_[query];
-    const std::vector<RowRef> sorted = by_key(rows, plan_.reach.bits);
     std::vector<double> distances;
     std::span<const RowRef> rest = sorted;
     for (std::size_t step = std::size_t{6} * lead_;; step *= kGrowth) {
@@ -186,9 +206,11 @@ void HammingSearch::merge(std::size_t query, std::span<const RowRef> rows,
     std::vector<Scored> before = std::exchange(state.front, {});
     TopK best(ranking_.spec().k, ranking_.best(query).after());
     int radius = static_cast<int>(plan_.reach.bits);
+    double farthest = INFINITY;
     const auto take = [&](Scored&& scored) {
         best.add(scored.hit.rank, {});
         if (const std::optional<Rank> worst = best.worst()) {
+            farthest = worst->distance;
             radius = std::max(scored.unlike, plan_.reach.radius(worst->distance));
         }
         state.front.push_back(std::move(scored));
@@ -203,8 +225,7 @@ void HammingSearch::merge(std::size_t query, std::span<const RowRef> rows,
         const auto unlike = static_cast<int>(rows[i].lower);
         take_old(unlike);
         if (unlike > radius) break;
-        const std::optional<Rank> worst = best.worst();
-        if (worst && distances[i] > worst->distance) continue;
+        if (distances[i] > farthest) continue;
         const TileView& tile = *rows[i].tile;
         const Rank rank{distances[i], tile.id(rows[i].row)};
         if (!best.wants(rank)) continue;

@@ -103,7 +103,9 @@ private:
     void sift(const Pass& pass, std::size_t first, std::size_t count, RowMarks& wanted);
     void settle(std::span<const Piece> pieces, std::span<const search::Candidate> candidates,
                 std::size_t first, Executor& executor);
-    void settle_query(std::size_t query, std::span<RowRef> rows, Executor& executor);
+    void settle_alone(std::span<const Piece> pieces, std::span<const search::Candidate> candidates,
+                      std::size_t query, Executor& executor);
+    void score(std::size_t query, std::span<const RowRef> sorted, Executor& executor);
     void merge(std::size_t query, std::span<const RowRef> rows, std::span<const double> distances);
     bool afford(Query& query, std::size_t rows) const;
 

@@ -36,6 +36,7 @@ void prefetch(Vector row, std::size_t lines) {
 Ranking::Ranking(const Spec& spec, QueryList queries, std::span<const Rank> after, Measure measure)
     : spec_(spec), queries_(queries), measure_(measure) {
     const std::size_t count = queries.size(spec.dimensions);
+    if (count > 0) row_cost_ = queries.values.size() / count + kRowOverhead;
     best_.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
         best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]),
@@ -126,9 +127,13 @@ void Ranking::measure(std::size_t query, std::span<const RowRef> rows, std::span
 }
 
 void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor) {
+    TopK& best = best_[query];
+    // The first k will all be kept. In a loop of their own, the misses on their extras overlap.
+    if (spec_.with_extras && best.hits().empty() && rows.size() <= spec_.k) {
+        for (const RowRef& row : rows) __builtin_prefetch(row.tile->extra(row.row).data());
+    }
     std::vector<double> distances(rows.size());
     measure(query, rows, distances, executor);
-    TopK& best = best_[query];
     for (std::size_t i = 0; i < rows.size(); ++i) {
         // Most rows fail whatever their id, which then need not be read.
         const std::optional<Rank> worst = best.worst();

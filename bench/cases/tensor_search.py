@@ -131,10 +131,9 @@ def single(work: Workload) -> None:
     if work.processor == "cpu":
         show_peer("SciPy CSR matrix times vector", time_scipy(work), ours)
         return
-    for label, size in (("64-bit hashes", 8), ("32-bit words", 4)):
-        reading = time_reading(work.rows * TERMS * size)
-        ratio = ours.median / reading.median
-        show(f"reading the {label} once", reading, f"quarry takes {ratio:.2f}x that")
+    reading = time_reading(work.rows * TERMS * 8)
+    ratio = ours.median / reading.median
+    show("reading the 64-bit hashes once", reading, f"quarry takes {ratio:.2f}x that")
     work.db.run("SET quarry.processor = cpu; SELECT quarry.prewarm('corpus_index')")
     show_peer(f"quarry on {CORES} cores", work.time_searches(200), ours)
     work.db.run("SET quarry.processor = gpu")

@@ -133,6 +133,11 @@ __global__ __launch_bounds__(kWarps * 32) void wide_scan(const __grid_constant__
         uint4 loaded[3][4];
 #pragma unroll
         for (unsigned i = 0; i < 3; ++i) load(i, loaded[i]);
+        // The norms and scales, for which there are no registers yet.
+        if (const std::size_t at = int8::norms_at(pairs) + 128 * lane;
+            at < int8::group_bytes(pairs)) {
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(codes + at));
+        }
         for (std::uint32_t step = 0; step < steps; step += 3) {
 #pragma unroll
             for (unsigned i = 0; i < 3; ++i) {

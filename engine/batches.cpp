@@ -52,6 +52,8 @@ bool Batches::suits(const search::Ranking& ranking, std::span<const Hand> hands)
         ranking.queries().size() > kMostQueryValues) {
         return false;
     }
+    // A zero vector may have to score every row.
+    if (ranking.spec().dimensions != kRagged && norm(ranking.queries()) == 0) return false;
     if (hands.front().gpu != nullptr) return true;
     std::size_t bytes = 0;
     return ranking.spec().dimensions != kRagged &&
@@ -100,9 +102,10 @@ Batches::Share Batches::run(const Request& request) {
 // Returns when the member has been served, or is to lead. The line lasts only while it waits there.
 void Batches::await_turn(std::unique_lock<std::mutex>& lock, Line& line, const MemberPtr& member) {
     for (auto check_at = Clock::now() + kCheckEvery; member->state != Member::State::served;) {
-        const bool next = member->state == Member::State::waiting && line.runner == nullptr &&
-                          line.waiting.front() == member;
         const Clock::time_point now = Clock::now();
+        const bool next = member->state == Member::State::waiting &&
+                          line.waiting.front() == member &&
+                          (line.runner == nullptr || now >= line.held_until);
         if (next && (line.waiting.size() >= line.expected || now >= line.expected_by)) return;
         if (now < check_at) {
             member->changed.wait_until(lock, next ? line.expected_by : check_at);
@@ -138,6 +141,7 @@ void Batches::lead(std::unique_lock<std::mutex>& lock, Line& line, const Request
     });
     const auto members = std::span(places).first(count);
     line.runner = members.front().get();
+    line.held_until = started + most_hold_;
     ++line.batches;
 
     std::shared_ptr<const Answers> answers;

@@ -23,6 +23,10 @@ namespace quarry::engine {
 
 class Batches {
 public:
+    // A batch that takes longer than `most_hold`, as ties can make it, no longer holds up the next.
+    explicit Batches(std::chrono::milliseconds most_hold = std::chrono::milliseconds(100))
+        : most_hold_(most_hold) {}
+
     // As many as a GPU serves in one reading of the tiles.
     static constexpr std::size_t kMostQueries = 32;
 
@@ -86,6 +90,7 @@ private:
         std::deque<MemberPtr> waiting = {};
         const Member* runner = nullptr;  // the leader that the next batch waits for
         unsigned batches = 0;            // that have not ended
+        Clock::time_point held_until = {};
         // Clients that were just served are likely to ask again at once.
         std::size_t expected = 0;
         Clock::time_point expected_by = {};
@@ -98,6 +103,7 @@ private:
                                                 std::span<const MemberPtr> members,
                                                 std::exception_ptr& cancel);
 
+    std::chrono::milliseconds most_hold_;
     mutable std::mutex mutex_;
     std::list<Line> lines_;
 };

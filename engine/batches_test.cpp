@@ -16,6 +16,9 @@ class BatchesTest : public ::testing::Test {
 protected:
     static constexpr int kClients = 40;
 
+    explicit BatchesTest(std::chrono::milliseconds most_hold = std::chrono::hours(1))
+        : batches_(most_hold) {}
+
     struct Client {
         std::atomic<bool> cancelled{false};
         std::atomic<bool> frees_gpu{false};
@@ -155,6 +158,18 @@ TEST_F(BatchesTest, ABatchThatNobodyWantsStops) {
     client(1).cancelled = client(2).cancelled = true;
     EXPECT_THROW(answers[1].get(), std::domain_error);
     EXPECT_THROW(answers[2].get(), std::domain_error);
+}
+
+class ImpatientBatchesTest : public BatchesTest {
+protected:
+    ImpatientBatchesTest() : BatchesTest(std::chrono::milliseconds(1)) {}
+};
+
+TEST_F(ImpatientBatchesTest, ASlowPassDoesNotHoldUpTheNext) {
+    std::array answers{ask(0), ask(1)};
+    await_passes(2);
+    allow(SIZE_MAX);
+    for (int i = 0; i < 2; ++i) EXPECT_EQ(answers.at(i).get(), i);
 }
 
 TEST_F(BatchesTest, WhenABatchFailsEachRunsAlone) {

@@ -284,8 +284,9 @@ RowMarks RunningJob::play_hands(const std::shared_ptr<const Layout>& layout,
     std::mutex mutex;
     const auto play_one = [&](const Hand& hand) {
         std::optional<GpuTurn> turn;
-        if (hand.gpu != nullptr)
+        if (hand.gpu != nullptr) {
             turn.emplace(*hand.gpu, batch_ != nullptr ? &batch_->gpu_is_free : nullptr);
+        }
         RowMarks own =
             pass({layout, hand.pieces, turn ? &*turn : nullptr, *this, memory.bytes() / players});
         const std::lock_guard lock(mutex);

@@ -24,7 +24,7 @@ public:
                                 order.words);
         engine::Resources& executor = input.executor;
         if (!trainer_) {
-            // A row of two tokens takes three words in a tile, and eight as a sentence twice over.
+            // A row of two tokens takes 12 bytes in an order, and 32 in the lists that shuffle it.
             const std::size_t sentences = 3 * std::min(kOrderBytes, 8 * spec_.occurrences);
             executor.hold(sentences + Trainer::bytes(spec_, counts_.size(), executor.width()));
             trainer_.emplace(spec_, counts_, executor);

@@ -100,7 +100,7 @@ private:
              "Each line is a word and then its numbers, with spaces or tabs between them."});
     }
 
-    // Files that were joined may have a byte order mark on any line, but there it may be a word.
+    // After the first line, a byte order mark may be a word.
     void split(std::string_view line) {
         if (dimensions_ == 0 && line.starts_with(kByteOrderMark))
             line.remove_prefix(kByteOrderMark.size());
@@ -209,11 +209,19 @@ QUARRY_FUNCTION(import_model) {
     const Census census = take_census(lines, activity);
     ModelWriter writer(destination, census.words, activity);
     writer.begin({.name = "word", .kind = Kind::imported, .tokens = census.words});
+    std::uint64_t written = 0;
     lines.read([&](std::string_view word) {
         const Vector vector = lines.vector();
         if (lines.number() < census.repeats.size() && census.repeats[lines.number()]) return;
         writer.add(word, 1, vector);
+        ++written;
     });
+    if (written != census.words) {
+        throw Error(sqlstate::object_not_in_prerequisite_state,
+                    {concat(lines.name(), " had ", census.words, " words, and then ", written),
+                     "The lines are read twice, the second time after the model has been emptied.",
+                     "Copy them into a table first."});
+    }
     return ObjectIdGetDatum(writer.finish());
 }
 

@@ -36,13 +36,15 @@ std::string lowered(std::string_view text) {
 
 }  // namespace
 
-// A full memory is emptied, so that it follows a scan that moves from one token to the next.
+// A join would spill where this cannot, and a miss costs five times a spilled row. So it may take
+// as much as maintenance. When full it is emptied, and so follows a scan from one token to the
+// next.
 template <typename Find>
 TokenPtr Lexicon::remembered(Dictionary& inputs, std::vector<TokenPtr>& tokens,
                              std::string_view input, const Find& find) {
     if (const std::optional<std::uint32_t> code = inputs.find(input)) return tokens[*code];
     TokenPtr token = find();
-    if (bytes_ > get_hash_memory_limit()) {
+    if (bytes_ > std::max(get_hash_memory_limit(), maintenance_work_mem * kKiB)) {
         inputs_.clear();
         found_.clear();
         tokens_.clear();

@@ -7,7 +7,7 @@
 
 namespace quarry::cognitive {
 
-// Remembers its answers, as far as the memory of a hash table goes.
+// Remembers its answers, within bounds.
 class Lexicon {
 public:
     explicit Lexicon(Oid model) : model_(model) {}

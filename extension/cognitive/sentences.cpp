@@ -130,8 +130,9 @@ private:
     }
 
     std::uint32_t enter(std::string_view key) {
-        tallies_.emplace_back();
-        return dictionary_.add(key);
+        const std::uint32_t code = dictionary_.add(key);
+        tallies_.resize(dictionary_.size());
+        return code;
     }
 
     void step(std::uint64_t& done) {
@@ -187,7 +188,7 @@ private:
         throw Error(error);
     }
 
-    // Bins are entered first, so that their codes say which of them touch.
+    // Bins are entered first, so that pair_bins() finds them.
     void read() {
         for (std::uint32_t column = 0; column < columns_.size(); ++column) {
             for (const std::string& bin : columns_[column].bins) enter(key_of(column, bin));
@@ -277,10 +278,11 @@ private:
     }
 
     void pair_bins() {
-        for (std::size_t code = 0; const ModelColumn& column : columns_) {
-            for (std::size_t bin = 0; bin < column.bins.size(); ++bin, ++code) {
-                if (bin == 0 || fates_[code - 1] >= kDropped || fates_[code] >= kDropped) continue;
-                result_.bins.push_back({fates_[code - 1], fates_[code]});
+        for (std::uint32_t column = 0; column < columns_.size(); ++column) {
+            for (Fate lower = kDropped; const std::string& bin : columns_[column].bins) {
+                const Fate upper = fates_[dictionary_.add(key_of(column, bin))];
+                if (lower < kDropped && upper < kDropped) result_.bins.push_back({lower, upper});
+                lower = upper;
             }
         }
     }

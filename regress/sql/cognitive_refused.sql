@@ -94,6 +94,9 @@ SELECT alike(import(file), message || '%', left(file, 30)) FROM (VALUES
     ('a' || repeat(' 1', 40000), '22P02: line 1 of "lines" has more than 16000 numbers'),
     ('3 2| |', '22000: "lines" has no words')
 ) bad (file, message);
+CREATE VIEW own_lines AS SELECT token || ' 1' AS line FROM m;
+SELECT alike(t.error($$SELECT quarry.import_model('m', 'own_lines', true)$$), '55000: "own_lines" had 46 words, and then 0%',
+    'lines that come from the model itself');
 SELECT is(count(*), 46::bigint, 'a failed replacement leaves the model') FROM m;
 
 -- Privileges.

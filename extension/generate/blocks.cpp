@@ -117,6 +117,12 @@ std::size_t Blocks::next() {
     return rows_;
 }
 
+void Blocks::extend(std::int64_t rows) {
+    [[maybe_unused]] const RowRange checked(rows + 1, static_cast<std::int64_t>(row(total_ - 1)));
+    total_ += rows;
+    activity_.begin("generating", total_);
+}
+
 void Blocks::finish() {
     status::JobRecord record;
     if (job_) job_->finish(record.stats);

@@ -18,12 +18,14 @@ public:
     // Goes to the next block, and returns how many rows it has: 0 at the end. Throws RowError.
     std::size_t next();
 
+    // After the end: adds so many rows to the range.
+    void extend(std::int64_t rows);
+
     // Of the current block.
     Values output(std::size_t number) const { return machine_.output(number, block_); }
     std::uint64_t first_row() const { return row(made_ - rows_); }
 
     const Machine& machine() const { return machine_; }
-    status::Activity& activity() { return activity_; }
 
 private:
     std::uint64_t row(std::uint64_t offset) const { return first_row_ + offset; }

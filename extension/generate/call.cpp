@@ -70,6 +70,22 @@ std::vector<Term> Call::list(std::size_t i) const {
     return list;
 }
 
+std::vector<std::string> Call::texts(std::size_t i) const {
+    std::vector<std::string> texts;
+    if (arguments_.at(i)->form != Form::list) {
+        for (const Term& element : list(i)) {
+            if (element.type != Type::literal) refuse(i, "a list without NULL");
+            texts.push_back(element.literals->front());
+        }
+    }
+    for (const Expression& element : arguments_.at(i)->operands) {
+        if (element.form == Form::null || element.form > Form::string)
+            refuse(i, "a list of constants, without NULL");
+        texts.push_back(element.text);
+    }
+    return texts;
+}
+
 Register Call::text(std::size_t i) const {
     const Term given = term(i);
     if (given.type != Type::text && given.type != Type::literal) {

@@ -9,8 +9,10 @@ namespace quarry::generate {
 
 class Call {
 public:
+    using Names = std::array<const char*, 7>;  // null past the last
+
     struct Parameters {
-        std::array<const char*, 3> names;  // null past the last
+        Names names;
         std::size_t required;
     };
 
@@ -19,6 +21,7 @@ public:
         std::function<Term(const Expression&)> compile;
         std::uint64_t seed;
         bool fills_column;  // whether the call is the column's whole expression
+        bool keyed;         // whether it is the argument of key()
     };
 
     Call(const Expression& call, Parameters parameters, Context context);
@@ -30,11 +33,14 @@ public:
     std::uint64_t seed() const { return context_.seed; }
     bool fills_column() const { return context_.fills_column; }
 
+    bool keyed() const { return context_.keyed; }
+
     bool has(std::size_t i) const { return arguments_.at(i) != nullptr; }
 
     // These compile the argument, each time anew.
     Term term(std::size_t i) const { return context_.compile(*arguments_.at(i)); }
-    std::vector<Term> list(std::size_t i) const;  // ARRAY[...] or '{...}'
+    std::vector<Term> list(std::size_t i) const;          // ARRAY[...] or '{...}'
+    std::vector<std::string> texts(std::size_t i) const;  // of a list of constants
     Register text(std::size_t i) const;
     Register share(std::size_t i) const;  // from 0 to 1
     std::int64_t whole_between(std::size_t i, std::int64_t low, std::int64_t high) const;
@@ -59,7 +65,7 @@ private:
     const std::string& name_;
     Parameters parameters_;
     Context context_;
-    std::array<const Expression*, 3> arguments_{};
+    std::array<const Expression*, std::tuple_size_v<Names>> arguments_{};
 };
 
 }  // namespace quarry::generate

@@ -6,14 +6,8 @@
 extern "C" {
 #include <catalog/pg_type_d.h>
 #include <datatype/timestamp.h>
-#include <executor/executor.h>
-#include <nodes/makefuncs.h>
-#include <optimizer/optimizer.h>
-#include <parser/parse_coerce.h>
-#include <parser/parse_collate.h>
 #include <utils/array.h>
 #include <utils/builtins.h>
-#include <utils/fmgroids.h>
 #include <utils/lsyscache.h>
 }
 
@@ -23,41 +17,6 @@ namespace {
 template <typename T>
 T* allocate(std::size_t count) {
     return static_cast<T*>(pg::call(palloc, count * sizeof(T)));
-}
-
-Node* coerce(ParseState* state, Node* value, Oid from, Oid to, int32 modifier,
-             CoercionContext context) {
-    if (value == nullptr) return nullptr;
-    return coerce_to_target_type(state, value, from, to, modifier, context, COERCE_IMPLICIT_CAST,
-                                 -1);
-}
-
-// An assignment's cast. Failing that, text is read as input, and anything becomes JSON. An explicit
-// cast would cut what is too long, so it never has the column's modifier. Raises PostgreSQL's
-// errors.
-Node* cast_expression(Oid type, int32 modifier, const ColumnType& column) {
-    Param* input = makeNode(Param);
-    input->paramkind = PARAM_EXEC;
-    input->paramtype = type;
-    input->paramtypmod = modifier;
-    input->paramcollid = get_typcollation(type);
-    input->location = -1;
-    auto* value = reinterpret_cast<Node*>(input);
-
-    ParseState* state = make_parsestate(nullptr);
-    if ((column.base == JSONBOID || column.base == JSONOID) && type != column.base) {
-        value = reinterpret_cast<Node*>(
-            makeFuncExpr(column.base == JSONOID ? F_TO_JSON : F_TO_JSONB, column.base,
-                         lappend(NIL, value), InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL));
-        type = column.base;
-    }
-    Node* cast = coerce(state, value, type, column.oid, column.modifier, COERCION_ASSIGNMENT);
-    if (cast == nullptr && (type == TEXTOID || type == TEXTARRAYOID)) {
-        cast = coerce(state, coerce(state, value, type, column.base, -1, COERCION_EXPLICIT),
-                      column.base, column.oid, column.modifier, COERCION_ASSIGNMENT);
-    }
-    if (cast != nullptr) assign_expr_collations(state, cast);
-    return cast;
 }
 
 }  // namespace
@@ -77,23 +36,14 @@ Encoder::Encoder(const Stored& stored, const std::optional<ColumnType>& column,
 }
 
 void Encoder::prepare_cast(const ColumnType& column) {
-    Node* cast = pg::guard([&] { return cast_expression(own_type_, modifier_, column); });
-    if (cast == nullptr) {
+    const std::optional<Cast> cast = Cast::find(own_type_, modifier_, column);
+    if (!cast) {
         const bool lacks_array = column.element() && form_ < Type::vector;
         throw mismatch(
             concat(described(form_), " cannot be stored as ", pg::call(format_type_be, column.oid)),
             lacks_array ? "Write array_of(element, min, max)." : "");
     }
-    pg::guard([&] {
-        Expr* plan = expression_planner(reinterpret_cast<Expr*>(cast));
-        if (IsA(plan, Param) ||
-            (IsA(plan, RelabelType) && IsA(reinterpret_cast<RelabelType*>(plan)->arg, Param)))
-            return;
-        cast_ = ExecInitExpr(plan, nullptr);
-        cast_context_ = CreateStandaloneExprContext();
-        cast_context_->ecxt_param_exec_vals =
-            static_cast<ParamExecData*>(palloc0(sizeof(ParamExecData)));
-    });
+    cast_ = *cast;
 }
 
 template <typename Make>
@@ -181,16 +131,14 @@ Datums Encoder::encode_own(const Blocks& blocks, std::size_t rows) {
     return {datums_.data(), values.nulls};
 }
 
-// NULLs go through it too, since a domain may forbid them.
 Datums Encoder::cast(Datums own, std::size_t rows) {
     bool* nulls = allocate<bool>(rows);
     pg::guard([&] {
-        ParamExecData& input = cast_context_->ecxt_param_exec_vals[0];
         for (std::size_t i = 0; i < rows; ++i) {
             CHECK_FOR_INTERRUPTS();
-            input.value = own.values[i];
-            input.isnull = own.is_null(i);
-            datums_[i] = ExecEvalExpr(cast_, cast_context_, &nulls[i]);
+            const NullableDatum result = cast_({own.values[i], own.is_null(i)});
+            datums_[i] = result.value;
+            nulls[i] = result.isnull;
         }
     });
     return {datums_.data(), std::find(nulls, nulls + rows, true) == nulls + rows ? nullptr : nulls};
@@ -198,7 +146,7 @@ Datums Encoder::cast(Datums own, std::size_t rows) {
 
 Datums Encoder::encode(const Blocks& blocks, std::size_t rows) {
     const Datums own = encode_own(blocks, rows);
-    return cast_ == nullptr ? own : cast(own, rows);
+    return cast_.changes_nothing() ? own : cast(own, rows);
 }
 
 }  // namespace quarry::generate

@@ -4,11 +4,7 @@
 #include <vector>
 
 #include "extension/generate/blocks.h"
-#include "extension/generate/storage.h"
-
-extern "C" {
-#include <nodes/execnodes.h>
-}
+#include "extension/generate/cast.h"
 
 namespace quarry::generate {
 
@@ -55,8 +51,7 @@ private:
     std::vector<Datum> literals_;
     std::vector<Encoder> elements_;
 
-    ExprState* cast_ = nullptr;
-    ExprContext* cast_context_ = nullptr;
+    Cast cast_;
 
     std::vector<Datum> datums_;
 };

@@ -1,16 +1,19 @@
 // The generators of columns that were given none. Like any other values, theirs never change.
+#include <map>
+
 #include "extension/generate/range.h"
 #include "extension/generate/storage.h"
 #include "extension/pg/vectors.h"
 
 extern "C" {
+#include <access/htup_details.h>
+#include <catalog/pg_enum.h>
 #include <catalog/pg_type_d.h>
-#include <nodes/makefuncs.h>
 #include <parser/parse_coerce.h>
-#include <utils/array.h>
 #include <utils/builtins.h>
-#include <utils/fmgroids.h>
+#include <utils/catcache.h>
 #include <utils/lsyscache.h>
+#include <utils/syscache.h>
 }
 
 namespace quarry::generate {
@@ -18,14 +21,8 @@ namespace {
 
 constexpr const char* kFirstDay = "'2020-01-01'";
 
-// Of varchar(n) and char(n).
-std::optional<int> length_of(const ColumnType& column) {
-    if (column.base_modifier < VARHDRSZ) return std::nullopt;
-    return column.base_modifier - VARHDRSZ;
-}
-
 std::string for_text(const ColumnType& column, bool key) {
-    const int length = length_of(column).value_or(INT32_MAX);
+    const int length = column.length().value_or(INT32_MAX);
     if (key) return length >= 36 ? "uuid()" : "serial()";
     if (length >= 32) return "words(1, 3)";
     return concat("pattern('", std::string(std::min(length, 8), 'a'), "')");
@@ -39,20 +36,28 @@ std::string for_numeric(const ColumnType& column) {
 }
 
 std::string for_enum(Oid type) {
-    const char* labels = pg::guard([&] {
-        FmgrInfo range;
-        fmgr_info(F_ENUM_RANGE_ANYENUM, &range);
-        fmgr_info_set_expr(
-            reinterpret_cast<Node*>(makeFuncExpr(F_ENUM_RANGE_ANYENUM, get_array_type(type),
-                                                 lappend(NIL, makeNullConst(type, -1, InvalidOid)),
-                                                 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL)),
-            &range);
-        return quote_literal_cstr(OidOutputFunctionCall(F_ARRAY_OUT, FunctionCall1(&range, 0)));
-    });
-    return concat("choice(", labels, ")");
+    std::string labels;
+    for (const std::string& label : enum_labels(type))
+        labels += concat(labels.empty() ? "" : ", ", pg::call(quote_literal_cstr, label.c_str()));
+    return concat("choice(ARRAY[", labels, "])");
 }
 
 }  // namespace
+
+std::vector<std::string> enum_labels(Oid type) {
+    CatCList* members =
+        pg::guard([&] { return SearchSysCacheList1(ENUMTYPOIDNAME, ObjectIdGetDatum(type)); });
+    std::map<float, std::string> sorted;
+    for (const CatCTup* member : std::span(members->members, members->n_members)) {
+        const auto* row = reinterpret_cast<Form_pg_enum>(GETSTRUCT(&member->tuple));
+        sorted.emplace(row->enumsortorder, NameStr(row->enumlabel));
+    }
+    pg::call(ReleaseCatCacheList, members);
+    std::vector<std::string> labels;
+    labels.reserve(sorted.size());
+    for (auto& [order, label] : sorted) labels.push_back(std::move(label));
+    return labels;
+}
 
 std::string fitting_generator(const ColumnType& column, bool key) {
     const Type type = type_of(column.base);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "extension/generate/call.h"
+#include "extension/generate/profile.h"
 #include "kernels/generate/text.h"
 #include "kernels/generate/vectors.h"
 
@@ -22,6 +22,13 @@ Register draw_between(Builder& builder, std::int64_t low, std::int64_t high, std
     if (low == high) return builder.whole(low);
     return builder.draw(Distribution::uniform_int,
                         std::array{builder.whole(low), builder.whole(high)}, seed);
+}
+
+// One of so many values, numbered from 0, for a call inside key().
+Register key_digit(Call& call, __int128_t values) {
+    if (values > kMostCombinations)
+        throw invalid(concat("key takes at most ", kMostCombinations, " values"));
+    return call.scope().pick({.values = static_cast<std::int64_t>(values)});
 }
 
 // ---- Distributions
@@ -71,6 +78,13 @@ Term distribution(Call& call, Distribution which) {
     for (std::size_t i = 0; i < signature(which).arity(); ++i)
         given.push_back(terms.settled(call.term(i)));
 
+    if (call.keyed()) {
+        const auto low = call.constant<std::int64_t>(0, call.whole(0, given[0]));
+        const auto high = call.constant<std::int64_t>(1, call.whole(1, given[1]));
+        if (high < low) call.refuse(1, "at least low");
+        return terms.operate('+', terms.whole(low),
+                             {Type::number, key_digit(call, __int128_t{high} - low + 1)});
+    }
     if (is_temporal(given[0].type)) {
         if (which == Distribution::uniform || which == Distribution::uniform_int) {
             return draw_moment(call, given, which == Distribution::uniform_int);
@@ -166,6 +180,17 @@ Term scramble(Call& call) {
     return permuted(call, term, *term.range);
 }
 
+// The call inside it does the work.
+Term key(Call& call) { return call.term(0); }
+
+// The table puts a parent's key in the place of this value.
+Term reference(Call& call) {
+    const double skew = call.has(0) ? call.constant<double>(0, call.real(0, call.term(0))) : 0;
+    if (!(skew >= 0) || std::isinf(skew))
+        call.refuse(0, concat("finite and not negative, not ", shown(skew)));
+    return {Type::number, call.scope().pick({.skew = skew})};
+}
+
 // ---- Choosing
 
 std::vector<double> weight_bounds(Call& call, std::size_t count) {
@@ -191,12 +216,14 @@ Term choice(Call& call) {
     Builder& builder = call.builder();
     std::vector<Term> options = call.list(0);
     if (options.empty()) call.refuse(0, "at least one");
+    if (call.keyed() && call.has(1)) call.refuse(1, "left out inside key()");
     const Register index =
-        call.has(1) ? builder.bucket(
-                          builder.draw(Distribution::uniform,
-                                       std::array{builder.real(0), builder.real(1)}, call.seed()),
-                          weight_bounds(call, options.size()))
-                    : draw_between(builder, 0, std::ssize(options) - 1, call.seed());
+        call.keyed()  ? key_digit(call, std::ssize(options))
+        : call.has(1) ? builder.bucket(
+                            builder.draw(Distribution::uniform,
+                                         std::array{builder.real(0), builder.real(1)}, call.seed()),
+                            weight_bounds(call, options.size()))
+                      : draw_between(builder, 0, std::ssize(options) - 1, call.seed());
     call.terms().unify(options);
     Term result{std::ranges::max(options, {}, &Term::type).type, kNoRegister};
     if (result.type == Type::array) throw mismatch("choice cannot choose between generated arrays");
@@ -276,6 +303,15 @@ Term words(Call& call) {
                 {}, words.most * (kLongestWord + 1) + kWordsSlack)};
 }
 
+Term letters(Call& call) {
+    const Count letters = count(call, 0, kMostBytes);
+    return {
+        Type::text,
+        call.builder().add(
+            {Op::letters, Kind::bytes, {letters.value, kNoRegister, kNoRegister}, {}, call.seed()},
+            {}, letters.most + kWordsSlack)};
+}
+
 Term bytes(Call& call) {
     const Count bytes = count(call, 0, kMostBytes);
     return {Type::bytes,
@@ -291,6 +327,10 @@ Register made_up(Call& call, Op op, std::size_t capacity, std::string_view data 
 Term pattern(Call& call) {
     const std::optional<std::string> text = call.builder().known_text(call.text(0));
     if (!text) call.refuse(0, "a constant");
+    if (call.keyed()) {
+        const Spelling spelling = Spelling::of_pattern(*text);
+        return {Type::text, spell(call.builder(), spelling, key_digit(call, spelling.size()))};
+    }
     return {Type::text, made_up(call, Op::pattern, text->size(), *text)};
 }
 
@@ -357,17 +397,21 @@ struct Generator {
     const char* name;
     Term (*compile)(Call&);
     std::size_t required;
-    std::array<const char*, 3> parameters = {};
+    Call::Names parameters = {};
 };
 
-constexpr std::array<Generator, 17> kGenerators{{
+constexpr std::array<Generator, 21> kGenerators{{
     {"serial", serial, 0, {"start", "step"}},
     {"shuffle", shuffle, 2, {"low", "high"}},
     {"scramble", scramble, 1, {"value"}},
+    {"key", key, 1, {"value"}},
+    {"reference", reference, 0, {"skew"}},
+    {"profile", profile, 0, kProfileParameters},
     {"choice", choice, 1, {"options", "weights"}},
     {"nullable", nullable, 2, {"value", "share"}},
     {"clamp", clamp, 3, {"value", "low", "high"}},
     {"words", words, 1, {"min", "max"}},
+    {"letters", letters, 1, {"min", "max"}},
     {"pattern", pattern, 1, {"pattern"}},
     {"uuid", uuid, 0},
     {"bytes", bytes, 1, {"min", "max"}},
@@ -412,12 +456,27 @@ public:
     }
 
 private:
+    void check_place(const Expression& call) {
+        if (call.text == "reference" && &call != &without_nulls(root_)) {
+            throw invalid("reference must be a column's whole generator",
+                          "Only nullable() may stand around it.");
+        }
+        if (call.text != "key" || call.operands.size() != 1) return;
+        if (keyed_ != nullptr) throw invalid("a column may have only one key()");
+        keyed_ = call.operands.data();
+        if (!is_call(*keyed_, "uniform_int") && !is_call(*keyed_, "choice") &&
+            !is_call(*keyed_, "pattern"))
+            throw invalid("key takes uniform_int, choice or pattern");
+    }
+
     Term generator(const Expression& expression) {
         const std::string stream = expression.text + std::to_string(uses_[expression.text]++);
-        const auto bind = [&](std::array<const char*, 3> parameters, std::size_t required) {
+        check_place(expression);
+        const bool keyed = &expression == keyed_;
+        const auto bind = [&](const Call::Names& parameters, std::size_t required) {
             return Call(expression, {parameters, required},
                         {scope_, [this](const Expression& argument) { return compile(argument); },
-                         derive_seed(scope_.seed, stream), &expression == &root_});
+                         derive_seed(scope_.seed, stream), &expression == &root_, keyed});
         };
         std::string names;
         for (const Signature& known : signatures()) {
@@ -439,6 +498,7 @@ private:
 
     const Expression& root_;
     const Scope& scope_;
+    const Expression* keyed_ = nullptr;
     std::map<std::string, std::size_t> uses_;
 };
 
@@ -446,6 +506,23 @@ private:
 
 Term compile(const Expression& expression, const Scope& scope) {
     return Compiler(expression, scope).compile(expression);
+}
+
+bool is_call(const Expression& expression, std::string_view generator) {
+    return expression.form == Form::call && expression.text == generator;
+}
+
+const Expression& without_nulls(const Expression& expression) {
+    if (!is_call(expression, "nullable")) return expression;
+    for (const Expression& argument : expression.operands) {
+        if (argument.label.empty() || argument.label == "value") return without_nulls(argument);
+    }
+    return expression;
+}
+
+Register spell(Builder& builder, const Spelling& spelling, Register number) {
+    return builder.add({Op::spell, Kind::bytes, {number, kNoRegister, kNoRegister}},
+                       spelling.packed(), spelling.most_bytes());
 }
 
 bool is_generator(std::string_view name) {

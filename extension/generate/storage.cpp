@@ -168,6 +168,11 @@ std::optional<ColumnType::Digits> ColumnType::digits() const {
     return Digits{packed >> 16, ((packed & 0x7ff) ^ 1024) - 1024};
 }
 
+std::optional<int> ColumnType::length() const {
+    if ((base != VARCHAROID && base != BPCHAROID) || base_modifier < VARHDRSZ) return std::nullopt;
+    return base_modifier - VARHDRSZ;
+}
+
 Stored store(const Terms& terms, const Term& term, const std::optional<ColumnType>& column) {
     if (term.type == Type::array)
         return store_array(terms, term, column ? column->element() : std::nullopt);
@@ -180,6 +185,7 @@ Stored store(const Terms& terms, const Term& term, const std::optional<ColumnTyp
     if (!column) return keep(terms, term);
 
     const Type wanted = type_of(column->base);
+    if (term.endless) return {term, oid_of(term.type)};
     if (wanted == Type::number &&
         (term.type == wanted || term.type == Type::boolean || term.type == Type::interval)) {
         return {as_number(terms, terms.as(term, wanted), *column), column->base,

@@ -22,6 +22,7 @@ struct ColumnType {
         int scale;
     };
     std::optional<Digits> digits() const;  // of a numeric
+    std::optional<int> length() const;     // of varchar(n) and char(n)
 };
 
 // Values that have been rounded to their column and checked against its range, as other columns see
@@ -37,6 +38,8 @@ struct Stored {
 
 // Without a column, the values keep their own type.
 Stored store(const Terms& terms, const Term& term, const std::optional<ColumnType>& column);
+
+std::vector<std::string> enum_labels(Oid type);  // in their order
 
 // The text of a generator for a column that was given none. For a key, no two rows get one value.
 std::string fitting_generator(const ColumnType& column, bool key);

@@ -163,4 +163,13 @@ Expression parse(const std::string& text) {
     return read(tree, 0);
 }
 
+std::vector<std::string> columns_in(const Expression& expression) {
+    if (expression.form == Form::column) return {expression.text};
+    std::vector<std::string> names;
+    for (const Expression& operand : expression.operands) {
+        for (std::string& name : columns_in(operand)) names.push_back(std::move(name));
+    }
+    return names;
+}
+
 }  // namespace quarry::generate

@@ -22,6 +22,9 @@ struct Expression {
 // Throws for anything but constants, names, calls, + - * / and ARRAY[...].
 Expression parse(const std::string& text);
 
+// The names of the columns that it reads.
+std::vector<std::string> columns_in(const Expression& expression);
+
 using pg::excerpt;
 
 }  // namespace quarry::generate

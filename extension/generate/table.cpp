@@ -13,38 +13,6 @@ extern "C" {
 namespace quarry::generate {
 namespace {
 
-// An error that has been given its column.
-class ColumnError : public Error {
-public:
-    ColumnError(const std::string& column, const Error& cause)
-        : Error(cause.sqlstate(), {concat("column ", pg::quoted(column), ": ", cause.what()),
-                                   cause.text().detail, cause.text().hint}) {}
-};
-
-template <typename Work>
-auto for_column(const std::string& name, const Work& work) {
-    try {
-        return work();
-    } catch (const Error& error) {
-        throw ColumnError(name, error);
-    } catch (const pg::ServerError&) {
-        pg::name_subject("column " + pg::quoted(name));
-        throw;
-    }
-}
-
-void find_references(const Expression& expression, std::vector<std::string>& names) {
-    if (expression.form == Expression::Form::column) names.push_back(expression.text);
-    for (const Expression& operand : expression.operands) find_references(operand, names);
-}
-
-// The same on servers of any encoding.
-std::uint64_t column_seed(std::uint64_t seed, const std::string& name) {
-    if (GetDatabaseEncoding() == PG_SQL_ASCII) return derive_seed(seed, name);
-    return derive_seed(
-        seed, pg::call(pg_server_to_any, name.c_str(), static_cast<int>(name.size()), PG_UTF8));
-}
-
 // Compiles each column after those that it reads.
 class Planner {
 public:
@@ -91,9 +59,13 @@ private:
         } else if (column.type) {
             columns_[i].expression = parse(fitting_generator(*column.type, column.key));
         }
-        std::vector<std::string> names;
-        find_references(columns_[i].expression, names);
-        for (const std::string& other : names) columns_[i].waits_for.push_back(number_of(other));
+        for (const std::string& other : columns_in(columns_[i].expression)) {
+            columns_[i].waits_for.push_back(number_of(other));
+            if (request_.columns[columns_[i].waits_for.back()].reference) {
+                throw invalid(concat("the value of ", pg::quoted(other),
+                                     " is not known yet, since it comes from another row"));
+            }
+        }
     }
 
     std::size_t number_of(const std::string& other) const {
@@ -122,11 +94,17 @@ private:
         const std::optional<ColumnType>& type = request_.columns[i].type;
         builder_.column = static_cast<std::uint32_t>(i);
         const Scope scope{
-            Terms(builder_, type ? type->literal_type() : Type::text), request_.range,
-            column_seed(request_.seed, name(i)),
+            Terms(builder_, type ? type->literal_type() : Type::text),
+            request_.range,
+            named_seed(request_.seed, name(i)),
             [&](const std::string& other) { return columns_[numbers_.at(other)].stored->term; },
             [&](const SerialQuestion& question) {
                 return request_.serial_bound ? request_.serial_bound(i, question) : std::nullopt;
+            },
+            [&](const Pick& pick) {
+                if (request_.pick) return request_.pick(i, pick, builder_);
+                throw invalid("key and reference need a table's constraints",
+                              "Use quarry.populate().");
             }};
         columns_[i].stored = std::make_unique<Stored>(
             store(scope.terms, compile(columns_[i].expression, scope), type));
@@ -137,6 +115,16 @@ private:
     std::vector<Column> columns_;
     Builder builder_;
 };
+
+Program program_for(const TableRequest& request, std::vector<Encoder>& encoders) {
+    Planner planner(request);
+    std::vector<Register> outputs;
+    for (const ColumnRequest& column : request.columns) {
+        const Stored& stored = planner.stored(encoders.size());
+        for_column(column.name, [&] { encoders.emplace_back(stored, column.type, outputs); });
+    }
+    return planner.builder().finish(outputs);
+}
 
 std::string text_of(const std::string& name, const JsonbValue& value) {
     switch (value.type) {
@@ -172,20 +160,26 @@ std::vector<ColumnText> column_texts(Datum jsonb) {
     return texts;
 }
 
+std::uint64_t named_seed(std::uint64_t seed, const std::string& name) {
+    if (GetDatabaseEncoding() == PG_SQL_ASCII) return derive_seed(seed, name);
+    return derive_seed(
+        seed, pg::call(pg_server_to_any, name.c_str(), static_cast<int>(name.size()), PG_UTF8));
+}
+
+void check(const TableRequest& request) {
+    const pg::Scratch scratch;
+    const pg::Scratch::Use use(scratch);
+    std::vector<Encoder> encoders;
+    program_for(request, encoders);
+}
+
 Table::Table(const TableRequest& request)
     : columns_(request.columns.size()), block_memory_(pg::guard([] {
           return AllocSetContextCreate(CurrentMemoryContext, "quarry block", 256 * kKiB, 256 * kKiB,
                                        8 * kMiB);
       })) {
-    Planner planner(request);
-    std::vector<Register> outputs;
-    for (const ColumnRequest& column : request.columns) {
-        const Stored& stored = planner.stored(names_.size());
-        names_.push_back(column.name);
-        for_column(column.name, [&] { encoders_.emplace_back(stored, column.type, outputs); });
-    }
-    blocks_ =
-        std::make_unique<Blocks>(planner.builder().finish(outputs), request.range, request.job);
+    for (const ColumnRequest& column : request.columns) names_.push_back(column.name);
+    blocks_ = std::make_unique<Blocks>(program_for(request, encoders_), request.range, request.job);
 }
 
 std::size_t Table::next() {
@@ -203,7 +197,6 @@ std::size_t Table::next() {
         columns_[i] = for_column(names_[i], [&] { return encoders_[i].encode(*blocks_, rows); });
     }
     MemoryContextSwitchTo(outer);
-    if (on_block) on_block(rows);
     return rows;
 }
 

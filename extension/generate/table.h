@@ -22,6 +22,7 @@ struct ColumnRequest {
     std::optional<ColumnType> type;   // without one, that of its values
     std::optional<std::string> text;  // without one, a generator that fits its type
     bool key = false;
+    bool reference = false;  // its Datums tell only which rows are NULL
 };
 
 struct TableRequest {
@@ -32,7 +33,34 @@ struct TableRequest {
     const char* job;
     std::function<std::optional<std::int64_t>(std::size_t column, const SerialQuestion&)>
         serial_bound = {};
+    std::function<Register(std::size_t column, const Pick&, Builder&)> pick = {};
 };
+
+// Throws what Table's constructor would, and asks the same questions.
+void check(const TableRequest& request);
+
+// The same on servers of any encoding.
+std::uint64_t named_seed(std::uint64_t seed, const std::string& name);
+
+// An error that has been given its column.
+class ColumnError : public Error {
+public:
+    ColumnError(const std::string& column, const Error& cause)
+        : Error(cause.sqlstate(), {concat("column \"", column, "\": ", cause.what()),
+                                   cause.text().detail, cause.text().hint}) {}
+};
+
+template <typename Work>
+auto for_column(const std::string& name, const Work& work) {
+    try {
+        return work();
+    } catch (const Error& error) {
+        throw ColumnError(name, error);
+    } catch (const pg::ServerError&) {
+        pg::name_subject(concat("column \"", name, '"'));
+        throw;
+    }
+}
 
 // Every error names its column.
 class Table {
@@ -43,15 +71,16 @@ public:
     // Goes to the next block, and returns how many rows it has: 0 at the end.
     std::size_t next();
 
+    // After the end: adds so many rows to the range.
+    void extend(std::int64_t rows) { blocks_->extend(rows); }
+
     // Of the current block.
     std::span<const Datums> columns() const { return columns_; }
+    std::int64_t first_row() const { return static_cast<std::int64_t>(blocks_->first_row()); }
+    MemoryContext block_memory() const { return block_memory_; }
 
     std::size_t block_rows() const { return blocks_->machine().block_rows(); }
     Oid type(std::size_t column) const { return encoders_[column].type(); }
-    status::Activity& activity() { return blocks_->activity(); }
-
-    // Called with each block's number of rows, once it is made.
-    std::function<void(std::size_t rows)> on_block;
 
 private:
     std::vector<std::string> names_;

@@ -67,6 +67,9 @@ struct Term {
     };
     std::optional<Bounds> half_open = std::nullopt;
 
+    // Of a date or a timestamp: it may be infinity, in the form that PostgreSQL gives that.
+    bool endless = false;
+
     Rounding rounding() const { return half_open ? Rounding::down : Rounding::nearest; }
 };
 
@@ -77,6 +80,7 @@ public:
     Terms(Builder& builder, Type column) : builder_(builder), column_(column) {}
 
     Builder& builder() const { return builder_; }
+    Type column() const { return column_; }
 
     Term constant(const Expression& constant) const;
     Term whole(std::int64_t x) const;

@@ -1,9 +1,8 @@
 #include "extension/populate/appending.h"
 
+#include "extension/populate/query.h"
+
 extern "C" {
-#include <catalog/pg_sequence.h>
-#include <catalog/pg_type_d.h>
-#include <executor/spi.h>
 #include <storage/lmgr.h>
 #include <utils/acl.h>
 #include <utils/builtins.h>
@@ -16,48 +15,6 @@ namespace quarry::populate {
 namespace {
 
 using generate::Type;
-
-std::string qualified_name(Oid relation) {
-    return pg::guard([&] {
-        return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)),
-                                          get_rel_name(relation));
-    });
-}
-
-// Of a query that gives one value of up to 8 bytes. It sees what this statement has written so far.
-std::optional<std::int64_t> ask(const std::string& query) {
-    const NullableDatum answer = pg::guard([&] {
-        NullableDatum value{};
-        SPI_connect();
-        if (SPI_execute(query.c_str(), false, 0) != SPI_OK_SELECT || SPI_processed != 1) {
-            elog(ERROR, "a query of quarry's gave no answer");
-        }
-        value.value = SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &value.isnull);
-        SPI_finish();
-        return value;
-    });
-    return answer.isnull ? std::nullopt : std::optional(DatumGetInt64(answer.value));
-}
-
-bool is_integer(const TargetColumn& column) {
-    return column.type.base == INT2OID || column.type.base == INT4OID ||
-           column.type.base == INT8OID;
-}
-
-bool may_move(Oid sequence) {
-    return pg::call(pg_class_aclmask, sequence, GetUserId(), AclMode{ACL_SELECT | ACL_UPDATE},
-                    ACLMASK_ALL) == (ACL_SELECT | ACL_UPDATE);
-}
-
-FormData_pg_sequence options_of(Oid sequence) {
-    return pg::guard([&] {
-        HeapTuple tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(sequence));
-        if (tuple == nullptr) elog(ERROR, "%s is not a sequence", get_rel_name(sequence));
-        const FormData_pg_sequence options = *reinterpret_cast<Form_pg_sequence>(GETSTRUCT(tuple));
-        ReleaseSysCache(tuple);
-        return options;
-    });
-}
 
 // Sessions that load ranges of one table end in any order, so they read and set it in turn. Their
 // lock is on a subobject that nothing else locks.
@@ -75,24 +32,38 @@ void move_past(Oid sequence, std::int64_t key) {
 
 }  // namespace
 
+bool may_move(Oid sequence) {
+    return pg::call(pg_class_aclmask, sequence, GetUserId(), AclMode{ACL_SELECT | ACL_UPDATE},
+                    ACLMASK_ALL) == (ACL_SELECT | ACL_UPDATE);
+}
+
+FormData_pg_sequence options_of(Oid sequence) {
+    return pg::guard([&] {
+        HeapTuple tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(sequence));
+        if (tuple == nullptr) elog(ERROR, "%s is not a sequence", get_rel_name(sequence));
+        const FormData_pg_sequence options = *reinterpret_cast<Form_pg_sequence>(GETSTRUCT(tuple));
+        ReleaseSysCache(tuple);
+        return options;
+    });
+}
+
 // For a caller who may not read the table, its owner counts, under the restrictions of ANALYZE. An
 // error undoes the switch. Only a stored table is counted so, since a view or a foreign table has
 // no public statistics.
-std::int64_t count_rows(const Target& target) {
-    const FormData_pg_class& table = *target.relation()->rd_rel;
-    const std::string query = "SELECT pg_catalog.count(*) FROM " + qualified_name(table.oid);
+std::int64_t count_rows(Oid table) {
+    const FormData_pg_class form = *pg::OpenRelation(table)->rd_rel;
+    const std::string query = "SELECT pg_catalog.count(*) FROM " + qualified_name(table);
     const bool stored =
-        table.relkind == RELKIND_RELATION || table.relkind == RELKIND_PARTITIONED_TABLE;
+        form.relkind == RELKIND_RELATION || form.relkind == RELKIND_PARTITIONED_TABLE;
     if (!stored ||
-        pg::call(pg_class_aclcheck, table.oid, GetUserId(), AclMode{ACL_SELECT}) == ACLCHECK_OK) {
+        pg::call(pg_class_aclcheck, table, GetUserId(), AclMode{ACL_SELECT}) == ACLCHECK_OK) {
         return ask(query).value_or(0);
     }
     Oid user = InvalidOid;
     int context = 0;
     GetUserIdAndSecContext(&user, &context);
-    SetUserIdAndSecContext(table.relowner, context | SECURITY_LOCAL_USERID_CHANGE |
-                                               SECURITY_RESTRICTED_OPERATION |
-                                               SECURITY_NOFORCE_RLS);
+    SetUserIdAndSecContext(form.relowner, context | SECURITY_LOCAL_USERID_CHANGE |
+                                              SECURITY_RESTRICTED_OPERATION | SECURITY_NOFORCE_RLS);
     const int settings = NewGUCNestLevel();
     pg::call(set_config_option, "search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
              GUC_ACTION_SAVE, true, 0, false);
@@ -108,17 +79,16 @@ std::optional<std::int64_t> extreme(const Target& target, const TargetColumn& co
         !pg::may_select(target.relation(), std::array{column.number})) {
         return std::nullopt;
     }
-    std::string value = concat("pg_catalog.", least ? "min(" : "max(",
-                               pg::call(quote_identifier, column.name.c_str()), ")");
+    std::string value =
+        concat("pg_catalog.", least ? "min(" : "max(", identifier(column.name), ")");
     if (type == Type::number) value += "::pg_catalog.int8";
-    return ask(
-        concat("SELECT ", value, " FROM ", qualified_name(RelationGetRelid(target.relation()))));
+    return ask(concat("SELECT ", value, " FROM ", qualified_name(target.oid())));
 }
 
 Sequences::Sequences(const Target& target) : target_(target) {
-    for (std::size_t position = 0; const TargetColumn& column : target.columns()) {
+    for (std::size_t position = 0; const TargetColumn& column : target.columns) {
         if (column.supplied()) ++position;
-        if (column.sequence == InvalidOid || !is_integer(column)) continue;
+        if (column.sequence == InvalidOid || !column.is_integer()) continue;
         if (column.supplied()) {
             watches_.push_back({position - 1});
         } else if (may_move(column.sequence)) {

@@ -3,15 +3,22 @@
 
 #include "extension/populate/target.h"
 
+extern "C" {
+#include <catalog/pg_sequence.h>
+}
+
 namespace quarry::populate {
 
 // It needs no privilege: the statistics views tell anyone as much.
-std::int64_t count_rows(const Target& target);
+std::int64_t count_rows(Oid table);
 
 // The column's greatest value or, for a descending serial, its least. Nothing if it has none, if it
 // is of another type than the serial, or if the caller may not read it.
 std::optional<std::int64_t> extreme(const Target& target, const TargetColumn& column,
                                     generate::Type type, bool least);
+
+bool may_move(Oid sequence);
+FormData_pg_sequence options_of(Oid sequence);
 
 // Keeps sequences clear of the keys in their columns. They only ever move forward.
 class Sequences {

@@ -38,7 +38,7 @@ bool has_binary_form(const generate::ColumnType& type) {
 // The binary format is the quicker, but it takes text to the client's encoding and back.
 class Feed {
 public:
-    Feed(std::span<const TargetColumn* const> columns, generate::Table& table) : table_(table) {
+    Feed(std::span<const TargetColumn* const> columns, Rows& rows) : rows_(rows) {
         binary_ = pg_get_client_encoding() == GetDatabaseEncoding() &&
                   std::ranges::all_of(columns, has_binary_form, &TargetColumn::type);
         for (const TargetColumn* column : columns) add_field(*column);
@@ -113,7 +113,7 @@ private:
             const Datum value = pg::call(ExecEvalExpr, default_value, context_, &null);
             return null ? std::nullopt : pg::Value(value);
         }
-        const generate::Datums& datums = table_.columns()[column];
+        const generate::Datums& datums = rows_.columns()[column];
         return datums.is_null(row) ? std::nullopt : pg::Value(datums.values[row]);
     }
 
@@ -147,7 +147,7 @@ private:
         if (taken_ == pending_.size() && !ended_) {
             pending_.clear();
             taken_ = 0;
-            const std::size_t rows = table_.next();
+            const std::size_t rows = rows_.next();
             ended_ = rows == 0;
             put_block(rows);
         }
@@ -158,7 +158,7 @@ private:
 
     static inline Feed* current_ = nullptr;
 
-    generate::Table& table_;
+    Rows& rows_;
     pg::Scratch scratch_;
     Feed* outer_ = current_;
     bool binary_ = false;
@@ -171,13 +171,13 @@ private:
 
 }  // namespace
 
-std::uint64_t copy_rows(const Target& target, generate::Table& table) {
+std::uint64_t copy_rows(const Target& target, ParseState* checked, Rows& rows) {
     // To COPY, a list of no columns means all. So if every column has a default, we compute one.
-    std::vector columns(target.supplied().begin(), target.supplied().end());
-    const auto first = std::ranges::find(target.columns(), false, &TargetColumn::computed);
-    if (columns.empty() && first != target.columns().end()) columns.push_back(&*first);
+    std::vector columns = target.supplied();
+    const auto first = std::ranges::find(target.columns, false, &TargetColumn::computed);
+    if (columns.empty() && first != target.columns.end()) columns.push_back(&*first);
 
-    Feed feed(columns, table);
+    Feed feed(columns, rows);
     return pg::guard([&] {
         const auto option = [](const char* name, const char* value) {
             return makeDefElem(pstrdup(name), reinterpret_cast<Node*>(makeString(pstrdup(value))),
@@ -188,8 +188,8 @@ std::uint64_t copy_rows(const Target& target, generate::Table& table) {
         List* names = NIL;
         for (const TargetColumn* column : columns)
             names = lappend(names, makeString(pstrdup(column->name.c_str())));
-        CopyFromState copy = BeginCopyFrom(target.parse_state(), target.relation(), nullptr,
-                                           nullptr, false, Feed::read, names, options);
+        CopyFromState copy = BeginCopyFrom(checked, target.relation(), nullptr, nullptr, false,
+                                           Feed::read, names, options);
         const std::uint64_t written = CopyFrom(copy);
         EndCopyFrom(copy);
         return written;

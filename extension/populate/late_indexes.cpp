@@ -2,7 +2,6 @@
 
 extern "C" {
 #include <access/genam.h>
-#include <access/xact.h>
 #include <catalog/index.h>
 #include <storage/bufmgr.h>
 #include <storage/lmgr.h>
@@ -12,9 +11,6 @@ extern "C" {
 
 namespace quarry::populate {
 namespace {
-
-// Fewer rows are inserted too soon to be worth the locks.
-constexpr std::int64_t kLeastRows = 10000;
 
 // These raise PostgreSQL's errors.
 
@@ -45,19 +41,15 @@ bool lock_all(Relation table) {
 
 }  // namespace
 
-// The locks last until the transaction ends, and COPY would not take them. So they are taken only
-// if that is when the statement ends, or if the table is locked against everyone already; and only
-// for a caller who could take them by TRUNCATE.
-bool claim_indexes(Relation table, PageLoad load) {
-    return load.rows >= kLeastRows && pg::guard([&] {
-               const bool ours = table->rd_islocaltemp ||
-                                 CheckRelationLockedByMe(table, AccessExclusiveLock, false);
-               return RelationGetIndexList(table) != NIL && RelationGetNumberOfBlocks(table) == 0 &&
-                      (ours || (!load.shared && !IsTransactionBlock())) &&
-                      pg_class_aclcheck(RelationGetRelid(table), GetUserId(), ACL_TRUNCATE) ==
-                          ACLCHECK_OK &&
-                      lock_all(table);
-           });
+// They are taken only for a caller who could take them by TRUNCATE.
+bool claim_indexes(Relation table, Locking locking) {
+    return pg::guard([&] {
+        return RelationGetIndexList(table) != NIL && RelationGetNumberOfBlocks(table) == 0 &&
+               may_lock(table, locking) &&
+               pg_class_aclcheck(RelationGetRelid(table), GetUserId(), ACL_TRUNCATE) ==
+                   ACLCHECK_OK &&
+               lock_all(table);
+    });
 }
 
 // Rebuilding moves the indexes' predicate locks to the table, where the new rows must meet them.

@@ -1,20 +1,46 @@
-// The two ways in which generated rows enter a table. Both give the same rows.
+// The three ways in which generated rows enter a table. All give the same rows.
 #pragma once
 
-#include "extension/populate/target.h"
+#include "extension/populate/foreign_checks.h"
 
 namespace quarry::populate {
 
-// Through COPY's machinery, which serves any target. Returns how many rows no trigger dropped.
-std::uint64_t copy_rows(const Target& target, generate::Table& table);
+// What COPY does around its rows. Statements may nest, and must end in the reverse order.
+class Statement {
+public:
+    // Fires the BEFORE STATEMENT triggers.
+    explicit Statement(const ParseState& checked);
 
-// Whether whole pages may be written.
-bool takes_pages(const Target& target);
+    EState* state() const { return state_; }
+    ResultRelInfo* result() const { return result_; }
+    // Opens a partition when it first gets a row. Raises PostgreSQL's errors.
+    ResultRelInfo* partition_for(TupleTableSlot* row);
 
-struct PageLoad {
-    std::int64_t rows;
-    bool shared;  // other sessions may be loading other ranges of rows
+    // Fires all AFTER triggers that are not deferred.
+    void end();
+
+private:
+    EState* state_;
+    ResultRelInfo* result_ = nullptr;
+    ModifyTableState* modify_ = nullptr;
+    struct PartitionTupleRouting* routing_ = nullptr;
 };
-void write_pages(const Target& target, generate::Table& table, PageLoad load);
+
+inline bool has_transition_table(const Target& target) {
+    const TriggerDesc* triggers = target.relation()->trigdesc;
+    return triggers != nullptr && triggers->trig_insert_new_table;
+}
+
+// Through COPY's machinery, which serves any target. Returns how many rows no trigger dropped.
+std::uint64_t copy_rows(const Target& target, ParseState* checked, Rows& rows);
+
+// A row at a time, with every trigger but those that `checks` replaces. It serves a table or a
+// partitioned one that has no transition table, and returns the same.
+std::uint64_t insert_rows(const Target& target, Statement& statement, const ForeignChecks& checks,
+                          Rows& rows);
+
+// As whole pages, if they may be written.
+bool takes_pages(const Target& target, const ForeignChecks& checks);
+void write_pages(const Target& target, const Statement& statement, Rows& rows);
 
 }  // namespace quarry::populate

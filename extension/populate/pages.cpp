@@ -1,5 +1,5 @@
 // Writes generated rows as whole heap pages, and does for them all else that COPY would.
-#include "extension/populate/late_indexes.h"
+#include "extension/populate/loaders.h"
 #include "extension/populate/tuples.h"
 
 extern "C" {
@@ -7,7 +7,7 @@ extern "C" {
 #include <access/xlog.h>
 #include <catalog/catalog.h>
 #include <catalog/pg_proc_d.h>
-#include <commands/trigger.h>
+#include <catalog/pg_trigger.h>
 #include <executor/executor.h>
 #include <executor/nodeModifyTable.h>
 #include <nodes/nodeFuncs.h>
@@ -43,6 +43,7 @@ class Loader {
 public:
     Loader(const Target& target, std::size_t most_rows, EState* state, ResultRelInfo* result)
         : target_(target),
+          supplied_(target.supplied()),
           table_(target.relation()),
           layout_(table_->rd_att),
           state_(state),
@@ -57,7 +58,7 @@ public:
 
     void add(std::span<const Datums> block, std::size_t rows) {
         bool complete = !computes_ && !checks_;
-        for (std::size_t i = 0; const TargetColumn* column : target_.supplied()) {
+        for (std::size_t i = 0; const TargetColumn* column : supplied_) {
             complete &= !(TupleDescAttr(layout_, column->number - 1)->attnotnull &&
                           block[i].has_nulls(rows));
             ++i;
@@ -65,7 +66,7 @@ public:
         for (std::size_t done = 0; done < rows;) {
             MemoryContextReset(run_memory_);
             MemoryContext outer = MemoryContextSwitchTo(run_memory_);
-            for (std::size_t i = 0; const TargetColumn* column : target_.supplied()) {
+            for (std::size_t i = 0; const TargetColumn* column : supplied_) {
                 columns_[column->number - 1] = block[i++].from(done);
             }
             const std::size_t run = complete ? rows : complete_rows(rows - done);
@@ -94,7 +95,7 @@ private:
         auto* all_null = static_cast<bool*>(memset(palloc(most_rows), 1, most_rows));
         std::ranges::fill(
             columns_, Datums{static_cast<Datum*>(palloc0(most_rows * sizeof(Datum))), all_null});
-        for (const TargetColumn& column : target_.columns()) {
+        for (const TargetColumn& column : target_.columns) {
             if (column.supplied()) continue;
             Other& other = others_[column.number - 1];
             other = {static_cast<Datum*>(palloc(most_rows * sizeof(Datum))),
@@ -172,6 +173,7 @@ private:
     }
 
     const Target& target_;
+    std::vector<const TargetColumn*> supplied_;
     Relation table_;
     TupleDesc layout_;
     EState* state_;
@@ -187,72 +189,34 @@ private:
     MemoryContext run_memory_ = nullptr;
 };
 
-// These two raise PostgreSQL's errors.
-
-ResultRelInfo* begin_statement(const Target& target, EState* state) {
-    const ParseState& parsed = *target.parse_state();
-#if PG_VERSION_NUM >= 180000
-    ExecInitRangeTable(state, parsed.p_rtable, parsed.p_rteperminfos, bms_make_singleton(1));
-#elif PG_VERSION_NUM >= 160000
-    ExecInitRangeTable(state, parsed.p_rtable, parsed.p_rteperminfos);
-#else
-    ExecInitRangeTable(state, parsed.p_rtable);
-#endif
-    ResultRelInfo* result = makeNode(ResultRelInfo);
-    ExecInitResultRelation(state, result, 1);
-    AfterTriggerBeginQuery();
-    ExecBSInsertTriggers(state, result);
-    return result;
-}
-
-void end_statement(EState* state, ResultRelInfo* result) {
-    ExecASInsertTriggers(state, result, nullptr);
-    AfterTriggerEndQuery(state);
-    ExecResetTupleTable(state->es_tupleTable, false);
-    ExecCloseResultRelations(state);
-    ExecCloseRangeTableRelations(state);
-    FreeExecutorState(state);
-}
-
 }  // namespace
 
-// Foreign keys and deferrable unique constraints are row triggers.
-bool takes_pages(const Target& target) {
+// Deferrable unique constraints are row triggers too.
+bool takes_pages(const Target& target, const ForeignChecks& checks) {
     Relation table = target.relation();
-    const TriggerDesc* triggers = table->trigdesc;
     if (table->rd_rel->relkind != RELKIND_RELATION ||
         table->rd_tableam != GetHeapamTableAmRoutine() || XLogLogicalInfoActive() ||
-        IsCatalogRelation(table) || RELATION_IS_OTHER_TEMP(table) ||
-        (triggers != nullptr &&
-         (triggers->trig_insert_before_row || triggers->trig_insert_after_row ||
-          triggers->trig_insert_new_table))) {
+        IsCatalogRelation(table) || RELATION_IS_OTHER_TEMP(table) || has_transition_table(target)) {
         return false;
     }
-    return std::ranges::none_of(target.columns(), [](const TargetColumn& column) {
+    for (const Trigger& trigger : triggers_of(table->trigdesc)) {
+        if (TRIGGER_FOR_ROW(trigger.tgtype) && TRIGGER_FOR_INSERT(trigger.tgtype) &&
+            !checks.replaces(trigger))
+            return false;
+    }
+    return std::ranges::none_of(target.columns, [](const TargetColumn& column) {
         return !column.supplied() &&
                pg::call(calls_users_volatile, reinterpret_cast<Node*>(column.default_value),
                         nullptr);
     });
 }
 
-void write_pages(const Target& target, generate::Table& table, PageLoad load) {
-    // An enclosing query may be reading the table through an index.
-    const bool in_use = target.relation()->rd_refcnt > 1;
-    EState* state = pg::call(CreateExecutorState);
-    ResultRelInfo* result = pg::guard([&] { return begin_statement(target, state); });
-    const bool late = !in_use && claim_indexes(target.relation(), load);
-    if (!late) pg::call(ExecOpenIndices, result, false);
-
-    Loader loader(target, table.block_rows(), state, result);
-    while (const std::size_t rows = table.next()) {
-        pg::guard([&] { loader.add(table.columns(), rows); });
+void write_pages(const Target& target, const Statement& statement, Rows& rows) {
+    Loader loader(target, rows.block_rows(), statement.state(), statement.result());
+    while (const std::size_t count = rows.next()) {
+        pg::guard([&] { loader.add(rows.columns(), count); });
     }
     pg::guard([&] { loader.finish(); });
-    if (late) {
-        const status::Activity::Phase phase(table.activity(), "building indexes");
-        build_indexes(target.relation());
-    }
-    pg::call(end_statement, state, result);
 }
 
 }  // namespace quarry::populate

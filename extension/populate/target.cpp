@@ -2,15 +2,20 @@
 
 extern "C" {
 #include <access/genam.h>
+#include <access/htup_details.h>
 #include <access/sysattr.h>
 #include <access/xact.h>
+#include <catalog/pg_type.h>
 #include <executor/executor.h>
 #include <nodes/nodeFuncs.h>
+#include <optimizer/optimizer.h>
 #include <parser/parse_relation.h>
 #include <rewrite/rewriteHandler.h>
 #include <storage/lmgr.h>
 #include <tcop/utility.h>
 #include <utils/fmgroids.h>
+#include <utils/lsyscache.h>
+#include <utils/syscache.h>
 }
 
 namespace quarry::populate {
@@ -32,35 +37,217 @@ Oid sequence_of(Expr* default_value) {
     return IsA(name, Const) && !name->constisnull ? DatumGetObjectId(name->constvalue) : InvalidOid;
 }
 
-// Raises PostgreSQL's errors.
-Bitmapset* unique_columns(Relation table) {
-    Bitmapset* columns = nullptr;
-    const List* indexes = RelationGetIndexList(table);
-    for (int i = 0; i < list_length(indexes); ++i) {
-        Relation index = index_open(list_nth_oid(indexes, i), AccessShareLock);
-        for (int key = 0; index->rd_index->indisunique && key < index->rd_index->indnkeyatts;
-             ++key) {
-            columns =
-                bms_add_member(columns, std::max<int>(index->rd_index->indkey.values[key], 0));
-        }
-        index_close(index, AccessShareLock);
-    }
-    return columns;
+bool is_temporal([[maybe_unused]] const FormData_pg_constraint& constraint) {
+#if PG_VERSION_NUM >= 180000
+    return constraint.conperiod;
+#else
+    return false;
+#endif
+}
+
+std::string column_name(Oid table, AttrNumber number) {
+    return pg::call(get_attname, table, number, false);
+}
+
+void tidy(Columns& columns) {
+    std::ranges::sort(columns);
+    columns.erase(std::unique(columns.begin(), columns.end()), columns.end());
 }
 
 }  // namespace
 
-Target::Target(Oid oid, const std::vector<generate::ColumnText>& texts)
-    : relation_(pg::open_table(locked(oid))) {
+FormData_pg_constraint constraint_row(Oid oid) {
+    return pg::guard([&] {
+        HeapTuple tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(oid));
+        if (tuple == nullptr) elog(ERROR, "cache lookup failed for constraint %u", oid);
+        const FormData_pg_constraint row = *reinterpret_cast<Form_pg_constraint>(GETSTRUCT(tuple));
+        ReleaseSysCache(tuple);
+        return row;
+    });
+}
+
+bool TargetColumn::is_integer() const {
+    return type.base == INT2OID || type.base == INT4OID || type.base == INT8OID;
+}
+
+Target::Target(Oid oid, Access access)
+    : relation_(pg::open_table(access == Access::write ? locked(oid) : oid)) {
+    read_columns();
+    read_indexes(relation());
+    read_foreign_keys(relation());
+    if (partitioned()) {
+        for (const pg::OpenRelation& leaf : leaves_of(*this)) {
+            read_indexes(leaf.get());
+            read_foreign_keys(leaf.get());
+        }
+    }
+    std::ranges::stable_sort(unique_keys, {},
+                             [](const UniqueKey& key) { return key.columns.size(); });
+    std::ranges::stable_sort(foreign_keys, {}, &ForeignKey::name);
+}
+
+void Target::read_columns() {
+    for (const pg::Column& column : pg::columns_of(relation())) {
+        const FormData_pg_attribute& attribute =
+            *TupleDescAttr(relation_->rd_att, column.number - 1);
+        const bool computed = attribute.attgenerated != 0;
+        auto* default_value = reinterpret_cast<Expr*>(
+            computed ? nullptr : pg::call(build_column_default, relation(), int{column.number}));
+        bool not_null = attribute.attnotnull;
+        pg::guard([&] {
+            for (Oid type = column.type; get_typtype(type) == TYPTYPE_DOMAIN;) {
+                HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+                not_null |= reinterpret_cast<Form_pg_type>(GETSTRUCT(tuple))->typnotnull;
+                type = reinterpret_cast<Form_pg_type>(GETSTRUCT(tuple))->typbasetype;
+                ReleaseSysCache(tuple);
+            }
+        });
+        columns.push_back({column.number,
+                           column.name,
+                           {column.type, attribute.atttypmod},
+                           default_value,
+                           pg::call(sequence_of, default_value),
+                           computed,
+                           not_null});
+    }
+}
+
+// Rows of a temporal key cannot overlap if its other columns differ.
+void Target::read_indexes(Relation table) {
+    const List* indexes = pg::call(RelationGetIndexList, table);
+    for (int i = 0; i < list_length(indexes); ++i) {
+        const pg::OpenRelation index(list_nth_oid(indexes, i));
+        const FormData_pg_index& form = *index->rd_index;
+        if (!form.indisunique && !form.indisexclusion) continue;
+        Columns own = columns_in(pg::call(RelationGetIndexExpressions, index.get()), table);
+        for (int key = 0; key < form.indnkeyatts - (form.indisunique && form.indisexclusion);
+             ++key) {
+            if (form.indkey.values[key] <= 0) continue;
+            own.push_back(position(column_name(RelationGetRelid(table), form.indkey.values[key])));
+        }
+        for (const std::size_t column : Columns(own)) {
+            if (!columns[column].computed) continue;
+            std::erase(own, column);
+            const Node* formula =
+                pg::call(build_column_default, relation(), int{columns[column].number});
+            for (const std::size_t input : columns_in(formula, relation())) own.push_back(input);
+        }
+        tidy(own);
+        indexed.emplace(RelationGetRelationName(index.get()), own);
+        if (!form.indisunique || std::ranges::count(unique_keys, own, &UniqueKey::columns) > 0)
+            continue;
+        for (const std::size_t column : own) columns[column].key = true;
+        unique_keys.push_back({RelationGetRelationName(index.get()), own});
+    }
+}
+
+// A key to a partitioned table has a constraint for each of its partitions too.
+void Target::read_foreign_keys(Relation table) {
+    const auto* keys = static_cast<const List*>(
+        pg::guard([&] { return copyObjectImpl(RelationGetFKeyList(table)); }));
+    for (int i = 0; i < list_length(keys); ++i) {
+        const auto& found = *static_cast<const ForeignKeyCacheInfo*>(list_nth(keys, i));
+        const FormData_pg_constraint row = constraint_row(found.conoid);
+        if (row.conparentid != InvalidOid &&
+            constraint_row(row.conparentid).conrelid == row.conrelid)
+            continue;
+        ForeignKey key{.name = NameStr(row.conname),
+                       .constraint = row.oid,
+                       .parent = row.confrelid,
+                       .columns = {},
+                       .parent_columns = {},
+                       .match_full = row.confmatchtype == FKCONSTR_MATCH_FULL,
+                       .deferrable = row.condeferrable,
+                       .checkable = table == relation() && row.convalidated && !is_temporal(row),
+                       .closing = row.confrelid == oid()};
+        for (int place = 0; place < found.nkeys; ++place) {
+            key.columns.push_back(position(column_name(found.conrelid, found.conkey[place])));
+            key.parent_columns.push_back(column_name(found.confrelid, found.confkey[place]));
+            if (key.closing) columns[position(key.parent_columns.back())].awaited = true;
+        }
+        const auto same = [&](const ForeignKey& other) {
+            return other.parent == key.parent && other.columns == key.columns &&
+                   other.parent_columns == key.parent_columns;
+        };
+        if (std::ranges::none_of(foreign_keys, same)) foreign_keys.push_back(std::move(key));
+    }
+}
+
+std::size_t Target::position(const std::string& name) const {
+    auto found = std::ranges::find(columns, name, &TargetColumn::name);
+    if (found == columns.end())
+        found = std::ranges::find(columns, pg::named_column(relation(), name).number,
+                                  &TargetColumn::number);
+    return found - columns.begin();
+}
+
+Columns Target::columns_in(const void* expression, Relation table) const {
+    Bitmapset* numbers = nullptr;
+    pg::call(pull_varattnos, static_cast<Node*>(const_cast<void*>(expression)), Index{1}, &numbers);
+    Columns found;
+    for (int member = -1; (member = bms_next_member(numbers, member)) >= 0;) {
+        const auto number = static_cast<AttrNumber>(member + FirstLowInvalidHeapAttributeNumber);
+        if (number > 0) found.push_back(position(column_name(RelationGetRelid(table), number)));
+    }
+    return found;
+}
+
+void Target::name_generators(const std::vector<generate::ColumnText>& texts) {
+    for (const generate::ColumnText& text : texts) {
+        TargetColumn& column = columns[position(text.name)];
+        const bool is_default = pg_strcasecmp(text.text.c_str(), "DEFAULT") == 0;
+        if (is_default && (column.computed || column.default_value != nullptr)) {
+            column.keeps_default = true;
+        } else if (column.computed) {
+            throw Error(
+                sqlstate::generated_always,
+                {.message = concat("column ", pg::quoted(text.name), " is a generated column"),
+                 .hint = "Leave it out: the table computes it."});
+        } else {
+            column.text = is_default ? "NULL" : text.text;
+        }
+    }
+}
+
+std::vector<const TargetColumn*> Target::supplied() const {
+    std::vector<const TargetColumn*> found;
+    for (const TargetColumn& column : columns) {
+        if (column.supplied()) found.push_back(&column);
+    }
+    return found;
+}
+
+ParseState* Target::require_insert() const {
     if (relation_->rd_rel->relkind == RELKIND_MATVIEW) {
         throw Error(sqlstate::wrong_object_type,
                     {concat("cannot populate materialized view ", pg::name_of(relation()))});
     }
-    read_columns(texts);
-    for (const TargetColumn& column : columns_) {
-        if (column.supplied()) supplied_.push_back(&column);
+    std::vector<const TargetColumn*> inserted;
+    for (const TargetColumn& column : columns) {
+        if (column.supplied() || (!column.computed && column.default_value == nullptr))
+            inserted.push_back(&column);
     }
-    require_insert();
+    ParseState* checked = pg::guard([&] {
+        ParseState* state = make_parsestate(nullptr);
+        ParseNamespaceItem* item = addRangeTableEntryForRelation(
+            state, relation(), RowExclusiveLock, nullptr, false, false);
+#if PG_VERSION_NUM >= 160000
+        RTEPermissionInfo* rights = item->p_perminfo;
+#else
+        RangeTblEntry* rights = item->p_rte;
+#endif
+        rights->requiredPerms = ACL_INSERT;
+        for (const TargetColumn* column : inserted) {
+            rights->insertedCols = bms_add_member(
+                rights->insertedCols, column->number - FirstLowInvalidHeapAttributeNumber);
+        }
+#if PG_VERSION_NUM >= 160000
+        ExecCheckPermissions(state->p_rtable, state->p_rteperminfos, true);
+#else
+        ExecCheckRTPerms(state->p_rtable, true);
+#endif
+        return state;
+    });
     if (pg::under_row_security(relation())) {
         throw Error(sqlstate::feature_not_supported,
                     {.message = concat("cannot populate ", pg::name_of(relation()),
@@ -71,63 +258,14 @@ Target::Target(Oid oid, const std::vector<generate::ColumnText>& texts)
         if (!relation_->rd_islocaltemp) PreventCommandIfReadOnly("quarry.populate()");
         PreventCommandIfParallelMode("quarry.populate()");
     });
+    return checked;
 }
 
-void Target::read_columns(const std::vector<generate::ColumnText>& texts) {
-    const Bitmapset* keys = pg::call(unique_columns, relation());
-    for (int i = 0; i < relation_->rd_att->natts; ++i) {
-        const FormData_pg_attribute& attribute = *TupleDescAttr(relation_->rd_att, i);
-        if (attribute.attisdropped) continue;
-        const bool computed = attribute.attgenerated != 0;
-        auto* default_value = reinterpret_cast<Expr*>(
-            computed ? nullptr : pg::call(build_column_default, relation(), i + 1));
-        columns_.push_back({attribute.attnum,
-                            NameStr(attribute.attname),
-                            {attribute.atttypid, attribute.atttypmod},
-                            std::nullopt,
-                            default_value,
-                            pg::call(sequence_of, default_value),
-                            computed,
-                            bms_is_member(attribute.attnum, keys)});
-    }
-    for (const generate::ColumnText& text : texts) {
-        const auto column = std::ranges::find(columns_, text.name, &TargetColumn::name);
-        if (column == columns_.end()) {
-            throw Error(sqlstate::undefined_column,
-                        {concat("column ", generate::excerpt(text.name), " of ",
-                                pg::name_of(relation()), " does not exist")});
-        }
-        if (column->computed) {
-            throw Error(
-                sqlstate::generated_always,
-                {.message = concat("column ", pg::quoted(text.name), " is a generated column"),
-                 .hint = "Leave it out: the table computes it."});
-        }
-        column->text = text.text;
-    }
-}
-
-void Target::require_insert() {
-    pg::guard([&] {
-        state_ = make_parsestate(nullptr);
-        ParseNamespaceItem* item = addRangeTableEntryForRelation(
-            state_, relation(), RowExclusiveLock, nullptr, false, false);
-#if PG_VERSION_NUM >= 160000
-        RTEPermissionInfo* rights = item->p_perminfo;
-#else
-        RangeTblEntry* rights = item->p_rte;
-#endif
-        rights->requiredPerms = ACL_INSERT;
-        for (const TargetColumn* column : supplied()) {
-            rights->insertedCols = bms_add_member(
-                rights->insertedCols, column->number - FirstLowInvalidHeapAttributeNumber);
-        }
-#if PG_VERSION_NUM >= 160000
-        ExecCheckPermissions(state_->p_rtable, state_->p_rteperminfos, true);
-#else
-        ExecCheckRTPerms(state_->p_rtable, true);
-#endif
-    });
+std::vector<pg::OpenRelation> leaves_of(const Target& target) {
+    if (target.partitioned()) return pg::tables_under(target.relation());
+    std::vector<pg::OpenRelation> itself;
+    itself.emplace_back(target.oid());
+    return itself;
 }
 
 }  // namespace quarry::populate

@@ -1,12 +1,15 @@
-// The table that populate fills, and who may fill it.
+// A table that is to be filled: its columns, its keys, and who may fill it.
 #pragma once
 
+#include <algorithm>
+#include <map>
 #include <vector>
 
 #include "extension/generate/table.h"
 #include "extension/pg/relation.h"
 
 extern "C" {
+#include <catalog/pg_constraint.h>
 #include <parser/parse_node.h>
 }
 
@@ -16,36 +19,93 @@ struct TargetColumn {
     AttrNumber number;
     std::string name;
     generate::ColumnType type;
-    std::optional<std::string> text;  // if the caller named it
-    Expr* default_value;              // null if it has none
-    Oid sequence;                     // that its default draws from, if any
-    bool computed;                    // GENERATED ALWAYS AS (...)
-    bool key;                         // in a unique index
+    Expr* default_value;  // null if it has none
+    Oid sequence;         // that its default draws from, if any
+    bool computed;        // GENERATED ALWAYS AS (...)
+    bool not_null;
 
-    bool supplied() const { return !computed && (text || default_value == nullptr); }
+    bool key = false;      // in a unique key
+    bool awaited = false;  // rows that are written earlier, or with it, refer to its values
+
+    std::optional<std::string> text = std::nullopt;  // its generator, once it has one
+    bool keeps_default = false;                      // by the caller's wish
+
+    bool supplied() const { return text.has_value(); }
+    bool is_integer() const;
 };
 
-// It is locked as COPY locks it, and the caller has passed COPY's checks.
+// Positions in Target::columns().
+using Columns = std::vector<std::size_t>;
+
+inline bool contains(const Columns& all, std::size_t one) {
+    return std::ranges::count(all, one) > 0;
+}
+inline bool contains(const Columns& all, const Columns& some) {
+    return std::ranges::all_of(some, [&](std::size_t one) { return contains(all, one); });
+}
+
+// An expression stands for the columns that it reads, and a predicate is taken to be true.
+struct UniqueKey {
+    std::string name;
+    Columns columns;
+};
+
+struct ForeignKey {
+    std::string name;
+    Oid constraint;
+    Oid parent;
+    Columns columns;
+    std::vector<std::string> parent_columns;
+    bool match_full;
+    bool deferrable;
+    bool checkable;  // by one query: it is the table's own and not a partition's, and valid
+
+    // It closes a cycle, so the table's keys may not depend on it: it never has a row passed over.
+    bool closing;
+    bool ahead = false;  // some of the parent's rows are written later
+};
+
+FormData_pg_constraint constraint_row(Oid oid);
+
 class Target {
 public:
-    Target(Oid oid, const std::vector<generate::ColumnText>& texts);
+    // Locks it as a reader, or as COPY does.
+    enum class Access : std::uint8_t { read, write };
+    Target(Oid oid, Access access);
 
     Relation relation() const { return relation_.get(); }
-    std::span<const TargetColumn> columns() const { return columns_; }
-    // Those that get generated values, in order.
-    std::span<const TargetColumn* const> supplied() const { return supplied_; }
+    Oid oid() const { return RelationGetRelid(relation()); }
+    std::string name() const { return RelationGetRelationName(relation()); }
+    bool partitioned() const { return relation_->rd_rel->relkind == RELKIND_PARTITIONED_TABLE; }
 
-    // Its range table has the target alone.
-    ParseState* parse_state() const { return state_; }
+    std::size_t position(const std::string& name) const;  // throws if there is none
+    // Of the columns in an expression about this table or one of its partitions.
+    Columns columns_in(const void* expression, Relation table) const;
+
+    // "DEFAULT" leaves a column to the table.
+    void name_generators(const std::vector<generate::ColumnText>& texts);
+
+    // Those that get generated values, in order.
+    std::vector<const TargetColumn*> supplied() const;
+
+    // Makes COPY's checks, once the columns have their generators. The result's range table has the
+    // target alone.
+    ParseState* require_insert() const;
+
+    std::vector<TargetColumn> columns;
+    std::vector<UniqueKey> unique_keys;  // the narrowest first
+    std::vector<ForeignKey> foreign_keys;
+    std::multimap<std::string, Columns> indexed;  // by the name of each index that can refuse a row
 
 private:
-    void read_columns(const std::vector<generate::ColumnText>& texts);
-    void require_insert();
+    void read_columns();
+    void read_indexes(Relation table);
+    void read_foreign_keys(Relation table);
 
     pg::OpenRelation relation_;
-    std::vector<TargetColumn> columns_;
-    std::vector<const TargetColumn*> supplied_;
-    ParseState* state_ = nullptr;
 };
+
+// The table itself or, if it is partitioned, those that hold its rows.
+std::vector<pg::OpenRelation> leaves_of(const Target& target);
 
 }  // namespace quarry::populate

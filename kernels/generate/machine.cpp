@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "kernels/generate/permutation.h"
+#include "kernels/generate/spelling.h"
 #include "kernels/generate/step.h"
 #include "kernels/generate/text.h"
 #include "kernels/generate/vectors.h"
@@ -107,8 +108,26 @@ void permute(const Step& step) {
     const auto size = static_cast<std::uint64_t>(step.instruction.numbers[1]);
     const Permutation permutation(size, step.instruction.seed);
     step.map<std::uint64_t>([&](std::uint64_t x) {
-        if (x - low >= size) throw std::logic_error("a value lies outside its permutation");
+        if (x - low >= size) {
+            throw Error(sqlstate::invalid_parameter_value,
+                        {.message = "shuffle has run out of values, since rows were passed over",
+                         .hint = "Widen its range."});
+        }
         return low + permutation(x - low);
+    });
+}
+
+void read_digits(const Step& step) {
+    Digit digit{};
+    std::memcpy(&digit, step.data.data(), sizeof digit);
+    digit.read(static_cast<std::int64_t>(step.first_row),
+               {step.out.as<std::uint64_t>(), step.rows});
+}
+
+void spell(const Step& step) {
+    const Spelling spelling = Spelling::unpacked(step.data);
+    step.each([&](std::size_t i) {
+        step.out.end(i, spelling.write(step.in[0].as<std::uint64_t>()[i], step.out.start(i)));
     });
 }
 
@@ -130,6 +149,8 @@ char* write_text(const Step& step, std::size_t i) {
     switch (step.instruction.op) {
         case Op::words:
             return write_words(random, step.in[0].as<std::uint64_t>()[i], out);
+        case Op::letters:
+            return write_letters(random, step.in[0].as<std::uint64_t>()[i], out);
         case Op::pattern:
             return write_pattern(random, step.data, out);
         case Op::email:
@@ -164,9 +185,14 @@ void execute(const Step& step) {
             return draw_varying(step);
         case Op::permute:
             return permute(step);
+        case Op::digit:
+            return read_digits(step);
+        case Op::spell:
+            return spell(step);
         case Op::vector:
             return make_vectors(step);
         case Op::words:
+        case Op::letters:
         case Op::pattern:
         case Op::email:
         case Op::phone:

@@ -40,8 +40,11 @@ enum class Op : std::uint8_t {
 
     draw,     // from Distribution o, with parameters a and b or, without inputs, m and n
     permute,  // a, from m to m + n - 1, to another of those
+    digit,    // the data, a Digit, for each row
+    spell,    // a, by the data, a packed Spelling
 
     words,    // a of them
+    letters,  // a of them
     pattern,  // the data
     email,    // for the names a and b
     phone,

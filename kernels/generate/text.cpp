@@ -69,6 +69,16 @@ char* write_words(random::Sequence& random, std::uint64_t count, char* out) {
     return count == 0 ? out : out - 1;
 }
 
+char* write_letters(random::Sequence& random, std::uint64_t count, char* out) {
+    char* const end = out + count;
+    while (out < end) {
+        out = write_words(random, 1, out);
+        *out++ = ' ';
+    }
+    if (count > 0 && end[-1] == ' ') end[-1] = 's';
+    return end;
+}
+
 char* write_pattern(random::Sequence& random, std::string_view pattern, char* out) {
     Digits digits(random);
     for (std::size_t i = 0; i < pattern.size(); ++i) {

@@ -19,6 +19,8 @@ inline constexpr std::size_t kLongestWord = 10;
 // Writing words may touch this many bytes past their end.
 inline constexpr std::size_t kWordsSlack = 16;
 char* write_words(random::Sequence& random, std::uint64_t count, char* out);
+// Words, cut to exactly `count` characters. This too may touch kWordsSlack bytes more.
+char* write_letters(random::Sequence& random, std::uint64_t count, char* out);
 
 // A is a capital, a a small letter and # a digit. A backslash keeps the next character as it is.
 // The result is no longer than the pattern.

@@ -1,0 +1,429 @@
+#include "extension/populate/choosing.h"
+
+#include "extension/populate/appending.h"
+#include "extension/populate/filling.h"
+
+extern "C" {
+#include <catalog/pg_type_d.h>
+#include <optimizer/optimizer.h>
+}
+
+namespace quarry::populate {
+namespace {
+
+using generate::Expression;
+using generate::Type;
+using Kind = Comparison::Kind;
+
+// A serial with this many values never runs out before the disk does.
+constexpr std::int64_t kPlenty = 2'000'000'000;
+
+class Chooser {
+public:
+    Chooser(Target& target, const Job& job, Style style)
+        : columns_(target.columns),
+          target_(target),
+          job_(job),
+          lifelike_(style == Style::lifelike),
+          comparisons_(job.rules.comparisons),
+          limits_(job.rules.limits),
+          visited_(columns_.size()) {
+        const generate::RowRange range = job.range();
+        last_row_ = std::max<std::int64_t>(range.first + (range.rows - 1), 1);
+    }
+
+    void choose() {
+        for (std::size_t column = 0; column < columns_.size(); ++column) {
+            if (is_ours(column)) open_.push_back(column);
+        }
+        chosen_ = open_;
+        for (const ForeignKey& key : target_.foreign_keys) refer(key);
+        if (lifelike_) follow_creation();
+        leave_gaps();
+        for (const std::size_t column : Columns(open_)) number_by_sequence(column);
+        for (const UniqueKey& key : target_.unique_keys) keep_unique(key);
+        for (const bool downward : {true, false}) {
+            for (const std::size_t column : Columns(open_)) {
+                if (!downward || lies_below_decided(column, 0)) settle(column, downward);
+            }
+        }
+        if (lifelike_) spell_emails();
+    }
+
+private:
+    bool is_open(std::size_t column) const { return contains(open_, column); }
+
+    void set(std::size_t column, std::optional<std::string> text) {
+        columns_[column].text = std::move(text);
+        std::erase(open_, column);
+    }
+
+    Expression parsed(std::size_t column) const {
+        const TargetColumn& own = columns_[column];
+        return generate::for_column(own.name,
+                                    [&] { return generate::parse(own.text.value_or("NULL")); });
+    }
+
+    Filling filling(std::size_t column, const std::vector<Limits>& limits) const {
+        return {columns_[column].type, limits[column],
+                lifelike_ ? Hint::of(columns_[column].name) : Hint{}};
+    }
+
+    bool is_compared(std::size_t column) const {
+        return std::ranges::any_of(comparisons_, [&](const Comparison& pair) {
+            return pair.left == column || pair.right == column;
+        });
+    }
+
+    bool refers(std::size_t column) const {
+        return std::ranges::any_of(target_.foreign_keys, [&](const ForeignKey& key) {
+            return contains(key.columns, column);
+        });
+    }
+
+    // Whether we choose its generator.
+    bool is_ours(std::size_t column) const {
+        const TargetColumn& own = columns_[column];
+        if (own.computed || own.supplied() || own.keeps_default) return false;
+        if (own.default_value == nullptr || own.awaited) return true;
+        if (!lifelike_) return false;
+        if (refers(column)) return true;
+        if (own.sequence != InvalidOid && own.is_integer()) return may_move(own.sequence);
+        const auto binds = [&](const Rule& rule) {
+            return contains(rule.columns, column) && (rule.name.empty() || rule.columns.size() > 1);
+        };
+        return own.key || std::ranges::any_of(job_.rules.all, binds) ||
+               pg::call(contain_mutable_functions, reinterpret_cast<Node*>(own.default_value));
+    }
+
+    // ---- Foreign keys
+
+    // A profile's values are like the parent's, but need not be among them.
+    void refer(const ForeignKey& key) {
+        for (const std::size_t column : key.columns) {
+            if (key.closing && columns_[column].awaited) continue;
+            if (is_open(column)) set(column, limits_[column].null ? "NULL" : "reference()");
+            const Expression given = parsed(column);
+            if (!is_call(given, "profile")) continue;
+            const auto nulls = std::ranges::find(given.operands, "null_share", &Expression::label);
+            set(column, nulls == given.operands.end() || nulls->form != Expression::Form::number
+                            ? "reference()"
+                            : concat("nullable(reference(), ", nulls->text, ")"));
+        }
+    }
+
+    // ---- Unique keys
+
+    void number_by_sequence(std::size_t column) {
+        const TargetColumn& own = columns_[column];
+        if (own.sequence == InvalidOid || !own.is_integer()) return;
+        const FormData_pg_sequence options = options_of(own.sequence);
+        if (options.seqincrement != 1)
+            return set(column,
+                       concat("serial(", options.seqstart, ", ", options.seqincrement, ")"));
+        limits_[column].spans =
+            intersection(limits_[column].spans, {{options.seqstart, options.seqmax}});
+        if (const auto text = serial(column)) set(column, *text);
+    }
+
+    // Rows that are passed over use up values too.
+    bool serial_fits(std::size_t column, std::int64_t start, __int128_t room) const {
+        const TargetColumn& own = columns_[column];
+        const auto sifts = [](const Rule& rule) { return rule.form == Rule::Form::known; };
+        const bool lossy = !job_.rules.comparisons.empty() || target_.foreign_keys.size() > 1 ||
+                           std::ranges::any_of(job_.rules.all, sifts);
+        __int128_t used = last_row_ - job_.rows;
+        if (job_.existing > 0 && own.is_integer()) {
+            used = std::max(
+                used,
+                __int128_t{extreme(target_, own, Type::number, false).value_or(start)} - start + 1);
+        }
+        return used + __int128_t{job_.rows} * (lossy && room < kPlenty ? 4 : 1) <= room;
+    }
+
+    // A generator that gives each row a value of its own, and has enough of them.
+    std::optional<std::string> serial(std::size_t column) const {
+        const Filling own = filling(column, limits_);
+        const Limits& limits = own.limits;
+        if (limits.values || limits.null) return std::nullopt;
+        if (const auto grid = Grid::of(own.type)) {
+            if (is_moment(grid->type) && own.is_free()) return fitting_generator(own.type, true);
+            const std::int64_t one = grid->steps(1);
+            const Spans ahead = intersection(limits.spans, {{one, INT64_MAX}});
+            if (grid->type != Type::number || one == 0 || ahead.empty()) return std::nullopt;
+            const std::int64_t start = ceil_div(ahead[0].low, one);
+            const std::int64_t end = std::min<std::int64_t>(
+                ahead[0].high / one, own.type.base == FLOAT4OID ? 1 << 24 : INT64_MAX);
+            if (!serial_fits(column, start, __int128_t{end} - start + 1)) return std::nullopt;
+            return start == 1 ? "serial()" : concat("serial(", start, ")");
+        }
+        if (own.type.base == UUIDOID) return "uuid()";
+        if (own.type.base == JSONBOID) return "serial()";
+        if (own.type.base == BYTEAOID && own.takes_length(16, 16))
+            return lifelike_ ? "uuid()" : "bytes(16)";
+        if (!own.is_text()) return std::nullopt;
+        if (own.hint.words != nullptr && own.any() == "email()") return "email()";
+        if (own.takes_length(36, 36)) return "uuid()";
+        const bool digits_fit = own.takes_length(1, std::ssize(concat(last_row_)) + 1);
+        return digits_fit && !lifelike_ ? std::optional("serial()") : std::nullopt;
+    }
+
+    // Beside a parent, a column such as a line's number needs only a few values.
+    std::optional<std::string> few_values(std::size_t column, const UniqueKey& key) const {
+        const Filling own = filling(column, limits_);
+        const auto grid = Grid::of(own.type);
+        const auto is_cyclic = [](const ForeignKey& other) { return other.closing || other.ahead; };
+        if (!lifelike_ || !grid || own.limits.spans.empty() ||
+            std::ranges::any_of(target_.foreign_keys, is_cyclic))
+            return std::nullopt;
+        for (const ForeignKey& parent : target_.foreign_keys) {
+            const auto chooses = [&](std::size_t other) {
+                return use_of(columns_[other]) == Use::reference;
+            };
+            const auto overlaps = [&](const ForeignKey& other) {
+                return &other != &parent &&
+                       std::ranges::find_first_of(other.columns, parent.columns) !=
+                           other.columns.end();
+            };
+            if (!contains(key.columns, parent.columns) ||
+                key.columns.size() != parent.columns.size() + 1 ||
+                !std::ranges::all_of(parent.columns, chooses) ||
+                std::ranges::any_of(target_.foreign_keys, overlaps)) {
+                continue;
+            }
+            const __int128_t needed =
+                10 * __int128_t{
+                         ceil_div(last_row_, std::max<std::int64_t>(job_.parent_rows(parent), 1))};
+            Span span = own.window().front();
+            const std::int64_t stride = own.stride({span});
+            const __int128_t high = span.low + needed * stride - 1;
+            if (!columns_[column].is_integer() && high <= span.high) return own.key({span}, stride);
+            span.high = static_cast<std::int64_t>(std::min<__int128_t>(high, INT64_MAX));
+            if (intersection(own.limits.spans, {span}) == Spans{span})
+                return own.key({span}, stride);
+        }
+        return std::nullopt;
+    }
+
+    void keep_unique(const UniqueKey& key) {
+        Columns open;
+        bool kept = false;
+        for (const std::size_t column : key.columns) {
+            if (is_open(column)) {
+                open.push_back(column);
+            } else {
+                kept |= use_of(columns_[column]) == Use::distinct ||
+                        use_of(columns_[column]) == Use::unknown;
+            }
+        }
+        for (const UniqueKey* other = target_.unique_keys.data(); other != &key; ++other)
+            kept |= contains(key.columns, other->columns);
+
+        // Columns that tend to be identifiers come first.
+        std::ranges::stable_sort(open, {}, [&](std::size_t column) {
+            const Filling own = filling(column, limits_);
+            return std::tuple(!own.is_free() || is_compared(column),
+                              !columns_[column].is_integer() && own.type.base != UUIDOID,
+                              !own.is_text());
+        });
+        for (const std::size_t column : open) {
+            if (kept && (lifelike_ || !filling(column, limits_).is_free() || is_compared(column)))
+                continue;
+            std::optional<std::string> text = few_values(column, key);
+            if (!text) text = serial(column);
+            if (text) set(column, *text);
+            kept |= text.has_value();
+        }
+        if (kept) return;
+        for (const std::size_t column : open) {
+            if (const auto text = filling(column, limits_).any_key()) set(column, *text);
+        }
+        // The caller's own generators join in where they can, unless the key is all the caller's
+        // affair.
+        if (!lifelike_ &&
+            std::ranges::none_of(key.columns, [&](std::size_t column) { return refers(column); }))
+            return;
+        for (const std::size_t column : key.columns) {
+            const Expression given = parsed(column);
+            const auto is_whole = [](const Expression& bound) {
+                return bound.form == Expression::Form::number;
+            };
+            if ((is_call(given, "uniform_int") && std::ranges::all_of(given.operands, is_whole)) ||
+                is_call(given, "pattern") ||
+                (is_call(given, "choice") && given.operands.size() == 1)) {
+                const std::string text = columns_[column].text.value_or("");
+                set(column,
+                    concat("key(", text, text.find("--") == std::string::npos ? ")" : "\n)"));
+            }
+        }
+    }
+
+    // ---- One column against another
+
+    void follow_creation() {
+        const auto named = [&](std::initializer_list<const char*> names) {
+            return std::ranges::find_if(open_, [&](std::size_t column) {
+                return std::ranges::count(names, snake_case(columns_[column].name)) > 0 &&
+                       !is_compared(column) && !columns_[column].key &&
+                       is_moment(generate::type_of(columns_[column].type.base));
+            });
+        };
+        const auto created = named({"created", "created_at", "created_on", "inserted_at"});
+        const auto updated =
+            named({"updated", "updated_at", "updated_on", "modified", "modified_at"});
+        if (created != open_.end() && updated != open_.end() &&
+            filling(*updated, limits_).is_free())
+            comparisons_.push_back({*created, Kind::at_most, *updated});
+    }
+
+    // Whether one of its columns can be made from the other.
+    bool can_follow(const Comparison& pair) const {
+        const auto a = Grid::of(columns_[pair.left].type);
+        const auto b = Grid::of(columns_[pair.right].type);
+        if (pair.kind == Kind::equal) return true;
+        return pair.kind != Kind::unequal && a && b && a->type != Type::time &&
+               (a->type == b->type || (is_moment(a->type) && is_moment(b->type)));
+    }
+
+    // Each column leaves room for those that must be above and below it.
+    void leave_gaps() {
+        std::erase_if(comparisons_, [&](const Comparison& pair) { return !can_follow(pair); });
+        for (std::size_t round = 0; round < comparisons_.size(); ++round) {
+            for (const auto& [left, kind, right] : comparisons_) {
+                Spans& lesser = limits_[left].spans;
+                Spans& greater = limits_[right].spans;
+                const auto a = Grid::of(columns_[left].type);
+                const auto b = Grid::of(columns_[right].type);
+                if (!a || !b || !a->matches(*b) || lesser.empty() || greater.empty()) continue;
+                const bool apart = kind == Kind::less;
+                greater = intersection(
+                    greater,
+                    {{lesser.front().low + (apart && lesser.front().low < INT64_MAX), INT64_MAX}});
+                if (!greater.empty())
+                    lesser = intersection(lesser, {{INT64_MIN, greater.back().high - apart}});
+            }
+        }
+    }
+
+    bool can_be_read(std::size_t column) const {
+        return columns_[column].supplied() && use_of(columns_[column]) != Use::reference &&
+               (visited_[column] || columns_in(parsed(column)).empty());
+    }
+
+    bool lies_below_decided(std::size_t column, std::size_t depth) const {
+        pg::check_interrupts();
+        return depth <= comparisons_.size() &&
+               std::ranges::any_of(comparisons_, [&](const Comparison& pair) {
+                   return pair.left == column &&
+                          (is_open(pair.right) ? lies_below_decided(pair.right, depth + 1)
+                                               : can_be_read(pair.right));
+               });
+    }
+
+    // Its neighbours on one side come first.
+    void settle(std::size_t column, bool downward) {
+        if (!is_open(column) || visited_[column]) return;
+        pg::call(check_stack_depth);
+        visited_[column] = true;
+        for (const Comparison& pair : comparisons_) {
+            if (downward && pair.left == column && lies_below_decided(pair.right, 0))
+                settle(pair.right, downward);
+            if (!downward && pair.right == column) settle(pair.left, downward);
+        }
+        std::optional<std::string> text = following(column);
+        set(column, text ? text : alone(column));
+    }
+
+    std::optional<std::string> following(std::size_t column) const {
+        std::optional<std::string> text;
+        const Filling own = filling(column, job_.rules.preferred);
+        const Spans& allowed = limits_[column].spans;
+        for (const Comparison& pair : comparisons_) {
+            const bool above = pair.right == column;
+            const std::size_t other = above ? pair.left : pair.right;
+            if ((!above && pair.left != column) || !can_be_read(other) || own.limits.null) continue;
+            const std::string name = identifier(columns_[other].name);
+            if (pair.kind == Kind::equal) return name;
+            const auto grid = Grid::of(own.type);
+            const auto theirs = Grid::of(columns_[other].type);
+            if (!grid || !theirs || allowed.size() != 1) continue;
+
+            const Spans window = own.window();
+            const std::int64_t stride = own.stride(window);
+            const std::int64_t gap =
+                pair.kind == Kind::less || !grid->matches(*theirs) ? stride : 0;
+            const std::string low = grid->point(allowed[0].low);
+            const std::string high = grid->point(allowed[0].high);
+            const char* sign = above ? " + " : " - ";
+            if (text) {
+                const std::string bound = concat(name, sign, grid->length(gap));
+                text = concat("clamp(", *text, ", ", above ? bound : low, ", ",
+                              above ? high : bound, ")");
+                continue;
+            }
+            const auto reach = static_cast<std::int64_t>(
+                Span{window.front().low, window.back().high}.size() / 20 / stride);
+            text = concat(name, sign, "uniform_int(", gap / stride, ", ",
+                          std::max<std::int64_t>(reach, 2), ")",
+                          grid->length(stride) == "1" ? "" : " * " + grid->length(stride));
+            const bool narrow = grid->range.size() < kPlenty && grid->type == Type::number;
+            if (narrow || allowed[0].high < grid->range.high - 100 ||
+                allowed[0].low > grid->range.low + 100)
+                text = concat("clamp(", *text, ", ", low, ", ", high, ")");
+        }
+        return text;
+    }
+
+    // ---- The rest
+
+    // Nothing if it is left to its default after all.
+    std::optional<std::string> alone(std::size_t column) const {
+        const TargetColumn& own = columns_[column];
+        const Filling usual = filling(column, job_.rules.preferred);
+        if (is_compared(column) && Grid::of(own.type) && !usual.limits.null &&
+            !limits_[column].spans.empty()) {
+            const Spans window = intersection(usual.window(), limits_[column].spans);
+            if (window != usual.window())
+                return usual.uniform(window.empty() ? filling(column, limits_).window() : window);
+        }
+        try {
+            return generate::for_column(own.name, [&] { return usual.any(); });
+        } catch (const Error&) {
+            if (!lifelike_ || (own.not_null && own.default_value == nullptr)) throw;
+            return own.default_value == nullptr ? std::optional("NULL") : std::nullopt;
+        }
+    }
+
+    // An address is made of the row's own names, if we made those.
+    void spell_emails() {
+        const auto with = [&](const char* text) {
+            return std::ranges::find(columns_, text, &TargetColumn::text);
+        };
+        const auto first = with("first_name()");
+        const auto last = with("last_name()");
+        const auto email = with("email()");
+        if (first != columns_.end() && last != columns_.end() && email != columns_.end() &&
+            contains(chosen_, email - columns_.begin()))
+            email->text =
+                concat("email(", identifier(first->name), ", ", identifier(last->name), ")");
+    }
+
+    std::vector<TargetColumn>& columns_;
+    const Target& target_;
+    const Job& job_;
+    bool lifelike_;
+    std::int64_t last_row_;
+    std::vector<Comparison> comparisons_;
+    std::vector<Limits> limits_;
+    Columns chosen_;  // whose generators are ours to choose
+    Columns open_;    // those of them that have none yet
+    std::vector<bool> visited_;
+};
+
+}  // namespace
+
+void choose_generators(Target& target, const Job& job, Style style) {
+    Chooser(target, job, style).choose();
+}
+
+}  // namespace quarry::populate

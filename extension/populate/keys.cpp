@@ -1,0 +1,324 @@
+#include "extension/populate/keys.h"
+
+extern "C" {
+#include <catalog/pg_type_d.h>
+#include <optimizer/optimizer.h>
+}
+
+namespace quarry::populate {
+namespace {
+
+using generate::Expression;
+using generate::kMostCombinations;
+
+bool calls(const Expression& expression, std::string_view generator) {
+    return (generator.empty() ? expression.form == Expression::Form::call
+                              : is_call(expression, generator)) ||
+           std::ranges::any_of(expression.operands, [&](const Expression& operand) {
+               return calls(operand, generator);
+           });
+}
+
+Expression parsed(const TargetColumn& column) {
+    return generate::for_column(column.name,
+                                [&] { return generate::parse(column.text.value_or("NULL")); });
+}
+
+// A source or a key() column, as a digit. Chains of them are paths in a forest.
+struct Factor {
+    Columns columns;
+    std::uint64_t size;
+    double skew;
+    std::function<void(const generate::Digit&)> give;
+    std::size_t keys = 0;  // that it lies within
+    bool chained = false;
+    Factor* before = nullptr;
+
+    const Factor* root() const { return before == nullptr ? this : before->root(); }
+    std::uint64_t period() const { return before == nullptr ? 1 : before->combinations(); }
+    std::uint64_t combinations() const {
+        return static_cast<std::uint64_t>(
+            std::min<__uint128_t>(__uint128_t{period()} * size, kMostCombinations));
+    }
+    bool chain_within(const Columns& key) const {
+        return chained && contains(key, columns) &&
+               (before == nullptr || before->chain_within(key));
+    }
+};
+
+// The end of the chain inside a key that has the most combinations.
+Factor* best_chain(std::vector<Factor>& factors, const Columns& key) {
+    Factor* best = nullptr;
+    for (Factor& factor : factors) {
+        if (factor.chain_within(key) &&
+            (best == nullptr || factor.combinations() > best->combinations()))
+            best = &factor;
+    }
+    return best;
+}
+
+// A key goes on from the best chain that earlier keys left inside it. Factors that many keys share
+// come first, so that there is one. If keys overlap in a ring there may be none, and the largest
+// factor is then cut loose to be distinct by itself.
+void chain(std::vector<Factor>& factors, const Columns& key) {
+    std::vector<Factor*> inside;
+    for (Factor& factor : factors) {
+        if (contains(key, factor.columns)) inside.push_back(&factor);
+    }
+    std::ranges::stable_sort(inside, std::greater(), [](const Factor* factor) {
+        return std::pair(factor->keys, factor->skew);
+    });
+    Factor* last = best_chain(factors, key);
+    for (Factor* factor : inside) {
+        if (!std::exchange(factor->chained, true)) factor->before = std::exchange(last, factor);
+    }
+    if (last == nullptr && !inside.empty())
+        std::ranges::max(inside, {}, &Factor::size)->before = nullptr;
+}
+
+}  // namespace
+
+Use use_of(const TargetColumn& column) {
+    if (!column.supplied()) {
+        const bool varies =
+            pg::call(contain_volatile_functions, reinterpret_cast<Node*>(column.default_value));
+        return column.computed || varies ? Use::unknown : Use::constant;
+    }
+    const Expression whole = parsed(column);
+    const Expression& value = generate::without_nulls(whole);
+    if (is_call(value, "reference")) return Use::reference;
+    if (calls(whole, "key")) return Use::key;
+    for (const char* generator : {"serial", "shuffle", "uuid", "email"}) {
+        if (is_call(value, generator)) return Use::distinct;
+    }
+    const auto all_differ = [](const Expression& argument) {
+        return argument.label == "n_distinct" && argument.text == "-1";
+    };
+    if (is_call(value, "profile") && std::ranges::any_of(value.operands, all_differ))
+        return Use::distinct;
+
+    return calls(whole, "") || !columns_in(whole).empty() ? Use::loose : Use::constant;
+}
+
+generate::TableRequest request_for(const Target& target, generate::RowRange range,
+                                   std::uint64_t seed) {
+    generate::TableRequest request{.columns = {}, .range = range, .seed = seed, .job = "populate"};
+    for (const TargetColumn& column : target.columns) {
+        if (!column.supplied()) {
+            request.defaulted.push_back(column.name);
+            continue;
+        }
+        const bool reference = use_of(column) == Use::reference;
+        request.columns.push_back({column.name,
+                                   reference ? generate::ColumnType(INT8OID, -1) : column.type,
+                                   column.text, column.key, reference});
+    }
+    return request;
+}
+
+Columns Source::columns(std::size_t from) const {
+    Columns found;
+    for (const std::size_t place : std::span(places).subspan(from))
+        found.push_back(key->columns[place]);
+    return found;
+}
+
+Keys::Keys(const Target& target, const Rules& rules, generate::RowRange range,
+           const ParentRows& parent_rows)
+    : target_(target), range_(range), picks_(target.columns.size()) {
+    for (const TargetColumn& column : target.columns) uses.push_back(use_of(column));
+    generate::TableRequest request = request_for(target, range, 0);
+    request.pick = [&](std::size_t i, const generate::Pick& pick, generate::Builder& builder) {
+        const std::size_t column = target.position(request.columns[i].name);
+        const auto has_it = [&](const ForeignKey& key) { return contains(key.columns, column); };
+        if (pick.values == 0 && std::ranges::none_of(target.foreign_keys, has_it)) {
+            throw generate::invalid("reference needs a foreign key",
+                                    "Add one, or write another generator.");
+        }
+        picks_[column] = pick;
+        return builder.add({generate::Op::row});
+    };
+    generate::check(request);
+
+    for (const UniqueKey& key : target.unique_keys) {
+        const auto keeps_it = [&](std::size_t column) {
+            return uses[column] == Use::distinct || uses[column] == Use::unknown;
+        };
+        if (std::ranges::none_of(key.columns, keeps_it)) open_keys_.push_back(&key);
+    }
+    add_sources(parent_rows);
+    find_one_to_one();
+
+    for (const Source& source : sources) {
+        if (source.key->closing) std::ranges::copy(source.filled(), std::back_inserter(closing));
+    }
+    for (const Rule& rule : rules.all) {
+        bool drawn = false;
+        bool known = rule.form != Rule::Form::other;
+        for (const std::size_t column : rule.columns) {
+            drawn |= uses[column] >= Use::key || calls(parsed(target.columns[column]), "profile");
+            known &= uses[column] != Use::unknown && !contains(closing, column);
+        }
+        if (known && (drawn || rule.form == Rule::Form::known)) sifting.push_back(&rule);
+    }
+}
+
+Columns Keys::unfilled(const ForeignKey& key) const {
+    Columns found;
+    for (const std::size_t column : key.columns) {
+        if (uses[column] == Use::reference && !contains(filled_, column)) found.push_back(column);
+    }
+    return found;
+}
+
+void Keys::add_source(const ForeignKey& key, const Columns& within) {
+    const Columns open = unfilled(key);
+    Source source{&key, {}, 0};
+    for (const bool given : {true, false}) {
+        for (std::size_t place = 0; place < key.columns.size(); ++place) {
+            const std::size_t column = key.columns[place];
+            if (!contains(within, column) || uses[column] == Use::unknown ||
+                contains(open, column) == given)
+                continue;
+            source.places.push_back(place);
+            if (given) ++source.given;
+            if (!given) filled_.push_back(column);
+            if (!given) source.skew = std::max(source.skew, picks_[column].skew);
+        }
+    }
+    sources.push_back(std::move(source));
+}
+
+// Foreign keys inside a unique key come first, so that its digits decide their columns. A part of
+// one that lies inside is chosen by itself. Then keys that must match precede those that may be
+// NULL, and wide keys precede narrow ones, which they tend to imply.
+void Keys::add_sources(const ParentRows& parent_rows) {
+    std::vector<const ForeignKey*> waiting;
+    std::map<const ForeignKey*, std::int64_t> rows;
+    for (const ForeignKey& key : target_.foreign_keys) {
+        if (!unfilled(key).empty()) waiting.push_back(&key);
+    }
+    for (const ForeignKey* key : waiting) {
+        const auto overlaps = [&](const ForeignKey* other) {
+            return other != key &&
+                   std::ranges::find_first_of(other->columns, key->columns) != other->columns.end();
+        };
+        rows[key] = std::ranges::any_of(waiting, overlaps) ? parent_rows(*key) : 1;
+    }
+    std::ranges::stable_sort(waiting, {}, [&](const ForeignKey* key) {
+        const auto lets_go = [&](std::size_t column) { return !target_.columns[column].not_null; };
+        return std::tuple(key->closing, rows[key] == 0, std::ranges::any_of(key->columns, lets_go),
+                          -std::ssize(key->columns), rows[key]);
+    });
+    for (const UniqueKey* unique : open_keys_) {
+        for (const ForeignKey* key : std::vector(waiting)) {
+            if (key->closing || !contains(unique->columns, key->columns)) continue;
+            add_source(*key, key->columns);
+            std::erase(waiting, key);
+        }
+        for (const ForeignKey* key : waiting) {
+            const auto inside = [&](std::size_t column) {
+                return contains(unique->columns, column);
+            };
+            if (!key->closing && std::ranges::any_of(unfilled(*key), inside))
+                add_source(*key, unique->columns);
+        }
+    }
+    // A closing key that fills nothing has nothing to choose.
+    for (const ForeignKey* key : waiting) {
+        if (!key->closing || !unfilled(*key).empty()) add_source(*key, key->columns);
+    }
+}
+
+// A closing key has no digit, since nothing may depend on it. One that is often NULL would waste
+// its.
+void Keys::find_one_to_one() {
+    for (Source& source : sources) {
+        const Columns filled = source.filled();
+        if (filled.empty()) continue;
+        const bool masked = source.given == 0 && !source.partial() &&
+                            std::ranges::any_of(filled, [&](std::size_t column) {
+                                return is_call(parsed(target_.columns[column]), "nullable");
+                            });
+        std::erase_if(open_keys_, [&](const UniqueKey* key) {
+            const bool kept = contains(key->columns, filled) &&
+                              (source.key->closing || (masked && contains(filled, key->columns)));
+            source.one_to_one |= kept;
+            return kept;
+        });
+    }
+}
+
+std::optional<Keys::Room> Keys::deal(std::span<const std::uint64_t> sizes, std::uint64_t seed) {
+    std::vector<Factor> factors;
+    Columns dealt;  // with the columns that are the same in every row
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+        Source& source = sources[i];
+        if (source.key->closing || source.one_to_one || source.filled().empty() || sizes[i] == 0)
+            continue;
+        factors.push_back({source.columns(), sizes[i], source.skew,
+                           [&source](const auto& digit) { source.digit = digit; }});
+        std::ranges::copy(source.filled(), std::back_inserter(dealt));
+    }
+    for (std::size_t column = 0; column < uses.size(); ++column) {
+        const TargetColumn& own = target_.columns[column];
+        const bool null = own.supplied() && parsed(own).form == Expression::Form::null;
+        if (uses[column] == Use::key || (uses[column] == Use::constant && !null))
+            dealt.push_back(column);
+        if (uses[column] != Use::key) continue;
+        factors.push_back({{column},
+                           static_cast<std::uint64_t>(picks_[column].values),
+                           0,
+                           [this, column](const auto& digit) { digits[column] = digit; }});
+    }
+    for (Factor& factor : factors) {
+        for (const UniqueKey* key : open_keys_)
+            factor.keys += contains(key->columns, factor.columns);
+    }
+    for (const UniqueKey* key : open_keys_) {
+        const auto skews = [&](const Factor& factor) {
+            return factor.skew > 0 && contains(key->columns, factor.columns);
+        };
+        if (contains(dealt, key->columns) || std::ranges::none_of(factors, skews))
+            chain(factors, key->columns);
+    }
+
+    // A key with other columns too may hold beyond its digits, so it sets no limit.
+    std::optional<Room> room;
+    std::map<const Factor*, std::pair<bool, std::uint64_t>> counts;
+    for (const UniqueKey* key : open_keys_) {
+        const Factor* last = best_chain(factors, key->columns);
+        if (last == nullptr) continue;
+        const std::pair own(!contains(dealt, key->columns), last->combinations());
+        auto& least = counts.try_emplace(last->root(), own).first->second;
+        least = std::min(least, own);
+        const auto rows = static_cast<std::int64_t>(own.second);
+        if (!own.first && (!room || rows < room->rows)) room = {rows, key->name};
+    }
+    const auto seed_of = [&](const Factor& factor, const char* use) {
+        return generate::derive_seed(
+            generate::named_seed(seed, target_.columns[factor.columns.back()].name), use);
+    };
+    for (const Factor& factor : factors) {
+        if (!factor.chained && uses[factor.columns.back()] != Use::key) continue;
+        const Factor& root = *factor.root();
+        const std::uint64_t count = counts.contains(&root) ? counts[&root].second : root.size;
+        const auto rows =
+            static_cast<std::uint64_t>(std::max<std::int64_t>(range_.first + (range_.rows - 1), 1));
+        factor.give(
+            {root.skew > 0 && count > root.size
+                 ? generate::Deal::skewed(count / root.size * root.size, seed_of(root, "deal"),
+                                          {root.size, root.skew, rows})
+                 : generate::Deal::even(count, seed_of(root, "deal")),
+             factor.period(), factor.size, seed_of(factor, "digit")});
+    }
+    return room;
+}
+
+bool Keys::passes_over() const {
+    return !sifting.empty() || std::ranges::any_of(sources, [](const Source& source) {
+        return !source.key->closing && (source.given > 0 || source.partial());
+    });
+}
+
+}  // namespace quarry::populate

@@ -1,0 +1,179 @@
+// quarry.populate, and the load that it shares with quarry.populate_schema.
+#include "extension/populate/load.h"
+
+#include "extension/populate/appending.h"
+#include "extension/populate/choosing.h"
+#include "extension/populate/late_indexes.h"
+
+extern "C" {
+#include <executor/executor.h>
+}
+
+namespace quarry::populate {
+namespace {
+
+// Fewer rows go in one by one, which fills up the table's last page instead of starting a new one.
+constexpr std::int64_t kLeastRowsForPages = 1000;
+// Fewer rows are inserted too soon to be worth further locks.
+constexpr std::int64_t kLeastRowsForLocks = 10000;
+
+Columns columns_of(const Job& job, const std::string& constraint) {
+    Columns found;
+    const auto add = [&](const std::string& name, const Columns& columns) {
+        for (const std::size_t column : columns) {
+            if (name == constraint && !contains(found, column)) found.push_back(column);
+        }
+    };
+    for (const Rule& rule : job.rules.all) add(rule.name, rule.columns);
+    for (const auto& [name, columns] : job.target.indexed) add(name, columns);
+    for (const ForeignKey& key : job.target.foreign_keys) add(key.name, key.columns);
+    return found;
+}
+
+// The argument that names these columns, with the generators that they have now.
+std::string advice(const Job& job, Columns columns) {
+    std::erase_if(columns, [&](std::size_t column) { return job.target.columns[column].computed; });
+    if (columns.empty()) return "";
+    std::string json =
+        concat('{',
+               joined(columns,
+                      [&](std::size_t position) {
+                          const TargetColumn& column = job.target.columns[position];
+                          return json_string(column.name) + ": " +
+                                 json_string(pg::clipped(column.text.value_or("DEFAULT")));
+                      }),
+               '}');
+    if (job.job_of)
+        json = concat('{', json_string(job.target.name()), R"(: {"columns": )", json, "}}");
+    return concat("Write generators that satisfy it in the place of these: ",
+                  job.job_of ? "tables" : "columns", " => ", literal(json));
+}
+
+// For the error that PostgreSQL has raised, if a constraint of the table did.
+void advise_pending(const Job& job) {
+    ErrorData* const error = pg::detail::pending_error;
+    if (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+        error->hint != nullptr)
+        return;
+    Columns columns;
+    if (error->constraint_name != nullptr || error->sqlerrcode == ERRCODE_CHECK_VIOLATION) {
+        columns = columns_of(job, error->constraint_name == nullptr ? "" : error->constraint_name);
+    } else if (error->column_name != nullptr) {
+        const auto found =
+            std::ranges::find(job.target.columns, error->column_name, &TargetColumn::name);
+        if (found != job.target.columns.end())
+            columns.push_back(found - job.target.columns.begin());
+    }
+    // Wording it calls only functions that take no lock and read no catalog.
+    pg::detail::pending_error = nullptr;
+    const std::string hint = advice(job, columns);
+    if (!hint.empty())
+        error->hint = pg::call(MemoryContextStrdup, error->assoc_context, hint.c_str());
+    pg::detail::pending_error = error;
+}
+
+}  // namespace
+
+void report_fewer(const Target& target, std::int64_t rows, std::int64_t asked,
+                  const std::string& constraint) {
+    const std::string message = concat(
+        pg::name_of(target.relation()), " gets ", rows, rows == 1 ? " row" : " rows",
+        " instead of ", asked, ", since ", pg::quoted(constraint), " has too few possible values");
+    pg::guard([&] { ereport(NOTICE, errmsg_internal("%s", message.c_str())); });
+}
+
+template <typename Work>
+void Load::advising(const Work& work) const {
+    try {
+        work();
+    } catch (const Unmet& error) {
+        throw Error(error.sqlstate(),
+                    {error.what(), "", advice(job_, columns_of(job_, error.constraint))});
+    } catch (const pg::ServerError&) {
+        advise_pending(job_);
+        throw;
+    }
+}
+
+Load::Load(const Job& job, ParseState* checked, Locking locking)
+    : job_(job), checks_(job, locking) {
+    const pg::Scratch::Use use(memory_);
+    advising([&] { write(checked, locking); });
+}
+
+void Load::write(ParseState* checked, Locking locking) {
+    const Target& target = job_.target;
+    // An enclosing query may be reading the table through an index.
+    const bool in_use = target.relation()->rd_refcnt > 1;
+    Sequences sequences(target);
+    Rows rows(job_, Rows::Purpose::writing);
+    rows.on_block = [&](std::size_t made) { sequences.observe(rows.columns(), made); };
+    checks_.take_on(rows);
+
+    const bool pages = job_.rows >= kLeastRowsForPages && takes_pages(target, checks_);
+    const bool held = checks_.triggers_look_ahead();
+    bool late = false;
+    if (pages || ((held || !checks_.empty()) && !has_transition_table(target))) {
+        Statement& statement = statement_.emplace(*checked);
+        late = pages && !in_use && job_.rows >= kLeastRowsForLocks &&
+               claim_indexes(target.relation(), locking);
+        if (!late) pg::call(ExecOpenIndices, statement.result(), false);
+        if (pages) write_pages(target, statement, rows);
+        written_ = pages ? rows.made() : insert_rows(target, statement, checks_, rows);
+    } else {
+        written_ = copy_rows(target, checked, rows);
+    }
+    checks_.note_end();
+    if (late) {
+        const status::Activity activity(job_.name, "building indexes");
+        build_indexes(target.relation());
+    }
+    checks_.verify(false);
+    if (statement_ && !held) {
+        statement_->end();
+        statement_.reset();
+    }
+    sequences.finish();
+    if (job_.or_fewer && rows.made() < job_.rows)
+        report_fewer(target, rows.made(), job_.rows, rows.limit());
+}
+
+void Load::finish() {
+    advising([&] {
+        checks_.verify(true);
+        if (statement_) statement_->end();
+    });
+}
+
+// quarry.populate(target, rows, columns, seed, first_row)
+QUARRY_FUNCTION(populate) {
+    const Oid oid = DatumGetObjectId(call.next_required("target"));
+    const std::int64_t rows = generate::row_count(call.next_required("rows"));
+    Target target(oid, Target::Access::write);
+    target.name_generators(generate::column_texts(call.next_required("columns")));
+    const std::uint64_t seed = call.next_required("seed");
+    const pg::Value first = call.next();
+    target.require_insert();
+
+    const status::Activity activity("populate", "counting");
+    const Rules rules(target);
+    const Job job{.target = target,
+                  .rules = rules,
+                  .rows = rows,
+
+                  .existing = first ? 0 : count_rows(oid),
+                  .first_row = first ? std::optional(DatumGetInt64(*first)) : std::nullopt,
+                  .seed = seed,
+
+                  .parent_rows = [](const ForeignKey& key) { return count_rows(key.parent); }};
+    choose_generators(target, job, Style::plain);
+    // Other sessions may be loading other ranges of rows.
+    const Locking locking = rows < kLeastRowsForLocks ? Locking::never
+                            : first                   ? Locking::owned
+                                                      : Locking::briefly;
+    Load load(job, target.require_insert(), locking);
+    load.finish();
+    return pg::bigint_datum(load.written());
+}
+
+}  // namespace quarry::populate

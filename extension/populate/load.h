@@ -1,0 +1,35 @@
+// One table's load, from its generators to its checked keys.
+#pragma once
+
+#include "extension/populate/loaders.h"
+
+namespace quarry::populate {
+
+class Load {
+public:
+    // Writes the rows. `checked` is from Target::require_insert().
+    Load(const Job& job, ParseState* checked, Locking locking);
+
+    std::uint64_t written() const { return written_; }
+
+    // If it refers to rows that are written later, it must be finished after those, and after any
+    // load that began after it.
+    void finish();
+
+private:
+    void write(ParseState* checked, Locking locking);
+    template <typename Work>
+    void advising(const Work& work) const;
+
+    const Job& job_;
+    pg::Scratch memory_;
+    ForeignChecks checks_;
+    std::optional<Statement> statement_;
+    std::uint64_t written_ = 0;
+};
+
+// Tells the client that a table gets fewer rows than it would by default.
+void report_fewer(const Target& target, std::int64_t rows, std::int64_t asked,
+                  const std::string& constraint);
+
+}  // namespace quarry::populate

@@ -1,0 +1,98 @@
+// A parent's distinct keys in ascending order, so that a number picks one whatever the table's
+// physical order. Consecutive integers take no memory. Other keys go to a file past their share.
+#pragma once
+
+#include "extension/pg/temp_file.h"
+#include "extension/populate/keys.h"
+#include "extension/populate/query.h"
+
+extern "C" {
+#include <utils/sortsupport.h>
+}
+
+namespace quarry::populate {
+
+// Calls its argument with the named columns of each row that is yet to be written.
+using Forecast = std::function<void(const std::vector<std::string>& columns, const Receive&)>;
+
+// But for the constructor, methods raise PostgreSQL's errors.
+class ParentKeys {
+public:
+    struct Request {
+        const Target& child;
+        const Source& source;
+        bool existing;      // whether the rows that are there count
+        Forecast forecast;  // may be null
+        std::size_t memory;
+    };
+    explicit ParentKeys(const Request& request);
+
+    std::uint64_t size() const { return size_; }
+    // The most keys that share the values of the source's given columns.
+    std::uint64_t largest_group() const { return largest_group_; }
+    const generate::ColumnType& type(std::size_t column) const { return columns_[column].type; }
+
+    // The values last as long as this and the current memory context.
+    void read(std::uint64_t number, Datum* values) const {
+        if (first_) {
+            *values = Int64GetDatum(*first_ + static_cast<std::int64_t>(number));
+        } else {
+            unpack(number, values);
+        }
+    }
+
+    // The keys that start with these values.
+    struct Range {
+        std::uint64_t begin;
+        std::uint64_t end;
+    };
+    Range find(std::span<const Datum> prefix) const;
+
+private:
+    struct Column {
+        std::string name;
+        generate::ColumnType type;
+        Oid less;
+        Oid collation;
+        int16 bytes;
+        bool by_value;
+        mutable SortSupportData order;
+    };
+
+    // Records, of which the first stay in memory.
+    class Bytes {
+    public:
+        std::size_t memory = 0;
+
+        std::uint64_t size() const { return held_.size() + file_.size() + waiting_.size(); }
+        void append(std::span<const std::byte> record);
+        void flush();
+        const std::byte* at(std::uint64_t offset, std::size_t bytes) const;
+
+    private:
+        std::vector<std::byte> held_;
+        pg::TempFile file_;
+        std::vector<std::byte> waiting_;
+    };
+
+    void describe_columns(const Request& request);
+    std::string query(const Request& request) const;
+    void each_forecast(const Request& request, const Receive& receive) const;
+    bool find_consecutive(const Request& request);
+    void sort(const Request& request);
+    void pack(const Datum* values);
+    void unpack(std::uint64_t number, Datum* values) const;
+    int compare(const Datum* a, std::span<const Datum> prefix) const;
+
+    std::vector<Column> columns_;
+    std::uint64_t size_ = 0;
+    std::uint64_t largest_group_ = 0;
+    std::optional<std::int64_t> first_;  // of consecutive integers
+
+    Bytes records_;
+    Bytes places_;           // of the records, if they differ in length
+    std::size_t fixed_ = 0;  // their length otherwise
+    std::vector<std::byte> record_;
+};
+
+}  // namespace quarry::populate

@@ -1,0 +1,154 @@
+#include "extension/populate/references.h"
+
+extern "C" {
+#include <catalog/pg_type_d.h>
+}
+
+namespace quarry::populate {
+namespace {
+
+constexpr auto kStream = static_cast<random::Stream>(2300);
+
+bool is_integer(Oid type) { return type == INT2OID || type == INT4OID || type == INT8OID; }
+
+}  // namespace
+
+Reference::Reference(const ParentKeys::Request& request, std::uint64_t seed)
+    : source_(request.source),
+      keys_(request),
+      seed_(generate::named_seed(seed, request.child.columns[source_.columns().back()].name)),
+      hierarchy_(source_.key->parent == request.child.oid()),
+      order_(std::max<std::uint64_t>(keys_.size(), 1), seed_) {
+    const Target& child = request.child;
+    for (const std::size_t place : source_.places) {
+        const TargetColumn& column = child.columns[source_.key->columns[place]];
+        const generate::ColumnType& theirs = keys_.type(parts_.size());
+        const auto cast =
+            parts_.size() < source_.given
+                ? generate::Cast::find(column.type.base, -1, {theirs.base, -1})
+                : generate::Cast::find(theirs.base, theirs.base_modifier, column.type);
+        if (!cast) {
+            throw generate::ColumnError(
+                column.name,
+                generate::mismatch(
+                    concat("there is no cast between ", pg::call(format_type_be, column.type.oid),
+                           " and the parent's ", pg::call(format_type_be, theirs.oid))));
+        }
+        copies_exactly_ &= is_integer(theirs.base)
+                               ? is_integer(column.type.base)
+                               : column.type.base == theirs.base &&
+                                     (column.type.base_modifier < 0 ||
+                                      column.type.base_modifier == theirs.base_modifier);
+        parts_.push_back({source_.key->columns[place], !column.not_null, *cast,
+                          hierarchy_ ? child.position(source_.key->parent_columns[place]) : 0});
+    }
+}
+
+void Reference::start_block(std::int64_t first_row, std::size_t rows) {
+    first_row_ = first_row;
+    if (!source_.digit) return;
+    digits_.resize(rows);
+    source_.digit->read(first_row, digits_);
+}
+
+std::uint64_t Reference::draw(std::uint64_t row, std::uint64_t count) {
+    if (source_.skew == 0) return random::Sequence({seed_, kStream, row}).below(count);
+    if (!zipf_ || zipf_size_ != count) {
+        zipf_.emplace(
+            generate::Distribution::zipf,
+            generate::Parameters{zipf_size_ = count, bits_as<std::uint64_t>(source_.skew)}, seed_);
+    }
+    return zipf_->draw(row) - 1;
+}
+
+// Frequent parents are scattered among the others. Parents that come later each get a row before
+// any gets two, since they may need one that matches them to refer back to.
+std::optional<std::uint64_t> Reference::choose(ParentKeys::Range group, std::size_t number,
+                                               bool hidden) {
+    const std::uint64_t count = group.end - group.begin;
+    const std::uint64_t row = first_row_ + number;
+    if (count == 0) return std::nullopt;
+    if (source_.digit) {
+        return digits_[number] < count ? std::optional(group.begin + digits_[number])
+                                       : std::nullopt;
+    }
+    if (source_.one_to_one && !hidden) {
+        std::uint64_t& turn = source_.given == 0 ? turn_ : turns_[group.begin];
+        if (turn == count) return std::nullopt;
+        return source_.given == 0 ? order_(turn++) : group.begin + turn++;
+    }
+    if (source_.given > 0) return group.begin + draw(row, count);
+    if (source_.skew > 0) return order_(draw(row, count));
+    return source_.key->ahead ? order_(row % count) : draw(row, count);
+}
+
+void Reference::copy(std::uint64_t key, Row row, bool to_null) const {
+    std::array<Datum, INDEX_MAX_KEYS> values;
+    keys_.read(key, values.data());
+    for (std::size_t i = source_.given; const Part& part : filled()) {
+        row[part.column] =
+            part.cast({values[i++], row[part.column].isnull || (to_null && part.nullable)});
+    }
+}
+
+bool Reference::leave_null(Row row) const {
+    if (filled().empty() || !std::ranges::all_of(filled(), &Part::nullable)) return false;
+    for (const Part& part : filled()) row[part.column] = part.cast({0, true});
+    return true;
+}
+
+// A row's parent has a lesser key, so there is no loop. The least row is a root: it has NULL if it
+// can, and else refers to itself.
+bool Reference::fill_from_above(Row row, std::size_t number, ParentKeys::Range group,
+                                std::uint64_t attempt) {
+    std::array<Datum, INDEX_MAX_KEYS> own;
+    bool has_key = true;
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+        own[i] = row[parts_[i].own].value;
+        has_key &= !row[parts_[i].own].isnull;
+    }
+    const std::uint64_t self = has_key ? keys_.find({own.data(), parts_.size()}).begin : group.end;
+    const std::uint64_t above = std::clamp(self, group.begin, group.end) - group.begin;
+    const bool may_be_null =
+        source_.key->match_full
+            ? source_.given == 0 && std::ranges::all_of(filled(), &Part::nullable)
+            : std::ranges::any_of(filled(), &Part::nullable);
+    if (above <= attempt || (source_.one_to_one && !may_be_null)) {
+        copy(std::clamp(self, group.begin, group.end - 1), row, may_be_null);
+    } else if (source_.one_to_one) {
+        copy(group.begin + above - 1, row, attempt > 0);
+    } else {
+        copy(group.begin + (draw(first_row_ + number, above) + attempt) % above, row, false);
+    }
+    return true;
+}
+
+bool Reference::fill(Row row, std::size_t number, std::uint64_t attempt) {
+    std::array<Datum, INDEX_MAX_KEYS> given;
+    bool unchecked = false;  // as a key is with a NULL in it
+    for (std::size_t i = 0; i < source_.given; ++i) {
+        const NullableDatum value = parts_[i].cast(row[parts_[i].column]);
+        given[i] = value.value;
+        unchecked |= value.isnull;
+    }
+    if (unchecked && (filled().empty() || leave_null(row))) return true;
+    const ParentKeys::Range group = keys_.find({given.data(), unchecked ? 0 : source_.given});
+    const bool all_or_none = source_.key->match_full;
+    const bool may_be_null = !all_or_none || source_.given == 0;
+    if (group.begin == group.end)
+        return may_be_null && (!source_.digit || keys_.size() == 0) && leave_null(row);
+
+    bool hidden = false;
+    for (const Part& part : filled()) hidden |= row[part.column].isnull &= may_be_null;
+    if (hidden && (all_or_none || filled().size() == 1) && leave_null(row)) return true;
+    if (hierarchy_) return fill_from_above(row, number, group, attempt);
+
+    std::optional<std::uint64_t> key = choose(group, number, hidden);
+    if (!key) return !source_.digit && may_be_null && leave_null(row);
+    if (!source_.one_to_one)
+        key = group.begin + (*key - group.begin + attempt) % (group.end - group.begin);
+    copy(*key, row, false);
+    return true;
+}
+
+}  // namespace quarry::populate

@@ -1,0 +1,63 @@
+// Puts a parent's key into a row.
+#pragma once
+
+#include "extension/generate/cast.h"
+#include "extension/populate/parent_keys.h"
+#include "kernels/generate/permutation.h"
+
+namespace quarry::populate {
+
+// A row under way, by the positions of the target's columns.
+using Row = std::span<NullableDatum>;
+
+class Reference {
+public:
+    Reference(const ParentKeys::Request& request, std::uint64_t seed);
+
+    const Source& source() const { return source_; }
+    // How many keys a row may have to choose among.
+    std::uint64_t choices() const { return keys_.largest_group(); }
+    // Whether the columns hold the parent's values unchanged.
+    bool copies_exactly() const { return copies_exactly_; }
+
+    // These raise PostgreSQL's errors.
+
+    void start_block(std::int64_t first_row, std::size_t rows);
+
+    // The columns to be filled say which are to be NULL. A further attempt takes another parent.
+    // Returns false if there is none.
+    bool fill(Row row, std::size_t number, std::uint64_t attempt = 0);
+
+private:
+    struct Part {
+        std::size_t column;
+        bool nullable;
+        generate::Cast cast;  // to the parent's type if it is given, else from it
+        std::size_t own;      // in a hierarchy, the column that it refers to
+    };
+
+    std::span<const Part> filled() const { return std::span(parts_).subspan(source_.given); }
+    std::uint64_t draw(std::uint64_t row, std::uint64_t count);
+    std::optional<std::uint64_t> choose(ParentKeys::Range group, std::size_t number, bool hidden);
+    bool fill_from_above(Row row, std::size_t number, ParentKeys::Range group,
+                         std::uint64_t attempt);
+    void copy(std::uint64_t key, Row row, bool to_null) const;
+    bool leave_null(Row row) const;
+
+    const Source& source_;
+    ParentKeys keys_;
+    std::uint64_t seed_;
+    bool hierarchy_;
+    bool copies_exactly_ = true;
+    std::vector<Part> parts_;
+
+    std::int64_t first_row_ = 0;
+    std::vector<std::uint64_t> digits_;             // of the block
+    std::uint64_t turn_ = 0;                        // of a one-to-one key
+    std::map<std::uint64_t, std::uint64_t> turns_;  // the same for each group, if columns are given
+    generate::Permutation order_;
+    std::optional<generate::Sampler> zipf_;
+    std::uint64_t zipf_size_ = 0;
+};
+
+}  // namespace quarry::populate

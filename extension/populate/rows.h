@@ -1,0 +1,104 @@
+// A table's new rows, block by block: generated, given their parents, and sifted.
+#pragma once
+
+#include "extension/populate/sieve.h"
+
+namespace quarry::populate {
+
+// Its columns have their generators.
+struct Job {
+    const Target& target;
+    const Rules& rules;
+    std::int64_t rows = 0;
+    bool or_fewer = false;      // if its keys have no room for so many
+    std::int64_t existing = 0;  // rows that the table has
+    std::optional<std::int64_t> first_row =
+        std::nullopt;  // of a range that does not depend on those
+    std::uint64_t seed = 0;
+    const char* name = "populate";                     // a literal, for quarry.activity
+    ParentRows parent_rows = {};                       // with those that are to come
+    std::function<const Job*(Oid table)> job_of = {};  // if it is yet to be written
+
+    generate::RowRange range() const { return {rows, first_row.value_or(existing + 1)}; }
+};
+
+// `most` is the number of further rows that the table can take, or else a bound on it.
+Error no_room(const Job& job, const std::string& constraint, std::int64_t most, bool exact);
+
+// A constraint that the generators do not keep.
+class Unmet : public Error {
+public:
+    Unmet(const char* sqlstate, std::string message, std::string constraint)
+        : Error(sqlstate, {std::move(message)}), constraint(std::move(constraint)) {}
+
+    std::string constraint;  // empty for partition bounds
+};
+
+class Rows {
+public:
+    // A forecast has the keys of the rows that will be written, and passes over the same ones.
+    enum class Purpose : std::uint8_t { writing, forecast };
+    // What it prepares lives in the current memory context.
+    Rows(const Job& job, Purpose purpose);
+
+    // Goes to the next block, and returns how many rows it has: 0 at the end, when it also lets go
+    // of the parents' keys and of the table's indexes.
+    std::size_t next();
+
+    // Of the current block, for each supplied column.
+    std::span<const generate::Datums> columns() const { return columns_; }
+
+    std::size_t block_rows() const { return table_->block_rows(); }
+    std::int64_t made() const { return made_; }
+    // What left no room for more rows, if anything did.
+    const std::string& limit() const { return limit_; }
+
+    // Whether every row has a key that the parent had when this was made.
+    bool copies_keys(const ForeignKey& key) const;
+
+    // Called with each block's number of rows, once it is made.
+    std::function<void(std::size_t rows)> on_block;
+
+private:
+    struct Buffer {
+        std::vector<Datum> values;
+        std::unique_ptr<bool[]> nulls;  // NOLINT(modernize-avoid-c-arrays)
+    };
+
+    void read_parents();
+    void find_room();
+    void start_table();
+    void prepare_row();
+    bool extend();
+    void give_up();
+    const Refusal* complete_row(std::size_t number);
+    void close_row(std::size_t number);
+    std::size_t sift(std::size_t rows);
+
+    const Job& job_;
+    Purpose purpose_;
+    std::vector<const TargetColumn*> supplied_;
+    Keys keys_;
+    std::vector<std::unique_ptr<Reference>> references_;  // for each source; null if it is left out
+    std::vector<Refusal> no_parent_;                      // likewise
+    std::optional<Sieve> sieve_;
+    std::optional<generate::Table> table_;
+    Columns fresh_;
+
+    std::int64_t wanted_;
+    std::int64_t most_candidates_ = INT64_MAX;
+    std::int64_t candidates_ = 0;
+    std::int64_t made_ = 0;
+    std::int64_t passed_in_a_row_ = 0;
+    const Refusal* last_refusal_ = nullptr;
+    std::string limit_;
+
+    std::vector<NullableDatum> row_;
+    std::vector<std::pair<std::size_t, std::size_t>>
+        inputs_;  // a supplied column, and its position
+    std::vector<std::size_t> kept_;
+    std::vector<Buffer> buffers_;
+    std::vector<generate::Datums> columns_;
+};
+
+}  // namespace quarry::populate

@@ -1,0 +1,340 @@
+// quarry.describe and quarry.describe_schema: from statistics to generators.
+#include <numeric>
+
+#include "extension/populate/filling.h"
+#include "extension/populate/query.h"
+#include "extension/schema/document.h"
+#include "extension/schema/statistics.h"
+#include "extension/status/activity.h"
+
+extern "C" {
+#include <catalog/pg_type_d.h>
+}
+
+namespace quarry::schema {
+namespace {
+
+using generate::shown;
+using populate::contains;
+using populate::ForeignKey;
+using populate::Target;
+using populate::TargetColumn;
+
+std::string list_of(const std::vector<std::string>& values) {
+    return concat("ARRAY[", populate::joined(values, populate::literal), "]");
+}
+
+std::string with_nulls(const std::string& text, const Statistics& statistics) {
+    return statistics.null_share == 0
+               ? text
+               : concat("nullable(", text, ", ", shown(statistics.null_share), ")");
+}
+
+bool may_read(const Target& table) {
+    return !pg::under_row_security(table.relation()) &&
+           std::ranges::any_of(table.columns, [&](const TargetColumn& column) {
+               return pg::may_select(table.relation(), std::array{column.number});
+           });
+}
+
+// A table that was never analysed has -1.
+double rows_of(Relation table) {
+    const bool empty = RELKIND_HAS_STORAGE(table->rd_rel->relkind) &&
+                       pg::call(RelationGetNumberOfBlocksInFork, table, MAIN_FORKNUM) == 0;
+    return empty ? 0 : table->rd_rel->reltuples;
+}
+
+class Description {
+public:
+    struct Options {
+        bool mask_text;
+        bool whole_schema;  // then the copy is known to have the same constraints
+    };
+
+    Description(const Target& table, Options options)
+        : table_(table),
+          options_(options),
+          rules_(table),
+          statistics_(statistics_of(table)),
+          rows_(rows_of(table.relation())) {
+        if (statistics_.empty() && !(options.whole_schema && rows_ == 0)) {
+            throw Error(sqlstate::object_not_in_prerequisite_state,
+                        {concat(pg::name_of(table.relation()), " has no statistics"), "",
+                         concat("Run ANALYZE ", populate::qualified_name(table.oid()),
+                                ", once it has rows.")});
+        }
+        for (auto& [column, statistics] : statistics_) conceal(column, statistics);
+        for (const ForeignKey& key : table.foreign_keys) {
+            refer(key);
+        }
+        for (const populate::UniqueKey& key : table.unique_keys) keep_unique(key);
+        for (const auto& [column, statistics] : statistics_) {
+            pg::check_interrupts();
+            if (!texts_.contains(column) && !table.columns[column].computed)
+                texts_[column] = alike(column, false);
+        }
+    }
+
+    std::vector<generate::ColumnText> columns() const {
+        std::vector<generate::ColumnText> all;
+        for (const auto& [column, text] : texts_) {
+            if (!text.empty()) all.push_back({table_.columns[column].name, text});
+        }
+        return all;
+    }
+
+    Wish scaled(double scale) const {
+        const double rows = std::max(std::round(rows_ * scale), rows_ > 0 && scale > 0 ? 1.0 : 0.0);
+        if (rows >= 0x1p63)
+            throw generate::invalid(
+                concat("scale ", shown(scale), " gives more rows than a bigint counts"));
+        return {static_cast<std::int64_t>(rows), may_lack_room_, columns()};
+    }
+
+private:
+    populate::Filling filling(std::size_t column) const {
+        return {table_.columns[column].type, rules_.limits[column]};
+    }
+
+    // Labels and the values of a CHECK are in the catalog for anyone to read. Other types than text
+    // may hold text too, and lose their values.
+    void conceal(std::size_t column, Statistics& statistics) const {
+        const populate::Filling own = filling(column);
+        if (!options_.mask_text || own.limits.values || populate::Grid::of(own.type)) return;
+        if (own.is_text()) return statistics.mask();
+        statistics.common.clear();
+        statistics.shares.clear();
+        statistics.bounds.clear();
+    }
+
+    // Of those that have statistics, the one with the most values.
+    std::optional<std::size_t> finest(populate::Columns columns) const {
+        std::erase_if(columns, [&](std::size_t column) {
+            return !statistics_.contains(column) || table_.columns[column].computed;
+        });
+        if (columns.empty()) return std::nullopt;
+        return std::ranges::max(columns, {}, [&](std::size_t column) {
+            return statistics_.at(column).distinct(rows_);
+        });
+    }
+
+    // A key of several columns is known only by its finest.
+    void refer(const ForeignKey& key) {
+        populate::Columns own;
+        for (const std::size_t column : key.columns) {
+            if (key.closing && table_.columns[column].awaited) continue;
+            if (options_.whole_schema) texts_.try_emplace(column);
+            referring_.push_back(column);
+            own.push_back(column);
+        }
+        const std::optional<std::size_t> column = finest(own);
+        if (!column || !options_.whole_schema) return;
+        const Statistics& statistics = statistics_.at(*column);
+        const double parents = std::max<double>(pg::OpenRelation(key.parent)->rd_rel->reltuples,
+                                                statistics.distinct(rows_));
+        const double skew = statistics.skew(rows_, parents);
+        if (skew == 0 && statistics.null_share == 0 && table_.columns[*column].key) return;
+        texts_[*column] = with_nulls(
+            skew == 0 ? "reference()" : concat("reference(skew => ", shown(skew), ")"), statistics);
+    }
+
+    // Beside a foreign key, a few values are dealt. Otherwise the finest column becomes distinct.
+    void keep_unique(const populate::UniqueKey& key) {
+        if (std::ranges::any_of(key.columns,
+                                [&](std::size_t column) { return contains(distinct_, column); }))
+            return;
+        populate::Columns own = key.columns;
+        const bool has_parent = std::erase_if(own, [&](std::size_t column) {
+                                    return contains(referring_, column);
+                                }) > 0;
+        if (const std::optional<std::size_t> column = finest(own)) {
+            const Statistics& statistics = statistics_.at(*column);
+            const populate::Filling values = filling(*column);
+            const bool few = has_parent && statistics.bounds.empty() && !statistics.common.empty();
+            const bool narrow = values.limits.values || values.limits.marks ||
+                                values.type.base == INT2OID || values.limits.length.high < 8;
+            if (!few && !(narrow && options_.whole_schema) && !values.limits.values) {
+                texts_[*column] = alike(*column, true);
+                if (!texts_[*column].empty()) return distinct_.push_back(*column);
+            }
+            for (const std::size_t each : own) {
+                const bool listed = few && statistics_.contains(each) &&
+                                    statistics_.at(each).bounds.empty() &&
+                                    !statistics_.at(each).common.empty();
+                texts_[each] =
+                    listed ? concat("key(choice(", list_of(statistics_.at(each).common), "))") : "";
+            }
+        }
+        may_lack_room_ = true;
+    }
+
+    // Whole numbers with hardly a gap. A sample seldom has the very first.
+    std::optional<std::string> serial(std::size_t column) const {
+        const Statistics& statistics = statistics_.at(column);
+        if (!table_.columns[column].is_integer() || !statistics.common.empty()) return std::nullopt;
+        if (statistics.bounds.empty()) return "serial()";
+        const double first = std::stod(statistics.bounds.front());
+        if (std::stod(statistics.bounds.back()) - first > 1.05 * rows_) return std::nullopt;
+        return first > 0 && first <= 1 + rows_ / 5000
+                   ? "serial()"
+                   : concat("serial(", statistics.bounds.front(), ")");
+    }
+
+    // The characters of the texts that are not common; nothing if there are none. Values of over a
+    // kilobyte show only in the average.
+    std::optional<std::size_t> width(std::size_t column) const {
+        const Statistics& statistics = statistics_.at(column);
+        const populate::Filling own = filling(column);
+        if (own.type.base == UUIDOID)
+            return statistics.bounds.empty() ? std::nullopt : std::optional(36);
+        if (!own.is_text() || own.limits.values) return std::nullopt;
+        const double rest = 1 - std::accumulate(statistics.shares.begin(), statistics.shares.end(),
+                                                statistics.null_share);
+        double bytes = (statistics.width - 1) * (1 - statistics.null_share);
+        for (std::size_t i = 0; i < statistics.common.size(); ++i)
+            bytes -= statistics.shares[i] * statistics.common[i].size();
+        if (statistics.bounds.empty() && rest < 0.01) return std::nullopt;
+        double length = 0;
+        double bound_bytes = 0;
+        for (const std::string& bound : statistics.bounds) {
+            length += static_cast<double>(characters(bound)) / statistics.bounds.size();
+            bound_bytes += static_cast<double>(bound.size()) / statistics.bounds.size();
+        }
+        if (statistics.bounds.empty() || (rest > 0.2 && bytes / rest > 1.2 * bound_bytes + 8))
+            length = bytes / rest;
+        return std::clamp<std::int64_t>(
+            std::llround(length), std::max<std::int64_t>(own.limits.length.low, 1),
+            std::max<std::int64_t>({own.limits.length.low,
+                                    std::min<std::int64_t>(own.limits.length.high, 100'000), 1}));
+    }
+
+    // A ratio would take a narrow column out of its type or its constraints. Numbers and times get
+    // exactly -1 only in a key, since profile() leaves their bounds to keep that.
+    double n_distinct(std::size_t column, bool unique) const {
+        const Statistics& statistics = statistics_.at(column);
+        const populate::Filling own = filling(column);
+        if (unique) return -1;
+
+        const auto grid = populate::Grid::of(own.type);
+        const bool capped =
+            grid && !own.limits.spans.empty() && own.limits.spans.back().high < grid->range.high;
+        if (own.type.base == INT2OID || (capped && grid->scale <= 0) || own.limits.length.high < 6)
+            return std::max(std::round(statistics.distinct(rows_)), 1.0);
+        return grid ? std::max(statistics.n_distinct, -0.999999999) : statistics.n_distinct;
+    }
+
+    // Empty if populate knows as much without it.
+    std::string alike(std::size_t column, bool unique) const {
+        Statistics statistics = statistics_.at(column);
+        const populate::Filling own = filling(column);
+        if (statistics.null_share == 1) return "NULL";
+        if (const auto text = unique ? serial(column) : std::nullopt)
+            return with_nulls(*text, statistics);
+        if (unique && own.type.base == UUIDOID) return with_nulls("uuid()", statistics);
+        if (unique) {
+            if (statistics.bounds.empty()) statistics.bounds = statistics.common;
+            statistics.common.clear();
+        }
+        std::optional<std::size_t> characters = width(column);
+        if (unique && own.is_text() && !characters)
+            characters =
+                std::min<std::int64_t>(std::max(statistics.width - 1, 1), own.limits.length.high);
+        if (unique && !characters && (!populate::Grid::of(own.type) || statistics.bounds.empty()))
+            return "";
+        if (statistics.common.empty() && statistics.bounds.empty() && !characters) {
+            try {
+                return with_nulls(own.any(), statistics);
+            } catch (const Error&) {
+                return "";
+            }
+        }
+        return profile(statistics, own, n_distinct(column, unique), characters);
+    }
+
+    static std::string profile(const Statistics& statistics, const populate::Filling& own,
+                               double n_distinct, std::optional<std::size_t> width) {
+        std::vector<std::string> arguments;
+        if (!statistics.common.empty()) {
+            // profile() sorts numbers and times itself, and takes the rest in the order given.
+            const std::vector<std::string> labels =
+                own.limits.values.value_or(std::vector<std::string>());
+            std::map<std::pair<std::size_t, std::string>, double> sorted;
+            for (std::size_t i = 0; const std::string& value : statistics.common)
+                sorted[{own.is_text() ? 0 : std::ranges::find(labels, value) - labels.begin(),
+                        value}] += statistics.shares[i++];
+            arguments.push_back(
+                concat("common => ARRAY[",
+                       populate::joined(
+                           sorted,
+                           [](const auto& entry) { return populate::literal(entry.first.second); }),
+                       "]"));
+            arguments.push_back(concat(
+                "shares => ARRAY[",
+                populate::joined(sorted, [](const auto& entry) { return shown(entry.second); }),
+                "]"));
+        }
+        if (!statistics.bounds.empty())
+            arguments.push_back("bounds => " + list_of(statistics.bounds));
+        arguments.push_back("n_distinct => " + shown(n_distinct));
+        if (statistics.null_share > 0)
+            arguments.push_back("null_share => " + shown(statistics.null_share));
+        if (statistics.correlation)
+            arguments.push_back("correlation => " +
+                                shown(std::clamp(*statistics.correlation, -1.0, 1.0)));
+        if (width) arguments.push_back(concat("width => ", *width));
+        return concat("profile(", populate::joined(arguments), ")");
+    }
+
+    const Target& table_;
+    Options options_;
+    populate::Rules rules_;
+    std::map<std::size_t, Statistics> statistics_;
+    double rows_;
+    std::map<std::size_t, std::string> texts_;  // empty for a column that is left to populate
+    populate::Columns referring_;
+    populate::Columns distinct_;
+    bool may_lack_room_ = false;
+};
+
+}  // namespace
+
+// quarry.describe(source, mask_text)
+QUARRY_FUNCTION(describe) {
+    const Target table(DatumGetObjectId(call.next_required("source")), Target::Access::read);
+    const bool mask_text = DatumGetBool(call.next_required("mask_text"));
+    if (table.relation()->rd_rel->relkind == RELKIND_VIEW) {
+        throw Error(sqlstate::wrong_object_type,
+                    {concat(pg::name_of(table.relation()), " is a view, which has no statistics"),
+                     "", "Describe its tables, or a materialized view."});
+    }
+    pg::require_select(table.relation(), {});
+    if (!may_read(table)) {
+        throw Error(
+            sqlstate::insufficient_privilege,
+            {concat("permission denied for the statistics of ", pg::name_of(table.relation())), "",
+             "They need SELECT on a column, and no row-level security."});
+    }
+    const status::Activity activity("describe", "reading statistics");
+    return to_jsonb(Description(table, {mask_text, false}).columns());
+}
+
+// quarry.describe_schema(schema, scale, mask_text)
+QUARRY_FUNCTION(describe_schema) {
+    const Oid schema = DatumGetObjectId(call.next_required("schema"));
+    const double scale = DatumGetFloat8(call.next_required("scale"));
+    const bool mask_text = DatumGetBool(call.next_required("mask_text"));
+    if (!(scale >= 0) || std::isinf(scale))
+        throw generate::invalid(
+            concat("scale must be finite and not negative, not ", shown(scale)));
+    const status::Activity activity("describe_schema", "reading statistics");
+    const pg::Scratch scratch;
+    Wishes wishes;
+    for (const auto& [name, oid] : tables_in(schema)) {
+        const pg::Scratch::Use use(scratch);
+        const Target table(oid, Target::Access::read);
+        if (may_read(table)) wishes[name] = Description(table, {mask_text, true}).scaled(scale);
+    }
+    return to_jsonb(wishes);
+}
+
+}  // namespace quarry::schema

@@ -1,0 +1,154 @@
+#include "extension/schema/document.h"
+
+#include "extension/pg/relation.h"
+#include "extension/populate/query.h"
+
+extern "C" {
+#include <catalog/dependency.h>
+#include <catalog/pg_namespace.h>
+#include <utils/acl.h>
+#include <utils/jsonb.h>
+}
+
+namespace quarry::schema {
+namespace {
+
+using generate::invalid;
+using populate::joined;
+using populate::json_string;
+
+constexpr const char* kForm =
+    R"(Write {"table": {"rows": 1000, "columns": {"name": "generator", ...}}, ...}.)";
+
+template <typename Visit>
+void each_member(const JsonbValue& object, const char* what, const Visit& visit) {
+    if (object.type != jbvBinary || !JsonContainerIsObject(object.val.binary.data))
+        throw invalid(concat(what, " must be a JSON object"), kForm);
+    JsonbIterator* members = pg::call(JsonbIteratorInit, object.val.binary.data);
+    JsonbValue value;
+    std::string name;
+    for (JsonbIteratorToken token;
+         (token = pg::call(JsonbIteratorNext, &members, &value, true)) != WJB_DONE;) {
+        if (token == WJB_KEY) name.assign(value.val.string.val, value.val.string.len);
+        if (token == WJB_VALUE) visit(name, value);
+    }
+}
+
+Wish read_wish(const JsonbValue& entry) {
+    Wish wish;
+    each_member(entry, "its entry", [&](const std::string& name, JsonbValue& value) {
+        if (name == "rows") {
+            if (value.type != jbvNumeric) throw invalid("rows must be a JSON number", kForm);
+            wish.rows = generate::row_count(PointerGetDatum(value.val.numeric));
+        } else if (name == "or_fewer") {
+            if (value.type != jbvBool) throw invalid("or_fewer must be true or false");
+            wish.or_fewer = value.val.boolean;
+        } else if (name == "columns") {
+            wish.columns =
+                generate::column_texts(PointerGetDatum(pg::call(JsonbValueToJsonb, &value)));
+        } else {
+            throw invalid(
+                concat(pg::excerpt(name), R"( is none of "rows", "or_fewer" and "columns")"),
+                kForm);
+        }
+    });
+    return wish;
+}
+
+std::string json_of(const std::vector<generate::ColumnText>& columns) {
+    return concat('{',
+                  joined(columns,
+                         [](const generate::ColumnText& column) {
+                             return json_string(column.name) + ": " + json_string(column.text);
+                         }),
+                  '}');
+}
+
+Datum parsed(const std::string& json) {
+    return pg::call(DirectFunctionCall1Coll, jsonb_in, InvalidOid, CStringGetDatum(json.c_str()));
+}
+
+}  // namespace
+
+Wishes read_wishes(Datum jsonb) {
+    JsonbValue root{};
+    root.type = jbvBinary;
+    root.val.binary.data = &pg::guard([&] { return DatumGetJsonbP(jsonb); })->root;
+    Wishes wishes;
+    each_member(root, "tables", [&](const std::string& name, const JsonbValue& entry) {
+        for_table(name, [&] { wishes[name] = read_wish(entry); });
+    });
+    return wishes;
+}
+
+Datum to_jsonb(const std::vector<generate::ColumnText>& columns) {
+    return parsed(json_of(columns));
+}
+
+Datum to_jsonb(const Wishes& wishes) {
+    return parsed(concat('{',
+                         joined(wishes,
+                                [](const auto& entry) {
+                                    const Wish& wish = entry.second;
+                                    return concat(json_string(entry.first), R"(: {"rows": )",
+                                                  wish.rows.value_or(0),
+                                                  wish.or_fewer ? R"(, "or_fewer": true)" : "",
+                                                  R"(, "columns": )", json_of(wish.columns), '}');
+                                }),
+                         '}'));
+}
+
+// An OID can be passed as a number, which skips the check that looking a name up would make.
+std::map<std::string, Oid> tables_in(Oid schema) {
+    pg::guard([&] {
+        const char* name = get_namespace_name(schema);
+        if (name == nullptr) {
+            ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
+                    errmsg("schema with OID %u does not exist", schema));
+        }
+#if PG_VERSION_NUM >= 160000
+        const AclResult result =
+            object_aclcheck(NamespaceRelationId, schema, GetUserId(), ACL_USAGE);
+#else
+        const AclResult result = pg_namespace_aclcheck(schema, GetUserId(), ACL_USAGE);
+#endif
+        if (result != ACLCHECK_OK) aclcheck_error(result, OBJECT_SCHEMA, name);
+    });
+    std::map<std::string, Oid> tables;
+    populate::run_query(
+        concat("SELECT oid, relname, relkind FROM pg_catalog.pg_class WHERE NOT relispartition AND "
+               "relnamespace OPERATOR(pg_catalog.=) '",
+               schema, "'"),
+        [&](std::span<const NullableDatum> row) {
+            const Oid oid = DatumGetObjectId(row[0].value);
+            const char kind = DatumGetChar(row[2].value);
+            if ((kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) &&
+                oid >= FirstNormalObjectId &&
+                pg::call(getExtensionOfObject, RelationRelationId, oid) == InvalidOid) {
+                tables.emplace(NameStr(*DatumGetName(row[1].value)), oid);
+            }
+        });
+    return tables;
+}
+
+void for_table(const std::string& name, const std::function<void()>& work) {
+    const std::string quoted = pg::excerpt(name);
+    const auto names_it = [&](std::string_view message) {
+        return !message.starts_with("column") && message.find(quoted) != std::string_view::npos;
+    };
+    try {
+        work();
+    } catch (const Error& error) {
+        const std::string_view message = error.what();
+        if (names_it(message)) throw;
+        throw Error(error.sqlstate(), {concat("table ", quoted, ": ", message), error.text().detail,
+                                       error.text().hint});
+    } catch (const pg::ServerError&) {
+        const ErrorData& error = *pg::detail::pending_error;
+        if (!names_it(error.message) && error.sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE)
+            pg::name_subject("table " + quoted);
+        throw;
+    }
+}
+
+}  // namespace quarry::schema

@@ -1,0 +1,339 @@
+// quarry.plan_schema and quarry.populate_schema: the order of a schema's tables, and their sizes.
+#include <deque>
+#include <set>
+
+#include "extension/populate/appending.h"
+#include "extension/populate/choosing.h"
+#include "extension/populate/load.h"
+#include "extension/schema/document.h"
+
+extern "C" {
+#include <catalog/partition.h>
+}
+
+namespace quarry::schema {
+namespace {
+
+using populate::ForeignKey;
+using populate::Target;
+
+// A table that gets rows.
+struct Step {
+    Step(Oid oid, Target::Access access) : target(oid, access), rules(target), job{target, rules} {}
+
+    Target target;
+    populate::Rules rules;
+    populate::Job job;
+    bool placed = false;
+    bool written = false;
+    bool forecast = false;  // its keys are needed before its rows are written
+};
+
+class Plan {
+public:
+    struct Request {
+        Oid schema;
+        std::int64_t rows;
+        Wishes wishes;
+        std::uint64_t seed;
+        Target::Access access;
+        const char* name;
+    };
+
+    explicit Plan(Request request)
+        : request_(std::move(request)), tables_(tables_in(request_.schema)) {
+        const status::Activity activity(request_.name, "planning");
+        check_names();
+        if (request_.access == Target::Access::write) lock();
+        for (const auto& [name, oid] : tables_) {
+            if (rows_asked(name) > 0)
+                for_table(name, [&, &name = name, oid = oid] { add(name, oid); });
+        }
+        while (order_.size() < steps_.size()) place(next());
+        for (Step* step : order_) {
+            for_table(step->target.name(), [&] {
+                choose_generators(step->target, step->job, populate::Style::lifelike);
+                fit_rows(*step);
+            });
+        }
+    }
+
+    Wishes wishes() const {
+        Wishes all;
+        for (const auto& [name, oid] : tables_) all[name].rows = 0;
+        for (const Step* step : order_) {
+            Wish& wish = all[step->target.name()] = {step->job.rows, step->job.or_fewer};
+            for (const populate::TargetColumn& column : step->target.columns) {
+                if (!column.computed)
+                    wish.columns.push_back({column.name, column.text.value_or("DEFAULT")});
+            }
+        }
+        return all;
+    }
+
+    void run(pg::Rows& result) {
+        std::vector<ParseState*> checked;
+        checked.reserve(order_.size());
+        for (const Step* step : order_) checked.push_back(step->target.require_insert());
+        std::deque<populate::Load> unfinished;
+        for (std::size_t i = 0; Step * step : order_) {
+            for_table(step->target.name(), [&] {
+                populate::Load& load =
+                    unfinished.emplace_back(step->job, checked[i++], populate::Locking::always);
+                result.add(
+                    {ObjectIdGetDatum(step->target.oid()), pg::bigint_datum(load.written())});
+                step->written = true;
+                if (std::ranges::any_of(step->target.foreign_keys, &ForeignKey::ahead)) return;
+                load.finish();
+                unfinished.pop_back();
+            });
+        }
+        for (; !unfinished.empty(); unfinished.pop_back()) unfinished.back().finish();
+        for (const auto& [name, oid] : tables_) {
+            if (!by_oid_.contains(oid)) result.add({ObjectIdGetDatum(oid), pg::bigint_datum(0)});
+        }
+    }
+
+private:
+    std::int64_t rows_asked(const std::string& name) const {
+        const auto wish = request_.wishes.find(name);
+        return wish == request_.wishes.end() ? request_.rows
+                                             : wish->second.rows.value_or(request_.rows);
+    }
+
+    void check_names() const {
+        for (const auto& [name, wish] : request_.wishes) {
+            if (tables_.contains(name)) continue;
+            const bool exists =
+                name.size() < NAMEDATALEN &&
+                pg::call(get_relname_relid, name.c_str(), request_.schema) != InvalidOid;
+            throw Error(
+                exists ? sqlstate::wrong_object_type : sqlstate::undefined_table,
+                {concat("schema ", pg::quoted(pg::call(get_namespace_name, request_.schema)),
+                        " has no table ", pg::excerpt(name), " to fill"),
+                 "",
+                 exists ? "Partitions, views, foreign tables and the tables of extensions are left "
+                          "out."
+                        : "Write its name as the catalog has it, without quotes or schema."});
+        }
+    }
+
+    // All at once and in one order, so that two loads wait for each other and cannot deadlock.
+    void lock() const {
+        for (const auto& [name, oid] : tables_) {
+            if (rows_asked(name) > 0 && populate::may_lock_out_writers(oid))
+                pg::call(LockRelationOid, oid, ShareRowExclusiveLock);
+        }
+    }
+
+    std::int64_t existing(Oid table) {
+        const auto [entry, is_new] = existing_.try_emplace(table);
+        if (is_new) entry->second = populate::count_rows(table);
+        return entry->second;
+    }
+
+    void add(const std::string& name, Oid oid) {
+        const Wish& wish = request_.wishes[name];
+        Step& step = steps_.emplace_back(oid, request_.access);
+        by_oid_[oid] = &step;
+        step.target.name_generators(wish.columns);
+        if (request_.access == Target::Access::write) step.target.require_insert();
+        step.job.rows = rows_asked(name);
+        step.job.or_fewer = wish.or_fewer || !wish.rows;
+        step.job.existing = existing(oid);
+        step.job.seed = generate::named_seed(request_.seed, name);
+        step.job.name = request_.name;
+        step.job.job_of = [this](Oid table) {
+            const Step* parent = step_of(table);
+            return parent == nullptr || parent->written ? nullptr : &parent->job;
+        };
+        step.job.parent_rows = [this](const ForeignKey& key) {
+            const Step* parent = step_of(key.parent);
+            const __int128_t rows =
+                __int128_t{existing(key.parent)} + (parent == nullptr ? 0 : parent->job.rows);
+            return static_cast<std::int64_t>(
+                std::min<__int128_t>(rows, generate::kMostCombinations));
+        };
+    }
+
+    // That fills a table or a partition; null if none does.
+    Step* step_of(Oid table) const {
+        while (!by_oid_.contains(table) && pg::call(get_rel_relispartition, table))
+            table = pg::call(get_partition_parent, table, true);
+        return by_oid_.contains(table) ? by_oid_.at(table) : nullptr;
+    }
+
+    // ---- Order
+
+    // The parent, if it is another table that is still to be filled.
+    Step* pending(const Step& child, const ForeignKey& key) const {
+        Step* parent = step_of(key.parent);
+        return parent != nullptr && parent != &child && !parent->placed ? parent : nullptr;
+    }
+
+    std::set<const Step*> ancestors(const Step& step) const {
+        std::set<const Step*> found;
+        for (std::vector open{&step}; !open.empty();) {
+            pg::check_interrupts();
+            const Step* child = open.back();
+            open.pop_back();
+            for (const ForeignKey& key : child->target.foreign_keys) {
+                const Step* parent = pending(*child, key);
+                if (parent != nullptr && found.insert(parent).second) open.push_back(parent);
+            }
+        }
+        return found;
+    }
+
+    // How badly a parent's own keys serve to close the cycle, if `opening` is to use a forecast of
+    // it.
+    int cost_of_closing(const Step& parent, const ForeignKey& opening) const {
+        int cost = 0;
+        for (const ForeignKey& key : parent.target.foreign_keys) {
+            if (parent.forecast || pending(parent, key) == nullptr) continue;
+            std::size_t awaited = 0;
+            for (const std::size_t position : key.columns) {
+                const populate::TargetColumn& column = parent.target.columns[position];
+                if (std::ranges::count(opening.parent_columns, column.name) > 0) {
+                    ++awaited;
+                } else {
+                    cost += 1 + (column.not_null ? 2 : 0) + (column.key ? 4 : 0);
+                }
+            }
+            if (awaited == key.columns.size()) cost += 1000;
+        }
+        return cost;
+    }
+
+    // A table whose parents are all filled or, failing that, the best start of a cycle that waits
+    // for nothing outside itself.
+    Step& next() {
+        for (Step& step : steps_) {
+            const auto waits = [&](const ForeignKey& key) { return pending(step, key) != nullptr; };
+            if (!step.placed && std::ranges::none_of(step.target.foreign_keys, waits)) return step;
+        }
+        Step* best = nullptr;
+        std::pair<std::size_t, int> least;
+        for (Step& step : steps_) {
+            if (step.placed) continue;
+            std::set<const Step*> above = ancestors(step);
+            if (!above.contains(&step)) continue;
+            std::pair cost(above.size(), 0);
+            for (const ForeignKey& key : step.target.foreign_keys) {
+                if (const Step* parent = pending(step, key))
+                    cost.second += cost_of_closing(*parent, key);
+            }
+            if (best == nullptr || cost < least) std::tie(best, least) = std::tuple(&step, cost);
+        }
+        if (best == nullptr) throw std::logic_error("tables wait for each other without a cycle");
+        return *best;
+    }
+
+    // Whether other rows refer to all of its columns.
+    bool identifies(const Step& step, const ForeignKey& key) const {
+        return std::ranges::all_of(key.columns, [&](std::size_t column) {
+            return std::ranges::any_of(steps_, [&](const Step& child) {
+                return std::ranges::any_of(child.target.foreign_keys, [&](const ForeignKey& other) {
+                    return step_of(other.parent) == &step &&
+                           std::ranges::count(other.parent_columns,
+                                              step.target.columns[column].name) > 0;
+                });
+            });
+        });
+    }
+
+    // A forecast may depend on tables that are filled later only through its own key, and those are
+    // then forecast too. `path` has the tables that wait for this one in that way.
+    void foresee(Step& parent, const ForeignKey& key, std::vector<const Step*> path) {
+        pg::call(check_stack_depth);
+        for (const std::string& name : key.parent_columns)
+            parent.target.columns[parent.target.position(name)].awaited = true;
+        if (std::exchange(parent.forecast, true)) return;
+        path.push_back(&parent);
+        for (ForeignKey& own : parent.target.foreign_keys) {
+            Step* above = pending(parent, own);
+            if (above == nullptr) continue;
+            own.closing = !identifies(parent, own) || std::ranges::count(path, above) > 0;
+            if (!own.closing) foresee(*above, own, path);
+        }
+    }
+
+    void place(Step& step) {
+        for (ForeignKey& key : step.target.foreign_keys) {
+            Step* parent = pending(step, key);
+            key.ahead = parent != nullptr;
+            if (key.ahead) foresee(*parent, key, {});
+        }
+        step.placed = true;
+        order_.push_back(&step);
+    }
+
+    // ---- Sizes
+
+    // Where the room for rows is known now, the count is settled now. Elsewhere the load finds it.
+    void fit_rows(Step& step) const {
+        populate::Job& job = step.job;
+        populate::Keys keys(step.target, step.rules, job.range(), job.parent_rows);
+        bool known = !keys.passes_over();
+        std::vector<std::uint64_t> sizes;
+        for (const populate::Source& source : keys.sources) {
+            const ForeignKey& key = *source.key;
+            sizes.push_back(job.parent_rows(key));
+            const Step* parent = step_of(key.parent);
+            if (parent == &step) continue;
+            known &= parent == nullptr || key.closing ||
+                     (!key.ahead && !parent->job.or_fewer && parent->target.oid() == key.parent);
+            const auto needed = [&](std::size_t column) {
+                return step.target.columns[column].not_null;
+            };
+            if (source.one_to_one && std::ranges::any_of(source.filled(), needed))
+                limit(job,
+                      {std::max<std::int64_t>(job.parent_rows(key) - job.existing, 0), key.name});
+        }
+        const std::optional<populate::Keys::Room> room = keys.deal(sizes, 0);
+        if (room && known && job.existing == 0) limit(job, *room);
+        job.or_fewer &= room && (!known || job.existing > 0);
+    }
+
+    static void limit(populate::Job& job, const populate::Keys::Room& room) {
+        if (job.rows <= room.rows) return;
+        if (!job.or_fewer) throw no_room(job, room.key, room.rows, true);
+        populate::report_fewer(job.target, room.rows, job.rows, room.key);
+        job.rows = room.rows;
+    }
+
+    Request request_;
+    std::map<std::string, Oid> tables_;
+    std::map<Oid, std::int64_t> existing_;
+    std::deque<Step> steps_;
+    std::map<Oid, Step*> by_oid_;
+    std::vector<Step*> order_;
+};
+
+Plan::Request read_request(pg::Call& call, Target::Access access, const char* name) {
+    const Oid schema = DatumGetObjectId(call.next_required("schema"));
+    const std::int64_t rows = generate::row_count(call.next_required("rows"));
+    Wishes wishes = read_wishes(call.next_required("tables"));
+    return {schema,
+            rows,
+            std::move(wishes),
+            access == Target::Access::write ? call.next_required("seed") : 0,
+            access,
+            name};
+}
+
+}  // namespace
+
+// quarry.plan_schema(schema, rows, tables)
+QUARRY_FUNCTION(plan_schema) {
+    return to_jsonb(Plan(read_request(call, Target::Access::read, "plan_schema")).wishes());
+}
+
+// quarry.populate_schema(schema, rows, tables, seed)
+QUARRY_FUNCTION(populate_schema) {
+    pg::Rows result(call);
+    Plan(read_request(call, Target::Access::write, "populate_schema")).run(result);
+    return pg::Rows::done();
+}
+
+}  // namespace quarry::schema

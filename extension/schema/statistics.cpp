@@ -1,0 +1,123 @@
+#include "extension/schema/statistics.h"
+
+#include <numeric>
+
+#include "extension/populate/query.h"
+#include "kernels/generate/permutation.h"
+
+extern "C" {
+#include <catalog/pg_type_d.h>
+#include <utils/array.h>
+}
+
+namespace quarry::schema {
+namespace {
+
+template <typename Convert>
+auto elements(NullableDatum array, const Convert& convert) {
+    std::vector<decltype(convert(Datum{}))> all;
+    if (array.isnull) return all;
+    ArrayIterator iterator = pg::guard(
+        [&] { return array_create_iterator(DatumGetArrayTypeP(array.value), 0, nullptr); });
+    for (NullableDatum element{};
+         pg::call(array_iterate, iterator, &element.value, &element.isnull);)
+        all.push_back(convert(element.value));
+    return all;
+}
+
+std::string text_of(Datum value) {
+    return pg::guard([&] { return TextDatumGetCString(value); });
+}
+double number_of(Datum value) { return DatumGetFloat8(value); }
+
+// The sum of k^-s up to n, with an integral for its tail.
+double harmonic(double n, double s) {
+    const int head = static_cast<int>(std::min(n, 100.0));
+    double sum = 0;
+    for (int k = 1; k <= head; ++k) sum += std::pow(k, -s);
+    const double logs = std::log((n + 0.5) / (head + 0.5));
+    return sum +
+           std::pow(head + 0.5, 1 - s) * (s == 1 ? logs : std::expm1((1 - s) * logs) / (1 - s));
+}
+
+}  // namespace
+
+std::size_t characters(const std::string& text) { return pg::call(pg_mbstrlen, text.c_str()); }
+
+// Casting through text keeps a float4's short form.
+std::map<std::size_t, Statistics> statistics_of(const populate::Target& table) {
+    std::map<std::size_t, Statistics> all;
+    populate::run_query(
+        concat("SELECT attname, null_frac::text::float8, avg_width, n_distinct::text::float8, "
+               "most_common_vals::text::text[], most_common_freqs::text::float8[], "
+               "histogram_bounds::text::text[], correlation::text::float8 FROM pg_stats WHERE ",
+               table.partitioned() ? "" : "NOT ",
+               "inherited AND tablename = ", populate::literal(table.name()), " AND schemaname = ",
+               populate::literal(
+                   pg::call(get_namespace_name, RelationGetNamespace(table.relation())))),
+        [&](std::span<const NullableDatum> row) {
+            all[table.position(NameStr(*DatumGetName(row[0].value)))] = {
+                number_of(row[1].value),
+                DatumGetInt32(row[2].value),
+                number_of(row[3].value),
+                elements(row[4], text_of),
+                elements(row[5], number_of),
+                elements(row[6], text_of),
+                row[7].isnull ? std::nullopt : std::optional(number_of(row[7].value))};
+        });
+    return all;
+}
+
+// The values of one length are numbered through a permutation, and so all differ. Past the 26 that
+// one letter has, and so on, they take capitals and digits too, and at last one more place.
+void Statistics::mask() {
+    constexpr std::string_view kLetters =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    std::map<std::size_t, std::vector<std::string*>> by_length;
+    for (std::vector<std::string>* values : {&common, &bounds}) {
+        for (std::string& value : *values) by_length[characters(value)].push_back(&value);
+    }
+    for (auto& [length, values] : by_length) {
+        const std::size_t counted = std::min<std::size_t>(length, 10);
+        const auto room = [&](std::size_t letters) {
+            return static_cast<std::uint64_t>(std::llround(std::pow(letters, counted)));
+        };
+        const std::size_t letters = values.size() <= room(26) ? 26 : kLetters.size();
+        if (length > 0 && values.size() > room(letters)) {
+            const auto extra = values.begin() + static_cast<std::ptrdiff_t>(room(letters));
+            by_length[length + 1].insert(by_length[length + 1].end(), extra, values.end());
+            values.erase(extra, values.end());
+        }
+        const generate::Permutation order(room(letters), length);
+        for (std::uint64_t i = 0; length > 0 && i < values.size(); ++i) {
+            random::Sequence random({length, random::Stream::text, i});
+            values[i]->clear();
+            for (std::uint64_t rest = order(i); values[i]->size() < length; rest /= letters)
+                *values[i] +=
+                    kLetters[values[i]->size() < counted ? rest % letters : random.below(letters)];
+        }
+    }
+    std::ranges::sort(bounds);
+}
+
+double Statistics::skew(double rows, double parents) const {
+    // ANALYZE reads 300 rows for each common value that it may keep, and keeps 100 by default.
+    const double sample =
+        std::min(rows, 300.0 * std::max<double>(100, shares.size())) * (1 - null_share);
+    const auto top =
+        static_cast<std::ptrdiff_t>(std::min<double>(shares.size(), std::ceil(parents / 10)));
+    if (top == 0 || sample <= 0) return 0;
+    const double share =
+        std::accumulate(shares.begin(), shares.begin() + top, 0.0) / (1 - null_share);
+    const double even = sample / parents;
+    if (shares[0] / (1 - null_share) * sample < even + 4 * std::sqrt(even) + 4) return 0;
+    double low = 0;
+    double high = 8;
+    for (int i = 0; i < 20; ++i) {
+        const double s = (low + high) / 2;
+        (harmonic(top, s) / harmonic(parents, s) < share ? low : high) = s;
+    }
+    return std::round(low * 100) / 100;
+}
+
+}  // namespace quarry::schema

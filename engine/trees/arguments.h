@@ -44,7 +44,7 @@ inline Recoding get_recoding(protocol::Message& message) {
 }
 
 inline void put_outcome(protocol::Writer& out, const Outcome& outcome) {
-    out.put(outcome.effort);
+    out.put(outcome.effort).put(outcome.complexity);
     for (const Node& node : outcome.tree) {
         out.put(node.size);
         if (node.test) {
@@ -59,7 +59,7 @@ inline void put_outcome(protocol::Writer& out, const Outcome& outcome) {
 
 // Its tests are only splits, and its tallies only counts.
 inline Outcome get_outcome(protocol::Message& message) {
-    Outcome outcome{{}, message.get<Effort>()};
+    Outcome outcome{{}, message.get<Effort>(), message.get<double>()};
     while (!message.exhausted()) {
         Node& node = outcome.tree.emplace_back();
         node.size = message.get<std::uint32_t>();

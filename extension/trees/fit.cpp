@@ -103,7 +103,7 @@ std::uint32_t add_nodes(TreeView tree, const Survey& survey, Model& model) {
     return number;
 }
 
-Datum model_of(const Outcome& outcome, Survey& survey, const Options& options) {
+Datum model_of(const Outcome& outcome, Survey& survey) {
     constexpr std::array kStops{"optimal", "patience", "max_generations", "time_limit"};
     const Tree& tree = outcome.tree;
     add_nodes(tree, survey, survey.model);
@@ -123,8 +123,8 @@ Datum model_of(const Outcome& outcome, Survey& survey, const Options& options) {
         .count(leaves_of(tree))
         .key("depth")
         .count(depth);
-    out.key("accuracy").number(accuracy).key("complexity").number(options.complexity);
-    out.key("fitness").number(accuracy - options.complexity * leaves_of(tree));
+    out.key("accuracy").number(accuracy).key("complexity").number(outcome.complexity);
+    out.key("fitness").number(accuracy - outcome.complexity * leaves_of(tree));
     out.key("generations").count(outcome.effort.generations);
     out.key("stopped").string(kStops.at(static_cast<std::size_t>(outcome.effort.stop)));
     return out.close('}').jsonb();
@@ -136,7 +136,6 @@ double seconds_since(Clock::time_point start) {
 
 struct Request {
     Clock::time_point start = Clock::now();
-    std::optional<double> complexity = std::nullopt;
     Options options = {};
     std::uint64_t seed = 0;
 };
@@ -150,7 +149,6 @@ Datum fit_once(TrainingTable& table, const Request& request, status::Activity& a
 
     survey.problem.seed = request.seed;
     Options options = request.options;
-    options.complexity = request.complexity.value_or(default_complexity(survey.problem.class_rows));
     if (options.seconds) *options.seconds -= read;
     activity.begin("sampling", 0);
     job.prepare([&](protocol::Writer& out) {
@@ -168,7 +166,7 @@ Datum fit_once(TrainingTable& table, const Request& request, status::Activity& a
         outcome.effort.counted, " counted, in ", outcome.effort.passes, " passes");
     pg::guard([&] { ereport(DEBUG1, errmsg_internal("%s", effort.c_str())); });
     table.report(survey);
-    return model_of(outcome, survey, options);
+    return model_of(outcome, survey);
 }
 
 }  // namespace
@@ -182,8 +180,8 @@ QUARRY_FUNCTION(tree_fit) {
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const std::string target = NameStr(*DatumGetName(call.next_required("target")));
     TrainingTable table(source, target, next_features(call));
-    request.complexity = next_complexity(call);
     Options& options = request.options;
+    options.complexity = next_complexity(call);
     if (const pg::Value depth = call.next()) {
         options.max_depth = std::min(count_within(*depth, "max_depth", 0), kMostDepth);
     }

@@ -16,13 +16,16 @@ Census::Census(const Problem& problem, reduction::Strategy strategy)
                  .starts = {0}} {}
 
 // A cell has a count and a pick's number, and a pick has two hashes, two rows and a lock.
-bool Census::full() const {
-    constexpr std::size_t kMostLeavesAtOnce = 16384;  // which keeps a unit of work short
+std::size_t Census::device_bytes() const {
     const Questions& asked = questions_;
     const std::size_t words = 2 * asked.pick_of.size() + asked.picks * (5 + 2 * asked.hash.words) +
-                              asked.words.size() + asked.conditions.size() + asked.starts.size() +
-                              asked.probes.size() * sizeof(Probe) / sizeof(Word);
-    return words * sizeof(Word) >= kMostBytes || asked.starts.size() > kMostLeavesAtOnce;
+                              asked.words.size() + asked.conditions.size() + asked.starts.size();
+    return words * sizeof(Word) + asked.probes.size() * sizeof(Probe);
+}
+
+bool Census::full() const {
+    constexpr std::size_t kMostLeavesAtOnce = 16384;  // which keeps a unit of work short
+    return device_bytes() >= kMostBytes || questions_.starts.size() > kMostLeavesAtOnce;
 }
 
 void Census::close_slice() {
@@ -60,13 +63,13 @@ void Census::add(const Leaf& leaf) {
 void Census::begin(Executor& executor) {
     close_slice();
     const std::uint64_t rows = std::reduce(problem_.class_rows.begin(), problem_.class_rows.end());
-    counts_ = std::make_unique<Counts>(
-        reduction::Plan{.cells = questions_.pick_of.size(),
-                        .strategy = strategy_,
-                        .threads = executor.width(),
-                        .memory_bytes = kMostBytes,
-                        .folds = rows / kRunRows * questions_.starts.size()},
-        executor);
+    const reduction::Plan plan{.cells = questions_.pick_of.size(),
+                               .strategy = strategy_,
+                               .threads = executor.width(),
+                               .memory_bytes = kMostBytes,
+                               .folds = rows / kRunRows * questions_.starts.size()};
+    counts_ = std::make_unique<Counts>(plan, executor);
+    bytes_ = device_bytes() + Counts::bytes(plan);
     pick_hashes_.assign(2 * questions_.picks, kNoRow);
     pick_rows_.resize(pick_hashes_.size() * questions_.hash.words);
 }

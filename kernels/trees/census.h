@@ -39,6 +39,7 @@ public:
 
     // After the last leaf.
     void begin(Executor& executor);
+    std::size_t bytes() const { return bytes_; }
 
     // Each takes some of the tiles. Threads may call the second at once, one for each GPU.
     void count(std::span<const CopyRef> tiles, Executor& executor);
@@ -50,6 +51,7 @@ public:
 private:
     using Counts = reduction::Object<std::uint64_t>;
 
+    std::size_t device_bytes() const;
     void close_slice();
     void offer(std::uint32_t pick, std::uint64_t hash, Planes planes, std::uint32_t row);
 
@@ -58,6 +60,7 @@ private:
     Questions questions_;
     std::map<std::uint64_t, std::uint32_t> slots_;  // of the open slice's tests, by hash
     std::unique_ptr<Counts> counts_;
+    std::size_t bytes_ = 0;
     std::mutex picking_;
     std::vector<std::uint64_t> pick_hashes_;
     std::vector<Word> pick_rows_;

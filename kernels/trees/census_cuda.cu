@@ -58,14 +58,17 @@ public:
     }
 
 private:
+    // Comparisons fill the integer units, so the bits are summed as floats. Above 2^23, a float's
+    // low bits count in ones.
     template <typename Holds>
     __device__ __forceinline__ unsigned where(const Holds& holds) const {
-        unsigned bits[2] = {};
+        float halves[2] = {0x1p23F, 0x1p23F};
 #pragma unroll
-        for (unsigned i = 0; i < 32; ++i) {
-            if (holds(keys_[i])) bits[i % 2] += 1U << i;
+        for (unsigned i = 0; i < 16; ++i) {
+            if (holds(keys_[i])) halves[0] += static_cast<float>(1U << i);
+            if (holds(keys_[16 + i])) halves[1] += static_cast<float>(1U << i);
         }
-        return bits[0] | bits[1];
+        return __byte_perm(__float_as_uint(halves[0]), __float_as_uint(halves[1]), 0x5410);
     }
 
     Word keys_[32];

@@ -13,9 +13,10 @@ namespace {
 
 constexpr std::size_t kMostLedgerBytes = 4 * kMiB;
 
-// Calls task(0) to task(count - 1), with a checkpoint every few milliseconds.
-void run_in_turns(Executor& executor, std::size_t count,
-                  const std::function<void(std::size_t)>& task) {
+// Calls task(0) to task(count - 1), with `between` and a checkpoint every few milliseconds.
+void run_in_turns(
+    Executor& executor, std::size_t count, const std::function<void(std::size_t)>& task,
+    const std::function<void()>& between = [] {}) {
     constexpr std::chrono::milliseconds kTurn{20};
     for (std::atomic<std::size_t> next{0}; next < count; executor.checkpoint()) {
         const auto end = Evolution::Clock::now() + kTurn;
@@ -25,6 +26,7 @@ void run_in_turns(Executor& executor, std::size_t count,
                 if (Evolution::Clock::now() >= end) break;
             }
         });
+        between();
     }
 }
 
@@ -103,9 +105,23 @@ double least_cost(std::vector<std::uint64_t> class_rows, const Limits& limits) {
            limits.penalty * static_cast<double>(leaves);
 }
 
-Limits limits_of(const Problem& problem, const Options& options) {
-    const std::uint64_t rows = std::reduce(problem.class_rows.begin(), problem.class_rows.end());
-    return {options.complexity * static_cast<double>(rows), options.max_depth};
+std::uint64_t errors_of(TreeView tree) {
+    std::uint64_t errors = 0;
+    for (const Node& node : tree) errors += node.test ? 0 : node.tally->errors();
+    return errors;
+}
+
+// What a leaf must win back by default, in rows. It is the greatest of three:
+//   - a share of the errors of a single leaf, which keeps a tree small however many rows there are,
+//     but lets a rare class, or each of many, pay for its leaves;
+//   - about what the best test gains by chance among the `errors` that a good tree is left with;
+//   - over half a row, since it takes two leaves to cut one odd row out.
+double default_penalty(std::span<const std::uint64_t> class_rows, std::uint64_t errors) {
+    const std::uint64_t baseline =
+        std::reduce(class_rows.begin(), class_rows.end()) - std::ranges::max(class_rows);
+    const double share = std::min(0.002, 0.25 / static_cast<double>(class_rows.size()));
+    return std::max(
+        {share * static_cast<double>(baseline), 0.3 * std::sqrt(static_cast<double>(errors)), 0.6});
 }
 
 }  // namespace
@@ -114,16 +130,23 @@ Evolution::Evolution(const Sample& sample, const Options& options, Clock::time_p
                      Hold hold)
     : sample_(sample),
       options_(options),
-      limits_(limits_of(sample.problem(), options)),
+      limits_{0, options.max_depth},
       start_(start),
       hold_(std::move(hold)),
-      ledger_(sample, options.strategy),
-      least_cost_(least_cost(sample.problem().class_rows, limits_)) {}
+      ledger_(sample, options.strategy) {
+    set_complexity(0);
+}
+
+void Evolution::set_complexity(std::uint64_t errors) {
+    const std::vector<std::uint64_t>& class_rows = sample_.problem().class_rows;
+    const auto rows = static_cast<double>(std::reduce(class_rows.begin(), class_rows.end()));
+    complexity_ = options_.complexity.value_or(default_penalty(class_rows, errors) / rows);
+    limits_.penalty = complexity_ * rows;
+    least_cost_ = least_cost(class_rows, limits_);
+}
 
 double Evolution::cost_of(TreeView tree) const {
-    std::uint64_t errors = 0;
-    for (const Node& node : tree) errors += node.test ? 0 : node.tally->errors();
-    return static_cast<double>(errors) + limits_.penalty * leaves_of(tree);
+    return static_cast<double>(errors_of(tree)) + limits_.penalty * leaves_of(tree);
 }
 
 // An offspring must beat the tree of its own shape or, if there is none, the worst. Only the rows
@@ -191,10 +214,20 @@ std::optional<Tree> Evolution::offspring(std::uint32_t number) const {
 
 void Evolution::breed(Executor& executor) {
     std::vector<std::optional<Tree>> trees(options_.population);
-    run_in_turns(executor, trees.size(), [&](std::size_t i) { trees[i] = offspring(i); });
+    std::atomic<std::size_t> bytes{0};
+    const auto make = [&](std::size_t i) {
+        std::optional<Tree> tree = offspring(i);
+        if (tree) bytes += bytes_of(*tree);
+        trees[i] = std::move(tree);
+    };
+    run_in_turns(executor, trees.size(), make, [&] {
+        brood_bytes_ = bytes;
+        hold();
+    });
     for (std::optional<Tree>& tree : trees) {
         if (!tree) continue;
         ledger_.ask(brood_.emplace_back(std::move(*tree)));
+        hold();
         executor.checkpoint();
     }
     effort_.offspring += trees.size();
@@ -202,6 +235,7 @@ void Evolution::breed(Executor& executor) {
 
 // Offspring win ties, so that the population can drift across a plateau.
 void Evolution::select(Executor& executor) {
+    if (population_.empty()) set_complexity(errors_of(std::ranges::min(brood_, {}, errors_of)));
     std::vector<Individual> all(brood_.size());
     run_in_turns(executor, all.size(), [&](std::size_t i) {
         Tree tree = pruned(brood_[i], limits_.penalty);
@@ -225,23 +259,24 @@ void Evolution::select(Executor& executor) {
         if (shapes.insert(one.shape).second) population_.push_back(std::move(one));
     }
     if (population_.front().cost < before) last_gain_ = effort_.generations;
+
+    all.clear();
+    if (ledger_.bytes() > kMostLedgerBytes) ledger_.forget();
+    population_bytes_ = brood_bytes_ = 0;
+    for (const Individual& one : population_) population_bytes_ += bytes_of(one.tree);
 }
 
-// Trees share most of their tests and tallies, and each pays its share of them. The next brood may
-// take as much again.
-void Evolution::account() {
-    if (ledger_.bytes() > kMostLedgerBytes) ledger_.forget();
+// Trees share most of their tests and tallies, and each pays its share of them.
+std::size_t Evolution::bytes_of(const Tree& tree) const {
     const std::size_t bits = sample_.all().bits().size_bytes();
-    std::size_t bytes = 0;
-    for (const Individual& one : population_) {
-        bytes += bits + one.tree.capacity() * sizeof(Node);
-        for (const Node& node : one.tree) {
-            bytes += node.test
-                         ? (bits + node.test->words.size() * sizeof(Word)) / node.test.use_count()
-                         : node.tally->counts.size() * sizeof(ClassCount) / node.tally.use_count();
-        }
+    std::size_t bytes = bits + tree.capacity() * sizeof(Node);
+    for (const Node& node : tree) {
+        if (node.test)
+            bytes += (bits + node.test->words.size() * sizeof(Word)) / node.test.use_count();
+        if (node.tally)
+            bytes += node.tally->counts.size() * sizeof(ClassCount) / node.tally.use_count();
     }
-    hold_(2 * bytes + ledger_.bytes() + kMiB);
+    return bytes;
 }
 
 std::optional<Stop> Evolution::reason_to_stop() const {
@@ -295,7 +330,6 @@ void Evolution::advance(Executor& executor) {
             return;
         case Stage::evolving:
             select(executor);
-            account();
             if (const std::optional<Stop> stop = reason_to_stop()) {
                 effort_.stop = *stop;
                 stage_ = Stage::polishing;
@@ -318,6 +352,7 @@ Census* Evolution::next_pass(Executor& executor) {
     for (; stage_ != Stage::done; advance(executor)) {
         if (Census* census = ledger_.next_census(executor)) {
             ++effort_.passes;
+            hold();
             return census;
         }
     }

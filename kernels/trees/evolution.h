@@ -25,7 +25,7 @@ public:
     // Null at the end. Each generation is credited to the executor.
     Census* next_pass(Executor& executor);
 
-    Outcome outcome() const { return {population_.front().tree, effort_}; }
+    Outcome outcome() const { return {population_.front().tree, effort_, complexity_}; }
 
 private:
     enum class Stage : std::uint8_t { fresh, evolving, polishing, confirming, done };
@@ -43,7 +43,9 @@ private:
     std::optional<Tree> offspring(std::uint32_t number) const;
     bool promising(const Tree& tree) const;
     void select(Executor& executor);
-    void account();
+    void set_complexity(std::uint64_t errors);
+    std::size_t bytes_of(const Tree& tree) const;
+    void hold() const { hold_(population_bytes_ + brood_bytes_ + ledger_.bytes()); }
     void try_polish(Executor& executor);
     void apply_polish();
     double cost_of(TreeView tree) const;
@@ -54,7 +56,10 @@ private:
     Clock::time_point start_;
     Hold hold_;
     Ledger ledger_;
-    double least_cost_;  // that any tree could have
+    double complexity_ = 0;
+    double least_cost_ = 0;  // that any tree could have
+    std::size_t population_bytes_ = 0;
+    std::size_t brood_bytes_ = 0;
 
     Stage stage_ = Stage::fresh;
     Effort effort_;

@@ -39,6 +39,8 @@ void Ledger::ask(std::span<Node> tree, std::uint64_t key, std::vector<Condition>
     }
     std::shared_ptr<Tally>& tally = known_[key];
     if (!tally) {
+        constexpr std::size_t kEntryBytes = 200;
+        bytes_ += kEntryBytes + conditions.size() * sizeof(Condition);
         tally = std::make_shared<Tally>();
         waiting_.push_back({{conditions, scarce_classes(conditions, key)}, tally.get()});
     }
@@ -52,12 +54,10 @@ void Ledger::ask(Tree& tree, std::vector<Condition> path) {
 }
 
 Census* Ledger::next_census(Executor& executor) {
-    constexpr std::size_t kEntryBytes = 160;
     const std::size_t row_bytes = 64 + sample_.problem().row_words() * sizeof(Word);
     for (std::size_t leaf = 0; leaf < asked_; ++leaf, waiting_.pop_front()) {
         const Tally& tally = *waiting_.front().tally = census_->tally(leaf);
-        bytes_ += kEntryBytes + tally.counts.capacity() * sizeof(ClassCount) +
-                  tally.picked.size() * row_bytes;
+        bytes_ += tally.counts.capacity() * sizeof(ClassCount) + tally.picked.size() * row_bytes;
     }
     asked_ = 0;
     census_ = nullptr;

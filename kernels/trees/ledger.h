@@ -23,7 +23,7 @@ public:
 
     // Not while leaves wait.
     void forget();
-    std::size_t bytes() const { return bytes_; }
+    std::size_t bytes() const { return bytes_ + (census_ ? census_->bytes() : 0); }
 
 private:
     struct Waiting {

@@ -50,11 +50,12 @@ std::vector<Split> polished_thresholds(const Sample& sample, const Test& test, c
         const std::vector<Key> near = roundings(feature, test.words, low, high);
         keys.insert(keys.begin(), near.begin(), near.end());
     }
+    keys.push_back(test.words);
     std::vector<Split> splits;
-    const bool free = sample.whole() && !any_missing;
-    for (Key& key : keys) {
-        splits.push_back({test.feature, std::move(key), free ? larger_left : test.missing_left});
+    if (feature.has_missing && !any_missing && larger_left != test.missing_left) {
+        for (const Key& key : keys) splits.push_back({test.feature, key, larger_left});
     }
+    for (const Key& key : keys) splits.push_back({test.feature, key, test.missing_left});
     return splits;
 }
 

@@ -61,12 +61,11 @@ public:
 
     void fit() {
         const Clock::time_point start = Clock::now();
-        Evolution evolution(*sample_, {default_complexity(problem_.class_rows)}, start,
-                            [](std::size_t) {});
+        Evolution evolution(*sample_, {}, start, [](std::size_t) {});
         double passing = 0;
         while (Census* census = evolution.next_pass(cores_)) passing += count(*census);
         const double seconds = seconds_since(start);
-        const auto [tree, effort] = evolution.outcome();
+        const auto [tree, effort, complexity] = evolution.outcome();
         check(tree);
 
         constexpr std::uint64_t kFreshRows = 1'000'000;

@@ -206,10 +206,8 @@ Table board_table(const Board& board, std::size_t rows, std::size_t tile_rows,
 
 Outcome evolve(const Table& table, std::uint32_t patience, const Pass& pass, unsigned threads = 1) {
     testing::ThreadExecutor executor(threads);
-    Evolution evolution(
-        table.sample(),
-        {.complexity = default_complexity(table.problem().class_rows), .patience = patience},
-        Evolution::Clock::now(), [](std::size_t) {});
+    Evolution evolution(table.sample(), {.patience = patience}, Evolution::Clock::now(),
+                        [](std::size_t) {});
     while (Census* census = evolution.next_pass(executor)) pass(*census, table);
     return evolution.outcome();
 }
@@ -237,7 +235,7 @@ TEST(TreeEvolution, DependsOnNeitherThreadsNorTilesNorTheOrderOfRows) {
     const Outcome outcome = evolve(table, 5, on_threads(1));
     EXPECT_EQ(fingerprint(evolve(board_table(board, 30000, 777, true), 5, on_threads(4), 3)),
               fingerprint(outcome));
-    for (Tree tree = outcome.tree; const Node& node : tree) {
+    for (const Tree& tree = outcome.tree; const Node& node : tree) {
         if (node.test) continue;
         std::uint64_t rows = 0;
         for (std::size_t i = 0; i < table.size(); ++i)

@@ -58,6 +58,7 @@ SELECT ok(tree @> '{"generations": 0, "stopped": "time_limit"}', 'time_limit')
 FROM quarry.tree_fit('small', 'class', time_limit => '1 microsecond') tree;
 SELECT is(fit('small', complexity => 1)->>'leaves', '1', 'no leaf pays a complexity of 1');
 SELECT is(fit('small', complexity => 0)->>'accuracy', '1', 'free leaves learn the noise');
+SELECT cmp_ok((quarry.tree_fit('small', 'class', patience => 100)->'leaves')::int, '<=', 11, 'at the default complexity they do not');
 SELECT is((tree->'fitness')::float8, (tree->'accuracy')::float8 - 0.01 * (tree->'leaves')::float8, 'fitness')
 FROM fit('small', complexity => 0.01) tree;
 SELECT isnt(quarry.tree_fit('small', 'class', max_generations => 0, population => 2, seed => 1),

@@ -114,14 +114,16 @@ std::uint64_t errors_of(TreeView tree) {
 // What a leaf must win back by default, in rows. It is the greatest of three:
 //   - a share of the errors of a single leaf, which keeps a tree small however many rows there are,
 //     but lets a rare class, or each of many, pay for its leaves;
-//   - about what the best test gains by chance among the `errors` that a good tree is left with;
+//   - about what the best test gains by chance among one class's part of the `errors` that a
+//     good tree is left with;
 //   - over half a row, since it takes two leaves to cut one odd row out.
 double default_penalty(std::span<const std::uint64_t> class_rows, std::uint64_t errors) {
     const std::uint64_t baseline =
         std::reduce(class_rows.begin(), class_rows.end()) - std::ranges::max(class_rows);
+    const double others = std::max(static_cast<double>(class_rows.size()) - 1, 1.0);
     const double share = std::min(0.002, 0.25 / static_cast<double>(class_rows.size()));
-    return std::max(
-        {share * static_cast<double>(baseline), 0.3 * std::sqrt(static_cast<double>(errors)), 0.6});
+    return std::max({share * static_cast<double>(baseline),
+                     0.3 * std::sqrt(static_cast<double>(errors) / others), 0.6});
 }
 
 }  // namespace
@@ -216,7 +218,7 @@ void Evolution::breed(Executor& executor) {
     std::vector<std::optional<Tree>> trees(options_.population);
     std::atomic<std::size_t> bytes{0};
     const auto make = [&](std::size_t i) {
-        std::optional<Tree> tree = offspring(i);
+        std::optional<Tree> tree = i > 0 && out_of_time() ? std::nullopt : offspring(i);
         if (tree) bytes += bytes_of(*tree);
         trees[i] = std::move(tree);
     };
@@ -235,6 +237,7 @@ void Evolution::breed(Executor& executor) {
 
 // Offspring win ties, so that the population can drift across a plateau.
 void Evolution::select(Executor& executor) {
+    std::erase_if(brood_, [](const Tree& tree) { return tree.empty(); });
     if (population_.empty()) set_complexity(errors_of(std::ranges::min(brood_, {}, errors_of)));
     std::vector<Individual> all(brood_.size());
     run_in_turns(executor, all.size(), [&](std::size_t i) {
@@ -279,13 +282,16 @@ std::size_t Evolution::bytes_of(const Tree& tree) const {
     return bytes;
 }
 
+bool Evolution::out_of_time() const {
+    const std::chrono::duration<double> spent = Clock::now() - start_;
+    return options_.seconds && spent.count() >= *options_.seconds;
+}
+
 std::optional<Stop> Evolution::reason_to_stop() const {
     if (population_.front().cost <= least_cost_) return Stop::optimal;
     if (effort_.generations - last_gain_ >= options_.patience) return Stop::patience;
     if (effort_.generations >= options_.max_generations) return Stop::max_generations;
-    const std::chrono::duration<double> spent = Clock::now() - start_;
-    if (options_.seconds && spent.count() >= *options_.seconds) return Stop::time_limit;
-    return std::nullopt;
+    return out_of_time() ? std::optional(Stop::time_limit) : std::nullopt;
 }
 
 // Each trial is only the path to its node and the subtree there, with one test changed.
@@ -313,6 +319,7 @@ void Evolution::apply_polish() {
     Tree polished = best;
     for (std::size_t i = trials_.size(); i-- > 0;) {
         const auto& [node, test] = trials_[i];
+        if (brood_[i].empty()) continue;
         if (cost_of(brood_[i]) <= cost_of(subtree(best, node))) polished[node].test = test;
     }
     trials_.clear();
@@ -343,12 +350,15 @@ void Evolution::advance(Executor& executor) {
             return apply_polish();
         default:
             stage_ = Stage::done;
-            if (cost_of(brood_.front()) > population_.front().cost) return;
+            if (brood_.front().empty() || cost_of(brood_.front()) > population_.front().cost)
+                return;
             population_.front().tree = pruned(brood_.front(), limits_.penalty);
     }
 }
 
+// Past the time limit, a stage gets one pass, and loses the trees that need more.
 Census* Evolution::next_pass(Executor& executor) {
+    if (ledger_.take_answers() && out_of_time()) ledger_.give_up(brood_);
     for (; stage_ != Stage::done; advance(executor)) {
         if (Census* census = ledger_.next_census(executor)) {
             ++effort_.passes;

@@ -38,6 +38,7 @@ private:
     };
 
     void advance(Executor& executor);
+    bool out_of_time() const;
     std::optional<Stop> reason_to_stop() const;
     void breed(Executor& executor);
     std::optional<Tree> offspring(std::uint32_t number) const;

@@ -1,5 +1,7 @@
 #include "kernels/trees/ledger.h"
 
+#include <unordered_set>
+
 namespace quarry::trees {
 namespace {
 
@@ -53,7 +55,7 @@ void Ledger::ask(Tree& tree, std::vector<Condition> path) {
     ask(tree, key, path);
 }
 
-Census* Ledger::next_census(Executor& executor) {
+bool Ledger::take_answers() {
     const std::size_t row_bytes = 64 + sample_.problem().row_words() * sizeof(Word);
     for (std::size_t leaf = 0; leaf < asked_; ++leaf, waiting_.pop_front()) {
         const Tally& tally = *waiting_.front().tally = census_->tally(leaf);
@@ -61,11 +63,25 @@ Census* Ledger::next_census(Executor& executor) {
     }
     asked_ = 0;
     census_ = nullptr;
-    if (waiting_.empty()) return nullptr;
+    return !waiting_.empty();
+}
+
+Census* Ledger::next_census(Executor& executor) {
+    if (!take_answers()) return nullptr;
     census_ = std::make_unique<Census>(sample_.problem(), strategy_);
     while (asked_ < waiting_.size() && !census_->full()) census_->add(waiting_[asked_++].leaf);
     census_->begin(executor);
     return census_.get();
+}
+
+void Ledger::give_up(std::span<Tree> trees) {
+    std::unordered_set<const Tally*> unknown;
+    for (const Waiting& one : std::exchange(waiting_, {})) unknown.insert(one.tally);
+    for (Tree& tree : trees) {
+        const auto waits = [&](const Node& node) { return unknown.contains(node.tally.get()); };
+        if (std::ranges::any_of(tree, waits)) tree.clear();
+    }
+    forget();
 }
 
 void Ledger::forget() {

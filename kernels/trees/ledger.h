@@ -18,8 +18,14 @@ public:
     // tests must live until then. `path` leads to it, if it is a subtree.
     void ask(Tree& tree, std::vector<Condition> path = {});
 
-    // Takes the answers of the last census, and returns the next pass to make, if any.
+    // Takes those of the last census, if it has not yet, and returns whether leaves still wait.
+    bool take_answers();
+
+    // Does the same, and returns the next pass to make, if any.
     Census* next_census(Executor& executor);
+
+    // Empties each tree that has a leaf which still waits. None waits afterwards.
+    void give_up(std::span<Tree> trees);
 
     // Not while leaves wait.
     void forget();

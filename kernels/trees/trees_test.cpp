@@ -194,6 +194,16 @@ TEST(TreePass, LeavesAreCountedOnceAndInAsManyPassesAsMemoryNeeds) {
     expect_tallies_of_a_walk(table, tree);
     ledger.ask(tree);
     EXPECT_EQ(ledger.next_census(serial), nullptr);
+
+    ledger.forget();
+    std::vector<Tree> trees{Tree{{}}, tree};
+    for (Tree& one : trees) ledger.ask(one);
+    ledger.next_census(serial)->count(table.tiles(), serial);
+    ASSERT_TRUE(ledger.take_answers());
+    ledger.give_up(trees);
+    EXPECT_EQ(rows_under(trees[0]), table.size());
+    EXPECT_TRUE(trees[1].empty());
+    EXPECT_EQ(ledger.next_census(serial), nullptr);
 }
 
 Table board_table(const Board& board, std::size_t rows, std::size_t tile_rows,

@@ -172,6 +172,9 @@ SELECT ok(tree @> '{"leaves": 1, "accuracy": 1, "generations": 0}', 'one class i
 SELECT is_consistent(fit('one'), 'one', 'one leaf');
 CREATE VIEW many AS SELECT i % 300 AS x, i % 300 AS class FROM generate_series(1, 900) i;
 SELECT ok(tree @> '{"leaves": 300, "accuracy": 1, "stopped": "optimal"}', '300 classes') FROM fit('many') tree;
+CREATE VIEW crowd AS SELECT i % 7000 AS x, i % 6000 AS class FROM generate_series(1, 20000) i;
+SELECT is(20000::numeric, (SELECT sum(count) FROM quarry.tree_rules(tree)), 'a time limit between passes')
+FROM quarry.tree_fit('crowd', 'class', time_limit => '1 microsecond', seed => 1) tree;
 CREATE VIEW typed AS SELECT i AS x, i < 50 AS b, (CASE WHEN i < 20 THEN 2.00 WHEN i < 50 THEN 2.0 ELSE 10 END) AS n,
     json_build_array(i < 50) AS j, md5((i < 50)::text)::uuid AS u FROM generate_series(1, 100) i;
 SELECT is(quarry.tree_fit('typed', target::name, '{x}')->'classes', classes::jsonb, 'a target: ' || target) FROM (VALUES

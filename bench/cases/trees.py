@@ -148,6 +148,11 @@ def time_cart(rows: int, leaves: int) -> tuple[Timing, float]:
     return timing, cart.score(points[rows:], classes[rows:])
 
 
+def show_phases(notice: psycopg.errors.Diagnostic) -> None:
+    if (notice.message_primary or "").startswith("tree_fit"):
+        note(str(notice.message_primary))
+
+
 def table(db: Database, options: Options) -> None:
     """A first fit, which may have to start the engine or open a GPU, is timed like the rest."""
     rows = options.rows or (50_000_000 if options.processor == "gpu" else 1_000_000)
@@ -160,11 +165,7 @@ def table(db: Database, options: Options) -> None:
     with psycopg.connect(autocommit=True) as connection:
         connection.execute(f"SET quarry.processor = {options.processor}".encode())
         connection.execute("SET client_min_messages = debug1")
-        connection.add_notice_handler(
-            lambda notice: (
-                "tree_fit" in str(notice.message_primary) and note(str(notice.message_primary))
-            )
-        )
+        connection.add_notice_handler(show_phases)
         for seed in range(3):
             db.run("DROP TABLE IF EXISTS model")
             query = (

@@ -1,8 +1,5 @@
 #include "extension/trees/model.h"
 
-#include <array>
-#include <charconv>
-#include <cstring>
 #include <map>
 
 #include "extension/pg/excerpt.h"
@@ -10,9 +7,6 @@
 
 extern "C" {
 #include <catalog/pg_type.h>
-#include <utils/builtins.h>
-#include <utils/json.h>
-#include <utils/jsonb.h>
 }
 
 namespace quarry::trees {
@@ -41,98 +35,6 @@ void write_test(const Model& model, const Model::Test& test, JsonText& out) {
     out.key("missing").string(test.missing_left ? "left" : "right");
     out.key("left").count(test.left).key("right").count(test.right);
 }
-
-// A part of a model, which knows where it is for the sake of errors.
-class Json {
-public:
-    Json(const JsonbValue& value, std::string path) : value_(value), path_(std::move(path)) {}
-
-    Error error(std::string_view fault) const {
-        return {sqlstate::invalid_parameter_value,
-                {"the tree is malformed", concat(path_.empty() ? "It" : path_, " ", fault, "."),
-                 "Pass a tree that quarry.tree_fit returned."}};
-    }
-
-    bool is_null() const { return value_.type == jbvNull; }
-
-    std::optional<Json> find(const char* key) const {
-        JsonbValue found;
-        if (pg::call(getKeyJsonValueFromContainer, container(JB_FOBJECT), key,
-                     static_cast<int>(std::strlen(key)), &found) == nullptr) {
-            return std::nullopt;
-        }
-        return Json(found, path_.empty() ? key : path_ + "." + key);
-    }
-
-    Json operator[](const char* key) const {
-        if (std::optional<Json> found = find(key)) return *found;
-        throw error(concat("has no \"", key, "\""));
-    }
-
-    std::size_t size() const { return JsonContainerSize(container(JB_FARRAY)); }
-
-    template <typename Visit>
-    void for_each_element(const Visit& visit) const {
-        std::size_t index = 0;
-        walk(container(JB_FARRAY), [&](JsonbIteratorToken token, const JsonbValue& value) {
-            if (token == WJB_ELEM) visit(Json(value, path_ + "[" + std::to_string(index++) + "]"));
-        });
-    }
-
-    // Calls visit(key, value).
-    template <typename Visit>
-    void for_each_member(const Visit& visit) const {
-        JsonbValue key{};
-        walk(container(JB_FOBJECT), [&](JsonbIteratorToken token, const JsonbValue& value) {
-            if (token == WJB_KEY) key = value;
-            if (token == WJB_VALUE)
-                visit(Json(key, "A key of " + path_), Json(value, "A value of " + path_));
-        });
-    }
-
-    std::string string() const {
-        if (value_.type != jbvString) throw error("is not a string");
-        return {value_.val.string.val, static_cast<std::size_t>(value_.val.string.len)};
-    }
-
-    std::string string_or_number() const {
-        if (value_.type == jbvString) return string();
-        if (value_.type != jbvNumeric) throw error("is neither a number nor a string");
-        return FeatureType::named("numeric")->text(NumericGetDatum(value_.val.numeric));
-    }
-
-    std::uint64_t count() const {
-        std::int64_t count = -1;
-        const std::string text = value_.type == jbvNumeric ? string_or_number() : "";
-        const char* end = text.data() + text.size();
-        if (std::from_chars(text.data(), end, count).ptr == end && count >= 0)
-            return static_cast<std::uint64_t>(count);
-        throw error("is not a whole number from 0 up");
-    }
-
-private:
-    JsonbContainer* container(std::uint32_t kind) const {
-        if (value_.type == jbvBinary &&
-            (value_.val.binary.data->header & (kind | JB_FSCALAR)) == kind) {
-            return value_.val.binary.data;
-        }
-        throw error(kind == JB_FOBJECT ? "is not an object" : "is not an array");
-    }
-
-    template <typename Visit>
-    static void walk(JsonbContainer* container, const Visit& visit) {
-        JsonbIterator* iterator = pg::call(JsonbIteratorInit, container);
-        JsonbValue value;
-        while (const JsonbIteratorToken token =
-                   pg::call(JsonbIteratorNext, &iterator, &value, true)) {
-            pg::check_interrupts();
-            visit(token, value);
-        }
-    }
-
-    JsonbValue value_;
-    std::string path_;
-};
 
 // Numbers the names of one list.
 class Names {
@@ -198,7 +100,8 @@ private:
             throw json.error(concat("is ", child, ", which is no later node"));
         if (depths_[child] != 0)
             throw json.error(concat("is ", child, ", which has a parent already"));
-        if ((depths_[child] = depths_[parent] + 1) > Model::kMostNesting) {
+        depths_[child] = depths_[parent] + 1;
+        if (depths_[child] > Model::kMostNesting) {
             throw Error(sqlstate::program_limit_exceeded,
                         {concat("the tree is more than ", Model::kMostNesting, " levels deep")});
         }
@@ -282,41 +185,6 @@ std::optional<double> Model::Node::accuracy() const {
     return own == tally.counts.end()
                ? 0
                : static_cast<double>(own->rows) / static_cast<double>(tally.rows());
-}
-
-JsonText& JsonText::raw(std::string_view json) {
-    if (!text_.empty() && std::string_view("{[:").find(text_.back()) == std::string_view::npos)
-        text_ += ',';
-    text_ += json;
-    return *this;
-}
-
-JsonText& JsonText::close(char bracket) {
-    text_ += bracket;
-    return *this;
-}
-
-JsonText& JsonText::key(std::string_view name) { return string(name).close(':'); }
-
-JsonText& JsonText::string(std::string_view text) {
-    const std::string whole(text);
-    StringInfoData escaped;
-    pg::guard([&] {
-        initStringInfo(&escaped);
-        escape_json(&escaped, whole.c_str());
-    });
-    raw(escaped.data);
-    pg::call(pfree, escaped.data);
-    return *this;
-}
-
-JsonText& JsonText::number(double value) {
-    std::array<char, 32> text{};
-    return raw({text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr});
-}
-
-Datum JsonText::jsonb() const {
-    return pg::guard([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(text_.c_str())); });
 }
 
 void write_model(const Model& model, JsonText& out) {

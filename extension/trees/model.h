@@ -1,6 +1,7 @@
 // A fitted tree in SQL's terms, and its form as jsonb, which docs/trees.md describes.
 #pragma once
 
+#include "extension/trees/json.h"
 #include "extension/trees/types.h"
 #include "kernels/trees/tree.h"
 
@@ -41,23 +42,6 @@ struct Model {
     std::vector<std::string> classes;
     std::vector<Feature> features;
     std::vector<Node> nodes;  // the root first
-};
-
-// Builds JSON, a member or an element at a time.
-class JsonText {
-public:
-    JsonText& open(char bracket) { return raw({&bracket, 1}); }
-    JsonText& close(char bracket);
-    JsonText& key(std::string_view name);
-    JsonText& string(std::string_view text);
-    JsonText& number(double value);
-    JsonText& count(std::uint64_t value) { return raw(std::to_string(value)); }
-    JsonText& raw(std::string_view json);
-
-    Datum jsonb() const;
-
-private:
-    std::string text_;
 };
 
 // Adds the members that read_model() reads to an open object.

@@ -159,7 +159,8 @@ std::vector<TrainingTable::Reading> TrainingTable::begin_reading() const {
                                        pg::name_of(rows_.relation()), " have too many digits"),
                      .hint = "Round them in a view."});
     }
-    const auto sharing = static_cast<std::size_t>(
+    const auto sharing = std::max<std::size_t>(
+        1,
         std::ranges::count_if(readings, [](const Reading& one) { return !one.type->ordered(); }));
     for (std::size_t i = 0; i < readings.size(); ++i) {
         if (readings[i].type->ordered()) continue;

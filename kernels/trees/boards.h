@@ -11,7 +11,7 @@ struct Board {
     generate::Chessboard points;
     std::uint32_t features = 2;
 
-    // Appends a row as a backend sends it.
+    // Writes a row as a backend sends it.
     void write(std::uint64_t row, Word* out) const {
         const generate::Chessboard::Point point = points(row);
         encode_float(point.x, {out, 1});

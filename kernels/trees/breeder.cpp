@@ -5,7 +5,7 @@
 namespace quarry::trees {
 namespace {
 
-const Tree kLeaf{{}};
+const std::array<Node, 1> kLeaf{};
 
 KeyView key_in(const PickedRow& row, const Feature& feature) {
     return KeyView(row.words).subspan(feature.first, feature.words);
@@ -150,15 +150,16 @@ Tree Breeder::random_tree() {
     const std::uint32_t others = sample_.rows() - (own.end - own.first);
     const PickedRow usual = sample_.row((own.end + dice_.below(others)) % sample_.rows());
     TestPtr test = dice_.one_in(2) ? test_between({odd, usual}) : nullptr;
-    const Tree top = test ? join(std::move(test), kLeaf, kLeaf) : kLeaf;
+    const Tree top = test ? join(std::move(test), kLeaf, kLeaf) : Tree(1);
     const std::uint32_t levels = some_levels() + some_levels();
-    return fitted(kLeaf, 0, grown_below(top, sample_.all(), levels));
+    return fitted(Tree(1), 0, grown_below(top, sample_.all(), levels));
 }
 
 Tree Breeder::split_leaf(const Tree& tree) {
     const std::size_t leaf = erring_leaf(tree, 0);
     const std::optional<Dipole> dipole = dipole_in(tree, leaf);
-    TestPtr test = dipole ? test_between(*dipole) : nullptr;
+    if (!dipole) return tree;
+    TestPtr test = test_between(*dipole);
     if (!test) return tree;
     const Tree odd{{.label = dipole->odd.label}};
     return fitter_.labelled(grafted(tree, leaf, join(std::move(test), odd, odd)));

@@ -94,7 +94,12 @@ void Census::count(std::span<const CopyRef> tiles, GpuCounter& gpu, Turn& turn,
     // A batch is about 10 ms of an H100, which takes a step for 2e12 rows a second.
     constexpr std::size_t kBatchSteps = 20'000'000'000;
     constexpr std::size_t kMostRows = std::size_t{1} << 30;  // of a batch; a load takes twice that
-    const std::size_t steps = 1 + questions_.probes.size() + questions_.conditions.size() / 8;
+    // Each class ends a run in each tile, and a short run takes as long as a whole one.
+    const std::size_t padding =
+        1 +
+        std::min(questions_.classes * kRunRows / sent_tile_rows(questions_.hash.words), kRunRows);
+    const std::size_t steps =
+        padding * (1 + questions_.probes.size() + questions_.conditions.size() / 8);
     const std::size_t row_bytes = std::max(questions_.hash.words, 1U) * sizeof(Word);
     const std::size_t batch_bytes = std::min(kBatchSteps / steps, kMostRows) * row_bytes;
     while (!tiles.empty()) {

@@ -273,11 +273,13 @@ void Evolution::select(Executor& executor) {
 std::size_t Evolution::bytes_of(const Tree& tree) const {
     const std::size_t bits = sample_.all().bits().size_bytes();
     std::size_t bytes = bits + tree.capacity() * sizeof(Node);
+    const auto share = [](std::size_t whole, long owners) { return whole / std::max(owners, 1L); };
     for (const Node& node : tree) {
-        if (node.test)
-            bytes += (bits + node.test->words.size() * sizeof(Word)) / node.test.use_count();
-        if (node.tally)
-            bytes += node.tally->counts.size() * sizeof(ClassCount) / node.tally.use_count();
+        if (node.test) {
+            bytes += share(bits + node.test->words.size() * sizeof(Word), node.test.use_count());
+        } else if (node.tally) {
+            bytes += share(node.tally->counts.size() * sizeof(ClassCount), node.tally.use_count());
+        }
     }
     return bytes;
 }

@@ -132,7 +132,7 @@ private:
             tiles_.push_back({kept, bytes.size(), device_ != nullptr});
         }
         if (device_) device_->unpin(tile);
-        sample_.emplace(sampler.finish(cores_));
+        sample_ = std::make_unique<Sample>(sampler.finish(cores_));
         loading_ = seconds_since(start);
     }
 
@@ -186,7 +186,7 @@ private:
     std::unique_ptr<Device> device_;
     std::unique_ptr<GpuCounter> gpu_;
     Problem problem_;
-    std::optional<Sample> sample_;
+    std::unique_ptr<Sample> sample_;
     std::vector<std::vector<std::byte>> host_;
     std::vector<CopyRef> tiles_;
     double loading_ = 0;

@@ -27,7 +27,7 @@ public:
             const std::span tile(out.data(), sampler.make_tile(sent, out, serial));
             tiles_.push_back({bytes_.emplace_back(tile.begin(), tile.end()).data(), tile.size()});
         }
-        sample_.emplace(sampler.finish(serial));
+        sample_ = std::make_unique<Sample>(sampler.finish(serial));
     }
 
     const Problem& problem() const { return problem_; }
@@ -44,7 +44,7 @@ private:
     std::vector<Word> rows_;
     std::vector<std::vector<std::byte>> bytes_;
     std::vector<CopyRef> tiles_;
-    std::optional<Sample> sample_;
+    std::unique_ptr<Sample> sample_;
 };
 
 using Pass = std::function<void(Census&, const Table&)>;
@@ -293,8 +293,9 @@ std::vector<Key> ascending_keys(const Feature& feature) {
             {-4000, {1}},   {-1, {9999, 9999}}, {0, {1}},       {0, {1, 0, 0, 0, 0, 0, 1}},
             {0, {2, 5000}}, {1, {1}},           {32767, {9999}}};
         encode_decimal({true, true}, add());
-        for (auto size = sizes.rbegin(); size != sizes.rend(); ++size)
-            encode_decimal({true, false, size->first, size->second}, add());
+        for (const auto& [weight, digits] : std::vector(sizes.rbegin(), sizes.rend())) {
+            encode_decimal({true, false, weight, digits}, add());
+        }
         encode_decimal({}, add());
         for (const auto& [weight, digits] : sizes)
             encode_decimal({false, false, weight, digits}, add());

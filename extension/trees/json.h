@@ -1,0 +1,166 @@
+// Writing jsonb, and reading it with errors that say where a model is wrong.
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <cstring>
+#include <optional>
+
+#include "extension/pg/guard.h"
+
+extern "C" {
+#include <utils/builtins.h>
+#include <utils/json.h>
+#include <utils/jsonb.h>
+}
+
+namespace quarry::trees {
+
+// Builds JSON, a member or an element at a time.
+class JsonText {
+public:
+    JsonText& open(char bracket) { return raw({&bracket, 1}); }
+    JsonText& close(char bracket);
+    JsonText& key(std::string_view name);
+    JsonText& string(std::string_view text);
+    JsonText& number(double value);
+    JsonText& count(std::uint64_t value) { return raw(std::to_string(value)); }
+    JsonText& raw(std::string_view json);
+
+    Datum jsonb() const;
+
+private:
+    std::string text_;
+};
+
+inline JsonText& JsonText::raw(std::string_view json) {
+    if (!text_.empty() && std::string_view("{[:").find(text_.back()) == std::string_view::npos)
+        text_ += ',';
+    text_ += json;
+    return *this;
+}
+
+inline JsonText& JsonText::close(char bracket) {
+    text_ += bracket;
+    return *this;
+}
+
+inline JsonText& JsonText::key(std::string_view name) { return string(name).close(':'); }
+
+inline JsonText& JsonText::string(std::string_view text) {
+    const std::string whole(text);
+    StringInfoData escaped;
+    pg::guard([&] {
+        initStringInfo(&escaped);
+        escape_json(&escaped, whole.c_str());
+    });
+    raw(escaped.data);
+    pg::call(pfree, escaped.data);
+    return *this;
+}
+
+inline JsonText& JsonText::number(double value) {
+    std::array<char, 32> text{};
+    return raw({text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr});
+}
+
+inline Datum JsonText::jsonb() const {
+    return pg::guard([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(text_.c_str())); });
+}
+
+// A part of a model, which knows where it is for the sake of errors.
+class Json {
+public:
+    Json(const JsonbValue& value, std::string path) : value_(value), path_(std::move(path)) {}
+
+    Error error(std::string_view fault) const {
+        return {sqlstate::invalid_parameter_value,
+                {"the tree is malformed", concat(path_.empty() ? "It" : path_, " ", fault, "."),
+                 "Pass a tree that quarry.tree_fit returned."}};
+    }
+
+    bool is_null() const { return value_.type == jbvNull; }
+
+    std::optional<Json> find(const char* key) const {
+        JsonbValue found;
+        if (pg::call(getKeyJsonValueFromContainer, container(JB_FOBJECT), key,
+                     static_cast<int>(std::strlen(key)), &found) == nullptr) {
+            return std::nullopt;
+        }
+        return Json(found, path_.empty() ? key : path_ + "." + key);
+    }
+
+    Json operator[](const char* key) const {
+        if (std::optional<Json> found = find(key)) return *found;
+        throw error(concat("has no \"", key, "\""));
+    }
+
+    std::size_t size() const { return JsonContainerSize(container(JB_FARRAY)); }
+
+    template <typename Visit>
+    void for_each_element(const Visit& visit) const {
+        std::size_t index = 0;
+        walk(container(JB_FARRAY), [&](JsonbIteratorToken token, const JsonbValue& value) {
+            if (token == WJB_ELEM) visit(Json(value, path_ + "[" + std::to_string(index++) + "]"));
+        });
+    }
+
+    // Calls visit(key, value).
+    template <typename Visit>
+    void for_each_member(const Visit& visit) const {
+        JsonbValue key{};
+        walk(container(JB_FOBJECT), [&](JsonbIteratorToken token, const JsonbValue& value) {
+            if (token == WJB_KEY) key = value;
+            if (token == WJB_VALUE)
+                visit(Json(key, "A key of " + path_), Json(value, "A value of " + path_));
+        });
+    }
+
+    std::string string() const {
+        if (value_.type != jbvString) throw error("is not a string");
+        return {value_.val.string.val, static_cast<std::size_t>(value_.val.string.len)};
+    }
+
+    std::string string_or_number() const {
+        if (value_.type == jbvString) return string();
+        if (value_.type != jbvNumeric) throw error("is neither a number nor a string");
+        return pg::guard([&] {
+            return DatumGetCString(
+                DirectFunctionCall1(numeric_out, NumericGetDatum(value_.val.numeric)));
+        });
+    }
+
+    std::uint64_t count() const {
+        std::int64_t count = -1;
+        const std::string text = value_.type == jbvNumeric ? string_or_number() : "";
+        const char* end = text.data() + text.size();
+        if (std::from_chars(text.data(), end, count).ptr == end && count >= 0)
+            return static_cast<std::uint64_t>(count);
+        throw error("is not a whole number from 0 up");
+    }
+
+private:
+    JsonbContainer* container(std::uint32_t kind) const {
+        if (value_.type == jbvBinary &&
+            (value_.val.binary.data->header & (kind | JB_FSCALAR)) == kind) {
+            return value_.val.binary.data;
+        }
+        throw error(kind == JB_FOBJECT ? "is not an object" : "is not an array");
+    }
+
+    template <typename Visit>
+    static void walk(JsonbContainer* container, const Visit& visit) {
+        JsonbIterator* iterator = pg::call(JsonbIteratorInit, container);
+        JsonbValue value;
+        while (const JsonbIteratorToken token =
+                   pg::call(JsonbIteratorNext, &iterator, &value, true)) {
+            pg::check_interrupts();
+            visit(token, value);
+        }
+    }
+
+    JsonbValue value_;
+    std::string path_;
+};
+
+}  // namespace quarry::trees

@@ -68,6 +68,12 @@ inline Datum JsonText::jsonb() const {
     return pg::guard([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(text_.c_str())); });
 }
 
+// Some clients write 7 as 7.0.
+inline std::string_view without_zero_fraction(std::string_view number) {
+    const std::size_t last = number.find_last_not_of('0');
+    return last != std::string_view::npos && number[last] == '.' ? number.substr(0, last) : number;
+}
+
 // A part of a model, which knows where it is for the sake of errors.
 class Json {
 public:
@@ -132,7 +138,8 @@ public:
 
     std::uint64_t count() const {
         std::int64_t count = -1;
-        const std::string text = value_.type == jbvNumeric ? string_or_number() : "";
+        std::string text = value_.type == jbvNumeric ? string_or_number() : "";
+        text.resize(without_zero_fraction(text).size());
         const char* end = text.data() + text.size();
         if (std::from_chars(text.data(), end, count).ptr == end && count >= 0)
             return static_cast<std::uint64_t>(count);

@@ -113,7 +113,8 @@ private:
         const std::string given = json.string_or_number();
         Datum value = 0;
         try {
-            value = type.parse(given);
+            value = type.parse(
+                type.kind == Kind::integer ? std::string(without_zero_fraction(given)) : given);
         } catch (const pg::ServerError&) {
             pg::name_subject("a threshold of the tree");
             throw;

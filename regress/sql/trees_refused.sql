@@ -65,6 +65,8 @@ CREATE TABLE edited AS SELECT '{"format": 1, "target": "kind", "classes": ["cat"
 SELECT results_eq('SELECT rule, count, accuracy::real FROM edited, quarry.tree_rules(tree)', $$VALUES
     ('kilos <= ''9''', 0::bigint, NULL::real), ('kilos > ''9'' AND coat <> ''fur''', 3, 2 / 3.0),
     ('kilos > ''9'' AND coat = ''fur''', 4, 1)$$, 'a tree that was written by hand');
+SELECT is(quarry.tree_text(regexp_replace(whole::text, '(\d+)', '\1.0', 'g')::jsonb), quarry.tree_text(whole),
+    'whole numbers may have a point') FROM edited, jsonb_set(tree, '{features,0,type}', '"integer"') whole;
 SELECT alike(t.error(format('SELECT quarry.tree_text(%L)', jsonb_set(tree, path::text[], value::jsonb))), message || '%',
     path || ' = ' || value) FROM edited, (VALUES
     ('{format}', '2', '0A000: the tree has format 2, but this quarry reads format 1'),

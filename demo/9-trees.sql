@@ -1,16 +1,16 @@
--- 200,000 points on a 3×3 chessboard, with 5% of the colours flipped. Each colour covers about
--- half of every band, so a greedy learner has little to go on.
-CREATE TABLE board AS SELECT * FROM quarry.generate_chessboard(200000, seed => 1, noise => 0.05);
+-- 200,000 points on a 4×4 chessboard, with 5% of the colours flipped. Each colour covers half of
+-- every band, so no single test gains anything.
+CREATE TABLE board AS SELECT * FROM quarry.generate_chessboard(200000, seed => 1, squares => 4, noise => 0.05);
 CREATE TABLE board_tree AS SELECT quarry.tree_fit('board', 'class', patience => 100) AS tree;
 SELECT tree->'leaves' AS leaves, tree->'accuracy' AS accuracy, tree->'generations' AS generations FROM board_tree;
 SELECT quarry.tree_text(tree) FROM board_tree;
 
 -- On fresh points without noise, it shows how near its edges are to the true ones.
-CREATE VIEW fresh_board AS SELECT * FROM quarry.generate_chessboard(100000, seed => 2);
+CREATE VIEW fresh_board AS SELECT * FROM quarry.generate_chessboard(100000, seed => 2, squares => 4);
 SELECT score.* FROM board_tree, quarry.tree_score(tree, 'fresh_board') score;
 
 SELECT x, y, quarry.tree_predict(tree, point), quarry.tree_probabilities(tree, point)
-FROM board_tree, (VALUES (0.1, 0.1), (0.5, 0.1), (0.5, NULL)) point (x, y);
+FROM board_tree, (VALUES (0.1, 0.1), (0.4, 0.1), (0.4, NULL)) point (x, y);
 
 -- Each leaf as a condition, and the whole tree as SQL for a server without quarry.
 SELECT rules.* FROM board_tree, quarry.tree_rules(tree) rules LIMIT 3;

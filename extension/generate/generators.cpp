@@ -513,11 +513,15 @@ bool is_call(const Expression& expression, std::string_view generator) {
 }
 
 const Expression& without_nulls(const Expression& expression) {
-    if (!is_call(expression, "nullable")) return expression;
-    for (const Expression& argument : expression.operands) {
-        if (argument.label.empty() || argument.label == "value") return without_nulls(argument);
+    const Expression* inner = &expression;
+    while (is_call(*inner, "nullable")) {
+        const auto value = std::ranges::find_if(inner->operands, [](const Expression& argument) {
+            return argument.label.empty() || argument.label == "value";
+        });
+        if (value == inner->operands.end()) break;
+        inner = &*value;
     }
-    return expression;
+    return *inner;
 }
 
 Register spell(Builder& builder, const Spelling& spelling, Register number) {

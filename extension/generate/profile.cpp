@@ -390,7 +390,7 @@ private:
             texts.insert(texts.end(), bounds_.begin(), bounds_.end());
             return literals(texts, builder.select(is_common, std::array{listed, which}));
         }
-        const Term rest = interpolated(line, k, lap);
+        Term rest = interpolated(line, k, lap);
         if (texts.empty()) return rest;
         std::array both{rest, endless.empty() ? literals(texts, which)
                                               : Term{rest.type, code_.entry(which, endless)}};

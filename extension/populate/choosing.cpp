@@ -34,6 +34,7 @@ public:
 
     void choose() {
         for (std::size_t column = 0; column < columns_.size(); ++column) {
+            if (refers_too_late(column)) columns_[column].text = std::nullopt;
             if (is_ours(column)) open_.push_back(column);
         }
         chosen_ = open_;
@@ -81,6 +82,16 @@ private:
         });
     }
 
+    // Its values are needed before a cycle is closed, so a key that closes one can only match them.
+    bool refers_too_late(std::size_t column) const {
+        const auto has_it = [&](const ForeignKey& key) {
+            return !key.closing && contains(key.columns, column);
+        };
+        return columns_[column].awaited && refers(column) &&
+               use_of(columns_[column]) == Use::reference &&
+               std::ranges::none_of(target_.foreign_keys, has_it);
+    }
+
     // Whether we choose its generator.
     bool is_ours(std::size_t column) const {
         const TargetColumn& own = columns_[column];
@@ -123,7 +134,7 @@ private:
                        concat("serial(", options.seqstart, ", ", options.seqincrement, ")"));
         limits_[column].spans =
             intersection(limits_[column].spans, {{options.seqstart, options.seqmax}});
-        if (const auto text = serial(column)) set(column, *text);
+        if (const auto text = serial(column)) set(column, text);
     }
 
     // Rows that are passed over use up values too.
@@ -231,12 +242,12 @@ private:
                 continue;
             std::optional<std::string> text = few_values(column, key);
             if (!text) text = serial(column);
-            if (text) set(column, *text);
+            if (text) set(column, text);
             kept |= text.has_value();
         }
         if (kept) return;
         for (const std::size_t column : open) {
-            if (const auto text = filling(column, limits_).any_key()) set(column, *text);
+            if (const auto text = filling(column, limits_).any_key()) set(column, text);
         }
         // The caller's own generators join in where they can, unless the key is all the caller's
         // affair.
@@ -342,7 +353,7 @@ private:
             const bool above = pair.right == column;
             const std::size_t other = above ? pair.left : pair.right;
             if ((!above && pair.left != column) || !can_be_read(other) || own.limits.null) continue;
-            const std::string name = identifier(columns_[other].name);
+            std::string name = identifier(columns_[other].name);
             if (pair.kind == Kind::equal) return name;
             const auto grid = Grid::of(own.type);
             const auto theirs = Grid::of(columns_[other].type);

@@ -150,11 +150,11 @@ Spans Filling::window() const {
     const auto moved = [&](std::int64_t from, __int128_t by) {
         return static_cast<std::int64_t>(std::clamp<__int128_t>(from + by, all.low, all.high));
     };
-    const Spans inside = intersection(allowed, {usual});
+    Spans inside = intersection(allowed, {usual});
     if (named && size_of(inside) == usual.size()) return inside;
     if (limits.marks && limits.marks->size() > 2) {
         const __int128_t margin = limits.marks->size() / 10;
-        const Spans marked = intersection(
+        Spans marked = intersection(
             allowed, {{moved(limits.marks->low, -margin), moved(limits.marks->high, margin)}});
         if (!marked.empty()) return marked;
     }

@@ -66,7 +66,8 @@ Rows::Rows(const Job& job, Purpose purpose)
     read_parents();
     find_room();
     start_table();
-    sieve_.emplace(job.target, keys_, Sieve::Probing{job.existing > 0 && !job.first_row, fresh_});
+    sieve_ = std::make_unique<Sieve>(job.target, keys_,
+                                     Sieve::Probing{job.existing > 0 && !job.first_row, fresh_});
     prepare_row();
 }
 
@@ -164,11 +165,11 @@ void Rows::start_table() {
                 needed.push_back(target.position(name));
         }
         for (std::size_t i = 0; i < supplied_.size(); ++i) {
-            if (!supplied_[i]->key && !contains(needed, position(i)))
+            if (!supplied_[i]->key && !supplied_[i]->awaited && !contains(needed, position(i)))
                 request.columns[i] = {supplied_[i]->name, std::nullopt, "NULL"};
         }
     }
-    table_.emplace(request);
+    table_ = std::make_unique<generate::Table>(request);
     candidates_ = wanted_;
 }
 

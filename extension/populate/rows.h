@@ -81,8 +81,8 @@ private:
     Keys keys_;
     std::vector<std::unique_ptr<Reference>> references_;  // for each source; null if it is left out
     std::vector<Refusal> no_parent_;                      // likewise
-    std::optional<Sieve> sieve_;
-    std::optional<generate::Table> table_;
+    std::unique_ptr<Sieve> sieve_;
+    std::unique_ptr<generate::Table> table_;
     Columns fresh_;
 
     std::int64_t wanted_;

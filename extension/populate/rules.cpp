@@ -193,6 +193,7 @@ public:
             return column ? about(*column, {.values = {{"f"}}}) : Reading{Form::other};
         }
         std::vector<Reading> parts;
+        parts.reserve(list_length(logic->args));
         for (int i = 0; i < list_length(logic->args); ++i)
             parts.push_back(read(list_nth(logic->args, i)));
         if (logic->boolop == OR_EXPR) return either(std::move(parts));
@@ -273,7 +274,7 @@ private:
     }
 
     static std::optional<std::string> symbol_of(Oid operation) {
-        const std::string name = pg::call(get_opname, operation);
+        std::string name = pg::call(get_opname, operation);
         for (const char* known : {"<", "<=", "=", "<>", ">=", ">"}) {
             if (name == known) return name;
         }

@@ -37,7 +37,7 @@ bool may_read(const Target& table) {
            });
 }
 
-// A table that was never analysed has -1.
+// A table that was not analysed since it was made or truncated has -1.
 double rows_of(Relation table) {
     const bool empty = RELKIND_HAS_STORAGE(table->rd_rel->relkind) &&
                        pg::call(RelationGetNumberOfBlocksInFork, table, MAIN_FORKNUM) == 0;
@@ -57,7 +57,7 @@ public:
           rules_(table),
           statistics_(statistics_of(table)),
           rows_(rows_of(table.relation())) {
-        if (statistics_.empty() && !(options.whole_schema && rows_ == 0)) {
+        if (rows_ < 0 || (statistics_.empty() && !(options.whole_schema && rows_ == 0))) {
             throw Error(sqlstate::object_not_in_prerequisite_state,
                         {concat(pg::name_of(table.relation()), " has no statistics"), "",
                          concat("Run ANALYZE ", populate::qualified_name(table.oid()),

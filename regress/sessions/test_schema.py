@@ -55,7 +55,7 @@ def notices_of(db):
     return notices
 
 
-def test_random_schemas_fill_append_and_repeat_from_their_plans(db):
+def test_random_schemas_fill_repeat_from_their_plans_append_and_are_copied(db):
     """QUARRY_SCHEMAS says how many."""
     db.run(f"{TYPES}; SET search_path = s; SET client_min_messages = warning")
     for seed in range(int(os.environ.get("QUARRY_SCHEMAS", 25))):
@@ -76,6 +76,12 @@ def test_random_schemas_fill_append_and_repeat_from_their_plans(db):
         assert contents(db, counts) == first
         more = fill(db, "s", rows, seed=seed)
         assert all(now == counts[t] + more[t] for t, (now, _) in contents(db, counts).items())
+        validate(db, "s")
+
+        db.run(f"ANALYZE {', '.join(counts)}")
+        described = db.value("SELECT quarry.describe_schema('s', 2, %s)", seed % 2 == 0)
+        db.run(again)
+        assert all(fill(db, "s", 0, described).values())
         validate(db, "s")
 
 
@@ -127,6 +133,13 @@ def test_a_copy_of_telco_gets_the_same_estimates(db, data):
     print(f"{len(errors)} predicates; at worst {errors[worst]:.1%}, for {worst}")
     assert len(errors) > 400
     assert errors[worst] <= 0.1, worst
+
+
+def test_statistics_from_before_a_truncate_give_no_count(db):
+    db.run("CREATE TABLE t AS SELECT 1 AS x; ANALYZE t")
+    db.run("TRUNCATE t; INSERT INTO t VALUES (2)")
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="ANALYZE"):
+        db.run("SELECT quarry.describe_schema('public')")
 
 
 def test_a_lowered_count_and_an_unmoved_sequence_are_reported(db):

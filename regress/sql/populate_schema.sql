@@ -126,6 +126,9 @@ SELECT is(quarry.populate('strict', 20), 20::bigint, 'populate adds to one');
 SELECT results_eq('SELECT id FROM strict WHERE up >= id', ARRAY[1], 'whose root refers to itself if it must');
 SELECT is((SELECT count(*) FROM list WHERE before = id - 1), 1499::bigint, 'a unique one is a list');
 
+SELECT t.schema('CREATE TABLE node (tenant text, id text, up text, PRIMARY KEY (tenant, id), FOREIGN KEY (tenant, up) REFERENCES node)');
+SELECT is(t.fill(50, '{"node": {"columns": {"tenant": "reference()"}}}'), 'node=50', 'a column that is itself referred to cannot wait for its reference');
+
 -- ---- Cycles
 
 CREATE TABLE t.cycles (description, definition) AS VALUES

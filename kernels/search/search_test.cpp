@@ -330,6 +330,30 @@ TEST_P(SearchTest, GivesWayBetweenBatchesAndLosesNothing) {
     EXPECT_GT(turn.turns, 1);
 }
 
+// Every row ties, so five turns bring more candidates than the least memory holds.
+TEST_P(SearchTest, ScoresNoRowWhileOthersWaitForItsTurnToEnd) {
+    if (GetParam().gpu) GTEST_SKIP() << "the turns are the same on any processor";
+    const Vectors rows{2, std::vector<float>(5 * kMaxBatchTiles * 2, 1)};
+    const Vectors query{2, {1, 2}};
+    Search search({Metric::l2, 2, 10}, {query.values}, {});
+    struct Watchful final : Turn {
+        const Ranking* ranking = nullptr;
+        std::uint64_t before = 0;
+        void lock() override { before = ranking->rows_scored(); }
+        void unlock() override { EXPECT_EQ(ranking->rows_scored(), before); }
+        bool contended() const override { return true; }
+    } turn;
+    turn.ranking = &search.ranking();
+    const Problem problem{.rows = rows,
+                          .queries = query,
+                          .metric = Metric::l2,
+                          .rows_per_tile = 1,
+                          .host_bytes = Search::kMinPassBytes,
+                          .turn = &turn};
+    pass(search, tiles_of(problem), problem);
+    EXPECT_GT(turn.before, 0U);
+}
+
 TEST_P(SearchTest, MarksTheRowsThatItNeedsFromBareTiles) {
     const Vectors rows = normal({5000, 50});
     const Vectors queries = normal({4, 50, 2});

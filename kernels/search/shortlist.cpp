@@ -16,8 +16,11 @@ Shortlist::Shortlist(Sieve& sieve, const SieveTask& task, Settle settle)
 
 void Shortlist::run(std::span<const Piece> pieces, Turn& turn, Executor& executor) {
     for (std::size_t done = 0; done < pieces.size();) {
-        const std::lock_guard lock(turn);
+        std::unique_lock lock(turn);
         done = take_turn(pieces, done, turn, executor);
+        // A job that often gives way gathers many candidates, and nobody should wait for those.
+        lock.unlock();
+        thin_out();
     }
     prune();
     settle();
@@ -47,7 +50,8 @@ std::size_t Shortlist::take_turn(std::span<const Piece> pieces, std::size_t firs
             sift_layers(runs, executor);
         }
     } while (next < pieces.size() && !turn.contended());
-    drain();
+    sieve_.drain(candidates_, limits_);
+    held_ = 0;
     return next;
 }
 
@@ -149,11 +153,16 @@ void Shortlist::sift(Blocks blocks, Executor& executor) {
 void Shortlist::drain() {
     sieve_.drain(candidates_, limits_);
     held_ = 0;
-    if (candidates_.size() <= task_.capacity) return;
+    if (thin_out()) sieve_.set_limits(limits_);
+}
+
+// Returns whether it had to settle the candidates.
+bool Shortlist::thin_out() {
+    if (candidates_.size() <= task_.capacity) return false;
     prune();
-    if (candidates_.size() <= task_.capacity / 2) return;
+    if (candidates_.size() <= task_.capacity / 2) return false;
     settle();
-    sieve_.set_limits(limits_);
+    return true;
 }
 
 void Shortlist::prune() {

@@ -36,6 +36,7 @@ private:
     std::uint32_t load_layer(std::span<const Run> runs, Blocks layer);
     void sift(Blocks blocks, Executor& executor);
     void drain();
+    bool thin_out();
     void prune();
     void settle();
 

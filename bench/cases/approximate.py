@@ -41,7 +41,7 @@ def fill(db: Database, table: str, shape: tuple[int, int], spread: float) -> Non
         CREATE TABLE queries AS SELECT id, vector FROM quarry.generate_vectors(
             {10_000 if rows > 1_000_000 else 1000}, {mixture}, {rows} + 1)""")
     select = f"SELECT id, vector FROM chunks, quarry.generate_vectors(size, {mixture}, first)"
-    db.create_in_parallel(f"{table} docs", select, rows, 2000)
+    db.create_in_parallel(f"{table} docs WITH (toast_tuple_target = 8160)", select, rows, 2000)
     db.run("VACUUM ANALYZE docs, queries")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,8 +41,16 @@ def fill(db: Database, table: str, shape: tuple[int, int], spread: float) -> Non
         DROP TABLE IF EXISTS docs, queries;
         CREATE TABLE queries AS SELECT id, vector FROM quarry.generate_vectors(
             {10_000 if rows > 1_000_000 else 1000}, {mixture}, {rows} + 1)""")
-    select = f"SELECT id, vector FROM chunks, quarry.generate_vectors(size, {mixture}, first)"
-    db.create_in_parallel(f"{table} docs WITH (toast_tuple_target = 8160)", select, rows, 2000)
+    db.run(f"CREATE {table} docs (id bigint, vector real[]) WITH (toast_tuple_target = 8160)")
+
+    def insert(firsts: range) -> None:
+        session = Database()
+        for first in firsts:
+            session.run(f"""INSERT INTO docs SELECT id, vector FROM quarry.generate_vectors(
+                                {min(2000, rows + 1 - first)}, {mixture}, {first})""")
+
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(insert, (range(1, rows + 1, 2000)[i::CORES] for i in range(CORES))))
     db.run("VACUUM ANALYZE docs, queries")
 
 

@@ -48,6 +48,7 @@ public:
         if (phase_ == Phase::centroids) return std::span(&kCentroids, 1);
         if (phase_ == Phase::unlisted) return std::span(&kNoList, 1);
         if (phase_ != Phase::lists) return std::nullopt;
+        search().adopt_codes(*router_);
         routes_ = std::make_unique<search::Routes>(router_->ranking(), probing_.lists);
         router_ = nullptr;
         return routes_->lists();
@@ -80,7 +81,21 @@ private:
     std::unique_ptr<search::Routes> routes_;
 };
 
-LayoutId signs_id(std::uint32_t bits) { return {kLshJob, words_for(bits)}; }
+// GPUs get the int8 copy too, if it all fits: it would be slower to stream than signs alone.
+LayoutId signs_id(std::uint32_t bits, const Placement& placement) {
+    std::uint64_t room = 0;
+    for (engine::Gpu* gpu : placement.gpus) room += gpu->budget().limit();
+    const std::uint64_t bytes = ceil_div<std::uint64_t>(placement.rows, kBlockRows) *
+                                (block_bytes(Precision::int8, placement.dimensions) +
+                                 search::signs::block_bytes(words_for(bits)));
+    return {kLshJob, 2 * words_for(bits) + (bytes < room ? 1 : 0)};
+}
+
+std::shared_ptr<const Layout> fit_signs(LayoutId id, const TileView& sample) {
+    const std::uint32_t words = id.variant / 2;
+    return id.variant % 2 == 0 ? std::make_shared<SignLayout>(words)
+                               : std::make_shared<SignLayout>(words, sample);
+}
 
 // A GPU multiplies a batch sooner than it counts the bits, so there a batch is searched exactly.
 class LshJob final : public search::SearchJob {
@@ -115,12 +130,11 @@ public:
         if (placement.cached)
             exact_ = !forced_ && placement.on_gpu() && size() > search::kMostScanQueries;
         if (exact_) return SearchJob::layout_for(placement);
-        return placement.cached ? std::optional(signs_id(bits_)) : std::nullopt;
+        return placement.cached ? std::optional(signs_id(bits_, placement)) : std::nullopt;
     }
 
     std::shared_ptr<const Layout> fit_layout(LayoutId id, const TileView& sample) const override {
-        return exact_ ? SearchJob::fit_layout(id, sample)
-                      : std::make_shared<SignLayout>(id.variant);
+        return exact_ ? SearchJob::fit_layout(id, sample) : fit_signs(id, sample);
     }
 
     RowMarks pass(const engine::PassInput& input) override {
@@ -131,8 +145,8 @@ public:
             return {};
         }
         search::JobSieve sieve(input.gpu, input.executor);
-        return hamming_.pass(
-            {input.pieces, sieve.get(), sieve.turn(), input.executor, input.host_bytes});
+        return hamming_.pass({static_cast<const SignLayout&>(*input.layout), input.pieces,
+                              sieve.get(), sieve.turn(), input.executor, input.host_bytes});
     }
 
     void put_result(protocol::Writer& out, Executor& executor) override {
@@ -151,12 +165,11 @@ class LshWarmJob final : public search::IdleJob<engine::Job> {
 public:
     explicit LshWarmJob(protocol::Message&& arguments) : bits_(arguments.get<std::uint32_t>()) {}
 
-    std::optional<LayoutId> layout_for(const Placement& /*placement*/) const override {
-        return signs_id(bits_);
+    std::optional<LayoutId> layout_for(const Placement& placement) const override {
+        return signs_id(bits_, placement);
     }
-    std::shared_ptr<const Layout> fit_layout(LayoutId id,
-                                             const TileView& /*sample*/) const override {
-        return std::make_shared<SignLayout>(id.variant);
+    std::shared_ptr<const Layout> fit_layout(LayoutId id, const TileView& sample) const override {
+        return fit_signs(id, sample);
     }
 
 private:

@@ -116,8 +116,12 @@ std::optional<Hits> try_round(const Round& round, const search::Sources& source,
         return std::nullopt;
     }
     const std::uint32_t factor = source.label.empty() ? 1 : kLabelFactor;
-    const std::optional<Plan> plan = plan_for(*index.reader, *round.depth * factor);
+    std::optional<Plan> plan = plan_for(*index.reader, *round.depth * factor);
     if (!plan) return std::nullopt;
+    Probing& probing = plan->probing;
+    probing.probes *= round.widening;
+    if (round.widening > 1 && (probing.probes == 0 || probing.probes > probing.lists / 8))
+        return std::nullopt;
     Round part = round;
     part.spec.k *= factor;
     part.spec.with_extras |= !source.label.empty();

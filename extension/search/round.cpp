@@ -18,6 +18,8 @@ constexpr double kMostLocalWork = 128 * 1024;
 // Reading a row of a table costs more than scoring it for this many queries.
 constexpr std::size_t kMostLocalQueries = 8;
 
+constexpr std::uint32_t kWidening = 8;
+
 bool is_small(const Round& round, const Sources& sources) {
     if (client::session_options().processor != protocol::Processor::automatic) return false;
     double work = 0;
@@ -135,7 +137,9 @@ Hits run_exact(const Round& round, const Sources& sources, status::Activity& act
     return hits;
 }
 
-// Searches exactly for the queries that an approximate search has left short.
+// Searches again for the queries that an approximate search has left short: more widely, which is
+// enough for one that has merely missed its cluster, and then exactly.
+// NOLINTNEXTLINE(misc-no-recursion): once
 Hits complete(Hits hits, const Round& round, const Sources& source, status::Activity& activity,
               protocol::JobStats& stats) {
     std::vector<float> values;
@@ -147,12 +151,16 @@ Hits complete(Hits hits, const Round& round, const Sources& source, status::Acti
         if (!round.after.empty()) after.push_back(round.after[query]);
     }
     if (values.empty()) return hits;
-    const Hits exact = run_exact({round.spec, {values}, after}, source, activity, stats);
+    const Round rest{round.spec, {values}, after, round.depth, kWidening};
+    std::optional<Hits> wider =
+        round.widening == 1 ? approximate::try_round(rest, source, activity, stats) : std::nullopt;
+    const Hits later = wider ? complete(std::move(*wider), rest, source, activity, stats)
+                             : run_exact(rest, source, activity, stats);
     stats.rows = std::min(stats.rows, source.indexes.front().reader->meta().rows);
     Hits all;
     for (std::size_t query = 0, again = 0; query < round.size(); ++query) {
         const bool settled = hits.count(query) == round.spec.k;
-        all.add_query(settled ? hits : exact, settled ? query : again++, {});
+        all.add_query(settled ? hits : later, settled ? query : again++, {});
     }
     return all;
 }

@@ -18,6 +18,7 @@ struct Round {
     // If an approximate index may answer: about how many rows will be taken, in all rounds
     // together.
     std::optional<std::uint64_t> depth = std::nullopt;
+    std::uint32_t widening = 1;  // times the lists that the depth would take
 
     std::size_t size() const { return queries.size(spec.dimensions); }
 };

@@ -93,10 +93,9 @@ TEST(NormalQuantile, MatchesTheTables) {
 // Rows with their signatures, in tiles.
 class Hashed {
 public:
-    Hashed(const Planes& planes, const Vectors& rows, std::size_t rows_per_tile)
+    Hashed(const Planes& planes, const Vectors& rows, std::size_t rows_per_tile, bool with_codes)
         : words(signed_here(planes, rows)), words_per_row_(planes.words()) {
         SerialExecutor executor;
-        const SignLayout layout(planes.words());
         for (std::size_t first = 0; first < rows.size(); first += rows_per_tile) {
             const auto count =
                 static_cast<std::uint32_t>(std::min(rows_per_tile, rows.size() - first));
@@ -105,8 +104,12 @@ public:
                              rows.dimensions, count);
             for (std::size_t row = first; row < first + count; ++row)
                 tile.add({row, 0, rows[row], extra(row)});
-            std::vector<std::byte>& copy = buffers_.emplace_back(layout.bytes(tile.view()));
-            layout.encode(tile.view(), copy, executor);
+            if (!layout) {
+                layout = with_codes ? std::make_unique<SignLayout>(planes.words(), tile.view())
+                                    : std::make_unique<SignLayout>(planes.words());
+            }
+            std::vector<std::byte>& copy = buffers_.emplace_back(layout->bytes(tile.view()));
+            layout->encode(tile.view(), copy, executor);
             pieces.push_back({tile.view(), {copy.data(), copy.size()}});
         }
     }
@@ -117,6 +120,7 @@ public:
     }
 
     std::vector<Word> words;
+    std::unique_ptr<SignLayout> layout;
     std::vector<Piece> pieces;
 
 private:
@@ -157,9 +161,10 @@ protected:
             *gpu.device, kMinWorkspaceBytes));
     }
 
-    void pass(HammingSearch& search, std::span<const Piece> pieces) {
+    void pass(HammingSearch& search, const Hashed& hashed, std::span<const Piece> pieces) {
         Turn free;
-        search.pass({pieces, *sieve_, free, executor_, HammingSearch::kMinPassBytes});
+        search.pass(
+            {*hashed.layout, pieces, *sieve_, free, executor_, HammingSearch::kMinPassBytes});
     }
 
     void expect_definition(unsigned seed) {
@@ -171,7 +176,7 @@ protected:
         const Planes planes({seed, 15 + up_to(300), 2 + up_to(12)}, executor_);
         const Vectors rows = normal({up_to(2500), planes.hashing().dimensions, seed});
         const Vectors queries = normal({up_to(seed == 1 ? 90 : 5), rows.dimensions, seed + 100});
-        const Hashed hashed(planes, rows, up_to(700));
+        const Hashed hashed(planes, rows, up_to(700), seed % 2 == 0);
         const std::vector<Word> own = signed_here(planes, queries);
         const std::uint32_t k = up_to(30);
         const Reach reach{planes.hashing().bits, static_cast<float>(up_to(4) - 1) / 2,
@@ -181,7 +186,7 @@ protected:
         HammingSearch search(ranking, own, {reach, k, UINT64_MAX});
         for (std::span<const Piece> rest = hashed.pieces; !rest.empty();) {
             const std::size_t count = std::min<std::size_t>(rest.size(), up_to(8));
-            pass(search, rest.last(count));
+            pass(search, hashed, rest.last(count));
             rest = rest.first(rest.size() - count);
         }
         search.finish();
@@ -220,10 +225,33 @@ TEST_P(HammingTest, GivesUpAQueryThatWouldScoreTooManyRows) {
     const std::vector<Word> own = signed_here(planes, query);
     search::Ranking ranking({Metric::cosine, 200, 10}, {query.values}, {});
     HammingSearch search(ranking, own, {{32, 1.5}, 10, 500});
-    pass(search, Hashed(planes, rows, 1000).pieces);
+    const Hashed hashed(planes, rows, 1000, false);
+    pass(search, hashed, hashed.pieces);
     search.finish();
     EXPECT_TRUE(ranking.best(0).hits().empty());
     EXPECT_LE(ranking.rows_scored(), 500);
+}
+
+TEST_P(HammingTest, ScoresFewOfItsCandidatesOnAGpuThatHasTheCodes) {
+    const Planes planes({1, 128, 100}, executor_);
+    const Vectors rows = normal({20000, 100});
+    const Vectors query = normal({1, 100, 2});
+    const std::vector<Word> own = signed_here(planes, query);
+    std::array<std::vector<std::uint64_t>, 2> found;
+    std::array<std::uint64_t, 2> scored{};
+    for (const std::size_t with_codes : {0, 1}) {
+        search::Ranking ranking({Metric::cosine, 100, 10}, {query.values}, {});
+        HammingSearch search(ranking, own, {{128, 1.5}, 10, UINT64_MAX});
+        const Hashed hashed(planes, rows, 7000, with_codes == 1);
+        pass(search, hashed, hashed.pieces);
+        search.finish();
+        ranking.sort(executor_);
+        for (const Hit& hit : ranking.best(0).hits()) found[with_codes].push_back(hit.rank.id);
+        scored[with_codes] = ranking.rows_scored();
+    }
+    EXPECT_EQ(found[0].size(), 10);
+    EXPECT_EQ(found[0], found[1]);
+    EXPECT_EQ(scored[1] * 10 < scored[0], GetParam()) << scored[1] << " of " << scored[0];
 }
 
 INSTANTIATE_TEST_SUITE_P(On, HammingTest, ::testing::Bool(),

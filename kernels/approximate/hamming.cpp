@@ -52,13 +52,18 @@ int Reach::radius(double distance) const {
         std::min<double>(bits, std::ceil(law.mean + deviations * law.deviation) + more_bits));
 }
 
-std::size_t SignLayout::bytes(const TileView& tile) const {
+std::size_t SignLayout::sign_bytes(const TileView& tile) const {
     return ceil_div(tile.rows(), kBlockRows) * search::signs::block_bytes(words_);
 }
 
+std::size_t SignLayout::bytes(const TileView& tile) const {
+    return sign_bytes(tile) + (codes_ ? codes_->bytes(tile) : 0);
+}
+
 std::any SignLayout::encode(const TileView& tile, std::span<std::byte> copy,
-                            Executor& /*executor*/) const {
-    std::ranges::fill(copy, std::byte{});
+                            Executor& executor) const {
+    if (codes_) codes_->encode(tile, copy.subspan(sign_bytes(tile)), executor);
+    std::ranges::fill(copy.first(sign_bytes(tile)), std::byte{});
     auto* words = reinterpret_cast<Word*>(copy.data());
     for (std::size_t row = 0; row < tile.rows(); ++row) {
         const char* signature = signature_in(tile.extra(row), words_);
@@ -82,9 +87,16 @@ HammingSearch::HammingSearch(search::Ranking& ranking, std::span<const Word> sig
     }
 }
 
+// In a later round the nearer rows may be ones that have been returned.
+bool HammingSearch::refines(const Pass& pass) const {
+    return pass.layout.codes() != nullptr && ranking_.spec().k <= search::Refinement::kMostK &&
+           !ranking_.best(0).after();
+}
+
 RowMarks HammingSearch::pass(const Pass& pass) {
     RowMarks wanted;
-    const std::size_t slice = std::max<std::size_t>(kSliceSlots >> slot_bits_, 1);
+    const std::size_t slice =
+        refines(pass) ? 1 : std::max<std::size_t>(kSliceSlots >> slot_bits_, 1);
     for (std::size_t first = 0; first < queries_.size(); first += slice) {
         sift(pass, first, std::min(slice, queries_.size() - first), wanted);
     }
@@ -107,7 +119,7 @@ void HammingSearch::sift(const Pass& pass, std::size_t first, std::size_t count,
     }
     const std::size_t room =
         std::min(pass.host_bytes, kPassBytes) - kSliceSlots * sizeof(std::uint32_t);
-    const search::SieveTask task{
+    search::SieveTask task{
         .precision = search::Precision::signs,
         .dimensions = words_,
         .curvature = 0,
@@ -117,6 +129,12 @@ void HammingSearch::sift(const Pass& pass, std::size_t first, std::size_t count,
         .codes = std::as_bytes(signatures_.subspan(first * words_, count * words_)),
         .terms = terms,
         .limits = limits};
+    search::CodedQueries coded;
+    if (refines(pass)) {
+        coded = pass.layout.codes()->encode_queries(ranking_.query(first), pass.executor);
+        task.refinement = {coded.codes, coded.terms.front(), ranking_.spec().dimensions,
+                           ranking_.spec().k};
+    }
     search::Shortlist shortlist(pass.sieve, task, [&](auto candidates, std::span<float> lowered) {
         const std::lock_guard lock(mutex_);
         for (std::size_t i = 0; i < count; ++i)

@@ -11,6 +11,7 @@
 
 #include "kernels/approximate/signature.h"
 #include "kernels/core/turn.h"
+#include "kernels/search/codes.h"
 #include "kernels/search/ranking.h"
 
 namespace quarry::approximate {
@@ -37,12 +38,24 @@ class SignLayout final : public Layout {
 public:
     explicit SignLayout(std::uint32_t words) : words_(words) {}
 
+    // With the int8 copy after it, for a search::Refinement. The host would take longer to score a
+    // GPU's candidates than that takes for an exact search.
+    SignLayout(std::uint32_t words, const TileView& sample)
+        : words_(words),
+          codes_(std::make_unique<search::Codes>(Metric::cosine, search::Precision::int8, sample)) {
+    }
+
+    const search::Codes* codes() const { return codes_.get(); }
+
     std::size_t bytes(const TileView& tile) const override;
     std::any encode(const TileView& tile, std::span<std::byte> copy,
                     Executor& executor) const override;
 
 private:
+    std::size_t sign_bytes(const TileView& tile) const;
+
     std::uint32_t words_;
+    std::unique_ptr<search::Codes> codes_;
 };
 
 struct HammingPlan {
@@ -66,6 +79,7 @@ public:
     static std::size_t state_bytes(std::size_t k) { return 8 * k * sizeof(Scored) + 256; }
 
     struct Pass {
+        const SignLayout& layout;
         std::span<const Piece> pieces;
         search::Sieve& sieve;
         Turn& turn;
@@ -100,6 +114,7 @@ private:
         float limit() const { return std::min(ceiling, static_cast<float>(radius)); }
     };
 
+    bool refines(const Pass& pass) const;
     void sift(const Pass& pass, std::size_t first, std::size_t count, RowMarks& wanted);
     void settle(std::span<const Piece> pieces, std::span<const search::Candidate> candidates,
                 std::size_t first, Executor& executor);

@@ -136,6 +136,28 @@ private:
     float limit_[2];
 };
 
+// The state of a Refinement. A candidate's level is how far its key is below the limit. Each level
+// has slots and a limit as a query does, for the int8 keys of the rows at that level or above.
+struct GpuRefinement {
+    static constexpr std::uint32_t kLevels = 64;
+
+    const int* codes;  // null if there is no refinement
+    QueryTerms terms;
+    std::uint32_t dimensions;
+    float* keys;  // of the candidates; NaN for one that is kept anyway
+    std::uint32_t* slots;
+    std::uint32_t slot_bits;
+    float* limits;
+
+    __device__ static std::uint32_t level(float key, float limit) {
+        return static_cast<std::uint32_t>(fminf(limit - key, kLevels - 1));
+    }
+};
+
+// Fills the keys and the slots from the first `held` candidates.
+void launch_refinement(const GpuPass& pass, const GpuRefinement& refinement, std::uint32_t held,
+                       cudaStream_t stream);
+
 // Each of these launches one pass.
 void launch_scan(const GpuPass& pass, cudaStream_t stream);
 void launch_signs(const GpuPass& pass, cudaStream_t stream);

@@ -111,7 +111,57 @@ __global__ __launch_bounds__(kWarps * 32) void count_unlike(const GpuPass pass) 
     }
 }
 
+// A warp takes one candidate. Its row is strewn over a group, but candidates are few.
+__global__ __launch_bounds__(kWarps * 32) void refine(const GpuPass pass, const GpuRefinement own,
+                                                      std::uint32_t held) {
+    const std::uint32_t index = blockIdx.x * kWarps + threadIdx.x / 32;
+    if (index >= held) return;
+    const unsigned lane = threadIdx.x % 32;
+    const Candidate candidate = pass.candidates[index];
+    const std::uint32_t first_tile = pass.runs[0].tile;
+    // The batches before this one may have left the device.
+    if (candidate.lower > pass.limits[0] || candidate.tile < first_tile) {
+        if (lane == 0) own.keys[index] = nanf("");
+        return;
+    }
+    const Run run = pass.runs[candidate.tile - first_tile];
+    const std::uint32_t pairs = int8::pairs(own.dimensions);
+    const std::byte* group = run.codes +
+                             ceil_div(run.rows, kBlockRows) * signs::block_bytes(pass.dimensions) +
+                             candidate.row / int8::kGroupRows * int8::group_bytes(pairs);
+    const unsigned row = candidate.row % int8::kGroupRows;
+    const float norm = reinterpret_cast<const float*>(group + int8::norms_at(pairs))[row];
+    const std::uint32_t scale =
+        reinterpret_cast<const std::uint32_t*>(group + int8::scales_at(pairs))[row];
+    int dot = 0;
+#pragma unroll 8
+    for (std::uint32_t pair = lane; pair < pairs; pair += 32) {
+        const auto* codes = reinterpret_cast<const std::uint16_t*>(group + pair * int8::kPairBytes);
+        dot = __dp2a_lo(own.codes[pair], static_cast<int>(codes[row]), dot);
+    }
+    for (unsigned step = 16; step > 0; step /= 2) dot += __shfl_xor_sync(~0U, dot, step);
+
+    const float error = int8::error(scale) + own.terms.error;
+    const float cosine = static_cast<float>(dot) * (int8::step(scale) * own.terms.step) + error;
+    const float lower = lower_key(kCurvature, norm, own.terms.weight, cosine);
+    // The top level mixes keys, and so none of its rows is known to have the fewer unlike bits.
+    const std::uint32_t level = GpuRefinement::level(candidate.lower, pass.limits[0]);
+    if (lane == 0) own.keys[index] = level + 1 < GpuRefinement::kLevels ? lower : nanf("");
+    if (isnan(lower)) return;
+    const std::uint32_t upper = ordered(upper_key(lower, kCurvature, norm, own.terms, error));
+    for (std::uint32_t below = lane; below <= level; below += 32) {
+        std::uint32_t* slot = own.slots + (below << own.slot_bits) +
+                              slot_of(candidate.tile, candidate.row, own.slot_bits);
+        if (upper < __ldcg(slot)) atomicMin(slot, upper);
+    }
+}
+
 }  // namespace
+
+void launch_refinement(const GpuPass& pass, const GpuRefinement& refinement, std::uint32_t held,
+                       cudaStream_t stream) {
+    refine<<<ceil_div(held, kWarps), kWarps * 32, 0, stream>>>(pass, refinement, held);
+}
 
 void launch_signs(const GpuPass& pass, cudaStream_t stream) {
     const dim3 grid(ceil_div(pass.blocks.count, kWarps), pass.queries);

@@ -28,6 +28,12 @@ public:
     Ranking& ranking() { return ranking_; }
     const Ranking& ranking() const { return ranking_; }
 
+    // Spares rounding the queries again, after another search for the same ones. Not during a pass.
+    void adopt_codes(const Search& other) {
+        codes_ = other.codes_;
+        coded_ = other.coded_;
+    }
+
     // Host memory that a pass can make good use of. It makes do with kMinPassBytes.
     static constexpr std::size_t kMinPassBytes = 2 * kMiB;
     std::size_t pass_bytes() const;

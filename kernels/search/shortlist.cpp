@@ -35,6 +35,7 @@ std::size_t Shortlist::take_turn(std::span<const Piece> pieces, std::size_t firs
     const std::unique_ptr<Feed> feed = sieve_.feed(copies, pace_.batch_bytes);
 
     std::vector<Run> runs;
+    runs.reserve(std::min(copies.size(), kMaxBatchTiles));
     std::size_t next = first;
     do {
         runs.clear();

@@ -56,6 +56,17 @@ struct Blocks {
     std::uint32_t count;
 };
 
+// For one query against a copy whose signs are followed by the tile's int8 copy. A sieve may then
+// drop a row if k rows with no more unlike bits are surely nearer, since no radius would return it.
+struct Refinement {
+    std::span<const std::byte> codes = {};  // of the query; none if there is no such copy
+    QueryTerms terms = {};
+    std::uint32_t dimensions = 0;
+    std::uint32_t k = 0;
+
+    static constexpr std::uint32_t kMostK = 256;
+};
+
 struct SieveTask {
     Precision precision;
     std::uint32_t dimensions;
@@ -70,6 +81,8 @@ struct SieveTask {
     // One for each tile, or none if every query meets every tile. A GPU needs fp16 for these.
     std::span<const Audience> audiences = {};
     std::span<const std::uint32_t> members = {};
+
+    Refinement refinement = {};
 
     // How many queries meet the average tile.
     std::size_t mean_audience() const {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/core/device_cuda.cuh"
@@ -59,11 +60,18 @@ __global__ void copy_runs(const Run* from, Run* to, std::uint32_t count) {
 }
 
 // Copies out the candidates of a range that are still within their limits.
-__global__ void select(const GpuPass pass, std::uint32_t first, std::uint32_t end, Candidate* out) {
+__global__ void select(const GpuPass pass, const GpuRefinement refinement, std::uint32_t first,
+                       std::uint32_t end, Candidate* out) {
     const std::uint32_t i = first + blockIdx.x * kThreads + threadIdx.x;
     if (i >= end) return;
     const Candidate candidate = pass.candidates[i];
-    if (candidate.lower <= pass.limits[candidate.query]) out[atomicAdd(pass.held, 1U)] = candidate;
+    const float limit = pass.limits[candidate.query];
+    if (!(candidate.lower <= limit)) return;
+    if (refinement.codes != nullptr &&
+        refinement.keys[i] > refinement.limits[GpuRefinement::level(candidate.lower, limit)]) {
+        return;
+    }
+    out[atomicAdd(pass.held, 1U)] = candidate;
 }
 
 // Gives the host the counter, which it resets, and the first `count` limits.
@@ -88,7 +96,7 @@ public:
     }
 
     std::size_t scratch_bytes() const override {
-        return scratch_bytes_ - kMaxBatchTiles * sizeof(Run) - 9 * cuda::Carver::kAlignment;
+        return scratch_bytes_ - kMaxBatchTiles * sizeof(Run) - 13 * cuda::Carver::kAlignment;
     }
 
     Pace begin(const SieveTask& task) override {
@@ -116,6 +124,7 @@ public:
         pass_.candidates = scratch.take<Candidate>(task.capacity);
         pass_.held = scratch.take<std::uint32_t>(1);
         pass_.capacity = task.capacity;
+        prepare(task.refinement, scratch);
         check(cudaMemsetAsync(pass_.slots, 0xff, slots * sizeof(std::uint32_t), stream_), "clear");
         check(cudaMemsetAsync(pass_.held, 0, sizeof(std::uint32_t), stream_), "clear");
 
@@ -161,13 +170,14 @@ public:
     }
 
     void drain(std::vector<Candidate>& candidates, std::span<float> limits) override {
+        if (refinement_.codes != nullptr && held_ > 0) refine();
         check(cudaMemsetAsync(pass_.held, 0, sizeof(std::uint32_t), stream_), "clear");
         std::uint32_t first = 0;
         do {
             const std::uint32_t end = std::min(held_, first + mail_.capacity);
             if (end > first) {
-                select<<<ceil_div(end - first, kThreads), kThreads, 0, stream_>>>(pass_, first, end,
-                                                                                  mail_.candidates);
+                select<<<ceil_div(end - first, kThreads), kThreads, 0, stream_>>>(
+                    pass_, refinement_, first, end, mail_.candidates);
             }
             report<<<1, kThreads, 0, stream_>>>(pass_, mail_.held, mail_.limits,
                                                 first == 0 ? pass_.queries : 0);
@@ -194,6 +204,35 @@ private:
         T* to = scratch.take<T>(from.size());
         copy_in(to, from);
         return to;
+    }
+
+    void prepare(const Refinement& given, cuda::Carver& scratch) {
+        refinement_ = {};
+        if (given.codes.empty()) return;
+        refined_k_ = given.k;
+        const auto slot_bits = static_cast<std::uint32_t>(std::bit_width(8 * given.k - 1));
+        refinement_ = {reinterpret_cast<const int*>(upload(scratch, given.codes)),
+                       given.terms,
+                       given.dimensions,
+                       scratch.take<float>(pass_.capacity),
+                       scratch.take<std::uint32_t>(GpuRefinement::kLevels << slot_bits),
+                       slot_bits,
+                       scratch.take<float>(GpuRefinement::kLevels)};
+    }
+
+    // Bytes of 0x7f make a float that is larger than any key.
+    void refine() {
+        constexpr std::size_t kLevelBytes = GpuRefinement::kLevels * sizeof(float);
+        check(
+            cudaMemsetAsync(refinement_.slots, 0xff, kLevelBytes << refinement_.slot_bits, stream_),
+            "clear");
+        check(cudaMemsetAsync(refinement_.limits, 0x7f, kLevelBytes, stream_), "clear");
+        launch_refinement(pass_, refinement_, held_, stream_);
+        GpuPass levels = pass_;
+        levels.slots = refinement_.slots;
+        levels.slot_bits = refinement_.slot_bits;
+        levels.limits = refinement_.limits;
+        tighten<<<GpuRefinement::kLevels, kThreads, 0, stream_>>>(levels, refined_k_, mail_.held);
     }
 
     void launch(Blocks blocks, bool collect) {
@@ -226,6 +265,8 @@ private:
     std::size_t scratch_bytes_;
     Mail mail_{};
     GpuPass pass_{};
+    GpuRefinement refinement_{};
+    std::uint32_t refined_k_ = 0;
     Run* runs_ = nullptr;
     Precision precision_ = Precision::int8;
     bool hopper_ = false;

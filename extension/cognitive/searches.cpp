@@ -56,7 +56,7 @@ public:
     // Calls find(scope), which returns how many rows it found. Reading the model's columns would
     // add much to a short search, so a name is checked only when it finds nothing.
     template <typename Find>
-    void among(const std::optional<std::string>& name, Scope usual, const Find& find) {
+    void among(const std::optional<std::string>& name, const Scope& usual, const Find& find) {
         if (!name || *name == "*") return static_cast<void>(find(name ? std::nullopt : usual));
         const bool plain =
             name->size() < NAMEDATALEN - MAX_MULTIBYTE_CHAR_LEN && name->find('.') == name->npos;

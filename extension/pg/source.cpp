@@ -20,6 +20,21 @@ VectorReader reader_for(const Column& column) {
     throw std::logic_error("a column without vectors was to be read");
 }
 
+// Hands what `read` returns to `receive`. `row` words the detail of an error about the value: any
+// that reading raises, and a data exception of the receiver's.
+template <typename Read, typename Receive, typename Describe>
+void pass_on(const Read& read, const Receive& receive, const Describe& row) {
+    bool reading = true;
+    try {
+        const auto value = read();
+        reading = false;
+        receive(value);
+    } catch (Error& error) {
+        if (reading || error.sqlstate() == sqlstate::data_exception) error.set_detail(row());
+        throw;
+    }
+}
+
 }  // namespace
 
 void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>& receive) {
@@ -54,22 +69,15 @@ void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>&
     run_select({scan.relation, columns, scan.as_partition}, [&](std::span<const Value> values) {
         const Value vector = values[0];
         if (!vector) return;
-        bool reading = true;
-        try {
+        const auto read = [&] {
             extra.clear();
             if (label_storage) append_extra(extra, *label_storage, values.back());
             append_extra(extra, key_storage, values[1]);
-            const Row row{scan.id_base + id_for(values), 0,
-                          reader ? reader->read(*vector) : scan.columns.read_ragged(*vector),
-                          extra};
-            reading = false;
-            receive(row);
-        } catch (Error& error) {
-            if (reading || error.sqlstate() == sqlstate::data_exception) {
-                error.set_detail(describe_row(scan.relation, scan.columns.key, values[1]));
-            }
-            throw;
-        }
+            return Row{scan.id_base + id_for(values), 0,
+                       reader ? reader->read(*vector) : scan.columns.read_ragged(*vector), extra};
+        };
+        pass_on(read, receive,
+                [&] { return describe_row(scan.relation, scan.columns.key, values[1]); });
     });
 }
 
@@ -83,20 +91,15 @@ std::uint64_t read_points(const PointScan& scan,
     run_select({scan.relation, columns, scan.as_partition}, [&](std::span<const Value> values) {
         const Value stored = values[0];
         const Value key = scan.key ? values[1] : std::nullopt;
-        bool reading = true;
-        try {
-            const std::optional<Vector> vector =
-                stored ? reader.read_complete(*stored) : std::nullopt;
-            reading = false;
-            if (vector) return receive(*vector, key);
-            ++skipped;
-        } catch (Error& error) {
-            if (reading || error.sqlstate() == sqlstate::data_exception) {
-                error.set_detail(scan.key ? describe_row(scan.relation, *scan.key, key)
-                                          : concat("A row of ", name_of(scan.relation), "."));
-            }
-            throw;
-        }
+        pass_on([&] { return stored ? reader.read_complete(*stored) : std::nullopt; },
+                [&](const std::optional<Vector>& vector) {
+                    if (vector) return receive(*vector, key);
+                    ++skipped;
+                },
+                [&] {
+                    return scan.key ? describe_row(scan.relation, *scan.key, key)
+                                    : concat("A row of ", name_of(scan.relation), ".");
+                });
     });
     return skipped;
 }

@@ -194,6 +194,7 @@ protected:
 
         for (std::size_t query = 0; query < queries.size(); ++query) {
             std::vector<Measured> all;
+            all.reserve(rows.size());
             for (std::size_t row = 0; row < rows.size(); ++row) {
                 all.push_back({hamming_distance(
                                    hashed.extra(row),

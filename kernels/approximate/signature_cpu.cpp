@@ -11,7 +11,6 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace quarry::approximate::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::size_t kPanel = Planes::kPanelPlanes;
 
@@ -20,6 +19,7 @@ template <std::size_t Rows>
 HWY_INLINE void project(const float* panel, const float* rows, std::size_t dimensions,
                         std::array<float, Rows * kPanel>& out) {
 #if HWY_NATIVE_FMA
+    namespace hn = hwy::HWY_NAMESPACE;
     const hn::CappedTag<float, 16> f;
     constexpr std::size_t kLanes = hn::MaxLanes(f);
     // With six rows the sums, the planes and a value fill the 32 or 16 vector registers.

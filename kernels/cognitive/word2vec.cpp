@@ -180,7 +180,8 @@ void Trainer::weigh_negatives(std::span<const std::uint32_t> counts, Executor& e
         small.pop_back();
         cells_[filled] = {static_cast<std::uint32_t>(std::max(shares[filled], 0.0) * 0x1p32),
                           giver};
-        if ((shares[giver] -= 1 - shares[filled]) >= 1) continue;
+        shares[giver] -= 1 - shares[filled];
+        if (shares[giver] >= 1) continue;
         large.pop_back();
         small.push_back(giver);
     }

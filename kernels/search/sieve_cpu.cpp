@@ -202,7 +202,7 @@ void sift_signs(CpuPass& pass, const RowGroup& block, std::uint32_t rows,
         for (std::uint32_t first = 0; first < rows; first += kVectors * kLanes) {
             std::array<Sums, kVectors> sums;
             HWY_UNROLL(24)
-            for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = hn::Zero(Ints());
+            for (Sums& sum : sums) sum = hn::Zero(Ints());
             for (std::size_t word = 0; word < words; ++word) {
                 const std::uint32_t* at = codes + word * kBlockRows + first;
                 HWY_UNROLL(8)

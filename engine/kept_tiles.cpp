@@ -135,6 +135,7 @@ void KeptTiles::accept_cached(const protocol::MaskRequest& request,
 // A tile that was kept has no spool to fall back on, so its recoded form is kept whatever the
 // share.
 void KeptTiles::prepare(protocol::Message&& arguments) {
+    if (job_.is_led()) return job_.prepare(std::move(arguments), running_);
     if (!job_.recodes() || prepared_ || settled_) throw protocol::violation("nothing to prepare");
     job_.prepare(std::move(arguments), running_);
     prepared_ = true;
@@ -201,6 +202,7 @@ bool KeptTiles::advance() {
         play(hands_);
         if (spooled_ > 0) return false;
     }
+    if (job_.is_led()) return true;
     hands_.clear();
     tiles_.clear();
     return true;

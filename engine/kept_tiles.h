@@ -27,6 +27,7 @@ public:
     // only the spooled tiles. Those then go to pass_spooled().
     bool advance();
     void pass_spooled(const OpaqueTile& tile);
+    void put_findings(protocol::Writer& out) { job_.put_findings(out); }
 
 private:
     struct Kept {

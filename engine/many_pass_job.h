@@ -28,6 +28,11 @@ public:
         return tile;
     }
 
+    // For a job that its backend leads, a step at a time. prepare() gets each step's order, the
+    // passes follow, and then this answers it. The tiles stay until the job ends.
+    virtual bool is_led() const { return false; }
+    virtual void put_findings(protocol::Writer& /*out*/) {}
+
     // Tells which processors all the passes will run on.
     virtual void place(const Placement& /*placement*/) {}
 

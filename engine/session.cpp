@@ -134,7 +134,8 @@ void Session::handle_many_pass(protocol::Message&& message) {
     if (!kept_) kept_ = std::make_unique<KeptTiles>(job());
     const Kind kind = message.kind();
     if (kind == Kind::passes) {
-        channel_.send(kept_->advance() ? Kind::scanned : Kind::need_spool);
+        if (kept_->advance()) return kept_->put_findings(channel_.send(Kind::scanned));
+        channel_.send(Kind::need_spool);
     } else if (kind == Kind::prepare) {
         kept_->prepare(std::move(message));
         channel_.send(Kind::scanned);

@@ -4,7 +4,7 @@
 #include "engine/protocol/messages.h"
 #include "engine/protocol/wire.h"
 #include "kernels/core/layout.h"
-#include "kernels/kmeans/model.h"
+#include "kernels/kmeans/step.h"
 
 namespace quarry::kmeans {
 
@@ -24,6 +24,28 @@ inline Model get_model(protocol::Message& message) {
     append(model.centroids, message.get_array<float>());
     return model;
 }
+
+// A job like that over one part of the rows, which its backend leads.
+// Arguments: Options, the dimensions, and the sample's capacity. No result.
+// A step takes an Order and the centroids, if it has any. Its findings are three arrays: of
+// Sample::Tally, of float64 numbers, and of the values of rows.
+inline constexpr const char* kPartJob = "kmeans part";
+
+struct Order {
+    enum class Kind : std::uint32_t {
+        tallies,   // of the sample
+        sample,    // its first `count` rows, once
+        sums,      // the cells for the centroids
+        farthest,  // `count` rows and their distances, from the centroids of the last sums
+    };
+    Kind kind = Kind::tallies;
+    std::uint32_t count = 0;
+    Drift drift = {};
+};
+
+// Runs choose_seeds() for a backend that leads a fit. It is a many-pass job without tiles.
+// Arguments: Options, the run, and the sample's weights and values. Result: the centroids.
+inline constexpr const char* kSeedJob = "kmeans seeds";
 
 // Answers piped rows with their Assignments.
 // Arguments: the Metric, the dimensions and the centroids. No result.

@@ -51,14 +51,25 @@ void ManyPassJob::prepare(const std::function<void(protocol::Writer&)>& put_argu
     replay(*first, Kind::keep);
 }
 
-protocol::Message ManyPassJob::run(protocol::JobStats& stats) {
+protocol::Message ManyPassJob::run_passes() {
     while (true) {
         connection().send(Kind::passes);
-        const Kind answer = receive_answer().kind();
-        if (answer == Kind::scanned) return finish(stats);
-        if (answer != Kind::need_spool) throw protocol::violation("an unexpected answer");
+        protocol::Message answer = receive_answer();
+        if (answer.kind() == Kind::scanned) return answer;
+        if (answer.kind() != Kind::need_spool) throw protocol::violation("an unexpected answer");
         replay(*spool_, Kind::spooled);
     }
+}
+
+protocol::Message ManyPassJob::run(protocol::JobStats& stats) {
+    run_passes();
+    return finish(stats);
+}
+
+protocol::Message ManyPassJob::step(const std::function<void(protocol::Writer&)>& put_order) {
+    put_order(connection().send(Kind::prepare));
+    expect(Kind::scanned);
+    return run_passes();
 }
 
 }  // namespace quarry::client

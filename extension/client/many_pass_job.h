@@ -35,6 +35,10 @@ public:
     // Runs all the passes, and returns the job's own result.
     protocol::Message run(protocol::JobStats& stats);
 
+    // Instead, for a job that the backend leads: any number of steps, which return its findings.
+    protocol::Message step(const std::function<void(protocol::Writer&)>& put_order);
+    using EngineJob::finish;
+
 private:
     struct Spool {
         pg::TempFile file;
@@ -44,6 +48,7 @@ private:
     void on_tile_done(protocol::Message& message) override;
     void send_opaque(protocol::Kind kind, protocol::OpaqueHeader header);
     void replay(const Spool& spool, protocol::Kind kind);
+    protocol::Message run_passes();
     protocol::Message expect(protocol::Kind kind);
 
     std::unique_ptr<Spool> spool_ = std::make_unique<Spool>();

@@ -95,7 +95,7 @@ private:
         builder_.column = static_cast<std::uint32_t>(i);
         const Scope scope{
             Terms(builder_, type ? type->literal_type() : Type::text),
-            request_.range,
+            request_.whole.value_or(request_.range),
             named_seed(request_.seed, name(i)),
             [&](const std::string& other) { return columns_[numbers_.at(other)].stored->term; },
             [&](const SerialQuestion& question) {

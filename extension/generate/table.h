@@ -34,6 +34,7 @@ struct TableRequest {
     std::function<std::optional<std::int64_t>(std::size_t column, const SerialQuestion&)>
         serial_bound = {};
     std::function<Register(std::size_t column, const Pick&, Builder&)> pick = {};
+    std::optional<RowRange> whole = std::nullopt;  // that the range is a part of, for generators
 };
 
 // Throws what Table's constructor would, and asks the same questions.

@@ -70,8 +70,9 @@ Model fit_here(const Options& options, const GroupRows& rows, protocol::JobStats
     SerialExecutor executor(pg::check_interrupts);
     Fit fit(options, rows.dimensions(), {});
     fit.admit({values, rows.dimensions()}, executor);
+    Gathering& gathering = fit.gathering();
     while (fit.next_pass(executor))
-        fit.pass(fit.cpu_assigner(executor), {{&tile, 1}, {&all_hints, 1}});
+        gathering.pass(gathering.cpu_assigner(executor), {{&tile, 1}, {&all_hints, 1}});
     stats.rows = rows.rows();
     return fit.best();
 }

@@ -17,29 +17,24 @@ std::uint64_t marked(const protocol::SlotMarks& slots) {
 
 }  // namespace
 
-client::ManyPassJob& EngineFit::job_for(std::size_t dimensions) {
+client::ManyPassJob& EngineRows::job_for(std::size_t dimensions) {
     if (job_) {
         if (dimensions == dimensions_) return *job_;
         throw pg::length_mismatch("vector", dimensions, "an earlier one", dimensions_);
     }
-    if (!initial_.values.empty() && dimensions != initial_.dimensions) {
-        throw pg::length_mismatch("vector", dimensions, "each centroid of initial",
-                                  initial_.dimensions);
-    }
     check_model_size(options_.k, dimensions);
-    dimensions_ = dimensions;
-    const auto put_arguments = [&](protocol::Writer& out) {
-        out.put(options_).put(static_cast<std::uint32_t>(dimensions)).lend_array(initial_.values);
-    };
-    return job_.emplace(kFitJob, put_arguments, activity_);
+    dimensions_ = static_cast<std::uint32_t>(dimensions);
+    return job_.emplace(
+        name_, [&](protocol::Writer& out) { put_arguments(out.put(options_).put(dimensions_)); },
+        activity_);
 }
 
-void EngineFit::count(std::uint64_t rows) {
+void EngineRows::count(std::uint64_t rows) {
     rows_ += rows;
     activity_.advance(rows);
 }
 
-void EngineFit::add(Vector row) {
+void EngineRows::add(Vector row) {
     client::ManyPassJob& job = job_for(row.size());
     if (tile_.empty()) {
         tile_ = {reinterpret_cast<float*>(job.buffer().data()),
@@ -50,7 +45,7 @@ void EngineFit::add(Vector row) {
     if (filled_ == tile_.size()) flush();
 }
 
-void EngineFit::flush() {
+void EngineRows::flush() {
     if (!job_ || filled_ == 0) return;
     const std::size_t rows = filled_ / dimensions_;
     job_->keep(std::exchange(filled_, 0) * sizeof(float), static_cast<std::uint32_t>(rows));
@@ -58,8 +53,8 @@ void EngineFit::flush() {
     count(rows);
 }
 
-void EngineFit::add_segment(index::Reader& index, const protocol::MaskRequest& segment,
-                            const protocol::SlotMarks& slots) {
+void EngineRows::add_segment(index::Reader& index, const protocol::MaskRequest& segment,
+                             const protocol::SlotMarks& slots) {
     if (marked(slots) == 0) return;
     const protocol::SlotMarks rest = job_for(index.meta().dimensions).keep_cached(segment, slots);
     count(marked(slots) - marked(rest));
@@ -72,11 +67,29 @@ void EngineFit::add_segment(index::Reader& index, const protocol::MaskRequest& s
     }
 }
 
-Model EngineFit::run(protocol::JobStats& stats) {
+client::ManyPassJob* EngineRows::loaded_job() {
     flush();
-    if (!job_) return {};
-    activity_.begin("clustering", 0);
-    protocol::Message result = job_->run(stats);
+    return job_ ? &*job_ : nullptr;
+}
+
+void check_initial(const Matrix& initial, std::size_t dimensions) {
+    if (initial.values.empty() || dimensions == initial.dimensions) return;
+    throw pg::length_mismatch("vector", dimensions, "each centroid of initial", initial.dimensions);
+}
+
+EngineFit::EngineFit(const Options& options, const Matrix& initial, status::Activity& activity)
+    : EngineRows(kFitJob, options, activity), initial_(initial) {}
+
+void EngineFit::put_arguments(protocol::Writer& out) const {
+    check_initial(initial_, dimensions());
+    out.lend_array(initial_.values);
+}
+
+Model EngineFit::run(protocol::JobStats& stats) {
+    client::ManyPassJob* job = loaded_job();
+    if (job == nullptr) return {};
+    activity().begin("clustering", 0);
+    protocol::Message result = job->run(stats);
     return get_model(result);
 }
 

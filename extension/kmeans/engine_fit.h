@@ -9,11 +9,11 @@
 namespace quarry::kmeans {
 
 // The job opens with the first row, whose length all must have.
-class EngineFit {
+class EngineRows {
 public:
-    // `initial` is k centroids, or empty.
-    EngineFit(const Options& options, const Matrix& initial, status::Activity& activity)
-        : options_(options), initial_(initial), activity_(activity) {}
+    EngineRows(const EngineRows&) = delete;
+    EngineRows& operator=(const EngineRows&) = delete;
+    virtual ~EngineRows() = default;
 
     void add(Vector row);
 
@@ -22,23 +22,53 @@ public:
     void add_segment(index::Reader& index, const protocol::MaskRequest& segment,
                      const protocol::SlotMarks& slots);
 
+    // Both hold once all the rows have been sent. Without rows they are 0.
     std::uint64_t rows() const { return rows_; }
-    Model run(protocol::JobStats& stats);
+    std::uint32_t dimensions() const { return dimensions_; }
+
+protected:
+    EngineRows(const char* job, const Options& options, status::Activity& activity)
+        : name_(job), options_(options), activity_(activity) {}
+
+    // Those that follow the options and the dimensions.
+    virtual void put_arguments(protocol::Writer& out) const = 0;
+
+    // Sends the last rows. Null if there were none at all.
+    client::ManyPassJob* loaded_job();
+
+    const Options& options() const { return options_; }
+    status::Activity& activity() const { return activity_; }
 
 private:
     client::ManyPassJob& job_for(std::size_t dimensions);
     void flush();
     void count(std::uint64_t rows);
 
-    const Options& options_;
-    Matrix initial_;
+    const char* name_;
+    Options options_;
     status::Activity& activity_;
     std::optional<client::ManyPassJob> job_;
-    std::size_t dimensions_ = 0;
+    std::uint32_t dimensions_ = 0;
     std::uint64_t rows_ = 0;
     std::span<float> tile_;
     std::size_t filled_ = 0;  // values of the tile
     BigVector<std::byte> segment_;
 };
+
+class EngineFit final : public EngineRows {
+public:
+    // `initial` is k centroids, or empty.
+    EngineFit(const Options& options, const Matrix& initial, status::Activity& activity);
+
+    Model run(protocol::JobStats& stats);
+
+private:
+    void put_arguments(protocol::Writer& out) const override;
+
+    Matrix initial_;
+};
+
+// Throws unless rows of this length suit those centroids, if there are any.
+void check_initial(const Matrix& initial, std::size_t dimensions);
 
 }  // namespace quarry::kmeans

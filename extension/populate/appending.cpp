@@ -1,8 +1,12 @@
 #include "extension/populate/appending.h"
 
+#include <numeric>
+
 #include "extension/populate/query.h"
+#include "extension/shards/aggregate.h"
 
 extern "C" {
+#include <catalog/pg_type_d.h>
 #include <storage/lmgr.h>
 #include <utils/acl.h>
 #include <utils/builtins.h>
@@ -30,6 +34,36 @@ void move_past(Oid sequence, std::int64_t key) {
     pg::call(UnlockDatabaseObject, RelationRelationId, sequence, uint16{1}, ExclusiveLock);
 }
 
+// Under the restrictions of ANALYZE. An error undoes the switch.
+template <typename Work>
+auto as_owner(Oid table, const Work& work) {
+    const Oid owner = pg::OpenRelation(table)->rd_rel->relowner;
+    Oid user = InvalidOid;
+    int context = 0;
+    GetUserIdAndSecContext(&user, &context);
+    SetUserIdAndSecContext(owner, context | SECURITY_LOCAL_USERID_CHANGE |
+                                      SECURITY_RESTRICTED_OPERATION | SECURITY_NOFORCE_RLS);
+    const int settings = NewGUCNestLevel();
+    pg::call(set_config_option, "search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+             GUC_ACTION_SAVE, true, 0, false);
+    auto result = work();
+    pg::call(AtEOXact_GUC, false, settings);
+    SetUserIdAndSecContext(user, context);
+    return result;
+}
+
+// The aggregate's value, or one for each part if the table has shards. The caller has checked the
+// table's privileges, which cover its parts.
+std::vector<std::int64_t> ask_all(Relation table, const shards::Aggregate& aggregate) {
+    const auto ask_part = [](Oid part, const std::string& query) {
+        return as_owner(part, [&] { return ask(query); });
+    };
+    if (auto values = shards::by_parts(table, aggregate, ask_part)) return std::move(*values);
+    const std::optional<std::int64_t> value = ask(aggregate.query(
+        aggregate.column ? aggregate.column->name : "", qualified_name(RelationGetRelid(table))));
+    return value ? std::vector{*value} : std::vector<std::int64_t>();
+}
+
 }  // namespace
 
 bool may_move(Oid sequence) {
@@ -47,30 +81,20 @@ FormData_pg_sequence options_of(Oid sequence) {
     });
 }
 
-// For a caller who may not read the table, its owner counts, under the restrictions of ANALYZE. An
-// error undoes the switch. Only a stored table is counted so, since a view or a foreign table has
-// no public statistics.
+// For a caller who may not read the table, its owner counts. Only a stored table is counted so,
+// since a view or a foreign table has no public statistics.
 std::int64_t count_rows(Oid table) {
-    const FormData_pg_class form = *pg::OpenRelation(table)->rd_rel;
-    const std::string query = "SELECT pg_catalog.count(*) FROM " + qualified_name(table);
-    const bool stored =
-        form.relkind == RELKIND_RELATION || form.relkind == RELKIND_PARTITIONED_TABLE;
-    if (!stored ||
+    const pg::OpenRelation relation(table);
+    const auto count = [&] {
+        const auto counts = ask_all(relation.get(), {"count", std::nullopt, INT8OID});
+        return std::reduce(counts.begin(), counts.end());
+    };
+    const char kind = relation->rd_rel->relkind;
+    if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) ||
         pg::call(pg_class_aclcheck, table, GetUserId(), AclMode{ACL_SELECT}) == ACLCHECK_OK) {
-        return ask(query).value_or(0);
+        return count();
     }
-    Oid user = InvalidOid;
-    int context = 0;
-    GetUserIdAndSecContext(&user, &context);
-    SetUserIdAndSecContext(form.relowner, context | SECURITY_LOCAL_USERID_CHANGE |
-                                              SECURITY_RESTRICTED_OPERATION | SECURITY_NOFORCE_RLS);
-    const int settings = NewGUCNestLevel();
-    pg::call(set_config_option, "search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-             GUC_ACTION_SAVE, true, 0, false);
-    const std::int64_t rows = ask(query).value_or(0);
-    pg::call(AtEOXact_GUC, false, settings);
-    SetUserIdAndSecContext(user, context);
-    return rows;
+    return as_owner(table, count);
 }
 
 std::optional<std::int64_t> extreme(const Target& target, const TargetColumn& column, Type type,
@@ -79,10 +103,12 @@ std::optional<std::int64_t> extreme(const Target& target, const TargetColumn& co
         !pg::may_select(target.relation(), std::array{column.number})) {
         return std::nullopt;
     }
-    std::string value =
-        concat("pg_catalog.", least ? "min(" : "max(", identifier(column.name), ")");
-    if (type == Type::number) value += "::pg_catalog.int8";
-    return ask(concat("SELECT ", value, " FROM ", qualified_name(target.oid())));
+    const std::vector<std::int64_t> values =
+        ask_all(target.relation(),
+                {least ? "min" : "max", pg::Column{column.number, column.type.base, column.name},
+                 type == Type::number ? INT8OID : column.type.base});
+    if (values.empty()) return std::nullopt;
+    return least ? std::ranges::min(values) : std::ranges::max(values);
 }
 
 Sequences::Sequences(const Target& target) : target_(target) {

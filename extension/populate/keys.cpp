@@ -109,7 +109,7 @@ generate::TableRequest request_for(const Target& target, generate::RowRange rang
             continue;
         }
         const bool reference = use_of(column) == Use::reference;
-        request.columns.push_back({column.name,
+        request.columns.push_back({column.alias.value_or(column.name),
                                    reference ? generate::ColumnType(INT8OID, -1) : column.type,
                                    column.text, column.key, reference});
     }

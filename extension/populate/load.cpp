@@ -4,6 +4,7 @@
 #include "extension/populate/appending.h"
 #include "extension/populate/choosing.h"
 #include "extension/populate/late_indexes.h"
+#include "extension/shards/populate.h"
 
 extern "C" {
 #include <executor/executor.h>
@@ -145,6 +146,16 @@ void Load::finish() {
     });
 }
 
+std::uint64_t load(const Job& job) {
+    // Other sessions may be loading other ranges of rows.
+    const Locking locking = job.rows < kLeastRowsForLocks ? Locking::never
+                            : job.first_row               ? Locking::owned
+                                                          : Locking::briefly;
+    Load own(job, job.target.require_insert(), locking);
+    own.finish();
+    return own.written();
+}
+
 // quarry.populate(target, rows, columns, seed, first_row)
 QUARRY_FUNCTION(populate) {
     const Oid oid = DatumGetObjectId(call.next_required("target"));
@@ -167,13 +178,8 @@ QUARRY_FUNCTION(populate) {
 
                   .parent_rows = [](const ForeignKey& key) { return count_rows(key.parent); }};
     choose_generators(target, job, Style::plain);
-    // Other sessions may be loading other ranges of rows.
-    const Locking locking = rows < kLeastRowsForLocks ? Locking::never
-                            : first                   ? Locking::owned
-                                                      : Locking::briefly;
-    Load load(job, target.require_insert(), locking);
-    load.finish();
-    return pg::bigint_datum(load.written());
+    const std::optional<std::uint64_t> written = shards::populate_by_ranges(job);
+    return pg::bigint_datum(written ? *written : load(job));
 }
 
 }  // namespace quarry::populate

@@ -28,6 +28,9 @@ private:
     std::uint64_t written_ = 0;
 };
 
+// All of a load that stands alone. Returns how many rows it wrote.
+std::uint64_t load(const Job& job);
+
 // Tells the client that a table gets fewer rows than it would by default.
 void report_fewer(const Target& target, std::int64_t rows, std::int64_t asked,
                   const std::string& constraint);

@@ -49,6 +49,12 @@ Forecast forecast_of(const Job& job) {
 
 }  // namespace
 
+std::optional<std::int64_t> serial_bound(const Target& target, const TargetColumn& column,
+                                         const generate::SerialQuestion& serial) {
+    const bool key = column.key || column.sequence != InvalidOid || !serial.start_given;
+    return key ? extreme(target, column, serial.type, serial.descending) : std::nullopt;
+}
+
 Error no_room(const Job& job, const std::string& constraint, std::int64_t most, bool exact) {
     return generate::invalid(
         concat(pg::name_of(job.target.relation()), " has room for ", exact ? "only " : "at most ",
@@ -145,12 +151,15 @@ void Rows::start_table() {
     // A given range has the same rows whatever the table holds, so that ranges add up.
     if (!job_.first_row) {
         request.serial_bound = [&](std::size_t i, const generate::SerialQuestion& serial) {
-            const TargetColumn& column = *supplied_[i];
-            const bool key = column.key || column.sequence != InvalidOid || !serial.start_given;
-            const auto bound =
-                key ? extreme(target, column, serial.type, serial.descending) : std::nullopt;
+            const auto bound = serial_bound(target, *supplied_[i], serial);
             if (bound) fresh_.push_back(position(i));
             return bound;
+        };
+    }
+    if (job_.whole != nullptr) {
+        request.whole = job_.whole->range;
+        request.serial_bound = [&](std::size_t i, const generate::SerialQuestion& /*serial*/) {
+            return job_.whole->serial_bounds[position(i)];
         };
     }
     if (purpose_ == Purpose::forecast) {

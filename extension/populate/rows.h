@@ -5,6 +5,16 @@
 
 namespace quarry::populate {
 
+// A load that is written in parts, which are to add up to what it would give in one.
+struct Whole {
+    generate::RowRange range;
+    std::vector<std::optional<std::int64_t>> serial_bounds;  // for each column
+};
+
+// What a column's serial must start beyond, in a load that appends.
+std::optional<std::int64_t> serial_bound(const Target& target, const TargetColumn& column,
+                                         const generate::SerialQuestion& serial);
+
 // Its columns have their generators.
 struct Job {
     const Target& target;
@@ -18,6 +28,7 @@ struct Job {
     const char* name = "populate";                     // a literal, for quarry.activity
     ParentRows parent_rows = {};                       // with those that are to come
     std::function<const Job*(Oid table)> job_of = {};  // if it is yet to be written
+    const Whole* whole = nullptr;                      // if its range is a part of one
 
     generate::RowRange range() const { return {rows, first_row.value_or(existing + 1)}; }
 };

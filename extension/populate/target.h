@@ -27,8 +27,9 @@ struct TargetColumn {
     bool key = false;      // in a unique key
     bool awaited = false;  // rows that are written earlier, or with it, refer to its values
 
-    std::optional<std::string> text = std::nullopt;  // its generator, once it has one
-    bool keeps_default = false;                      // by the caller's wish
+    std::optional<std::string> text = std::nullopt;   // its generator, once it has one
+    bool keeps_default = false;                       // by the caller's wish
+    std::optional<std::string> alias = std::nullopt;  // its name to generators, if another
 
     bool supplied() const { return text.has_value(); }
     bool is_integer() const;

@@ -6,6 +6,7 @@
 #include "extension/index/catalog.h"
 #include "extension/index/options.h"
 #include "extension/pg/vectors.h"
+#include "extension/shards/search.h"
 #include "extension/tensor/datum.h"
 #include "kernels/tensor/corpus.h"
 
@@ -57,15 +58,17 @@ Corpus::Corpus(const RelationArguments& arguments)
         pg::append_extra(label_, pg::Storage::of(named_.columns.label->type),
                          arguments.label->value);
     }
-    open_parts();
     // Policies are expressions, which only a real query can apply.
     const bool may_use_indexes = !pg::under_row_security(relation());
+    open_parts(arguments.with_shards && may_use_indexes);
     std::vector<std::vector<pg::OpenRelation>> found;
     for (const Part& part : parts_) {
         found.push_back(index::indexes_on(part.table.get(), part.columns.vector.number));
         for (const pg::OpenRelation& index : found.back())
             metrics_.push_back(index::metric_of(index.get()));
     }
+    if (!arguments.metric && !shards_.empty() && std::ranges::count(metrics_, Metric::cosine) == 0)
+        std::ranges::copy(shards::metrics_on(shards_, vector()), std::back_inserter(metrics_));
     const std::optional<Metric> metric = arguments.metric ? arguments.metric : usual_metric();
     for (std::size_t i = 0; i < parts_.size(); ++i) {
         Part& part = parts_[i];
@@ -76,15 +79,15 @@ Corpus::Corpus(const RelationArguments& arguments)
         }
         if (part.index) use_index(part, part.index->get(), std::uint64_t{i} << pg::kTidBits);
     }
-    any_scan_ =
-        !any_index_ || std::ranges::any_of(parts_, [](const Part& part) { return !part.index; });
+    any_scan_ = is_scanned_whole() ||
+                std::ranges::any_of(parts_, [](const Part& part) { return !part.index; });
 }
 
 // In the order of their OIDs, so that ties break as ORDER BY tableoid, ctid would.
-void Corpus::open_parts() {
-    for (pg::OpenRelation& table : pg::tables_under(relation())) {
-        parts_.emplace_back(std::move(table), named_.columns);
-    }
+void Corpus::open_parts(bool with_shards) {
+    std::vector<pg::OpenRelation> tables = pg::tables_under(relation());
+    if (with_shards) shards_ = shards::take_shards(tables);
+    for (pg::OpenRelation& table : tables) parts_.emplace_back(std::move(table), named_.columns);
     if (parts_.size() >= pg::kMaxPartitions) {
         throw Error(sqlstate::program_limit_exceeded,
                     {concat(pg::name_of(relation()), " has more than ", pg::kMaxPartitions - 1,
@@ -154,7 +157,7 @@ void Corpus::scan(const std::function<void(const Row&)>& receive) {
     for (const Part& part : parts_) {
         if (has_tids(part.table.get())) tables.push_back(RelationGetRelid(part.table.get()));
     }
-    if (!any_index_) {
+    if (is_scanned_whole()) {
         if (tables.size() < parts_.size()) tables.clear();
         return pg::read_vectors({relation(), named_.columns, tables}, checked);
     }

@@ -11,6 +11,7 @@
 #include "extension/pg/source.h"
 #include "extension/pg/spool.h"
 #include "extension/search/round.h"
+#include "extension/shards/shard.h"
 
 namespace quarry::search {
 
@@ -28,6 +29,7 @@ struct RelationArguments {
     bool tensors = false;  // whether `vector` names a column of those
     std::optional<Label> label = std::nullopt;
     std::optional<Metric> metric = std::nullopt;  // that it will be searched by, if not the default
+    bool with_shards = false;  // whether the caller has shards search their own rows
 };
 
 // A tensor as a ragged row. It may point into the current memory context.
@@ -52,6 +54,11 @@ public:
 
     Relation relation() const { return named_.relation.get(); }
     const pg::Column& key() const { return named_.columns.key; }
+    const pg::Column& vector() const { return named_.columns.vector; }
+
+    // Their rows are left out of everything else here.
+    std::span<const shards::Shard> shards() const { return shards_; }
+    bool has_parts() const { return !parts_.empty(); }
 
     // That of its index, or else cosine.
     Metric default_metric() const;
@@ -94,7 +101,8 @@ private:
         pg::HeapFetcher heap;
     };
 
-    void open_parts();
+    void open_parts(bool with_shards);
+    bool is_scanned_whole() const { return !any_index_ && shards_.empty(); }
     std::optional<Metric> usual_metric() const;
     static void consider(Part& part, pg::OpenRelation index, std::optional<Metric> metric);
     void use_index(Part& part, Relation index, std::uint64_t id_base);
@@ -105,6 +113,7 @@ private:
     pg::Storage key_storage_;
     std::string label_;  // as an extra starts
     std::deque<Part> parts_;
+    std::vector<shards::Shard> shards_;
     std::vector<IndexSource> indexes_;
     std::vector<Metric> metrics_;
     bool any_index_ = false;

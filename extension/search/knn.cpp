@@ -3,8 +3,8 @@
 
 #include "extension/pg/keys.h"
 #include "extension/pg/vectors.h"
-#include "extension/search/neighbours.h"
-#include "extension/search/queries.h"
+#include "extension/search/join.h"
+#include "extension/shards/search.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -69,7 +69,11 @@ struct Family {
     bool tensors;
 
     RelationArguments next_columns(pg::Call& call, Oid source) const {
-        return {source, {column, call.next_name()}, {"key_column", call.next_name()}, tensors};
+        return {.oid = source,
+                .vector = {column, call.next_name()},
+                .key = {"key_column", call.next_name()},
+                .tensors = tensors,
+                .with_shards = true};
     }
     std::optional<Metric> next_metric(pg::Call& call) const {
         return tensors ? Metric::ip : search::next_metric(call);
@@ -81,24 +85,6 @@ struct Family {
 constexpr Family kVectors{"knn", "knn_join", "vector_column", "query_vector_column", false};
 constexpr Family kTensors{"tensor_search", "tensor_join", "tensor_column", "query_tensor_column",
                           true};
-
-struct Load {
-    std::uint64_t queries;
-    std::size_t length;  // their mean
-};
-
-// Keeps scanned rows if they will be read more than once, and sizes the first round.
-Spec plan(Corpus& corpus, Spec spec, std::uint64_t k, Load load, status::Activity& activity) {
-    spec.with_extras = corpus.needs_extras();
-    spec.k = first_round_size(corpus, spec, load.length, k);
-    if (spec.k <= k || largest_batch(spec, load.length) < load.queries) {
-        activity.begin("reading rows", 0);
-        corpus.keep_rows();
-        spec.k = first_round_size(corpus, spec, load.length, k);
-    }
-    activity.begin("searching", corpus.estimated_rows() * load.queries);
-    return spec;
-}
 
 Datum knn(pg::Call& call, const Family& family, KeyType key_type) {
     status::JobRecord record;
@@ -126,8 +112,8 @@ Datum knn(pg::Call& call, const Family& family, KeyType key_type) {
     const auto emit = [&](const Neighbour& row) {
         rows.add({cast(row.key), family.shown(row.distance)});
     };
-    find_neighbours(corpus, {spec, k, {vector, std::span(&length, 1)}, nullptr, emit}, activity,
-                    record);
+    shards::find_neighbours(corpus, {spec, k, {vector, std::span(&length, 1)}, nullptr, emit},
+                            std::nullopt, activity, record);
     return pg::Rows::done();
 }
 
@@ -151,39 +137,17 @@ Datum knn_join(pg::Call& call, const Family& family, KeyType query_key_type, Key
     }
     const pg::KeyCast query_cast(query_key, query_key_type.value_or(INT8OID));
     const pg::KeyCast cast(corpus.key(), key_type.value_or(INT8OID));
-    std::optional<pg::KeyEquality> same_key;
-    if (DatumGetBool(call.next_required("exclude_self"))) same_key.emplace(query_key, corpus.key());
+    Join join(corpus, query_key, DatumGetBool(call.next_required("exclude_self")));
 
     pg::Rows rows(call);
     status::Activity activity(family.join, "reading queries");
     Queries queries(
         left, [&](std::uint32_t dimensions) { corpus.expect_dimensions(dimensions); }, activity);
-    if (k == 0 || queries.size() == 0) return pg::Rows::done();
-    const Spec spec =
-        plan(corpus, {metric ? *metric : corpus.default_metric(), queries.dimensions()}, k,
-             {queries.size(), queries.mean_length()}, activity);
-
-    const pg::Storage storage = pg::Storage::of(query_key.type);
-    QueryBatch batch;
-    const auto key_of = [&](std::size_t query) {
-        return pg::read_extra(batch.keys[query], 0, storage);
+    const auto emit = [&](pg::Value key, const Neighbour& row) {
+        rows.add({query_cast(key), cast(row.key), family.shown(row.distance),
+                  Int32GetDatum(static_cast<int>(row.rank))});
     };
-    NeighbourTask task{
-        spec, k, {}, nullptr, [&](const Neighbour& row) {
-            rows.add({query_cast(key_of(row.query)), cast(row.key), family.shown(row.distance),
-                      Int32GetDatum(static_cast<int>(row.rank))});
-        }};
-    if (same_key) {
-        task.excluded = [&](std::size_t query, pg::Value key) {
-            return (*same_key)(key_of(query), key);
-        };
-    }
-    for (std::uint64_t done = 0; done < queries.size();) {
-        batch = queries.next(spec);
-        task.queries = batch.list();
-        find_neighbours(corpus, task, activity, record);
-        activity.reach((done += batch.keys.size()) * corpus.estimated_rows());
-    }
+    join.run(queries, {k, metric, emit}, activity, record);
     return pg::Rows::done();
 }
 

@@ -7,12 +7,21 @@ namespace quarry::search {
 
 Queries::Queries(const Readable& from, const std::function<void(std::uint32_t)>& on_first,
                  status::Activity& activity)
+    : Queries(
+          [&](const auto& receive) {
+              pg::read_vectors({from.relation.get(), from.columns}, receive);
+          },
+          from.columns.read_ragged != nullptr, on_first, activity) {}
+
+Queries::Queries(const Supply& supply, bool ragged,
+                 const std::function<void(std::uint32_t)>& on_first, status::Activity& activity)
     : most_bytes_(client::cluster_settings().job_bytes()) {
     // Address space only: growing by steps would copy, and touch twice the pages.
     held_.values.reserve(most_bytes_ / sizeof(float));
-    pg::read_vectors({from.relation.get(), from.columns}, [&](const Row& row) {
-        if (size_ == 0) on_first(dimensions_ = from.dimensions_of(row.values));
-        if (from.dimensions_of(row.values) != dimensions_) {
+    supply([&](const Row& row) {
+        const auto dimensions = ragged ? kRagged : static_cast<std::uint32_t>(row.values.size());
+        if (size_ == 0) on_first(dimensions_ = dimensions);
+        if (dimensions != dimensions_) {
             throw pg::length_mismatch("query", row.values.size(), "the first query", dimensions_);
         }
         add(row);

@@ -30,6 +30,11 @@ public:
     Queries(const Readable& from, const std::function<void(std::uint32_t)>& on_first,
             status::Activity& activity);
 
+    // From any supply of rows, whose extras are their keys.
+    using Supply = std::function<void(const std::function<void(const Row&)>&)>;
+    Queries(const Supply& supply, bool ragged, const std::function<void(std::uint32_t)>& on_first,
+            status::Activity& activity);
+
     std::uint64_t size() const { return size_; }
     std::uint32_t dimensions() const { return dimensions_; }
 

@@ -1,63 +1,43 @@
 #include "kernels/kmeans/fit.h"
 
-#include "kernels/kmeans/seeding.h"
-
 namespace quarry::kmeans {
-namespace {
-
-// In one iteration; further empty clusters wait for the next.
-constexpr std::size_t kMostReseeded = 1024;
 
 // With nothing to seed, the sample only tells whether there are k distinct rows.
-std::size_t capacity_for(const Options& options, std::uint32_t dimensions, bool has_initial) {
+std::size_t sample_capacity(const Options& options, std::uint32_t dimensions, bool has_initial) {
     return has_initial && options.restarts == 1 ? options.k
                                                 : sample_capacity(options.k, dimensions);
 }
 
-}  // namespace
-
-Fit::Fit(const Options& options, std::uint32_t dimensions, std::span<const float> initial)
+Fit::Fit(const Options& options, std::uint32_t dimensions, std::span<const float> initial,
+         ChooseSeeds choose)
     : options_(options),
       dimensions_(dimensions),
       initial_(initial),
-      sample_(options, dimensions, capacity_for(options, dimensions, !initial.empty())) {}
+      choose_seeds_(std::move(choose)),
+      sample_(options, dimensions, sample_capacity(options, dimensions, !initial.empty())),
+      gathering_(options) {}
 
-// Beside the totals there are the current, the next and the best centroids, and the farthest rows.
+// There are the current, the next and the best centroids.
 std::size_t Fit::bytes(std::uint64_t rows, unsigned threads) const {
     const std::size_t k = std::min<std::uint64_t>(options_.k, rows);
-    return sample_.bytes(rows) + Cells{k, dimensions_}.count() * sizeof(double) +
-           (3 * k + std::min(k, kMostReseeded)) * (dimensions_ + 4) * sizeof(float) +
-           cpu_assigner_bytes(k, dimensions_, options_.strategy, threads);
+    return sample_.bytes(rows) + 3 * k * (dimensions_ + 4) * sizeof(float) +
+           gathering_.bytes({k, dimensions_}, threads);
 }
 
 void Fit::admit(Matrix rows, Executor& executor) {
     sample_.add(rows, executor);
-    rows_ += rows.rows();
+    gathering_.expect(rows.rows());
 }
 
-Assigner& Fit::cpu_assigner(Executor& executor) {
-    if (!cpu_) cpu_ = make_cpu_assigner(task(executor));
-    return *cpu_;
-}
-
-void Fit::pass(Assigner& assigner, const Tiles& tiles) {
-    if (!farthest_) return assigner.sum(tiles, totals_);
-    assigner.list(tiles.rows, [&, &farthest = *farthest_](std::span<const Assignment> found,
-                                                          const std::function<Matrix()>& fetch) {
-        const std::lock_guard lock(totals_.mutex);
-        Matrix rows;
-        for (std::size_t i = 0; i < found.size(); ++i) {
-            if (!farthest.wants(found[i].distance)) continue;
-            if (rows.values.empty()) rows = fetch();
-            farthest.offer(found[i].distance, rows.row(i));
-        }
-    });
+void Fit::admit(WeightedRows sample, std::uint64_t rows) {
+    sampled_ = std::move(sample);
+    gathering_.expect(rows);
 }
 
 bool Fit::next_pass(Executor& executor) {
-    if (cpu_) std::exchange(cpu_, nullptr)->flush(totals_);
+    gathering_.end_pass();
     if (phase_ == Phase::reading) {
-        sampled_ = sample_.take(executor);
+        if (sampled_.weights.empty()) sampled_ = sample_.take(executor);
         return !sampled_.weights.empty() && begin_run(executor);
     }
     if (phase_ == Phase::reseeding) return iterate(executor);
@@ -66,7 +46,8 @@ bool Fit::next_pass(Executor& executor) {
     if (current_.converged || current_.iterations == options_.max_iterations)
         return end_run(executor);
     if (empty == 0) return iterate(executor);
-    begin_reseeding(empty);
+    phase_ = Phase::reseeding;
+    gathering_.begin_farthest(std::min(empty, kMostReseeded));
     return true;
 }
 
@@ -85,7 +66,7 @@ bool Fit::begin_run(Executor& executor) {
                           {&current_.centroids[at], dimensions_});
         }
     } else {
-        current_.centroids = choose_seeds(options_, run_, sampled_, executor);
+        current_.centroids = choose_seeds_(options_, run_, sampled_, executor);
     }
     if (++run_ == options_.restarts) sampled_ = {};
     begin_sums({}, executor);
@@ -93,25 +74,12 @@ bool Fit::begin_run(Executor& executor) {
 }
 
 void Fit::begin_sums(const Drift& drift, Executor& executor) {
-    drift_ = drift;
     phase_ = Phase::summing;
-    frame_ = std::make_unique<Frame>(options_.metric, current_.matrix(), executor);
-    totals_.cells.resize(cells_for(current_.matrix()).count());
-    for_row_ranges(executor, totals_.cells.size(), 1, [&](std::size_t begin, std::size_t end) {
-        std::fill_n(&totals_.cells[begin], end - begin, 0);
-    });
-}
-
-void Fit::begin_reseeding(std::size_t empty) {
-    phase_ = Phase::reseeding;
-    far_distances_.assign(std::min(empty, kMostReseeded), 0);
-    far_rows_.resize(far_distances_.size() * dimensions_);
-    farthest_.emplace(options_.metric, far_distances_, far_rows_);
+    gathering_.begin_sums(current_.matrix(), drift, executor);
 }
 
 bool Fit::iterate(Executor& executor) {
-    const std::vector<Vector> seeds = farthest_ ? farthest_->rows() : std::vector<Vector>();
-    farthest_.reset();
+    const std::vector<Vector> seeds = gathering_.farthest();
     if (phase_ == Phase::reseeding && seeds.empty()) {
         drop_empty_clusters();
         begin_sums({}, executor);

@@ -145,9 +145,11 @@ protected:
             hints.emplace_back(&all_hints[i * tile_rows],
                                tiles[i].bytes / sizeof(float) / rows.dimensions);
         }
+        Gathering& gathering = fit.gathering();
         for (passes_ = 0; fit.next_pass(executor); ++passes_) {
-            const std::unique_ptr<Assigner> own = on_gpu() ? assigner(fit.task(executor)) : nullptr;
-            fit.pass(own ? *own : fit.cpu_assigner(executor), {tiles, hints});
+            const std::unique_ptr<Assigner> own =
+                on_gpu() ? assigner(gathering.task(executor)) : nullptr;
+            gathering.pass(own ? *own : gathering.cpu_assigner(executor), {tiles, hints});
         }
         return fit.best();
     }

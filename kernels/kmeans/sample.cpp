@@ -55,6 +55,13 @@ void Sample::add(Matrix rows, Executor& executor) {
     }
 }
 
+std::vector<Sample::Tally> Sample::tallies() const {
+    std::vector<Tally> all;
+    all.reserve(members_.size());
+    for (const auto& [hash, member] : members_) all.push_back({hash, member.count});
+    return all;
+}
+
 WeightedRows Sample::take(Executor& executor) {
     WeightedRows rows;
     rows.values.reserve(values_.size());

@@ -27,7 +27,14 @@ public:
 
     void add(Matrix rows, Executor& executor);
 
-    // In the order of their hashes. Leaves the sample empty.
+    // Samples of parts of the rows merge by these: the lowest hashes of all are the whole's sample.
+    struct Tally {
+        std::uint64_t hash;
+        std::uint64_t count;
+    };
+    std::vector<Tally> tallies() const;
+
+    // Both are in the order of the hashes. This leaves the sample empty.
     WeightedRows take(Executor& executor);
 
 private:

@@ -36,15 +36,15 @@ std::string lowered(std::string_view text) {
 
 }  // namespace
 
-// A join would spill where this cannot, and a miss costs five times a spilled row. So it may take
-// as much as maintenance. When full it is emptied, and so follows a scan from one token to the
-// next.
+// When full it is emptied, and so follows a scan from one token to the next. With a directory, a
+// lookup costs less than remembering a token and forgetting it again, so what is known then stays.
 template <typename Find>
 TokenPtr Lexicon::remembered(Dictionary& inputs, std::vector<TokenPtr>& tokens,
                              std::string_view input, const Find& find) {
     if (const std::optional<std::uint32_t> code = inputs.find(input)) return tokens[*code];
     TokenPtr token = find();
-    if (bytes_ > std::max(get_hash_memory_limit(), maintenance_work_mem * kKiB)) {
+    if (bytes_ > model_.spare_bytes()) {
+        if (model_.has_directory()) return token;
         inputs_.clear();
         found_.clear();
         tokens_.clear();

@@ -15,15 +15,37 @@ extern "C" {
 #include <access/xlog.h>
 #include <catalog/pg_am.h>
 #include <catalog/pg_opfamily.h>
+#include <executor/nodeHash.h>
 #include <executor/spi.h>
+#include <optimizer/plancat.h>
 #include <utils/array.h>
 #include <utils/fmgroids.h>
 #include <utils/inval.h>
+#include <utils/lsyscache.h>
 #include <utils/snapmgr.h>
 }
 
 namespace quarry::cognitive {
 namespace {
+
+// A lookup through the index loses about as much time as a scan takes for this many rows.
+constexpr double kRowsPerLookup = 16;
+constexpr std::uint64_t kFewLookups = 256;
+
+class Slot {
+public:
+    explicit Slot(Relation table) : slot_(pg::call(table_slot_create, table, nullptr)) {}
+    Slot(const Slot&) = delete;
+    Slot& operator=(const Slot&) = delete;
+    ~Slot() {
+        pg::release([&] { ExecDropSingleTupleTableSlot(slot_); });
+    }
+
+    TupleTableSlot* get() const { return slot_; }
+
+private:
+    TupleTableSlot* slot_;
+};
 
 bool lists_described_rows(Relation index, AttrNumber about) {
     const List* predicate = pg::call(RelationGetIndexPredicate, index);
@@ -68,12 +90,8 @@ public:
     }
 
     // Null at the end.
-    const TupleTableSlot* next() {
-        return pg::guard([&]() -> const TupleTableSlot* {
-            if (!index_getnext_slot(scan_, ForwardScanDirection, slot_)) return nullptr;
-            slot_getallattrs(slot_);
-            return slot_;
-        });
+    TupleTableSlot* next() {
+        return pg::call(index_getnext_slot, scan_, ForwardScanDirection, slot_) ? slot_ : nullptr;
     }
 
 private:
@@ -140,21 +158,48 @@ void Model::find_indexes(Relation table) {
             index->rd_opfamily[0] == TEXT_BTREE_FAM_OID &&
             index::covers_table(table, index.get())) {
             token_index_ = RelationGetRelid(index.get());
+            const bool bytewise =
+                pg::call(get_collation_isdeterministic, index->rd_indcollation[0]);
+            next_review_ = bytewise ? kFewLookups : UINT64_MAX;
         } else if (lists_described_rows(index.get(), attributes_[attribute::about])) {
             about_index_ = RelationGetRelid(index.get());
         }
     }
 }
 
+// A join would spill where a lookup cannot, so it may take as much as maintenance.
+std::size_t Model::spare_bytes() const {
+    const std::size_t all = std::max(get_hash_memory_limit(), maintenance_work_mem * kKiB);
+    return all - std::min(all, directory_ ? directory_->bytes() : 0);
+}
+
+void Model::count_lookup() {
+    if (++lookups_ < next_review_) return;
+    const pg::OpenRelation table(oid_);
+    BlockNumber pages = 0;
+    double rows = 0;
+    double all_visible = 0;
+    pg::call(estimate_rel_size, table.get(), nullptr, &pages, &rows, &all_visible);
+    next_review_ = static_cast<std::uint64_t>(rows / kRowsPerLookup);
+    if (lookups_ < next_review_) return;
+    next_review_ = UINT64_MAX;
+    directory_ = Directory::read(table.get(), attributes_[attribute::token], rows, spare_bytes());
+}
+
+Model::Values Model::values_in(TupleTableSlot* slot) const {
+    pg::call(slot_getallattrs, slot);
+    Values values;
+    for (std::size_t i = 0; const AttrNumber number : attributes_) {
+        if (!slot->tts_isnull[number - 1]) values[i] = slot->tts_values[number - 1];
+        ++i;
+    }
+    return values;
+}
+
 void Model::scan_index(Oid index, pg::Value token, const Visit& visit) const {
     IndexScan scan(oid_, index, token);
-    while (const TupleTableSlot* slot = scan.next()) {
-        Values values;
-        for (std::size_t i = 0; const AttrNumber number : attributes_) {
-            if (!slot->tts_isnull[number - 1]) values[i] = slot->tts_values[number - 1];
-            ++i;
-        }
-        visit(values);
+    while (TupleTableSlot* slot = scan.next()) {
+        visit_token_row(values_in(slot), visit);
         if (token) return;
     }
 }
@@ -182,22 +227,23 @@ void Model::query(const std::string& sql, pg::Value parameter,
     }
 }
 
-// Only a real query can apply policies, or read a view. Rows that lack a part are no tokens.
+// Rows that lack a part are no tokens.
+void Model::visit_token_row(const Values& values, const Visit& visit) const {
+    const int format = DatumGetInt16(values[attribute::format].value_or(0));
+    if (format != kFormat) {
+        throw Error(sqlstate::feature_not_supported,
+                    {.message = concat("model ", name_, " has format ", format,
+                                       ", but this version of quarry reads format ", kFormat),
+                     .hint = "Upgrade quarry, or drop the model and make it again."});
+    }
+    if (values[attribute::token] && values[attribute::column_name] && values[attribute::vector]) {
+        visit(values);
+    }
+}
+
+// Only a real query can apply policies, or read a view.
 void Model::select(Oid index, const char* condition, pg::Value token, const Visit& visit) const {
-    const Visit checked = [&](const Values& values) {
-        const int format = DatumGetInt16(values[attribute::format].value_or(0));
-        if (format != kFormat) {
-            throw Error(sqlstate::feature_not_supported,
-                        {.message = concat("model ", name_, " has format ", format,
-                                           ", but this version of quarry reads format ", kFormat),
-                         .hint = "Upgrade quarry, or drop the model and make it again."});
-        }
-        if (values[attribute::token] && values[attribute::column_name] &&
-            values[attribute::vector]) {
-            visit(values);
-        }
-    };
-    if (OidIsValid(index)) return scan_index(index, token, checked);
+    if (OidIsValid(index)) return scan_index(index, token, visit);
     std::string sql;
     for (const AttributeFacts& own : kAttributes)
         sql += (sql.empty() ? "SELECT " : ", ") + std::string(own.name);
@@ -205,14 +251,13 @@ void Model::select(Oid index, const char* condition, pg::Value token, const Visi
     query(sql, token, [&](std::span<const pg::Value> row) {
         Values values;
         std::ranges::copy(row, values.begin());
-        checked(values);
+        visit_token_row(values, visit);
     });
 }
 
-TokenPtr Model::fetch(std::string_view token) const {
+TokenPtr Model::fetch(std::string_view token) {
     TokenPtr found;
-    const Datum key = pg::text_datum(token);
-    select(token_index_, "token OPERATOR(pg_catalog.=) $1 LIMIT 1", key, [&](const Values& values) {
+    const Visit keep = [&](const Values& values) {
         const std::string_view text = text_of(values[attribute::token].value_or(0));
         const pg::Value value = values[attribute::value];
         try {
@@ -227,7 +272,17 @@ TokenPtr Model::fetch(std::string_view token) const {
             error.set_detail(concat("Row (token)=(", pg::clipped(text), ") of ", name_, "."));
             throw;
         }
-    });
+    };
+    count_lookup();
+    if (!directory_) {
+        select(token_index_, "token OPERATOR(pg_catalog.=) $1 LIMIT 1", pg::text_datum(token),
+               keep);
+        return found;
+    }
+    const pg::OpenRelation table(oid_);
+    const Slot slot(table.get());
+    if (directory_->fetch(table.get(), token, slot.get()))
+        visit_token_row(values_in(slot.get()), keep);
     return found;
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "extension/cognitive/columns.h"
+#include "extension/cognitive/directory.h"
 #include "extension/cognitive/format.h"
 
 namespace quarry::cognitive {
@@ -32,7 +33,11 @@ public:
     bool is_plain() const { return plain_; }
 
     // Null if there is no such token.
-    TokenPtr fetch(std::string_view token) const;
+    TokenPtr fetch(std::string_view token);
+
+    // The memory that a cache of its tokens may take.
+    std::size_t spare_bytes() const;
+    bool has_directory() const { return directory_.has_value(); }
 
     // By name. They are read at the first call.
     std::span<const ModelColumn> columns();
@@ -48,6 +53,9 @@ private:
     using Visit = std::function<void(const Values&)>;
 
     void find_indexes(Relation table);
+    void count_lookup();
+    Values values_in(TupleTableSlot* slot) const;
+    void visit_token_row(const Values& values, const Visit& visit) const;
     void scan_index(Oid index, pg::Value token, const Visit& visit) const;
     void query(const std::string& sql, pg::Value parameter,
                const std::function<void(std::span<const pg::Value>)>& visit) const;
@@ -61,6 +69,9 @@ private:
     bool plain_ = false;
     Oid token_index_ = InvalidOid;
     Oid about_index_ = InvalidOid;
+    std::uint64_t lookups_ = 0;
+    std::uint64_t next_review_ = UINT64_MAX;  // the lookup at which a directory may pay
+    std::optional<Directory> directory_;
     std::optional<std::vector<ModelColumn>> columns_;
 };
 

@@ -161,6 +161,27 @@ SELECT quarry.train('roomy', 'many', dimensions => 2, epochs => 1) \gset
 SET LOCAL maintenance_work_mem = '1MB';
 SELECT is(digest(quarry.train('tight', 'many', dimensions => 2, epochs => 1)), digest('roomy'), 'nor does spilling');
 SELECT bag_eq($$SELECT value, count FROM tight WHERE column_name = 'pair'$$, 'SELECT pair, count(*) FROM many GROUP BY 1', 'which counts right');
+
+-- Many lookups are served by one scan. HOT updates and deleted rows must not mislead it.
+UPDATE tight SET vector = ARRAY[count, length(token)] WHERE token LIKE '%7';
+DELETE FROM tight WHERE token LIKE '%8';
+CREATE FUNCTION wrong_embeddings() RETURNS TABLE (wrong bigint, scans bigint) LANGUAGE plpgsql AS $$
+BEGIN
+    CREATE TEMP TABLE expected AS SELECT token, tight.vector FROM roomy LEFT JOIN tight USING (token)
+        WHERE token NOT LIKE 'pair=%';
+    scans := -pg_stat_get_xact_numscans('tight_pkey'::regclass);
+    wrong := count(*) FROM expected WHERE quarry.embedding('tight', token) IS DISTINCT FROM vector;
+    scans := scans + pg_stat_get_xact_numscans('tight_pkey'::regclass);
+    DROP TABLE expected;
+    RETURN NEXT;
+END $$;
+SELECT results_eq('SELECT wrong, scans < 5000 FROM wrong_embeddings()', 'VALUES (0::bigint, true)',
+    'many lookups find the visible vectors, mostly without the index');
+INSERT INTO tight SELECT 'more' || i, 'more', i, 1, '{1,1}' FROM generate_series(1, 70000) i;
+SET LOCAL work_mem = '64kB';
+SELECT results_eq('SELECT wrong, scans >= 35000 FROM wrong_embeddings()', 'VALUES (0::bigint, true)',
+    'and through it if their places would not fit the memory');
+RESET work_mem;
 RESET maintenance_work_mem;
 
 -- Values and names that could be mistaken for others.

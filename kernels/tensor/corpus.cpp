@@ -19,6 +19,10 @@ constexpr std::size_t kSliceGroups = 64;
 // Thresholds are fixed within a step, and one over g times the rows seen keeps about g k of them.
 constexpr std::size_t kGrowth = 32;
 
+// The first step has no threshold. Over one tile it would leave a lone query one so low that its
+// later steps keep thousands of rows, and so cannot grow.
+constexpr std::uint32_t kLeastFirstPairs = 4;
+
 // Covers the four roundings to float32 between a bound and a threshold, and those of a score.
 constexpr double kSlack = 1e-6;
 
@@ -104,7 +108,9 @@ void CorpusSearch::pass(const Pass& pass) {
         const auto slice =
             std::span(groups_).subspan(first, std::min(kSliceGroups, groups_.size() - first));
         std::vector<std::uint32_t> strides(slice.size());
-        std::ranges::transform(slice, strides.begin(), &Group::size);
+        std::ranges::transform(slice, strides.begin(), [](const Group& group) {
+            return std::max(group.size, kLeastFirstPairs);
+        });
         for (std::size_t done = 0; done < pass.pieces.size();) {
             const std::lock_guard lock(pass.turn);
             done = take_turn(pass, slice, done, strides);

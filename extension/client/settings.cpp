@@ -1,5 +1,6 @@
 #include "extension/client/settings.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <climits>
@@ -10,7 +11,9 @@
 #include "kernels/core/device.h"
 
 extern "C" {
+#include <access/parallel.h>
 #include <utils/guc.h>
+#include <utils/guc_tables.h>
 #include <utils/timestamp.h>
 }
 
@@ -50,6 +53,12 @@ int idle_seconds = 3600;
 double target_recall = 0.95;
 int probes = 0;
 
+constexpr std::array kClusterSettings{"quarry.gpus", "quarry.device_memory", "quarry.host_memory",
+                                      "quarry.max_threads", "quarry.idle_timeout"};
+
+// The engine takes these from whoever has read the file last, but not if it was at this time.
+TimestampTz doubtful_reload = 0;
+
 std::string_view trimmed(std::string_view text) {
     text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
     return text.substr(0, text.find_last_not_of(" \t") + 1);
@@ -88,9 +97,29 @@ bool check_memory(int* value, void** /*extra*/, GucSource /*source*/) {
     return false;
 }
 
+// Until quarry is loaded, the server takes a client's value for any of its settings, and that hides
+// the file's. When the setting is defined the client's is refused, and the default is all that is
+// left until the next reload.
+bool client_hides_the_file() {
+#if PG_VERSION_NUM >= 160000
+    int count = 0;
+    config_generic** all = get_guc_variables(&count);
+#else
+    const int count = GetNumConfigOptions();
+    config_generic** all = get_guc_variables();
+#endif
+    return std::any_of(all, all + count, [](const config_generic* setting) {
+        return setting->reset_source > PGC_S_ARGV &&
+               std::ranges::any_of(kClusterSettings, [&](const char* name) {
+                   return pg_strcasecmp(setting->name, name) == 0;
+               });
+    });
+}
+
 }  // namespace
 
 void define_settings() {
+    if (client_hides_the_file()) doubtful_reload = PgReloadTime;
     DefineCustomEnumVariable("quarry.processor", "Where this session's jobs run.",
                              "auto takes a GPU when there is one and the job is large enough.",
                              &processor, processor, kProcessors.data(), PGC_USERSET, 0, nullptr,
@@ -138,7 +167,9 @@ void define_settings() {
 protocol::Settings cluster_settings() {
     static const HostLimits host = host_limits();
     const auto bytes = [](int mib) { return static_cast<std::uint64_t>(mib) * kMiB; };
-    return {.loaded_at = PgReloadTime,
+    // A parallel worker has its leader's values, and the postmaster's time.
+    const bool doubtful = PgReloadTime == doubtful_reload || IsParallelWorker();
+    return {.loaded_at = doubtful ? 0 : PgReloadTime,
             .gpus = parse_gpus(gpus).value_or(protocol::GpuList{}),
             .device_bytes = bytes(device_mib),
             .host_bytes =

@@ -1,20 +1,25 @@
 #include "extension/index/catalog.h"
 
 #include "extension/index/method.h"
+#include "extension/pg/roles.h"
 #include "extension/pg/vectors.h"
 
 extern "C" {
 #include <access/htup_details.h>
+#include <access/sysattr.h>
 #include <access/transam.h>
 #include <access/xlog.h>
 #include <catalog/index.h>
 #include <catalog/pg_inherits.h>
 #include <catalog/pg_type.h>
+#include <optimizer/optimizer.h>
 #include <pgstat.h>
 #include <storage/lmgr.h>
 #include <storage/predicate.h>
+#include <utils/builtins.h>
 #include <utils/lsyscache.h>
 #include <utils/snapmgr.h>
+#include <utils/syscache.h>
 }
 
 namespace quarry::index {
@@ -113,9 +118,27 @@ std::optional<int> included_position(Relation index, AttrNumber column) {
     return std::nullopt;
 }
 
+// The rows of a partial index also tell of the columns that its predicate reads.
 bool may_count_rows(Relation index) {
+    // The caller has the table's lock, and decides how long to keep it.
     const pg::OpenRelation table(index->rd_index->indrelid);
-    return pg::may_select(table.get(), std::span(index->rd_index->indkey.values, 1)) &&
+    pg::call(UnlockRelationOid, index->rd_index->indrelid, AccessShareLock);
+
+    // As it was written: simplifying it would run its functions.
+    const Bitmapset* read = pg::guard([&] {
+        bool none = false;
+        const Datum predicate =
+            SysCacheGetAttr(INDEXRELID, index->rd_indextuple, Anum_pg_index_indpred, &none);
+        Bitmapset* found = nullptr;
+        if (!none)
+            pull_varattnos(static_cast<Node*>(stringToNode(TextDatumGetCString(predicate))), 1,
+                           &found);
+        return found;
+    });
+    std::vector<AttrNumber> columns{index->rd_index->indkey.values[0]};
+    for (int member = -1; (member = bms_next_member(read, member)) >= 0;)
+        columns.push_back(static_cast<AttrNumber>(member + FirstLowInvalidHeapAttributeNumber));
+    return pg::may_use_schema_of(table.get()) && pg::may_select(table.get(), columns) &&
            !pg::under_row_security(table.get());
 }
 

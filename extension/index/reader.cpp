@@ -50,7 +50,8 @@ void require_reader(Relation index) {
     if (may_count_rows(index)) return;
     throw Error(sqlstate::insufficient_privilege,
                 {.message = concat("permission denied for index ", pg::name_of(index)),
-                 .hint = "It takes SELECT on the index's column, for every row of the table."});
+                 .hint = "It takes SELECT on the index's column and on those in its predicate, for "
+                         "every row of the table."});
 }
 
 protocol::IndexKey Reader::key() const {

@@ -5,6 +5,7 @@
 
 #include "extension/pg/excerpt.h"
 #include "extension/pg/heap.h"
+#include "extension/pg/roles.h"
 #include "extension/pg/vectors.h"
 
 extern "C" {
@@ -14,7 +15,6 @@ extern "C" {
 #include <catalog/pg_authid.h>
 #include <catalog/pg_constraint.h>
 #include <catalog/pg_inherits.h>
-#include <catalog/pg_namespace.h>
 #include <utils/acl.h>
 #include <utils/builtins.h>
 #include <utils/lsyscache.h>
@@ -175,20 +175,8 @@ bool may_select(Relation relation, std::span<const AttrNumber> columns) {
     });
 }
 
-// An OID can be passed as a number, which skips the check that looking a name up would make.
 void require_select(Relation relation, std::span<const AttrNumber> columns) {
-    guard([&] {
-        const Oid schema = RelationGetNamespace(relation);
-#if PG_VERSION_NUM >= 160000
-        const AclResult result =
-            object_aclcheck(NamespaceRelationId, schema, GetUserId(), ACL_USAGE);
-#else
-        const AclResult result = pg_namespace_aclcheck(schema, GetUserId(), ACL_USAGE);
-#endif
-        if (result != ACLCHECK_OK && !relation->rd_islocaltemp) {
-            aclcheck_error(result, OBJECT_SCHEMA, get_namespace_name(schema));
-        }
-    });
+    require_schema_of(relation);
     if (!may_select(relation, columns)) deny(ACLCHECK_NO_PRIV, relation);
 }
 

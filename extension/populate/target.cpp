@@ -1,5 +1,7 @@
 #include "extension/populate/target.h"
 
+#include "extension/pg/roles.h"
+
 extern "C" {
 #include <access/genam.h>
 #include <access/htup_details.h>
@@ -218,6 +220,7 @@ std::vector<const TargetColumn*> Target::supplied() const {
 }
 
 ParseState* Target::require_insert() const {
+    pg::require_schema_of(relation());
     if (relation_->rd_rel->relkind == RELKIND_MATVIEW) {
         throw Error(sqlstate::wrong_object_type,
                     {concat("cannot populate materialized view ", pg::name_of(relation()))});

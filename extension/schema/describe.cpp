@@ -1,6 +1,7 @@
 // quarry.describe and quarry.describe_schema: from statistics to generators.
 #include <numeric>
 
+#include "extension/pg/roles.h"
 #include "extension/populate/filling.h"
 #include "extension/populate/query.h"
 #include "extension/schema/document.h"
@@ -30,10 +31,10 @@ std::string with_nulls(const std::string& text, const Statistics& statistics) {
                : concat("nullable(", text, ", ", shown(statistics.null_share), ")");
 }
 
-bool may_read(const Target& table) {
-    return !pg::under_row_security(table.relation()) &&
-           std::ranges::any_of(table.columns, [&](const TargetColumn& column) {
-               return pg::may_select(table.relation(), std::array{column.number});
+bool may_read(Relation table) {
+    return !pg::under_row_security(table) &&
+           std::ranges::any_of(pg::columns_of(table), [&](const pg::Column& column) {
+               return pg::may_select(table, std::array{column.number});
            });
 }
 
@@ -51,11 +52,11 @@ public:
         bool whole_schema;  // then the copy is known to have the same constraints
     };
 
-    Description(const Target& table, Options options)
+    Description(const Target& table, std::map<std::size_t, Statistics> seen, Options options)
         : table_(table),
           options_(options),
           rules_(table),
-          statistics_(statistics_of(table)),
+          statistics_(std::move(seen)),
           rows_(rows_of(table.relation())) {
         if (rows_ < 0 || (statistics_.empty() && !(options.whole_schema && rows_ == 0))) {
             throw Error(sqlstate::object_not_in_prerequisite_state,
@@ -296,26 +297,38 @@ private:
     bool may_lack_room_ = false;
 };
 
+// Reading constraints and indexes runs the functions in them, so the table's owner does that. Only
+// the statistics are read as the caller.
+template <typename Use>
+auto with_description(Relation relation, Description::Options options, const Use& use) {
+    std::optional<pg::AsOwner> owner(relation->rd_rel->relowner);
+    const Target table(RelationGetRelid(relation), Target::Access::read);
+    owner.reset();
+    std::map<std::size_t, Statistics> statistics = statistics_of(table);
+    owner.emplace(relation->rd_rel->relowner);
+    return use(Description(table, std::move(statistics), options));
+}
+
 }  // namespace
 
 // quarry.describe(source, mask_text)
 QUARRY_FUNCTION(describe) {
-    const Target table(DatumGetObjectId(call.next_required("source")), Target::Access::read);
+    const pg::OpenRelation table = pg::open_table(DatumGetObjectId(call.next_required("source")));
     const bool mask_text = DatumGetBool(call.next_required("mask_text"));
-    if (table.relation()->rd_rel->relkind == RELKIND_VIEW) {
+    if (table->rd_rel->relkind == RELKIND_VIEW) {
         throw Error(sqlstate::wrong_object_type,
-                    {concat(pg::name_of(table.relation()), " is a view, which has no statistics"),
-                     "", "Describe its tables, or a materialized view."});
+                    {concat(pg::name_of(table.get()), " is a view, which has no statistics"), "",
+                     "Describe its tables, or a materialized view."});
     }
-    pg::require_select(table.relation(), {});
-    if (!may_read(table)) {
-        throw Error(
-            sqlstate::insufficient_privilege,
-            {concat("permission denied for the statistics of ", pg::name_of(table.relation())), "",
-             "They need SELECT on a column, and no row-level security."});
+    pg::require_schema_of(table.get());
+    if (!may_read(table.get())) {
+        throw Error(sqlstate::insufficient_privilege,
+                    {concat("permission denied for the statistics of ", pg::name_of(table.get())),
+                     "", "They need SELECT on a column, and no row-level security."});
     }
     const status::Activity activity("describe", "reading statistics");
-    return to_jsonb(Description(table, {mask_text, false}).columns());
+    return to_jsonb(with_description(table.get(), {mask_text, false},
+                                     [](const Description& own) { return own.columns(); }));
 }
 
 // quarry.describe_schema(schema, scale, mask_text)
@@ -331,8 +344,10 @@ QUARRY_FUNCTION(describe_schema) {
     Wishes wishes;
     for (const auto& [name, oid] : tables_in(schema)) {
         const pg::Scratch::Use use(scratch);
-        const Target table(oid, Target::Access::read);
-        if (may_read(table)) wishes[name] = Description(table, {mask_text, true}).scaled(scale);
+        const pg::OpenRelation table = pg::open_table(oid);
+        if (!may_read(table.get())) continue;
+        wishes[name] = with_description(table.get(), {mask_text, true},
+                                        [&](const Description& own) { return own.scaled(scale); });
     }
     return to_jsonb(wishes);
 }

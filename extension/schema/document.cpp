@@ -1,12 +1,11 @@
 #include "extension/schema/document.h"
 
 #include "extension/pg/relation.h"
+#include "extension/pg/roles.h"
 #include "extension/populate/query.h"
 
 extern "C" {
 #include <catalog/dependency.h>
-#include <catalog/pg_namespace.h>
-#include <utils/acl.h>
 #include <utils/jsonb.h>
 }
 
@@ -98,22 +97,13 @@ Datum to_jsonb(const Wishes& wishes) {
                          '}'));
 }
 
-// An OID can be passed as a number, which skips the check that looking a name up would make.
 std::map<std::string, Oid> tables_in(Oid schema) {
     pg::guard([&] {
-        const char* name = get_namespace_name(schema);
-        if (name == nullptr) {
-            ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
-                    errmsg("schema with OID %u does not exist", schema));
-        }
-#if PG_VERSION_NUM >= 160000
-        const AclResult result =
-            object_aclcheck(NamespaceRelationId, schema, GetUserId(), ACL_USAGE);
-#else
-        const AclResult result = pg_namespace_aclcheck(schema, GetUserId(), ACL_USAGE);
-#endif
-        if (result != ACLCHECK_OK) aclcheck_error(result, OBJECT_SCHEMA, name);
+        if (get_namespace_name(schema) != nullptr) return;
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
+                errmsg("schema with OID %u does not exist", schema));
     });
+    pg::require_schema(schema);
     std::map<std::string, Oid> tables;
     populate::run_query(
         concat("SELECT oid, relname, relkind FROM pg_catalog.pg_class WHERE NOT relispartition AND "

@@ -65,6 +65,8 @@ std::map<std::size_t, Statistics> statistics_of(const populate::Target& table) {
                 elements(row[6], text_of),
                 row[7].isnull ? std::nullopt : std::optional(number_of(row[7].value))};
         });
+    // Statistics that were restored may be anything.
+    for (auto& [column, own] : all) own.shares.resize(own.common.size());
     return all;
 }
 

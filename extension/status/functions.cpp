@@ -27,35 +27,51 @@ Datum milliseconds(std::chrono::duration<double, std::milli> time) {
     return Float8GetDatum(time.count());
 }
 
-// An index that is locked is taken for gone: these views must not wait for a REINDEX.
-std::optional<pg::OpenRelation> try_open_index(Oid oid) {
-    const Oid table = pg::call(IndexGetRelation, oid, true);
-    if (table == InvalidOid || !pg::call(ConditionalLockRelationOid, table, AccessShareLock) ||
-        !pg::call(ConditionalLockRelationOid, oid, AccessShareLock) ||
-        pg::call(get_rel_relkind, oid) != RELKIND_INDEX) {
-        return std::nullopt;
+// These views must not wait for a REINDEX, nor keep one waiting until their transaction ends.
+class BriefLock {
+public:
+    explicit BriefLock(Oid oid)
+        : oid_(oid),
+          held_(oid != InvalidOid && pg::call(ConditionalLockRelationOid, oid, AccessShareLock)) {}
+    BriefLock(const BriefLock&) = delete;
+    BriefLock& operator=(const BriefLock&) = delete;
+    ~BriefLock() {
+        if (held_) pg::release([&] { UnlockRelationOid(oid_, AccessShareLock); });
     }
-    pg::OpenRelation index(oid);
-    if (!index::is_quarry_index(index.get()) || RELATION_IS_OTHER_TEMP(index.get())) {
-        return std::nullopt;
-    }
-    return index;
+
+    bool held() const { return held_; }
+
+private:
+    Oid oid_;
+    bool held_;
+};
+
+// Whether there is such a quarry index, and it passes a test. One that is locked is taken for gone.
+template <typename Test>
+bool index_passes(Oid oid, const Test& test) {
+    const BriefLock table(pg::call(IndexGetRelation, oid, true));
+    const BriefLock own(table.held() ? oid : InvalidOid);
+    if (!own.held() || pg::call(get_rel_relkind, oid) != RELKIND_INDEX) return false;
+    const pg::OpenRelation index(oid);
+    pg::call(UnlockRelationOid, oid, AccessShareLock);
+    return index::is_quarry_index(index.get()) && !RELATION_IS_OTHER_TEMP(index.get()) &&
+           test(index.get());
 }
 
-// The index that a cache entry is a copy of, unless it has been dropped or rebuilt.
-std::optional<pg::OpenRelation> index_behind(const protocol::CacheRow& row) {
-    if (row.key.database != MyDatabaseId) return std::nullopt;
-    std::optional<pg::OpenRelation> index = try_open_index(row.index);
-    if (!index || index::Reader(index->get()).key() != row.key) return std::nullopt;
-    return index;
+// Whether a cache entry is a copy of an index that has not been dropped or rebuilt. No page is read
+// for a role that may not see it, so that no damage there becomes that role's error.
+bool names_its_index(const protocol::CacheRow& row, bool privileged) {
+    return row.key.database == MyDatabaseId && index_passes(row.index, [&](Relation index) {
+               return (privileged || index::may_count_rows(index)) &&
+                      index::Reader(index).key() == row.key;
+           });
 }
 
 bool may_see_counts(const JobRecord& job) {
     if (pg::may_read_all_stats()) return true;
     if (!pg::call(has_privs_of_role, GetUserId(), job.role)) return false;
-    if (job.scanned_index == InvalidOid) return true;
-    const std::optional<pg::OpenRelation> index = try_open_index(job.scanned_index);
-    return index && index::may_count_rows(index->get());
+    return job.scanned_index == InvalidOid ||
+           index_passes(job.scanned_index, index::may_count_rows);
 }
 
 }  // namespace
@@ -87,11 +103,10 @@ QUARRY_FUNCTION(list_cache) {
     const bool privileged = pg::may_read_all_stats();
     protocol::Message answer = client::ask(Kind::cache);
     for (const protocol::CacheRow& row : answer.get_array<protocol::CacheRow>()) {
-        const std::optional<pg::OpenRelation> index = index_behind(row);
-        if (!privileged && !(index && index::may_count_rows(index->get()))) continue;
-        rows.add({when(index.has_value(), ObjectIdGetDatum(row.index)),
-                  ObjectIdGetDatum(row.key.database), bigint_datum(row.rows),
-                  bigint_datum(row.tiles), bigint_datum(row.host_bytes),
+        const bool named = names_its_index(row, privileged);
+        if (!privileged && !named) continue;
+        rows.add({when(named, ObjectIdGetDatum(row.index)), ObjectIdGetDatum(row.key.database),
+                  bigint_datum(row.rows), bigint_datum(row.tiles), bigint_datum(row.host_bytes),
                   bigint_datum(row.device_bytes)});
     }
     return pg::Rows::done();

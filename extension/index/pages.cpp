@@ -5,6 +5,7 @@
 #include "extension/index/catalog.h"
 
 extern "C" {
+#include <access/relation.h>
 #include <storage/lmgr.h>
 }
 
@@ -32,6 +33,39 @@ bool is_sound(const Meta& meta) {
            meta.lists <= (meta.method == Method::lists ? kMostLists : 0) &&
            meta.bits <= approximate::kMostIndexBits &&
            (meta.bits > 0) == (meta.method == Method::lsh) && meta.listed_rows <= meta.rows;
+}
+
+// PostgreSQL itself finds a wrong checksum, a broken header and a block past the file's end, and
+// names only the file. Raises its errors.
+Buffer read_page(Relation index, BlockNumber block, BufferAccessStrategy strategy) {
+    struct Wanted {
+        Relation index;
+        BlockNumber block;
+    } wanted{index, block};
+    const auto advise = [](void* argument) {
+        const Wanted& own = *static_cast<Wanted*>(argument);
+        const int code = geterrcode();
+        // A block in a segment file that does not exist has no code of its own.
+        const bool no_file = own.block >= RELSEG_SIZE &&
+                             (code == ERRCODE_INTERNAL_ERROR || code == ERRCODE_UNDEFINED_FILE);
+        if (code == ERRCODE_DATA_CORRUPTED || no_file)
+            errhint("Index \"%s\" is damaged. REINDEX it.", RelationGetRelationName(own.index));
+    };
+    ErrorContextCallback advice{error_context_stack, advise, &wanted};
+    error_context_stack = &advice;
+    const Buffer buffer = ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
+    error_context_stack = advice.previous;
+    return buffer;
+}
+
+// Whoever uses an index has a lock that keeps VACUUM from shortening the table.
+bool is_in_table(Relation index, BlockNumber block) {
+    return pg::guard([&] {
+        Relation table = relation_open(index->rd_index->indrelid, NoLock);
+        const BlockNumber blocks = RelationGetNumberOfBlocks(table);
+        relation_close(table, NoLock);
+        return block < blocks;
+    });
 }
 
 template <typename T>
@@ -94,8 +128,7 @@ PageTail PageReader::read(Place place, PageKind kind, std::span<std::byte> out) 
             if (!BufferIsValid(buffer_) || BufferGetBlockNumber(buffer_) != place.block) {
                 if (BufferIsValid(buffer_)) ReleaseBuffer(std::exchange(buffer_, InvalidBuffer));
                 CHECK_FOR_INTERRUPTS();
-                buffer_ =
-                    ReadBufferExtended(index_, MAIN_FORKNUM, place.block, RBM_NORMAL, strategy_);
+                buffer_ = read_page(index_, place.block, strategy_);
             }
             LockBuffer(buffer_, BUFFER_LOCK_SHARE);
             Page page = BufferGetPage(buffer_);
@@ -172,6 +205,7 @@ std::vector<Entry> PageReader::entries(const Segment& segment, std::uint32_t fir
              std::as_writable_bytes(std::span(entries).subspan(slot - first, count)));
         slot += count;
     }
+    std::optional<BlockNumber> last_row;
     for (const Entry& entry : entries) {
         if (entry.state > SlotState::null || entry.extra_bytes > kMostStoredExtraBytes ||
             std::uint64_t{entry.value_bytes} + entry.extra_bytes > entry.space ||
@@ -181,7 +215,12 @@ std::vector<Entry> PageReader::entries(const Segment& segment, std::uint32_t fir
             throw damaged(index_,
                           concat("an entry after block ", segment.first_block, " is inconsistent"));
         }
+        if (entry.state != SlotState::empty && segment.list != kCentroids)
+            last_row = std::max(last_row.value_or(0), ItemPointerGetBlockNumber(&entry.tid));
     }
+    if (last_row && !is_in_table(index_, *last_row))
+        throw damaged(index_,
+                      concat("it has a row in block ", *last_row, ", which the table lacks"));
     return entries;
 }
 
@@ -216,13 +255,18 @@ Page Change::page(BlockNumber block, PageKind kind, bool fresh) {
     }
     if (block == InvalidBlockNumber) throw damaged(index_, "a block number is invalid");
     if (pages_ == kMostPages) throw std::logic_error("a change to an index outgrew its WAL record");
+    // The file may end early: a segment's entry pages are written as they are needed, and crash
+    // recovery restores only the pages that were. But no insert leaves a gap as large as this.
+    constexpr BlockNumber kMostMissing = 1024;
+    const BlockNumber end = fresh ? pg::call(RelationGetNumberOfBlocksInFork, index_, MAIN_FORKNUM)
+                                  : InvalidBlockNumber;
+    if (block > end && block - end > kMostMissing)
+        throw damaged(index_, concat("block ", block, " lies far past its end"));
     Page image = pg::guard([&] {
-        // The file may end early: crash recovery restores only the pages that were written.
-        while (fresh && RelationGetNumberOfBlocks(index_) <= block) {
+        for (BlockNumber added = end; added <= block; ++added)
             ReleaseBuffer(ReadBuffer(index_, P_NEW));
-        }
         if (record_ == nullptr) record_ = GenericXLogStart(index_);
-        const Buffer buffer = ReadBuffer(index_, block);
+        const Buffer buffer = read_page(index_, block, nullptr);
         LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
         buffers_[pages_] = buffer;
         return images_[pages_++] =

@@ -300,6 +300,7 @@ private:
     void leave_gaps() {
         std::erase_if(comparisons_, [&](const Comparison& pair) { return !can_follow(pair); });
         for (std::size_t round = 0; round < comparisons_.size(); ++round) {
+            pg::check_interrupts();
             for (const auto& [left, kind, right] : comparisons_) {
                 Spans& lesser = limits_[left].spans;
                 Spans& greater = limits_[right].spans;
@@ -323,6 +324,7 @@ private:
 
     bool lies_below_decided(std::size_t column, std::size_t depth) const {
         pg::check_interrupts();
+        pg::call(check_stack_depth);
         return depth <= comparisons_.size() &&
                std::ranges::any_of(comparisons_, [&](const Comparison& pair) {
                    return pair.left == column &&

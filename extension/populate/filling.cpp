@@ -2,6 +2,7 @@
 
 #include "extension/populate/query.h"
 #include "kernels/generate/digits.h"
+#include "kernels/generate/machine.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
@@ -68,6 +69,14 @@ constexpr std::array<std::pair<Oid, const char*>, 16> kRareTypes{{
 }};
 
 constexpr std::int64_t kMostListed = 1000;
+
+// A type or a constraint may ask for any length.
+std::string repeated(char character, std::size_t length) {
+    if (length <= generate::Machine::kLargestRow) return std::string(length, character);
+    throw Error(sqlstate::program_limit_exceeded,
+                {concat("a value of length ", length, " is needed, but a generated row may take ",
+                        generate::Machine::kLargestRow, " bytes")});
+}
 
 std::string choice_of(const std::vector<std::string>& values) {
     return values.size() == 1 ? values[0] : concat("choice(ARRAY[", joined(values), "])");
@@ -257,7 +266,7 @@ std::string Filling::any() const {
     if (type.base == BYTEAOID && !takes_length(16, 16)) return "bytes(" + lengths(30);
     if (type.base == BITOID || type.base == VARBITOID) {
         const std::size_t bits = type.base_modifier > 0 ? type.base_modifier : 8;
-        return choice_of(literals({std::string(bits, '0'), std::string(bits, '1')}));
+        return choice_of(literals({repeated('0', bits), repeated('1', bits)}));
     }
     const auto* rare =
         std::ranges::find(kRareTypes, type.base, &std::pair<Oid, const char*>::first);
@@ -284,7 +293,7 @@ std::optional<std::string> Filling::any_key() const {
     if (is_text() || type.base == BYTEAOID) {
         const std::int64_t length =
             std::max(limits.length.low, std::min<std::int64_t>(limits.length.high, 10));
-        return concat("key(pattern('", std::string(length, 'A'), "'))");
+        return concat("key(pattern('", repeated('A', length), "'))");
     }
     if (type.base == INETOID || type.base == CIDROID)
         return "key(pattern('2001:db8::1###:1###:1###:1###'))";

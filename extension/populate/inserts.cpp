@@ -14,6 +14,15 @@ extern "C" {
 namespace quarry::populate {
 namespace {
 
+// Only a key that a partition has for itself can bring a table with foreign partitions here.
+void require_stored(Relation partition) {
+    if (partition->rd_rel->relkind == RELKIND_RELATION) return;
+    throw Error(sqlstate::feature_not_supported,
+                {.message = concat("cannot fill the foreign partition ", pg::name_of(partition),
+                                   " within a cycle of foreign keys"),
+                 .hint = "Fill its table by itself, with quarry.populate."});
+}
+
 class Inserter {
 public:
     Inserter(const Target& target, Statement& statement, const ForeignChecks& checks)
@@ -35,6 +44,7 @@ public:
         TupleTableSlot* row = row_;
         if (target_.partitioned()) {
             result = statement_.partition_for(row);
+            require_stored(result->ri_RelationDesc);
 #if PG_VERSION_NUM >= 160000
             const TupleConversionMap* map = ExecGetRootToChildMap(result, state_);
 #else

@@ -98,6 +98,8 @@ void Corpus::open_parts(bool with_shards) {
 // An index holds the plain vectors, and so serves any metric exactly. One that may answer
 // approximately is best, and after that one that includes the key.
 void Corpus::consider(Part& part, pg::OpenRelation index, std::optional<Metric> metric) {
+    // Neither an index nor the table stores a virtual column, which only a query computes.
+    if (TupleDescAttr(part.table->rd_att, part.columns.key.number - 1)->attgenerated == 'v') return;
     if (part.columns.label &&
         index::included_position(index.get(), part.columns.label->number) != 0)
         return;

@@ -59,6 +59,26 @@ def test_a_foreign_table_and_a_view_are_populated(cluster, db):
         f"SELECT * FROM quarry.generate(2000, {columns}, 0) AS g (id int, t text)"
     )
 
+    db.run("""CREATE SCHEMA ring
+                  CREATE TABLE a (id int NOT NULL, b int NOT NULL) PARTITION BY RANGE (id)
+                  CREATE TABLE low PARTITION OF a (PRIMARY KEY (id)) FOR VALUES FROM (1) TO (10)
+                  CREATE TABLE b (id int PRIMARY KEY, a int NOT NULL REFERENCES low);
+              CREATE FOREIGN TABLE high PARTITION OF ring.a FOR VALUES FROM (10) TO (1000)
+                  SERVER here OPTIONS (table_name 'rest');
+              CREATE TABLE rest (LIKE high);
+              ALTER TABLE ring.low ADD FOREIGN KEY (b) REFERENCES ring.b""")
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="within a cycle"):
+        db.run("SELECT quarry.populate_schema('ring', 20)")
+
+
+def test_a_virtual_key_is_computed_though_there_is_an_index(db):
+    if db.connection.info.server_version < 180000:
+        pytest.skip("virtual columns need PostgreSQL 18")
+    db.run("""CREATE TABLE docs (n int, v real[], id int GENERATED ALWAYS AS (2 * n) VIRTUAL);
+              INSERT INTO docs VALUES (1, '{1,0}'), (2, '{0,1}');
+              CREATE INDEX ON docs USING quarry (v)""")
+    assert db.knn("docs", "{1,0}") == [(2, 0), (4, 1)]
+
 
 def test_pgvectors_columns_are_populated(db):
     require(db, "vector")

@@ -1,5 +1,5 @@
 # make, make install    build and install; both honour PG_CONFIG and DESTDIR. CUDA=no skips the GPU.
-# make test, demo, psql, bench, lint    install what they need, and use a throwaway cluster.
+# make test, stress, demo, psql, bench, lint    install what they need, and use a throwaway cluster.
 
 PG_CONFIG ?= pg_config
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control)
@@ -8,7 +8,7 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control
 BASE_SQL := sql/schema.sql sql/vector.sql sql/index.sql
 INSTALL_SQL := $(BASE_SQL) $(filter-out $(BASE_SQL),$(sort $(wildcard sql/*.sql)))
 
-TASKS := test demo psql bench lint
+TASKS := test stress demo psql bench lint
 
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 

@@ -19,7 +19,6 @@ using generate::shown;
 using populate::contains;
 using populate::ForeignKey;
 using populate::Target;
-using populate::TargetColumn;
 
 std::string list_of(const std::vector<std::string>& values) {
     return concat("ARRAY[", populate::joined(values, populate::literal), "]");

@@ -5,7 +5,15 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from harness import Cluster
+from harness import STRESS, Cluster
+
+# In a server's log: the sanitizers' reports, a crash, and a leak that PostgreSQL has seen.
+COMPLAINTS = [
+    "runtime error:",
+    "AddressSanitizer",
+    "terminating any other active server processes",
+    "WARNING",
+]
 
 
 @functools.cache
@@ -18,16 +26,18 @@ def why_no_gpu():
     return None if usable else reason
 
 
+def available(processor):
+    if processor == "gpu" and why_no_gpu():
+        pytest.skip(why_no_gpu())
+    return processor
+
+
 @pytest.fixture(params=["cpu", "gpu"])
 def processor(request):
-    if request.param == "gpu" and why_no_gpu():
-        pytest.skip(why_no_gpu())
-    return request.param
+    return available(request.param)
 
 
-@pytest.fixture
-def new_cluster(processor):
-    """Makes clusters that are not yet started, and checks that none of them crashed."""
+def cluster_maker(processor):
     made = []
 
     def make(primary=None):
@@ -39,8 +49,21 @@ def new_cluster(processor):
     for cluster in reversed(made):
         cluster.remove()
     for log in logs:
-        assert "terminating any other active server processes" not in log, log
-        assert "WARNING" not in log, log
+        for complaint in COMPLAINTS:
+            place = log.find(complaint)
+            assert place < 0, log[max(place - 1000, 0) : place + 3000]
+
+
+@pytest.fixture
+def new_cluster(processor):
+    """Makes clusters that are not yet started, and checks that none of them crashed."""
+    yield from cluster_maker(processor)
+
+
+@pytest.fixture(scope="module", params=["cpu", "gpu"])
+def new_shared_cluster(request):
+    """The same, for a fixture that all the tests of a file share."""
+    yield from cluster_maker(available(request.param))
 
 
 @pytest.fixture
@@ -60,7 +83,21 @@ def data():
     return Path(os.environ["QUARRY_DATA"])
 
 
+@pytest.fixture
+def tell(request):
+    """Takes a line on how much a test did, for the summary of a long run."""
+    return lambda line: request.node.user_properties.append(("told", line))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "fault: is longer, and selected, in scripts/stress")
+    config.addinivalue_line("markers", "sanitized: runs under the sanitizers in scripts/stress")
+
+
 def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.stats.get("passed", []) if STRESS else []:
+        told = "".join(f"\n    {line}" for _, line in report.user_properties)
+        terminalreporter.write_line(f"{report.head_line}: {report.duration:.0f} s{told}")
     reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
     for reason, count in reasons.items():
         terminalreporter.write_line(f"{count} tests: {reason}")

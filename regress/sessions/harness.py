@@ -1,5 +1,7 @@
 """Clusters and sessions for the tests. scripts/cluster supplies the server's programs."""
 
+import contextlib
+import operator
 import os
 import pwd
 import shutil
@@ -12,10 +14,20 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from psycopg.pq import TransactionStatus as Status
 
 ROOT = Path(os.environ["PGHOST"])
 SERVER_USER = pwd.getpwnam(os.environ["QUARRY_SERVER_USER"])
 OPERATORS = {"cosine": "<=>", "l2": "<->", "ip": "<#>"}
+
+# scripts/stress sets these: the tests of faults take their full length, and the servers load a
+# sanitizer's libraries.
+STRESS = bool(os.environ.get("QUARRY_STRESS"))
+PRELOAD = os.environ.get("QUARRY_PRELOAD")
+
+
+def scaled(short, long):
+    return long if STRESS else short
 
 
 def eventually(condition, seconds=60):
@@ -28,10 +40,10 @@ def eventually(condition, seconds=60):
 
 
 def as_server(*command, check=True):
-    identity = {}
+    options = {"env": os.environ | {"LD_PRELOAD": PRELOAD}} if PRELOAD else {}
     if os.geteuid() == 0:
-        identity = {"user": SERVER_USER.pw_uid, "group": SERVER_USER.pw_gid, "extra_groups": []}
-    return subprocess.run([str(part) for part in command], cwd="/", check=check, **identity)
+        options |= {"user": SERVER_USER.pw_uid, "group": SERVER_USER.pw_gid, "extra_groups": []}
+    return subprocess.run([str(part) for part in command], cwd="/", check=check, **options)
 
 
 def process_state(pid):
@@ -54,6 +66,15 @@ def peak_megabytes(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
+def descriptors(pid):
+    """What a process has open."""
+    found = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found.append(str(link.readlink()))
+    return found
+
+
 def children(pid):
     found = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True, check=False)
     return [int(child) for child in found.stdout.split()]
@@ -74,8 +95,50 @@ class Stopped:
             os.kill(self.pid, signal.SIGCONT)
 
 
+class Crowd:
+    """Repeats steps, each in a thread of its own, for as long as a with block lasts. A step that
+    raises anything but `ends_with` fails the test."""
+
+    def __init__(self, *steps, ends_with=()):
+        self.counts = [0] * len(steps)
+        self._steps = steps
+        self._ends_with = ends_with
+        self._done = threading.Event()
+        self._pool = ThreadPoolExecutor(len(steps))
+
+    def _repeat(self, number):
+        with contextlib.suppress(*self._ends_with):
+            while not self._done.is_set():
+                self._steps[number]()
+                self.counts[number] += 1
+
+    def __enter__(self):
+        self._work = [self._pool.submit(self._repeat, n) for n in range(len(self._steps))]
+        return self
+
+    def _raise_failures(self):
+        for work in self._work:
+            if work.done():
+                work.result()
+
+    def until(self, condition, seconds=180):
+        return eventually(lambda: self._raise_failures() or condition(), seconds)
+
+    def advance(self, steps=1, seconds=0):
+        """Waits until each has made so many more steps, and so long has passed."""
+        end = time.monotonic() + seconds
+        goals = [count + steps for count in self.counts]
+        self.until(lambda: time.monotonic() >= end, seconds + 180)
+        self.until(lambda: all(map(operator.ge, self.counts, goals)))
+
+    def __exit__(self, *_):
+        self._done.set()
+        self._pool.shutdown()
+        self._raise_failures()
+
+
 class Session:
-    def __init__(self, cluster, database, user):
+    def __init__(self, cluster, database, user, options=""):
         self.connection = psycopg.connect(
             host=str(ROOT),
             port=cluster.port,
@@ -83,7 +146,8 @@ class Session:
             user=user,
             autocommit=True,
             prepare_threshold=None,
-            options=f"-c quarry.processor={cluster.processor} -c statement_timeout=180s -c jit=off",
+            options=f"-c quarry.processor={cluster.processor} -c statement_timeout=180s -c jit=off "
+            + options,
         )
         self.pid = self.connection.info.backend_pid
 
@@ -96,6 +160,23 @@ class Session:
     def value(self, sql, *parameters):
         return self.rows(sql, *parameters)[0][0]
 
+    def trial(self, sql, settings=""):
+        """The rows of a statement that is then rolled back, as the server writes them."""
+        try:
+            cursor = self.run(f"BEGIN; {settings}; {sql}")
+            while cursor.nextset():
+                pass
+            result = cursor.pgresult
+            return [
+                tuple(result.get_value(row, column) for column in range(result.nfields))
+                for row in range(result.ntuples)
+            ]
+        finally:
+            # A timeout that comes just as its statement ends may strike the next one.
+            while self.connection.info.transaction_status in (Status.INTRANS, Status.INERROR):
+                with contextlib.suppress(psycopg.errors.QueryCanceled):
+                    self.run("ROLLBACK")
+
     def start(self, work, *arguments):
         """Runs one of this session's methods in the background."""
         pool = ThreadPoolExecutor(1)
@@ -103,8 +184,11 @@ class Session:
         pool.shutdown(wait=False)
         return future
 
+    def offers(self, extension):
+        return bool(self.rows("SELECT FROM pg_available_extensions WHERE name = %s", extension))
+
     def require(self, extension):
-        if not self.rows("SELECT FROM pg_available_extensions WHERE name = %s", extension):
+        if not self.offers(extension):
             pytest.skip(f"{extension} is not installed")
 
     def make(self, table, rows, dimensions, seed=1, index=True):
@@ -176,7 +260,8 @@ class Cluster:
             file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
 
     def control(self, *arguments, check=True):
-        as_server("pg_ctl", "--silent", "-D", self.folder, "-l", self.log, *arguments, check=check)
+        pg_ctl = ["pg_ctl", "--silent", "-D", self.folder, "-l", self.log]
+        return as_server(*pg_ctl, *arguments, check=check).returncode
 
     def start(self):
         self.control("start")
@@ -185,8 +270,8 @@ class Cluster:
     def stop(self, mode):
         self.control("-m", mode, "stop")
 
-    def session(self, database="postgres", user="postgres"):
-        session = Session(self, database, user)
+    def session(self, database="postgres", user="postgres", options=""):
+        session = Session(self, database, user, options)
         with self._lock:
             self._sessions.append(session)
         return session
@@ -219,9 +304,17 @@ class Cluster:
         worker = self.worker
         return next(iter(children(worker)), None) if worker else None
 
-    def remove(self):
+    def forgive(self, warning):
+        """Takes an expected warning out of the log, where any other fails the test."""
+        self.log.write_text(self.log.read_text().replace(f"WARNING:  {warning}", warning))
+
+    def close_sessions(self, but=None):
         for session in self._sessions:
-            session.close()
+            if session is not but:
+                session.close()
+
+    def remove(self):
+        self.close_sessions()
         if (self.folder / "postmaster.pid").exists():
             self.control("-m", "immediate", "stop", check=False)
         shutil.rmtree(self.folder)

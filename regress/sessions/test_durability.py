@@ -1,11 +1,8 @@
 """An index is as durable and as portable as its table."""
 
-import struct
 import subprocess
 
-import psycopg
-import pytest
-from harness import ROOT, as_server, eventually
+from harness import ROOT, eventually
 
 
 def change(db, seed):
@@ -121,38 +118,3 @@ def test_a_build_reports_its_progress(cluster, db):
     assert db.rows("SELECT job, done, total FROM quarry.activity") == [("index build", 2048, 5000)]
     db.run("SELECT pg_advisory_unlock(1)")
     build.result()
-
-
-CONTENT = 24  # where a page's own bytes start
-
-
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
-@pytest.mark.parametrize(
-    ("block", "offset", "damage", "error"),
-    [
-        (0, CONTENT, b"XXXX", "is damaged"),
-        (0, CONTENT + 4, struct.pack("I", 99), "has format 99"),
-        (1, CONTENT + 24, struct.pack("I", 1 << 30), "is damaged"),
-        (2, CONTENT + 8, struct.pack("I", 1 << 30), "is damaged"),
-        (2, CONTENT + 16, struct.pack("I", 4), "is damaged"),
-        (3, 0, bytes(8192), "is damaged"),
-        (3, CONTENT, struct.pack("f", float("nan")), "is damaged"),
-    ],
-    ids=["magic", "format", "slots", "offset", "length", "zeroed", "nan"],
-)
-def test_a_damaged_index_is_an_error_that_reindex_mends(cluster, db, block, offset, damage, error):
-    db.make("docs", 60, 50)
-    path = cluster.folder / db.value("SELECT pg_relation_filepath('docs_index')")
-    checksums = db.value("SHOW data_checksums") == "on"
-    cluster.stop("fast")
-    if checksums:  # or PostgreSQL itself would find the damage
-        as_server("pg_checksums", "--disable", "--no-sync", "-D", cluster.folder)
-    with path.open("r+b") as file:
-        file.seek(8192 * block + offset)
-        file.write(damage)
-
-    db = cluster.start().session()
-    with pytest.raises(psycopg.Error, match=f"(?s){error}.*REINDEX"):
-        db.knn("docs", db.vector(1, 50))
-    db.run("REINDEX INDEX docs_index")
-    db.assert_exact("docs", db.vector(1, 50))

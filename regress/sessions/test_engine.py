@@ -1,7 +1,8 @@
 """The engine's life: it starts by itself, holds nobody up, and can be lost at any moment."""
 
+import functools
 import os
-import shutil
+import re
 import signal
 import socket
 import stat
@@ -10,7 +11,17 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from harness import ROOT, Stopped, eventually, has_ended, process_state
+from harness import (
+    ROOT,
+    Crowd,
+    Stopped,
+    children,
+    descriptors,
+    eventually,
+    has_ended,
+    process_state,
+    scaled,
+)
 
 WAITING = "SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = 'Extension'"
 
@@ -212,11 +223,18 @@ def test_an_idle_engine_ends_and_the_next_query_starts_another(cluster, db):
     assert db.knn("docs", query) == expected
 
 
+@pytest.mark.fault
 @pytest.mark.parametrize("mode", ["smart", "fast", "immediate", "killed"])
 def test_nothing_outlives_the_server(cluster, db, mode):
-    db.rows("TABLE quarry.devices")
-    db.close()
+    db.make("docs", 2000, 50)
+    db.assert_exact("docs", db.vector(1, 50))
     engine, worker = cluster.engine, cluster.worker
+    assert children(engine) == []
+    files = {name for name in descriptors(engine) if not name.startswith(("/proc/", "/sys/"))}
+    assert {name for name in files if Path(name).is_file()} == {str(cluster.log)}
+    maps = Path(f"/proc/{db.pid}/maps").read_text()
+    segments = [Path(name) for name in re.findall(r"/dev/shm/\S+", maps)]
+    db.close()
     with Stopped(engine):
         if mode == "killed":
             os.kill(cluster.postmaster, signal.SIGKILL)
@@ -224,9 +242,17 @@ def test_nothing_outlives_the_server(cluster, db, mode):
         else:
             cluster.stop(mode)
         eventually(lambda: has_ended(engine) and has_ended(worker))
-    assert not (cluster.folder / "pg_stat_tmp/quarry.sock").exists()
+    assert list(cluster.folder.rglob("*quarry*")) == []
+
+    # A killed postmaster leaves its shared memory, and quarry's with it, to the next one.
+    if mode == "killed":
+        eventually(lambda: cluster.control("start", check=False) == 0)
+        cluster.stop("fast")
+    assert segments
+    assert [path for path in segments if path.exists()] == []
 
 
+@pytest.mark.fault
 def test_no_worker_slot_is_an_error_with_the_fix(new_cluster):
     cluster = new_cluster()
     cluster.configure(max_worker_processes=0, max_logical_replication_workers=0)
@@ -234,19 +260,43 @@ def test_no_worker_slot_is_an_error_with_the_fix(new_cluster):
         cluster.start().session().rows("TABLE quarry.devices")
 
 
+def another_build(program):
+    """The program, with another checksum in its version."""
+    version = re.search(rb"\d+\.\d+\.\d+-(\d{5,})\0", program)
+    return program.replace(version[0], version[0].replace(version[1], b"0" * len(version[1])))
+
+
+@pytest.mark.fault
 @pytest.mark.parametrize(
-    ("program", "reason"), [(None, "No such file"), ("/bin/false", "exited with exit code 1")]
+    ("replacement", "reason"),
+    [
+        (None, "No such file"),
+        (lambda _: Path("/bin/false").read_bytes(), "exited with exit code 1"),
+        (another_build, "different builds"),
+    ],
+    ids=["missing", "failing", "mismatched"],
 )
-def test_an_engine_that_cannot_run_is_an_error_with_the_fix(cluster, db, program, reason):
+def test_an_engine_that_cannot_run_is_an_error_with_the_fix(cluster, db, replacement, reason, tell):
+    def ask(session):
+        with pytest.raises(psycopg.OperationalError, match=f"(?s){reason}.*make install"):
+            session.rows("TABLE quarry.devices")
+
     path = next(Path(ROOT / "install").rglob("quarry-engine/quarry-engine"))
     aside = path.rename(path.with_name("aside"))
+    began = time.monotonic()
     try:
-        if program:
-            shutil.copy(program, path)
-        with pytest.raises(psycopg.OperationalError, match=f"(?s){reason}.*make install"):
-            db.rows("TABLE quarry.devices")
+        if replacement:
+            path.write_bytes(replacement(aside.read_bytes()))
+            path.chmod(0o755)
+        with Crowd(*[functools.partial(ask, cluster.session()) for _ in range(4)]) as crowd:
+            crowd.advance(25, seconds=scaled(0, 20))
     finally:
         aside.replace(path)
+
+    # It is tried once a second, or once by each session if they ask at the same moment.
+    starts = cluster.log.read_text().count("LOG:  could not start quarry's engine")
+    assert 1 <= starts <= 4 * (1 + time.monotonic() - began)
+    tell(f"{sum(crowd.counts)} queries, and {starts} tries to start it")
 
     def works():
         try:
@@ -255,7 +305,6 @@ def test_an_engine_that_cannot_run_is_an_error_with_the_fix(cluster, db, program
             return None
 
     eventually(works)
-    assert cluster.log.read_text().count("LOG:  could not start quarry's engine") == 1
 
 
 def test_a_parallel_worker_can_start_the_engine_and_scan(db):

@@ -1,5 +1,5 @@
 # make, make install    build and install; both honour PG_CONFIG and DESTDIR. CUDA=no skips the GPU.
-# make test, stress, demo, psql, bench, lint    install what they need, and use a throwaway cluster.
+# The TASKS below install what they need, and use a throwaway cluster: see docs/building.md.
 
 PG_CONFIG ?= pg_config
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control)
@@ -10,12 +10,15 @@ INSTALL_SQL := $(BASE_SQL) $(filter-out $(BASE_SQL),$(sort $(wildcard sql/*.sql)
 
 TASKS := test stress demo psql bench lint
 
-ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
+# For releases.
+PACKAGING := dist deb test-packages snapshot
+
+ifneq ($(filter $(TASKS) $(PACKAGING),$(MAKECMDGOALS)),)
 
 # PGXS may not be installed yet, so these start again once it is.
-.PHONY: $(TASKS)
+.PHONY: $(TASKS) $(PACKAGING)
 .NOTPARALLEL:
-$(TASKS):
+$(TASKS) $(PACKAGING):
 	@scripts/setup $@
 	@+PG_CONFIG='$(PG_CONFIG)' MAKE='$(MAKE)' scripts/$@ $(ARGS)
 
@@ -38,6 +41,7 @@ MODULE_big = quarry
 OBJS = $(call objects,$(PG_BUILD),$(call sources,extension,cpp))
 SHLIB_LINK = $(SHARED_LIBRARY) -lhwy -lstdc++ -lm $(SANITIZE)
 EXTENSION = quarry quarry_vector
+DATA = $(wildcard sql/upgrades/*.sql)
 DATA_built = $(BUILD)/quarry--$(EXTVERSION).sql $(BUILD)/quarry_vector--$(EXTVERSION).sql
 
 override with_llvm = no

@@ -13,6 +13,10 @@ die() {
     exit 1
 }
 
+version() {
+    sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control
+}
+
 # Builds targets quietly on every core, unless the caller chose a number of jobs.
 build() {
     local jobs=()

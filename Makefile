@@ -77,9 +77,15 @@ $(BUILD)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(QUARRY_CXXFLAGS) -MMD -MP -c $< -o $@
 
-$(PG_BUILD)/%.o: %.cpp | $(BUILD)/include/xlocale.h
+# A compiler that cannot use the precompiled header reads the copy beside it.
+PRELUDE := $(PG_BUILD)/prelude.h
+$(PRELUDE).gch: extension/pg/prelude.h
+	@mkdir -p $(@D) && cp $< $(PRELUDE)
+	$(CXX) $(QUARRY_CXXFLAGS) $(SERVER_CXXFLAGS) -x c++-header -c $(PRELUDE) -o $@
+
+$(PG_BUILD)/%.o: %.cpp $(PRELUDE).gch | $(BUILD)/include/xlocale.h
 	@mkdir -p $(@D)
-	$(CXX) $(QUARRY_CXXFLAGS) $(SERVER_CXXFLAGS) -MMD -MP -c $< -o $@
+	$(CXX) $(QUARRY_CXXFLAGS) $(SERVER_CXXFLAGS) -include $(PRELUDE) -MMD -MP -c $< -o $@
 
 # Servers that were built against an old C library include this header, which newer ones lack.
 $(BUILD)/include/xlocale.h:

@@ -14,7 +14,6 @@ extern "C" {
 namespace quarry::cognitive {
 namespace {
 
-constexpr const char* kInvalidText = "22P02";
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 // Other blanks, such as the no-break space, are words in some of these files.
@@ -94,7 +93,7 @@ public:
 private:
     [[noreturn]] void refuse(const std::string& problem) const {
         throw Error(
-            kInvalidText,
+            sqlstate::invalid_text_representation,
             {concat("line ", number_, " of ", name(), " ", problem),
              concat("The line is \"", pg::clipped(line_), "\"."),
              "Each line is a word and then its numbers, with spaces or tabs between them."});

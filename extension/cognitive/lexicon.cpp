@@ -13,8 +13,6 @@ extern "C" {
 namespace quarry::cognitive {
 namespace {
 
-constexpr const char* kUndefinedObject = "42704";
-
 std::string token_of(const ModelColumn& column, std::string_view spelling) {
     return (column.kind == Kind::imported ? "" : prefix_of(column.name)) + std::string(spelling);
 }
@@ -182,7 +180,7 @@ TokenPtr Lexicon::require(std::string_view input) {
     if (TokenPtr token = find(input)) return token;
     const std::vector<std::string> nearest = nearest_spellings(input);
     throw Error(
-        kUndefinedObject,
+        sqlstate::undefined_object,
         {.message = concat("model ", model_.name(), " has no token ", pg::excerpt(input)),
          .hint =
              nearest.empty() ? "" : concat("The nearest spellings are ", some_of(nearest), ".")});

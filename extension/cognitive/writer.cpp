@@ -19,8 +19,6 @@ extern "C" {
 namespace quarry::cognitive {
 namespace {
 
-constexpr const char* kDuplicateTable = "42P07";
-
 // Enough to fill some pages at once.
 constexpr std::size_t kBatchRows = 256;
 constexpr std::size_t kBatchBytes = 256 * kKiB;
@@ -84,7 +82,7 @@ Destination::Destination(Datum name, bool replace) {
         schema_ = pg::call(RangeVarGetAndCheckCreationNamespace, target, NoLock, &namesake);
         if (OidIsValid(namesake)) {
             const bool model = attributes_of(pg::OpenRelation(namesake).get()).has_value();
-            throw Error(kDuplicateTable,
+            throw Error(sqlstate::duplicate_table,
                         {.message = concat("relation ", pg::quoted(name_), " already exists"),
                          .hint = model ? "Pass replace => true to replace that model."
                                        : "Choose another name."});

@@ -82,7 +82,7 @@ void Rows::read_parents() {
     const status::Activity activity(job_.name, "reading parents");
     for (const Source& source : keys_.sources) {
         const ForeignKey& key = *source.key;
-        no_parent_.push_back({kForeignKeyViolation, key.name});
+        no_parent_.push_back({sqlstate::foreign_key_violation, key.name});
         std::unique_ptr<Reference>& reference = references_.emplace_back();
         if (job_.rows == 0 || (key.closing && purpose_ == Purpose::forecast)) continue;
         const bool own = key.parent == job_.target.oid();
@@ -104,7 +104,7 @@ void Rows::read_parents() {
         };
         if (reference->choices() == 0 && !own && !source.one_to_one &&
             std::ranges::any_of(source.filled(), needed)) {
-            throw Error(kForeignKeyViolation,
+            throw Error(sqlstate::foreign_key_violation,
                         {concat("foreign key ", pg::quoted(key.name), " of ",
                                 pg::name_of(job_.target.relation()), " needs a row of ",
                                 pg::quoted(pg::call(get_rel_name, key.parent)), ", which has none"),
@@ -237,7 +237,7 @@ void Rows::close_row(std::size_t number) {
         for (std::size_t i = 0; i < references_.size(); ++i) {
             if (!keys_.sources[i].key->closing || references_[i]->fill(row_, number, attempt))
                 continue;
-            throw Error(kForeignKeyViolation,
+            throw Error(sqlstate::foreign_key_violation,
                         {concat("foreign key ", pg::quoted(no_parent_[i].constraint), " of ",
                                 pg::name_of(job_.target.relation()),
                                 " closes a cycle, and finds no row to refer to"),

@@ -16,7 +16,7 @@ namespace quarry::populate {
 Sieve::Sieve(const Target& target, const Keys& keys, const Probing& probing)
     : state_(pg::call(CreateExecutorState)) {
     for (const Rule* rule : keys.sifting) {
-        checks_.emplace_back(Refusal{kCheckViolation, rule->name}, pg::guard([&] {
+        checks_.emplace_back(Refusal{sqlstate::check_violation, rule->name}, pg::guard([&] {
                                  return ExecPrepareCheck(lappend(NIL, rule->expression), state_);
                              }));
         std::ranges::copy(rule->columns, std::back_inserter(columns_));
@@ -87,7 +87,7 @@ void Sieve::add_probes(Leaf& leaf, const Target& target, const Keys& keys, const
         }
         if (!needed) continue;
         std::ranges::copy(own, std::back_inserter(columns_));
-        Refusal refusal{kUniqueViolation, RelationGetRelationName(index.get())};
+        Refusal refusal{sqlstate::unique_violation, RelationGetRelationName(index.get())};
         leaf.probes.push_back({std::move(refusal), std::move(index), closing});
     }
 }

@@ -8,10 +8,6 @@ struct ScanKeyData;
 
 namespace quarry::populate {
 
-inline constexpr const char* kForeignKeyViolation = "23503";
-inline constexpr const char* kUniqueViolation = "23505";
-inline constexpr const char* kCheckViolation = "23514";
-
 // Why a row cannot be written.
 struct Refusal {
     const char* sqlstate;

@@ -12,8 +12,6 @@
 
 namespace quarry::tensor {
 
-inline constexpr const char* kInvalidText = "22P02";  // invalid_text_representation
-
 struct Character {
     char32_t code;
     std::size_t bytes;  // 0 at the end of the text, or where it is not UTF-8
@@ -81,7 +79,7 @@ public:
     void skip_space() { take_while(is_space); }
 
     [[noreturn]] void fail(std::size_t offset, std::string_view problem, std::string hint = {},
-                           const char* state = kInvalidText) const {
+                           const char* state = sqlstate::invalid_text_representation) const {
         constexpr int kShown = 30;
         std::size_t position = 1;
         for (const char byte : text_.substr(0, offset)) position += (byte & 0xc0) != 0x80 ? 1 : 0;

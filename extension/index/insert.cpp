@@ -172,6 +172,7 @@ bool insert(Relation index, Datum* values, bool* nulls, ItemPointer tid, Relatio
         if (!tuple.ragged && !tuple.value.empty()) add_signature(index, tuple);
         // Naming the row takes other locks, which is not allowed under a page lock.
         if (const auto dimensions = try_insert(index, tuple)) {
+            verify_dimensions(index);
             throw_wrong_length(source, tuple.value.size(), *dimensions);
         }
         return false;

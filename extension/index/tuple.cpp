@@ -1,6 +1,7 @@
 #include "extension/index/tuple.h"
 
 #include "extension/index/catalog.h"
+#include "extension/index/pages.h"
 #include "extension/pg/extras.h"
 #include "extension/pg/vectors.h"
 #include "extension/tensor/datum.h"
@@ -32,6 +33,21 @@ Tuple make_tuple(const TupleSource& source) {
         throw;
     }
     return tuple;
+}
+
+// A row that is newer than the first page may be of a later length.
+void verify_dimensions(Relation index) {
+    PageReader pages(index);
+    const Meta meta = pages.meta();
+    for (SegmentRef ref = kFirstSegment; ref.number < meta.segments; ref = pages.next(ref)) {
+        const Segment segment = pages.segment(ref);
+        if (segment.list == kCentroids) continue;
+        for (const Entry& entry : pages.entries(segment, 0, segment.slots)) {
+            if (entry.state != SlotState::value || entry.stamp > meta.version) continue;
+            if (entry.value_bytes == meta.dimensions * sizeof(float)) return;
+            throw damaged(index, "its rows lack the dimensions that its first page gives");
+        }
+    }
 }
 
 void throw_wrong_length(const TupleSource& source, std::size_t length, std::uint32_t dimensions) {

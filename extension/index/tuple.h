@@ -57,6 +57,10 @@ Vector read_value(Relation index, Datum value);
 
 // Errors name the row.
 Tuple make_tuple(const TupleSource& source);
+// Before a vector is blamed for its length: throws if the index's own rows have another than its
+// first page says.
+void verify_dimensions(Relation index);
+
 [[noreturn]] void throw_wrong_length(const TupleSource& source, std::size_t length,
                                      std::uint32_t dimensions);
 

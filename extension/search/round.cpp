@@ -3,6 +3,7 @@
 #include "extension/approximate/search.h"
 #include "extension/client/job.h"
 #include "extension/client/settings.h"
+#include "extension/index/tuple.h"
 #include "extension/pg/relation.h"
 #include "extension/pg/vectors.h"
 #include "kernels/search/search.h"
@@ -228,6 +229,7 @@ std::uint32_t next_round_size(const Spec& spec, const QueryList& queries) {
 
 void check_query_length(std::size_t length, const index::Reader& index) {
     if (length == index.meta().dimensions) return;
+    index::verify_dimensions(index.relation());
     throw pg::length_mismatch("query", length, concat("the index ", pg::name_of(index.relation())),
                               index.meta().dimensions);
 }

@@ -116,6 +116,7 @@ def word(number):
 
 
 KNOWN = {
+    "dimensions": put(META, CONTENT + 48, word(7)),
     "magic": put(META, CONTENT, b"XXXX"),
     "format": put(META, CONTENT + 4, word(99)),
     "segments": put(META, CONTENT + 52, word(1 << 30)),

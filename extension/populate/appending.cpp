@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "extension/pg/roles.h"
 #include "extension/populate/query.h"
 #include "extension/shards/aggregate.h"
 
@@ -10,7 +11,6 @@ extern "C" {
 #include <storage/lmgr.h>
 #include <utils/acl.h>
 #include <utils/builtins.h>
-#include <utils/guc.h>
 #include <utils/lsyscache.h>
 #include <utils/syscache.h>
 }
@@ -34,22 +34,10 @@ void move_past(Oid sequence, std::int64_t key) {
     pg::call(UnlockDatabaseObject, RelationRelationId, sequence, uint16{1}, ExclusiveLock);
 }
 
-// Under the restrictions of ANALYZE. An error undoes the switch.
 template <typename Work>
 auto as_owner(Oid table, const Work& work) {
-    const Oid owner = pg::OpenRelation(table)->rd_rel->relowner;
-    Oid user = InvalidOid;
-    int context = 0;
-    GetUserIdAndSecContext(&user, &context);
-    SetUserIdAndSecContext(owner, context | SECURITY_LOCAL_USERID_CHANGE |
-                                      SECURITY_RESTRICTED_OPERATION | SECURITY_NOFORCE_RLS);
-    const int settings = NewGUCNestLevel();
-    pg::call(set_config_option, "search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-             GUC_ACTION_SAVE, true, 0, false);
-    auto result = work();
-    pg::call(AtEOXact_GUC, false, settings);
-    SetUserIdAndSecContext(user, context);
-    return result;
+    const pg::AsOwner owner(pg::OpenRelation(table)->rd_rel->relowner);
+    return work();
 }
 
 // The aggregate's value, or one for each part if the table has shards. The caller has checked the

@@ -5,12 +5,10 @@ The model comes from the Hugging Face hub, and the result is kept in the user's 
 
 from __future__ import annotations
 
-import ast
 import os
 import random
 import re
 import sysconfig
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,18 +19,12 @@ from bench.database import Floats
 MODEL = "Xenova/all-MiniLM-L6-v2"
 BATCH = 64
 SENTENCE = re.compile(r"(?<![^.?!\s])[A-Z][a-z]*(?:,? [\w'()-]+){5,40}[.?!](?=\s|$)")
-DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+DOCSTRING = re.compile(r'^ *r?"""(.*?)"""', re.DOTALL | re.MULTILINE)
 
 
 def docstrings(path: Path) -> Iterator[str]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError):
-        return
-    for node in ast.walk(tree):
-        if isinstance(node, DOCUMENTED) and (text := ast.get_docstring(node)):
-            yield " ".join(text.split())
+    for text in DOCSTRING.findall(path.read_text(errors="replace")):
+        yield " ".join(text.split())
 
 
 def sentences(count: int) -> list[str]:

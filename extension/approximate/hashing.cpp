@@ -17,8 +17,8 @@ extern "C" {
 namespace quarry::approximate {
 namespace {
 
-constexpr int kMostBits = 65536;
-constexpr int kMostBucketBits = 63;
+constexpr pg::Within kSignatureBits{1, 65536};
+constexpr pg::Within kBucketBits{1, 63, "quarry.lsh_signature gives more."};
 
 // Enough for a table with several indexes. The newest are kept whatever their size.
 constexpr std::size_t kKeptPlaneBytes = 8 * kMiB;
@@ -37,17 +37,9 @@ const Planes& planes_for(const Hashing& hashing, Executor& executor) {
     return kept.emplace_front(hashing, executor);
 }
 
-Hashing next_hashing(pg::Call& call, int most_bits) {
-    const int bits = DatumGetInt32(call.next_required("bits"));
-    if (bits < 1 || bits > most_bits) {
-        throw Error(
-            sqlstate::invalid_parameter_value,
-            {.message = concat("bits must be from 1 to ", most_bits, ", not ", bits),
-             .hint = bits > most_bits && most_bits < kMostBits ? "quarry.lsh_signature gives more."
-                                                               : ""});
-    }
-    return {static_cast<std::uint64_t>(DatumGetInt64(call.next_required("seed"))),
-            static_cast<std::uint32_t>(bits)};
+Hashing next_hashing(pg::Call& call, const pg::Within& range) {
+    const std::uint32_t bits = call.next_count("bits", range);
+    return {static_cast<std::uint64_t>(DatumGetInt64(call.next_required("seed"))), bits};
 }
 
 bool bit_of(const Word* words, std::size_t bit) { return (words[bit / 32] >> bit % 32 & 1) != 0; }
@@ -80,7 +72,7 @@ std::vector<Word> signatures(std::span<const float> values, const Hashing& hashi
 // quarry.lsh_signature(vector, bits, seed)
 QUARRY_FUNCTION(lsh_signature) {
     const Vector vector = pg::real_vector(call.next_required("vector"));
-    Hashing hashing = next_hashing(call, kMostBits);
+    Hashing hashing = next_hashing(call, kSignatureBits);
     hashing.dimensions = static_cast<std::uint32_t>(vector.size());
     const std::vector<Word> words = signatures(vector, hashing);
 
@@ -99,7 +91,7 @@ QUARRY_FUNCTION(lsh_hash) {
     status::JobRecord record;
     const status::JobTimer timer(record);
     const pg::OpenRelation source = pg::open_table(DatumGetObjectId(call.next_required("source")));
-    Tagging tagging{.hashing = next_hashing(call, kMostBucketBits)};
+    Tagging tagging{.hashing = next_hashing(call, kBucketBits)};
     const pg::Column vector = pg::vector_column(source.get(), {"vector_column", call.next_name()});
     const pg::Column key =
         pg::integer_key(source.get(), {"key_column", call.next_name()},
@@ -118,7 +110,6 @@ QUARRY_FUNCTION(lsh_hash) {
                    static_cast<std::uint64_t>(std::max(source->rd_rel->reltuples, 0.0F)));
     std::uint32_t& dimensions = tagging.hashing.dimensions;
     std::unique_ptr<client::RowPipe<pg::Value>> pipe;
-    std::uint64_t done = 0;
     pg::read_vectors({source.get(), {vector, key}}, [&](const Row& row) {
         if (!pipe) {
             dimensions = static_cast<std::uint32_t>(row.values.size());
@@ -131,7 +122,7 @@ QUARRY_FUNCTION(lsh_hash) {
             throw pg::length_mismatch("vector", row.values.size(), "an earlier one", dimensions);
         }
         pipe->add(row.values, pg::read_extra(row.extra, 0, storage));
-        if (++done % 1024 == 0) activity.reach(done);
+        activity.step();
     });
     if (pipe) pipe->finish(record.stats);
     return pg::Rows::done();

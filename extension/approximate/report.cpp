@@ -7,6 +7,7 @@
 #include "extension/client/settings.h"
 #include "extension/index/catalog.h"
 #include "extension/pg/heap.h"
+#include "extension/pg/vectors.h"
 #include "kernels/core/random.h"
 
 extern "C" {
@@ -19,15 +20,6 @@ namespace {
 using search::Hits;
 
 constexpr auto kRecallStream = static_cast<random::Stream>(2104);
-
-std::uint32_t next_count(pg::Call& call, const char* name, int most) {
-    const int count = DatumGetInt32(call.next_required(name));
-    if (count < 1 || count > most) {
-        throw Error(sqlstate::invalid_parameter_value,
-                    {concat(name, " must be from 1 to ", most, ", not ", count)});
-    }
-    return static_cast<std::uint32_t>(count);
-}
 
 // Asks an index for the neighbours of its own rows, with and without approximation.
 class RecallMeter {
@@ -195,7 +187,6 @@ std::optional<std::string> reason_to_reindex(Relation index, const index::Meta& 
 }
 
 void add_info(Relation index, pg::Rows& rows) {
-    constexpr std::array kMetricNames{"cosine", "l2", "ip"};
     constexpr std::uint64_t kUsualDepth = 13;  // what a search for 10 rows asks for
     index::Reader reader(index);
     const index::Meta& meta = reader.meta();
@@ -209,12 +200,10 @@ void add_info(Relation index, pg::Rows& rows) {
         return known ? pg::Value(value) : std::nullopt;
     };
     const auto integer = [](std::uint32_t value) { return Int32GetDatum(static_cast<int>(value)); };
-    const auto metric =
-        std::ranges::find(index::kMetrics, index::metric_of(index)) - index::kMetrics.begin();
     rows.add({ObjectIdGetDatum(RelationGetRelid(index)),
               pg::text_datum(kMethodNames.at(static_cast<std::size_t>(meta.method))),
-              pg::text_datum(kMetricNames.at(static_cast<std::size_t>(metric))),
-              pg::bigint_datum(meta.rows), when(!exact, pg::bigint_datum(meta.built_rows)),
+              pg::text_datum(pg::metric_name(index::metric_of(index))), pg::bigint_datum(meta.rows),
+              when(!exact, pg::bigint_datum(meta.built_rows)),
               when(meta.method == Method::lists, integer(meta.lists)),
               when(meta.method == Method::lists, pg::bigint_datum(meta.rows - meta.listed_rows)),
               when(lists, pg::bigint_datum(balance.smallest)),
@@ -232,8 +221,8 @@ void add_info(Relation index, pg::Rows& rows) {
 // quarry.recall(index, k, queries)
 QUARRY_FUNCTION(recall) {
     const Oid oid = DatumGetObjectId(call.next_required("index"));
-    const std::uint32_t k = next_count(call, "k", 4096);
-    const std::uint32_t queries = next_count(call, "queries", 1'000'000);
+    const std::uint32_t k = call.next_count("k", {1, 4096});
+    const std::uint32_t queries = call.next_count("queries", {1, 1'000'000});
     const index::NamedIndex named = index::open_named_index(oid, index::require_reader);
     const std::optional<double> recall = RecallMeter(named, k).measure(queries);
     call.info()->isnull = !recall;

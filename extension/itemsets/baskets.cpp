@@ -1,7 +1,6 @@
 #include "extension/itemsets/baskets.h"
 
 #include "extension/itemsets/grouping.h"
-#include "extension/itemsets/progress.h"
 #include "extension/pg/select.h"
 
 extern "C" {
@@ -165,10 +164,10 @@ std::uint32_t BasketSource::read(Dictionary& items, status::Activity& activity,
 
 void BasketSource::read_arrays(Dictionary& items, status::Activity& activity,
                                Basket& basket) const {
-    Progress reading(activity, "reading", 0);
+    activity.begin("reading", 0);
     pg::run_select({relation_.get(), std::span(&items_.number, 1)},
                    [&](std::span<const pg::Value> row) {
-                       reading.step();
+                       activity.step();
                        const pg::Value array = row[0];
                        if (!array) return;
                        for_each_element(*array, items.type(),
@@ -180,10 +179,10 @@ void BasketSource::read_arrays(Dictionary& items, status::Activity& activity,
 void BasketSource::read_rows(const pg::Column& key_column, Dictionary& items,
                              status::Activity& activity, Basket& basket) const {
     Grouping grouping(type_of(key_column, key_column.type), describe(key_column));
-    Progress reading(activity, "reading", 0);
+    activity.begin("reading", 0);
     const std::array columns{key_column.number, items_.number};
     pg::run_select({relation_.get(), columns}, [&](std::span<const pg::Value> row) {
-        reading.step();
+        activity.step();
         const pg::Value key = row[0];
         const pg::Value item = row[1];
         if (!key) return;
@@ -191,12 +190,12 @@ void BasketSource::read_rows(const pg::Column& key_column, Dictionary& items,
                                 : std::nullopt);
     });
 
-    Progress grouped(activity, "grouping", 0);
+    activity.begin("grouping", 0);
     bool open = false;
     grouping.read([&](std::span<const Code> codes, bool first) {
         if (first && std::exchange(open, true)) {
             basket.end();
-            grouped.step();
+            activity.step();
         }
         for (const Code code : codes) basket.add(code);
     });

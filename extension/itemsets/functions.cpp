@@ -1,6 +1,5 @@
 // quarry.frequent_itemsets and quarry.association_rules.
 #include "extension/itemsets/mining.h"
-#include "extension/itemsets/progress.h"
 #include "kernels/itemsets/rules.h"
 
 extern "C" {
@@ -22,16 +21,6 @@ Threshold next_share(pg::Call& call, const char* name, Zero zero) {
          .hint = "It is a fraction: 0.05 means 5%."});
 }
 
-// NULL is no limit.
-std::uint32_t next_limit(pg::Call& call, const char* name) {
-    const pg::Value value = call.next();
-    const int limit = value ? DatumGetInt32(*value) : INT32_MAX;
-    if (limit >= 1) return static_cast<std::uint32_t>(limit);
-    throw Error(sqlstate::invalid_parameter_value,
-                {.message = concat(name, " must be at least 1, not ", limit),
-                 .hint = "NULL means no limit."});
-}
-
 // What both functions take, but for the support.
 struct Input {
     std::optional<std::string> items_column;
@@ -41,7 +30,7 @@ struct Input {
     explicit Input(pg::Call& call)
         : items_column(call.next_name()),
           basket_column(call.next_name()),
-          max_size(next_limit(call, "max_size")) {}
+          max_size(call.next_limit("max_size", {1})) {}
 };
 
 // Calls write(frequent, itemset) for each frequent itemset.
@@ -54,11 +43,11 @@ void find(const char* job, Oid source, const Threshold& support, const Input& in
     const status::JobTimer timer(record);
     const Frequent frequent = mine(baskets, support, input.max_size, activity, record);
 
-    Progress writing(activity, "writing", itemsets_in(frequent.lattice));
+    activity.begin("writing", itemsets_in(frequent.lattice));
     for_each_itemset(frequent.lattice, [&](const Path& itemset) {
         pg::check_interrupts();
         write(frequent, itemset);
-        writing.step();
+        activity.step();
     });
 }
 
@@ -87,7 +76,7 @@ QUARRY_FUNCTION(association_rules) {
     const Threshold support = next_share(call, "min_support", Zero::refused);
     const Threshold confidence = next_share(call, "min_confidence", Zero::allowed);
     const Input input(call);
-    const RuleFinder::Limits limits{confidence, next_limit(call, "max_consequent")};
+    const RuleFinder::Limits limits{confidence, call.next_limit("max_consequent", {1})};
 
     pg::Rows rows(call);
     std::vector<std::uint32_t> antecedent;

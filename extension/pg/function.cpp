@@ -10,6 +10,15 @@ extern "C" {
 
 namespace quarry::pg {
 
+std::uint32_t Within::check(const char* name, int value) const {
+    if (value >= least && value <= most) return static_cast<std::uint32_t>(value);
+    const std::string range =
+        most == INT32_MAX ? concat("at least ", least) : concat("from ", least, " to ", most);
+    throw Error(sqlstate::invalid_parameter_value,
+                {.message = concat(name, " must be ", range, ", not ", value),
+                 .hint = value > most ? hint : ""});
+}
+
 Value Call::next() {
     const NullableDatum& argument = info_->args[position_++];
     return argument.isnull ? std::nullopt : Value(argument.value);
@@ -31,6 +40,19 @@ std::optional<std::string> Call::next_text() {
     const Value value = next();
     if (!value) return std::nullopt;
     return guard([&] { return TextDatumGetCString(*value); });
+}
+
+std::uint32_t Call::next_count(const char* name, const Within& range) {
+    return range.check(name, DatumGetInt32(next_required(name)));
+}
+
+std::uint32_t Call::next_limit(const char* name, const Within& range) {
+    const Value value = next();
+    try {
+        return range.check(name, value ? DatumGetInt32(*value) : range.most);
+    } catch (const Error& error) {
+        throw Error(error.sqlstate(), {.message = error.what(), .hint = "NULL means no limit."});
+    }
 }
 
 Oid Call::next_type() { return call(get_fn_expr_argtype, info_->flinfo, position_++); }

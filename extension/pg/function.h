@@ -24,6 +24,15 @@ namespace quarry::pg {
 
 using Value = std::optional<Datum>;  // nothing for NULL
 
+// What an integer argument may be. `least` is not negative.
+struct Within {
+    int least;
+    int most = INT32_MAX;
+    const char* hint = "";  // for a value that is too large
+
+    std::uint32_t check(const char* name, int value) const;
+};
+
 class Call {
 public:
     explicit Call(FunctionCallInfo info) : info_(info) {}
@@ -38,6 +47,9 @@ public:
     Datum next_required(const char* name);
     std::optional<std::string> next_name();
     std::optional<std::string> next_text();
+    std::uint32_t next_count(const char* name, const Within& range);
+    // NULL is no limit, and so the most of the range.
+    std::uint32_t next_limit(const char* name, const Within& range);
     Oid next_type();  // of a polymorphic argument, whose value does not matter
 
 private:

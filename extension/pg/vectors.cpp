@@ -135,6 +135,18 @@ Vector pgvector_elements(Datum value, bool halves, const Room& room) {
 
 }  // namespace
 
+const char* metric_name(Metric metric) {
+    constexpr std::array kNames{"cosine", "l2", "ip"};
+    return kNames.at(static_cast<std::size_t>(metric));
+}
+
+std::optional<Metric> find_metric(const std::string& name) {
+    for (const Metric metric : {Metric::cosine, Metric::l2, Metric::ip}) {
+        if (pg_strcasecmp(name.c_str(), metric_name(metric)) == 0) return metric;
+    }
+    return std::nullopt;
+}
+
 Vector real_elements(Datum array) {
     const auto [checked, length] = checked_array(array);
     return {reinterpret_cast<const float*>(ARR_DATA_PTR(checked)), length};

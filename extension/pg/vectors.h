@@ -10,6 +10,10 @@
 
 namespace quarry::pg {
 
+// As users write them. Case does not matter.
+const char* metric_name(Metric metric);
+std::optional<Metric> find_metric(const std::string& name);
+
 // The elements of a real[], which may be detoasted into the current memory context. Throws unless
 // it has one dimension, no NULL, and a length within the limit.
 Vector real_elements(Datum array);

@@ -1,6 +1,7 @@
 // quarry.knn, knn_join, tensor_search and tensor_join, and their forms for keys of any type.
 #include "extension/search/knn.h"
 
+#include "extension/pg/excerpt.h"
 #include "extension/pg/keys.h"
 #include "extension/pg/vectors.h"
 #include "extension/search/join.h"
@@ -17,12 +18,9 @@ namespace quarry::search {
 std::optional<Metric> next_metric(pg::Call& call) {
     const std::optional<std::string> name = call.next_text();
     if (!name) return std::nullopt;
-    for (const auto& [known, metric] :
-         {std::pair("cosine", Metric::cosine), {"l2", Metric::l2}, {"ip", Metric::ip}}) {
-        if (pg_strcasecmp(name->c_str(), known) == 0) return metric;
-    }
+    if (const std::optional<Metric> metric = pg::find_metric(*name)) return metric;
     throw Error(sqlstate::invalid_parameter_value,
-                {.message = concat("unknown metric ", pg::quoted(*name)),
+                {.message = concat("unknown metric ", pg::excerpt(*name)),
                  .hint = "The metrics are cosine, l2 and ip."});
 }
 
@@ -50,15 +48,6 @@ void require_integer_keys(const char* function, std::initializer_list<KeyedRelat
 }
 
 namespace {
-
-std::uint64_t next_k(pg::Call& call) {
-    const int k = DatumGetInt32(call.next_required("k"));
-    if (k < 0) {
-        throw Error(sqlstate::invalid_parameter_value,
-                    {concat("k must not be negative, but is ", k)});
-    }
-    return static_cast<std::uint64_t>(k);
-}
 
 // What sets the functions for vectors apart from those for tensors.
 struct Family {
@@ -91,7 +80,7 @@ Datum knn(pg::Call& call, const Family& family, KeyType key_type) {
     const status::JobTimer timer(record);
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const pg::Value query = call.next();
-    const std::uint64_t k = next_k(call);
+    const std::uint64_t k = call.next_count("k", {0});
     RelationArguments arguments = family.next_columns(call, source);
     const std::optional<Metric> metric = arguments.metric = family.next_metric(call);
     Corpus corpus(arguments);
@@ -122,7 +111,7 @@ Datum knn_join(pg::Call& call, const Family& family, KeyType query_key_type, Key
     const status::JobTimer timer(record);
     const Oid queries_oid = DatumGetObjectId(call.next_required("queries"));
     const Oid source = DatumGetObjectId(call.next_required("source"));
-    const std::uint64_t k = next_k(call);
+    const std::uint64_t k = call.next_count("k", {0});
     RelationArguments arguments = family.next_columns(call, source);
     const std::optional<Metric> metric = arguments.metric = family.next_metric(call);
     Corpus corpus(arguments);

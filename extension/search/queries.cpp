@@ -25,7 +25,8 @@ Queries::Queries(const Supply& supply, bool ragged,
             throw pg::length_mismatch("query", row.values.size(), "the first query", dimensions_);
         }
         add(row);
-        if (++size_ % 1024 == 0) activity.reach(size_);
+        ++size_;
+        activity.step();
     });
 }
 

@@ -88,7 +88,7 @@ void Activity::publish() const {
 void Activity::begin(const char* phase, std::uint64_t total) {
     phase_ = phase;
     total_ = total;
-    reach(0);
+    reach(steps_ = 0);
 }
 
 void Activity::advance(std::uint64_t work) { reach(done_ + work); }

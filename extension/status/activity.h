@@ -24,6 +24,10 @@ public:
     void begin(const char* phase, std::uint64_t total);
     void advance(std::uint64_t work);
     void reach(std::uint64_t done);
+    // Counts one of the rows since begin(). They are too many to show one by one.
+    void step() {
+        if (++steps_ % 256 == 0) reach(steps_);
+    }
 
     // Shows another phase for a while, and keeps the count.
     class Phase {
@@ -43,6 +47,7 @@ private:
 
     const char* job_;
     const char* phase_;
+    std::uint64_t steps_ = 0;
     std::uint64_t done_ = 0;
     std::uint64_t total_ = 0;
 };

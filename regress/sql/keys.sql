@@ -72,7 +72,7 @@ SELECT alike(t.error('SELECT quarry.' || call), message, call) FROM (VALUES
     ($$knn(0, '{1}')$$, '42P01: relation with OID 0 does not exist'),
     ($$knn(NULL, '{1}')$$, '22004: source must not be NULL'),
     ($$knn('small', '{1}', NULL)$$, '22004: k must not be NULL'),
-    ($$knn('small', '{1}', -1)$$, '22023: k must not be negative, but is -1'),
+    ($$knn('small', '{1}', -1)$$, '22023: k must be at least 0, not -1'),
     ($$knn('small', '{1}', metric => 'manhattan')$$, '22023: unknown metric "manhattan" | The metrics are%'),
     ($$knn_join(NULL, 'small')$$, '22004: queries must not be NULL'),
     ($$knn_join('small', 'small', exclude_self => NULL)$$, '22004: exclude_self must not be NULL'),

@@ -75,7 +75,7 @@ class Records {
 public:
     explicit Records(const pg::Call& call)
         : columns_(result_columns(call)),
-          request_{.columns = requests(column_texts(call[1]), columns_),
+          request_{.columns = requests(column_texts(json_value(call[1])), columns_),
                    .range = {row_count(call[0]), DatumGetInt64(call[3])},
                    .seed = call[2],
                    .job = "generate"},

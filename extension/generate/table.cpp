@@ -6,8 +6,6 @@
 
 extern "C" {
 #include <mb/pg_wchar.h>
-#include <utils/builtins.h>
-#include <utils/jsonb.h>
 }
 
 namespace quarry::generate {
@@ -126,39 +124,7 @@ Program program_for(const TableRequest& request, std::vector<Encoder>& encoders)
     return planner.builder().finish(outputs);
 }
 
-std::string text_of(const std::string& name, const JsonbValue& value) {
-    switch (value.type) {
-        case jbvString:
-            return {value.val.string.val, static_cast<std::size_t>(value.val.string.len)};
-        case jbvNumeric:
-            return DatumGetCString(pg::call(DirectFunctionCall1Coll, numeric_out, InvalidOid,
-                                            PointerGetDatum(value.val.numeric)));
-        case jbvBool:
-            return value.val.boolean ? "true" : "false";
-        case jbvNull:
-            return "NULL";
-        default:
-            throw ColumnError(name, invalid("a generator must be a JSON string"));
-    }
-}
-
 }  // namespace
-
-std::vector<ColumnText> column_texts(Datum jsonb) {
-    Jsonb* object = pg::guard([&] { return DatumGetJsonbP(jsonb); });
-    if (!JB_ROOT_IS_OBJECT(object)) {
-        throw invalid("columns must be a JSON object", R"(Write {"name": "generator", ...}.)");
-    }
-    JsonbIterator* members = pg::call(JsonbIteratorInit, &object->root);
-    JsonbValue value;
-    std::vector<ColumnText> texts;
-    for (JsonbIteratorToken token;
-         (token = pg::call(JsonbIteratorNext, &members, &value, true)) != WJB_DONE;) {
-        if (token == WJB_KEY) texts.push_back({text_of("", value), ""});
-        if (token == WJB_VALUE) texts.back().text = text_of(texts.back().name, value);
-    }
-    return texts;
-}
 
 std::uint64_t named_seed(std::uint64_t seed, const std::string& name) {
     if (GetDatabaseEncoding() == PG_SQL_ASCII) return derive_seed(seed, name);

@@ -5,17 +5,10 @@
 
 #include "extension/generate/encoder.h"
 #include "extension/generate/generators.h"
+#include "extension/generate/json.h"
 #include "extension/pg/memory.h"
 
 namespace quarry::generate {
-
-struct ColumnText {
-    std::string name;
-    std::string text;
-};
-
-// The members of a `columns` argument.
-std::vector<ColumnText> column_texts(Datum jsonb);
 
 struct ColumnRequest {
     std::string name;

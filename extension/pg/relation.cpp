@@ -192,16 +192,17 @@ bool under_row_security(Relation relation) {
 
 bool may_read_all_stats() { return call(has_privs_of_role, GetUserId(), ROLE_PG_READ_ALL_STATS); }
 
+std::string text_of(Datum value, Oid type) {
+    return guard([&] {
+        Oid output = InvalidOid;
+        bool is_varlena = false;
+        getTypeOutputInfo(type, &output, &is_varlena);
+        return OidOutputFunctionCall(output, value);
+    });
+}
+
 std::string describe_row(Relation relation, const Column& key, Value value) {
-    std::string_view shown = "null";
-    if (value) {
-        shown = guard([&] {
-            Oid output = InvalidOid;
-            bool is_varlena = false;
-            getTypeOutputInfo(key.type, &output, &is_varlena);
-            return OidOutputFunctionCall(output, *value);
-        });
-    }
+    const std::string shown = value ? text_of(*value, key.type) : "null";
     return concat("Row (", key.name, ")=(", clipped(shown), ") of ", name_of(relation), ".");
 }
 

@@ -80,6 +80,9 @@ void require_owner(Relation relation);
 bool under_row_security(Relation relation);
 bool may_read_all_stats();
 
+// By the type's output function.
+std::string text_of(Datum value, Oid type);
+
 // Sentences for an error's DETAIL. The second shows the row's key only to a user who may read it.
 std::string describe_row(Relation relation, const Column& key, Value value);
 std::string describe_row(Relation table, ItemPointerData tid);

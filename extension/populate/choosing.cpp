@@ -59,12 +59,6 @@ private:
         std::erase(open_, column);
     }
 
-    Expression parsed(std::size_t column) const {
-        const TargetColumn& own = columns_[column];
-        return generate::for_column(own.name,
-                                    [&] { return generate::parse(own.text.value_or("NULL")); });
-    }
-
     Filling filling(std::size_t column, const std::vector<Limits>& limits) const {
         return {columns_[column].type, limits[column],
                 lifelike_ ? Hint::of(columns_[column].name) : Hint{}};
@@ -114,7 +108,7 @@ private:
         for (const std::size_t column : key.columns) {
             if (key.closing && columns_[column].awaited) continue;
             if (is_open(column)) set(column, limits_[column].null ? "NULL" : "reference()");
-            const Expression given = parsed(column);
+            const Expression given = columns_[column].expression();
             if (!is_call(given, "profile")) continue;
             const auto nulls = std::ranges::find(given.operands, "null_share", &Expression::label);
             set(column, nulls == given.operands.end() || nulls->form != Expression::Form::number
@@ -192,9 +186,7 @@ private:
                 return use_of(columns_[other]) == Use::reference;
             };
             const auto overlaps = [&](const ForeignKey& other) {
-                return &other != &parent &&
-                       std::ranges::find_first_of(other.columns, parent.columns) !=
-                           other.columns.end();
+                return &other != &parent && overlap(other.columns, parent.columns);
             };
             if (!contains(key.columns, parent.columns) ||
                 key.columns.size() != parent.columns.size() + 1 ||
@@ -255,7 +247,7 @@ private:
             std::ranges::none_of(key.columns, [&](std::size_t column) { return refers(column); }))
             return;
         for (const std::size_t column : key.columns) {
-            const Expression given = parsed(column);
+            const Expression given = columns_[column].expression();
             const auto is_whole = [](const Expression& bound) {
                 return bound.form == Expression::Form::number;
             };
@@ -319,7 +311,7 @@ private:
 
     bool can_be_read(std::size_t column) const {
         return columns_[column].supplied() && use_of(columns_[column]) != Use::reference &&
-               (visited_[column] || columns_in(parsed(column)).empty());
+               (visited_[column] || columns_in(columns_[column].expression()).empty());
     }
 
     bool lies_below_decided(std::size_t column, std::size_t depth) const {

@@ -1,6 +1,7 @@
 // Feeds generated rows to COPY FROM.
 #include "extension/pg/vectors.h"
 #include "extension/populate/loaders.h"
+#include "extension/populate/settings.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
@@ -10,7 +11,6 @@ extern "C" {
 #include <nodes/makefuncs.h>
 #include <optimizer/optimizer.h>
 #include <port/pg_bswap.h>
-#include <utils/guc.h>
 #include <utils/lsyscache.h>
 }
 
@@ -117,20 +117,10 @@ private:
         return datums.is_null(row) ? std::nullopt : pg::Value(datums.values[row]);
     }
 
-    // Under these settings, text reads back as the same value under any others.
-    static void write_portably() {
-        for (const auto& [name, value] : {std::pair{"datestyle", "ISO"},
-                                          {"intervalstyle", "postgres"},
-                                          {"extra_float_digits", "3"}}) {
-            pg::call(set_config_option, name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
-                     true, 0, false);
-        }
-    }
-
     void put_block(std::size_t rows) {
         const pg::Scratch::Use use(scratch_);
-        const int settings = NewGUCNestLevel();
-        if (!binary_) write_portably();
+        const Settings settings;
+        if (!binary_) Settings::write_portably();
         for (std::size_t row = 0; row < rows; ++row) {
             if (binary_) put_integer(fields_.size(), 2);
             for (std::size_t column = 0; column < fields_.size(); ++column) {
@@ -139,7 +129,6 @@ private:
             }
             if (!binary_) pending_ += '\n';
         }
-        pg::call(AtEOXact_GUC, true, settings);
     }
 
     // In either format, the data may simply end after a row.

@@ -19,11 +19,6 @@ bool calls(const Expression& expression, std::string_view generator) {
            });
 }
 
-Expression parsed(const TargetColumn& column) {
-    return generate::for_column(column.name,
-                                [&] { return generate::parse(column.text.value_or("NULL")); });
-}
-
 // A source or a key() column, as a digit. Chains of them are paths in a forest.
 struct Factor {
     Columns columns;
@@ -84,7 +79,7 @@ Use use_of(const TargetColumn& column) {
             pg::call(contain_volatile_functions, reinterpret_cast<Node*>(column.default_value));
         return column.computed || varies ? Use::unknown : Use::constant;
     }
-    const Expression whole = parsed(column);
+    const Expression whole = column.expression();
     const Expression& value = generate::without_nulls(whole);
     if (is_call(value, "reference")) return Use::reference;
     if (calls(whole, "key")) return Use::key;
@@ -159,7 +154,8 @@ Keys::Keys(const Target& target, const Rules& rules, generate::RowRange range,
         bool drawn = false;
         bool known = rule.form != Rule::Form::other;
         for (const std::size_t column : rule.columns) {
-            drawn |= uses[column] >= Use::key || calls(parsed(target.columns[column]), "profile");
+            drawn |=
+                uses[column] >= Use::key || calls(target.columns[column].expression(), "profile");
             known &= uses[column] != Use::unknown && !contains(closing, column);
         }
         if (known && (drawn || rule.form == Rule::Form::known)) sifting.push_back(&rule);
@@ -203,8 +199,7 @@ void Keys::add_sources(const ParentRows& parent_rows) {
     }
     for (const ForeignKey* key : waiting) {
         const auto overlaps = [&](const ForeignKey* other) {
-            return other != key &&
-                   std::ranges::find_first_of(other->columns, key->columns) != other->columns.end();
+            return other != key && overlap(other->columns, key->columns);
         };
         rows[key] = std::ranges::any_of(waiting, overlaps) ? parent_rows(*key) : 1;
     }
@@ -241,7 +236,7 @@ void Keys::find_one_to_one() {
         if (filled.empty()) continue;
         const bool masked = source.given == 0 && !source.partial() &&
                             std::ranges::any_of(filled, [&](std::size_t column) {
-                                return is_call(parsed(target_.columns[column]), "nullable");
+                                return is_call(target_.columns[column].expression(), "nullable");
                             });
         std::erase_if(open_keys_, [&](const UniqueKey* key) {
             const bool kept = contains(key->columns, filled) &&
@@ -265,7 +260,7 @@ std::optional<Keys::Room> Keys::deal(std::span<const std::uint64_t> sizes, std::
     }
     for (std::size_t column = 0; column < uses.size(); ++column) {
         const TargetColumn& own = target_.columns[column];
-        const bool null = own.supplied() && parsed(own).form == Expression::Form::null;
+        const bool null = own.supplied() && own.expression().form == Expression::Form::null;
         if (uses[column] == Use::key || (uses[column] == Use::constant && !null))
             dealt.push_back(column);
         if (uses[column] != Use::key) continue;

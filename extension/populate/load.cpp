@@ -32,20 +32,18 @@ Columns columns_of(const Job& job, const std::string& constraint) {
 }
 
 // The argument that names these columns, with the generators that they have now.
-std::string advice(const Job& job, Columns columns) {
-    std::erase_if(columns, [&](std::size_t column) { return job.target.columns[column].computed; });
-    if (columns.empty()) return "";
-    std::string json =
-        concat('{',
-               joined(columns,
-                      [&](std::size_t position) {
-                          const TargetColumn& column = job.target.columns[position];
-                          return json_string(column.name) + ": " +
-                                 json_string(pg::clipped(column.text.value_or("DEFAULT")));
-                      }),
-               '}');
+std::string advice(const Job& job, const Columns& columns) {
+    std::vector<generate::ColumnText> texts;
+    for (const std::size_t position : columns) {
+        const TargetColumn& column = job.target.columns[position];
+        if (!column.computed)
+            texts.push_back({column.name, pg::clipped(column.text.value_or("DEFAULT"))});
+    }
+    if (texts.empty()) return "";
+    std::string json = json_of(texts);
     if (job.job_of)
-        json = concat('{', json_string(job.target.name()), R"(: {"columns": )", json, "}}");
+        json =
+            concat('{', generate::json_string(job.target.name()), R"(: {"columns": )", json, "}}");
     return concat("Write generators that satisfy it in the place of these: ",
                   job.job_of ? "tables" : "columns", " => ", literal(json));
 }
@@ -161,7 +159,8 @@ QUARRY_FUNCTION(populate) {
     const Oid oid = DatumGetObjectId(call.next_required("target"));
     const std::int64_t rows = generate::row_count(call.next_required("rows"));
     Target target(oid, Target::Access::write);
-    target.name_generators(generate::column_texts(call.next_required("columns")));
+    target.name_generators(
+        generate::column_texts(generate::json_value(call.next_required("columns"))));
     const std::uint64_t seed = call.next_required("seed");
     const pg::Value first = call.next();
     target.require_insert();
@@ -171,11 +170,9 @@ QUARRY_FUNCTION(populate) {
     const Job job{.target = target,
                   .rules = rules,
                   .rows = rows,
-
                   .existing = first ? 0 : count_rows(oid),
                   .first_row = first ? std::optional(DatumGetInt64(*first)) : std::nullopt,
                   .seed = seed,
-
                   .parent_rows = [](const ForeignKey& key) { return count_rows(key.parent); }};
     choose_generators(target, job, Style::plain);
     const std::optional<std::uint64_t> written = shards::populate_by_ranges(job);

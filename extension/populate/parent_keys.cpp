@@ -4,7 +4,6 @@
 
 extern "C" {
 #include <catalog/pg_collation_d.h>
-#include <catalog/pg_type_d.h>
 #include <executor/executor.h>
 #include <utils/datum.h>
 #include <utils/tuplesort.h>
@@ -108,9 +107,7 @@ void ParentKeys::each_forecast(const Request& request, const Receive& receive) c
 
 // A whole key is unique, so its values are consecutive if there are as many as their range has.
 bool ParentKeys::find_consecutive(const Request& request) {
-    const Oid type = columns_[0].type.base;
-    if (request.source.key->columns.size() > 1 ||
-        (type != INT2OID && type != INT4OID && type != INT8OID))
+    if (request.source.key->columns.size() > 1 || !pg::is_integer(columns_[0].type.base))
         return false;
     Span all{INT64_MAX, INT64_MIN};
     std::int64_t count = 0;

@@ -1,5 +1,5 @@
-// Writing SQL and JSON in which names and values stay text, and running queries as the caller. Each
-// query sees what the statement has written so far.
+// Writing SQL in which names and values stay text, and running queries as the caller. Each query
+// sees what the statement has written so far.
 #pragma once
 
 #include <functional>
@@ -11,7 +11,6 @@
 extern "C" {
 #include <executor/spi.h>
 #include <utils/builtins.h>
-#include <utils/json.h>
 #include <utils/lsyscache.h>
 }
 
@@ -30,15 +29,6 @@ inline std::string identifier(const std::string& name) {
 
 inline std::string literal(const std::string& text) {
     return pg::call(quote_literal_cstr, text.c_str());
-}
-
-inline std::string json_string(const std::string& text) {
-    return pg::guard([&] {
-        StringInfoData json;
-        initStringInfo(&json);
-        escape_json(&json, text.c_str());
-        return json.data;
-    });
 }
 
 // "a, b, c", of what `text` makes of each item.

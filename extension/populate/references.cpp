@@ -1,15 +1,9 @@
 #include "extension/populate/references.h"
 
-extern "C" {
-#include <catalog/pg_type_d.h>
-}
-
 namespace quarry::populate {
 namespace {
 
 constexpr auto kStream = static_cast<random::Stream>(2300);
-
-bool is_integer(Oid type) { return type == INT2OID || type == INT4OID || type == INT8OID; }
 
 }  // namespace
 
@@ -34,8 +28,8 @@ Reference::Reference(const ParentKeys::Request& request, std::uint64_t seed)
                     concat("there is no cast between ", pg::call(format_type_be, column.type.oid),
                            " and the parent's ", pg::call(format_type_be, theirs.oid))));
         }
-        copies_exactly_ &= is_integer(theirs.base)
-                               ? is_integer(column.type.base)
+        copies_exactly_ &= pg::is_integer(theirs.base)
+                               ? column.is_integer()
                                : column.type.base == theirs.base &&
                                      (column.type.base_modifier < 0 ||
                                       column.type.base_modifier == theirs.base_modifier);

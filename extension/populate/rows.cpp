@@ -99,11 +99,8 @@ void Rows::read_parents() {
                                   : key.ahead && !key.closing && key.columns.size() > 1;
         read(!only_new);
         if (only_new && !own && reference->choices() == 0) read(true);
-        const auto needed = [&](std::size_t column) {
-            return job_.target.columns[column].not_null;
-        };
         if (reference->choices() == 0 && !own && !source.one_to_one &&
-            std::ranges::any_of(source.filled(), needed)) {
+            job_.target.forbids_null(source.filled())) {
             throw Error(sqlstate::foreign_key_violation,
                         {concat("foreign key ", pg::quoted(key.name), " of ",
                                 pg::name_of(job_.target.relation()), " needs a row of ",
@@ -168,9 +165,8 @@ void Rows::start_table() {
             std::ranges::copy(rule->columns, std::back_inserter(needed));
         for (const ForeignKey& key : target.foreign_keys)
             std::ranges::copy(key.columns, std::back_inserter(needed));
-        for (const generate::ColumnRequest& column : request.columns) {
-            for (const std::string& name :
-                 columns_in(generate::parse(column.text.value_or("NULL"))))
+        for (const TargetColumn* column : supplied_) {
+            for (const std::string& name : columns_in(column->expression()))
                 needed.push_back(target.position(name));
         }
         for (std::size_t i = 0; i < supplied_.size(); ++i) {

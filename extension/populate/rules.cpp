@@ -42,15 +42,6 @@ Node* simplified(const void* expression) {
     });
 }
 
-std::string text_of(Datum value, Oid type) {
-    return pg::guard([&] {
-        Oid output = InvalidOid;
-        bool varlena = false;
-        getTypeOutputInfo(type, &output, &varlena);
-        return OidOutputFunctionCall(output, value);
-    });
-}
-
 // The steps at or below a constant, and at or above it.
 std::optional<Span> steps_around(const Grid& grid, Datum value, Oid type) {
     const auto bounded = [](__int128_t x) {
@@ -58,7 +49,7 @@ std::optional<Span> steps_around(const Grid& grid, Datum value, Oid type) {
     };
     Type given = generate::type_of(pg::call(getBaseType, type));
     if (grid.type == Type::number) {
-        const auto x = generate::Decimal::parse(text_of(value, type));
+        const auto x = generate::Decimal::parse(pg::text_of(value, type));
         if (!x || given != grid.type) return std::nullopt;
         const auto down = [&](generate::Decimal y) {
             y = y.rounded(grid.scale, generate::Rounding::down);
@@ -252,7 +243,7 @@ private:
             if (!around) return {Form::other};
             return about(column, {spans_where(symbol, *around, grid->exact), around});
         }
-        std::string text = text_of(value, value_type);
+        std::string text = pg::text_of(value, value_type);
         if (symbol == "=") return about(column, {.values = {{std::move(text)}}});
         if (symbol != "<>") return {branches_ == Branches::first ? Form::other : Form::known};
         if (text.empty()) return about(column, {.length = {1, INT32_MAX}});

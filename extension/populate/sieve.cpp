@@ -44,8 +44,7 @@ Sieve::Sieve(const Target& target, const Keys& keys, const Probing& probing)
             columns_.push_back(column);
         }
     }
-    std::ranges::sort(columns_);
-    columns_.erase(std::unique(columns_.begin(), columns_.end()), columns_.end());
+    sort_distinct(columns_);
     for (Leaf& leaf : leaves_) prepare(leaf, target);
     if (!checks_.empty()) prepare(root_.emplace(Leaf{pg::OpenRelation(target.oid()), {}}), target);
 }

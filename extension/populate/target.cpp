@@ -51,11 +51,6 @@ std::string column_name(Oid table, AttrNumber number) {
     return pg::call(get_attname, table, number, false);
 }
 
-void tidy(Columns& columns) {
-    std::ranges::sort(columns);
-    columns.erase(std::unique(columns.begin(), columns.end()), columns.end());
-}
-
 }  // namespace
 
 FormData_pg_constraint constraint_row(Oid oid) {
@@ -68,8 +63,8 @@ FormData_pg_constraint constraint_row(Oid oid) {
     });
 }
 
-bool TargetColumn::is_integer() const {
-    return type.base == INT2OID || type.base == INT4OID || type.base == INT8OID;
+generate::Expression TargetColumn::expression() const {
+    return generate::for_column(name, [&] { return generate::parse(text.value_or("NULL")); });
 }
 
 Target::Target(Oid oid, Access access)
@@ -134,7 +129,7 @@ void Target::read_indexes(Relation table) {
                 pg::call(build_column_default, relation(), int{columns[column].number});
             for (const std::size_t input : columns_in(formula, relation())) own.push_back(input);
         }
-        tidy(own);
+        sort_distinct(own);
         indexed.emplace(RelationGetRelationName(index.get()), own);
         if (!form.indisunique || std::ranges::count(unique_keys, own, &UniqueKey::columns) > 0)
             continue;
@@ -209,6 +204,10 @@ void Target::name_generators(const std::vector<generate::ColumnText>& texts) {
             column.text = is_default ? "NULL" : text.text;
         }
     }
+}
+
+bool Target::forbids_null(const Columns& some) const {
+    return std::ranges::any_of(some, [&](std::size_t column) { return columns[column].not_null; });
 }
 
 std::vector<const TargetColumn*> Target::supplied() const {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "extension/generate/table.h"
-#include "extension/pg/relation.h"
+#include "extension/pg/keys.h"
 
 extern "C" {
 #include <catalog/pg_constraint.h>
@@ -32,7 +32,9 @@ struct TargetColumn {
     std::optional<std::string> alias = std::nullopt;  // its name to generators, if another
 
     bool supplied() const { return text.has_value(); }
-    bool is_integer() const;
+    bool is_integer() const { return pg::is_integer(type.base); }
+    // Of its generator; NULL if it has none.
+    generate::Expression expression() const;
 };
 
 // Positions in Target::columns().
@@ -43,6 +45,13 @@ inline bool contains(const Columns& all, std::size_t one) {
 }
 inline bool contains(const Columns& all, const Columns& some) {
     return std::ranges::all_of(some, [&](std::size_t one) { return contains(all, one); });
+}
+inline bool overlap(const Columns& a, const Columns& b) {
+    return std::ranges::find_first_of(a, b) != a.end();
+}
+inline void sort_distinct(Columns& columns) {
+    std::ranges::sort(columns);
+    columns.erase(std::unique(columns.begin(), columns.end()), columns.end());
 }
 
 // An expression stands for the columns that it reads, and a predicate is taken to be true.
@@ -85,6 +94,8 @@ public:
 
     // "DEFAULT" leaves a column to the table.
     void name_generators(const std::vector<generate::ColumnText>& texts);
+
+    bool forbids_null(const Columns& some) const;  // in any of them
 
     // Those that get generated values, in order.
     std::vector<const TargetColumn*> supplied() const;

@@ -6,36 +6,22 @@
 
 extern "C" {
 #include <catalog/dependency.h>
-#include <utils/jsonb.h>
 }
 
 namespace quarry::schema {
 namespace {
 
+using generate::each_member;
 using generate::invalid;
+using generate::json_string;
 using populate::joined;
-using populate::json_string;
 
 constexpr const char* kForm =
     R"(Write {"table": {"rows": 1000, "columns": {"name": "generator", ...}}, ...}.)";
 
-template <typename Visit>
-void each_member(const JsonbValue& object, const char* what, const Visit& visit) {
-    if (object.type != jbvBinary || !JsonContainerIsObject(object.val.binary.data))
-        throw invalid(concat(what, " must be a JSON object"), kForm);
-    JsonbIterator* members = pg::call(JsonbIteratorInit, object.val.binary.data);
-    JsonbValue value;
-    std::string name;
-    for (JsonbIteratorToken token;
-         (token = pg::call(JsonbIteratorNext, &members, &value, true)) != WJB_DONE;) {
-        if (token == WJB_KEY) name.assign(value.val.string.val, value.val.string.len);
-        if (token == WJB_VALUE) visit(name, value);
-    }
-}
-
 Wish read_wish(const JsonbValue& entry) {
     Wish wish;
-    each_member(entry, "its entry", [&](const std::string& name, JsonbValue& value) {
+    each_member(entry, "its entry", kForm, [&](const std::string& name, const JsonbValue& value) {
         if (name == "rows") {
             if (value.type != jbvNumeric) throw invalid("rows must be a JSON number", kForm);
             wish.rows = generate::row_count(PointerGetDatum(value.val.numeric));
@@ -43,8 +29,7 @@ Wish read_wish(const JsonbValue& entry) {
             if (value.type != jbvBool) throw invalid("or_fewer must be true or false");
             wish.or_fewer = value.val.boolean;
         } else if (name == "columns") {
-            wish.columns =
-                generate::column_texts(PointerGetDatum(pg::call(JsonbValueToJsonb, &value)));
+            wish.columns = generate::column_texts(value);
         } else {
             throw invalid(
                 concat(pg::excerpt(name), R"( is none of "rows", "or_fewer" and "columns")"),
@@ -54,15 +39,6 @@ Wish read_wish(const JsonbValue& entry) {
     return wish;
 }
 
-std::string json_of(const std::vector<generate::ColumnText>& columns) {
-    return concat('{',
-                  joined(columns,
-                         [](const generate::ColumnText& column) {
-                             return json_string(column.name) + ": " + json_string(column.text);
-                         }),
-                  '}');
-}
-
 Datum parsed(const std::string& json) {
     return pg::call(DirectFunctionCall1Coll, jsonb_in, InvalidOid, CStringGetDatum(json.c_str()));
 }
@@ -70,13 +46,11 @@ Datum parsed(const std::string& json) {
 }  // namespace
 
 Wishes read_wishes(Datum jsonb) {
-    JsonbValue root{};
-    root.type = jbvBinary;
-    root.val.binary.data = &pg::guard([&] { return DatumGetJsonbP(jsonb); })->root;
     Wishes wishes;
-    each_member(root, "tables", [&](const std::string& name, const JsonbValue& entry) {
-        for_table(name, [&] { wishes[name] = read_wish(entry); });
-    });
+    each_member(generate::json_value(jsonb), "tables", kForm,
+                [&](const std::string& name, const JsonbValue& entry) {
+                    for_table(name, [&] { wishes[name] = read_wish(entry); });
+                });
     return wishes;
 }
 

@@ -283,10 +283,7 @@ private:
             if (parent == &step) continue;
             known &= parent == nullptr || key.closing ||
                      (!key.ahead && !parent->job.or_fewer && parent->target.oid() == key.parent);
-            const auto needed = [&](std::size_t column) {
-                return step.target.columns[column].not_null;
-            };
-            if (source.one_to_one && std::ranges::any_of(source.filled(), needed))
+            if (source.one_to_one && step.target.forbids_null(source.filled()))
                 limit(job,
                       {std::max<std::int64_t>(job.parent_rows(key) - job.existing, 0), key.name});
         }

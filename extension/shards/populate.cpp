@@ -1,8 +1,7 @@
 // Both ends of quarry.shard_populate.
 //
 //   request  the settings; the seed, the whole load's rows, and the shard's; for each column its
-//   name
-//            here, its type, its generator, and what its serial must start beyond
+//            name here, its type, its generator, and what its serial must start beyond
 //   answer   1 and the rows written; or 0, if the shard leaves them to be routed
 #include "extension/shards/populate.h"
 
@@ -76,8 +75,7 @@ const char* obstacle_in_columns(const Target& target) {
         if (column.computed) continue;
         if (!column.text) return "a column is left to its default";
         if (draws_keys(column)) return "a column has key() or reference()";
-        const generate::Expression expression =
-            generate::for_column(column.name, [&] { return generate::parse(*column.text); });
+        const generate::Expression expression = column.expression();
         if (names_a_users_type(expression)) return "a generator names a type that is not built in";
         if (may_read_the_clock(expression)) return "a generator may read the clock";
     }
@@ -128,7 +126,7 @@ RowRange get_range(Unpacker& in) {
 
 Call call_for(const Shard& shard, const Job& job, const populate::Whole& whole, RowRange rows) {
     Request out;
-    Settings::put(kForms, out);
+    put_settings(kForms, out);
     out.put_count(job.seed);
     put_range(out, whole.range);
     put_range(out, rows);
@@ -240,7 +238,7 @@ QUARRY_FUNCTION(shard_populate) {
     Received& in = given.request;
     Reply out(call);
     const Settings forms;
-    Settings::take(kForms, in);
+    take_settings(kForms, in);
     const std::uint64_t seed = in.get_count();
     populate::Whole whole{get_range(in), {}};
     const RowRange rows = get_range(in);

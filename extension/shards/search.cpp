@@ -65,21 +65,16 @@ Parameter request_for(const NeighbourTask& task, const std::optional<OwnKeys>& o
     const bool tensors = task.spec.dimensions == kRagged;
     const std::size_t queries = task.queries.size(task.spec.dimensions);
     Request out;
-    Settings::put(kEffort, out);
+    put_settings(kEffort, out);
     out.put_count(tensors ? 1 : 0);
     put_metric(out, task.spec.metric);
     out.put_count(task.k);
     out.put_count(own ? std::min(pg::call(getBaseType, own->type), kLikeTheKey) : InvalidOid);
     out.put_count(queries);
 
-    // Under these, text reads back as the same value under any others.
     const Settings portable;
+    if (own) Settings::write_portably();
     const Oid type = own ? own->type : INT8OID;
-    if (own) {
-        Settings::set("datestyle", "ISO");
-        Settings::set("intervalstyle", "postgres");
-        Settings::set("extra_float_digits", "3");
-    }
     KeyText text(type);
     const pg::Storage storage = pg::Storage::of(type);
     const pg::Scratch memory;
@@ -260,7 +255,7 @@ QUARRY_FUNCTION(shard_search) {
     Arguments given(call, 2);
     Received& in = given.request;
     const Settings effort;
-    Settings::take(kEffort, in);
+    take_settings(kEffort, in);
     const bool tensors = in.get_flag();
     const Metric metric = get_metric(in);
     if (tensors && metric != Metric::ip) throw in.malformed();

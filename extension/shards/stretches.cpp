@@ -21,7 +21,7 @@ Course::Course(const populate::Job& job)
         const populate::TargetColumn& column = *supplied[i];
         const std::size_t position = &column - job.target.columns.data();
         steady_[position] = generate::type_of(column.type.base) == serial.type &&
-                            is_call(generate::parse(column.text.value_or("NULL")), "serial");
+                            is_call(column.expression(), "serial");
         if (!job.first_row)
             whole_.serial_bounds[position] = populate::serial_bound(job.target, column, serial);
         return whole_.serial_bounds[position];

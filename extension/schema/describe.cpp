@@ -1,5 +1,6 @@
 // quarry.describe and quarry.describe_schema: from statistics to generators.
 #include <numeric>
+#include <set>
 
 #include "extension/pg/roles.h"
 #include "extension/populate/filling.h"
@@ -64,9 +65,7 @@ public:
                                 ", once it has rows.")});
         }
         for (auto& [column, statistics] : statistics_) conceal(column, statistics);
-        for (const ForeignKey& key : table.foreign_keys) {
-            refer(key);
-        }
+        for (const ForeignKey& key : table.foreign_keys) refer(key);
         for (const populate::UniqueKey& key : table.unique_keys) keep_unique(key);
         for (const auto& [column, statistics] : statistics_) {
             pg::check_interrupts();
@@ -96,12 +95,30 @@ private:
         return {table_.columns[column].type, rules_.limits[column]};
     }
 
-    // Labels and the values of a CHECK are in the catalog for anyone to read. Other types than text
-    // may hold text too, and lose their values.
-    void conceal(std::size_t column, Statistics& statistics) const {
+    // Labels and the values of a CHECK are in the catalog for anyone to read. But a list may be one
+    // branch of an OR, or NOT VALID, and the column then has others. Other types than text may hold
+    // text too, and lose their values.
+    void conceal(std::size_t column, Statistics& statistics) {
         const populate::Filling own = filling(column);
-        if (!options_.mask_text || own.limits.values || populate::Grid::of(own.type)) return;
-        if (own.is_text()) return statistics.mask();
+        if (populate::Grid::of(own.type) || populate::Limits::of({own.type.base, -1}).values)
+            return;
+        const auto unpadded = [&](const std::string& text) {
+            return own.type.base == BPCHAROID ? text.substr(0, text.find_last_not_of(' ') + 1)
+                                              : text;
+        };
+        std::optional<std::vector<std::string>>& values = rules_.limits[column].values;
+        std::set<std::string> listed;
+        for (const std::string& value : values.value_or(std::vector<std::string>()))
+            listed.insert(unpadded(value));
+        const auto is_listed = [&](const std::string& value) {
+            return listed.contains(unpadded(value));
+        };
+        if (std::ranges::all_of(statistics.common, is_listed) &&
+            std::ranges::all_of(statistics.bounds, is_listed))
+            return;
+        values.reset();
+        if (!options_.mask_text) return;
+        if (own.is_text()) return statistics.mask(is_listed);
         statistics.common.clear();
         statistics.shares.clear();
         statistics.bounds.clear();

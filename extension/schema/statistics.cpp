@@ -72,12 +72,14 @@ std::map<std::size_t, Statistics> statistics_of(const populate::Target& table) {
 
 // The values of one length are numbered through a permutation, and so all differ. Past the 26 that
 // one letter has, and so on, they take capitals and digits too, and at last one more place.
-void Statistics::mask() {
+void Statistics::mask(const std::function<bool(const std::string&)>& is_public) {
     constexpr std::string_view kLetters =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
     std::map<std::size_t, std::vector<std::string*>> by_length;
     for (std::vector<std::string>* values : {&common, &bounds}) {
-        for (std::string& value : *values) by_length[characters(value)].push_back(&value);
+        for (std::string& value : *values) {
+            if (!is_public(value)) by_length[characters(value)].push_back(&value);
+        }
     }
     for (auto& [length, values] : by_length) {
         const std::size_t counted = std::min<std::size_t>(length, 10);

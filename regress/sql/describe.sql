@@ -59,6 +59,13 @@ SELECT doesnt_match(quarry.describe('original', mask_text => true)::text, 'Oslo|
 SELECT quarry.populate('masked', 3000, quarry.describe('original', true));
 SELECT bag_eq('SELECT length(city), count(*) FROM masked GROUP BY city', 'SELECT length(city), count(*) FROM original GROUP BY city', 'but its lengths and frequencies');
 SELECT bag_eq('SELECT size, count(*) FROM masked GROUP BY 1', 'SELECT size, count(*) FROM original GROUP BY 1', 'and the labels of enums');
+CREATE TABLE optional (email text CHECK (email = 'none' OR email LIKE '%@%'), old text, host inet, state char(5) CHECK (state IN ('open', 'paid')),
+    CHECK (host = '192.0.2.1' OR state IS NOT NULL));
+INSERT INTO optional SELECT CASE WHEN i % 2 = 0 THEN 'none' ELSE 'secret@' || i END, 'secret', '198.51.100.7', 'open' FROM generate_series(1, 300) i;
+ALTER TABLE optional ADD CHECK (old IN ('a', 'b')) NOT VALID;
+ANALYZE optional;
+SELECT doesnt_match(quarry.describe('optional', true)::text, 'secret|198\.51', 'a column may hold more than its CHECK lists, and that is masked');
+SELECT ok(d ->> 'email' ~ '''none''' AND d ->> 'state' ~ '''open ''', 'what it lists is kept') FROM quarry.describe('optional', true) d;
 
 PREPARE one AS SELECT quarry.describe($1, $2) ->> 'id';
 SELECT results_eq($$EXECUTE one('original', false)$$, ARRAY['serial()'], 'untyped parameters');

@@ -39,10 +39,13 @@ bool may_read(Relation table) {
 }
 
 // A table that was not analysed since it was made or truncated has -1.
-double rows_of(Relation table) {
-    const bool empty = RELKIND_HAS_STORAGE(table->rd_rel->relkind) &&
-                       pg::call(RelationGetNumberOfBlocksInFork, table, MAIN_FORKNUM) == 0;
-    return empty ? 0 : table->rd_rel->reltuples;
+double rows_of(const Target& table) {
+    const auto is_empty = [](const pg::OpenRelation& leaf) {
+        return RELKIND_HAS_STORAGE(leaf->rd_rel->relkind) &&
+               pg::call(RelationGetNumberOfBlocksInFork, leaf.get(), MAIN_FORKNUM) == 0;
+    };
+    return std::ranges::all_of(leaves_of(table), is_empty) ? 0
+                                                           : table.relation()->rd_rel->reltuples;
 }
 
 class Description {
@@ -57,7 +60,7 @@ public:
           options_(options),
           rules_(table),
           statistics_(std::move(seen)),
-          rows_(rows_of(table.relation())) {
+          rows_(rows_of(table)) {
         if (rows_ < 0 || (statistics_.empty() && !(options.whole_schema && rows_ == 0))) {
             throw Error(sqlstate::object_not_in_prerequisite_state,
                         {concat(pg::name_of(table.relation()), " has no statistics"), "",

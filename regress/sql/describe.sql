@@ -93,6 +93,8 @@ SELECT is(tables #>> '{visits,columns,guide}', 'reference()', 'and none where th
 SELECT bag_eq($$SELECT table_name::text, inserted::int FROM planned, quarry.populate_schema('test', 1, tables)$$,
     $$VALUES ('test.kinds', 3), ('test.people', 800), ('test.visits', 20000), ('test.likes', 800), ('test.empty', 0)$$, 'counts are scaled, as far as keys allow');
 SELECT is(quarry.populate('test.visits', 10, quarry.describe('live.visits')), 10::bigint, 'the profile of a foreign key gives way to real parents');
+CREATE TABLE live.bare (x int) PARTITION BY RANGE (x);
+SELECT is(quarry.describe_schema('live') #>> '{bare,rows}', '0', 'an empty partitioned table needs no statistics');
 PREPARE whole AS SELECT quarry.describe_schema($1, $2, $3) #>> '{people,rows}';
 SELECT results_eq($$EXECUTE whole('live', 0.001, true)$$, ARRAY['1'], 'no table with rows is scaled to none');
 

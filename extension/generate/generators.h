@@ -24,6 +24,7 @@ struct Pick {
 
 struct Scope {
     Terms terms;
+    std::int64_t tick;  // the least step of time that the column keeps, in its type's unit
     RowRange range;
     std::uint64_t seed;  // the column's own
     std::function<Term(const std::string& name)> column;

@@ -167,9 +167,9 @@ private:
             for (const Whole x : *points)
                 step = std::abs(x) == kLargest ? step : std::gcd(step, x - origin);
         }
-        if (line.common.size() + line.bounds.size() < 20 || step == 0 ||
+        if (line.common.size() + line.bounds.size() < 20 || step < call_.scope().tick ||
             span / step + 1 < rest_values_) {
-            step = 1;
+            step = call_.scope().tick;
         }
         for (Wholes* points : {&line.common, &line.bounds}) {
             for (Whole& x : *points) x = (x - origin) / step;
@@ -218,11 +218,13 @@ private:
         });
     }
 
-    // Infinity can be common, but is no end of a bucket. Months have no place on a line.
+    // Infinity can be common, but is no end of a bucket. Months have no place on a line, nor
+    // have the arrays of a column whose elements have this type.
     std::optional<Line> time_line(Type type) const {
         Line line{{}, {}, nullptr, unique()};
         for (const Texts* texts : {&common_, &bounds_}) {
             for (const std::string& text : *texts) {
+                if (text.ends_with('}')) return std::nullopt;
                 Wholes& points = texts == &common_ ? line.common : line.bounds;
                 if (is_moment(type) && text.ends_with("infinity")) {
                     if (texts == &common_) points.push_back(text[0] == '-' ? -kLargest : kLargest);

@@ -70,11 +70,8 @@ Term as_number(const Terms& terms, const Term& term, const ColumnType& column) {
 }
 
 // To the digits of a second that timestamp(p) or time(p) keeps.
-Term with_precision(const Terms& terms, const Term& term, Rounding rounding, std::int32_t digits) {
-    if (digits < 0 || digits >= 6 || term.type == Type::date || term.type == Type::interval)
-        return term;
-    std::int64_t unit = 1;
-    for (int i = digits; i < 6; ++i) unit *= 10;
+Term with_precision(const Terms& terms, const Term& term, Rounding rounding, std::int64_t unit) {
+    if (unit == 1) return term;
     Builder& builder = terms.builder();
     const Register raised = builder.combine(
         Op::add, term.value, builder.whole(rounding == Rounding::down ? 0 : unit / 2));
@@ -107,6 +104,8 @@ Stored keep(const Terms& terms, Term term) {
                        "date");
     } else if (is_moment(term.type)) {
         term = checked(terms, term, {MIN_TIMESTAMP, END_TIMESTAMP - 1}, "timestamp");
+    } else if (term.type == Type::time) {
+        term = checked(terms, term, {0, kDay}, "time");
     }
     const Oid type = own_type(terms, term);
     return {std::move(term), type};
@@ -173,6 +172,13 @@ std::optional<int> ColumnType::length() const {
     return base_modifier - VARHDRSZ;
 }
 
+std::int64_t ColumnType::tick() const {
+    if (base != TIMESTAMPOID && base != TIMESTAMPTZOID && base != TIMEOID) return 1;
+    std::int64_t tick = 1;
+    for (int digits = base_modifier; digits >= 0 && digits < 6; ++digits) tick *= 10;
+    return tick;
+}
+
 Stored store(const Terms& terms, const Term& term, const std::optional<ColumnType>& column) {
     if (term.type == Type::array)
         return store_array(terms, term, column ? column->element() : std::nullopt);
@@ -196,8 +202,8 @@ Stored store(const Terms& terms, const Term& term, const std::optional<ColumnTyp
         return {{wanted, checked(terms, term, {0, 1}, "boolean").value}, BOOLOID};
     }
     if (is_temporal(wanted) && term.type < Type::text) {
-        Stored stored = keep(terms, with_precision(terms, terms.as(term, wanted), term.rounding(),
-                                                   column->base_modifier));
+        Stored stored = keep(
+            terms, with_precision(terms, terms.as(term, wanted), term.rounding(), column->tick()));
         if (wanted != Type::interval) stored.modifier = column->base_modifier;
         return stored;
     }

@@ -23,6 +23,7 @@ struct ColumnType {
     };
     std::optional<Digits> digits() const;  // of a numeric
     std::optional<int> length() const;     // of varchar(n) and char(n)
+    std::int64_t tick() const;  // microseconds of timestamp(p) and time(p); 1 for other types
 };
 
 // Values that have been rounded to their column and checked against its range, as other columns see

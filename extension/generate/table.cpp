@@ -93,6 +93,7 @@ private:
         builder_.column = static_cast<std::uint32_t>(i);
         const Scope scope{
             Terms(builder_, type ? type->literal_type() : Type::text),
+            type ? type->tick() : 1,
             request_.whole.value_or(request_.range),
             named_seed(request_.seed, name(i)),
             [&](const std::string& other) { return columns_[numbers_.at(other)].stored->term; },

@@ -67,6 +67,16 @@ ANALYZE optional;
 SELECT doesnt_match(quarry.describe('optional', true)::text, 'secret|198\.51', 'a column may hold more than its CHECK lists, and that is masked');
 SELECT ok(d ->> 'email' ~ '''none''' AND d ->> 'state' ~ '''open ''', 'what it lists is kept') FROM quarry.describe('optional', true) d;
 
+CREATE TABLE timed (at timestamp(0) UNIQUE, days date[], opens time(0) UNIQUE);
+INSERT INTO timed SELECT timestamp '2020-01-01' + i * interval '1 second', ARRAY[date '2020-01-01' + i % 3], time '23:50' + i * interval '1 second'
+FROM generate_series(1, 200) i;
+ANALYZE timed;
+CREATE TABLE retimed (LIKE timed INCLUDING ALL);
+SELECT is(quarry.populate('retimed', 500, quarry.describe('timed')), 500::bigint, 'unique times differ in the digits that their column keeps');
+SELECT set_eq('SELECT days FROM retimed', 'SELECT days FROM timed', 'arrays of dates are no dates');
+TRUNCATE retimed;
+SELECT alike(t.error($$SELECT quarry.populate('retimed', 900, quarry.describe('timed'))$$), '22___: column "opens": % out of range for type time%', 'no time passes midnight');
+
 PREPARE one AS SELECT quarry.describe($1, $2) ->> 'id';
 SELECT results_eq($$EXECUTE one('original', false)$$, ARRAY['serial()'], 'untyped parameters');
 

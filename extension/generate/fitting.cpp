@@ -21,6 +21,11 @@ namespace {
 
 constexpr const char* kFirstDay = "'2020-01-01'";
 
+Error none_fits(std::string_view type) {
+    return invalid(concat("no generator fits type ", type),
+                   "Name the column, with a constant, choice(), pattern() or NULL.");
+}
+
 std::string for_text(const ColumnType& column, bool key) {
     const int length = column.length().value_or(INT32_MAX);
     if (key) return length >= 36 ? "uuid()" : "serial()";
@@ -105,15 +110,23 @@ std::string fitting_generator(const ColumnType& column, bool key) {
     }
     if (pg::call(type_is_enum, column.base)) return for_enum(column.base);
     if (const std::optional<ColumnType> element = column.element()) {
-        return concat("array_of(", fitting_generator(*element, key), ", 1, 3)");
+        return concat("array_of(", fitting_element(*element, fitting_generator(*element, key)),
+                      ", 1, 3)");
     }
     if (pg::VectorReader::for_type(column.base)) {
         return concat("vector(", column.base_modifier > 0 ? column.base_modifier : 3, ")");
     }
     if (pg::call(TypeCategory, column.base) == TYPCATEGORY_STRING)
         return for_text({TEXTOID, -1}, key);
-    throw invalid(concat("no generator fits type ", pg::call(format_type_be, column.oid)),
-                  "Name the column, with a constant, choice(), pattern() or NULL.");
+    throw none_fits(pg::call(format_type_be, column.oid));
+}
+
+// Generated arrays cannot be nested, and only a whole value becomes its JSON.
+std::string fitting_element(const ColumnType& element, const std::string& alone) {
+    if (element.base == JSONOID || element.base == JSONBOID) return R"(pattern('"aaaaaaaa"'))";
+    if (element.element() || pg::VectorReader::for_type(element.base))
+        throw none_fits(concat(pg::call(format_type_be, element.oid), "[]"));
+    return alone;
 }
 
 }  // namespace quarry::generate

@@ -45,4 +45,7 @@ std::vector<std::string> enum_labels(Oid type);  // in their order
 // The text of a generator for a column that was given none. For a key, no two rows get one value.
 std::string fitting_generator(const ColumnType& column, bool key);
 
+// For the elements of an array, of which `alone` would fill a column of their type.
+std::string fitting_element(const ColumnType& element, const std::string& alone);
+
 }  // namespace quarry::generate

@@ -260,7 +260,8 @@ std::string Filling::any() const {
                       ")");
     };
     if (const auto element = type.element()) {
-        return concat("array_of(", Filling{*element, Limits::of(*element)}.any(), ", ", lengths(2));
+        const std::string alone = Filling{*element, Limits::of(*element)}.any();
+        return concat("array_of(", fitting_element(*element, alone), ", ", lengths(2));
     }
     if (is_text() && !is_free() && !takes_length(2, 32)) return "letters(" + lengths(30);
     if (type.base == BYTEAOID && !takes_length(16, 16)) return "bytes(" + lengths(30);
@@ -295,6 +296,11 @@ std::optional<std::string> Filling::any_key() const {
             std::max(limits.length.low, std::min<std::int64_t>(limits.length.high, 10));
         return concat("key(pattern('", repeated('A', length), "'))");
     }
+    if (const auto element = type.element(); element && !element->element() && takes_length(1, 1)) {
+        const auto one = Filling{*element, Limits::of(*element)}.any_key();
+        return one ? std::optional(concat("ARRAY[", *one, "]")) : std::nullopt;
+    }
+    if (type.base == MONEYOID) return concat("key(uniform_int(1, ", INT32_MAX, ")) * 0.01");
     if (type.base == INETOID || type.base == CIDROID)
         return "key(pattern('2001:db8::1###:1###:1###:1###'))";
     const auto* rare =

@@ -196,6 +196,11 @@ DELETE FROM users WHERE id < '80000000-0000-0000-0000-000000000000';
 SELECT is(quarry.populate('users', 1000, seed => 0) + (SELECT inserted FROM quarry.populate_schema('s', 0, '{"users": {"rows": 1000}}') LIMIT 1), 2000::bigint,
     'appending after a DELETE meets the same values again, and passes over them');
 
+SELECT t.schema($$CREATE DOMAIN list AS int[];
+    CREATE TABLE rare (path int[] PRIMARY KEY, tags varchar(3)[] UNIQUE, fee money UNIQUE, events jsonb[] NOT NULL, lists list[])$$);
+SELECT is(t.fill(900) || ' ' || t.fill(100), 'rare=900 rare=100', 'arrays and money can be keys');
+SELECT ok(bool_and(jsonb_typeof(events[1]) = 'string' AND lists IS NULL), 'arrays of JSON have a generator, and those of arrays none') FROM rare;
+
 -- ---- Constraints
 
 SELECT t.schema($$

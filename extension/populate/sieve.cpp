@@ -84,7 +84,7 @@ void Sieve::add_probes(Leaf& leaf, const Target& target, const Keys& keys, const
             needed &= keys.uses[column] != Use::unknown;
             closing |= contains(keys.closing, column);
         }
-        if (!needed) continue;
+        if (!needed || own.empty()) continue;
         std::ranges::copy(own, std::back_inserter(columns_));
         Refusal refusal{sqlstate::unique_violation, RelationGetRelationName(index.get())};
         leaf.probes.push_back({std::move(refusal), std::move(index), closing});

@@ -131,7 +131,9 @@ void Target::read_indexes(Relation table) {
         }
         sort_distinct(own);
         indexed.emplace(RelationGetRelationName(index.get()), own);
-        if (!form.indisunique || std::ranges::count(unique_keys, own, &UniqueKey::columns) > 0)
+        // One on a constant allows a single row, of those that its predicate picks.
+        if (!form.indisunique || own.empty() ||
+            std::ranges::count(unique_keys, own, &UniqueKey::columns) > 0)
             continue;
         for (const std::size_t column : own) columns[column].key = true;
         unique_keys.push_back({RelationGetRelationName(index.get()), own});

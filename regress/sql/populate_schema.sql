@@ -201,6 +201,10 @@ SELECT t.schema($$CREATE DOMAIN list AS int[];
 SELECT is(t.fill(900) || ' ' || t.fill(100), 'rare=900 rare=100', 'arrays and money can be keys');
 SELECT ok(bool_and(jsonb_typeof(events[1]) = 'string' AND lists IS NULL), 'arrays of JSON have a generator, and those of arrays none') FROM rare;
 
+SELECT t.schema($$CREATE TABLE plans (id int PRIMARY KEY, code text UNIQUE, usual boolean DEFAULT false); CREATE UNIQUE INDEX ON plans ((true)) WHERE usual;
+    INSERT INTO plans VALUES (0, '', true)$$);
+SELECT is(t.fill(1000), 'plans=1000', 'a unique index on a constant is no key');
+
 -- ---- Constraints
 
 SELECT t.schema($$

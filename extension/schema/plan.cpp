@@ -29,6 +29,18 @@ struct Step {
     bool forecast = false;  // its keys are needed before its rows are written
 };
 
+// Whether each row that is counted in the parent has a key to refer to.
+bool counts_keys(const ForeignKey& key) {
+    const pg::OpenRelation parent(key.parent);
+    const auto has_no_null = [&](const std::string& name) {
+        return TupleDescAttr(parent->rd_att, pg::named_column(parent.get(), name).number - 1)
+            ->attnotnull;
+    };
+    return (parent->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
+            !parent->rd_rel->relhassubclass) &&
+           std::ranges::all_of(key.parent_columns, has_no_null);
+}
+
 class Plan {
 public:
     struct Request {
@@ -283,6 +295,7 @@ private:
             if (parent == &step) continue;
             known &= parent == nullptr || key.closing ||
                      (!key.ahead && !parent->job.or_fewer && parent->target.oid() == key.parent);
+            known &= key.closing || counts_keys(key);
             if (source.one_to_one && step.target.forbids_null(source.filled()))
                 limit(job,
                       {std::max<std::int64_t>(job.parent_rows(key) - job.existing, 0), key.name});

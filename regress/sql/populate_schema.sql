@@ -205,6 +205,12 @@ SELECT t.schema($$CREATE TABLE plans (id int PRIMARY KEY, code text UNIQUE, usua
     INSERT INTO plans VALUES (0, '', true)$$);
 SELECT is(t.fill(1000), 'plans=1000', 'a unique index on a constant is no key');
 
+SELECT t.schema($$CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE heir () INHERITS (p); CREATE TABLE q (code int UNIQUE);
+    CREATE TABLE of_p (id int PRIMARY KEY REFERENCES p); CREATE TABLE of_q (code int PRIMARY KEY REFERENCES q (code));
+    INSERT INTO p VALUES (1), (2); INSERT INTO heir VALUES (3), (4); INSERT INTO q VALUES (1), (NULL), (NULL)$$);
+SELECT is(t.fill(9, '{"p": {"rows": 0}, "heir": {"rows": 0}, "q": {"rows": 0}}'), 'of_p=2 of_q=1 heir=0 p=0 q=0',
+    'a default count is lowered to the keys that a parent has, not to its rows');
+
 -- ---- Constraints
 
 SELECT t.schema($$

@@ -288,9 +288,22 @@ private:
                (a->type == b->type || (is_moment(a->type) && is_moment(b->type)));
     }
 
+    // Generators cannot read a column that is left to its default, so its value becomes a bound.
+    void heed_default(std::size_t column, const char* symbol, std::size_t other) {
+        const TargetColumn& fixed = columns_[other];
+        const auto grid = Grid::of(columns_[column].type);
+        if (!grid || is_open(other) || fixed.supplied() || fixed.default_value == nullptr) return;
+        Spans& spans = limits_[column].spans;
+        spans = intersection(spans, spans_beside(*grid, symbol, fixed.default_value));
+    }
+
     // Each column leaves room for those that must be above and below it.
     void leave_gaps() {
         std::erase_if(comparisons_, [&](const Comparison& pair) { return !can_follow(pair); });
+        for (const auto& [left, kind, right] : comparisons_) {
+            heed_default(left, kind == Kind::less ? "<" : "<=", right);
+            heed_default(right, kind == Kind::less ? ">" : ">=", left);
+        }
         for (std::size_t round = 0; round < comparisons_.size(); ++round) {
             pg::check_interrupts();
             for (const auto& [left, kind, right] : comparisons_) {

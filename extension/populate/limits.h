@@ -37,6 +37,9 @@ struct Grid {
     }
 };
 
+// Where `x symbol value` holds; everywhere, if the value is not the same in each row.
+Spans spans_beside(const Grid& grid, std::string_view symbol, const Expr* value);
+
 struct Limits {
     // Of the type, and of any domains.
     static Limits of(const generate::ColumnType& column);

@@ -250,6 +250,14 @@ private:
         return about(column, {.excluded = {std::move(text)}}, Form::known);
     }
 
+    static Reading compare_length(std::size_t column, std::string_view symbol, Datum value,
+                                  Oid value_type) {
+        const auto around = steps_around({Type::number}, value, value_type);
+        if (!around) return {Form::other};
+        const Spans lengths = intersection(spans_where(symbol, *around, true), {Limits().length});
+        return lengths.empty() ? Reading{Form::other} : about(column, {.length = lengths.back()});
+    }
+
     Reading compare_columns(std::size_t left, std::string_view symbol, std::size_t right) const {
         using Kind = Comparison::Kind;
         if (symbol[0] == '>') std::swap(left, right);
@@ -288,15 +296,14 @@ private:
         if (constant == nullptr || constant->constisnull) return {Form::other};
         if (column) return compare(*column, *symbol, constant->constvalue, constant->consttype);
         const auto text = measured(left);
-        const auto around = steps_around({Type::number}, constant->constvalue, constant->consttype);
-        if (!text || !around) return {Form::other};
-        const Spans lengths = intersection(spans_where(*symbol, *around, true), {Limits().length});
-        return lengths.empty() ? Reading{Form::other} : about(*text, {.length = lengths.back()});
+        return text ? compare_length(*text, *symbol, constant->constvalue, constant->consttype)
+                    : Reading{Form::other};
     }
 
-    // IN and NOT IN.
+    // IN and NOT IN. Of a list of lengths, the first serves.
     Reading read_list(const ScalarArrayOpExpr& list) const {
-        const auto column = column_of(linitial(list.args));
+        const auto text = measured(linitial(list.args));
+        const auto column = text ? text : column_of(linitial(list.args));
         const auto* array = NODE_AS(Const, lsecond(list.args));
         const char* symbol = list.useOr ? "=" : "<>";
         if (!column || array == nullptr || array->constisnull || symbol_of(list.opno) != symbol)
@@ -308,7 +315,10 @@ private:
              pg::call(array_iterate, iterator, &element.value, &element.isnull);) {
             pg::check_interrupts();
             if (element.isnull) continue;
-            Reading one = compare(*column, symbol, element.value, ARR_ELEMTYPE(elements));
+            const Oid type = ARR_ELEMTYPE(elements);
+            Reading one = text ? compare_length(*column, symbol, element.value, type)
+                               : compare(*column, symbol, element.value, type);
+            if (text && list.useOr) return one;
             if (!all) {
                 all = std::move(one);
             } else if (list.useOr) {
@@ -399,6 +409,13 @@ Limits Limits::of(const ColumnType& column) {
     for (const DomainConstraintState* check : domain_checks(column.oid))
         limits.narrow(Reader(column).read(simplified(check->check_expr)).columns[0]);
     return limits;
+}
+
+Spans spans_beside(const Grid& grid, std::string_view symbol, const Expr* value) {
+    const auto* constant = NODE_AS(Const, simplified(value));
+    if (constant == nullptr || constant->constisnull) return Spans(1);
+    const auto around = steps_around(grid, constant->constvalue, constant->consttype);
+    return around ? spans_where(symbol, *around, grid.exact) : Spans(1);
 }
 
 Rules::Rules(const Target& target) {

@@ -234,6 +234,10 @@ SELECT results_eq('SELECT count(DISTINCT stars), count(DISTINCT odd), count(DIST
 SELECT is(t.fill(100, $${"ruled": {"columns": {"ends": "'1980-01-01'", "middle": "-30000"}}}$$), 'ruled=100', 'and around columns that are given');
 SELECT is(quarry.populate('ruled', 100), 100::bigint, 'in populate too');
 
+SELECT t.schema($$CREATE TABLE tokens (created timestamptz DEFAULT now(), expires timestamptz, renewed date, used int, most int DEFAULT -5,
+    isbn text CHECK (length(isbn) IN (10, 13)), CHECK (created < expires AND renewed >= created AND used <= most))$$);
+SELECT is(quarry.populate('tokens', 500), 500::bigint, 'a default that is kept bounds the columns that are compared with it, and lengths may be listed');
+
 SELECT t.schema($$
     CREATE TABLE a (id int PRIMARY KEY) PARTITION BY HASH (id);
     CREATE TABLE a0 PARTITION OF a FOR VALUES WITH (MODULUS 3, REMAINDER 0);

@@ -26,7 +26,7 @@ Columns columns_of(const Job& job, const std::string& constraint) {
         }
     };
     for (const Rule& rule : job.rules.all) add(rule.name, rule.columns);
-    for (const auto& [name, columns] : job.target.indexed) add(name, columns);
+    for (const auto& [name, columns] : job.target.constrained) add(name, columns);
     for (const ForeignKey& key : job.target.foreign_keys) add(key.name, key.columns);
     return found;
 }

@@ -33,9 +33,14 @@ Reference::Reference(const ParentKeys::Request& request, std::uint64_t seed)
                                : column.type.base == theirs.base &&
                                      (column.type.base_modifier < 0 ||
                                       column.type.base_modifier == theirs.base_modifier);
-        parts_.push_back({source_.key->columns[place], !column.not_null, *cast,
+        parts_.push_back({source_.key->columns[place], column.name, !column.not_null, *cast,
                           hierarchy_ ? child.position(source_.key->parent_columns[place]) : 0});
     }
+}
+
+NullableDatum Reference::Part::converted(NullableDatum value) const {
+    if (cast.changes_nothing()) return value;
+    return generate::for_column(name, [&] { return pg::guard([&] { return cast(value); }); });
 }
 
 void Reference::start_block(std::int64_t first_row, std::size_t rows) {
@@ -81,13 +86,13 @@ void Reference::copy(std::uint64_t key, Row row, bool to_null) const {
     keys_.read(key, values.data());
     for (std::size_t i = source_.given; const Part& part : filled()) {
         row[part.column] =
-            part.cast({values[i++], row[part.column].isnull || (to_null && part.nullable)});
+            part.converted({values[i++], row[part.column].isnull || (to_null && part.nullable)});
     }
 }
 
 bool Reference::leave_null(Row row) const {
     if (filled().empty() || !std::ranges::all_of(filled(), &Part::nullable)) return false;
-    for (const Part& part : filled()) row[part.column] = part.cast({0, true});
+    for (const Part& part : filled()) row[part.column] = part.converted({0, true});
     return true;
 }
 
@@ -121,7 +126,7 @@ bool Reference::fill(Row row, std::size_t number, std::uint64_t attempt) {
     std::array<Datum, INDEX_MAX_KEYS> given;
     bool unchecked = false;  // as a key is with a NULL in it
     for (std::size_t i = 0; i < source_.given; ++i) {
-        const NullableDatum value = parts_[i].cast(row[parts_[i].column]);
+        const NullableDatum value = parts_[i].converted(row[parts_[i].column]);
         given[i] = value.value;
         unchecked |= value.isnull;
     }

@@ -31,9 +31,12 @@ public:
 private:
     struct Part {
         std::size_t column;
+        std::string name;
         bool nullable;
         generate::Cast cast;  // to the parent's type if it is given, else from it
         std::size_t own;      // in a hierarchy, the column that it refers to
+
+        NullableDatum converted(NullableDatum value) const;  // its errors name the column
     };
 
     std::span<const Part> filled() const { return std::span(parts_).subspan(source_.given); }

@@ -76,6 +76,7 @@ Target::Target(Oid oid, Access access)
         for (const pg::OpenRelation& leaf : leaves_of(*this)) {
             read_indexes(leaf.get());
             read_foreign_keys(leaf.get());
+            read_checks(leaf.get());
         }
     }
     std::ranges::stable_sort(unique_keys, {},
@@ -130,7 +131,7 @@ void Target::read_indexes(Relation table) {
             for (const std::size_t input : columns_in(formula, relation())) own.push_back(input);
         }
         sort_distinct(own);
-        indexed.emplace(RelationGetRelationName(index.get()), own);
+        constrained.emplace(RelationGetRelationName(index.get()), own);
         // One on a constant allows a single row, of those that its predicate picks.
         if (!form.indisunique || own.empty() ||
             std::ranges::count(unique_keys, own, &UniqueKey::columns) > 0)
@@ -169,6 +170,16 @@ void Target::read_foreign_keys(Relation table) {
                    other.parent_columns == key.parent_columns;
         };
         if (std::ranges::none_of(foreign_keys, same)) foreign_keys.push_back(std::move(key));
+    }
+}
+
+void Target::read_checks(Relation partition) {
+    const TupleConstr* rules = partition->rd_att->constr;
+    if (rules == nullptr) return;
+    for (const ConstrCheck& check : std::span(rules->check, rules->num_check)) {
+        if (!constrained.contains(check.ccname))
+            constrained.emplace(check.ccname,
+                                columns_in(pg::call(stringToNode, check.ccbin), partition));
     }
 }
 

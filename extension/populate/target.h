@@ -107,12 +107,14 @@ public:
     std::vector<TargetColumn> columns;
     std::vector<UniqueKey> unique_keys;  // the narrowest first
     std::vector<ForeignKey> foreign_keys;
-    std::multimap<std::string, Columns> indexed;  // by the name of each index that can refuse a row
+    // By the name of each index that can refuse a row, and of each CHECK of a partition.
+    std::multimap<std::string, Columns> constrained;
 
 private:
     void read_columns();
     void read_indexes(Relation table);
     void read_foreign_keys(Relation table);
+    void read_checks(Relation partition);
 
     pg::OpenRelation relation_;
 };

@@ -264,6 +264,10 @@ SELECT is(t.error('SELECT t.fill(10)') ~ ('^23514: new row for relation "it''s" 
     $$Write generators that satisfy it in the place of these: tables => '{"it''s": {"columns": {"code": "words\(1, 3\)"}}}'$$), true, 'any other constraint is named, with the override');
 SELECT is((SELECT count(*) FROM a), 0::bigint, 'and no table is left half filled');
 SELECT is(t.fill(10, $${"it's": {"columns": {"code": "pattern('AA')"}}}$$), 'a=10 "it''s"=10', 'which then serves');
+SELECT t.schema('CREATE TABLE a (x int, y int) PARTITION BY RANGE (x); CREATE TABLE rest PARTITION OF a (CHECK (y < 0)) DEFAULT');
+SELECT alike(t.error('SELECT t.fill(10)'), '23514: % tables => ''{"a": {"columns": {"y": %', 'so is one of a partition');
+SELECT t.schema('CREATE TABLE a (id text PRIMARY KEY); CREATE TABLE b (short varchar(9) REFERENCES a)');
+SELECT alike(t.error('SELECT t.fill(10)'), '22001: table "b": column "short": value too long%', 'and a column that cannot hold its parent''s key');
 
 -- ---- Checks in bulk
 

@@ -102,9 +102,10 @@ std::optional<std::int64_t> extreme(const Target& target, const TargetColumn& co
 Sequences::Sequences(const Target& target) : target_(target) {
     for (std::size_t position = 0; const TargetColumn& column : target.columns) {
         if (column.supplied()) ++position;
-        if (column.sequence == InvalidOid || !column.is_integer()) continue;
+        if (column.sequence == InvalidOid || generate::type_of(column.type.base) != Type::number)
+            continue;
         if (column.supplied()) {
-            watches_.push_back({position - 1});
+            watches_.push_back({position - 1, column.is_integer()});
         } else if (may_move(column.sequence)) {
             const bool descending = options_of(column.sequence).seqincrement < 0;
             if (const auto key = extreme(target, column, Type::number, descending))
@@ -115,6 +116,7 @@ Sequences::Sequences(const Target& target) : target_(target) {
 
 void Sequences::observe(std::span<const generate::Datums> columns, std::size_t rows) {
     for (Watch& watch : watches_) {
+        if (!watch.integer) continue;
         const generate::Datums keys = columns[watch.position];
         for (std::size_t i = 0; i < rows; ++i) {
             if (keys.is_null(i)) continue;
@@ -127,10 +129,13 @@ void Sequences::observe(std::span<const generate::Datums> columns, std::size_t r
 void Sequences::finish() const {
     for (const Watch& watch : watches_) {
         const TargetColumn& column = *target_.supplied()[watch.position];
-        if (watch.least > watch.greatest) continue;
+        const bool descending = options_of(column.sequence).seqincrement < 0;
+        std::optional<std::int64_t> key;
+        if (watch.least <= watch.greatest) key = descending ? watch.least : watch.greatest;
+        if (!watch.integer) key = extreme(target_, column, Type::number, descending);
+        if (!key) continue;
         if (may_move(column.sequence)) {
-            move_past(column.sequence,
-                      options_of(column.sequence).seqincrement > 0 ? watch.greatest : watch.least);
+            move_past(column.sequence, *key);
             continue;
         }
         pg::guard([&] {

@@ -34,6 +34,7 @@ public:
 private:
     struct Watch {
         std::size_t position;  // among the supplied columns
+        bool integer;          // other numbers are read back from the table instead
         std::int64_t least = INT64_MAX;
         std::int64_t greatest = INT64_MIN;
     };

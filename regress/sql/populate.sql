@@ -107,6 +107,10 @@ SELECT results_eq('SELECT k::text FROM keyed k ORDER BY b OFFSET 1',
     'serial keys start past the table''s, and sequences end past them');
 SELECT quarry.populate('keyed', 1, '{"c": "5", "d": "NULL", "f": "NULL", "g": "NULL"}');
 SELECT is(nextval('keyed_c_seq'), 304::bigint, 'a sequence never moves back');
+CREATE SEQUENCE numbers;
+CREATE TABLE migrated (id numeric(10) PRIMARY KEY DEFAULT nextval('numbers'));
+SELECT quarry.populate('migrated', 50, '{"id": "serial()"}');
+SELECT is(nextval('numbers'), 51::bigint, 'that of a numeric key moves too');
 
 -- Other targets, and triggers
 

@@ -20,8 +20,11 @@ Course::Course(const populate::Job& job)
     request.serial_bound = [&](std::size_t i, const generate::SerialQuestion& serial) {
         const populate::TargetColumn& column = *supplied[i];
         const std::size_t position = &column - job.target.columns.data();
+        // A time starts again at midnight, and value() has no other column to read.
+        const generate::Expression expression = column.expression();
         steady_[position] = generate::type_of(column.type.base) == serial.type &&
-                            is_call(column.expression(), "serial");
+                            serial.type != generate::Type::time && is_call(expression, "serial") &&
+                            columns_in(expression).empty();
         if (!job.first_row)
             whole_.serial_bounds[position] = populate::serial_bound(job.target, column, serial);
         return whole_.serial_bounds[position];

@@ -422,6 +422,20 @@ def test_rows_that_depend_on_the_clock_are_made_by_one_server(fleet, db):
     assert "clock" in reason
 
 
+def test_a_serial_that_passes_midnight_or_reads_a_column_is_routed(fleet, db):
+    columns = "at time, step int"
+    db.run(f"CREATE TABLE docs ({columns}) PARTITION BY RANGE (at); CREATE TABLE whole (LIKE docs)")
+    early = fleet.partition("docs", columns, "FOR VALUES FROM ('00:00') TO ('12:00')", "one")
+    fleet.partition("docs", columns, "DEFAULT", "two")
+    populate_both(db, 30, """$${"at": "serial('00:00', interval '1 hour')"}$$""")
+    assert fleet.at("one").value(f"SELECT count(*) FROM {early}") == 18
+
+    db.run("DROP TABLE docs, whole")
+    fleet.ranges("docs", "id int, step int", 10)
+    db.run("CREATE TABLE whole (LIKE docs)")
+    populate_both(db, 30, """'{"id": "serial(1, step)", "step": "2"}'""")
+
+
 def test_a_load_that_fails_anywhere_leaves_nothing_anywhere(fleet, db):
     parts = fleet.ranges("docs", "id bigint, n int", 2000, MIXED)
     fleet.at("two").run(f"ALTER TABLE {parts[2]} ADD CONSTRAINT odd CHECK (id <> 5000)")

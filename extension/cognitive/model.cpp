@@ -258,15 +258,15 @@ void Model::select(Oid index, const char* condition, pg::Value token, const Visi
 TokenPtr Model::fetch(std::string_view token) {
     TokenPtr found;
     const Visit keep = [&](const Values& values) {
-        const std::string_view text = text_of(values[attribute::token].value_or(0));
+        const std::string_view text = pg::payload(values[attribute::token].value_or(0));
         const pg::Value value = values[attribute::value];
         try {
             const Vector vector = pg::real_vector(values[attribute::vector].value_or(0));
             found = std::make_shared<const Token>(
                 Token{std::string(text),
-                      std::string(text_of(values[attribute::column_name].value_or(0))),
+                      std::string(pg::payload(values[attribute::column_name].value_or(0))),
                       DatumGetInt64(values[attribute::count].value_or(0)),
-                      value && text_of(*value) == text,
+                      value && pg::payload(*value) == text,
                       {vector.begin(), vector.end()}});
         } catch (Error& error) {
             error.set_detail(concat("Row (token)=(", pg::clipped(text), ") of ", name_, "."));
@@ -292,7 +292,7 @@ std::span<const ModelColumn> Model::columns() {
     const pg::Scratch::Use use(memory);
     std::vector<ModelColumn> columns;
     select(about_index_, "about IS NOT NULL", std::nullopt, [&](const Values& values) {
-        const std::string name(text_of(values[attribute::column_name].value_or(0)));
+        const std::string name(pg::payload(values[attribute::column_name].value_or(0)));
         try {
             columns.push_back(ModelColumn::from_json(name, values[attribute::about].value_or(0)));
         } catch (const std::invalid_argument&) {
@@ -316,7 +316,7 @@ void Model::sample(std::span<const std::string> texts,
                    const std::function<void(std::string_view)>& visit) const {
     const std::string from = "(SELECT token FROM " + qualified_name(schema_, own_name_.c_str());
     const auto take = [&](std::span<const pg::Value> row) {
-        if (const pg::Value token = row[0]) visit(text_of(*token));
+        if (const pg::Value token = row[0]) visit(pg::payload(*token));
     };
     query(from + " LIMIT 100000)", std::nullopt, take);
     for (const std::string& text : texts) {

@@ -203,21 +203,21 @@ Datum array_of(Vector vector) {
 // quarry.similarity(model, a, b)
 QUARRY_FUNCTION(similarity) {
     Lexicon& lexicon = lexicon_of(call);
-    const TokenPtr a = lexicon.find(text_of(call[1]));
-    const TokenPtr b = lexicon.find(text_of(call[2]));
+    const TokenPtr a = lexicon.find(pg::payload(call[1]));
+    const TokenPtr b = lexicon.find(pg::payload(call[2]));
     return a && b ? Float8GetDatum(cosine_similarity(a->vector, b->vector)) : null(call);
 }
 
 // quarry.embedding(model, token)
 QUARRY_FUNCTION(embedding) {
-    const TokenPtr token = lexicon_of(call).find(text_of(call[1]));
+    const TokenPtr token = lexicon_of(call).find(pg::payload(call[1]));
     return token ? array_of(token->vector) : null(call);
 }
 
 // quarry.commonality(model, token)
 QUARRY_FUNCTION(commonality) {
     Lexicon& lexicon = lexicon_of(call);
-    const TokenPtr token = lexicon.find(text_of(call[1]));
+    const TokenPtr token = lexicon.find(pg::payload(call[1]));
     if (!token) return null(call);
     const ModelColumn* column = lexicon.model().column(token->column);
     if (column == nullptr) {
@@ -235,7 +235,7 @@ QUARRY_FUNCTION(odd_one_out) {
     Lexicon& lexicon = lexicon_of(call);
     std::vector<std::pair<Datum, TokenPtr>> tokens;
     ValueReader(TEXTARRAYOID, false).for_each(call[1], [&](pg::Value given) {
-        tokens.emplace_back(given.value_or(0), given ? lexicon.find(text_of(*given)) : nullptr);
+        tokens.emplace_back(given.value_or(0), given ? lexicon.find(pg::payload(*given)) : nullptr);
     });
     std::vector<Term> terms;
     for (const auto& [given, token] : tokens) {
@@ -250,7 +250,7 @@ QUARRY_FUNCTION(odd_one_out) {
         const double similarity = cosine_similarity(own.second->vector, mean);
         return std::isnan(similarity) ? -2 : similarity;
     });
-    return pg::text_datum(text_of(odd->first));
+    return pg::text_datum(pg::payload(odd->first));
 }
 
 // quarry.token(model, column_name, value)
@@ -259,8 +259,8 @@ QUARRY_FUNCTION(token) {
     const std::optional<std::string> column = call.next_name();
     const pg::Value value = call.next();
     if (!model || !column) return null(call);
-    const TokenPtr token =
-        lexicon_of(call).token_for(*column, value ? std::optional(text_of(*value)) : std::nullopt);
+    const TokenPtr token = lexicon_of(call).token_for(
+        *column, value ? std::optional(pg::payload(*value)) : std::nullopt);
     return token ? pg::text_datum(token->text) : null(call);
 }
 

@@ -263,14 +263,6 @@ void for_each_word(std::string_view text, const std::function<void(std::string_v
     end_word();
 }
 
-std::string_view text_of(Datum value) {
-    auto* text = reinterpret_cast<varlena*>(DatumGetPointer(value));
-    if (VARATT_IS_COMPRESSED(text) || VARATT_IS_EXTERNAL(text)) {
-        text = pg::call(pg_detoast_datum_packed, text);
-    }
-    return {VARDATA_ANY(text), VARSIZE_ANY_EXHDR(text)};
-}
-
 ValueReader::ValueReader(Oid type, bool whole) : type_(pg::call(getBaseType, type)) {
     pg::guard([&] {
         if (const Oid element = get_element_type(type_); OidIsValid(element) && !whole) {
@@ -315,9 +307,9 @@ std::string_view ValueReader::text(Datum value) {
     switch (type_) {
         case TEXTOID:
         case VARCHAROID:
-            return text_of(value);
+            return pg::payload(value);
         case BPCHAROID: {
-            const std::string_view padded = text_of(value);
+            const std::string_view padded = pg::payload(value);
             return padded.substr(0, padded.find_last_not_of(' ') + 1);
         }
         case BOOLOID:

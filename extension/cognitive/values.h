@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "extension/pg/function.h"
+#include "extension/pg/varlena.h"
 
 namespace quarry::cognitive {
 
@@ -40,9 +41,6 @@ std::optional<double> parse_position(Kind kind, std::string_view text);
 
 // Calls visit(word) for each run of letters and digits, in lower case.
 void for_each_word(std::string_view text, const std::function<void(std::string_view)>& visit);
-
-// The contents of a value of type text. It may be detoasted into the current memory context.
-std::string_view text_of(Datum value);
 
 // Reads a column of any type. What it returns lasts until its next call, or until the current
 // memory context is reset.

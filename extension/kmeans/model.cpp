@@ -1,7 +1,8 @@
 #include "extension/kmeans/model.h"
 
+#include "extension/pg/excerpt.h"
 #include "extension/pg/memory.h"
-#include "extension/pg/relation.h"
+#include "extension/pg/varlena.h"
 #include "extension/pg/vectors.h"
 #include "kernels/core/tile.h"
 #include "kernels/kmeans/sample.h"
@@ -87,7 +88,7 @@ Metric metric_named(const std::string& name) {
     if (pg_strcasecmp(name.c_str(), "l2") == 0) return Metric::l2;
     if (pg_strcasecmp(name.c_str(), "cosine") == 0) return Metric::cosine;
     throw Error(sqlstate::invalid_parameter_value,
-                {.message = concat("k-means has no metric ", pg::quoted(name)),
+                {.message = concat("k-means has no metric ", pg::excerpt(name)),
                  .hint = "Its metrics are l2 and cosine."});
 }
 
@@ -239,8 +240,6 @@ LocalModel::LocalModel(Datum value)
       frame_(model_.metric, model_.matrix(), executor_),
       nearest_(frame_, executor_) {}
 
-// A stored model is known by its TOAST pointer or its compressed bytes. A pointer into memory says
-// nothing of what is there now.
 LocalModel& LocalModel::cached(const pg::Call& call, Datum value) {
     struct Cache {
         std::string bytes;
@@ -250,14 +249,11 @@ LocalModel& LocalModel::cached(const pg::Call& call, Datum value) {
     if (function.fn_extra == nullptr) function.fn_extra = pg::make_in<Cache>(function.fn_mcxt);
     Cache& cache = *static_cast<Cache*>(function.fn_extra);
 
-    auto* stored = reinterpret_cast<varlena*>(DatumGetPointer(value));
-    if (VARATT_IS_EXTERNAL(stored) && !VARATT_IS_EXTERNAL_ONDISK(stored))
-        stored = pg::call(pg_detoast_datum, stored);
-    const std::string_view bytes(reinterpret_cast<const char*>(stored), VARSIZE_ANY(stored));
+    const std::string_view bytes = pg::stored_bytes(value);
     if (cache.model && cache.bytes == bytes) return *cache.model;
     cache.model.reset();
     cache.bytes = bytes;
-    return cache.model.emplace(PointerGetDatum(stored));
+    return cache.model.emplace(value);
 }
 
 Assignment LocalModel::assign(Vector row) {

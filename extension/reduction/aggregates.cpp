@@ -4,6 +4,8 @@
 #include <bit>
 
 #include "extension/pg/aggregate.h"
+#include "extension/pg/excerpt.h"
+#include "extension/pg/varlena.h"
 #include "extension/pg/vectors.h"
 #include "kernels/core/reduction.h"
 
@@ -81,16 +83,12 @@ State* new_state(const pg::Call& call, Operation operation, std::size_t cells) {
 }
 
 Operation parse_operation(Datum datum) {
-    auto* text = reinterpret_cast<varlena*>(DatumGetPointer(datum));
-    if (VARATT_IS_COMPRESSED(text) || VARATT_IS_EXTERNAL(text)) {
-        text = pg::call(pg_detoast_datum, text);
-    }
-    const std::string_view name(VARDATA_ANY(text), VARSIZE_ANY_EXHDR(text));
+    const std::string_view name = pg::payload(datum);
     const auto* found = std::ranges::find(kOperations, name);
     if (found != kOperations.end()) return static_cast<Operation>(found - kOperations.begin());
-    throw Error(
-        sqlstate::invalid_parameter_value,
-        {.message = concat("there is no op named \"", name, "\""), .hint = "Use sum, min or max."});
+    throw Error(sqlstate::invalid_parameter_value,
+                {.message = concat("there is no op named ", pg::excerpt(name)),
+                 .hint = "Use sum, min or max."});
 }
 
 void check_same_arguments(State& state, Operation operation, std::size_t cells) {

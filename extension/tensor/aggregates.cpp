@@ -3,6 +3,7 @@
 
 #include "extension/pg/aggregate.h"
 #include "extension/pg/excerpt.h"
+#include "extension/pg/varlena.h"
 #include "extension/tensor/datum.h"
 #include "extension/tensor/fetched.h"
 #include "kernels/tensor/match.h"
@@ -129,13 +130,13 @@ QUARRY_FUNCTION(tensor_agg_serialize) {
 
 QUARRY_FUNCTION(tensor_agg_deserialize) {
     Work work("tensor_agg");
-    const varlena* bytes = pg::guard([&] { return DatumGetByteaPP(call[0]); });
-    const std::size_t count = VARSIZE_ANY_EXHDR(bytes) / sizeof(Term);
+    const std::string_view bytes = pg::payload(call[0]);
+    const std::size_t count = bytes.size() / sizeof(Term);
     State* state = State::make(CurrentMemoryContext);
     state->sum().expect(count);
     for (std::size_t i = 0; i < count; ++i) {
         Term term{};
-        memcpy(&term, VARDATA_ANY(bytes) + i * sizeof term, sizeof term);
+        memcpy(&term, bytes.data() + i * sizeof term, sizeof term);
         state->sum().add(term, work);
     }
     return PointerGetDatum(state);

@@ -1,6 +1,7 @@
 // The type quarry.tensor, and the functions of whole tensors.
 #include "extension/tensor/datum.h"
 
+#include "extension/pg/varlena.h"
 #include "extension/tensor/fetched.h"
 #include "kernels/tensor/forms.h"
 #include "kernels/tensor/match.h"
@@ -82,13 +83,7 @@ Datum datum_of(std::span<const Term> terms, Pace& pace) {
 std::string_view to_utf8(std::string_view text) { return convert(pg_server_to_any, text); }
 std::string_view from_utf8(std::string_view text) { return convert(pg_any_to_server, text); }
 
-std::string_view utf8_of(Datum text) {
-    varlena* value = pointer_of(text);
-    if (VARATT_IS_COMPRESSED(value) || VARATT_IS_EXTERNAL(value)) {
-        value = pg::call(pg_detoast_datum, value);
-    }
-    return to_utf8({VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value)});
-}
+std::string_view utf8_of(Datum text) { return to_utf8(pg::payload(text)); }
 
 void Work::report(const char* phase, std::uint64_t done, std::uint64_t total) {
     pg::check_interrupts();

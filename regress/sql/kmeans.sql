@@ -217,6 +217,7 @@ FROM (VALUES
     ($$quarry.kmeans_fit(NULL, 2)$$, '22004: source must not be NULL'),
     ($$quarry.kmeans_fit('six', 2, 'id')$$, '42804: column "id" of "six" has type integer%'),
     ($$quarry.kmeans_fit('six', 2, metric => 'ip')$$, '22023: k-means has no metric "ip" | Its metrics are l2 and cosine.'),
+    ($$quarry.kmeans_fit('six', 2, metric => repeat('x', 9999))$$, '22023: k-means has no metric "xx%..." | %'),
     ($$quarry.kmeans_fit('six', 2, max_iterations => -1)$$, '22023: max_iterations must be at least 0, but is -1'),
     ($$quarry.kmeans_fit('six', 2, restarts => 0)$$, '22023: restarts must be at least 1, but is 0'),
     ($$quarry.kmeans_fit('six', 2, tolerance => 'NaN')$$, '22023: tolerance must be %'),

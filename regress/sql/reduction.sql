@@ -80,6 +80,7 @@ FROM (VALUES
     ('reduce(1, 1, NULL)', '22004: cells must not be NULL'),
     ('reduce(1, 1, 1, NULL)', '22004: op must not be NULL'),
     ($$reduce(1, 1, 1, '%s')$$, '22023: there is no op named "\%s" | Use sum, min or max.'),
+    ($$reduce(1, 1, 1, repeat('x', 9999))$$, '22023: there is no op named "xx%..." |'),
     ('reduce(1, 1, i)', '22023: cells and op must be % | One row has 1 and sum, and another has 2 and sum.'),
     ($$reduce(1, 1, 1, (ARRAY['min', 'max'])[i])$$, '22023: cells and op must be the same'),
     ('reduce(1, 1e308, 1)', '22003: the sum in cell 1 is out of range'),

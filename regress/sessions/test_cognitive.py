@@ -2,21 +2,16 @@
 
 import re
 import statistics
-import subprocess
 from pathlib import Path
 
 import datasets
 import psycopg
 import pytest
-from harness import ROOT, eventually
+from harness import eventually
+from release import client
 
 ROWS = """CREATE TABLE {table} AS SELECT id, id % 7 AS a, 'b' || id % 49 AS b, id % 1000 / 10.0 AS c
     FROM generate_series(1, {rows}) id"""
-
-
-def client(cluster, program, *arguments, **options):
-    command = [program, "-h", ROOT, "-p", cluster.port, *arguments]
-    return subprocess.run(list(map(str, command)), check=True, capture_output=True, **options)
 
 
 def load_lines(cluster, path):
@@ -158,7 +153,7 @@ def test_a_model_goes_through_a_dump_without_its_source(cluster, db):
     db.run("SELECT quarry.train('m', 't', dimensions => 8, epochs => 2)")
     db.run("DROP TABLE t")
     db.run("CREATE DATABASE restored")
-    dump = client(cluster, "pg_dump", "--no-comments").stdout
+    dump = client(cluster, "pg_dump", "--no-comments")
     client(cluster, "psql", "-Xv", "ON_ERROR_STOP=1", "restored", input=dump)
     query = """SELECT *, quarry.commonality('m', token), quarry.token('m', 'c', '12.34')
                FROM quarry.most_similar('m', 'c=3', 5, 'id')"""

@@ -5,6 +5,7 @@
 #include "extension/cognitive/sql.h"
 #include "extension/pg/memory.h"
 #include "extension/pg/vectors.h"
+#include "kernels/cognitive/scores.h"
 
 extern "C" {
 #include <utils/varlena.h>
@@ -33,6 +34,19 @@ std::string lowered(std::string_view text) {
 }
 
 }  // namespace
+
+// blend() heeds no cancel, so it gets each token once however often an array repeats it.
+std::vector<float> direction_of(std::span<const TokenPtr> tokens) {
+    Dictionary texts;
+    std::vector<Term> terms;
+    for (const TokenPtr& token : tokens) {
+        pg::check_interrupts();
+        const std::uint32_t code = texts.add(token->text);
+        if (code == terms.size()) terms.push_back({0, token->vector});
+        ++terms[code].weight;
+    }
+    return blend(terms);
+}
 
 // When full it is emptied, and so follows a scan from one token to the next. With a directory, a
 // lookup costs less than remembering a token and forgetting it again, so what is known then stays.

@@ -7,6 +7,9 @@
 
 namespace quarry::cognitive {
 
+// The sum of some tokens' directions. There must be at least one.
+std::vector<float> direction_of(std::span<const TokenPtr> tokens);
+
 // Remembers its answers, within bounds.
 class Lexicon {
 public:

@@ -5,7 +5,6 @@
 #include "extension/cognitive/sql.h"
 #include "extension/pg/memory.h"
 #include "extension/pg/vectors.h"
-#include "kernels/cognitive/scores.h"
 
 extern "C" {
 #include <access/htup_details.h>
@@ -233,24 +232,21 @@ QUARRY_FUNCTION(commonality) {
 // quarry.odd_one_out(model, tokens)
 QUARRY_FUNCTION(odd_one_out) {
     Lexicon& lexicon = lexicon_of(call);
-    std::vector<std::pair<Datum, TokenPtr>> tokens;
+    std::vector<Datum> texts;
+    std::vector<TokenPtr> tokens;
     ValueReader(TEXTARRAYOID, false).for_each(call[1], [&](pg::Value given) {
-        tokens.emplace_back(given.value_or(0), given ? lexicon.find(pg::payload(*given)) : nullptr);
+        texts.push_back(given.value_or(0));
+        tokens.push_back(given ? lexicon.find(pg::payload(*given)) : nullptr);
     });
-    std::vector<Term> terms;
-    for (const auto& [given, token] : tokens) {
-        if (!token) return null(call);
-        terms.push_back({1, token->vector});
-    }
-    if (terms.empty()) return null(call);
-    const std::vector<float> mean = blend(terms);
+    if (tokens.empty() || std::ranges::count(tokens, nullptr) > 0) return null(call);
+    const std::vector<float> mean = direction_of(tokens);
     // A vector of zeros is like nothing.
-    const auto odd = std::ranges::min_element(tokens, {}, [&](const auto& own) {
+    const auto odd = std::ranges::min_element(tokens, {}, [&](const TokenPtr& token) {
         pg::check_interrupts();
-        const double similarity = cosine_similarity(own.second->vector, mean);
+        const double similarity = cosine_similarity(token->vector, mean);
         return std::isnan(similarity) ? -2 : similarity;
     });
-    return pg::text_datum(pg::payload(odd->first));
+    return pg::text_datum(pg::payload(texts[odd - tokens.begin()]));
 }
 
 // quarry.token(model, column_name, value)

@@ -220,14 +220,12 @@ QUARRY_FUNCTION(semantic_cluster) {
         throw Error(sqlstate::invalid_parameter_value, {"tokens must not be empty"});
     search.take_inputs(*tokens);
 
-    std::vector<Term> terms;
     Scope usual = search.inputs().front()->column;
     for (const TokenPtr& token : search.inputs()) {
-        terms.push_back({1, token->vector});
         if (usual != token->column) usual.reset();
     }
     search.among(call.next_name(), usual, [&](const Scope& scope) {
-        return search.add_nearest(blend(terms), 1, k, scope, Accuracy::as_indexed);
+        return search.add_nearest(direction_of(search.inputs()), 1, k, scope, Accuracy::as_indexed);
     });
     return pg::Rows::done();
 }

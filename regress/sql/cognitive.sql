@@ -90,7 +90,7 @@ CREATE FUNCTION all_searches(model text) RETURNS SETOF text LANGUAGE sql AS $f$
             '{region=north,id=9,region=west}', '*', 7, 'DESC'),
         ($$semantic_cluster(MODEL, '{id=5,id=8,id=10}', 4)$$, $$1 - (vector <=> (SELECT mix('{id=5,id=8,id=10}', '{1,1,1}')))$$,
             '{id=5,id=8,id=10}', 'id', 4, 'DESC'),
-        ($$semantic_cluster(MODEL, '{red,north}')$$, $$1 - (vector <=> (SELECT mix('{colour=red,region=north}', '{1,1}')))$$,
+        ($$semantic_cluster(MODEL, '{red,north,colour=red}')$$, $$1 - (vector <=> (SELECT mix('{colour=red,region=north}', '{2,1}')))$$,
             '{colour=red,region=north}', '*', 10, 'DESC')
     ) cases (call, score, inputs, among, k, direction) $f$;
 SELECT all_searches('m');

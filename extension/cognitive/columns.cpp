@@ -163,7 +163,7 @@ std::optional<std::string> ModelColumn::spelling_for(std::string_view text) cons
     if (!position) return std::nullopt;
     // Such a number may have been rounded to that of another key.
     if (bins.empty() && kind == Kind::number && std::abs(*position) >= 0x1p53 &&
-        text.find_first_not_of("+-0123456789") == text.npos) {
+        text.find_first_not_of("+-.0123456789") == text.npos) {
         return shortened(text);
     }
     return std::string(spelling_at(*position, buffer));

@@ -27,6 +27,14 @@ std::vector<std::string> names_of(const ModelColumn& column) {
     return names;
 }
 
+// SQL writes a numeric with all the places of its scale, and its token has only those that count.
+std::string_view without_trailing_zeros(std::string_view number) {
+    if (number.find('.') == number.npos || number.find_first_not_of("-.0123456789") != number.npos)
+        return number;
+    number = number.substr(0, number.find_last_not_of('0') + 1);
+    return number.substr(0, number.size() - (number.ends_with('.') ? 1 : 0));
+}
+
 std::string lowered(std::string_view text) {
     std::string lower = pg::clipped(text, 100);
     for (char& c : lower) c = static_cast<char>(pg_ascii_tolower(static_cast<unsigned char>(c)));
@@ -102,9 +110,10 @@ TokenPtr Lexicon::find(std::string_view input) {
 // The text may be a value as the model shows it, or any other that would have become the same.
 TokenPtr Lexicon::in_column(const ModelColumn& column, std::string_view text) {
     if (std::ranges::count(column.bins, text) > 0) return exact(token_of(column, text));
-    std::string buffer;
-    const std::string_view plain = spelling_of(text, buffer);
     if (column.bins.empty()) {
+        std::string buffer;
+        const std::string_view plain =
+            spelling_of(column.kind == Kind::number ? without_trailing_zeros(text) : text, buffer);
         if (TokenPtr token = exact(token_of(column, plain))) return token;
     }
     const std::optional<std::string> spelling = column.spelling_for(text);

@@ -195,6 +195,11 @@ SELECT bag_eq($$SELECT token, value FROM quarry.most_similar('odd_model', 'id=90
     $$SELECT token, value FROM odd_model WHERE token <> 'id=9007199254740993'$$, 'searches give the same values');
 SELECT is(quarry.token('odd_model', 'a=b', 'c'), '"a=b"=c', 'a name with = is quoted');
 SELECT is(quarry.token('odd_model', 'id', '9007199254741009'), NULL, 'a large key is not rounded to another');
+SELECT is(quarry.token('odd_model', 'id', '9007199254740996.5'), NULL, 'nor is a number between two');
+CREATE TABLE scaled AS SELECT (1e20 + i)::numeric(30, 2) AS id, (i % 3 * 1e-7)::numeric(12, 9) AS rate FROM generate_series(1, 9) i;
+SELECT quarry.train('scaled_model', 'scaled', dimensions => 2) \gset
+SELECT is(ARRAY[count(quarry.embedding('scaled_model', 'id=' || id)), count(quarry.token('scaled_model', 'rate', rate::text))],
+    '{9,9}', 'a numeric is found as SQL writes it, with the zeros of its scale') FROM scaled;
 
 CREATE TYPE mood AS ENUM ('sad', 'glad');
 CREATE DOMAIN score AS real;

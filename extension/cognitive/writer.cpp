@@ -13,11 +13,14 @@ extern "C" {
 #include <executor/spi.h>
 #include <storage/lmgr.h>
 #include <tcop/utility.h>
+#include <utils/syscache.h>
 #include <utils/varlena.h>
 }
 
 namespace quarry::cognitive {
 namespace {
+
+constexpr const char* kDuplicateObject = "42710";
 
 // Enough to fill some pages at once.
 constexpr std::size_t kBatchRows = 256;
@@ -57,6 +60,15 @@ Attributes require_plain_model(Relation table) {
     return *attributes;
 }
 
+// A table's row type takes its name. An array type or a shell would give way.
+bool has_type(Oid schema, const std::string& name) {
+    return pg::guard([&] {
+        const Oid type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid,
+                                         CStringGetDatum(name.c_str()), ObjectIdGetDatum(schema));
+        return get_typisdefined(type) && !type_is_array(type);
+    });
+}
+
 }  // namespace
 
 // The lock lets readers in, but not a second writer, with whom the later, stronger one would
@@ -86,6 +98,11 @@ Destination::Destination(Datum name, bool replace) {
                         {.message = concat("relation ", pg::quoted(name_), " already exists"),
                          .hint = model ? "Pass replace => true to replace that model."
                                        : "Choose another name."});
+        }
+        if (has_type(schema_, name_)) {
+            throw Error(kDuplicateObject,
+                        {.message = concat("type ", pg::quoted(name_), " already exists"),
+                         .hint = "Choose another name."});
         }
     }
     sql_name_ = qualified_name(schema_, name_.c_str());

@@ -7,6 +7,7 @@ CREATE TABLE pets AS SELECT id, (ARRAY['cat', 'dog'])[1 + id % 2] AS kind, (ARRA
 SELECT quarry.train('m', 'pets', dimensions => 4) \gset
 CREATE TABLE nothing (id int, a text);
 CREATE TABLE lone (id int);
+CREATE DOMAIN breed AS text;
 CREATE VIEW keyless AS SELECT kind, purrs FROM pets;
 CREATE VIEW huge AS SELECT 7 AS id, ARRAY(SELECT generate_series(1, 1000001)) AS items;
 CREATE TABLE grown (LIKE m, extra int NOT NULL);
@@ -24,6 +25,7 @@ SELECT alike(t.error('SELECT * FROM quarry.' || call), message || '%', call) FRO
     ($$train('nowhere.n', 'pets')$$, '3F000: schema "nowhere" does not exist'),
     ($$train('m', 'pets')$$, '42P07: relation "m" already exists | Pass replace => true'),
     ($$train('pets', 'pets')$$, '42P07: relation "pets" already exists | Choose another name.'),
+    ($$train('breed', 'nothing')$$, '42710: type "breed" already exists | Choose another name.'),
     ($$train('pets', 'pets', replace => true)$$, '42809: "pets" is not a model, and so is not replaced'),
     ($$train('keyless', 'pets', replace => true)$$, '42809: "keyless" is not a model'),
     ($$train('grown', 'pets', replace => true)$$, '55000: model "grown" cannot be written'),

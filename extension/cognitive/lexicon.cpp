@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "extension/cognitive/plain_text.h"
 #include "extension/cognitive/sql.h"
 #include "extension/pg/memory.h"
 #include "extension/pg/vectors.h"
@@ -25,14 +26,6 @@ std::vector<std::string> names_of(const ModelColumn& column) {
         if (origin.name() != column.name) names.push_back(origin.name());
     }
     return names;
-}
-
-// SQL writes a numeric with all the places of its scale, and its token has only those that count.
-std::string_view without_trailing_zeros(std::string_view number) {
-    if (number.find('.') == number.npos || number.find_first_not_of("-.0123456789") != number.npos)
-        return number;
-    number = number.substr(0, number.find_last_not_of('0') + 1);
-    return number.substr(0, number.size() - (number.ends_with('.') ? 1 : 0));
 }
 
 std::string lowered(std::string_view text) {
@@ -111,6 +104,7 @@ TokenPtr Lexicon::find(std::string_view input) {
 TokenPtr Lexicon::in_column(const ModelColumn& column, std::string_view text) {
     if (std::ranges::count(column.bins, text) > 0) return exact(token_of(column, text));
     if (column.bins.empty()) {
+        // SQL writes a numeric with all the places of its scale, and a token has none to spare.
         std::string buffer;
         const std::string_view plain =
             spelling_of(column.kind == Kind::number ? without_trailing_zeros(text) : text, buffer);

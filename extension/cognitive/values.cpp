@@ -6,15 +6,15 @@
 #include <charconv>
 #include <cmath>
 
+#include "extension/cognitive/plain_text.h"
+
 extern "C" {
 #include <catalog/pg_collation.h>
 #include <catalog/pg_type.h>
 #include <mb/pg_wchar.h>
 #include <parser/parse_coerce.h>
-#include <pgtime.h>
 #include <utils/array.h>
 #include <utils/builtins.h>
-#include <utils/bytea.h>
 #include <utils/date.h>
 #include <utils/float.h>
 #include <utils/formatting.h>
@@ -51,36 +51,6 @@ constexpr std::array<KindFacts, 11> kKinds{{
 }};
 
 const KindFacts& facts_of(Kind kind) { return kKinds[static_cast<std::size_t>(kind)]; }
-
-// The settings that output functions read. They are put aside for one value at a time, and not for
-// a whole scan, since a view may depend on them.
-class PlainSettings {
-public:
-    PlainSettings() { swap(); }
-    PlainSettings(const PlainSettings&) = delete;
-    PlainSettings& operator=(const PlainSettings&) = delete;
-    ~PlainSettings() { swap(); }
-
-private:
-    static pg_tz* utc() {
-        static pg_tz* const zone = pg::call(pg_tzset, "GMT");
-        return zone;
-    }
-
-    void swap() {
-        std::swap(DateStyle, dates_);
-        std::swap(IntervalStyle, intervals_);
-        std::swap(extra_float_digits, digits_);
-        std::swap(bytea_output, bytes_);
-        std::swap(session_timezone, zone_);
-    }
-
-    int dates_ = USE_ISO_DATES;
-    int intervals_ = INTSTYLE_POSTGRES;
-    int digits_ = 1;
-    int bytes_ = BYTEA_OUTPUT_HEX;
-    pg_tz* zone_ = utc();
-};
 
 template <typename Number>
 std::string number_text(Number number) {

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 
+#include "extension/cognitive/plain_text.h"
 #include "extension/pg/guard.h"
 
 extern "C" {
@@ -69,10 +70,7 @@ inline Datum JsonText::jsonb() const {
 }
 
 // Some clients write 7 as 7.0.
-inline std::string_view without_zero_fraction(std::string_view number) {
-    const std::size_t last = number.find_last_not_of('0');
-    return last != std::string_view::npos && number[last] == '.' ? number.substr(0, last) : number;
-}
+using cognitive::without_trailing_zeros;
 
 // A part of a model, which knows where it is for the sake of errors.
 class Json {
@@ -139,7 +137,7 @@ public:
     std::uint64_t count() const {
         std::int64_t count = -1;
         std::string text = value_.type == jbvNumeric ? string_or_number() : "";
-        text.resize(without_zero_fraction(text).size());
+        text.resize(without_trailing_zeros(text).size());
         const char* end = text.data() + text.size();
         if (std::from_chars(text.data(), end, count).ptr == end && count >= 0)
             return static_cast<std::uint64_t>(count);

@@ -114,7 +114,7 @@ private:
         Datum value = 0;
         try {
             value = type.parse(
-                type.kind == Kind::integer ? std::string(without_zero_fraction(given)) : given);
+                type.kind == Kind::integer ? std::string(without_trailing_zeros(given)) : given);
         } catch (const pg::ServerError&) {
             pg::name_subject("a threshold of the tree");
             throw;

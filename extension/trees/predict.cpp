@@ -173,6 +173,17 @@ private:
     std::unique_ptr<Predictor> predictor_;
 };
 
+// 2, 2.0 and 2.00 are one class, and other rows may write it otherwise than the training rows did.
+void spell_as_model(std::span<std::string> numbers, const Model& model) {
+    std::map<std::string_view, std::string_view> spellings;
+    for (const std::string& name : model.classes)
+        spellings.emplace(without_trailing_zeros(name), name);
+    for (std::string& number : numbers) {
+        const auto found = spellings.find(without_trailing_zeros(number));
+        if (found != spellings.end()) number = found->second;
+    }
+}
+
 }  // namespace
 
 // (tree, source_row)
@@ -207,12 +218,14 @@ QUARRY_FUNCTION(tree_score) {
 
     status::Activity activity("tree_score", "reading");
     std::map<std::pair<Word, std::uint32_t>, std::uint64_t> by_code;
-    const Labelled::Classes classes = table.read(
+    Labelled::Classes classes = table.read(
         predictor.columns(), activity, [&](std::span<const pg::Value> values, Word code) {
             ++by_code[{code,
                        predictor.leaf([&](std::size_t column) { return values[column]; }).label}];
         });
     table.report_skipped(classes);
+    const FeatureType* type = FeatureType::of(table.target().type);
+    if (type != nullptr && type->is_number()) spell_as_model(classes.texts, model);
 
     std::map<std::pair<Word, std::uint32_t>, std::uint64_t> counts;
     for (const auto& [pair, count] : by_code)

@@ -180,6 +180,19 @@ CREATE VIEW typed AS SELECT i AS x, i < 50 AS b, (CASE WHEN i < 20 THEN 2.00 WHE
 SELECT is(quarry.tree_fit('typed', target::name, '{x}')->'classes', classes::jsonb, 'a target: ' || target) FROM (VALUES
     ('b', '["false", "true"]'), ('n', '["2.0", "10"]'), ('j', '["[false]", "[true]"]'),
     ('u', '["68934a3e-9455-fa72-4202-37eb05902327", "b326b506-2b2f-0e69-0468-10717534cb09"]')) v (target, classes);
+CREATE VIEW late AS SELECT * FROM typed WHERE x < 20 OR x >= 50;
+SELECT bag_eq($$SELECT * FROM quarry.tree_score(quarry.tree_fit('typed', 'n', '{x}'), 'late')$$,
+    $$VALUES ('2.0', '2.0', 19::bigint), ('10', '10', 51)$$, 'a score writes a number as the model does');
+CREATE VIEW timed AS SELECT x, date '2020-02-01' + b::int AS day, timestamptz '2020-02-01 00:00+00' + b::int * interval '1 h' AS at,
+    b::int * interval '1 day' AS span, 1 + b::int * 1e-14::float8 AS close FROM typed;
+SET DateStyle = 'SQL, DMY';
+SET TimeZone = 'Asia/Kathmandu';
+SET IntervalStyle = iso_8601;
+SET extra_float_digits = -3;
+SELECT is(quarry.tree_fit('timed', target::name, '{x}')->'classes', classes::jsonb, 'whatever the settings: ' || target) FROM (VALUES
+    ('day', '["2020-02-01", "2020-02-02"]'), ('at', '["2020-02-01 00:00:00+00", "2020-02-01 01:00:00+00"]'),
+    ('span', '["00:00:00", "1 day"]'), ('close', '["1", "1.00000000000001"]')) v (target, classes);
+SELECT is(array_agg(actual = predicted), '{t,t}', 'and so does a score') FROM quarry.tree_score(quarry.tree_fit('timed', 'day', '{x}'), 'timed');
 CREATE VIEW rare AS SELECT i AS x, i BETWEEN 40001 AND 40020 AS class FROM generate_series(1, 60000) i;
 SELECT ok(fit('rare') @> '{"leaves": 3, "accuracy": 1}', 'a class of one row in 3,000');
 

@@ -106,8 +106,7 @@ QUARRY_FUNCTION(lsh_hash) {
                   bucket_of(reinterpret_cast<const Word*>(words.data()), tagging.hashing.bits)});
     };
     status::Activity activity("lsh_hash", "hashing");
-    activity.begin("hashing",
-                   static_cast<std::uint64_t>(std::max(source->rd_rel->reltuples, 0.0F)));
+    activity.begin("hashing", pg::estimated_rows(source.get()));
     std::uint32_t& dimensions = tagging.hashing.dimensions;
     std::unique_ptr<client::RowPipe<pg::Value>> pipe;
     pg::read_vectors({source.get(), {vector, key}}, [&](const Row& row) {

@@ -142,8 +142,7 @@ private:
             std::ranges::any_of(word.subspan(1), [](std::string_view field) {
                 return parse<double>(field).has_value();
             })) {
-            refuse(concat("has ", numbers, numbers == 1 ? " number, but " : " numbers, but ",
-                          first_, " ", dimensions_));
+            refuse(concat("has ", counted(numbers, "number"), ", but ", first_, " ", dimensions_));
         }
         return {word.front().begin(), word.back().end()};
     }
@@ -189,9 +188,9 @@ Census take_census(Lines& lines, status::Activity& activity) {
     if (census.words == 0)
         throw Error(sqlstate::data_exception, {concat(lines.name(), " has no words")});
     if (repeats > 0) {
-        notice(concat("kept the first of each repeated word, and skipped ", repeats,
-                      repeats == 1 ? " line: " : " lines, starting with ",
-                      pg::excerpt(first.second), " on line ", first.first));
+        pg::notice(concat("kept the first of each repeated word, and skipped ", repeats,
+                          repeats == 1 ? " line: " : " lines, starting with ",
+                          pg::excerpt(first.second), " on line ", first.first));
     }
     return census;
 }

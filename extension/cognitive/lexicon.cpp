@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "extension/cognitive/plain_text.h"
 #include "extension/cognitive/sql.h"
 #include "extension/pg/memory.h"
+#include "extension/pg/plain_text.h"
 #include "extension/pg/vectors.h"
 #include "kernels/cognitive/scores.h"
 
@@ -106,8 +106,8 @@ TokenPtr Lexicon::in_column(const ModelColumn& column, std::string_view text) {
     if (column.bins.empty()) {
         // SQL writes a numeric with all the places of its scale, and a token has none to spare.
         std::string buffer;
-        const std::string_view plain =
-            spelling_of(column.kind == Kind::number ? without_trailing_zeros(text) : text, buffer);
+        const std::string_view plain = spelling_of(
+            column.kind == Kind::number ? pg::without_trailing_zeros(text) : text, buffer);
         if (TokenPtr token = exact(token_of(column, plain))) return token;
     }
     const std::optional<std::string> spelling = column.spelling_for(text);

@@ -162,7 +162,7 @@ private:
 Datum most_or_least(pg::Call& call, const char* job, double sign) {
     Search search(call, job);
     const bool given = search.take_inputs(call, 1);
-    const std::uint32_t k = next_within(call, "k", 0);
+    const std::uint32_t k = call.next_count("k", {0});
     if (!given) return pg::Rows::done();
     std::vector<float> query = search.inputs().front()->vector;
     for (float& value : query) value *= static_cast<float>(sign);
@@ -183,7 +183,7 @@ QUARRY_FUNCTION(least_similar) { return most_or_least(call, "least_similar", -1)
 QUARRY_FUNCTION(analogy) {
     Search search(call, "analogy");
     const bool given = search.take_inputs(call, 3);
-    const std::uint32_t k = next_within(call, "k", 0);
+    const std::uint32_t k = call.next_count("k", {0});
     const std::optional<std::string> among = call.next_name();
     const std::string method(pg::payload(call.next_required("method")));
     const bool adds = pg_strcasecmp(method.c_str(), "3cosadd") == 0;
@@ -214,7 +214,7 @@ QUARRY_FUNCTION(analogy) {
 QUARRY_FUNCTION(semantic_cluster) {
     Search search(call, "semantic_cluster");
     const auto tokens = next_texts(call, TEXTARRAYOID, "tokens");
-    const std::uint32_t k = next_within(call, "k", 0);
+    const std::uint32_t k = call.next_count("k", {0});
     if (!tokens) return pg::Rows::done();
     if (tokens->empty())
         throw Error(sqlstate::invalid_parameter_value, {"tokens must not be empty"});
@@ -235,7 +235,7 @@ QUARRY_FUNCTION(semantic_cluster) {
 QUARRY_FUNCTION(explain_similarity) {
     Search search(call, "explain_similarity");
     const bool given = search.take_inputs(call, 2);
-    const std::uint32_t k = next_within(call, "k", 0);
+    const std::uint32_t k = call.next_count("k", {0});
     if (!given) return pg::Rows::done();
 
     const Closeness closeness{search.vector(0), search.vector(1)};

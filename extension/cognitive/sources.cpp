@@ -240,7 +240,7 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
 std::uint64_t Sources::estimated_rows() const {
     std::uint64_t rows = 0;
     for (const Source& table : tables_) {
-        rows += static_cast<std::uint64_t>(std::max(table.relation->rd_rel->reltuples, 0.0F));
+        rows += pg::estimated_rows(table.relation.get());
     }
     return rows;
 }
@@ -250,7 +250,6 @@ void Sources::survey(status::Activity& activity) {
     constexpr std::size_t kAllCells = 512 * kKiB;
     constexpr int kMostPasses = 3;
     activity.begin("surveying", estimated_rows());
-    std::uint64_t rows = 0;
     for (Source& table : tables_) {
         const std::size_t cells =
             std::max<std::size_t>(std::min(kAllCells / (table.fields.size() + 1), 16 * kKiB),
@@ -267,7 +266,7 @@ void Sources::survey(status::Activity& activity) {
             std::ranges::transform(open, attributes.begin(), &Surveyed::attribute);
             pg::run_select({table.relation.get(), attributes}, [&](std::span<const pg::Value> row) {
                 for (std::size_t i = 0; i < row.size(); ++i) open[i].add(row[i]);
-                if (++rows % 1024 == 0) activity.reach(rows);
+                activity.step();
             });
             for (Surveyed& column : std::exchange(open, {})) {
                 if (pass < kMostPasses && column.quantiles.end_pass(bins_)) {

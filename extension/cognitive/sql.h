@@ -14,25 +14,9 @@ extern "C" {
 
 namespace quarry::cognitive {
 
-inline void notice(const std::string& message, const char* hint = nullptr) {
-    pg::guard([&] {
-        ereport(NOTICE, errmsg_internal("%s", message.c_str()),
-                hint != nullptr ? errhint("%s", hint) : 0);
-    });
-}
-
 // For the text of a statement.
 inline std::string qualified_name(Oid schema, const char* name) {
     return pg::guard([&] { return quote_qualified_identifier(get_namespace_name(schema), name); });
-}
-
-inline std::uint32_t next_within(pg::Call& call, const char* name, int least,
-                                 int most = INT32_MAX) {
-    const int value = DatumGetInt32(call.next_required(name));
-    if (value >= least && value <= most) return static_cast<std::uint32_t>(value);
-    throw Error(sqlstate::invalid_parameter_value,
-                {value < least ? concat(name, " must be at least ", least, ", not ", value)
-                               : concat(name, " must be at most ", most, ", not ", value)});
 }
 
 // The elements of an array, as read(reader, element) makes them.

@@ -136,8 +136,8 @@ std::uint64_t review(Sources& sources, const Sentences& sentences, bool qualifie
                      .hint = min_count > 1 ? "Lower min_count." : ""});
     }
     if (sentences.occurrences == 0) {
-        notice(concat("no row in ", subject,
-                      " has two tokens that other rows have too, so the vectors are random"));
+        pg::notice(concat("no row in ", subject,
+                          " has two tokens that other rows have too, so the vectors are random"));
     }
     return tokens;
 }
@@ -150,12 +150,14 @@ void check_columns(Sources& sources, bool qualified) {
                                                         columns.empty() ? "" : " but its key")});
     }
     if (!qualified && std::ranges::none_of(columns, &ModelColumn::is_key)) {
-        notice(concat(first, " has no key, so its rows get no tokens; name one with key_column"));
+        pg::notice(
+            concat(first, " has no key, so its rows get no tokens; name one with key_column"));
     }
     for (Source& table : sources.tables()) {
         if (!qualified || table.key || std::ranges::any_of(table.fields, &Field::refers)) continue;
-        notice(concat(pg::name_of(table.relation.get()), " has no key, so its rows get no tokens"),
-               "Give it a primary key, or train it alone with key_column.");
+        pg::notice(
+            concat(pg::name_of(table.relation.get()), " has no key, so its rows get no tokens"),
+            "Give it a primary key, or train it alone with key_column.");
     }
 }
 
@@ -163,14 +165,14 @@ void check_columns(Sources& sources, bool qualified) {
 Datum train(pg::Call& call, Datum name, SourceArguments arguments) {
     status::JobRecord record;
     const status::JobTimer timer(record);
-    Spec spec{.dimensions = next_within(call, "dimensions", 1, kMaxDimensions)};
+    Spec spec{.dimensions = call.next_count("dimensions", {1, kMaxDimensions})};
     if (pg::Call(call).next()) {
-        spec.epochs = next_within(call, "epochs", 1, kMostEpochs);
+        spec.epochs = call.next_count("epochs", {1, kMostEpochs});
     } else {
         call.next();
     }
-    arguments.bins = next_within(call, "bins", 1, kMostBins);
-    const std::uint32_t min_count = next_within(call, "min_count", 1);
+    arguments.bins = call.next_count("bins", {1, kMostBins});
+    const std::uint32_t min_count = call.next_count("min_count", {1});
     spec.seed = call.next_required("seed");
     Destination destination(name, DatumGetBool(call.next_required("replace")));
 

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "extension/cognitive/plain_text.h"
+#include "extension/pg/plain_text.h"
 
 extern "C" {
 #include <catalog/pg_collation.h>
@@ -185,7 +185,7 @@ std::string text_at(Kind kind, double position) {
         // Rounding may have taken a position past the end of time.
         value = Int64GetDatum(std::min<int64>(static_cast<int64>(position), END_TIMESTAMP - 1));
     }
-    const PlainSettings plain;
+    const pg::PlainSettings plain;
     return pg::guard(
         [&] { return DatumGetCString(DirectFunctionCall1(facts_of(kind).output, value)); });
 }
@@ -298,7 +298,7 @@ std::string_view ValueReader::text(Datum value) {
         case INTERVALOID:
             return buffer_ = text_at(kind_, position(value));
         default: {
-            const PlainSettings plain;
+            const pg::PlainSettings plain;
             return pg::call(OutputFunctionCall, &output_, value);
         }
     }

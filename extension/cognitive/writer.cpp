@@ -20,8 +20,6 @@ extern "C" {
 namespace quarry::cognitive {
 namespace {
 
-constexpr const char* kDuplicateObject = "42710";
-
 // Enough to fill some pages at once.
 constexpr std::size_t kBatchRows = 256;
 constexpr std::size_t kBatchBytes = 256 * kKiB;
@@ -100,7 +98,7 @@ Destination::Destination(Datum name, bool replace) {
                                        : "Choose another name."});
         }
         if (has_type(schema_, name_)) {
-            throw Error(kDuplicateObject,
+            throw Error(sqlstate::duplicate_object,
                         {.message = concat("type ", pg::quoted(name_), " already exists"),
                          .hint = "Choose another name."});
         }

@@ -34,7 +34,7 @@ public:
     pg::Value next() {
         if (made_ == range_.rows) return std::nullopt;
         const std::int64_t row = range_.first + made_++;
-        if (made_ % 256 == 0) activity_.reach(static_cast<std::uint64_t>(made_));
+        activity_.step();
         return maker_.make(columns_, row);
     }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "extension/pg/heap.h"
+#include "extension/pg/relation.h"
 #include "kernels/core/random.h"
 
 extern "C" {
@@ -48,9 +49,9 @@ void TableScan::deliver(const TupleSource& source, const Receive& receive) {
 }
 
 void TableScan::read_all(const Receive& receive) {
-    const auto expected = static_cast<int64>(std::max(table_->rd_rel->reltuples, 0.0F));
-    activity_.begin("scanning", static_cast<std::uint64_t>(expected));
-    pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, expected);
+    const std::uint64_t expected = pg::estimated_rows(table_);
+    activity_.begin("scanning", expected);
+    pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_TOTAL, static_cast<int64>(expected));
     int64 done = 0;
     const auto report = [&] {
         activity_.reach(static_cast<std::uint64_t>(done));

@@ -81,15 +81,15 @@ QUARRY_FUNCTION(kmeans_assign) {
     };
 
     status::Activity activity("kmeans_assign", "assigning");
-    activity.begin("assigning",
-                   static_cast<std::uint64_t>(std::max(source->rd_rel->reltuples, 0.0F)));
+    activity.begin("assigning", pg::estimated_rows(source.get()));
     const Model model = read_model(*given);
     if (client::session_options().processor == protocol::Processor::automatic &&
         model.centroids.size() <= kMostLocalWork) {
         LocalModel local(*given);
         read([&](Vector row, pg::Value id) {
             emit(id, local.assign(row));
-            if (++record.stats.rows % 1024 == 0) activity.reach(record.stats.rows);
+            ++record.stats.rows;
+            activity.step();
         });
     } else {
         assign_in_engine(model, read, emit, activity, record.stats);

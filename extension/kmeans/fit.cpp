@@ -8,21 +8,14 @@
 namespace quarry::kmeans {
 namespace {
 
-std::uint32_t next_count(pg::Call& call, const char* name, int least) {
-    const int count = DatumGetInt32(call.next_required(name));
-    if (count >= least) return static_cast<std::uint32_t>(count);
-    throw Error(sqlstate::invalid_parameter_value,
-                {concat(name, " must be at least ", least, ", but is ", count)});
-}
-
 Matrix next_initial(pg::Call& call, const Options& options) {
     const pg::Value given = call.next();
     if (!given) return {};
     const Matrix initial = read_centroids(*given, options.metric, "initial");
     if (initial.rows() == options.k) return initial;
     throw Error(sqlstate::invalid_parameter_value,
-                {.message = concat("k is ", options.k, ", but initial has ", initial.rows(),
-                                   initial.rows() == 1 ? " row" : " rows"),
+                {.message = concat("k is ", options.k, ", but initial has ",
+                                   counted(initial.rows(), "row")),
                  .hint = "initial holds one centroid for each cluster."});
 }
 
@@ -37,9 +30,9 @@ QUARRY_FUNCTION(kmeans_fit) {
     Options options{.k = next_k(call), .strategy = client::reduction_strategy()};
     const Source source({oid, {"vector_column", call.next_name()}});
     options.metric = next_metric(call);
-    options.max_iterations = next_count(call, "max_iterations", 0);
+    options.max_iterations = call.next_count("max_iterations", {0});
     options.tolerance = next_tolerance(call);
-    options.restarts = next_count(call, "restarts", 1);
+    options.restarts = call.next_count("restarts", {1});
     options.seed = DatumGetUInt64(call.next_required("seed"));
     const Matrix initial = next_initial(call, options);
 

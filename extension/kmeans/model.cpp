@@ -85,8 +85,8 @@ Datum make_array(std::span<const T> elements, Oid type,
 }
 
 Metric metric_named(const std::string& name) {
-    if (pg_strcasecmp(name.c_str(), "l2") == 0) return Metric::l2;
-    if (pg_strcasecmp(name.c_str(), "cosine") == 0) return Metric::cosine;
+    const std::optional<Metric> metric = pg::find_metric(name);
+    if (metric && *metric != Metric::ip) return *metric;
     throw Error(sqlstate::invalid_parameter_value,
                 {.message = concat("k-means has no metric ", pg::excerpt(name)),
                  .hint = "Its metrics are l2 and cosine."});
@@ -115,15 +115,10 @@ std::vector<std::int64_t> read_sizes(Datum value, std::size_t k) {
 }  // namespace
 
 std::uint32_t next_k(pg::Call& call) {
-    const int k = DatumGetInt32(call.next_required("k"));
-    if (k < 1)
-        throw Error(sqlstate::invalid_parameter_value,
-                    {concat("k must be at least 1, but is ", k)});
-    if (std::cmp_greater(k, kMaxClusters)) {
-        throw Error(sqlstate::program_limit_exceeded,
-                    {concat("k is ", k, ", but the limit is ", kMaxClusters)});
-    }
-    return static_cast<std::uint32_t>(k);
+    const std::uint32_t k = call.next_count("k", {1});
+    if (k <= kMaxClusters) return k;
+    throw Error(sqlstate::program_limit_exceeded,
+                {concat("k is ", k, ", but the limit is ", kMaxClusters)});
 }
 
 Metric next_metric(pg::Call& call) { return metric_in(call.next_required("metric")); }
@@ -215,8 +210,8 @@ Datum return_model(const pg::Call& call, const Model& model) {
          make_array<std::int64_t>(model.sizes, INT8OID, {model.sizes.size()}),
          Float8GetDatum(model.inertia),
          Int32GetDatum(static_cast<int>(std::min<std::uint32_t>(model.iterations, INT32_MAX))),
-         BoolGetDatum(model.converged),
-         pg::text_datum(model.metric == Metric::cosine ? "cosine" : "l2"), Int32GetDatum(kFormat)},
+         BoolGetDatum(model.converged), pg::text_datum(pg::metric_name(model.metric)),
+         Int32GetDatum(kFormat)},
         {}};
     return pg::guard([&] {
         TupleDesc declared = nullptr;

@@ -9,13 +9,6 @@ extern "C" {
 }
 
 namespace quarry::kmeans {
-namespace {
-
-std::string counted(std::uint64_t count, const char* noun) {
-    return concat(count, " ", noun, count == 1 ? "" : "s");
-}
-
-}  // namespace
 
 // An aggregate's own expression contexts are shut down after each group, so this takes another.
 Remarks& Remarks::of_aggregate(const pg::Call& call) {
@@ -48,7 +41,7 @@ void Remarks::report() const {
         if (nulls_ > 0 && zeros_ > 0) text += ", and ";
         if (zeros_ > 0)
             text += counted(zeros_, "row") + " with a zero vector, which has no direction";
-        pg::guard([&] { ereport(NOTICE, errmsg_internal("%s", text.c_str())); });
+        pg::notice(text);
     }
     if (short_models_ == 0) return;
     const std::string text = concat("k is ", first_k_, ", but the rows have only ",

@@ -61,9 +61,9 @@ void Source::find_index(Part& part) const {
 }
 
 std::uint64_t Source::estimated_rows() const {
-    double rows = 0;
-    for (const Part& part : parts_) rows += std::max(part.table->rd_rel->reltuples, 0.0F);
-    return static_cast<std::uint64_t>(rows);
+    std::uint64_t rows = 0;
+    for (const Part& part : parts_) rows += pg::estimated_rows(part.table.get());
+    return rows;
 }
 
 std::uint64_t Source::read(EngineRows& fit) const {

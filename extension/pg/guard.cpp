@@ -96,3 +96,10 @@ void quarry::pg::name_subject(std::string_view subject) noexcept {
     error.message = message;
     error.cursorpos = 0;  // It would point into the caller's statement.
 }
+
+void quarry::pg::notice(const std::string& message, const char* hint) {
+    guard([&] {
+        ereport(NOTICE, errmsg_internal("%s", message.c_str()),
+                hint != nullptr ? errhint("%s", hint) : 0);
+    });
+}

@@ -78,6 +78,8 @@ void release(const Function& function) noexcept {
 // about a value or about syntax.
 void name_subject(std::string_view subject) noexcept;
 
+void notice(const std::string& message, const char* hint = nullptr);
+
 inline void check_interrupts() {
     if (INTERRUPTS_PENDING_CONDITION()) guard([] { CHECK_FOR_INTERRUPTS(); });
 }

@@ -80,6 +80,11 @@ void require_owner(Relation relation);
 bool under_row_security(Relation relation);
 bool may_read_all_stats();
 
+// As of the last ANALYZE or VACUUM; 0 before the first.
+inline std::uint64_t estimated_rows(Relation relation) {
+    return static_cast<std::uint64_t>(std::max(relation->rd_rel->reltuples, 0.0F));
+}
+
 // By the type's output function.
 std::string text_of(Datum value, Oid type);
 

@@ -169,8 +169,8 @@ std::optional<Vector> complete_real_vector(Datum array) {
 Error length_mismatch(const char* subject, std::size_t length, std::string_view other,
                       std::size_t expected) {
     return {sqlstate::data_exception,
-            {.message = concat(subject, " has ", length, length == 1 ? " dimension" : " dimensions",
-                               ", but ", other, " has ", expected),
+            {.message = concat(subject, " has ", counted(length, "dimension"), ", but ", other,
+                               " has ", expected),
              .hint = "Vectors that are compared must have the same length."}};
 }
 

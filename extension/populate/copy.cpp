@@ -1,7 +1,7 @@
 // Feeds generated rows to COPY FROM.
+#include "extension/pg/settings.h"
 #include "extension/pg/vectors.h"
 #include "extension/populate/loaders.h"
-#include "extension/populate/settings.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
@@ -119,8 +119,8 @@ private:
 
     void put_block(std::size_t rows) {
         const pg::Scratch::Use use(scratch_);
-        const Settings settings;
-        if (!binary_) Settings::write_portably();
+        const pg::Settings settings;
+        if (!binary_) pg::Settings::write_portably();
         for (std::size_t row = 0; row < rows; ++row) {
             if (binary_) put_integer(fields_.size(), 2);
             for (std::size_t column = 0; column < fields_.size(); ++column) {

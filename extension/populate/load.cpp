@@ -75,10 +75,9 @@ void advise_pending(const Job& job) {
 
 void report_fewer(const Target& target, std::int64_t rows, std::int64_t asked,
                   const std::string& constraint) {
-    const std::string message = concat(
-        pg::name_of(target.relation()), " gets ", rows, rows == 1 ? " row" : " rows",
-        " instead of ", asked, ", since ", pg::quoted(constraint), " has too few possible values");
-    pg::guard([&] { ereport(NOTICE, errmsg_internal("%s", message.c_str())); });
+    pg::notice(concat(pg::name_of(target.relation()), " gets ", counted(rows, "row"),
+                      " instead of ", asked, ", since ", pg::quoted(constraint),
+                      " has too few possible values"));
 }
 
 template <typename Work>

@@ -190,7 +190,7 @@ std::optional<std::uint64_t> Corpus::rows() const {
 std::uint64_t Corpus::estimated_rows() const {
     std::uint64_t estimate = 0;
     for (const Part& part : parts_) {
-        estimate += static_cast<std::uint64_t>(std::max(part.table->rd_rel->reltuples, 0.0F));
+        estimate += pg::estimated_rows(part.table.get());
     }
     return rows().value_or(estimate);
 }

@@ -237,7 +237,7 @@ QUARRY_FUNCTION(shard_populate) {
     Arguments given(call, 0);
     Received& in = given.request;
     Reply out(call);
-    const Settings forms;
+    const pg::Settings forms;
     take_settings(kForms, in);
     const std::uint64_t seed = in.get_count();
     populate::Whole whole{get_range(in), {}};

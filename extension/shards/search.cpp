@@ -72,8 +72,8 @@ Parameter request_for(const NeighbourTask& task, const std::optional<OwnKeys>& o
     out.put_count(own ? std::min(pg::call(getBaseType, own->type), kLikeTheKey) : InvalidOid);
     out.put_count(queries);
 
-    const Settings portable;
-    if (own) Settings::write_portably();
+    const pg::Settings portable;
+    if (own) pg::Settings::write_portably();
     const Oid type = own ? own->type : INT8OID;
     KeyText text(type);
     const pg::Storage storage = pg::Storage::of(type);
@@ -254,7 +254,7 @@ QUARRY_FUNCTION(shard_search) {
     const status::JobTimer timer(record);
     Arguments given(call, 2);
     Received& in = given.request;
-    const Settings effort;
+    const pg::Settings effort;
     take_settings(kEffort, in);
     const bool tensors = in.get_flag();
     const Metric metric = get_metric(in);

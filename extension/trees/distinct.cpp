@@ -3,7 +3,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "extension/cognitive/plain_text.h"
+#include "extension/pg/plain_text.h"
 #include "extension/pg/varlena.h"
 
 extern "C" {
@@ -61,7 +61,7 @@ Distinct::Sorted Distinct::sorted(const Compare& compare) const {
     for (const Entry& entry : entries_) {
         const pg::Scratch::Use use(memory);
         pg::check_interrupts();
-        const cognitive::PlainSettings plain;
+        const pg::PlainSettings plain;
         texts.emplace_back(cast(entry.value));
     }
     const auto order = [&](Word a, Word b) {

@@ -49,14 +49,6 @@ std::optional<double> next_complexity(pg::Call& call) {
          .hint = "It is the accuracy that a leaf must add: 0.001 means a tenth of a percent."});
 }
 
-std::uint32_t count_within(Datum given, const char* name, int least, int most = INT32_MAX) {
-    const int count = DatumGetInt32(given);
-    if (count >= least && count <= most) return static_cast<std::uint32_t>(count);
-    throw Error(sqlstate::invalid_parameter_value,
-                {concat(name, " must be at ", count < least ? "least " : "most ",
-                        count < least ? least : most, ", but is ", count)});
-}
-
 std::optional<double> next_seconds(pg::Call& call) {
     const pg::Value given = call.next();
     if (!given) return std::nullopt;
@@ -182,14 +174,10 @@ QUARRY_FUNCTION(tree_fit) {
     TrainingTable table(source, target, next_features(call));
     Options& options = request.options;
     options.complexity = next_complexity(call);
-    if (const pg::Value depth = call.next()) {
-        options.max_depth = std::min(count_within(*depth, "max_depth", 0), kMostDepth);
-    }
-    options.population =
-        count_within(call.next_required("population"), "population", 1, kMostPopulation);
-    options.max_generations =
-        count_within(call.next_required("max_generations"), "max_generations", 0);
-    options.patience = count_within(call.next_required("patience"), "patience", 1);
+    options.max_depth = std::min(call.next_limit("max_depth", {0}), kMostDepth);
+    options.population = call.next_count("population", {1, kMostPopulation});
+    options.max_generations = call.next_count("max_generations", {0});
+    options.patience = call.next_count("patience", {1});
     options.seconds = next_seconds(call);
     options.strategy = client::reduction_strategy();
     request.seed = DatumGetUInt64(call.next_required("seed"));

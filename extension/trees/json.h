@@ -6,8 +6,8 @@
 #include <cstring>
 #include <optional>
 
-#include "extension/cognitive/plain_text.h"
 #include "extension/pg/guard.h"
+#include "extension/pg/plain_text.h"
 
 extern "C" {
 #include <utils/builtins.h>
@@ -68,9 +68,6 @@ inline JsonText& JsonText::number(double value) {
 inline Datum JsonText::jsonb() const {
     return pg::guard([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(text_.c_str())); });
 }
-
-// Some clients write 7 as 7.0.
-using cognitive::without_trailing_zeros;
 
 // A part of a model, which knows where it is for the sake of errors.
 class Json {
@@ -137,7 +134,7 @@ public:
     std::uint64_t count() const {
         std::int64_t count = -1;
         std::string text = value_.type == jbvNumeric ? string_or_number() : "";
-        text.resize(without_trailing_zeros(text).size());
+        text.resize(pg::without_trailing_zeros(text).size());  // some clients write 7 as 7.0
         const char* end = text.data() + text.size();
         if (std::from_chars(text.data(), end, count).ptr == end && count >= 0)
             return static_cast<std::uint64_t>(count);

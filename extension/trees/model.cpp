@@ -113,8 +113,9 @@ private:
         const std::string given = json.string_or_number();
         Datum value = 0;
         try {
-            value = type.parse(
-                type.kind == Kind::integer ? std::string(without_trailing_zeros(given)) : given);
+            value = type.parse(type.kind == Kind::integer
+                                   ? std::string(pg::without_trailing_zeros(given))
+                                   : given);
         } catch (const pg::ServerError&) {
             pg::name_subject("a threshold of the tree");
             throw;

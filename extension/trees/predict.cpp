@@ -177,9 +177,9 @@ private:
 void spell_as_model(std::span<std::string> numbers, const Model& model) {
     std::map<std::string_view, std::string_view> spellings;
     for (const std::string& name : model.classes)
-        spellings.emplace(without_trailing_zeros(name), name);
+        spellings.emplace(pg::without_trailing_zeros(name), name);
     for (std::string& number : numbers) {
-        const auto found = spellings.find(without_trailing_zeros(number));
+        const auto found = spellings.find(pg::without_trailing_zeros(number));
         if (found != spellings.end()) number = found->second;
     }
 }

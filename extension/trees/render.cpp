@@ -157,7 +157,7 @@ std::string question(const Model& model, const Model::Test& test, Reader reader)
 std::string summary(const Model::Node& leaf) {
     const std::uint64_t rows = leaf.tally.rows();
     const std::optional<double> accuracy = leaf.accuracy();
-    return concat(rows, rows == 1 ? " row" : " rows",
+    return concat(counted(rows, "row"),
                   accuracy ? concat(", ", std::floor(*accuracy * 1000 + 1e-9) / 10, "%") : "");
 }
 

@@ -20,13 +20,6 @@ const FormData_pg_attribute& attribute(Relation relation, const pg::Column& colu
     return *TupleDescAttr(relation->rd_att, column.number - 1);
 }
 
-void notice(const std::string& message, const char* hint = nullptr) {
-    pg::guard([&] {
-        ereport(NOTICE, errmsg_internal("%s", message.c_str()),
-                hint != nullptr ? errhint("%s", hint) : 0);
-    });
-}
-
 std::vector<pg::Column> default_features(Relation relation, const pg::Column& target) {
     Oid constraint = InvalidOid;
     const Bitmapset* key =
@@ -85,14 +78,12 @@ Labelled::Classes Labelled::read(std::span<const pg::Column> features, status::A
     std::vector<AttrNumber> numbers{target_.number};
     for (const pg::Column& column : features) numbers.push_back(column.number);
     pg::require_select(relation(), numbers);
-    activity.begin("reading",
-                   static_cast<std::uint64_t>(std::max(relation_->rd_rel->reltuples, 0.0F)));
+    activity.begin("reading", pg::estimated_rows(relation_.get()));
 
     Distinct classes(target_.type, {kMostClasses, maintenance_work_mem * kKiB});
-    std::uint64_t rows = 0;
     std::uint64_t skipped = 0;
     pg::run_select({relation(), numbers}, [&](std::span<const pg::Value> values) {
-        if (++rows % 4096 == 0) activity.reach(rows);
+        activity.step();
         const pg::Value target = values[0];
         if (!target) {
             ++skipped;
@@ -110,8 +101,8 @@ Labelled::Classes Labelled::read(std::span<const pg::Column> features, status::A
 
 void Labelled::report_skipped(const Classes& classes) const {
     if (classes.skipped == 0) return;
-    notice(concat("skipped ", classes.skipped, classes.skipped == 1 ? " row" : " rows", " where ",
-                  pg::quoted(target_.name), " is NULL"));
+    pg::notice(concat("skipped ", counted(classes.skipped, "row"), " where ",
+                      pg::quoted(target_.name), " is NULL"));
 }
 
 struct TrainingTable::Reading {
@@ -289,7 +280,7 @@ Survey TrainingTable::survey(std::span<const Reading> readings, Labelled::Classe
 void TrainingTable::report(const Survey& survey) const {
     rows_.report_skipped(survey.classes);
     if (survey.left_out.empty()) return;
-    notice(
+    pg::notice(
         concat("left out ", pg::listed(survey.left_out), ", for having too many different values"),
         "A tree could learn the rows by heart from such a column. To use one, name it in "
         "features.");

@@ -1,6 +1,7 @@
 // The one exception that every layer throws for something that a user should read.
 #pragma once
 
+#include <concepts>
 #include <exception>
 #include <sstream>
 #include <string>
@@ -15,6 +16,11 @@ std::string concat(const Parts&... parts) {
     out.imbue(std::locale::classic());
     (out << ... << parts);
     return out.str();
+}
+
+// "1 row", "2 rows".
+inline std::string counted(std::integral auto count, const char* noun) {
+    return concat(count, ' ', noun, count == 1 ? "" : "s");
 }
 
 // SQLSTATEs, under the names that PostgreSQL's manual gives them.
@@ -36,6 +42,7 @@ inline constexpr const char* syntax_error = "42601";
 inline constexpr const char* ambiguous_column = "42702";
 inline constexpr const char* undefined_column = "42703";
 inline constexpr const char* undefined_object = "42704";
+inline constexpr const char* duplicate_object = "42710";
 inline constexpr const char* datatype_mismatch = "42804";
 inline constexpr const char* wrong_object_type = "42809";
 inline constexpr const char* undefined_function = "42883";

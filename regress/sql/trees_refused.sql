@@ -34,11 +34,11 @@ SELECT alike(t.error('SELECT quarry.tree_fit(' || arguments || ')'), message || 
     ($$'digits', 'kind'$$, '54000: the numbers in column "n" of "digits" have too many digits'),
     ($$'pets', 'kind', complexity => -0.1$$, '22023: complexity must be from 0 to 1, but is -0.1'),
     ($$'pets', 'kind', complexity => 'NaN'$$, '22023: complexity % is NaN'),
-    ($$'pets', 'kind', max_depth => -1$$, '22023: max_depth must be at least 0, but is -1'),
-    ($$'pets', 'kind', population => 0$$, '22023: population must be at least 1, but is 0'),
-    ($$'pets', 'kind', population => 5000$$, '22023: population must be at most 4096, but is 5000'),
-    ($$'pets', 'kind', max_generations => -1$$, '22023: max_generations must be at least 0, but is -1'),
-    ($$'pets', 'kind', patience => 0$$, '22023: patience must be at least 1, but is 0'),
+    ($$'pets', 'kind', max_depth => -1$$, '22023: max_depth must be at least 0, not -1'),
+    ($$'pets', 'kind', population => 0$$, '22023: population must be from 1 to 4096, not 0'),
+    ($$'pets', 'kind', population => 5000$$, '22023: population must be from 1 to 4096, not 5000'),
+    ($$'pets', 'kind', max_generations => -1$$, '22023: max_generations must be at least 0, not -1'),
+    ($$'pets', 'kind', patience => 0$$, '22023: patience must be at least 1, not 0'),
     ($$'pets', 'kind', time_limit => '-1 day'$$, '22023: time_limit must be more than 0, but is -1 days')
 ) bad (arguments, message);
 SELECT is(jsonb_path_query_array(quarry.tree_fit('endless', 'kind', max_depth => 0), '$.features[*].name'), '["n"]',

@@ -7,7 +7,7 @@ extern "C" {
 #include <utils/guc.h>
 }
 
-namespace quarry::populate {
+namespace quarry::pg {
 
 // They hold for as long as this lives, as a function's SET clause does.
 class Settings {
@@ -16,12 +16,12 @@ public:
     Settings(const Settings&) = delete;
     Settings& operator=(const Settings&) = delete;
     ~Settings() {
-        pg::release([&] { AtEOXact_GUC(true, level_); });
+        release([&] { AtEOXact_GUC(true, level_); });
     }
 
     static void set(const char* name, const std::string& value) {
-        pg::call(set_config_option, name, value.c_str(), PGC_USERSET, PGC_S_SESSION,
-                 GUC_ACTION_SAVE, true, 0, false);
+        call(set_config_option, name, value.c_str(), PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+             true, 0, false);
     }
 
     // Under these, text reads back as the same value under any others.
@@ -35,4 +35,4 @@ private:
     int level_;
 };
 
-}  // namespace quarry::populate
+}  // namespace quarry::pg

@@ -9,7 +9,7 @@ extern "C" {
 #include <utils/float.h>
 }
 
-namespace quarry::cognitive {
+namespace quarry::pg {
 
 // The settings that output functions read. They are put aside for one value at a time, and not for
 // a whole scan, since a view may depend on them.
@@ -22,7 +22,7 @@ public:
 
 private:
     static pg_tz* utc() {
-        static pg_tz* const zone = pg::call(pg_tzset, "GMT");
+        static pg_tz* const zone = call(pg_tzset, "GMT");
         return zone;
     }
 
@@ -49,4 +49,4 @@ inline std::string_view without_trailing_zeros(std::string_view number) {
     return number.substr(0, number.size() - (number.ends_with('.') ? 1 : 0));
 }
 
-}  // namespace quarry::cognitive
+}  // namespace quarry::pg

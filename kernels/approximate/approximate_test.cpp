@@ -255,6 +255,39 @@ TEST_P(HammingTest, ScoresFewOfItsCandidatesOnAGpuThatHasTheCodes) {
     EXPECT_EQ(scored[1] * 10 < scored[0], GetParam()) << scored[1] << " of " << scored[0];
 }
 
+// Row r has 8 (r + 1) bits set, so the last is unlike the query in every bit.
+TEST(SignSieve, CountsTheLongestSignaturesWithEveryInstructionSet) {
+    constexpr std::uint32_t kWords = kMostIndexBits / 32;
+    std::vector<Word> block(std::size_t{kWords} * kBlockRows);
+    for (std::size_t row = 0; row < kBlockRows; ++row) {
+        for (std::size_t bit = 0; bit < 8 * (row + 1); ++bit)
+            block[bit / 32 * kBlockRows + row] |= Word{1} << bit % 32;
+    }
+    const std::vector<Word> query(kWords);
+    const search::QueryTerms terms{.weight = 0, .error = 0, .slack = 0, .floor = -1, .step = 0};
+    const search::Run run{std::as_bytes(std::span(block)).data(), 0, 0, kBlockRows};
+    quarry::testing::on_each_instruction_set([&] {
+        SerialExecutor executor;
+        float limit = INFINITY;
+        const std::unique_ptr<search::Sieve> sieve = search::make_cpu_sieve(executor);
+        sieve->begin({search::Precision::signs,
+                      kWords,
+                      0,
+                      2 * kBlockRows,
+                      10,
+                      kBlockRows,
+                      std::as_bytes(std::span(query)),
+                      {&terms, 1},
+                      {&limit, 1}});
+        sieve->load({&run, 1});
+        sieve->sift({0, 1});
+        std::vector<search::Candidate> found;
+        sieve->drain(found, {&limit, 1});
+        ASSERT_EQ(found.size(), kBlockRows);
+        for (const search::Candidate& own : found) EXPECT_EQ(own.lower, 8 * (own.row + 1));
+    });
+}
+
 INSTANTIATE_TEST_SUITE_P(On, HammingTest, ::testing::Bool(),
                          [](const auto& info) { return info.param ? "Gpu" : "Cpu"; });
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <climits>
 #include <numeric>
 #include <stdexcept>
 
@@ -186,11 +187,56 @@ void sift_group(CpuPass& pass, const RowGroup& group, std::span<const std::uint3
     }
 }
 
+// The unlike bits of `Vectors` vectors of rows.
+template <std::size_t Vectors>
+HWY_INLINE std::array<Sums, Vectors> count_unlike(const std::uint32_t* rows,
+                                                  std::span<const std::uint32_t> query) {
+    const hn::Rebind<std::uint32_t, Ints> u;
+#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_SCALAR
+    const auto count = [](auto bits) HWY_ATTR { return hn::PopulationCount(bits); };
+    const auto widen = [](auto counts) HWY_ATTR { return counts; };
+#else
+    // Without an instruction for it, counting a word is counting its bytes and summing them. The
+    // sum can wait while no byte overflows.
+    const auto count = [&](auto bits) HWY_ATTR {
+        return hn::BitCast(
+            u, hn::PopulationCount(hn::BitCast(hn::Repartition<std::uint8_t, Ints>(), bits)));
+    };
+    const auto widen = [&](auto counts) HWY_ATTR {
+        const auto even = hn::Set(u, 0x00ff00ffU);
+        const auto halves =
+            hn::Add(hn::And(counts, even), hn::And(hn::ShiftRight<8>(counts), even));
+        return hn::And(hn::Add(halves, hn::ShiftRight<16>(halves)), hn::Set(u, 0xffffU));
+    };
+#endif
+    constexpr std::size_t kWordsAtOnce = UINT8_MAX / CHAR_BIT;
+    std::array<Sums, Vectors> sums;
+    HWY_UNROLL(8)
+    for (Sums& sum : sums) sum = hn::Zero(Ints());
+    for (std::size_t word = 0; word < query.size();) {
+        std::array<hn::Vec<decltype(u)>, Vectors> counts;
+        HWY_UNROLL(8)
+        for (auto& own : counts) own = hn::Zero(u);
+        for (const std::size_t end = std::min(query.size(), word + kWordsAtOnce); word < end;
+             ++word, rows += kBlockRows) {
+            const auto bits = hn::Set(u, query[word]);
+            HWY_UNROLL(8)
+            for (std::size_t v = 0; v < Vectors; ++v) {
+                counts[v] =
+                    hn::Add(counts[v], count(hn::Xor(hn::LoadU(u, rows + v * kLanes), bits)));
+            }
+        }
+        HWY_UNROLL(8)
+        for (std::size_t v = 0; v < Vectors; ++v)
+            sums[v] = hn::Add(sums[v], hn::BitCast(Ints(), widen(counts[v])));
+    }
+    return sums;
+}
+
 // A block of signs, of which the first `rows` are not padding.
 void sift_signs(CpuPass& pass, const RowGroup& block, std::uint32_t rows,
                 std::span<const std::uint32_t> queries) {
     constexpr std::size_t kVectors = 8;
-    const hn::Rebind<std::uint32_t, Ints> u;
     const std::size_t words = pass.task.dimensions;
     const auto* codes = reinterpret_cast<const std::uint32_t*>(block.codes);
     for (const std::uint32_t query : queries) {
@@ -200,18 +246,7 @@ void sift_signs(CpuPass& pass, const RowGroup& block, std::uint32_t rows,
         const float limit =
             pass.limits[query] - (pass.collect ? 0 : pass.task.terms[query].slack + 1);
         for (std::uint32_t first = 0; first < rows; first += kVectors * kLanes) {
-            std::array<Sums, kVectors> sums;
-            HWY_UNROLL(24)
-            for (Sums& sum : sums) sum = hn::Zero(Ints());
-            for (std::size_t word = 0; word < words; ++word) {
-                const std::uint32_t* at = codes + word * kBlockRows + first;
-                HWY_UNROLL(8)
-                for (std::size_t v = 0; v < kVectors; ++v) {
-                    const auto unlike =
-                        hn::Xor(hn::LoadU(u, at + v * kLanes), hn::Set(u, own[word]));
-                    sums[v] = hn::Add(sums[v], hn::BitCast(Ints(), hn::PopulationCount(unlike)));
-                }
-            }
+            const auto sums = count_unlike<kVectors>(codes + first, {own, words});
             HWY_UNROLL(8)
             for (std::size_t v = 0; v < kVectors; ++v) {
                 const auto found = hn::ConvertTo(Floats(), sums[v]);

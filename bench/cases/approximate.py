@@ -34,13 +34,13 @@ class Point:
 Curves = dict[str, list[Point]]
 
 
-def fill(db: Database, table: str, shape: tuple[int, int], spread: float) -> None:
+def fill(db: Database, table: str, shape: tuple[int, int], spread: float, queries: int) -> None:
     rows, dimensions = shape
     mixture = f"{dimensions}, 1, 1000, {spread}"
     db.run(f"""
         DROP TABLE IF EXISTS docs, queries;
         CREATE TABLE queries AS SELECT id, vector FROM quarry.generate_vectors(
-            {10_000 if rows > 1_000_000 else 1000}, {mixture}, {rows} + 1)""")
+            {queries}, {mixture}, {rows} + 1)""")
     db.run(f"CREATE {table} docs (id bigint, vector real[]) WITH (toast_tuple_target = 8160)")
 
     def insert(firsts: range) -> None:
@@ -230,7 +230,7 @@ def out_of_core(db: Database, shape: tuple[int, int]) -> None:
     """Once each, with device_memory at a quarter of the copy that the job's first pass reads."""
     rows, dimensions = shape
     print(f"out_of_core: {rows:,} x {dimensions}")
-    fill(db, "UNLOGGED TABLE", shape, 1)
+    fill(db, "UNLOGGED TABLE", shape, 1, 0)
     db.run("CREATE INDEX docs_index ON docs USING quarry (vector) INCLUDE (id)")
 
     def timed(label: str, sql: str, expected: int) -> None:
@@ -269,7 +269,7 @@ def run(db: Database, options: Options, names: list[str]) -> None:
     for spread in options.spreads if methods else []:
         title = f"{rows:,} x 300, spread {spread:g}"
         print(f"approximate: {options.processor}, {title}")
-        fill(db, "TABLE", (rows, 300), spread)
+        fill(db, "TABLE", (rows, 300), spread, 10_000 if gpu else 1000)
         panels[title] = Workload(db, methods).run()
     if "sentences" in names:
         print(f"approximate: {options.processor}, {SENTENCES:,} sentences")

@@ -53,6 +53,7 @@ struct RowGroup {
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/search/sieve_cpu.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -220,6 +221,10 @@ HWY_INLINE std::array<Sums, Vectors> count_unlike(const std::uint32_t* rows,
         for (const std::size_t end = std::min(query.size(), word + kWordsAtOnce); word < end;
              ++word, rows += kBlockRows) {
             const auto bits = hn::Set(u, query[word]);
+            // These strides hide the stream from the processor's own prefetcher.
+            HWY_UNROLL(8)
+            for (std::size_t row = 0; row < Vectors * kLanes; row += 16)
+                hwy::Prefetch(rows + query.size() * kBlockRows + row);
             HWY_UNROLL(8)
             for (std::size_t v = 0; v < Vectors; ++v) {
                 counts[v] =

@@ -249,7 +249,7 @@ def out_of_core(db: Database, shape: tuple[int, int]) -> None:
         timed("exact join", join, min(10_000, rows))
     with db.cluster_setting("quarry.device_memory", quarter(4 * dimensions)):
         fit = "quarry.kmeans_fit('docs', 1000, metric => 'cosine', max_iterations => 10)"
-        timed("spherical k-means", f"SELECT sum(size) FROM unnest(({fit}).sizes) size", rows)
+        timed("spherical k-means", f"SELECT sum(size) FROM {fit}, unnest(sizes) size", rows)
         timed("lsh_hash", "SELECT count(bucket) FROM quarry.lsh_hash('docs', 63, 1)", rows)
     db.run("SELECT quarry.evict('docs_index'); DROP TABLE docs, own")
 

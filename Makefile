@@ -73,19 +73,19 @@ stamp = @mkdir -p $(@D) && echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
 
 all: $(BUILD)/quarry-engine $(CUDA_MODULE)
 
-$(BUILD)/%.o: %.cpp
-	@mkdir -p $(@D)
-	$(CXX) $(QUARRY_CXXFLAGS) -MMD -MP -c $< -o $@
+# A compiler that cannot use a precompiled header reads the copy beside it.
+$(PG_BUILD)/prelude.h.gch: PRELUDE_FLAGS = $(SERVER_CXXFLAGS)
+$(BUILD)/prelude.h.gch $(PG_BUILD)/prelude.h.gch: kernels/prelude.h
+	@mkdir -p $(@D) && cp $< $(@D)
+	$(CXX) $(QUARRY_CXXFLAGS) $(PRELUDE_FLAGS) -x c++-header -c $(@D)/prelude.h -o $@
 
-# A compiler that cannot use the precompiled header reads the copy beside it.
-PRELUDE := $(PG_BUILD)/prelude.h
-$(PRELUDE).gch: extension/pg/prelude.h
-	@mkdir -p $(@D) && cp $< $(PRELUDE)
-	$(CXX) $(QUARRY_CXXFLAGS) $(SERVER_CXXFLAGS) -x c++-header -c $(PRELUDE) -o $@
-
-$(PG_BUILD)/%.o: %.cpp $(PRELUDE).gch | $(BUILD)/include/xlocale.h
+$(BUILD)/%.o: %.cpp $(BUILD)/prelude.h.gch
 	@mkdir -p $(@D)
-	$(CXX) $(QUARRY_CXXFLAGS) $(SERVER_CXXFLAGS) -include $(PRELUDE) -MMD -MP -c $< -o $@
+	$(CXX) $(QUARRY_CXXFLAGS) -include $(BUILD)/prelude.h -MMD -MP -c $< -o $@
+
+$(PG_BUILD)/%.o: %.cpp $(PG_BUILD)/prelude.h.gch | $(BUILD)/include/xlocale.h
+	@mkdir -p $(@D)
+	$(CXX) $(QUARRY_CXXFLAGS) $(SERVER_CXXFLAGS) -include $(PG_BUILD)/prelude.h -MMD -MP -c $< -o $@
 
 # Servers that were built against an old C library include this header, which newer ones lack.
 $(BUILD)/include/xlocale.h:
@@ -93,14 +93,14 @@ $(BUILD)/include/xlocale.h:
 
 SHARED_HEADERS := $(call sources,kernels engine/protocol,h) $(wildcard engine/*/arguments.h)
 $(BUILD)/kernels/core/build.o: $(SHARED_HEADERS) quarry.control
-$(BUILD)/kernels/core/build.o: QUARRY_CXXFLAGS += \
+$(BUILD)/kernels/core/build.o: private QUARRY_CXXFLAGS += \
 	-DQUARRY_BUILD='"$(EXTVERSION)-$(shell cat $(SHARED_HEADERS) | cksum | cut -d" " -f1)"'
 
 # Tests compile in half the time, and what they test is in other files.
-$(BUILD)/%_test.o: QUARRY_CXXFLAGS += -O1
+$(BUILD)/%_test.o: private QUARRY_CXXFLAGS += -O1
 
 # Lets both sides of a choice be computed, and so vectorized. No value changes.
-$(BUILD)/kernels/generate/%_cpu.o: QUARRY_CXXFLAGS += -fno-trapping-math
+$(BUILD)/kernels/generate/%_cpu.o: private QUARRY_CXXFLAGS += -fno-trapping-math
 
 $(SHARED_LIBRARY): $(call objects,$(BUILD),$(SHARED_SOURCES))
 	rm -f $@ && ar rcs $@ $^

@@ -337,23 +337,23 @@ Term pattern(Call& call) {
 Term phone(Call& call) { return {Type::text, made_up(call, Op::phone, kPhoneBytes)}; }
 Term uuid(Call& call) { return {Type::uuid, made_up(call, Op::uuid, kUuidBytes)}; }
 
-Register entry(Builder& builder, List list, std::uint64_t seed) {
+Register entry(Builder& builder, WordList list, std::uint64_t seed) {
     return builder.table(draw_between(builder, 0, std::ssize(entries(list)) - 1, seed),
                          entries(list));
 }
 
-template <List kList>
+template <WordList kList>
 Term listed(Call& call) {
     return {Type::text, entry(call.builder(), kList, call.seed())};
 }
 
 Term email(Call& call) {
     Builder& builder = call.builder();
-    const auto name = [&](std::size_t i, List list, std::string_view stream) {
+    const auto name = [&](std::size_t i, WordList list, std::string_view stream) {
         return call.has(i) ? call.text(i) : entry(builder, list, derive_seed(call.seed(), stream));
     };
-    const Register first = name(0, List::first_names, "first");
-    const Register last = name(1, List::last_names, "last");
+    const Register first = name(0, WordList::first_names, "first");
+    const Register last = name(1, WordList::last_names, "last");
     return {Type::text,
             builder.add({Op::email, Kind::bytes, {first, last, kNoRegister}, {}, call.seed()}, {},
                         builder.capacity(first) + builder.capacity(last) + kEmailBytes)};
@@ -417,10 +417,10 @@ constexpr std::array<Generator, 21> kGenerators{{
     {"bytes", bytes, 1, {"min", "max"}},
     {"vector", vector, 1, {"dimensions", "clusters", "spread"}},
     {"array_of", array_of, 2, {"element", "min", "max"}},
-    {"first_name", listed<List::first_names>, 0},
-    {"last_name", listed<List::last_names>, 0},
+    {"first_name", listed<WordList::first_names>, 0},
+    {"last_name", listed<WordList::last_names>, 0},
     {"email", email, 0, {"first_name", "last_name"}},
-    {"city", listed<List::cities>, 0},
+    {"city", listed<WordList::cities>, 0},
     {"phone", phone, 0},
 }};
 

@@ -16,7 +16,7 @@ namespace quarry::kmeans {
 namespace {
 
 // Up to this many multiply-adds, a row is assigned here in less time than it takes to read.
-constexpr std::size_t kMostLocalWork = 2048;
+constexpr std::size_t kMostLocalValues = 2048;
 
 using Emit = std::function<void(pg::Value key, const Assignment&)>;
 
@@ -84,7 +84,7 @@ QUARRY_FUNCTION(kmeans_assign) {
     activity.begin("assigning", pg::estimated_rows(source.get()));
     const Model model = read_model(*given);
     if (client::session_options().processor == protocol::Processor::automatic &&
-        model.centroids.size() <= kMostLocalWork) {
+        model.centroids.size() <= kMostLocalValues) {
         LocalModel local(*given);
         read([&](Vector row, pg::Value id) {
             emit(id, local.assign(row));

@@ -5,7 +5,7 @@
 namespace quarry::kmeans {
 namespace {
 
-constexpr std::uint32_t kFormat = 1;
+constexpr std::uint32_t kStateFormat = 1;
 
 // One step reseeds at most this many clusters.
 constexpr std::uint32_t kMostFarthest = 16;
@@ -56,7 +56,7 @@ void State::lay_out() {
 State::State(const LocalModel& model) {
     const Matrix centroids = model.model().matrix();
     const Header header{0,
-                        kFormat,
+                        kStateFormat,
                         model.model().metric == Metric::cosine,
                         static_cast<std::uint32_t>(centroids.rows()),
                         centroids.dimensions,
@@ -82,11 +82,11 @@ State::State(Datum value) {
         stored = pg::call(pg_detoast_datum_copy, stored);
     header_ = reinterpret_cast<Header*>(stored);
     if (VARSIZE(stored) < sizeof(Header)) throw not_a_state();
-    if (header_->format != kFormat) {
+    if (header_->format != kStateFormat) {
         throw Error(
             sqlstate::feature_not_supported,
             {.message = concat("the k-means state has format ", header_->format,
-                               ", but this quarry reads format ", kFormat),
+                               ", but this quarry reads format ", kStateFormat),
              .hint =
                  "Every server must have the same version of quarry, and the same byte order."});
     }

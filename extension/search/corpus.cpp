@@ -20,8 +20,8 @@ namespace {
 
 bool has_tids(Relation table) { return RELKIND_HAS_STORAGE(table->rd_rel->relkind); }
 
-constexpr pg::ColumnKind kTensors{"tensors", "A tensor column has type quarry.tensor.",
-                                  tensor::is_tensor_type};
+constexpr pg::ColumnKind kTensorColumn{"tensors", "A tensor column has type quarry.tensor.",
+                                       tensor::is_tensor_type};
 
 pg::VectorColumns find_columns(Relation relation, const RelationArguments& arguments) {
     if (!arguments.tensors) {
@@ -30,7 +30,7 @@ pg::VectorColumns find_columns(Relation relation, const RelationArguments& argum
         if (arguments.label) columns.label = pg::named_column(relation, arguments.label->column);
         return columns;
     }
-    return {pg::column_of_kind(relation, arguments.vector, kTensors),
+    return {pg::column_of_kind(relation, arguments.vector, kTensorColumn),
             pg::key_column(relation, arguments.key), read_tensor};
 }
 

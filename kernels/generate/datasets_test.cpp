@@ -45,12 +45,13 @@ TEST(Baskets, HoldThePlantedPatterns) {
 }
 
 TEST(Lists, HaveDistinctEntriesOfTheExpectedSizes) {
-    for (const List list : {List::words, List::first_names, List::last_names, List::cities}) {
+    for (const WordList list :
+         {WordList::words, WordList::first_names, WordList::last_names, WordList::cities}) {
         EXPECT_EQ(std::set(entries(list).begin(), entries(list).end()).size(),
                   entries(list).size());
     }
-    EXPECT_EQ(entries(List::words).size(), 256);
-    EXPECT_LE(std::ranges::max(entries(List::words), {}, &std::string_view::size).size(),
+    EXPECT_EQ(entries(WordList::words).size(), 256);
+    EXPECT_LE(std::ranges::max(entries(WordList::words), {}, &std::string_view::size).size(),
               kLongestWord);
 }
 

@@ -28,16 +28,16 @@ std::string label(double x, double bin_width, double largest) {
     return std::string(zero && shown.starts_with('-') ? shown.substr(1) : shown);
 }
 
-struct Line {
+struct ChartLine {
     std::string from;
     std::string to;
     std::uint64_t count;
 };
 
-std::string laid_out(const std::vector<Line>& lines) {
+std::string laid_out(const std::vector<ChartLine>& lines) {
     std::size_t width = 0;
     std::uint64_t most = 0;
-    for (const Line& line : lines) {
+    for (const ChartLine& line : lines) {
         width = std::max({width, line.from.size(), line.to.size()});
         most = std::max(most, line.count);
     }
@@ -45,7 +45,7 @@ std::string laid_out(const std::vector<Line>& lines) {
         return std::string(columns - text.size(), ' ') + text;
     };
     std::string text;
-    for (const Line& line : lines) {
+    for (const ChartLine& line : lines) {
         if (!text.empty()) text += '\n';
         text += right(line.from, width) + (line.to.empty() ? "    " : " .. ") +
                 right(line.to, width) + "  " +
@@ -142,7 +142,7 @@ std::vector<std::uint64_t> Histogram::counts() const {
 }
 
 std::string Histogram::draw() const {
-    std::vector<Line> lines;
+    std::vector<ChartLine> lines;
     if (head_.below > 0) lines.push_back({"-Infinity", "", head_.below});
     if (head_.low < head_.high) {
         const double step = head_.high / head_.bins - head_.low / head_.bins;

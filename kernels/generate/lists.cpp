@@ -80,7 +80,7 @@ std::vector<std::string_view> split(std::string_view text) {
 
 }  // namespace
 
-std::span<const std::string_view> entries(List list) {
+std::span<const std::string_view> entries(WordList list) {
     static const std::array lists{split(kWords), split(kFirstNames), split(kLastNames),
                                   split(kCities)};
     return lists.at(static_cast<std::size_t>(list));

@@ -35,7 +35,7 @@ struct PaddedWord {
 std::array<PaddedWord, 256> padded_words() {
     std::array<PaddedWord, 256> padded{};
     for (std::size_t i = 0; i < padded.size(); ++i) {
-        const std::string_view word = entries(List::words)[i];
+        const std::string_view word = entries(WordList::words)[i];
         padded[i].text.fill(' ');
         copy_to(word, padded[i].text.data());
         padded[i].size = static_cast<std::uint8_t>(word.size() + 1);

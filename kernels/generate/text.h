@@ -11,9 +11,9 @@
 
 namespace quarry::generate {
 
-enum class List : std::uint8_t { words, first_names, last_names, cities };
+enum class WordList : std::uint8_t { words, first_names, last_names, cities };
 
-std::span<const std::string_view> entries(List list);
+std::span<const std::string_view> entries(WordList list);
 
 inline constexpr std::size_t kLongestWord = 10;
 // Writing words may touch this many bytes past their end.

@@ -35,15 +35,15 @@ void sort_into(const Rank* ranks, std::size_t count, Rank* sorted) {
 }
 
 // Some baskets, ranked but not yet sorted.
-struct Part {
+struct RankedPart {
     std::vector<Rank> ranks;
     std::vector<std::uint32_t> starts{0};
     TileSize before;
 };
 
-Part rank(const Baskets<Code>& tile, std::size_t first, std::size_t end,
-          std::span<const Rank> rank_of_code) {
-    Part part;
+RankedPart rank(const Baskets<Code>& tile, std::size_t first, std::size_t end,
+                std::span<const Rank> rank_of_code) {
+    RankedPart part;
     part.ranks.resize(static_cast<std::size_t>(tile.begin(end) - tile.begin(first)) + kMostPlaced);
     part.starts.reserve(end - first + 1);
     for (std::size_t basket = first; basket < end; ++basket) {
@@ -73,13 +73,13 @@ std::size_t recode(const std::byte* tile, std::span<const Rank> rank_of_code,
     const Baskets<Code> baskets(tile);
     const std::size_t grain =
         std::max<std::size_t>(ceil_div<std::size_t>(baskets.size(), kParts), 512);
-    std::vector<Part> parts(ceil_div<std::size_t>(baskets.size(), grain));
+    std::vector<RankedPart> parts(ceil_div<std::size_t>(baskets.size(), grain));
     executor.run_ranges(baskets.size(), grain, [&](std::size_t first, std::size_t end) {
         parts[first / grain] = rank(baskets, first, end, rank_of_code);
     });
 
     TileSize size;
-    for (Part& part : parts) {
+    for (RankedPart& part : parts) {
         part.before = size;
         size.baskets += static_cast<std::uint32_t>(part.starts.size() - 1);
         size.items += part.starts.back();
@@ -91,7 +91,7 @@ std::size_t recode(const std::byte* tile, std::span<const Rank> rank_of_code,
     auto* starts = reinterpret_cast<std::uint32_t*>(&copy[Baskets<Rank>::starts_at(size.items)]);
     starts[size.baskets] = size.items;
     executor.run(parts.size(), [&](std::size_t index) {
-        const Part& part = parts[index];
+        const RankedPart& part = parts[index];
         for (std::size_t i = 0; i + 1 < part.starts.size(); ++i) {
             const std::uint32_t start = part.before.items + part.starts[i];
             starts[part.before.baskets + i] = start;

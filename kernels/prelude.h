@@ -1,5 +1,5 @@
 // The standard headers that most files include. They are precompiled, which saves a quarter of the
-// time that the extension takes to build, and that clang-tidy takes.
+// time that a build takes.
 #include <algorithm>
 #include <array>
 #include <atomic>

@@ -131,6 +131,12 @@ public:
     }
     Row row(std::size_t row) const { return {id(row), slot(row), values(row), extra(row)}; }
 
+    // For id() and extra(), which are to follow soon.
+    void prefetch_head(std::size_t row) const {
+        __builtin_prefetch(array<std::uint64_t>(0) + row);
+        __builtin_prefetch(array<std::uint32_t>(shape_.ends_at()) + row);
+    }
+
 private:
     template <typename T>
     const T* array(std::size_t offset) const {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/core/big_vector.h"
 #include "kernels/core/layout.h"
 #include "kernels/search/bounds.h"
 #include "kernels/search/frame.h"
@@ -26,7 +27,7 @@ inline const Remarks& remarks_of(const Piece& piece) {
 }
 
 struct CodedQueries {
-    std::vector<std::byte> codes;  // int16 [query][pair][2], or fp16 blocks
+    BigVector<std::byte> codes;  // int16 [query][pair][2], or fp16 blocks
     std::vector<QueryTerms> terms;
     std::vector<double> norms;
 };

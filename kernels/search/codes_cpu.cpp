@@ -211,9 +211,10 @@ std::size_t Codes::query_offset(std::size_t index) const {
 CodedQueries Codes::encode_queries(std::span<const float> queries, Executor& executor) const {
     const std::uint32_t dimensions = frame_.dimensions();
     const std::size_t count = queries.size() / dimensions;
-    CodedQueries coded{std::vector<std::byte>(query_offset(count)), std::vector<QueryTerms>(count),
+    CodedQueries coded{BigVector<std::byte>(query_offset(count)), std::vector<QueryTerms>(count),
                        std::vector<double>(count)};
     executor.run_ranges(count, kBlockRows, [&](std::size_t begin, std::size_t end) {
+        std::memset(&coded.codes[query_offset(begin)], 0, query_offset(end) - query_offset(begin));
         Rounder rounder(dimensions);
         for (std::size_t i = begin; i < end; ++i) {
             const Frame::Polar polar = frame_.place_query(

@@ -12,6 +12,9 @@ namespace {
 constexpr std::size_t kTaskValues = 32 * kKiB;
 constexpr std::size_t kTurnValues = 32 * kMiB;
 
+// This many tasks for each thread are enough to balance them.
+constexpr std::size_t kThreadTasks = 32;
+
 // Fewer values than this are scored before sleeping threads have woken.
 constexpr std::size_t kSerialValues = 320 * kKiB;
 
@@ -31,17 +34,62 @@ void prefetch(Vector row, std::size_t lines) {
     }
 }
 
+// Candidates in the order of their queries, but for those in bare tiles.
+struct Groups {
+    std::vector<std::size_t> starts;
+    BigVector<Ranking::RowRef> rows;
+
+    std::span<Ranking::RowRef> of(std::size_t query) {
+        return std::span(rows).subspan(starts[query], starts[query + 1] - starts[query]);
+    }
+};
+
+// A counting sort, which waits on its scattered writes. So each thread reads all the candidates,
+// and writes those of its own range of queries.
+Groups group(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+             std::size_t queries, Executor& executor) {
+    constexpr std::size_t kThreadCandidates = 4096;
+    constexpr std::size_t kThreadQueries = 64;
+    const std::size_t threads = std::clamp<std::size_t>(
+        std::min(candidates.size() / kThreadCandidates, queries / kThreadQueries), 1,
+        executor.width());
+    const auto for_each = [&](const auto& visit) {
+        executor.run_ranges(queries, ceil_div(queries, threads),
+                            [&](std::size_t begin, std::size_t end) {
+                                for (const Candidate& candidate : candidates) {
+                                    if (candidate.query - begin >= end - begin) continue;
+                                    const TileView& tile = pieces[candidate.tile].tile;
+                                    if (!tile.bare()) visit(candidate, tile);
+                                }
+                            });
+    };
+    Groups groups{std::vector<std::size_t>(queries + 1), {}};
+    for_each(
+        [&](const Candidate& candidate, const TileView&) { ++groups.starts[candidate.query]; });
+    std::partial_sum(groups.starts.begin(), groups.starts.end(), groups.starts.begin());
+    groups.rows.resize(groups.starts.back());
+    for_each([&](const Candidate& candidate, const TileView& tile) {
+        groups.rows[--groups.starts[candidate.query]] = {&tile, candidate.row, candidate.lower};
+    });
+    return groups;
+}
+
 }  // namespace
 
 Ranking::Ranking(const Spec& spec, QueryList queries, std::span<const Rank> after, Measure measure)
     : spec_(spec), queries_(queries), measure_(measure) {
     const std::size_t count = queries.size(spec.dimensions);
     if (count > 0) row_cost_ = queries.values.size() / count + kRowOverhead;
+    rows_scored_.resize(count);
     best_.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
         best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]),
                            spec.max_distance);
     }
+}
+
+std::uint64_t Ranking::rows_scored() const {
+    return std::reduce(rows_scored_.begin(), rows_scored_.end());
 }
 
 std::size_t Ranking::long_extra_bytes() const {
@@ -56,7 +104,7 @@ void Ranking::offer(std::size_t query, Rank rank, std::string_view extra) {
 
 void Ranking::score_row(std::size_t query, const Row& row) {
     if (!row.extra.starts_with(label_)) return;
-    ++rows_scored_;
+    ++rows_scored_[query];
     offer(query, {measure_(spec_.metric, row.values, this->query(query)), row.id}, row.extra);
 }
 
@@ -74,9 +122,10 @@ void Ranking::sort(Executor& executor) {
 }
 
 // Query i has starts[i + 1] - starts[i] rows. Threads share out the queries when there are many,
-// and each query's rows when there are few.
+// and each query's rows when there are few. A thread announces its next query before it starts one.
 void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executor,
-                          const std::function<void(std::size_t, Executor&)>& task) const {
+                          const std::function<void(std::size_t, Executor&)>& task,
+                          const std::function<void(std::size_t)>& announce) const {
     const std::size_t count = starts.size() - 1;
     const std::size_t turn_rows = executor.width() * kTurnValues / row_cost_;
     for (std::size_t first = 0, end = 0; first < count; first = end) {
@@ -88,11 +137,25 @@ void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executo
             for (std::size_t i = first; i < end; ++i) task(i, executor);
             continue;
         }
-        const std::size_t grain = ceil_div((end - first) * kTaskValues, values + 1);
+        const std::size_t grain = std::max(ceil_div((end - first) * kTaskValues, values + 1),
+                                           (end - first) / (kThreadTasks * executor.width()));
         executor.run_ranges(end - first, grain, [&](std::size_t begin, std::size_t stop) {
             SerialExecutor serial;
-            for (std::size_t i = begin; i < stop; ++i) task(first + i, serial);
+            for (std::size_t i = begin; i < stop; ++i) {
+                if (announce && i + 1 < stop) announce(first + i + 1);
+                task(first + i, serial);
+            }
         });
+    }
+}
+
+// A query of a batch has so few rows that it would end before its own prefetching had got ahead.
+void Ranking::prefetch_query(std::size_t query, std::span<const RowRef> rows) const {
+    if (rows.empty()) return;
+    prefetch(this->query(query), kRowLines);
+    for (const RowRef& row : rows.first(std::min(rows.size(), 2 * kPageLead))) {
+        prefetch(row.tile->values(row.row), 1);
+        row.tile->prefetch_head(row.row);
     }
 }
 
@@ -111,7 +174,7 @@ void Ranking::measure_range(Vector query, std::span<const RowRef> rows, double* 
 void Ranking::measure(std::size_t query, std::span<const RowRef> rows, std::span<double> distances,
                       Executor& executor) {
     const Vector vector = this->query(query);
-    rows_scored_.fetch_add(rows.size(), std::memory_order_relaxed);
+    rows_scored_[query] += rows.size();
     if (rows.size() * row_cost_ <= kSerialValues) {
         return measure_range(vector, rows, distances.data());
     }
@@ -182,20 +245,13 @@ void Ranking::by_query(std::span<const Piece> pieces, std::span<const Candidate>
         length /= std::max<std::size_t>(candidates.size(), 1);
     }
     expect_rows_of(length);
-    std::vector<std::size_t> starts(size() - first + 1);
-    for (const Candidate& candidate : candidates) {
-        if (!pieces[candidate.tile].tile.bare()) ++starts[candidate.query];
-    }
-    std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    BigVector<RowRef> rows(starts.back());
-    for (const Candidate& candidate : candidates) {
-        const TileView& tile = pieces[candidate.tile].tile;
-        if (!tile.bare()) rows[--starts[candidate.query]] = {&tile, candidate.row, candidate.lower};
-    }
-    for_queries(starts, executor, [&](std::size_t i, Executor& inner) {
-        const auto own = std::span(rows).subspan(starts[i], starts[i + 1] - starts[i]);
-        if (!own.empty()) task(first + i, own, inner);
-    });
+    Groups groups = group(pieces, candidates, size() - first, executor);
+    for_queries(
+        groups.starts, executor,
+        [&](std::size_t i, Executor& inner) {
+            if (!groups.of(i).empty()) task(first + i, groups.of(i), inner);
+        },
+        [&](std::size_t i) { prefetch_query(first + i, groups.of(i)); });
 }
 
 void Ranking::score_all(const TileView& tile, std::size_t first, std::size_t end,

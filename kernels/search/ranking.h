@@ -1,7 +1,6 @@
 // The exact half of a search: each query's nearest rows so far, by the float64 distance.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -62,7 +61,7 @@ public:
     std::size_t size() const { return best_.size(); }
     const TopK& best(std::size_t query) const { return best_[query]; }
 
-    std::uint64_t rows_scored() const { return rows_scored_; }
+    std::uint64_t rows_scored() const;
 
     // Of the extras that do not fit inside a Hit.
     std::size_t long_extra_bytes() const;
@@ -105,9 +104,11 @@ private:
     void score_query(std::size_t query, std::span<RowRef> rows, const Limit& limit,
                      Executor& executor);
     void score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor);
+    void prefetch_query(std::size_t query, std::span<const RowRef> rows) const;
     void measure_range(Vector query, std::span<const RowRef> rows, double* distances) const;
     void for_queries(std::span<const std::size_t> starts, Executor& executor,
-                     const std::function<void(std::size_t, Executor&)>& task) const;
+                     const std::function<void(std::size_t, Executor&)>& task,
+                     const std::function<void(std::size_t)>& announce = nullptr) const;
 
     Spec spec_;
     QueryList queries_;
@@ -115,7 +116,7 @@ private:
     std::string_view label_;
     std::size_t row_cost_ = 0;  // of the rows being scored, in values
     std::vector<TopK> best_;
-    std::atomic<std::uint64_t> rows_scored_{0};
+    std::vector<std::uint64_t> rows_scored_;  // for each query, so that threads share no counter
 };
 
 }  // namespace quarry::search

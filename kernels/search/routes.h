@@ -31,6 +31,7 @@ public:
             if (list == kNoList || list > lists) throw std::out_of_range("a centroid has no list");
             if (starts_[list]++ == 0) lists_.push_back(list);
         });
+        std::ranges::sort(lists_);
         std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
         queries_.resize(starts_.back());
         for_routes(
@@ -39,7 +40,7 @@ public:
 
     std::size_t lists_per_query() const { return lists_per_query_; }
 
-    // Those that any query goes to.
+    // Those that any query goes to, in ascending order.
     std::span<const std::uint32_t> lists() const { return lists_; }
 
     // In ascending order.

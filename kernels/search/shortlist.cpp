@@ -12,6 +12,8 @@ Shortlist::Shortlist(Sieve& sieve, const SieveTask& task, Settle settle)
       settle_(std::move(settle)),
       limits_(task.limits.begin(), task.limits.end()) {
     task_.limits = limits_;
+    // Each query ends with a few more than k.
+    candidates_.reserve(std::min<std::size_t>(2 * limits_.size() * task.k, task.capacity));
 }
 
 void Shortlist::run(std::span<const Piece> pieces, Turn& turn, Executor& executor) {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "kernels/core/mix.h"
 #include "kernels/core/random.h"
 #include "kernels/vector/distance.h"
 
@@ -96,12 +97,7 @@ public:
     Dice(const Spec& spec, std::uint32_t stream, std::uint64_t row)
         : state_(random::words({spec.seed, static_cast<random::Stream>(stream), row}, 0).first) {}
 
-    std::uint64_t next() {
-        std::uint64_t x = state_ += 0x9e3779b97f4a7c15;
-        x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-        x = (x ^ x >> 27) * 0x94d049bb133111eb;
-        return x ^ x >> 31;
-    }
+    std::uint64_t next() { return mix(state_ += kMixStep); }
 
     // For n below 2^32.
     std::size_t below(std::size_t n) { return (next() >> 32) * n >> 32; }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/core/layout.h"
+#include "kernels/core/mix.h"
 #include "kernels/trees/keys.h"
 
 namespace quarry::trees {
@@ -58,17 +59,6 @@ struct Planes {
         return first + std::size_t{plane} * stride;
     }
 };
-
-// The finalizer of SplitMix64.
-QUARRY_PORTABLE std::uint64_t mix(std::uint64_t x) {
-    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-    x = (x ^ x >> 27) * 0x94d049bb133111eb;
-    return x ^ x >> 31;
-}
-
-QUARRY_PORTABLE std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
-    return mix(hash + 0x9e3779b97f4a7c15 + value * 0xd1342543de82ef95);
-}
 
 // Rows are chosen by this and never by their place, which the plan and the devices change.
 struct RowHash {

@@ -40,21 +40,48 @@ void read_records(std::span<const std::byte> bytes,
     }
 }
 
-// Larger chunks save no time, and a part that is never filled costs as much to clear.
+std::size_t row_bytes(const ListSorter::Size& size) {
+    return size.dimensions * sizeof(float) + 2 * sizeof(Record);
+}
+
+// The first touch of memory costs more than filling it, so a list's last part is a small share of
+// it. Larger chunks than these save no time.
 std::size_t part_bytes_for(const ListSorter::Size& size) {
-    const double row_bytes =
-        static_cast<double>(size.dimensions * sizeof(float)) + 2 * sizeof(Record);
-    const auto mean = static_cast<std::size_t>(size.expected_rows / size.lists * row_bytes);
+    constexpr std::size_t kMostPartBytes = 256 * kKiB;
+    const auto rows = static_cast<std::size_t>(std::max(size.expected_rows / size.lists / 8, 4.0));
     const std::size_t share = size.memory_bytes / (std::size_t{size.lists} + 1);
-    return round_up<std::size_t>(std::min({share, 2 * mean, kMiB}) + 1, 64);
+    return round_up<std::size_t>(std::min({share, rows * row_bytes(size), kMostPartBytes}) + 1, 64);
+}
+
+// A part for each list, and then what twice the expected rows could fill.
+std::size_t memory_for(const ListSorter::Size& size, std::size_t part_bytes) {
+    const std::size_t least = part_bytes * (std::size_t{size.lists} + 1);
+    const auto rows = static_cast<std::size_t>(size.expected_rows);
+    return std::max(least, std::min(size.memory_bytes, least + 2 * rows * row_bytes(size)));
 }
 
 }  // namespace
 
 ListSorter::ListSorter(const Size& size)
     : part_bytes_(part_bytes_for(size)),
-      memory_(part_bytes_ * (std::size_t{size.lists} + 1)),
-      lists_(std::size_t{size.lists} + 1) {}
+      memory_(memory_for(size, part_bytes_)),
+      lists_(std::size_t{size.lists} + 1) {
+    for (List& list : lists_) take_part(list);
+}
+
+void ListSorter::take_part(List& list) {
+    list.parts.push_back(std::span(memory_).subspan(taken_bytes_, sizeof(Chunk)));
+    taken_bytes_ += part_bytes_;
+}
+
+void ListSorter::move_on(List& list) {
+    if (taken_bytes_ + part_bytes_ <= memory_.size()) take_part(list);
+    if (++list.filling < list.parts.size()) return;
+    for (std::span<std::byte>& part : list.parts) {
+        spill(list, std::exchange(part, part.first(sizeof(Chunk))));
+    }
+    list.filling = 0;
+}
 
 // A chunk starts with room for the link.
 void ListSorter::spill(List& list, std::span<std::byte> chunk) {
@@ -72,16 +99,16 @@ void ListSorter::add(const Tuple& tuple, std::uint32_t list) {
         write(record, tuple, &scratch_[sizeof(Chunk)]);
         return spill(state, scratch_);
     }
-    if (state.used + record.bytes() > part_bytes_) {
-        spill(state, part(list).first(std::exchange(state.used, sizeof(Chunk))));
-    }
-    write(record, tuple, &part(list)[state.used]);
-    state.used += record.bytes();
+    if (state.parts[state.filling].size() + record.bytes() > part_bytes_) move_on(state);
+    std::span<std::byte>& part = state.parts[state.filling];
+    write(record, tuple, part.data() + part.size());
+    part = {part.data(), part.size() + record.bytes()};
 }
 
 void ListSorter::read(std::uint32_t list, const std::function<void(const Tuple&)>& receive) {
     const List& state = lists_.at(list);
-    read_records(part(list).first(state.used).subspan(sizeof(Chunk)), receive);
+    for (const std::span<std::byte> part : state.parts)
+        read_records(part.subspan(sizeof(Chunk)), receive);
     for (Chunk chunk = state.last; chunk.bytes != 0;) {
         if (scratch_.size() < chunk.bytes) scratch_.resize(chunk.bytes);
         const std::span bytes = std::span(scratch_).first(chunk.bytes);

@@ -1,7 +1,8 @@
 // Gathers a build's tuples by list, in fixed memory and with one trip through a temporary file.
 //
-// Each list has an equal part of the memory. A part that fills goes to the file as a chunk, which
-// points at the list's chunk before it. The order within a list does not matter.
+// Lists take parts of the memory as they need them. When none is left, a list that has filled its
+// own sends each to the file as a chunk, which points at the list's chunk before it. The order
+// within a list does not matter.
 #pragma once
 
 #include <functional>
@@ -37,16 +38,17 @@ private:
 
     struct List {
         Chunk last;
-        std::size_t used = sizeof(Chunk);
+        std::vector<std::span<std::byte>> parts;  // as much of each as is in use
+        std::size_t filling = 0;
     };
 
-    std::span<std::byte> part(std::uint32_t list) {
-        return std::span(memory_).subspan(list * part_bytes_, part_bytes_);
-    }
+    void take_part(List& list);
+    void move_on(List& list);
     void spill(List& list, std::span<std::byte> chunk);
 
     std::size_t part_bytes_;
     BigVector<std::byte> memory_;
+    std::size_t taken_bytes_ = 0;
     std::vector<List> lists_;
     std::vector<std::byte> scratch_;
     pg::TempFile file_;

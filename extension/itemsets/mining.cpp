@@ -15,6 +15,10 @@ extern "C" {
 namespace quarry::itemsets {
 namespace {
 
+// A name of up to this many words is copied as that many, without a call. Both sides have room to
+// spare.
+constexpr std::size_t kShortWords = 8;
+
 struct Census {
     std::uint32_t baskets = 0;
     double items = 0;
@@ -152,32 +156,40 @@ Frequent mine_once(const BasketSource& source, const Threshold& support, std::ui
 }  // namespace
 
 void ItemNames::add(std::string_view text) {
-    words_.resize(words_.size() + ceil_div(VARHDRSZ + text.size(), sizeof(std::uint32_t)));
+    const std::size_t end =
+        starts_.back() + ceil_div(VARHDRSZ + text.size(), sizeof(std::uint32_t));
+    words_.resize(end + kShortWords);
     void* element = &words_[starts_.back()];
     SET_VARSIZE(element, VARHDRSZ + text.size());
     copy_to(text, VARDATA(element));
-    starts_.push_back(words_.size());
+    starts_.push_back(end);
 }
 
 Datum ItemNames::array_of(const Path& itemset, std::uint32_t places,
                           std::vector<std::uint32_t>& buffer) const {
-    std::array<std::uint32_t, kMostSize> sorted;
+    std::array<std::uint32_t, kMostSize> chosen;
+    chosen.fill(UINT32_MAX);
     std::size_t size = 0;
     std::size_t words = ARR_OVERHEAD_NONULLS(1) / sizeof(std::uint32_t);
     for (std::size_t i = 0; i < itemset.items().size(); ++i) {
         if ((places >> i & 1) == 0) continue;
         const std::uint32_t place = places_[itemset.items()[i]];
         words += starts_[place + 1] - starts_[place];
-        std::size_t at = size++;
-        for (; at > 0 && sorted[at - 1] > place; --at) sorted[at] = sorted[at - 1];
-        sorted[at] = place;
+        chosen[size++] = place;
+    }
+    // By counting the lesser ones, which has no branch to mispredict.
+    std::array<std::uint32_t, kMostSize> sorted;
+    for (const std::uint32_t place : std::span(chosen).first(size)) {
+        std::uint32_t lesser = 0;
+        for (const std::uint32_t other : chosen) lesser += other < place ? 1 : 0;
+        sorted[lesser] = place;
     }
     if (!AllocSizeIsValid(words * sizeof(std::uint32_t))) {
         throw Error(sqlstate::program_limit_exceeded,
                     {"the text of an itemset is too long for an array"});
     }
 
-    if (buffer.size() < words) buffer.resize(words);
+    if (buffer.size() < words + kShortWords) buffer.resize(words + kShortWords);
     auto* array = reinterpret_cast<ArrayType*>(buffer.data());
     *array = {0, 1, 0, TEXTOID};
     SET_VARSIZE(array, words * sizeof(std::uint32_t));
@@ -185,7 +197,10 @@ Datum ItemNames::array_of(const Path& itemset, std::uint32_t places,
     ARR_LBOUND(array)[0] = 1;
     auto* out = reinterpret_cast<std::uint32_t*>(ARR_DATA_PTR(array));
     for (const std::uint32_t place : std::span(sorted).first(size)) {
-        out = std::copy(words_.data() + starts_[place], words_.data() + starts_[place + 1], out);
+        const std::size_t length = starts_[place + 1] - starts_[place];
+        std::memcpy(out, &words_[starts_[place]], kShortWords * sizeof *out);
+        if (length > kShortWords) std::memcpy(out, &words_[starts_[place]], length * sizeof *out);
+        out += length;
     }
     return PointerGetDatum(array);
 }

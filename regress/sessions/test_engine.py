@@ -233,7 +233,7 @@ def test_nothing_outlives_the_server(cluster, db, mode):
     files = {name for name in descriptors(engine) if not name.startswith(("/proc/", "/sys/"))}
     assert {name for name in files if Path(name).is_file()} == {str(cluster.log)}
     maps = Path(f"/proc/{db.pid}/maps").read_text()
-    segments = [Path(name) for name in re.findall(r"/dev/shm/\S+", maps)]
+    segments = [Path(name) for name in re.findall(r"/dev/shm/[^/\s]+$", maps, re.MULTILINE)]
     db.close()
     with Stopped(engine):
         if mode == "killed":

@@ -29,6 +29,7 @@ from psycopg import errors
 pytestmark = pytest.mark.fault
 
 MB = 1 << 20
+MAILBOX = 2 * MB
 ROWS = 20000 if PRELOAD else scaled(1200, 100000)
 QUERY = f"array_fill(1::real, ARRAY[{DIMENSIONS}])"
 USED = "SELECT used_bytes FROM quarry.devices WHERE processor = 'cpu'"
@@ -91,9 +92,10 @@ class Workload:
         return [next(job for job in self.jobs if job.name == name) for name in names]
 
     def engine_bytes(self):
-        """What jobs hold: all that is in use but the cache."""
+        """What jobs hold: all that is in use but the cache, and the mailbox of each open GPU."""
         cached = "SELECT coalesce(sum(host_bytes), 0) FROM quarry.cache"
-        return self.db.value(f"SELECT ({USED}) - ({cached})")
+        gpus = "SELECT count(*) FROM quarry.devices WHERE processor = 'gpu' AND usable"
+        return self.db.value(f"SELECT ({USED}) - ({cached}) - ({gpus}) * {MAILBOX}")
 
     def assert_at_rest(self, session):
         """A backend keeps its client's socket and at most one to the engine."""

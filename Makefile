@@ -126,6 +126,9 @@ $(shlib): $(SHARED_LIBRARY) .linked-for
 .linked-for: FORCE
 	$(call stamp,$(PG_BUILD) $(pkglibdir))
 
+# All that depends on the server but the linking, so that it can be made beside another server's tests.
+objects: $(OBJS)
+
 $(BUILD)/quarry--$(EXTVERSION).sql: $(INSTALL_SQL)
 $(BUILD)/quarry_vector--$(EXTVERSION).sql: sql/quarry_vector/classes.sql
 $(DATA_built):
@@ -152,7 +155,7 @@ clean-build:
 print-%:
 	@echo '$($*)'
 
-.PHONY: FORCE benches install-engine uninstall-engine clean-build
--include $(shell test -d $(BUILD) && find $(BUILD) -name '*.d')
+.PHONY: FORCE benches objects install-engine uninstall-engine clean-build
+-include $(wildcard $(BUILD)/*.d) $(shell find $(BUILD)/kernels $(BUILD)/engine $(PG_BUILD) -name '*.d' 2>/dev/null)
 
 endif

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "kernels/core/mix.h"
 #include "kernels/core/random.h"
 
 namespace quarry::generate {
@@ -38,10 +39,7 @@ public:
 private:
     // The round function is SplitMix64's output at place `place`.
     std::uint64_t shifted(std::uint64_t value, std::uint64_t side, std::uint64_t place) const {
-        std::uint64_t z = key_ + place * 0x9e3779b97f4a7c15;
-        z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
-        z = (z ^ z >> 27) * 0x94d049bb133111eb;
-        const std::uint64_t sum = value + ((z >> 32) * side >> 32);
+        const std::uint64_t sum = value + ((mix(key_ + place * kMixStep) >> 32) * side >> 32);
         return std::min(sum, sum - side);
     }
 

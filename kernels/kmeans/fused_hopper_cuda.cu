@@ -71,8 +71,9 @@ __device__ __forceinline__ void meet_centroids(const GpuPass& pass, const Memory
 
         judge.sift(pass, sums, reinterpret_cast<const float*>(centroids + fp16::norms_at(Steps)),
                    {pass, block});
-        __syncwarp();
-        if (threadIdx.x % 32 == 0) barrier_arrive(memory.barriers.empty[at.stage]);
+        // Every lane has read norms from the stage, so each must release it.
+        fence_async();
+        barrier_arrive(memory.barriers.empty[at.stage]);
     }
     judge.finish(pass);
 }
@@ -98,7 +99,7 @@ __device__ __forceinline__ void shortlist_sets(const GpuPass& pass, const RowRan
         sync_warpgroup(warp);
         encode_rows(pass, block_of(pass, all, number), warp_row + threadIdx.x % 32 / 4, codes,
                     squares);
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        fence_async();
         sync_warpgroup(warp);
 
         const RowRange next = block_of(pass, all, min(number + 2 * gridDim.x, blocks - 1));
@@ -127,9 +128,9 @@ __global__ __launch_bounds__(kThreads, 1) void encode_and_shortlist(
     if (threadIdx.x == 0) {
         for (unsigned stage = 0; stage < stages; ++stage) {
             barrier_init(memory.barriers.full[stage], 1);
-            barrier_init(memory.barriers.empty[stage], kConsumerWarps);
+            barrier_init(memory.barriers.empty[stage], kConsumerWarps * 32);
         }
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        fence_async();
     }
     __syncthreads();
 

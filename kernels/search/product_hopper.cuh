@@ -47,6 +47,11 @@ struct Plan {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+// Orders this thread's loads and stores of shared memory before bulk copies and warpgroup products.
+__device__ __forceinline__ void fence_async() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 __device__ __forceinline__ void barrier_init(std::uint64_t& barrier, unsigned arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(&barrier)),
                  "r"(arrivals)
@@ -255,7 +260,7 @@ __global__ __launch_bounds__(kThreads, 1) void hopper_product(
             barrier_init(share.control.empty[stage], working_warps);
         }
         barrier_init(share.control.queries_loaded, 1);
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        fence_async();
     }
     __syncthreads();
 

@@ -191,6 +191,16 @@ TEST_P(AprioriTest, CountsManyBlocksOfFewAndOfManyItems) {
     }
 }
 
+// The same kernels, on so few baskets that racecheck can follow them.
+TEST_P(AprioriTest, CountsARingOfFewAndOfManyItems) {
+    for (const Code items : {30, 500, 1000}) {
+        SCOPED_TRACE(items);
+        std::vector<Basket> baskets(items);
+        for (Code i = 0; i < items; ++i) baskets[i] = {i, (i + 1) % items, (i + 2) % items};
+        expect_both_methods(baskets, {}, brute_force(baskets, {}));
+    }
+}
+
 TEST_P(AprioriTest, SortsBasketsOfEveryLength) {
     std::vector<Basket> baskets;
     std::mt19937 random(1);

@@ -30,6 +30,7 @@ pytestmark = pytest.mark.fault
 
 MB = 1 << 20
 MAILBOX = 2 * MB
+LEAST_MEMORY = {"host_memory": "32MB", "device_memory": "24MB"}
 ROWS = 20000 if PRELOAD else scaled(1200, 100000)
 QUERY = f"array_fill(1::real, ARRAY[{DIMENSIONS}])"
 USED = "SELECT used_bytes FROM quarry.devices WHERE processor = 'cpu'"
@@ -125,7 +126,7 @@ def shared_workload(new_shared_cluster):
 def load(shared_workload):
     yield shared_workload
     shared_workload.cluster.close_sessions(but=shared_workload.db)
-    shared_workload.cluster.reload(host_memory=0)
+    shared_workload.cluster.reload(host_memory=0, device_memory=0)
     shared_workload.db.run("VACUUM samples.target, samples_shop.orders, samples_shop.customers")
 
 
@@ -155,7 +156,7 @@ def test_a_cancel_at_any_moment_gives_everything_back(load, tell):
 
 @pytest.mark.sanitized
 def test_every_job_gives_its_answer_in_the_least_memory(load, tell):
-    load.cluster.reload(host_memory="32MB")
+    load.cluster.reload(**LEAST_MEMORY)
     session = load.cluster.session(options="-c work_mem=64kB")
     for job in load.jobs:
         job.check(session)
@@ -167,7 +168,7 @@ def test_every_job_gives_its_answer_in_the_least_memory(load, tell):
 @pytest.mark.sanitized
 def test_a_full_temporary_disk_is_an_error_that_leaves_nothing(load, tell):
     """A backend numbers its temporary files, and each in turn is made a link to /dev/full."""
-    load.cluster.reload(host_memory="32MB")
+    load.cluster.reload(**LEAST_MEMORY)
     folder = load.cluster.folder / "base/pgsql_tmp"
     folder.mkdir(exist_ok=True)
     os.chown(folder, SERVER_USER.pw_uid, SERVER_USER.pw_gid)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <vector>
 
 #include "kernels/core/build.h"
@@ -52,6 +53,42 @@ std::string bus_id(int ordinal) {
     return succeeded(cudaDeviceGetPCIBusId(id.data(), id.size(), ordinal)) ? id.data() : "";
 }
 
+// Copies to the device that may run in any order. Started as one batch they follow each other with
+// no gap, which is worth 6% of the link for tiles of 2 MB.
+class Transfers {
+public:
+    void add(std::byte* to, const CopyRef& from) {
+        to_.push_back(to);
+        from_.push_back(from.data);
+        bytes_.push_back(from.bytes);
+    }
+
+    void start(cudaStream_t stream) const {
+#if CUDART_VERSION >= 13000
+        // compute-sanitizer's initcheck does not see what a batch writes, and so needs single
+        // copies.
+        static const bool single = std::getenv("QUARRY_SINGLE_COPIES") != nullptr;
+        if (to_.size() > 1 && !single) {
+            cudaMemcpyAttributes attributes{};
+            attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+            std::size_t first = 0;
+            return check(cudaMemcpyBatchAsync(to_.data(), from_.data(), bytes_.data(), to_.size(),
+                                              &attributes, &first, 1, stream),
+                         "stream tiles");
+        }
+#endif
+        for (std::size_t i = 0; i < to_.size(); ++i) {
+            check(cudaMemcpyAsync(to_[i], from_[i], bytes_[i], cudaMemcpyHostToDevice, stream),
+                  "stream a tile");
+        }
+    }
+
+private:
+    std::vector<void*> to_;
+    std::vector<const void*> from_;
+    std::vector<std::size_t> bytes_;
+};
+
 }  // namespace
 
 void check(cudaError_t status, const char* action) {
@@ -71,7 +108,8 @@ public:
     // The caller may free the copies as soon as the feed is gone, after an error too.
     ~StagedFeed() override {
         succeeded(cudaStreamSynchronize(device_.compute_));
-        for (const CopyLane& lane : used_lanes()) succeeded(cudaStreamSynchronize(lane.stream));
+        if (!streamed_) return;
+        for (const CopyLane& lane : device_.lanes_) succeeded(cudaStreamSynchronize(lane.stream));
     }
 
     std::span<const std::byte* const> next() override {
@@ -84,37 +122,35 @@ public:
     }
 
 private:
-    std::span<const CopyLane> used_lanes() const {
-        return std::span(device_.lanes_).first(copies_ > 0 ? kCopyStreams : 0);
-    }
-
     void start(std::size_t stage) {
         std::vector<const std::byte*>& batch = batches_[stage];
         batch.resize(batch_size(rest_, limits_));
         std::byte* const buffer = device_.workspace_ + stage * device_.stage_bytes_;
         std::size_t used = 0;
-        streams_[stage] = false;
+        std::size_t added = 0;
+        std::array<Transfers, kCopyStreams> transfers;
         for (std::size_t i = 0; i < batch.size(); ++i) {
             const CopyRef& copy = rest_[i];
             batch[i] = copy.on_device ? copy.data : buffer + used;
-            if (copy.on_device) continue;
+            if (copy.on_device || copy.bytes == 0) continue;
             if (used + copy.bytes > device_.stage_bytes_) {
                 throw std::length_error("a tile outgrew the GPU's staging buffer");
             }
-            if (copies_ == 0) record(device_.epoch_, device_.lanes_[0]);
-            if (!std::exchange(streams_[stage], true)) {
-                for (const CopyLane& lane : device_.lanes_) record(lane.begun[stage], lane);
-            }
-            check(cudaMemcpyAsync(buffer + used, copy.data, copy.bytes, cudaMemcpyHostToDevice,
-                                  device_.lanes_[copies_++ % kCopyStreams].stream),
-                  "stream a tile");
+            transfers[added++ % kCopyStreams].add(buffer + used, copy);
             used += staged_bytes(copy);
             device_.bytes_fed_ += copy.bytes;
         }
-        for (const CopyLane& lane : used_lanes()) {
-            if (streams_[stage]) record(lane.staged[stage], lane);
-        }
         rest_ = rest_.subspan(batch.size());
+
+        streams_[stage] = added > 0;
+        if (!streams_[stage]) return;
+        if (!std::exchange(streamed_, true)) record(device_.epoch_, device_.lanes_[0]);
+        for (std::size_t i = 0; i < kCopyStreams; ++i) {
+            const CopyLane& lane = device_.lanes_[i];
+            record(lane.begun[stage], lane);
+            transfers[i].start(lane.stream);
+            record(lane.staged[stage], lane);
+        }
     }
 
     static void record(cudaEvent_t event, const CopyLane& lane) {
@@ -149,7 +185,7 @@ private:
     float busy_until_ = 0;
     std::size_t started_ = 0;
     std::size_t returned_ = 0;
-    std::size_t copies_ = 0;
+    bool streamed_ = false;
 };
 
 CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {

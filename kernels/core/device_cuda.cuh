@@ -45,8 +45,8 @@ public:
     // One buffer is read while a second fills; the third keeps the link busy in between.
     static constexpr std::size_t kStages = 3;
 
-    // A copy starts some microseconds after the one before it in its stream: a tenth of a tile's
-    // time. A second stream fills those gaps.
+    // A copy, or a batch of them, starts some microseconds after the one before it in its stream.
+    // A second stream fills some of those gaps.
     static constexpr std::size_t kCopyStreams = 2;
 
     explicit CudaDevice(int ordinal);

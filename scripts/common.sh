@@ -21,6 +21,7 @@ version() {
 build() {
     local jobs=()
     [[ ${MAKEFLAGS:-} == *-j* ]] || jobs=("-j$(nproc)")
+    [[ -d $BUILD/kernels ]] || echo "Building quarry. The first time, that takes several minutes." >&2
     "$MAKE" --silent --no-print-directory "${jobs[@]}" PG_CONFIG="$PG_CONFIG" "$@"
 }
 

@@ -52,13 +52,15 @@ inline std::size_t last_cache_bytes() {
 
 // Never `automatic`. The limits come from the sweep in docs/reduction.md.
 inline Strategy choose(const Plan& plan, std::size_t cell_bytes) {
-    // A copy is cleared and merged, which costs about what a fold saves on this many of its bytes.
+    // Each copy but the first is more to clear and merge, which costs about what a fold saves on
+    // this many of its bytes.
     constexpr std::size_t kBytesPerFold = 8;
 
     if (plan.strategy != Strategy::automatic) return plan.strategy;
     if (plan.threads == 1) return Strategy::replication;
     const std::size_t bytes = plan.cells * cell_bytes * plan.threads;
-    const bool copies_pay = bytes <= plan.memory_bytes && bytes / kBytesPerFold <= plan.folds;
+    const std::size_t further = bytes - plan.cells * cell_bytes;
+    const bool copies_pay = bytes <= plan.memory_bytes && further / kBytesPerFold <= plan.folds;
     if (plan.run_cells > 1) return copies_pay ? Strategy::replication : Strategy::cache_locking;
     // A single fold that misses the cache waits for memory either way, and copies only add misses.
     return copies_pay && bytes < last_cache_bytes() ? Strategy::replication : Strategy::atomics;

@@ -146,6 +146,8 @@ TEST(ReductionAuto, ReplicatesOnlyWhatFitsAndIsFoldedOften) {
     EXPECT_EQ(choose({.cells = 1000, .threads = 16, .memory_bytes = 64 * kKiB}, 8),
               Strategy::atomics);
     EXPECT_EQ(choose({.cells = 1 << 30, .threads = 16}, 8), Strategy::atomics);
+    EXPECT_EQ(choose({.cells = 1 << 20, .threads = 2, .folds = 1 << 20, .run_cells = 32}, 8),
+              Strategy::replication);
     EXPECT_EQ(choose({.cells = 1 << 20, .threads = 16, .folds = 1000, .run_cells = 32}, 8),
               Strategy::cache_locking);
 }

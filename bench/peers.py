@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -25,6 +26,10 @@ def pinned_bandwidth() -> float:
 def prepare_faiss() -> None:
     """Its best settings, before it is imported: its thread pools would spin against each other."""
     os.environ.update(OMP_WAIT_POLICY="passive", KMP_BLOCKTIME="0", OPENBLAS_THREAD_TIMEOUT="4")
+    # It brings an old OpenBLAS, which takes a processor that it does not know for a Pentium 4.
+    flags = Path("/proc/cpuinfo").read_text().split()
+    if "avx2" in flags:
+        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX" if "avx512vl" in flags else "Haswell")
 
 
 class Peer(Protocol):

@@ -260,7 +260,7 @@ CASES = ("lists", "lsh", "pgvector", "sentences", "out_of_core")
 
 def run(db: Database, options: Options, names: list[str]) -> None:
     gpu = options.processor == "gpu"
-    db.run(f"SET quarry.processor = {options.processor}; SET maintenance_work_mem = '1GB'")
+    db.run("SET maintenance_work_mem = '1GB'")
     methods = [
         name for name in names if name in ("lists", "lsh") or (name == "pgvector" and not gpu)
     ]

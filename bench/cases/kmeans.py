@@ -234,4 +234,4 @@ def run(db: Database, options: Options, names: list[str]) -> None:
             points = Points(db, shape)
         db.run(f"SET quarry.processor = {processor}")
         case.run(points)
-    db.run("RESET quarry.processor; DROP TABLE IF EXISTS points, start")
+    db.run("DROP TABLE IF EXISTS points, start")

@@ -38,7 +38,6 @@ class Workload:
         self.indexed = False
         mixture = f"{DIMENSIONS}, 1, {CLUSTERS}, {size.spread}"
         db.run(f"""
-            SET quarry.processor = {size.processor};
             SET max_parallel_workers_per_gather = {CORES};
             DROP TABLE IF EXISTS docs, queries;
             CREATE TABLE queries AS SELECT id, vector

@@ -45,7 +45,6 @@ class Workload:
     def __init__(self, db: Database, options: Options) -> None:
         self.db, self.processor = db, options.processor
         self.rows = options.rows or (1_000_000 if options.processor == "gpu" else 100_000)
-        db.run(f"SET quarry.processor = {self.processor}")
         db.run(f"SET max_parallel_workers_per_gather = {CORES}")
         create(db, "corpus")
         create(db, "asked")

@@ -227,4 +227,4 @@ def run(db: Database, options: Options, names: list[str]) -> None:
         for name in names:
             db.run(f"SET quarry.processor = {'cpu' if name == 'real_data' else options.processor}")
             CASES[name](db, options)
-    db.run("RESET quarry.processor; DROP TABLE IF EXISTS model")
+    db.run("DROP TABLE IF EXISTS model")

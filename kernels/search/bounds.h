@@ -8,6 +8,7 @@
 // Only c is approximate: the codes hold the two directions, each within a measured error.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "kernels/core/portable.h"
@@ -67,7 +68,8 @@ QUARRY_PORTABLE std::uint32_t slot_of(std::uint32_t tile, std::uint32_t row, std
 //
 //     codes    int8 [pair of dimensions][row][2]
 //     norms    float [row]
-//     scales   uint32 [row]: the upper halves of two floats, the step and the error
+//     scales   uint32 [row]: the upper halves of two floats, the step and the error. The last three
+//              bits of the error also say what share of it, at most, lies along the row: 2^-bits.
 //
 // A query is int16, so a pair is one multiply-add (pmaddwd, dp2a) and rows need no horizontal sum.
 namespace int8 {
@@ -87,6 +89,27 @@ QUARRY_PORTABLE std::size_t group_bytes(std::uint32_t pairs) {
 }
 QUARRY_PORTABLE float step(std::uint32_t scales) { return bits_as<float>(scales & 0xffff0000U); }
 QUARRY_PORTABLE float error(std::uint32_t scales) { return bits_as<float>(scales << 16); }
+
+inline constexpr std::uint32_t kShareMask = 7;
+
+// The largest that c can be, and the row's part of its error.
+struct Bound {
+    float cosine;
+    float error;
+};
+
+// A closer look, for the few rows that pass with their whole error. Split the query into c along
+// the row and a sine across it: each part meets only that part of what rounding changed, and little
+// of that lies along the row. So near rows, which are the ones to tell apart, have the least error.
+// kKeyError keeps `least` far enough below |c| to cover the rounding of the sine.
+QUARRY_PORTABLE Bound narrow(float cosine, std::uint32_t scales, const QueryTerms& query) {
+    const float whole = error(scales);
+    const float least = cosine < 0 ? -cosine : cosine - 2 * (whole + query.error);
+    const float along = bits_as<float>((127 - (scales & kShareMask)) << 23);
+    const float share = along + sqrtf(1 - least * least);
+    if (!(least > 0 && share < 1)) return {cosine, whole};
+    return {cosine - (1 - share) * whole, share * whole};
+}
 
 }  // namespace int8
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "kernels/search/codes.h"
 
@@ -25,22 +26,25 @@ float largest_magnitude(std::span<const float> direction) {
     return hn::GetLane(hn::MaxOfLanes(f, largest));
 }
 
-// Both of these return the squared length of what rounding changed.
-
-float round_to_integers(std::span<const float> direction, float step, std::int16_t* codes) {
+// Returns the squared length of what rounding changed, and its product with the direction.
+std::pair<float, float> round_to_integers(std::span<const float> direction, float step,
+                                          std::int16_t* codes) {
     const Floats f;
     const hn::Rebind<std::int16_t, Floats> narrow;
     auto squares = hn::Zero(f);
+    auto along = hn::Zero(f);
     for (std::size_t i = 0; i < direction.size(); i += hn::Lanes(f)) {
         const auto value = hn::LoadU(f, &direction[i]);
         const auto code = hn::NearestInt(hn::Mul(value, hn::Set(f, 1 / step)));
         hn::StoreU(hn::DemoteTo(narrow, code), narrow, codes + i);
         const auto lost = hn::NegMulAdd(hn::ConvertTo(f, code), hn::Set(f, step), value);
         squares = hn::MulAdd(lost, lost, squares);
+        along = hn::MulAdd(lost, value, along);
     }
-    return hn::GetLane(hn::SumOfLanes(f, squares));
+    return {hn::GetLane(hn::SumOfLanes(f, squares)), hn::GetLane(hn::SumOfLanes(f, along))};
 }
 
+// Returns the squared length of what rounding changed.
 float round_to_halves(std::span<const float> direction, std::int16_t* codes) {
     const Floats f;
     const hn::Rebind<hwy::float16_t, Floats> narrow;
@@ -92,13 +96,15 @@ public:
     struct Rounded {
         float step;
         float error;
+        float along;  // the part of the error that lies along the direction
     };
 
     Rounded to_integers(int levels) {
         const float largest = HWY_DYNAMIC_DISPATCH(largest_magnitude)(direction_);
         const float step = largest > 0 ? shortened(largest / static_cast<float>(levels)) : 1;
-        return {step,
-                error(HWY_DYNAMIC_DISPATCH(round_to_integers)(direction_, step, codes_.data()))};
+        const auto [squares, along] =
+            HWY_DYNAMIC_DISPATCH(round_to_integers)(direction_, step, codes_.data());
+        return {step, error(squares), std::abs(along) + allowance(std::sqrt(squares))};
     }
 
     float to_halves() {
@@ -128,13 +134,22 @@ public:
     }
 
 private:
-    // Allows for the float32 sum of up to 16,000 squares, and for the direction's own rounding.
-    static float error(float squares) { return std::sqrt(squares) * 1.002F + 0x1p-22F; }
+    // For a float32 sum of up to 16,000 products, and for the direction's own rounding.
+    static float allowance(float length) { return length * 0.002F + 0x1p-22F; }
+    static float error(float squares) { return std::sqrt(squares) + allowance(std::sqrt(squares)); }
 
     std::uint32_t dimensions_;
     std::vector<float> direction_;
     std::vector<std::int16_t> codes_;
 };
+
+// The error is rounded up until it ends in the bits of its share.
+std::uint32_t scales_of(const Rounder::Rounded& rounded) {
+    const auto halvings = static_cast<std::uint32_t>(
+        std::clamp(std::ilogb(rounded.error / rounded.along), 0, int{int8::kShareMask}));
+    const std::uint32_t error = bits_as<std::uint32_t>(shortened(rounded.error)) >> 16;
+    return bits_as<std::uint32_t>(rounded.step) | (error + ((halvings - error) & int8::kShareMask));
+}
 
 // As many as keep a sum of products with int8 codes inside an int32.
 int query_levels(std::uint32_t dimensions) {
@@ -177,11 +192,10 @@ Remarks Codes::encode_block(const TileView& tile, std::uint32_t first, std::byte
         }
         std::byte* group = block + i / int8::kGroupRows * int8::group_bytes(pairs);
         const std::size_t lane = i % int8::kGroupRows;
-        const auto [step, error] = rounder.to_integers(127);
+        const std::uint32_t scales = scales_of(rounder.to_integers(127));
         rounder.write_int8(group, lane);
         store(group + int8::norms_at(pairs) + lane * sizeof norm, norm);
-        store(group + int8::scales_at(pairs) + lane * sizeof(std::uint32_t),
-              bits_as<std::uint32_t>(step) | bits_as<std::uint32_t>(shortened(error)) >> 16);
+        store(group + int8::scales_at(pairs) + lane * sizeof scales, scales);
     }
     return remarks;
 }
@@ -225,9 +239,9 @@ CodedQueries Codes::encode_queries(std::span<const float> queries, Executor& exe
                     rounder.to_halves() * 1.01F + tensor_core_error(dimensions) + kKeyError;
                 rounder.write_fp16(&coded.codes[query_offset(begin)], i - begin);
             } else {
-                const auto [step, error] = rounder.to_integers(query_levels(dimensions));
-                terms.step = step;
-                terms.error = 2 * error + kKeyError;
+                const Rounder::Rounded rounded = rounder.to_integers(query_levels(dimensions));
+                terms.step = rounded.step;
+                terms.error = 2 * rounded.error + kKeyError;
                 rounder.write_int16(&coded.codes[query_offset(i)]);
             }
             const bool regular = polar.kind == Frame::Kind::regular;

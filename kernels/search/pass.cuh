@@ -49,6 +49,24 @@ __device__ __forceinline__ void offer(const GpuPass& pass, const Candidate& cand
     if (keeping) pass.candidates[at] = candidate;
 }
 
+// A row of the int8 copy that has passed with its whole error, at this cosine.
+struct Int8Row {
+    std::uint32_t tile;
+    std::uint32_t row;
+    float norm;
+    std::uint32_t scales;
+    float cosine;
+};
+
+__device__ __forceinline__ void offer(const GpuPass& pass, std::uint32_t query, const Int8Row& own,
+                                      bool& keeping) {
+    const QueryTerms& terms = pass.terms[query];
+    const int8::Bound bound = int8::narrow(own.cosine, own.scales, terms);
+    const float lower = lower_key(pass.curvature, own.norm, terms.weight, bound.cosine);
+    if (lower > pass.limits[query]) return;
+    offer(pass, {query, own.tile, own.row, lower}, own.norm, bound.error, keeping);
+}
+
 // A block of the fp16 copy.
 struct RowBlock {
     const std::byte* codes;

@@ -68,10 +68,9 @@ __global__ __launch_bounds__(kWarps * 32) void scan(const GpuPass pass) {
             const std::uint32_t scale = i == 0 ? scales.x : scales.y;
             const float cosine = static_cast<float>(dots[i]) * (int8::step(scale) * terms.step) +
                                  (int8::error(scale) + terms.error);
-            const float lower = lower_key(pass.curvature, norm, terms.weight, cosine);
-            if (lower <= pass.limits[query]) {
-                offer(pass, {query, run.tile, group * int8::kGroupRows + lane + i, lower}, norm,
-                      int8::error(scale), keeping);
+            if (lower_key(pass.curvature, norm, terms.weight, cosine) <= pass.limits[query]) {
+                const std::uint32_t row = group * int8::kGroupRows + lane + i;
+                offer(pass, query, {run.tile, row, norm, scale, cosine}, keeping);
             }
         }
     }
@@ -141,9 +140,11 @@ __global__ __launch_bounds__(kWarps * 32) void refine(const GpuPass pass, const 
     }
     for (unsigned step = 16; step > 0; step /= 2) dot += __shfl_xor_sync(~0U, dot, step);
 
-    const float error = int8::error(scale) + own.terms.error;
-    const float cosine = static_cast<float>(dot) * (int8::step(scale) * own.terms.step) + error;
-    const float lower = lower_key(kCurvature, norm, own.terms.weight, cosine);
+    const float cosine = static_cast<float>(dot) * (int8::step(scale) * own.terms.step) +
+                         (int8::error(scale) + own.terms.error);
+    const int8::Bound bound = int8::narrow(cosine, scale, own.terms);
+    const float error = bound.error + own.terms.error;
+    const float lower = lower_key(kCurvature, norm, own.terms.weight, bound.cosine);
     // The top level mixes keys, and so none of its rows is known to have the fewer unlike bits.
     const std::uint32_t level = GpuRefinement::level(candidate.lower, pass.limits[0]);
     if (lane == 0) own.keys[index] = level + 1 < GpuRefinement::kLevels ? lower : nanf("");

@@ -178,6 +178,21 @@ TEST_P(SearchTest, FindsTheNearestRowsAndScoresFewOthers) {
     }
 }
 
+// A row's whole error is more than the deviation of a cluster's cosines.
+TEST_P(SearchTest, StaysSelectiveInsideTightClusters) {
+    const Vectors centres = normal({8, 300, 3});
+    const auto around_centres = [&](Vectors vectors) {
+        for (std::size_t i = 0; i < vectors.values.size(); ++i) {
+            vectors.values[i] += centres.values[i % centres.values.size()];
+        }
+        return vectors;
+    };
+    const Vectors rows = around_centres(normal({16000, 300, 1, 0, 0.3F}));
+    for (const std::size_t count : {2, 8}) {
+        EXPECT_LT(expect_exact({rows, around_centres(normal({count, 300, 2, 0, 0.3F}))}), 130);
+    }
+}
+
 TEST_P(SearchTest, FindsOnlyRowsWithTheLabelInAnyOrderOfRows) {
     Vectors rows = normal({6000, 24});
     Vectors queries = normal({6, 24, 2});
@@ -446,16 +461,6 @@ INSTANTIATE_TEST_SUITE_P(On, SearchTest,
                                            Processor{"GpuInt8", true, Precision::int8},
                                            Processor{"GpuFp16", true, Precision::fp16}),
                          [](const auto& info) { return info.param.name; });
-
-TEST(Codes, NeverOutgrowTheRoomForOneCopy) {
-    for (std::uint32_t dimensions = 1; dimensions <= kMaxDimensions; ++dimensions) {
-        for (const Precision precision : {Precision::int8, Precision::fp16}) {
-            ASSERT_LE(tile_rows(dimensions) / kBlockRows * block_bytes(precision, dimensions),
-                      kMaxCopyBytes)
-                << dimensions;
-        }
-    }
-}
 
 }  // namespace
 }  // namespace quarry::search

@@ -129,11 +129,15 @@ HWY_INLINE void judge(CpuPass& pass, const RowGroup& group, std::size_t lane, st
     if (HWY_LIKELY(hn::AllFalse(f, hn::Le(lower, hn::Set(f, limit))))) return;
 
     std::array<float, kLanes> keys{};
+    std::array<float, kLanes> cosines{};
     hn::StoreU(lower, f, keys.data());
+    hn::StoreU(cosine, f, cosines.data());
     for (std::size_t i = 0; i < kLanes; ++i) {
         if (!(keys[i] <= limit)) continue;
+        const int8::Bound bound = int8::narrow(cosines[i], scales[i], terms);
+        const float key = lower_key(pass.task.curvature, norms[i], terms.weight, bound.cosine);
         const auto row = static_cast<std::uint32_t>(group.first_row + lane + i);
-        pass.offer({query, group.tile, row, keys[i]}, norms[i], int8::error(scales[i]));
+        if (key <= limit) pass.offer({query, group.tile, row, key}, norms[i], bound.error);
     }
 }
 

@@ -60,9 +60,9 @@ __device__ uint4 split_query(const GpuPass& pass, std::uint32_t query, std::uint
             __byte_perm(words[0], words[1], 0x7531), __byte_perm(words[2], words[3], 0x7531)};
 }
 
-__device__ __noinline__ bool keep(const GpuPass& pass, Candidate candidate, float norm, float error,
+__device__ __noinline__ bool keep(const GpuPass& pass, std::uint32_t query, Int8Row row,
                                   bool keeping) {
-    offer(pass, candidate, norm, error, keeping);
+    offer(pass, query, row, keeping);
     return keeping;
 }
 
@@ -168,11 +168,10 @@ __global__ __launch_bounds__(kWarps * 32) void wide_scan(const __grid_constant__
                 const std::uint32_t scale = row % 2 == 0 ? row_scales[w].x : row_scales[w].y;
                 const float cosine = static_cast<float>(dot) * (int8::step(scale) * own.z) +
                                      (int8::error(scale) + own.y);
-                const float key = lower_key(pass.curvature, norm, own.x, cosine);
-                if (!(key <= own.w)) continue;
+                if (!(lower_key(pass.curvature, norm, own.x, cosine) <= own.w)) continue;
                 const std::uint32_t number = group * int8::kGroupRows + lane / 4 * 8 + row;
-                keeping = keep(pass, {first_query + query, run.tile, number, key}, norm,
-                               int8::error(scale), keeping);
+                keeping = keep(pass, first_query + query, {run.tile, number, norm, scale, cosine},
+                               keeping);
             }
         }
     }

@@ -20,10 +20,19 @@ RETURNS regclass
     AS 'MODULE_PATHNAME', 'quarry_import_model' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 1000000;
 COMMENT ON FUNCTION quarry.import_model IS 'makes a model from the lines of a GloVe, word2vec or fastText file';
 
+CREATE FUNCTION quarry.model_support(internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_model_support' LANGUAGE c STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.model_support IS 'lets the planner call a function in workers that can read its model';
+
+CREATE FUNCTION quarry.parallel_similarity(model regclass, a text, b text) RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_similarity' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 20;
+COMMENT ON FUNCTION quarry.parallel_similarity IS 'part of similarity: what the planner calls if workers can read the model';
+
 -- These are PARALLEL RESTRICTED because a model may be a temporary table.
 
 CREATE FUNCTION quarry.similarity(model regclass, a text, b text) RETURNS float8
-    AS 'MODULE_PATHNAME', 'quarry_similarity' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 20;
+    AS 'MODULE_PATHNAME', 'quarry_similarity' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 20
+    SUPPORT quarry.model_support;
 COMMENT ON FUNCTION quarry.similarity IS 'the cosine of two tokens'' vectors';
 
 CREATE FUNCTION quarry.commonality(model regclass, token text) RETURNS float8

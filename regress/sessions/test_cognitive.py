@@ -220,3 +220,40 @@ def test_a_model_may_outgrow_the_memory_of_the_backend_and_of_the_engine(cluster
             f"""SELECT token FROM m WHERE column_name = '{among}'
                 ORDER BY vector <=> quarry.embedding('m', 'id=5') DESC, ctid LIMIT {k}"""
         )
+
+
+def test_similarity_runs_in_workers_only_where_they_can_read_the_model(db):
+    db.run(ROWS.format(table="t", rows=3000))
+    db.run("""SELECT quarry.train('m', 't', epochs => 1);
+              CREATE TEMP TABLE own AS TABLE m;
+              CREATE VIEW seen AS TABLE m;
+              GRANT SELECT ON t, m TO PUBLIC""")
+    query = "SELECT sum(quarry.similarity('{}', 'id=' || id, 'a=1')::numeric) FROM t"
+    expected = db.value(query.format("m"))
+    assert 0 < expected < 3000
+    db.run(f"""SET parallel_setup_cost = 0; SET min_parallel_table_scan_size = 0;
+               SET parallel_leader_participation = off; PREPARE kept AS {query.format("m")}""")
+
+    def in_workers(statement):
+        assert db.value(statement) == expected
+        return "parallel_similarity" in str(db.rows(f"EXPLAIN VERBOSE {statement}"))
+
+    assert in_workers("EXECUTE kept")
+    assert "Partial Aggregate" in str(db.rows("EXPLAIN EXECUTE kept"))
+    assert not in_workers(query.format("own"))
+    assert not in_workers(query.format("seen"))
+    for change in [
+        "ALTER TABLE m ENABLE ROW LEVEL SECURITY",
+        "CREATE TEMP TABLE child () INHERITS (m)",
+        "REVOKE ALL ON FUNCTION quarry.parallel_similarity FROM PUBLIC; SET ROLE pg_monitor",
+    ]:
+        db.run(f"BEGIN; {change}")
+        assert not in_workers("EXECUTE kept"), change
+        db.run("ROLLBACK")
+        assert in_workers("EXECUTE kept"), change
+
+    db.run("REVOKE ALL ON FUNCTION quarry.similarity FROM PUBLIC")
+    assert in_workers("EXECUTE kept")
+    db.run("SET ROLE pg_monitor")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="function similarity"):
+        db.run("EXECUTE kept")

@@ -109,7 +109,7 @@ class Workload:
     def copy_bytes(self, bytes_per_value: int) -> int:
         """Of the first pass's copy: 1 for single queries, 2 for a join on a GPU."""
         if bytes_per_value == 1:
-            return self.size.rows * (DIMENSIONS + 8)
+            return self.size.rows * (DIMENSIONS + 10)
         return self.size.rows * (2 * 16 * math.ceil(DIMENSIONS / 16) + 4)
 
 
@@ -144,7 +144,7 @@ def single_query(work: Workload) -> None:
     ours = work.time_singles(200)
     floor = work.copy_bytes(1) / work.peer.read_bandwidth() * 1000
     scored = work.last_job("rows_rescored")
-    show("knn, warm", ours, f"reading its copy once takes {floor:.2f} ms; {scored:.0f} rescored")
+    show("knn, warm", ours, f"reading all of its copy takes {floor:.2f} ms; {scored:.0f} rescored")
     scan = work.db.prepare(f"SELECT id FROM docs ORDER BY vector <=> $1 LIMIT {K}")
     timing = measure(lambda i: scan(work.parameters[i]), range(200), work.check_single)
     show("ORDER BY ... LIMIT, warm", timing)

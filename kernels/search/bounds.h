@@ -70,27 +70,52 @@ QUARRY_PORTABLE std::uint32_t slot_of(std::uint32_t tile, std::uint32_t row, std
 //     norms    float [row]
 //     scales   uint32 [row]: the upper halves of two floats, the step and the error. The last three
 //              bits of the error also say what share of it, at most, lies along the row: 2^-bits.
+//     rests    float [kMostStages]: the greatest length that any row has after each stage
 //
 // A query is int16, so a pair is one multiply-add (pmaddwd, dp2a) and rows need no horizontal sum.
+// Its own rests follow its pairs.
+//
+// A stage is a range of pairs. The later ones can add at most the product of the two rests to c, so
+// a sieve leaves a group at the first stage after which even that would not save any of its rows.
 namespace int8 {
 
 inline constexpr std::uint32_t kGroupRows = 64;
 inline constexpr std::uint32_t kPairBytes = 2 * kGroupRows;
+inline constexpr std::uint32_t kMostStages = 32;
+inline constexpr std::uint32_t kStageUnit = 16;  // pairs
 
 QUARRY_PORTABLE std::uint32_t pairs(std::uint32_t dimensions) { return ceil_div(dimensions, 2U); }
+QUARRY_PORTABLE std::uint32_t stage_pairs(std::uint32_t pairs) {
+    return ceil_div(pairs, kMostStages * kStageUnit) * kStageUnit;
+}
+QUARRY_PORTABLE std::uint32_t stages(std::uint32_t pairs) {
+    return ceil_div(pairs, stage_pairs(pairs));
+}
+// From one query to the next, with room for its rests.
+QUARRY_PORTABLE std::uint32_t query_words(std::uint32_t pairs) {
+    return pairs + ceil_div(pairs, kStageUnit);
+}
 QUARRY_PORTABLE std::size_t norms_at(std::uint32_t pairs) {
     return std::size_t{pairs} * kPairBytes;
 }
 QUARRY_PORTABLE std::size_t scales_at(std::uint32_t pairs) {
     return norms_at(pairs) + kGroupRows * sizeof(float);
 }
-QUARRY_PORTABLE std::size_t group_bytes(std::uint32_t pairs) {
+QUARRY_PORTABLE std::size_t rests_at(std::uint32_t pairs) {
     return scales_at(pairs) + kGroupRows * sizeof(std::uint32_t);
+}
+QUARRY_PORTABLE std::size_t group_bytes(std::uint32_t pairs) {
+    return rests_at(pairs) + kMostStages * sizeof(float);
 }
 QUARRY_PORTABLE float step(std::uint32_t scales) { return bits_as<float>(scales & 0xffff0000U); }
 QUARRY_PORTABLE float error(std::uint32_t scales) { return bits_as<float>(scales << 16); }
 
 inline constexpr std::uint32_t kShareMask = 7;
+
+// The largest that c can be, from the sum of products over all of the pairs.
+QUARRY_PORTABLE float most_cosine(int dot, std::uint32_t scales, const QueryTerms& query) {
+    return static_cast<float>(dot) * (step(scales) * query.step) + (error(scales) + query.error);
+}
 
 // The largest that c can be, and the row's part of its error.
 struct Bound {

@@ -27,7 +27,7 @@ inline const Remarks& remarks_of(const Piece& piece) {
 }
 
 struct CodedQueries {
-    BigVector<std::byte> codes;  // int16 [query][pair][2], or fp16 blocks
+    BigVector<std::byte> codes;  // as bounds.h lays them out
     std::vector<QueryTerms> terms;
     std::vector<double> norms;
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -24,6 +25,16 @@ float largest_magnitude(std::span<const float> direction) {
         largest = hn::Max(largest, hn::Abs(hn::LoadU(f, &direction[i])));
     }
     return hn::GetLane(hn::MaxOfLanes(f, largest));
+}
+
+float squared_length(std::span<const float> direction) {
+    const Floats f;
+    auto squares = hn::Zero(f);
+    for (std::size_t i = 0; i < direction.size(); i += hn::Lanes(f)) {
+        const auto value = hn::LoadU(f, &direction[i]);
+        squares = hn::MulAdd(value, value, squares);
+    }
+    return hn::GetLane(hn::SumOfLanes(f, squares));
 }
 
 // Returns the squared length of what rounding changed, and its product with the direction.
@@ -66,6 +77,7 @@ HWY_AFTER_NAMESPACE();
 namespace quarry::search {
 
 HWY_EXPORT(largest_magnitude);
+HWY_EXPORT(squared_length);
 HWY_EXPORT(round_to_integers);
 HWY_EXPORT(round_to_halves);
 
@@ -82,6 +94,8 @@ template <typename T>
 void store(std::byte* at, T value) {
     std::memcpy(at, &value, sizeof value);
 }
+
+using Rests = std::array<float, int8::kMostStages>;
 
 // One direction at a time, and its codes.
 class Rounder {
@@ -104,15 +118,33 @@ public:
         const float step = largest > 0 ? shortened(largest / static_cast<float>(levels)) : 1;
         const auto [squares, along] =
             HWY_DYNAMIC_DISPATCH(round_to_integers)(direction_, step, codes_.data());
-        return {step, error(squares), std::abs(along) + allowance(std::sqrt(squares))};
+        return {step, most_length(squares), std::abs(along) + allowance(std::sqrt(squares))};
     }
 
     float to_halves() {
-        return error(HWY_DYNAMIC_DISPATCH(round_to_halves)(direction_, codes_.data()));
+        return most_length(HWY_DYNAMIC_DISPATCH(round_to_halves)(direction_, codes_.data()));
     }
 
-    void write_int16(std::byte* out) const {
-        std::memcpy(out, codes_.data(), 2 * sizeof(std::int16_t) * int8::pairs(dimensions_));
+    // To this direction's own, if they are greater. Nothing follows the last stage.
+    void raise(Rests& rests) const {
+        const std::uint32_t pairs = int8::pairs(dimensions_);
+        std::span<const float> before = direction_;
+        float squares = 0;
+        for (std::size_t stage = int8::stages(pairs) - 1; stage > 0; --stage) {
+            const std::size_t first = 2 * stage * int8::stage_pairs(pairs);
+            squares += HWY_DYNAMIC_DISPATCH(squared_length)(before.subspan(first));
+            before = before.first(first);
+            rests[stage - 1] = std::max(rests[stage - 1], most_length(squares));
+        }
+    }
+
+    void write_query(std::byte* out) const {
+        const std::uint32_t pairs = int8::pairs(dimensions_);
+        const std::size_t bytes = 2 * sizeof(std::int16_t) * pairs;
+        Rests rests{};
+        raise(rests);
+        std::memcpy(out, codes_.data(), bytes);
+        std::memcpy(out + bytes, rests.data(), int8::stages(pairs) * sizeof(float));
     }
 
     void write_int8(std::byte* group, std::size_t row) const {
@@ -136,7 +168,9 @@ public:
 private:
     // For a float32 sum of up to 16,000 products, and for the direction's own rounding.
     static float allowance(float length) { return length * 0.002F + 0x1p-22F; }
-    static float error(float squares) { return std::sqrt(squares) + allowance(std::sqrt(squares)); }
+    static float most_length(float squares) {
+        return std::sqrt(squares) + allowance(std::sqrt(squares));
+    }
 
     std::uint32_t dimensions_;
     std::vector<float> direction_;
@@ -176,6 +210,7 @@ Remarks Codes::encode_block(const TileView& tile, std::uint32_t first, std::byte
     const std::uint32_t pairs = int8::pairs(frame_.dimensions());
     Rounder rounder(frame_.dimensions());
     Remarks remarks;
+    Rests rests{};
     for (std::uint32_t i = 0; i < kBlockRows; ++i) {
         float norm = kNaN;
         if (const std::uint32_t row = first + i; row < tile.rows()) {
@@ -196,6 +231,9 @@ Remarks Codes::encode_block(const TileView& tile, std::uint32_t first, std::byte
         rounder.write_int8(group, lane);
         store(group + int8::norms_at(pairs) + lane * sizeof norm, norm);
         store(group + int8::scales_at(pairs) + lane * sizeof scales, scales);
+        rounder.raise(rests);
+        if (lane + 1 == int8::kGroupRows)
+            store(group + int8::rests_at(pairs), std::exchange(rests, {}));
     }
     return remarks;
 }
@@ -218,7 +256,7 @@ std::any Codes::encode(const TileView& tile, std::span<std::byte> copy, Executor
 
 std::size_t Codes::query_offset(std::size_t index) const {
     if (precision_ == Precision::fp16) return bytes_for(index, precision_, frame_.dimensions());
-    return index * int8::pairs(frame_.dimensions()) * 2 * sizeof(std::int16_t);
+    return index * int8::query_words(int8::pairs(frame_.dimensions())) * sizeof(std::uint32_t);
 }
 
 // With directions off by r and q, the cosine is off by at most r + q (1 + r), and r is below 1.
@@ -242,7 +280,7 @@ CodedQueries Codes::encode_queries(std::span<const float> queries, Executor& exe
                 const Rounder::Rounded rounded = rounder.to_integers(query_levels(dimensions));
                 terms.step = rounded.step;
                 terms.error = 2 * rounded.error + kKeyError;
-                rounder.write_int16(&coded.codes[query_offset(i)]);
+                rounder.write_query(&coded.codes[query_offset(i)]);
             }
             const bool regular = polar.kind == Frame::Kind::regular;
             terms.weight = regular ? static_cast<float>(frame_.weight(polar.norm)) : kNaN;

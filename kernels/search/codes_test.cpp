@@ -61,8 +61,7 @@ public:
         for (std::size_t i = 0; i < dimensions_; ++i) {
             sum += code(i) * reinterpret_cast<const std::int16_t*>(coded.codes.data())[i];
         }
-        const float cosine = static_cast<float>(sum) * (int8::step(scales_) * terms.step) +
-                             (int8::error(scales_) + terms.error);
+        const float cosine = int8::most_cosine(sum, scales_, terms);
         const int8::Bound bound = int8::narrow(cosine, scales_, terms);
         const double error = bound.error + terms.error;
         return std::abs(bound.cosine - error -

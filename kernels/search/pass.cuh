@@ -176,6 +176,9 @@ struct GpuRefinement {
 void launch_refinement(const GpuPass& pass, const GpuRefinement& refinement, std::uint32_t held,
                        cudaStream_t stream);
 
+// More queries than this go to the wide scan, which reads every stage.
+inline constexpr std::uint32_t kMostStagedQueries = 2;
+
 // Each of these launches one pass.
 void launch_scan(const GpuPass& pass, cudaStream_t stream);
 void launch_signs(const GpuPass& pass, cudaStream_t stream);

@@ -16,7 +16,7 @@ namespace quarry::search {
 
 // Memory that a search holds from start to end, for each query, apart from long extras.
 constexpr std::size_t state_bytes_per_query(const Spec& spec) {
-    return spec.dimensions * (sizeof(float) + sizeof(std::int16_t)) + 256 +
+    return spec.dimensions * (sizeof(float) + sizeof(std::int16_t)) + spec.dimensions / 8 + 256 +
            std::size_t{spec.k} * sizeof(Hit);
 }
 

@@ -193,6 +193,28 @@ TEST_P(SearchTest, StaysSelectiveInsideTightClusters) {
     }
 }
 
+// The best rows are zero up to some dimension and equal to the first query from there, which is the
+// most that the rests allow. Rows a little worse come first, and the others have no rest at all.
+TEST_P(SearchTest, FindsRowsThatMatchOnlyInTheirLastDimensions) {
+    for (const std::uint32_t dimensions : {33, 100, 300, 1100}) {
+        for (std::uint32_t start = 32; start < dimensions; start *= 2) {
+            Vectors rows = normal({900, dimensions, start, 0, 0.01F});
+            Vectors queries = normal({std::size_t{1} + (start + dimensions) % 7, dimensions, 2});
+            for (std::size_t i = dimensions; i < queries.values.size(); ++i) {
+                queries.values[i] = queries.values[i] / 100 + queries.values[i % dimensions];
+            }
+            for (std::size_t row = 0; row < rows.size(); ++row) {
+                const float share = row < 20 ? 0.98F : row % 150 == 149 ? 1 : 0;
+                for (std::uint32_t i = 0; i < dimensions; ++i) {
+                    if (i >= start || share > 0)
+                        rows.at(row)[i] = i < start ? 0 : share * queries[0][i];
+                }
+            }
+            expect_exact_in_every_metric({rows, queries});
+        }
+    }
+}
+
 TEST_P(SearchTest, FindsOnlyRowsWithTheLabelInAnyOrderOfRows) {
     Vectors rows = normal({6000, 24});
     Vectors queries = normal({6, 24, 2});

@@ -122,8 +122,8 @@ void Shortlist::sift_batch(std::span<const Run> runs, Executor& executor) {
     sieve_.load(runs);
     if (seen_blocks_ == 0) seed(blocks);
     for (std::uint32_t first = 0; first < blocks;) {
-        const auto count = static_cast<std::uint32_t>(
-            std::min<std::size_t>(blocks - first, seen_blocks_ * pace_.growth));
+        const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(
+            blocks - first, std::max(seen_blocks_ * pace_.growth, pace_.least_rows / kBlockRows)));
         sift({first, count}, executor);
         first += count;
         seen_blocks_ += count;

@@ -95,9 +95,10 @@ struct SieveTask {
 
 // How a processor likes its work cut.
 struct Pace {
-    std::size_t seed_rows;    // looked at first, to get limits worth testing against
-    std::size_t growth;       // each sift may take this many times the rows seen so far
-    std::size_t batch_bytes;  // about as much as it gets through in a turn
+    std::size_t seed_rows;       // looked at first, to get limits worth testing against
+    std::size_t growth;          // each sift may take this many times the rows seen so far
+    std::size_t batch_bytes;     // about as much as it gets through in a turn
+    std::size_t least_rows = 0;  // that are worth a sift of their own
 };
 
 class Sieve {

@@ -105,65 +105,102 @@ HWY_INLINE Sums multiply_add(Pairs rows, std::int32_t query, Sums sums) {
 }
 #endif
 
+// What a group keeps for one vector of its rows, beside their codes.
+class RowVector {
+public:
+    HWY_INLINE RowVector(const CpuPass& pass, const RowGroup& group, std::size_t lane) {
+        const std::uint32_t pairs = int8::pairs(pass.task.dimensions);
+        norms = reinterpret_cast<const float*>(group.codes + int8::norms_at(pairs)) + lane;
+        scales =
+            reinterpret_cast<const std::uint32_t*>(group.codes + int8::scales_at(pairs)) + lane;
+    }
+
+    // Which rows are within a query's limit, if pairs that `dots` lacks add `rest` to their
+    // cosines. This is most_cosine and lower_key, a vector at a time.
+    HWY_INLINE hn::Mask<Floats> within(const CpuPass& pass, std::uint32_t query, Sums dots,
+                                       float rest) const {
+        const Floats f;
+        const hn::Rebind<std::uint32_t, Ints> u;
+        const QueryTerms& terms = pass.task.terms[query];
+        const auto packed = hn::LoadU(u, scales);
+        const auto step = hn::BitCast(f, hn::And(packed, hn::Set(u, 0xffff0000U)));
+        const auto error =
+            hn::Add(hn::BitCast(f, hn::ShiftLeft<16>(packed)), hn::Set(f, terms.error + rest));
+        const auto cosine =
+            hn::MulAdd(hn::ConvertTo(f, dots), hn::Mul(step, hn::Set(f, terms.step)), error);
+        const auto norm = hn::LoadU(f, norms);
+        const auto lower =
+            hn::Mul(norm, hn::NegMulAdd(hn::Set(f, terms.weight), cosine,
+                                        hn::Mul(hn::Set(f, pass.task.curvature), norm)));
+        return hn::Le(lower, hn::Set(f, pass.limits[query]));
+    }
+
+    const float* norms;
+    const std::uint32_t* scales;
+};
+
 // Tests one vector of rows, starting at `lane` of the group, against one query.
 HWY_INLINE void judge(CpuPass& pass, const RowGroup& group, std::size_t lane, std::uint32_t query,
-                      Sums dots) {
-    const Floats f;
-    const hn::Rebind<std::uint32_t, Ints> u;
-    const std::uint32_t pairs = int8::pairs(pass.task.dimensions);
-    const auto* norms = reinterpret_cast<const float*>(group.codes + int8::norms_at(pairs)) + lane;
-    const auto* scales =
-        reinterpret_cast<const std::uint32_t*>(group.codes + int8::scales_at(pairs)) + lane;
+                      const std::int32_t* dots) {
+    const RowVector rows(pass, group, lane);
+    const auto within = rows.within(pass, query, hn::LoadU(Ints(), dots), 0);
+    if (HWY_LIKELY(hn::AllFalse(Floats(), within))) return;
+
     const QueryTerms& terms = pass.task.terms[query];
-
-    // lower_key, a vector at a time.
-    const auto packed = hn::LoadU(u, scales);
-    const auto step = hn::BitCast(f, hn::And(packed, hn::Set(u, 0xffff0000U)));
-    const auto error = hn::Add(hn::BitCast(f, hn::ShiftLeft<16>(packed)), hn::Set(f, terms.error));
-    const auto cosine =
-        hn::MulAdd(hn::ConvertTo(f, dots), hn::Mul(step, hn::Set(f, terms.step)), error);
-    const auto norm = hn::LoadU(f, norms);
-    const auto lower = hn::Mul(norm, hn::NegMulAdd(hn::Set(f, terms.weight), cosine,
-                                                   hn::Mul(hn::Set(f, pass.task.curvature), norm)));
-    const float limit = pass.limits[query];
-    if (HWY_LIKELY(hn::AllFalse(f, hn::Le(lower, hn::Set(f, limit))))) return;
-
-    std::array<float, kLanes> keys{};
-    std::array<float, kLanes> cosines{};
-    hn::StoreU(lower, f, keys.data());
-    hn::StoreU(cosine, f, cosines.data());
+    std::array<std::int32_t, kLanes> passed{};
+    hn::StoreU(hn::BitCast(Ints(), hn::VecFromMask(Floats(), within)), Ints(), passed.data());
     for (std::size_t i = 0; i < kLanes; ++i) {
-        if (!(keys[i] <= limit)) continue;
-        const int8::Bound bound = int8::narrow(cosines[i], scales[i], terms);
-        const float key = lower_key(pass.task.curvature, norms[i], terms.weight, bound.cosine);
+        if (passed[i] == 0) continue;
+        const int8::Bound bound =
+            int8::narrow(int8::most_cosine(dots[i], rows.scales[i], terms), rows.scales[i], terms);
+        const float key = lower_key(pass.task.curvature, rows.norms[i], terms.weight, bound.cosine);
         const auto row = static_cast<std::uint32_t>(group.first_row + lane + i);
-        if (key <= limit) pass.offer({query, group.tile, row, key}, norms[i], bound.error);
+        if (key <= pass.limits[query])
+            pass.offer({query, group.tile, row, key}, rows.norms[i], bound.error);
     }
 }
 
 // A group against `Queries` queries, `Vectors` vectors of rows at a time, all sums in registers.
 template <std::size_t Vectors, std::size_t Queries>
 HWY_NOINLINE void sift_queries(CpuPass& pass, const RowGroup& group, const std::uint32_t* numbers) {
-    const std::size_t pairs = int8::pairs(pass.task.dimensions);
+    const std::uint32_t pairs = int8::pairs(pass.task.dimensions);
+    const std::size_t stage_pairs = int8::stage_pairs(pairs);
+    const auto* rests = reinterpret_cast<const float*>(group.codes + int8::rests_at(pairs));
     std::array<const std::int32_t*, Queries> queries{};
     for (std::size_t i = 0; i < Queries; ++i) {
-        queries[i] =
-            reinterpret_cast<const std::int32_t*>(pass.task.codes.data()) + numbers[i] * pairs;
+        queries[i] = reinterpret_cast<const std::int32_t*>(pass.task.codes.data()) +
+                     std::size_t{numbers[i]} * int8::query_words(pairs);
     }
     for (std::size_t lane = 0; lane < int8::kGroupRows; lane += Vectors * kLanes) {
         std::array<Sums, Vectors * Queries> sums;
         HWY_UNROLL(24)
         for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = hn::Zero(Ints());
         const std::byte* at = group.codes + 2 * lane;
-        for (std::size_t pair = 0; pair < pairs; ++pair, at += int8::kPairBytes) {
-            std::array<Pairs, Vectors> rows;
-            HWY_UNROLL(8)
-            for (std::size_t v = 0; v < Vectors; ++v) rows[v] = load_rows(at + 2 * v * kLanes);
+        bool hopeful = true;
+        for (std::size_t pair = 0, stage = 0; hopeful; ++stage) {
+            const std::size_t end = std::min<std::size_t>(pairs, pair + stage_pairs);
+            for (; pair < end; ++pair, at += int8::kPairBytes) {
+                std::array<Pairs, Vectors> rows;
+                HWY_UNROLL(8)
+                for (std::size_t v = 0; v < Vectors; ++v) rows[v] = load_rows(at + 2 * v * kLanes);
+                HWY_UNROLL(24)
+                for (std::size_t i = 0; i < sums.size(); ++i) {
+                    sums[i] = multiply_add(rows[i % Vectors], queries[i / Vectors][pair], sums[i]);
+                }
+            }
+            if (pair == pairs) break;
+            hopeful = false;
             HWY_UNROLL(24)
             for (std::size_t i = 0; i < sums.size(); ++i) {
-                sums[i] = multiply_add(rows[i % Vectors], queries[i / Vectors][pair], sums[i]);
+                if (hopeful) continue;
+                const float rest =
+                    rests[stage] * bits_as<float>(queries[i / Vectors][pairs + stage]);
+                const RowVector rows(pass, group, lane + i % Vectors * kLanes);
+                hopeful =
+                    !hn::AllFalse(Floats(), rows.within(pass, numbers[i / Vectors], sums[i], rest));
             }
         }
+        if (!hopeful) continue;
         // Apart from the sums, or GCC keeps those in memory.
         std::array<std::int32_t, Vectors * Queries * kLanes> dots;
         HWY_UNROLL(24)
@@ -171,7 +208,7 @@ HWY_NOINLINE void sift_queries(CpuPass& pass, const RowGroup& group, const std::
             hn::StoreU(sums[i], Ints(), &dots[i * kLanes]);
         for (std::size_t i = 0; i < sums.size(); ++i) {
             judge(pass, group, lane + i % Vectors * kLanes, numbers[i / Vectors],
-                  hn::LoadU(Ints(), &dots[i * kLanes]));
+                  &dots[i * kLanes]);
         }
     }
 }
@@ -304,8 +341,9 @@ public:
         // A thread does about 1e9 multiply-adds in 15 ms, or reads a fifth as many bytes.
         const std::size_t queries = std::max<std::size_t>(audience_, 5);
         return {.seed_rows = 512,
-                .growth = queries > 16 ? 4U : 16U,
-                .batch_bytes = (std::size_t{executor_.width()} << 30) / queries};
+                .growth = task.precision == Precision::signs && queries <= 16 ? 16U : 4U,
+                .batch_bytes = (std::size_t{executor_.width()} << 30) / queries,
+                .least_rows = queries <= 16 ? 8192U : 0U};
     }
 
     std::unique_ptr<Feed> feed(std::span<const CopyRef> copies, std::size_t batch_bytes) override {

@@ -133,9 +133,10 @@ public:
         const std::size_t cost = precision_ == Precision::signs ? 256 : grouped ? 8 : 1;
         const std::size_t batch_bytes =
             (std::size_t{3} << 40) / std::max<std::size_t>(cost * task.mean_audience(), 256);
-        if (precision_ != Precision::fp16)
-            return {16384, std::max(1024 / pass_.queries, 32U), batch_bytes};
-        return {1024, 4, batch_bytes};
+        if (precision_ == Precision::fp16) return {1024, 4, batch_bytes};
+        // A scan that can leave groups early gains more from a good limit than a launch costs.
+        const bool staged = precision_ == Precision::int8 && pass_.queries <= kMostStagedQueries;
+        return {16384, staged ? 32 : std::max(1024 / pass_.queries, 32U), batch_bytes};
     }
 
     std::unique_ptr<Feed> feed(std::span<const CopyRef> copies, std::size_t batch_bytes) override {

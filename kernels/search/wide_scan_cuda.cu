@@ -54,7 +54,9 @@ __device__ uint4 split_query(const GpuPass& pass, std::uint32_t query, std::uint
 #pragma unroll
     for (unsigned i = 0; i < 4; ++i) {
         const std::uint32_t pair = first_pair + 4 * i;
-        words[i] = query < pass.queries && pair < pairs ? codes[query * pairs + pair] : 0;
+        words[i] = query < pass.queries && pair < pairs
+                       ? codes[query * int8::query_words(pairs) + pair]
+                       : 0;
     }
     return {__byte_perm(words[0], words[1], 0x6420), __byte_perm(words[2], words[3], 0x6420),
             __byte_perm(words[0], words[1], 0x7531), __byte_perm(words[2], words[3], 0x7531)};
@@ -134,8 +136,7 @@ __global__ __launch_bounds__(kWarps * 32) void wide_scan(const __grid_constant__
 #pragma unroll
         for (unsigned i = 0; i < 3; ++i) load(i, loaded[i]);
         // The norms and scales, for which there are no registers yet.
-        if (const std::size_t at = int8::norms_at(pairs) + 128 * lane;
-            at < int8::group_bytes(pairs)) {
+        if (const std::size_t at = int8::norms_at(pairs) + 128 * lane; at < int8::rests_at(pairs)) {
             asm volatile("prefetch.global.L2 [%0];" ::"l"(codes + at));
         }
         for (std::uint32_t step = 0; step < steps; step += 3) {

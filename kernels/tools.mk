@@ -1,10 +1,11 @@
 # Programs that test or measure the kernels, and are not installed.
 
-# The reduction object is all in headers, so its tests need nothing else built for the sanitizer.
-$(BUILD)/race-tests: kernels/core/reduction_test.cpp
+# The reduction object is in headers, so its tests need little else built for the sanitizer. The
+# last source is the one whose dependencies are recorded.
+$(BUILD)/race-tests: kernels/core/cache_size.cpp kernels/core/reduction_test.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(filter-out $(SANITIZE),$(QUARRY_CXXFLAGS)) -O1 -fsanitize=thread -MMD -MP $< \
-		-lgtest_main -lgtest -pthread -o $@
+	$(CXX) $(filter-out $(SANITIZE),$(QUARRY_CXXFLAGS)) -O1 -fsanitize=thread -MMD -MP \
+		$(filter %.cpp,$^) -lgtest_main -lgtest -pthread -o $@
 
 # libFuzzer on the readers of trees and tensors. It runs until it is stopped, or for
 # -max_total_time=SECONDS.

@@ -1,12 +1,11 @@
 // How threads share a reduction object.
 #pragma once
 
-#include <unistd.h>
-
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/core/cache_size.h"
 #include "kernels/core/portable.h"
 
 namespace quarry::reduction {
@@ -44,11 +43,6 @@ struct Plan {
     std::uint64_t folds = UINT64_MAX;  // about how many values one pass folds
     std::size_t run_cells = 1;         // about how many of them come in one run
 };
-
-inline std::size_t last_cache_bytes() {
-    static const long bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
-    return bytes > 0 ? static_cast<std::size_t>(bytes) : 32 * kMiB;
-}
 
 // Never `automatic`. The limits come from the sweep in docs/reduction.md.
 inline Strategy choose(const Plan& plan, std::size_t cell_bytes) {

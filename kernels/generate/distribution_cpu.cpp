@@ -16,14 +16,17 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// Philox takes this many vectors at a time, to hide the multiplier's latency.
+constexpr std::size_t kVectors = HWY_TARGET == HWY_AVX2 ? 3 : 2;
+
+// Loops over two vectors at a time, or over kVectors, read this many.
+constexpr std::size_t padded(std::size_t count) { return round_up(count, 8 * kVectors); }
+
 // All of a batch's arrays stay in the first-level cache.
-constexpr std::size_t kBatch = 512;
+constexpr std::size_t kBatch = padded(512);
 using Batch = std::array<std::uint64_t, kBatch>;
 
 using Points = std::array<double, kBatch>;
-
-// Loops over two vectors at a time read this many.
-constexpr std::size_t padded(std::size_t count) { return round_up<std::size_t>(count, 16); }
 
 struct alignas(64) Blocks {
     Batch rows;
@@ -48,48 +51,55 @@ void encipher(const random::Source& source, std::uint32_t position, std::size_t 
 using Tag = hn::CappedTag<std::uint64_t, 8>;
 using Vector = hn::Vec<Tag>;
 
-// Each 32-bit word of the counter is the low half of a lane, whose high half does not matter.
-HWY_INLINE void philox_round(Vector& c0, Vector& c1, Vector& c2, Vector& c3, Vector k0, Vector k1) {
+// Has a value computed where it is written. On AVX2, GCC's own order makes both exclusive ors wait
+// for the product, and runs out of registers.
+HWY_INLINE Vector settled(Vector value) {
+#if HWY_TARGET == HWY_AVX2
+    asm volatile("" : "+x"(value.raw));
+#endif
+    return value;
+}
+
+// Each 32-bit word is the low half of a lane, whose high half does not matter.
+struct Counter {
+    Vector c0, c1, c2, c3;
+};
+
+HWY_INLINE Counter philox_round(const Counter& in, Vector k0, Vector k1) {
     const hn::Repartition<std::uint32_t, Tag> halves;
-    const Vector p0 = hn::MulEven(hn::BitCast(halves, c0), hn::Set(halves, PHILOX_M4x32_0));
-    const Vector p1 = hn::MulEven(hn::BitCast(halves, c2), hn::Set(halves, PHILOX_M4x32_1));
-    c0 = hn::Xor(hn::ShiftRight<32>(p1), hn::Xor(c1, k0));
-    c2 = hn::Xor(hn::ShiftRight<32>(p0), hn::Xor(c3, k1));
-    c1 = p1;
-    c3 = p0;
+    const Vector p0 = hn::MulEven(hn::BitCast(halves, in.c0), hn::Set(halves, PHILOX_M4x32_0));
+    const Vector p1 = hn::MulEven(hn::BitCast(halves, in.c2), hn::Set(halves, PHILOX_M4x32_1));
+    return {settled(hn::Xor(hn::ShiftRight<32>(p1), settled(hn::Xor(in.c1, k0)))), p1,
+            settled(hn::Xor(hn::ShiftRight<32>(p0), settled(hn::Xor(in.c3, k1)))), p0};
 }
 
 HWY_INLINE Vector joined(Vector low, Vector high) {
     return hn::OrAnd(hn::ShiftLeft<32>(high), low, hn::Set(Tag(), 0xffffffff));
 }
 
-// random::words for each row. Two vectors at a time hide the multiplier's latency.
+// random::words for each row.
 void encipher(const random::Source& source, std::uint32_t position, std::size_t count,
               Blocks& blocks) {
     const Tag tag;
     const std::size_t lanes = hn::Lanes(tag);
     const std::uint64_t seed = source.seed;
     const Vector stream = hn::Set(tag, static_cast<std::uint32_t>(source.stream));
-    for (std::size_t i = 0; i < count; i += 2 * lanes) {
-        Vector a0 = hn::Load(tag, &blocks.rows[i]);
-        Vector b0 = hn::Load(tag, &blocks.rows[i + lanes]);
-        Vector a1 = hn::ShiftRight<32>(a0);
-        Vector b1 = hn::ShiftRight<32>(b0);
-        Vector a2 = hn::Set(tag, position);
-        Vector b2 = a2;
-        Vector a3 = stream;
-        Vector b3 = stream;
+    for (std::size_t i = 0; i < padded(count); i += kVectors * lanes) {
+        std::array<Counter, kVectors> counters;
+        for (std::size_t v = 0; v < kVectors; ++v) {
+            const Vector rows = hn::Load(tag, &blocks.rows[i + v * lanes]);
+            counters[v] = {rows, hn::ShiftRight<32>(rows), hn::Set(tag, position), stream};
+        }
 #pragma GCC unroll 10
         for (std::uint64_t round = 0; round < 10; ++round) {
             const Vector k0 = hn::Set(tag, seed + round * PHILOX_W32_0);
             const Vector k1 = hn::Set(tag, (seed >> 32) + round * PHILOX_W32_1);
-            philox_round(a0, a1, a2, a3, k0, k1);
-            philox_round(b0, b1, b2, b3, k0, k1);
+            for (Counter& counter : counters) counter = philox_round(counter, k0, k1);
         }
-        hn::Store(joined(a0, a1), tag, &blocks.first[i]);
-        hn::Store(joined(b0, b1), tag, &blocks.first[i + lanes]);
-        hn::Store(joined(a2, a3), tag, &blocks.second[i]);
-        hn::Store(joined(b2, b3), tag, &blocks.second[i + lanes]);
+        for (std::size_t v = 0; v < kVectors; ++v) {
+            hn::Store(joined(counters[v].c0, counters[v].c1), tag, &blocks.first[i + v * lanes]);
+            hn::Store(joined(counters[v].c2, counters[v].c3), tag, &blocks.second[i + v * lanes]);
+        }
     }
 }
 
@@ -127,17 +137,26 @@ void find_steps(const Steps& steps, std::uint64_t used, std::size_t count, const
 
 // Laws are passed by value, so that the compiler knows that no store changes them.
 
-// Turns words into values.
+// Turns each block's two words into two values.
 template <Direct Law>
-void map_words(const Law law, std::size_t count, Batch& words) {
-    for (std::size_t i = 0; i < count; ++i) words[i] = bits_as<std::uint64_t>(law.of(words[i]));
+void map_pairs(const Law law, std::size_t pairs, Blocks& blocks, std::uint64_t* HWY_RESTRICT out) {
+    for (std::size_t i = 0; i < pairs; ++i) {
+        out[2 * i] = bits_as<std::uint64_t>(law.of(blocks.first[i]));
+        out[2 * i + 1] = bits_as<std::uint64_t>(law.of(blocks.second[i]));
+    }
 }
 
-void map_words(const SmallCount& law, std::size_t count, Batch& words) {
-    Points points;
-    for (std::size_t i = 0; i < padded(count); ++i) points[i] = math::unit(words[i]);
-    find_steps(law.counts, Steps::kCount, count, points, words);
-    for (std::size_t i = 0; i < count; ++i) words[i] = law.value(words[i]);
+void map_pairs(const SmallCount& law, std::size_t pairs, Blocks& blocks,
+               std::uint64_t* HWY_RESTRICT out) {
+    for (Batch* words : {&blocks.first, &blocks.second}) {
+        Points points;
+        for (std::size_t i = 0; i < padded(pairs); ++i) points[i] = math::unit((*words)[i]);
+        find_steps(law.counts, Steps::kCount, pairs, points, *words);
+    }
+    for (std::size_t i = 0; i < pairs; ++i) {
+        out[2 * i] = law.value(blocks.first[i]);
+        out[2 * i + 1] = law.value(blocks.second[i]);
+    }
 }
 
 // Leaves the values in `first`, and in `second` 1 for those that were rejected.
@@ -183,7 +202,7 @@ void draw_batch(const Law& law, random::Source source, std::span<std::uint64_t> 
         values.back() = draw_row(law, {source.seed, source.stream, source.row + values.size() - 1});
     }
     // These laws are so quick that memory limits them, unless it is fetched while they work.
-    constexpr std::size_t kPairs = 64;
+    constexpr std::size_t kPairs = padded(64);
     Blocks blocks;
     for (std::size_t done = 0; done < values.size() / 2; done += kPairs) {
         const std::size_t pairs = std::min(kPairs, values.size() / 2 - done);
@@ -191,12 +210,7 @@ void draw_batch(const Law& law, random::Source source, std::span<std::uint64_t> 
         for (std::size_t i = 0; i < 2 * pairs; i += 8) __builtin_prefetch(out + i, 1);
         number_rows(source.row / 2 + done, pairs, blocks);
         encipher(source, 0, pairs, blocks);
-        map_words(law, pairs, blocks.first);
-        map_words(law, pairs, blocks.second);
-        for (std::size_t i = 0; i < pairs; ++i) {
-            out[2 * i] = blocks.first[i];
-            out[2 * i + 1] = blocks.second[i];
-        }
+        map_pairs(law, pairs, blocks, out);
     }
 }
 

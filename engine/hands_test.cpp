@@ -7,8 +7,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <random>
+
+#include "kernels/core/scratch_folder.h"
 
 namespace quarry::engine {
 namespace {
@@ -34,8 +35,6 @@ private:
 
 class HandsTest : public ::testing::Test {
 protected:
-    void TearDown() override { std::filesystem::remove_all(root_); }
-
     Gpu* add_gpu(const NumaNode& node = {}) {
         gpus_.push_back(
             &owned_.emplace_back(std::make_unique<FakeDevice>(), nullptr, 1, Lease(), node));
@@ -84,15 +83,7 @@ protected:
         return played;
     }
 
-    void write(const std::filesystem::path& path, const std::string& text) const {
-        std::filesystem::create_directories((root_ / path).parent_path());
-        std::ofstream(root_ / path) << text << "\n";
-    }
-    NumaNode node_of(std::string_view bus_id) const { return NumaNode::of_device(bus_id, root_); }
-
 private:
-    std::filesystem::path root_ =
-        std::filesystem::temp_directory_path() / concat("quarry-numa-", getpid());
     Budget budget_;
     std::deque<Gpu> owned_;
     std::vector<Gpu*> gpus_;
@@ -123,14 +114,18 @@ TEST_F(HandsTest, EveryTileIsPlayedOnceAtAnySpeeds) {
 }
 
 TEST_F(HandsTest, AGpusNodeIsReadFromTheSystem) {
-    write("sys/bus/pci/devices/0000:3b:00.0/numa_node", "1");
-    write("sys/bus/pci/devices/0000:af:00.0/numa_node", "-1");
-    write("sys/devices/system/node/node1/cpulist", "2-4,9,5000-5001");
+    const testing::ScratchFolder root;
+    const auto node_of = [&](std::string_view bus_id) {
+        return NumaNode::of_device(bus_id, root.path());
+    };
+    root.write("sys/bus/pci/devices/0000:3b:00.0/numa_node", "1");
+    root.write("sys/bus/pci/devices/0000:af:00.0/numa_node", "-1");
+    root.write("sys/devices/system/node/node1/cpulist", "2-4,9,5000-5001");
     EXPECT_EQ(node_of("0000:3B:00.0").number, -1);
-    write("sys/devices/system/node/online", "1");
+    root.write("sys/devices/system/node/online", "1");
     EXPECT_EQ(node_of("0000:3B:00.0").number, -1) << "one node needs no care";
 
-    write("sys/devices/system/node/online", "0-1");
+    root.write("sys/devices/system/node/online", "0-1");
     const NumaNode node = node_of("0000:3B:00.0");
     EXPECT_EQ(node.number, 1);
     for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {

@@ -1,33 +1,26 @@
 #include "kernels/core/cache_size.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <filesystem>
-#include <fstream>
 
-#include "kernels/core/error.h"
 #include "kernels/core/portable.h"
+#include "kernels/core/scratch_folder.h"
 
 namespace quarry {
 namespace {
 
 class ListedCaches : public ::testing::Test {
 protected:
-    void TearDown() override { std::filesystem::remove_all(root_); }
-
-    void add(const char* core, const char* sharers, const char* size) const {
-        const std::filesystem::path cache = root_ / core / "cache/index3";
-        std::filesystem::create_directories(cache);
-        std::ofstream(cache / "shared_cpu_list") << sharers << "\n";
-        std::ofstream(cache / "size") << size << "\n";
+    void add(const std::filesystem::path& core, const char* sharers, const char* size) const {
+        root_.write(core / "cache/index3/shared_cpu_list", sharers);
+        root_.write(core / "cache/index3/size", size);
     }
 
-    std::size_t bytes() const { return listed_cache_bytes(root_); }
+    std::size_t bytes() const { return listed_cache_bytes(root_.path()); }
 
 private:
-    std::filesystem::path root_ =
-        std::filesystem::temp_directory_path() / concat("quarry-caches-", getpid());
+    testing::ScratchFolder root_;
 };
 
 TEST_F(ListedCaches, CountOnceHoweverManyCoresShareThem) {

@@ -25,20 +25,28 @@ $(TASKS) $(PACKAGING):
 else
 
 BUILD ?= build
-PG_BUILD := $(BUILD)/pg$(shell $(PG_CONFIG) --version | sed 's/[^0-9]*\([0-9]*\).*/\1/')
+PG_BUILD := $(BUILD)/pg$(shell $(PG_CONFIG) --version | sed 's/[^0-9]*\([0-9]*\).*/\1/')$(if \
+	$(findstring --enable-cassert,$(shell $(PG_CONFIG) --configure)),-asserting)
 
 sources = $(sort $(shell find $(1) -name '*.$(2)'))
 objects = $(patsubst %,$(1)/%.o,$(basename $(2)))
+
+# Most of a file's time goes to its headers, so a folder is compiled as one unit, and its tests as
+# another. Highway includes the files that are named *_cpu.cpp again, so those stay by themselves.
+ALONE := %_cpu.cpp kernels/core/build.cpp
+units = $(call objects,$(1),$(filter $(ALONE),$(2))) \
+	$(sort $(patsubst %,$(1)/%$(or $(3),unity).o,$(dir $(filter-out $(ALONE),$(2)))))
 
 TEST_SOURCES := $(filter %_test.cpp,$(call sources,kernels engine,cpp))
 BENCH_SOURCES := $(filter %_bench.cpp,$(call sources,kernels,cpp))
 SHARED_SOURCES := $(filter-out %_test.cpp %_bench.cpp %_main.cpp,$(call sources,kernels engine/protocol,cpp))
 ENGINE_SOURCES := $(filter-out %_test.cpp engine/main.cpp $(SHARED_SOURCES),$(call sources,engine,cpp))
+EXTENSION_SOURCES := $(call sources,extension,cpp)
 SHARED_LIBRARY := $(BUILD)/libquarry.a
-ENGINE_OBJECTS := $(call objects,$(BUILD),$(ENGINE_SOURCES))
+ENGINE_OBJECTS := $(call units,$(BUILD),$(ENGINE_SOURCES))
 
 MODULE_big = quarry
-OBJS = $(call objects,$(PG_BUILD),$(call sources,extension,cpp))
+OBJS := $(call units,$(PG_BUILD),$(EXTENSION_SOURCES))
 SHLIB_LINK = $(SHARED_LIBRARY) -lhwy -lstdc++ -lm $(SANITIZE)
 EXTENSION = quarry quarry_vector
 DATA = $(wildcard sql/upgrades/*.sql)
@@ -62,39 +70,61 @@ endif
 
 include kernels/cuda.mk
 
+# Every target compiles each vector kernel again. A processor older than SSE4 runs plain C++.
+HIGHWAY_TARGETS = -DHWY_WANT_AVX3_DL -DHWY_DISABLED_TARGETS=HWY_SSSE3
+
 # Results must not depend on the processor, so nothing is fused that the code does not fuse itself.
 QUARRY_CXXFLAGS = -std=c++20 -O3 -g -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
-	-fstack-protector-strong -Wall -Wextra $(WERROR) $(SANITIZE) $(COPT) -I. -DHWY_WANT_AVX3_DL
-SERVER_CXXFLAGS = -O2 -fno-strict-aliasing -fwrapv -D_GNU_SOURCE -isystem $(includedir_server) \
+	-fstack-protector-strong -Wall -Wextra $(WERROR) $(SANITIZE) $(COPT) -I. $(HIGHWAY_TARGETS)
+SERVER_OPTIMIZATION ?= -O2
+SERVER_CXXFLAGS = $(SERVER_OPTIMIZATION) -fno-strict-aliasing -fwrapv -D_GNU_SOURCE -isystem $(includedir_server) \
 	$(patsubst -I%,-idirafter %,$(filter -I/%,$(CPPFLAGS))) -idirafter $(BUILD)/include
 
-# Rewrites a file only when its text changes, so that it can be a prerequisite.
-stamp = @mkdir -p $(@D) && echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
+# Writes a line for each word, in an optional format. The file can be a prerequisite, since it is
+# touched only when its text changes.
+lines = printf '$(or $(2),%s)\n' $(1)
+stamp = @mkdir -p $(@D) && $(lines) | cmp -s - $@ || $(lines) >$@
 
 all: $(BUILD)/quarry-engine $(CUDA_MODULE)
 
 # A compiler that cannot use a precompiled header reads the copy beside it.
+$(BUILD)/prelude.h.gch: kernels/prelude.h
+$(PG_BUILD)/prelude.h.gch: extension/prelude.h kernels/prelude.h extension/pg/server.h | $(BUILD)/include/xlocale.h
 $(PG_BUILD)/prelude.h.gch: PRELUDE_FLAGS = $(SERVER_CXXFLAGS)
-$(BUILD)/prelude.h.gch $(PG_BUILD)/prelude.h.gch: kernels/prelude.h
+$(BUILD)/prelude.h.gch $(PG_BUILD)/prelude.h.gch:
 	@mkdir -p $(@D) && cp $< $(@D)
 	$(CXX) $(QUARRY_CXXFLAGS) $(PRELUDE_FLAGS) -x c++-header -c $(@D)/prelude.h -o $@
 
+# GCC takes the files of a unit for headers, where a type of an unnamed namespace would be a mistake.
+compile = $(CXX) $(QUARRY_CXXFLAGS) -Wno-subobject-linkage $(2) -include $(1)/prelude.h -MMD -MP -c $< -o $@
+unite = $(call stamp,$(filter $(wildcard $*/*.cpp),$(filter-out $(ALONE),$(1))),\043include "%s")
+
 $(BUILD)/%.o: %.cpp $(BUILD)/prelude.h.gch
 	@mkdir -p $(@D)
-	$(CXX) $(QUARRY_CXXFLAGS) -include $(BUILD)/prelude.h -MMD -MP -c $< -o $@
+	$(call compile,$(BUILD))
+$(BUILD)/%.o: $(BUILD)/%.cpp $(BUILD)/prelude.h.gch
+	$(call compile,$(BUILD))
+$(PG_BUILD)/%.o: $(PG_BUILD)/%.cpp $(PG_BUILD)/prelude.h.gch
+	$(call compile,$(PG_BUILD),$(SERVER_CXXFLAGS))
 
-$(PG_BUILD)/%.o: %.cpp $(PG_BUILD)/prelude.h.gch | $(BUILD)/include/xlocale.h
-	@mkdir -p $(@D)
-	$(CXX) $(QUARRY_CXXFLAGS) $(SERVER_CXXFLAGS) -include $(PG_BUILD)/prelude.h -MMD -MP -c $< -o $@
+$(BUILD)/%/unity.cpp: FORCE
+	$(call unite,$(SHARED_SOURCES) $(ENGINE_SOURCES))
+$(BUILD)/%/unity_test.cpp: FORCE
+	$(call unite,$(TEST_SOURCES))
+$(PG_BUILD)/%/unity.cpp: FORCE
+	$(call unite,$(EXTENSION_SOURCES))
 
 # Servers that were built against an old C library include this header, which newer ones lack.
 $(BUILD)/include/xlocale.h:
-	$(call stamp,#include <locale.h>)
+	$(call stamp,locale.h,\043include <%s>)
 
-SHARED_HEADERS := $(call sources,kernels engine/protocol,h) $(wildcard engine/*/arguments.h)
-$(BUILD)/kernels/core/build.o: $(SHARED_HEADERS) quarry.control
+# The library, the engine and the CUDA module work together only if they were built from the same
+# sources. Any file may write or read a message, so the checksum covers them all.
+PRODUCT_SOURCES := $(filter-out %_test.cpp %_bench.cpp,\
+	$(foreach kind,h cpp cuh cu,$(call sources,kernels engine extension,$(kind))))
+$(BUILD)/kernels/core/build.o: $(PRODUCT_SOURCES) quarry.control
 $(BUILD)/kernels/core/build.o: private QUARRY_CXXFLAGS += \
-	-DQUARRY_BUILD='"$(EXTVERSION)-$(shell cat $(SHARED_HEADERS) | cksum | cut -d" " -f1)"'
+	-DQUARRY_BUILD='"$(EXTVERSION)-$(shell cat $(PRODUCT_SOURCES) | cksum | cut -d" " -f1)"'
 
 # Tests compile in half the time, and what they test is in other files.
 $(BUILD)/%_test.o: private QUARRY_CXXFLAGS += -O1
@@ -102,13 +132,13 @@ $(BUILD)/%_test.o: private QUARRY_CXXFLAGS += -O1
 # Lets both sides of a choice be computed, and so vectorized. No value changes.
 $(BUILD)/kernels/generate/%_cpu.o: private QUARRY_CXXFLAGS += -fno-trapping-math
 
-$(SHARED_LIBRARY): $(call objects,$(BUILD),$(SHARED_SOURCES))
-	rm -f $@ && ar rcs $@ $^
+$(SHARED_LIBRARY): $(call units,$(BUILD),$(SHARED_SOURCES))
+	rm -f $@ && ar qcs $@ $^
 
 $(BUILD)/quarry-engine: $(BUILD)/engine/main.o $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
 	$(CXX) $(SANITIZE) $^ -lhwy -ltbb -ldl -pthread -o $@
 
-$(BUILD)/unit-tests: $(call objects,$(BUILD),$(TEST_SOURCES)) $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
+$(BUILD)/unit-tests: $(call units,$(BUILD),$(TEST_SOURCES),unity_test) $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
 	$(CXX) $(SANITIZE) $^ -lgtest_main -lgtest -lhwy -ltbb -ldl -pthread -o $@
 
 # What SQL cannot time has a program of its own: NAME_bench.cpp becomes NAME_bench.

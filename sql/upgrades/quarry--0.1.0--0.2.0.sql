@@ -1,0 +1,1 @@
+\echo Use "ALTER EXTENSION quarry UPDATE" to load this file. \quit

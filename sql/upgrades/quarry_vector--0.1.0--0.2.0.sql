@@ -1,0 +1,1 @@
+\echo Use "ALTER EXTENSION quarry_vector UPDATE" to load this file. \quit

@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <hwy/targets.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -22,7 +23,20 @@ void Engine::hello(protocol::Message& message) {
                      concat("The library is ", build, ", and the engine is ", kBuild, "."),
                      "Finish installing quarry, then restart the server."});
     }
-    const auto settings = message.get<protocol::Settings>();
+    const auto cluster = message.get<protocol::ClusterName>();
+    {
+        const std::lock_guard lock(mutex_);
+        if (!cluster_) cluster_ = cluster;
+        if (cluster != *cluster_) {
+            throw Error(sqlstate::object_not_in_prerequisite_state,
+                        {.message = "quarry's engine belongs to another cluster",
+                         .hint = "Try again, which starts this cluster's own."});
+        }
+    }
+    configure(message.get<protocol::Settings>());
+}
+
+void Engine::configure(const protocol::Settings& settings) {
     {
         const std::lock_guard lock(mutex_);
         if (settings.loaded_at > settings_.loaded_at) {
@@ -32,13 +46,39 @@ void Engine::hello(protocol::Message& message) {
             }
             settings_ = settings;
             host_.set_limit(settings.host_bytes);
-            cache_.budget().set_limit(settings.host_bytes - settings.headroom());
+            limit_cache();
             copy_rights_.set_limit(settings.headroom() / 2);
             threads_.resize(settings.max_threads);
             gpus_.configure(settings);
         }
     }
     cache_.trim(gpus_.opened());
+}
+
+// Under the mutex.
+void Engine::limit_cache() {
+    cache_.budget().set_limit(std::min(settings_.host_bytes - settings_.headroom(), affordable_));
+}
+
+std::chrono::milliseconds Engine::yield_memory() {
+    // About as fast as a few processes can touch new pages.
+    constexpr std::int64_t kBytesPerMillisecond = 4 * kMiB;
+
+    // Read first, so that a tile that is cached meanwhile makes the limit too low and not too high.
+    const auto cached = static_cast<std::int64_t>(cache_.budget().used());
+    const std::int64_t spare = spare_memory("/");
+    {
+        const std::lock_guard lock(mutex_);
+        affordable_ = static_cast<std::uint64_t>(std::max<std::int64_t>(cached + spare, 0));
+        limit_cache();
+    }
+    if (spare < 0) {
+        cache_.trim({});
+        malloc_trim(0);
+    }
+    const bool empty = cache_.budget().used() == 0 && open_jobs == 0;
+    return std::chrono::milliseconds(
+        std::clamp<std::int64_t>(spare / kBytesPerMillisecond, empty ? 100 : 10, 500));
 }
 
 protocol::Settings Engine::settings() const {

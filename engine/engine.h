@@ -23,8 +23,12 @@ class Engine {
 public:
     explicit Engine(std::string gpu_module_path) : gpus_(std::move(gpu_module_path), host_) {}
 
-    // Checks the sender's build, and follows its settings if they are the newest.
+    // Checks the sender's build and cluster. The first sender is the worker, which names the
+    // cluster.
     void hello(protocol::Message& message);
+
+    // Follows these settings if they are the newest.
+    void configure(const protocol::Settings& settings);
     protocol::Settings settings() const;
 
     Cache& cache() { return cache_; }
@@ -35,6 +39,10 @@ public:
 
     // The right to a buffer for one tile's copy. There are few enough to leave room for passes.
     Budget& copy_rights() { return copy_rights_; }
+
+    // Keeps the cache within what the machine and the cgroup can spare. Returns how soon another
+    // process could have used that up, and so when to call again.
+    std::chrono::milliseconds yield_memory();
 
     void describe_devices(protocol::Writer& out);
 
@@ -59,6 +67,8 @@ public:
     bool idle_too_long() const;
 
 private:
+    void limit_cache();
+
     Budget host_;
     Budget copy_rights_;
     Gpus gpus_;
@@ -68,7 +78,9 @@ private:
     std::atomic<std::chrono::steady_clock::time_point> worked_at_{std::chrono::steady_clock::now()};
 
     mutable std::mutex mutex_;
+    std::optional<protocol::ClusterName> cluster_;
     protocol::Settings settings_;
+    std::uint64_t affordable_ = UINT64_MAX;  // the size of cache that the machine has room for
 };
 
 }  // namespace quarry::engine

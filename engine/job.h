@@ -67,6 +67,10 @@ public:
     // Host memory that it holds from start to end. Asked before the first pass and after each.
     virtual std::size_t state_bytes() const { return 0; }
 
+    // Of the ring, if its backend may leave it open for any time, as a cursor does. Such a job is
+    // refused once these take a quarter of the cache, so its backend must be able to do without it.
+    virtual std::size_t parked_bytes() const { return 0; }
+
     struct PassBytes {
         std::size_t least;
         std::size_t ideal;

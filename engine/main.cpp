@@ -13,6 +13,10 @@
 namespace quarry::engine {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kTrimPeriod(400);
+
 // In a container the postmaster adopts an orphaned engine, and takes a death by signal for a crash.
 void handle_signals() {
     for (const int signal : {SIGTERM, SIGQUIT}) std::signal(signal, [](int) { _exit(0); });
@@ -39,8 +43,7 @@ void prepare_process() {
 
 // Free pages go back to the system at the first pause, and whenever they outgrow the jobs' share.
 void trim_heap(const Engine& engine) {
-    if (engine.idle_time() > std::chrono::milliseconds(400) ||
-        mallinfo2().fordblks > engine.settings().headroom()) {
+    if (engine.idle_time() > kTrimPeriod || mallinfo2().fordblks > engine.settings().headroom()) {
         malloc_trim(0);
     }
 }
@@ -53,7 +56,11 @@ bool hear(Engine& engine, protocol::Channel& control, int milliseconds) {
         while (true) {
             std::optional<protocol::Message> message = control.receive();
             if (!message) return true;
-            engine.hello(*message);
+            if (message->kind() == protocol::Kind::hello) {
+                engine.hello(*message);
+            } else {
+                engine.configure(message->get<protocol::Settings>());
+            }
         }
     } catch (const protocol::Disconnected&) {
         return false;
@@ -73,11 +80,16 @@ bool hear(Engine& engine, protocol::Channel& control, int milliseconds) {
     Engine engine(folder / "quarry-cuda.so");
     try {
         if (!hear(engine, control, -1)) stop("", 0);
+        auto pause = engine.yield_memory();
         const Server server(engine, Descriptor(protocol::kListenerFd));
         control.send(protocol::Kind::result);
         control.flush();
-        while (hear(engine, control, 500) && !engine.idle_too_long()) {
+        for (auto trimmed_at = Clock::now();
+             hear(engine, control, static_cast<int>(pause.count())) && !engine.idle_too_long();
+             pause = engine.yield_memory()) {
+            if (Clock::now() - trimmed_at < kTrimPeriod) continue;
             trim_heap(engine);
+            trimmed_at = Clock::now();
         }
         stop("", 0);
     } catch (const Error& error) {

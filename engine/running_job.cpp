@@ -62,6 +62,12 @@ RunningJob::RunningJob(Engine& engine, protocol::Channel& channel, protocol::Mes
       name_(open.get_text()) {
     job_ = JobType::open(name_, std::move(open));
     reserve_state();
+    if (const std::size_t bytes = job_->parked_bytes(); bytes > 0) {
+        std::optional<Lease> lease = cache().lease_for_parked_job(bytes);
+        if (!lease)
+            throw Error(sqlstate::out_of_memory, {"quarry's engine has no room for a ring"});
+        parked_ = std::move(*lease);
+    }
     if (options_.processor == protocol::Processor::gpu) {
         stats_.used_gpu = place(0, 0, false).on_gpu();
     }

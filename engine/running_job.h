@@ -84,6 +84,7 @@ private:
     protocol::JobOptions options_;
     std::string name_;
     Lease state_;
+    Lease parked_;
     std::unique_ptr<Job> job_;
     protocol::JobStats stats_;
 

@@ -10,13 +10,6 @@ namespace {
 
 constexpr int kSpareThreadMilliseconds = 60'000;
 
-bool from_own_user(const Descriptor& socket) {
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-           peer.uid == geteuid();
-}
-
 }  // namespace
 
 Server::Server(Engine& engine, Descriptor listener)
@@ -67,7 +60,7 @@ void Server::work() noexcept {
 // NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks)
 void Server::accept_all() {
     while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-        if (!from_own_user(socket)) continue;
+        if (!peer_is_own_user(socket)) continue;
         const int fd = socket.get();
         watch(EPOLL_CTL_ADD, fd, EPOLLIN, new Session(engine_, std::move(socket)));
     }

@@ -14,7 +14,9 @@ Session::Wait Session::serve() noexcept {
     } catch (const Error& error) {
         fail(error);
     } catch (const std::bad_alloc&) {
-        fail({sqlstate::out_of_memory, {"quarry's engine is out of memory"}});
+        fail({sqlstate::out_of_memory,
+              {"quarry's engine is out of memory", "The operating system refused it more.",
+               "Free some of the machine's memory, or lower quarry.host_memory."}});
     } catch (const std::exception& error) {
         fail({sqlstate::internal_error, {concat("quarry's engine failed: ", error.what())}});
     }
@@ -49,8 +51,12 @@ void Session::handle(protocol::Message&& message) {
     if (!greeted_ && message.kind() != Kind::hello) throw protocol::violation("no greeting");
     switch (message.kind()) {
         case Kind::hello:
+            engine_.hello(message);
             greeted_ = true;
-            return engine_.hello(message);
+            channel_.send(Kind::result);
+            return;
+        case Kind::settings:
+            return engine_.configure(message.get<protocol::Settings>());
         case Kind::open:
             end_job();
             job_ = std::make_unique<RunningJob>(engine_, channel_, std::move(message));

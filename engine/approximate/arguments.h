@@ -4,6 +4,7 @@
 #include "engine/search/arguments.h"
 #include "kernels/approximate/calibration.h"
 #include "kernels/approximate/hamming.h"
+#include "kernels/approximate/tagger.h"
 
 namespace quarry::approximate {
 
@@ -34,18 +35,5 @@ inline constexpr const char* kLshWarmJob = "lsh warm";
 // Arguments: Tagging, then the centroids and the calibration's queries in one array.
 // Result: a Calibration.
 inline constexpr const char* kTagJob = "tag";
-
-struct Tagging {
-    Metric metric = Metric::cosine;
-    Hashing hashing;  // with no bits, for lists
-    std::uint32_t lists = 0;
-
-    std::uint32_t words() const { return lists != 0 ? 1 : words_for(hashing.bits); }
-};
-
-// Lists of an inner product go by direction: the nearest unit centroid is the same by both.
-inline Metric clustering_metric(Metric metric) {
-    return metric == Metric::l2 ? metric : Metric::cosine;
-}
 
 }  // namespace quarry::approximate

@@ -16,13 +16,15 @@ HostBuffer::HostBuffer(Lease lease) : lease_(std::move(lease)) {
         return;
     }
     // Huge pages make first touch and pinning several times faster, and spare the TLB in a scan.
-    // They need an aligned start. The pages around the buffer are never touched, and cost nothing.
-    pages_ = Mapping(size + kHugePageBytes);
-    void* start = pages_.bytes().data();
-    std::size_t room = pages_.bytes().size();
-    bytes_ = {static_cast<std::byte*>(std::align(kHugePageBytes, size, start, room)), size};
-    madvise(pages_.bytes().data(), pages_.bytes().size(), MADV_NOHUGEPAGE);
-    madvise(bytes_.data(), size / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+    // They need an aligned start. The advice covers the whole mapping, since a part with other
+    // advice would count against vm.max_map_count by itself.
+    if (size < kHugePageBytes) {
+        pages_ = Mapping(size);
+    } else {
+        pages_ = Mapping::aligned(size, kHugePageBytes);
+        madvise(pages_.bytes().data(), pages_.bytes().size(), MADV_HUGEPAGE);
+    }
+    bytes_ = pages_.bytes().first(size);
 }
 
 HostBuffer::~HostBuffer() {

@@ -150,8 +150,12 @@ void Cache::trim(std::span<Gpu* const> gpus) {
 std::shared_ptr<HostBuffer> Cache::allocate(std::size_t bytes, const Claim& claim) {
     if (bytes > budget_.limit()) return nullptr;
     do {
-        if (auto lease = budget_.lease(bytes)) {
+        std::optional<Lease> lease = budget_.lease(bytes);
+        if (!lease) continue;
+        try {
             return std::make_shared<HostBuffer>(std::move(*lease));
+        } catch (const std::bad_alloc&) {
+            continue;  // The system has less to give than the budget, which is the same as no room.
         }
     } while (evict_one(nullptr, claim));
     return nullptr;
@@ -185,6 +189,16 @@ std::optional<Lease> Cache::lease_for_job(std::size_t bytes) {
     do {
         if (auto lease = host_.lease(bytes)) return lease;
     } while (evict_one(nullptr, {}));
+    return std::nullopt;
+}
+
+// One such job is let in even where it takes more than their share.
+std::optional<Lease> Cache::lease_for_parked_job(std::size_t bytes) {
+    parked_.set_limit(std::max(budget_.limit() / 4, bytes));
+    while (bytes <= std::min(parked_.room(), budget_.limit())) {
+        if (auto lease = parked_.lease(bytes)) return lease;
+        if (!evict_one(nullptr, {})) break;
+    }
     return std::nullopt;
 }
 

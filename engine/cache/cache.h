@@ -115,6 +115,7 @@ public:
                                          const Claim& claim);
     std::shared_ptr<DeviceBuffer> reserve(Gpu& gpu, std::size_t bytes);
     std::optional<Lease> lease_for_job(std::size_t bytes);
+    std::optional<Lease> lease_for_parked_job(std::size_t bytes);
 
     void evict(const protocol::IndexKey& key);
     std::vector<protocol::CacheRow> list();
@@ -128,6 +129,7 @@ private:
     Budget& host_;
     Budget budget_;
     Budget kept_;
+    Budget parked_{&budget_};
     std::mutex mutex_;
     std::map<protocol::IndexKey, EntryPtr> entries_;
     std::uint64_t clock_ = 0;

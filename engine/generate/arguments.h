@@ -38,4 +38,8 @@ inline std::size_t blocks_per_tile(const Machine& machine) {
     return std::clamp<std::size_t>(4 * kMiB / sizeof(Line) / lines, 1, 1024);
 }
 
+inline std::size_t tile_bytes(const Machine& machine) {
+    return sizeof(TileHead) + blocks_per_tile(machine) * machine.block_lines() * sizeof(Line);
+}
+
 }  // namespace quarry::generate

@@ -18,6 +18,10 @@ public:
                machine_.program().data.size() + machine_.samplers().size_bytes();
     }
 
+    std::size_t parked_bytes() const override {
+        return protocol::kRingSlots * tile_bytes(machine_);
+    }
+
     PassBytes pass_bytes() const override {
         const std::size_t block_bytes =
             machine_.scratch_lines() * sizeof(Line) +

@@ -42,10 +42,7 @@ public:
     // The centroids must outlive this.
     TileAssigner(Metric metric, Matrix centroids) : metric_(metric), centroids_(centroids) {}
 
-    // The centroids as they came and side by side, and a few numbers for each.
-    std::size_t bytes() const {
-        return (2 * centroids_.rows() + 16) * (centroids_.dimensions + 3) * sizeof(float) + kMiB;
-    }
+    std::size_t bytes() const { return listing_bytes(centroids_); }
 
     void assign(Matrix rows, const engine::FillInput& input, const Listener& listener) {
         if (!frame_) frame_.emplace(metric_, centroids_, input.executor);

@@ -2,15 +2,18 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstddef>
+#include <new>
 #include <span>
 #include <system_error>
 #include <utility>
 
 #include "kernels/core/error.h"
+#include "kernels/core/portable.h"
 
 namespace quarry {
 
@@ -48,6 +51,13 @@ private:
     int fd_ = -1;
 };
 
+inline bool peer_is_own_user(const Descriptor& socket) {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+           peer.uid == geteuid();
+}
+
 class Mapping {
 public:
     Mapping() = default;
@@ -55,6 +65,20 @@ public:
     // Zeroed private pages.
     explicit Mapping(std::size_t bytes) : Mapping(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1) {}
     Mapping(const Descriptor& file, std::size_t bytes) : Mapping(bytes, MAP_SHARED, file.get()) {}
+
+    // Zeroed private pages that start at a multiple of `alignment`, itself a multiple of a page.
+    static Mapping aligned(std::size_t bytes, std::size_t alignment) {
+        const auto page = static_cast<std::size_t>(getpagesize());
+        const std::size_t size = round_up(bytes, page);
+        Mapping mapping(size + alignment - page);
+        const std::span<std::byte> padded = mapping.bytes_;
+        const std::size_t skip = -reinterpret_cast<std::uintptr_t>(padded.data()) % alignment;
+        mapping.bytes_ = padded.subspan(skip, size);
+        for (const std::span<std::byte> pad : {padded.first(skip), padded.subspan(skip + size)}) {
+            if (!pad.empty()) munmap(pad.data(), pad.size());
+        }
+        return mapping;
+    }
 
     Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
     Mapping& operator=(Mapping&& other) noexcept {
@@ -70,6 +94,7 @@ public:
 private:
     Mapping(std::size_t bytes, int flags, int fd) {
         void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
+        if (address == MAP_FAILED && errno == ENOMEM) throw std::bad_alloc();
         if (address == MAP_FAILED) throw os_error("map memory");
         bytes_ = {static_cast<std::byte*>(address), bytes};
     }

@@ -11,12 +11,13 @@
 
 namespace quarry::protocol {
 
-// Relative to the data directory, so that the path is always short enough. Base backups leave the
-// contents of this folder out.
-inline constexpr const char* kSocketPath = "pg_stat_tmp/quarry.sock";
+// Random, and drawn anew for each engine. Only a cluster's own processes can read it, so unlike a
+// system identifier or a path, it is not shared with a clone of the cluster.
+using ClusterName = std::array<std::uint64_t, 2>;
 
 // The descriptors that the engine inherits: the socket to accept on, and a channel on which the
-// worker says `hello` at start and at each reload. The engine ends when that channel closes.
+// worker says `hello`, and sends the settings at each reload. The engine ends when that channel
+// closes.
 inline constexpr int kListenerFd = 3;
 inline constexpr int kControlFd = 4;
 
@@ -33,8 +34,8 @@ struct GpuList {
     friend bool operator==(const GpuList&, const GpuList&) = default;
 };
 
-// Every `hello` carries the sender's view of these, and the engine follows the newest. So a session
-// that has seen a reload is never served under the settings from before it.
+// Every job is preceded by its sender's view of these, and the engine follows the newest. So a
+// session that has seen a reload is never served under the settings from before it.
 struct Settings {
     std::int64_t loaded_at = 0;
     GpuList gpus;

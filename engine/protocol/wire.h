@@ -19,10 +19,11 @@ namespace quarry::protocol {
 // closes the connection; a backend cancels by closing it. The first two numbers, and the start of
 // `hello`, never change, so that any two builds can tell that they differ.
 enum class Kind : std::uint32_t {
-    hello = 1,  // build, Settings
+    hello = 1,  // build, ClusterName, Settings; answered by `result`
     error = 2,  // SQLSTATE, message, detail, hint
 
     // From the backend, each with its answer.
+    settings,  // Settings                                     none
     open,      // JobOptions, the job's name, its arguments    none
     ring,      // a memfd of kRingSlots tile buffers           none
     tile,      // TileHeader, the slots that were emptied      tile_done

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "engine/approximate/arguments.h"
 #include "extension/approximate/list_sorter.h"
-#include "extension/client/row_pipe.h"
+#include "extension/approximate/tag_pipe.h"
 #include "extension/client/settings.h"
 #include "extension/kmeans/engine_fit.h"
+#include "extension/kmeans/local_fit.h"
 #include "extension/pg/heap.h"
 #include "kernels/core/random.h"
 
@@ -135,11 +135,15 @@ BigVector<float> train(const Build& build, const FirstSample& sample, protocol::
                                   .seed = build.options.seed};
     const std::uint64_t rows = std::max(kLeastTrainingRows, kTrainingRowsPerList * options.k);
     build.activity.begin("sampling", rows);
-    kmeans::EngineFit fit(options, seeds, build.activity);
-    build.scan.read_sample({rows, build.options.seed + 1}, [&](const Tuple& tuple) {
-        if (!sample.is_query(tuple.tid)) fit.add(tuple.value);
-    });
-    return fit.run(stats).centroids;
+    const auto run = [&](auto&& fit) {
+        build.scan.read_sample({rows, build.options.seed + 1}, [&](const Tuple& tuple) {
+            if (!sample.is_query(tuple.tid)) fit.add(tuple.value);
+        });
+        return fit.run(stats).centroids;
+    };
+    return client::with_fallback(
+        [&] { return run(kmeans::EngineFit(options, seeds, build.activity)); },
+        [&] { return run(kmeans::LocalFit(options, seeds)); });
 }
 
 // Gives each tuple to `receive` with its tag, or with none if it is NULL.
@@ -147,8 +151,7 @@ using Tagged = std::function<void(Tuple&, std::span<const std::byte> tag)>;
 
 Calibration tag_rows(const Build& build, Tagging tagging, std::span<const float> arrays,
                      const Tagged& receive, protocol::JobStats& stats) {
-    using Pipe = client::RowPipe<Tuple>;
-    std::unique_ptr<Pipe> pipe;
+    std::unique_ptr<TagPipe<Tuple>> pipe;
     const auto answer = [&](Vector row, Tuple& tuple, std::span<const std::byte> tag) {
         tuple.value = row;
         receive(tuple, tag);
@@ -157,17 +160,14 @@ Calibration tag_rows(const Build& build, Tagging tagging, std::span<const float>
         if (tuple.value.empty()) return receive(tuple, {});
         if (!pipe) {
             tagging.hashing.dimensions = tuple.dimensions();
-            pipe = std::make_unique<Pipe>(
-                kTagJob, [&](protocol::Writer& out) { out.put(tagging).lend_array(arrays); },
-                Pipe::Shape{tuple.dimensions(), tagging.words() * sizeof(Word)}, answer,
-                build.activity);
+            pipe = std::make_unique<TagPipe<Tuple>>(tagging, arrays, answer, build.activity);
         }
         const Vector row = tuple.value;
         pipe->add(row, std::move(tuple));
     });
     if (!pipe) return {};
     protocol::JobStats own;
-    const auto calibration = pipe->finish(own).get<Calibration>();
+    const Calibration calibration = pipe->finish(own);
     stats.rows = 0;
     stats += own;
     return calibration;

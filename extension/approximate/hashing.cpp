@@ -3,7 +3,7 @@
 #include <list>
 
 #include "engine/approximate/arguments.h"
-#include "extension/client/row_pipe.h"
+#include "extension/approximate/tag_pipe.h"
 #include "extension/pg/extras.h"
 #include "extension/pg/keys.h"
 #include "extension/pg/source.h"
@@ -108,14 +108,11 @@ QUARRY_FUNCTION(lsh_hash) {
     status::Activity activity("lsh_hash", "hashing");
     activity.begin("hashing", pg::estimated_rows(source.get()));
     std::uint32_t& dimensions = tagging.hashing.dimensions;
-    std::unique_ptr<client::RowPipe<pg::Value>> pipe;
+    std::unique_ptr<TagPipe<pg::Value>> pipe;
     pg::read_vectors({source.get(), {vector, key}}, [&](const Row& row) {
         if (!pipe) {
             dimensions = static_cast<std::uint32_t>(row.values.size());
-            pipe = std::make_unique<client::RowPipe<pg::Value>>(
-                kTagJob, [&](protocol::Writer& out) { out.put(tagging).put_array<float>({}); },
-                client::RowPipe<pg::Value>::Shape{dimensions, tagging.words() * sizeof(Word)}, emit,
-                activity);
+            pipe = std::make_unique<TagPipe<pg::Value>>(tagging, Vector(), emit, activity);
         }
         if (row.values.size() != dimensions) {
             throw pg::length_mismatch("vector", row.values.size(), "an earlier one", dimensions);

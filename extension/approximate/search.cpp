@@ -71,7 +71,7 @@ Hits run_job(const Round& round, const search::IndexSource& source, const Plan& 
         } else {
             out.put(plan.hamming).put(client::search_effort().probes != 0).put_array<Word>(words);
         }
-        search::SearchArguments{round.spec, round.after, round.queries}.put(out);
+        search::SearchArguments{round.spec, {}, round.queries}.put(out);
     };
     return client::scanning([&](bool whole_tiles) {
         client::EngineJob job(lists ? kListsJob : kLshJob, put_arguments, activity);
@@ -93,9 +93,8 @@ bool is_settled(const Round& round, const Plan& plan, const Hits& hits, std::siz
     const auto within = [&](std::size_t hit, double farthest) {
         return comparable(round.spec.metric, hits.rank(hit).distance, vector) <= farthest;
     };
-    return !plan.farthest ||
-           (within(hits.end(query) - 1, plan.farthest->last) &&
-            (!round.after.empty() || within(hits.begin(query), plan.farthest->nearest)));
+    return !plan.farthest || (within(hits.end(query) - 1, plan.farthest->last) &&
+                              within(hits.begin(query), plan.farthest->nearest));
 }
 
 }  // namespace
@@ -139,7 +138,6 @@ std::optional<Hits> try_round(const Round& round, const search::Sources& source,
     for (std::size_t first = 0; first < round.size(); first += batch) {
         const std::size_t count = std::min(batch, round.size() - first);
         part.queries = {round.queries.values.subspan(first * dimensions, count * dimensions)};
-        if (!round.after.empty()) part.after = round.after.subspan(first, count);
         const Hits hits = run_job(part, index, *plan, activity, stats);
         for (std::size_t query = 0; query < count; ++query) {
             all.add_query(hits, query,

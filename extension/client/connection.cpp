@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include "extension/client/settings.h"
-#include "extension/client/shared.h"
 #include "kernels/core/build.h"
 
 extern "C" {
@@ -52,6 +51,9 @@ bool register_worker() {
     return pg::call(RegisterDynamicBackgroundWorker, &worker, nullptr);
 }
 
+// Whether this backend's last try found no slot. It then does not wait for one again.
+bool slots_were_full = false;
+
 // Of the sessions that race to start the worker, one asks for it.
 void start_worker(TimestampTz began, TimestampTz now) {
     const bool ours = shared().with_worker([&](WorkerState& worker) {
@@ -59,42 +61,58 @@ void start_worker(TimestampTz began, TimestampTz now) {
         if (free) worker.requested_at = now;
         return free;
     });
-    if (!ours || register_worker()) return;
+    if (!ours) return;
+    if (register_worker()) {
+        slots_were_full = false;
+        return;
+    }
     shared().with_worker([](WorkerState& worker) { return worker.requested_at = 0; });
-    if (now - began < kSlotWait) return;
-    throw Error(sqlstate::configuration_limit_exceeded,
-                {"could not start quarry's engine", "No background worker slot is free.",
-                 "Raise max_worker_processes, and restart the server."});
+    if (now - began < kSlotWait && !slots_were_full) return;
+    slots_were_full = true;
+    throw EngineUnavailable(
+        sqlstate::configuration_limit_exceeded,
+        concat("No background worker slot is free: max_worker_processes is ", max_worker_processes,
+               ", and parallel queries may take ", max_parallel_workers, "."),
+        "Raise max_worker_processes above what parallel queries and other extensions take, and "
+        "restart the server.");
 }
 
-Descriptor connect_to_engine() {
-    const sockaddr_un address = engine_address();
+// The name of an engine that has just ended is free for any process to take.
+bool connect_to(const Descriptor& socket, const EngineName& name) {
+    const sockaddr_un address = engine_address(name);
+    if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0)
+        return peer_is_own_user(socket);
+    if (errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN || errno == EINTR) return false;
+    throw EngineUnavailable(sqlstate::system_error,
+                            concat("Reason: ", os_error("connect").what(), "."), kSocketHint);
+}
+
+std::pair<Descriptor, EngineName> connect_to_engine() {
+    if (!IsUnderPostmaster) {
+        throw EngineUnavailable(sqlstate::object_not_in_prerequisite_state,
+                                "A server in single-user mode has no background workers.",
+                                "Start the server in the usual way.");
+    }
     for (const TimestampTz began = GetCurrentTimestamp();; wait(WL_TIMEOUT, PGINVALID_SOCKET, 2)) {
         const WorkerState worker =
             shared().with_worker([](const WorkerState& state) { return state; });
         const TimestampTz now = GetCurrentTimestamp();
         if (std::abs(now - worker.failed_at) < kFailureHolds) {
-            throw Error(
-                sqlstate::object_not_in_prerequisite_state,
-                {"could not start quarry's engine", concat("Reason: ", worker.failure.data(), "."),
-                 "Run \"make install\" again, and restart the server if quarry was upgraded."});
+            throw EngineUnavailable(sqlstate::object_not_in_prerequisite_state,
+                                    concat("Reason: ", worker.failure.data(), "."),
+                                    worker.failure_hint.data());
         }
         if (now - began > kStartWait) {
-            throw Error(sqlstate::system_error, {.message = "quarry's engine did not start",
-                                                 .hint = "See the server's log."});
+            throw EngineUnavailable(sqlstate::system_error,
+                                    "Its background worker did not appear within a minute.",
+                                    "The server's log says why it could not start a process.");
         }
         if (worker.pid == 0) {
             start_worker(began, now);
             continue;
         }
         Descriptor socket = open_socket();
-        if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) ==
-            0) {
-            return socket;
-        }
-        if (errno != ENOENT && errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR) {
-            throw os_error("connect to quarry's engine");
-        }
+        if (connect_to(socket, worker.engine)) return {std::move(socket), worker.engine};
     }
 }
 
@@ -112,15 +130,30 @@ Descriptor open_socket() {
                                "create a socket");
 }
 
-sockaddr_un engine_address() {
+// In Linux's abstract namespace, so that it needs no folder, and no file outlasts the engine.
+sockaddr_un engine_address(const EngineName& name) {
     sockaddr_un address{};
     address.sun_family = AF_UNIX;
-    strlcpy(address.sun_path, protocol::kSocketPath, sizeof address.sun_path);
+    strlcpy(&address.sun_path[1], concat("quarry-", name.socket).c_str(),
+            sizeof address.sun_path - 1);
     return address;
 }
 
-void say_hello(protocol::Channel& channel) {
-    channel.send(protocol::Kind::hello).put_text(kBuild).put(cluster_settings());
+void say_hello(protocol::Channel& channel, const EngineName& name) {
+    channel.send(protocol::Kind::hello).put_text(kBuild).put(name.cluster).put(cluster_settings());
+}
+
+void send_settings(protocol::Channel& channel) {
+    channel.send(protocol::Kind::settings).put(cluster_settings());
+}
+
+void do_without_engine(const EngineUnavailable& error) {
+    static bool warned = false;
+    if (session_options().processor != protocol::Processor::automatic) throw error;
+    if (std::exchange(warned, true)) return;
+    pg::report(WARNING, {error.sqlstate(),
+                         {concat(error.what(), ", so this session does its work alone, and slowly"),
+                          error.text().detail, error.text().hint}});
 }
 
 bool engine_running() {
@@ -136,8 +169,25 @@ Connection::Link::~Link() { ReleaseExternalFD(); }
 std::unique_ptr<Connection::Link> Connection::idle_;
 
 Connection::Connection() : link_(std::move(idle_)) {
-    if (!link_ || link_->channel.peer_closed()) link_ = std::make_unique<Link>(connect_to_engine());
-    say_hello(link_->channel);
+    if (!link_ || link_->channel.peer_closed()) connect();
+    send_settings(link_->channel);
+}
+
+void Connection::connect() {
+    auto [socket, name] = connect_to_engine();
+    link_ = std::make_unique<Link>(std::move(socket));
+    say_hello(link_->channel, name);
+    try {
+        receive();
+    } catch (const protocol::Disconnected&) {
+        throw;
+    } catch (const Error& refusal) {
+        const std::string& detail = refusal.text().detail;
+        throw EngineUnavailable(
+            sqlstate::object_not_in_prerequisite_state,
+            concat("Reason: ", refusal.what(), detail.empty() ? "." : ". ", detail),
+            refusal.text().hint);
+    }
 }
 
 Connection::~Connection() = default;

@@ -6,8 +6,16 @@
 #include <memory>
 
 #include "engine/protocol/channel.h"
+#include "extension/client/shared.h"
 
 namespace quarry::client {
+
+// There is no engine to be had, and no work has been done.
+class EngineUnavailable : public Error {
+public:
+    EngineUnavailable(const char* state, std::string detail, std::string hint)
+        : Error(state, {"could not start quarry's engine", std::move(detail), std::move(hint)}) {}
+};
 
 // Lives within one call from PostgreSQL. Ending it before done() cancels whatever it had asked for.
 class Connection {
@@ -39,6 +47,8 @@ private:
         protocol::Channel channel;
     };
 
+    void connect();
+
     static std::unique_ptr<Link> idle_;
     std::unique_ptr<Link> link_;
 };
@@ -58,6 +68,20 @@ auto retrying(const Attempt& attempt) {
     }
 }
 
+// Throws the error, unless quarry.processor is auto. Then it warns, once in a session.
+void do_without_engine(const EngineUnavailable& error);
+
+// Returns what `in_engine` does or, if there is no engine, what `in_backend` does.
+template <typename InEngine, typename InBackend>
+auto with_fallback(const InEngine& in_engine, const InBackend& in_backend) {
+    try {
+        return in_engine();
+    } catch (const EngineUnavailable& error) {
+        do_without_engine(error);
+    }
+    return in_backend();
+}
+
 // One question that is no job, and its answer.
 template <typename... Fields>
 protocol::Message ask(protocol::Kind kind, const Fields&... fields) {
@@ -72,9 +96,14 @@ protocol::Message ask(protocol::Kind kind, const Fields&... fields) {
 }
 
 // Shared with the worker.
+inline constexpr const char* kSocketHint =
+    "Let the server's user make Unix sockets in the abstract namespace, which a security policy "
+    "may "
+    "forbid.";
 std::string library_path();
 Descriptor open_socket();
-sockaddr_un engine_address();
-void say_hello(protocol::Channel& channel);
+sockaddr_un engine_address(const EngineName& name);
+void say_hello(protocol::Channel& channel, const EngineName& name);
+void send_settings(protocol::Channel& channel);
 
 }  // namespace quarry::client

@@ -1,7 +1,5 @@
 #include "extension/client/job.h"
 
-#include <fcntl.h>
-
 #include "extension/client/settings.h"
 
 namespace quarry::client {
@@ -34,26 +32,14 @@ protocol::Message EngineJob::receive_answer() {
     }
 }
 
-std::span<std::byte> EngineJob::buffer() {
-    if (ring_.bytes().empty()) {
-        // Sealed, since touching a page that had been cut off would be SIGBUS, and reset the
-        // server.
-        Descriptor file = Descriptor::checked(
-            memfd_create("quarry", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory");
-        if (ftruncate(file.get(), protocol::kRingBytes) != 0 ||
-            fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-            throw os_error("size shared memory");
-        }
-        ring_ = Mapping(file, protocol::kRingBytes);
-        connection_.attach(std::move(file));
+std::span<std::byte> EngineJob::buffer(std::size_t bytes) {
+    if (!ring_) {
+        ring_ = std::make_unique<Ring>();
+        connection_.attach(ring_->share());
         connection_.send(Kind::ring);
     }
     while (tiles_sent_ - tiles_done_ == protocol::kRingSlots) receive();
-    return ring_slot(tiles_sent_);
-}
-
-std::span<std::byte> EngineJob::ring_slot(std::uint64_t tile) const {
-    return ring_.bytes().subspan(tile % protocol::kRingSlots * kTileBufferBytes, kTileBufferBytes);
+    return ring_->reserve(tiles_sent_, bytes);
 }
 
 std::uint32_t EngineJob::take_slot() {
@@ -69,7 +55,6 @@ void EngineJob::send_tile(protocol::TileHeader header, std::span<const std::uint
 void EngineJob::submit(const TileShape& shape) { send_tile({0, shape, false, {}}, {}); }
 
 void EngineJob::order_tile(std::uint64_t first_row, std::uint32_t rows) {
-    buffer();
     connection_.send(Kind::fill).put(protocol::FillRequest{take_slot(), rows, first_row});
     connection_.flush();
 }
@@ -83,14 +68,14 @@ void EngineJob::send_segments(index::Reader& index,
                               std::span<const protocol::SegmentRequest> requests) {
     const status::Activity::Phase phase(activity_, "loading");
     for (const protocol::SegmentRequest& request : requests) {
-        const index::Reader::Changes changes = index.read_segment(request, buffer());
+        const index::Reader::Changes changes = index.read_segment(request, *this);
         send_tile({0, changes.written, true, request}, changes.emptied);
     }
 }
 
 void EngineJob::send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
                           const ScanOptions& options) {
-    pg::TilePacker packer(*this, index.meta().dimensions);
+    pg::TilePacker packer(*this, index.meta().dimensions, requests.size());
     std::optional<std::uint32_t> segment;
     for (const protocol::RowRequest& request : requests) {
         if (options.by_list && std::exchange(segment, request.segment) != request.segment) {

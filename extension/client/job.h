@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "extension/client/connection.h"
+#include "extension/client/ring.h"
 #include "extension/index/reader.h"
 #include "extension/pg/tiles.h"
 #include "extension/status/activity.h"
@@ -42,11 +43,11 @@ public:
     void scan(index::Reader& index, const ScanOptions& options);
 
     // Rows that come from no index.
-    std::span<std::byte> buffer() override;
+    std::span<std::byte> buffer(std::size_t bytes) override;
     void submit(const TileShape& shape) override;
 
-    // Rows that the job makes. Up to kRingSlots tiles may be on order, the one being read among
-    // them; they come in the order of their orders.
+    // Rows that the job makes, in what buffer() has just returned. Up to kRingSlots tiles may be on
+    // order, the one being read among them; they come in the order of their orders.
     void order_tile(std::uint64_t first_row, std::uint32_t rows);
     std::span<const std::byte> take_tile();
 
@@ -55,7 +56,7 @@ public:
 
 protected:
     Connection& connection() { return connection_; }
-    std::span<std::byte> ring_slot(std::uint64_t tile) const;
+    std::span<std::byte> ring_slot(std::uint64_t tile) const { return ring_->slot(tile); }
 
     // Counts what buffer() returned as sent, and returns its number.
     std::uint32_t take_slot();
@@ -73,7 +74,7 @@ private:
 
     Connection connection_;
     status::Activity& activity_;
-    Mapping ring_;
+    std::unique_ptr<Ring> ring_;
     std::uint64_t tiles_sent_ = 0;
     std::uint64_t tiles_done_ = 0;
     std::uint64_t tiles_taken_ = 0;

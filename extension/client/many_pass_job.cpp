@@ -37,7 +37,7 @@ protocol::SlotMarks ManyPassJob::keep_cached(const protocol::MaskRequest& reques
 
 void ManyPassJob::replay(const Spool& spool, Kind kind) {
     for (std::uint64_t offset = 0; const protocol::OpaqueHeader& tile : spool.tiles) {
-        spool.file.read(offset, buffer().first(tile.bytes));
+        spool.file.read(offset, tile_buffer().first(tile.bytes));
         send_opaque(kind, tile);
         offset += tile.bytes;
     }

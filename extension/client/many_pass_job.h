@@ -3,7 +3,7 @@
 //
 //     client::retrying([&] {
 //         client::ManyPassJob job(name, put_arguments, activity);
-//         while (...) job.keep(pack(job.buffer()), rows);
+//         while (...) job.keep(pack(job.tile_buffer()), rows);
 //         return job.run(stats);
 //     });
 //
@@ -21,7 +21,7 @@ public:
     using EngineJob::EngineJob;
 
     // kMaxCopyBytes to build the next tile in.
-    std::span<std::byte> buffer() override { return EngineJob::buffer().first(kMaxCopyBytes); }
+    std::span<std::byte> tile_buffer() { return buffer(kMaxCopyBytes); }
     void keep(std::size_t bytes, std::uint32_t rows);
 
     // For a job whose tiles are plain float32 rows. Has the engine take the marked rows of a

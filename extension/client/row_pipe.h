@@ -29,7 +29,7 @@ public:
     void add(Vector row, Note note) {
         if (notes_.empty()) {
             if (ordered_.size() == protocol::kRingSlots) take();
-            tile_ = reinterpret_cast<float*>(job_.buffer().data());
+            tile_ = reinterpret_cast<float*>(job_.buffer(tile_bytes()).data());
         }
         copy_to(row, tile_ + notes_.size() * shape_.dimensions);
         notes_.push_back(std::move(note));
@@ -44,6 +44,11 @@ public:
     }
 
 private:
+    std::size_t tile_bytes() const {
+        return protocol::kAnswersAt +
+               protocol::piped_tile_rows(shape_.dimensions) * shape_.answer_bytes;
+    }
+
     void order() {
         job_.order_tile(0, static_cast<std::uint32_t>(notes_.size()));
         ordered_.push_back(std::exchange(notes_, {}));

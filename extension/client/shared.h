@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "engine/protocol/messages.h"
 #include "extension/pg/guard.h"
 
 extern "C" {
@@ -14,11 +15,19 @@ extern "C" {
 
 namespace quarry::client {
 
+// How a backend finds its cluster's engine.
+struct EngineName {
+    std::uint64_t socket;  // any process of the host can see this one
+    protocol::ClusterName cluster;
+};
+
 struct WorkerState {
-    int pid;                   // 0 when no worker runs
+    int pid;  // 0 when no worker runs
+    EngineName engine;
     TimestampTz requested_at;  // when a backend asked for one that has not yet started
     TimestampTz failed_at;     // when the engine last failed to start
     std::array<char, 512> failure;
+    std::array<char, 256> failure_hint;
 };
 
 struct Shared {

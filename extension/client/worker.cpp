@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -11,7 +10,6 @@
 
 #include "extension/client/connection.h"
 #include "extension/client/settings.h"
-#include "extension/client/shared.h"
 
 extern "C" {
 #include <libpq/pqsignal.h>
@@ -29,12 +27,14 @@ namespace {
 
 using protocol::Kind;
 
+constexpr const char* kScarcityHint =
+    "The machine, or the server's user, is short of memory, processes or open files.";
+
 volatile sig_atomic_t engine_pid = 0;
 
 // An orphan would be adopted by the postmaster where that is PID 1, so the engine is always reaped
 // here. SIGKILL ends a stopped one too. Safe in a signal handler.
 int end_engine() {
-    unlink(protocol::kSocketPath);
     int status = 0;
     if (const pid_t pid = engine_pid; pid != 0) {
         kill(pid, SIGKILL);
@@ -55,14 +55,16 @@ void on_exit(int /*code*/, Datum /*argument*/) {
     shared().with_worker([](WorkerState& worker) { return worker.pid = 0; });
 }
 
-Descriptor listen_for_backends() {
+Error with_hint(const Error& error, const char* hint) {
+    return {error.sqlstate(), {.message = error.what(), .hint = hint}};
+}
+
+Descriptor listen_for_backends(const EngineName& name) {
     Descriptor listener = open_socket();
-    const sockaddr_un address = engine_address();
-    unlink(protocol::kSocketPath);
+    const sockaddr_un address = engine_address(name);
     if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-        chmod(protocol::kSocketPath, S_IRUSR | S_IWUSR) != 0 ||
         listen(listener.get(), SOMAXCONN) != 0) {
-        throw os_error(concat("listen on ", protocol::kSocketPath).c_str());
+        throw with_hint(os_error("listen on a socket"), kSocketHint);
     }
     return listener;
 }
@@ -100,7 +102,12 @@ void spawn_engine(const Descriptor& listener, const Descriptor& control) {
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);
     errno = failure;
-    if (failure != 0) throw os_error(concat("run ", path).c_str());
+    if (failure != 0) {
+        const bool scarce = failure == ENOMEM || failure == EAGAIN || failure == ENFILE;
+        throw with_hint(os_error(concat("run ", path).c_str()),
+                        scarce ? kScarcityHint
+                               : "Install quarry again, where the server's user may run programs.");
+    }
     engine_pid = pid;
 }
 
@@ -116,7 +123,6 @@ protocol::Channel start_engine(const Descriptor& listener) {
 
 // Passes reloads on until the server shuts down. Throws Disconnected when the engine ends.
 void supervise(protocol::Channel& control, bool& started) {
-    say_hello(control);
     while (ShutdownRequestPending == 0) {
         control.flush();
         if (auto message = control.receive()) {
@@ -133,7 +139,7 @@ void supervise(protocol::Channel& control, bool& started) {
         if (ConfigReloadPending != 0) {
             ConfigReloadPending = 0;
             pg::call(ProcessConfigFile, PGC_SIGHUP);
-            say_hello(control);
+            send_settings(control);
         }
     }
 }
@@ -142,20 +148,28 @@ void log(const std::string& message) {
     pg::guard([&] { ereport(LOG, errmsg_internal("%s", message.c_str())); });
 }
 
-void record_failure(const std::string& reason) {
+void record_failure(const std::string& reason, const std::string& hint) {
     log(concat("could not start quarry's engine: ", reason));
     const TimestampTz now = GetCurrentTimestamp();
     shared().with_worker([&](WorkerState& worker) {
         worker.failed_at = now;
+        strlcpy(worker.failure_hint.data(), hint.c_str(), worker.failure_hint.size());
         return strlcpy(worker.failure.data(), reason.c_str(), worker.failure.size());
     });
 }
 
 void run() {
-    const bool first = shared().with_worker([](WorkerState& worker) {
+    EngineName name{};
+    if (!pg_strong_random(&name, sizeof name)) {
+        return record_failure("could not generate a random name",
+                              "Check the server's source of random numbers.");
+    }
+    const bool first = shared().with_worker([&](WorkerState& worker) {
         worker.requested_at = 0;
-        if (worker.pid == 0) worker.pid = MyProcPid;
-        return worker.pid == MyProcPid;
+        if (worker.pid != 0) return false;
+        worker.pid = MyProcPid;
+        worker.engine = name;
+        return true;
     });
     if (!first) return;
     pg::guard([] {
@@ -170,16 +184,21 @@ void run() {
     Descriptor listener;
     bool started = false;
     try {
-        listener = listen_for_backends();
+        listener = listen_for_backends(name);
         protocol::Channel control = start_engine(listener);
+        say_hello(control, name);
         supervise(control, started);
     } catch (const protocol::Disconnected&) {
         const int status = end_engine();
         const std::string ending = pg::call(wait_result_to_str, status);
-        if (!started) record_failure(concat(ending, "; the server's log may say why"));
+        if (!started) {
+            record_failure(ending,
+                           "The server's log has what the program wrote, such as the name of "
+                           "a library that is missing.");
+        }
         if (started && status != 0) log(concat("quarry's engine ended: ", ending));
     } catch (const Error& error) {
-        record_failure(error.what());
+        record_failure(error.what(), error.text().hint.empty() ? kScarcityHint : error.text().hint);
     }
 }
 

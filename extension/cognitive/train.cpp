@@ -94,12 +94,12 @@ private:
 
     std::byte* reserve(std::size_t bytes) {
         if (ordered_ == protocol::kRingSlots) take();
-        return &job_.buffer()[sizeof(Order) + std::exchange(used_, used_ + bytes)];
+        return &job_.buffer(kTileBufferBytes)[sizeof(Order) + std::exchange(used_, used_ + bytes)];
     }
 
     void send(Order::Kind kind) {
         const Order order{kind, static_cast<std::uint32_t>(used_ / sizeof(TokenId))};
-        std::memcpy(job_.buffer().data(), &order, sizeof order);
+        std::memcpy(job_.buffer(kTileBufferBytes).data(), &order, sizeof order);
         job_.order_tile(0, 0);
         sent_ += std::exchange(used_, 0);
         ++ordered_;

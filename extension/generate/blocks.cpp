@@ -68,6 +68,7 @@ void Blocks::order_tiles() {
     const std::uint64_t tile_rows = blocks_per_tile(machine_) * machine_.block_rows();
     while (ordered_ < total_ && ordered_ - made_ < protocol::kRingSlots * tile_rows) {
         const std::uint64_t rows = std::min(tile_rows, total_ - ordered_);
+        job_->buffer(tile_bytes(machine_));
         job_->order_tile(row(ordered_), static_cast<std::uint32_t>(rows));
         ordered_ += rows;
     }
@@ -103,7 +104,8 @@ std::size_t Blocks::next() {
         block_ = from_engine();
     } catch (const Error& error) {
         const bool stopped = dynamic_cast<const protocol::Disconnected*>(&error) != nullptr;
-        if (options_.processor == Processor::gpu && !stopped) throw;
+        const bool full = error.sqlstate() == sqlstate::out_of_memory;
+        if (options_.processor == Processor::gpu && !stopped && !full) throw;
         block_ = nullptr;
         job_ = nullptr;
         engine_given_up_ = true;

@@ -107,6 +107,7 @@ bool covers_table(Relation table, Relation index) {
 void begin_whole_scan(Relation table, Relation index) {
     pg::guard([&] {
         PredicateLockRelation(table, GetActiveSnapshot());
+        PredicateLockRelation(index, GetActiveSnapshot());
         pgstat_count_index_scan(index);
     });
 }

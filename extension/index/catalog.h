@@ -26,7 +26,9 @@ std::vector<pg::OpenRelation> indexes_on(Relation table, AttrNumber column);
 // Whether the index has every row that the statement's snapshot sees: what the planner would check.
 bool covers_table(Relation table, Relation index);
 
-// For an answer that depends on every row of the table, as a sequential scan's does.
+// For an answer that depends on every row of the table, as a sequential scan's does. Call it before
+// the index is read. A row that is in the table and not yet in the index is then found by its
+// writer, which checks the index's predicate locks last.
 void begin_whole_scan(Relation table, Relation index);
 
 // The position of a table's column among the INCLUDE columns.

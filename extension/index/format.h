@@ -74,6 +74,8 @@ struct Meta {
     std::uint32_t unused;
 
     bool ragged() const { return format == kTensorFormat; }
+    // As it was built, which ALTER INDEX does not change.
+    bool can_approximate() const { return lists != 0 || bits != 0; }
 };
 
 // The metapage of an approximate index also has a Calibration, which never changes.

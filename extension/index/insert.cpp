@@ -9,6 +9,11 @@
 #include "extension/index/tuple.h"
 #include "extension/pg/memory.h"
 
+extern "C" {
+#include <storage/predicate.h>
+#include <utils/snapmgr.h>
+}
+
 namespace quarry::index {
 namespace {
 
@@ -160,6 +165,22 @@ std::optional<std::uint32_t> try_insert(Relation index, const Tuple& tuple) {
     return std::nullopt;
 }
 
+// Looking at rows takes other locks, which is not allowed under a page lock.
+void insert_new_length(const TupleSource& source, const Tuple& tuple) {
+    verify_dimensions(source.index);
+    forget_dead_vectors(source.table, source.index);
+    const std::optional<std::uint32_t> dimensions = try_insert(source.index, tuple);
+    if (!dimensions) return;
+    SnapshotData undeleted{};
+    InitDirtySnapshot(undeleted);
+    if (has_vector(source.table, source.index, &undeleted))
+        throw_wrong_length(source, tuple.value.size(), *dimensions);
+    throw_wrong_length(
+        source, tuple.value.size(), *dimensions,
+        "The rows of that length are deleted, but an open transaction may still need "
+        "them. Empty the table with TRUNCATE, or try again after it has ended.");
+}
+
 }  // namespace
 
 bool insert(Relation index, Datum* values, bool* nulls, ItemPointer tid, Relation table,
@@ -170,11 +191,10 @@ bool insert(Relation index, Datum* values, bool* nulls, ItemPointer tid, Relatio
         const TupleSource source{table, index, *tid, values, nulls};
         Tuple tuple = make_tuple(source);
         if (!tuple.ragged && !tuple.value.empty()) add_signature(index, tuple);
-        // Naming the row takes other locks, which is not allowed under a page lock.
-        if (const auto dimensions = try_insert(index, tuple)) {
-            verify_dimensions(index);
-            throw_wrong_length(source, tuple.value.size(), *dimensions);
-        }
+        if (try_insert(index, tuple)) insert_new_length(source, tuple);
+        // PostgreSQL has looked for SERIALIZABLE readers before this call. One that has come since
+        // has read the index without this row, and is found only now.
+        pg::call(CheckForSerializableConflictIn, index, nullptr, InvalidBlockNumber);
         return false;
     });
 }

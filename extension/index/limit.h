@@ -1,5 +1,6 @@
-// PostgreSQL does not tell an index scan about the LIMIT above it. Yet a scan that is to return
-// every row must be exact, so a hook at the start of each query passes the word on.
+// PostgreSQL does not tell an index scan about the LIMIT above it, so two hooks do. The planner's
+// finds the queries that may be answered approximately, and the executor's hands each scan its
+// LIMIT.
 #pragma once
 
 #include <optional>
@@ -8,15 +9,22 @@
 
 extern "C" {
 #include <access/skey.h>
+#include <nodes/pathnodes.h>
 }
 
 namespace quarry::index {
 
 void watch_limits();
 
+// Whether a path would answer its query approximately. That takes a LIMIT of the user's that gets
+// the scan's rows as they are: no filter, join, lock or further sort may drop or reorder any.
+bool is_approximate(const PlannerInfo* root, const IndexPath* path);
+
 struct Limit {
-    double rows;          // with the OFFSET
+    std::uint64_t offset;
+    std::uint64_t count;
     double passing_rows;  // that the planner expects to reach it, if it took them all
+    bool approximate;
 };
 
 // For a scan's ORDER BY key, once the executor asks for the first row. Nothing if there is no

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "extension/index/catalog.h"
-#include "extension/index/options.h"
+#include "extension/index/limit.h"
 #include "extension/pg/function.h"
 #include "extension/pg/vectors.h"
 #include "extension/tensor/datum.h"
@@ -25,7 +25,6 @@ extern "C" {
 }
 
 namespace quarry::index {
-namespace {
 
 // The first row costs a pass over cached tiles, at a small fraction of what the operator costs per
 // row. Every further row costs about one exact distance, and its place in a heap.
@@ -44,13 +43,11 @@ void estimate_cost(PlannerInfo* root, IndexPath* path, double /*loops*/, Cost* s
 #endif
         return;
     }
-    // An approximate index can do whatever an exact one can, and often reads less.
-    Relation opened = index_open(index->indexoid, NoLock);
-    const bool exact = options_of(opened).method == approximate::Method::exact;
-    index_close(opened, NoLock);
-    *startup = index->tuples * cpu_operator_cost / (exact ? 4 : 16);
+    *startup = index->tuples * cpu_operator_cost / (is_approximate(root, path) ? 16 : 4);
     *total = *startup + index->tuples * (cpu_index_tuple_cost + 20 * cpu_operator_cost);
 }
+
+namespace {
 
 // A class has exactly one operator, which orders vectors or tensors by a distance.
 bool validate_class(Oid opclass) {

@@ -10,6 +10,10 @@ extern "C" {
 
 namespace quarry::index {
 
+// method.cpp
+void estimate_cost(PlannerInfo* root, IndexPath* path, double loops, Cost* startup, Cost* total,
+                   Selectivity* selectivity, double* correlation, double* pages);
+
 // options.cpp
 void define_options();
 bytea* parse_options(Datum options, bool validate);
@@ -26,6 +30,10 @@ bool insert(Relation index, Datum* values, bool* nulls, ItemPointer tid, Relatio
 IndexBulkDeleteResult* bulk_delete(IndexVacuumInfo* info, IndexBulkDeleteResult* result,
                                    IndexBulkDeleteCallback is_dead, void* state);
 IndexBulkDeleteResult* vacuum_cleanup(IndexVacuumInfo* info, IndexBulkDeleteResult* result);
+// Whether the snapshot sees any of the rows that the index has a vector for.
+bool has_vector(Relation table, Relation index, Snapshot snapshot);
+// If VACUUM could remove every vector of the index, does that now, so that it takes another length.
+void forget_dead_vectors(Relation table, Relation index);
 
 // scan.cpp
 IndexScanDesc begin_scan(Relation index, int keys, int order_keys);

@@ -1,6 +1,6 @@
 // pgvector's operators sum in float32, in an order of the compiler's choosing, so they may put near
-// ties in another order than the float64 distances do. A scan therefore reports the least that the
-// operator can return, and the executor sorts by what it does return.
+// ties in another order than the float64 distances do. A scan therefore applies the operator
+// itself, and holds a row back until no row that is yet to come can be nearer.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +25,7 @@ public:
                 std::max(norm(query), meta.longest) < 0x1p63) {}
 
     // Never falls as the distance rises. Where a sum may leave the range of float32 nothing is
-    // known, and the executor must see every row before it returns one.
+    // known, and the scan must see every row before it returns one.
     double least(double distance) const {
         switch (metric_) {
             case Metric::l2:

@@ -116,8 +116,7 @@ void Reader::check(std::span<const float> values) const {
 // A slot that changed after the version asked for counts as empty: its old row is dead to every
 // snapshot, and its new one is newer than the snapshot of whoever asks for that version.
 Reader::Changes Reader::copy_segment(PageReader& pages, const Segment& segment,
-                                     const protocol::SegmentRequest& request,
-                                     std::span<std::byte> buffer) {
+                                     const protocol::SegmentRequest& request, pg::TileSink& sink) {
     const std::vector<Entry> entries = pages.entries(segment, 0, segment.slots);
     Changes changes;
     std::vector<std::uint32_t> written;
@@ -140,7 +139,10 @@ Reader::Changes Reader::copy_segment(PageReader& pages, const Segment& segment,
         throw damaged(index_, "a segment has too many rows");
     }
 
-    TileBuilder tile(buffer, meta_.dimensions, static_cast<std::uint32_t>(written.size()), values);
+    const auto rows = static_cast<std::uint32_t>(written.size());
+    const TileShape whole{meta_.dimensions, rows, rows, static_cast<std::uint32_t>(extra_bytes),
+                          meta_.ragged() ? static_cast<std::uint32_t>(values) : 0};
+    TileBuilder tile(sink.buffer(whole.bytes()), meta_.dimensions, rows, values);
     for (const std::uint32_t slot : written) {
         const std::span<float> place = tile.next_values(length_of(entries[slot]));
         copy_row(pages, segment, entries[slot], place);
@@ -153,16 +155,15 @@ Reader::Changes Reader::copy_segment(PageReader& pages, const Segment& segment,
 
 // A slot that VACUUM empties during the copy may be filled again, and so be copied torn. VACUUM
 // visits a segment once for each of its entry pages, so the repeats end.
-Reader::Changes Reader::read_segment(const protocol::SegmentRequest& request,
-                                     std::span<std::byte> buffer) {
+Reader::Changes Reader::read_segment(const protocol::SegmentRequest& request, pg::TileSink& sink) {
     const BulkRead strategy(meta_);
     PageReader pages(index_, strategy.get());
     const SegmentRef ref = ref_of(pages, request.segment);
     while (true) {
         const Segment segment = pages.segment(ref);
-        Changes changes = copy_segment(pages, segment, request, buffer);
+        Changes changes = copy_segment(pages, segment, request, sink);
         if (pages.segment(ref).emptied_at != segment.emptied_at) continue;
-        const TileView tile(changes.written, buffer);
+        const TileView tile(changes.written, sink.buffer(changes.written.bytes()));
         if (!meta_.ragged()) check(tile.values());
         for (std::uint32_t i = 0; meta_.ragged() && i < tile.rows(); ++i) check(tile.values(i));
         return changes;
@@ -187,7 +188,7 @@ std::optional<Row> Reader::read_row(const protocol::RowRequest& request) {
 void Reader::read_all(pg::TileSink& sink) {
     for (std::uint32_t i = 0; i < meta_.segments; ++i) {
         if (segment(i).list == kCentroids) continue;
-        sink.submit(read_segment({i, 0, meta_.version}, sink.buffer()).written);
+        sink.submit(read_segment({i, 0, meta_.version}, sink).written);
     }
 }
 

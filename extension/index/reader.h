@@ -38,8 +38,8 @@ public:
         std::vector<std::uint32_t> emptied;
     };
 
-    // Builds a tile of the rows in `buffer`.
-    Changes read_segment(const protocol::SegmentRequest& request, std::span<std::byte> buffer);
+    // Builds a tile of the rows in the sink's buffer, and leaves it to the caller to submit.
+    Changes read_segment(const protocol::SegmentRequest& request, pg::TileSink& sink);
 
     // Nothing if the slot has changed since. The row lasts until the next call.
     std::optional<Row> read_row(const protocol::RowRequest& request);
@@ -58,7 +58,7 @@ public:
 private:
     SegmentRef ref_of(PageReader& pages, std::uint64_t segment);
     Changes copy_segment(PageReader& pages, const Segment& segment,
-                         const protocol::SegmentRequest& request, std::span<std::byte> buffer);
+                         const protocol::SegmentRequest& request, pg::TileSink& sink);
     void copy_row(PageReader& pages, const Segment& segment, const Entry& entry,
                   std::span<float> values);
     std::size_t length_of(const Entry& entry) const;

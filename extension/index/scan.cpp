@@ -1,17 +1,19 @@
-// ORDER BY column <=> query. The executor may filter out any number of rows, so a scan fetches the
-// nearest in growing rounds until every row has come, NULLs last. Each round resumes after the
-// last, so one that an approximate round has missed is skipped, and the order holds.
-#include <cmath>
+// ORDER BY column <=> query. The executor may filter out any number of rows, so a scan can return
+// every row, NULLs last. It returns them in the operator's own order and never asks the executor to
+// recheck that: rows lose their TID in the executor's reorder queue, and locking one then damages
+// the table.
+#include <queue>
+#include <unordered_set>
 
 #include "extension/index/catalog.h"
+#include "extension/index/indexed_value.h"
 #include "extension/index/limit.h"
 #include "extension/index/method.h"
+#include "extension/index/nearest.h"
 #include "extension/index/pgvector.h"
 #include "extension/index/tuple.h"
 #include "extension/pg/heap.h"
 #include "extension/pg/memory.h"
-
-#include "extension/search/round.h"
 
 extern "C" {
 #include <access/relscan.h>
@@ -22,123 +24,164 @@ extern "C" {
 namespace quarry::index {
 namespace {
 
-// A round costs a pass whatever its size. Without a LIMIT the first serves a cursor's first page.
-constexpr std::uint32_t kLeastRound = 16;
-constexpr std::uint32_t kPlainRound = 64;
-constexpr std::uint32_t kMostFirstRound = 4096;
+// The sizes of an approximate scan's searches.
+constexpr std::array<std::uint32_t, 4> kTiers{16, 128, 1024, 8192};
 
-// Under a filter that passes less, the rows wanted lie too deep for a few lists.
-constexpr double kLeastApproximateShare = 0.05;
-
-// Between calls it holds nothing but memory, so an idle cursor is in nobody's way.
-class Scan {
+// Looks at entries' rows. It pins a page, so it must not outlive the call from PostgreSQL.
+class RowCheck {
 public:
-    // With no query every distance is NULL, and any order will do.
-    Scan(Relation index, Metric metric, Vector query, const std::optional<Limit>& limit)
-        : reader_(index),
-          query_(query.begin(), query.end()),
-          spec_{metric, reader_.meta().dimensions, kPlainRound, false},
-          searching_(!query.empty() && reader_.meta().rows > 0) {
-        if (searching_ && !reader_.meta().ragged())
-            search::check_query_length(query.size(), reader_);
-        if (searching_ && limit) plan_for(*limit);
-        if (searching_ && holds_pgvectors(index)) bound_.emplace(metric, query, reader_.meta());
-    }
+    // `value` is null if the index's distances are the operator's.
+    RowCheck(IndexScanDesc scan, const IndexedValue* value)
+        : scan_(scan), value_(value), heap_(scan->heapRelation) {}
 
-    // Whether the distances are only lower bounds of the operator's.
-    bool needs_recheck() const { return bound_.has_value(); }
-
-    struct Next {
-        std::uint64_t id;
-        std::optional<double> distance;
-    };
-
-    std::optional<Next> next() {
-        if (next_hit_ == hits_.size() && searching_) search_round();
-        if (next_hit_ < hits_.size()) {
-            const Rank& rank = hits_.rank(next_hit_++);
-            return Next{rank.id, bound_ ? bound_->least(rank.distance) : rank.distance};
-        }
-        while (nulls_.empty() && next_segment_ < reader_.meta().segments) {
-            nulls_ = reader_.read_ids(next_segment_++, !query_.empty());
-        }
-        if (nulls_.empty()) return std::nullopt;
-        const Next null{nulls_.back(), std::nullopt};
-        nulls_.pop_back();
-        return null;
+    // The entry with the operator's distance. Nothing if the scan's snapshot does not see its row.
+    std::optional<Neighbour> operator()(Neighbour entry) {
+        pg::check_interrupts();
+        if (!heap_.fetch(pg::tid_of(entry.id), scan_->xs_snapshot)) return std::nullopt;
+        if (value_ == nullptr || !entry.distance) return entry;
+        if (!memory_) memory_.emplace();
+        const pg::Scratch::Use use(*memory_);
+        const pg::Value value = value_->of(heap_.row());
+        if (!value) return std::nullopt;
+        ScanKeyData& order = *scan_->orderByData;
+        entry.distance = DatumGetFloat8(pg::call(FunctionCall2Coll, &order.sk_func,
+                                                 order.sk_collation, *value, order.sk_argument));
+        return entry;
     }
 
 private:
-    // The filter's luck gets two deviations, and dead rows a few to spare.
-    void plan_for(const Limit& limit) {
-        const Meta& meta = reader_.meta();
-        const auto rows = static_cast<double>(meta.rows);
-        const double share = std::clamp(limit.passing_rows / rows, 1 / rows, 1.0);
-        const double wanted = (limit.rows + 2 * std::sqrt(limit.rows * (1 - share))) / share;
-        const double depth = std::min(wanted + std::max(3.0, wanted / 8), rows + 1);
-        const std::uint32_t most =
-            std::min(kMostFirstRound, search::largest_round(spec_, query_.size(), 1));
-        spec_.k = std::max(kLeastRound, static_cast<std::uint32_t>(std::min<double>(depth, most)));
-        if (share >= kLeastApproximateShare) depth_ = static_cast<std::uint64_t>(depth);
-    }
-
-    void search_round() {
-        const status::JobTimer timer(record_);
-        status::Activity activity("index scan", "searching");
-        activity.begin("searching", 0);
-        record_.scanned_index = RelationGetRelid(reader_.relation());
-        const std::size_t end = query_.size();
-        const search::QueryList queries{query_, std::span(&end, 1)};
-        std::vector<Rank> after;
-        if (next_hit_ > 0) {
-            after.push_back(hits_.rank(next_hit_ - 1));
-            spec_.k = search::next_round_size(spec_, queries);
-        }
-        returned_ += hits_.size();
-        if (depth_) depth_ = std::max(*depth_, returned_ + spec_.k);
-        hits_ = {};
-        const search::IndexSource source{&reader_, 0};
-        hits_ = search::run_round({spec_, queries, after, depth_}, {std::span(&source, 1)},
-                                  activity, record_);
-        next_hit_ = 0;
-        searching_ = hits_.size() == spec_.k;
-    }
-
-    Reader reader_;
-    std::vector<float> query_;
-    search::Spec spec_;
-    bool searching_;
-    std::optional<std::uint64_t> depth_;  // see Round
-    std::uint64_t returned_ = 0;
-    std::optional<OperatorBound> bound_;
-    status::JobRecord record_;
-    search::Hits hits_;
-    std::size_t next_hit_ = 0;
-    std::vector<std::uint64_t> nulls_;
-    std::uint32_t next_segment_ = 0;
+    IndexScanDesc scan_;
+    const IndexedValue* value_;
+    pg::HeapFetcher heap_;
+    std::optional<pg::Scratch> memory_;
 };
 
-using ScanSlot = std::optional<Scan>;
+// An approximate scan puts all rows in one sequence that depends on neither LIMIT nor OFFSET: what
+// a search for the first tier finds, then what each larger search adds, and last all other rows in
+// their exact order. A page is a slice of that, sorted. So pages never overlap, and none comes back
+// short.
+class Scan {
+public:
+    Scan(IndexScanDesc scan, Vector query, const std::optional<Limit>& limit)
+        : entries_(scan->indexRelation, query, scan->xs_snapshot) {
+        if (!entries_.has_distances()) return;
+        if (holds_pgvectors(scan->indexRelation))
+            bound_.emplace(entries_.metric(), query, entries_.meta());
+        if (!limit) return;
+        entries_.expect(static_cast<double>(limit->offset) + static_cast<double>(limit->count),
+                        limit->passing_rows / static_cast<double>(entries_.meta().rows));
+        if (!limit->approximate) return;
+        to_skip_ = limit->offset;
+        to_take_ = limit->count;
+    }
 
-ScanSlot& slot_of(IndexScanDesc scan) { return *static_cast<ScanSlot*>(scan->opaque); }
+    std::optional<Neighbour> next(RowCheck& check) {
+        if (!std::exchange(started_, true)) search_tiers(check);
+        if (!skipped_.empty()) return pop(skipped_);
+        // Where the page reaches past the tiers, its exact rows are merged with the others.
+        while (!taken_.empty() && !exact_ && to_take_ > 0) {
+            const std::optional<Neighbour> entry = next_untiered(check);
+            if (!entry) break;
+            exact_ = check(*entry);
+            if (exact_) --to_take_;
+        }
+        if (!taken_.empty() && (!exact_ || taken_.back() < *exact_)) return pop(taken_);
+        return exact_ ? std::exchange(exact_, std::nullopt) : next_untiered(check);
+    }
 
-void start(IndexScanDesc scan) {
+private:
+    struct Farther {
+        bool operator()(const Neighbour& a, const Neighbour& b) const { return b < a; }
+    };
+
+    static Neighbour pop(std::vector<Neighbour>& rows) {
+        const Neighbour last = rows.back();
+        rows.pop_back();
+        return last;
+    }
+
+    void search_tiers(RowCheck& check) {
+        for (const std::uint32_t size : kTiers) {
+            const std::optional<search::Hits> hits =
+                to_take_ > 0 ? entries_.approximate(size) : std::nullopt;
+            if (!hits) break;
+            for (std::size_t i = 0; i < hits->size() && to_take_ > 0; ++i) {
+                const Rank& hit = hits->rank(i);
+                if (!tiered_.insert(hit.id).second) continue;
+                const std::optional<Neighbour> row = check({hit.id, hit.distance});
+                if (!row) continue;
+                (to_skip_ > 0 ? skipped_ : taken_).push_back(*row);
+                --(to_skip_ > 0 ? to_skip_ : to_take_);
+            }
+        }
+        std::sort(taken_.begin(), taken_.end(), Farther());
+    }
+
+    std::optional<Neighbour> next_untiered(RowCheck& check) {
+        while (true) {
+            const std::optional<Neighbour> entry =
+                bound_ ? next_by_operator(check, *bound_) : entries_.next();
+            if (!entry || !tiered_.contains(entry->id)) return entry;
+        }
+    }
+
+    std::optional<Neighbour> next_by_operator(RowCheck& check, const OperatorBound& bound) {
+        for (auto entry = entries_.peek(); entry && entry->distance; entry = entries_.peek()) {
+            const Neighbour nearest_to_come{UINT64_MAX, bound.least(*entry->distance)};
+            if (!measured_.empty() && measured_.top() < nearest_to_come) break;
+            entries_.next();
+            if (const std::optional<Neighbour> row = check(*entry)) measured_.push(*row);
+        }
+        if (measured_.empty()) return entries_.next();
+        const Neighbour row = measured_.top();
+        measured_.pop();
+        return row;
+    }
+
+    Nearest entries_;
+    std::optional<OperatorBound> bound_;
+    std::priority_queue<Neighbour, std::vector<Neighbour>, Farther> measured_;
+
+    bool started_ = false;
+    std::uint64_t to_skip_ = 0;  // what is left of an approximate page's OFFSET and LIMIT
+    std::uint64_t to_take_ = 0;
+    std::unordered_set<std::uint64_t> tiered_;
+    std::vector<Neighbour> skipped_;  // the tiers' rows before the page, and those in it
+    std::vector<Neighbour> taken_;
+    std::optional<Neighbour> exact_;
+};
+
+// What lasts through rescans.
+struct ScanState {
+    explicit ScanState(Relation index) {
+        if (holds_pgvectors(index)) value.emplace(index);
+    }
+
+    std::optional<IndexedValue> value;
+    std::optional<Scan> scan;
+};
+
+ScanState& state_of(IndexScanDesc scan) { return *static_cast<ScanState*>(scan->opaque); }
+
+Scan& started(IndexScanDesc scan) {
+    std::optional<Scan>& own = state_of(scan).scan;
+    if (own) return *own;
     if (scan->xs_want_itup || scan->numberOfOrderBys > 1 || !IsMVCCSnapshot(scan->xs_snapshot)) {
         throw Error(sqlstate::feature_not_supported,
                     {"a quarry index serves only ORDER BY one distance"});
     }
-    const bool has_query =
-        scan->numberOfOrderBys == 1 && (scan->orderByData->sk_flags & SK_ISNULL) == 0;
-    const pg::Scratch memory;
-    const pg::Scratch::Use use(memory);
-    slot_of(scan).emplace(
-        scan->indexRelation, metric_of(scan->indexRelation),
-        has_query ? read_value(scan->indexRelation, scan->orderByData->sk_argument) : Vector(),
-        has_query ? limit_of(*scan->orderByData) : std::nullopt);
     pg::guard([&] { pgstat_count_index_scan(scan->indexRelation); });
 #if PG_VERSION_NUM >= 180000
     if (scan->instrument != nullptr) ++scan->instrument->nsearches;
 #endif
+    const bool has_query =
+        scan->numberOfOrderBys == 1 && (scan->orderByData->sk_flags & SK_ISNULL) == 0;
+    const pg::Scratch memory;
+    const pg::Scratch::Use use(memory);
+    return own.emplace(
+        scan,
+        has_query ? read_value(scan->indexRelation, scan->orderByData->sk_argument) : Vector(),
+        has_query ? limit_of(*scan->orderByData) : std::nullopt);
 }
 
 }  // namespace
@@ -147,31 +190,31 @@ IndexScanDesc begin_scan(Relation index, int keys, int order_keys) {
     IndexScanDesc scan = RelationGetIndexScan(index, keys, order_keys);
     scan->xs_orderbyvals = static_cast<Datum*>(palloc0(sizeof(Datum) * (order_keys + 1)));
     scan->xs_orderbynulls = static_cast<bool*>(palloc0(sizeof(bool) * (order_keys + 1)));
-    scan->opaque = pg::entry([] { return pg::make_in<ScanSlot>(CurrentMemoryContext); });
+    scan->opaque = pg::entry([&] { return pg::make_in<ScanState>(CurrentMemoryContext, index); });
     return scan;
 }
 
 void rescan(IndexScanDesc scan, ScanKey /*keys*/, int /*key_count*/, ScanKey order,
             int /*order_count*/) {
     if (order != nullptr) std::copy_n(order, scan->numberOfOrderBys, scan->orderByData);
-    slot_of(scan).reset();
+    state_of(scan).scan.reset();
 }
 
 bool get_tuple(IndexScanDesc scan, ScanDirection /*direction*/) {
     return pg::entry([&] {
-        ScanSlot& slot = slot_of(scan);
-        if (!slot) start(scan);
-        const std::optional<Scan::Next> next = slot ? slot->next() : std::nullopt;
+        const std::optional<IndexedValue>& value = state_of(scan).value;
+        RowCheck check(scan, value ? &*value : nullptr);
+        const std::optional<Neighbour> next = started(scan).next(check);
         if (!next) return false;
         scan->xs_heaptid = pg::tid_of(next->id);
         scan->xs_recheck = false;
-        scan->xs_recheckorderby = slot->needs_recheck();
+        scan->xs_recheckorderby = false;
         scan->xs_orderbyvals[0] = Float8GetDatum(next->distance.value_or(0));
         scan->xs_orderbynulls[0] = !next->distance;
         return true;
     });
 }
 
-void end_scan(IndexScanDesc scan) { slot_of(scan).reset(); }
+void end_scan(IndexScanDesc scan) { state_of(scan).scan.reset(); }
 
 }  // namespace quarry::index

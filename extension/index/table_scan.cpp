@@ -3,16 +3,18 @@
 #include <algorithm>
 #include <cmath>
 
+#include "extension/index/indexed_value.h"
 #include "extension/pg/heap.h"
 #include "extension/pg/relation.h"
 #include "kernels/core/random.h"
 
 extern "C" {
 #include <access/tableam.h>
-
+#include <catalog/index.h>
 #include <commands/progress.h>
 #include <pgstat.h>
 #include <storage/bufmgr.h>
+#include <utils/snapmgr.h>
 }
 
 namespace quarry::index {
@@ -25,10 +27,10 @@ struct Visitor {
     Relation table;
     const std::function<void(const TupleSource&)>& visit;
 
-    static void call(Relation index, ItemPointer tid, Datum* values, bool* nulls, bool /*alive*/,
+    static void call(Relation index, ItemPointer tid, Datum* values, bool* nulls, bool alive,
                      void* state) {
         const auto& visitor = *static_cast<Visitor*>(state);
-        pg::entry([&] { visitor.visit({visitor.table, index, *tid, values, nulls}); });
+        pg::entry([&] { visitor.visit({visitor.table, index, *tid, values, nulls, alive}); });
     }
 };
 
@@ -38,8 +40,32 @@ BlockNumber TableScan::blocks() const {
     return pg::call(RelationGetNumberOfBlocksInFork, table_, MAIN_FORKNUM);
 }
 
+// With no live vector to go by, a new index takes no length yet. One that is rebuilt keeps its own,
+// since only CREATE INDEX can turn old snapshots away.
+bool TableScan::suits_live_rows(const TupleSource& dead) {
+    std::uint32_t length = 0;
+    try {
+        length = make_tuple(dead).dimensions();
+    } catch (const Error&) {
+        return false;
+    }
+    if (length == 0) return true;
+    if (dimensions_ == 0 && !std::exchange(sought_live_vector_, true)) {
+        Snapshot latest = pg::guard([] { return RegisterSnapshot(GetLatestSnapshot()); });
+        const bool rebuilt = ReindexIsProcessingIndex(RelationGetRelid(index_));
+        dimensions_ = visible_length(index_, latest).value_or(rebuilt ? length : 0);
+        pg::call(UnregisterSnapshot, latest);
+    }
+    return length == dimensions_;
+}
+
 void TableScan::deliver(const TupleSource& source, const Receive& receive) {
     const pg::Scratch::Use use(row_memory_);
+    if (!source.alive && !suits_live_rows(source)) {
+        // As for a broken HOT chain, snapshots that may see the row will not use this index.
+        info_->ii_BrokenHotChain = true;
+        return;
+    }
     Tuple tuple = make_tuple(source);
     if (dimensions_ == 0) dimensions_ = tuple.dimensions();
     if (!tuple.value.empty() && tuple.dimensions() != dimensions_) {

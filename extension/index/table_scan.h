@@ -18,7 +18,8 @@ public:
     TableScan(Relation table, Relation index, IndexInfo* info, status::Activity& activity)
         : table_(table), index_(index), info_(info), activity_(activity) {}
 
-    // A tuple lasts until this returns. All vectors have one length.
+    // A tuple lasts until this returns. All vectors have one length: deleted rows of another, or
+    // with no valid vector, are left out.
     using Receive = std::function<void(Tuple&)>;
 
     void read_all(const Receive& receive);
@@ -41,6 +42,7 @@ private:
     using Visit = std::function<void(const TupleSource&)>;
 
     void visit_blocks(const Sample& sample, const Visit& visit);  // of that many blocks
+    bool suits_live_rows(const TupleSource& dead);
     void deliver(const TupleSource& source, const Receive& receive);
     BlockNumber blocks() const;
 
@@ -50,6 +52,7 @@ private:
     status::Activity& activity_;
     pg::Scratch row_memory_;
     std::uint32_t dimensions_ = 0;
+    bool sought_live_vector_ = false;
     double table_rows_ = 0;
     std::optional<double> estimate_;
 };

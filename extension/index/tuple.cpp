@@ -50,11 +50,12 @@ void verify_dimensions(Relation index) {
     }
 }
 
-void throw_wrong_length(const TupleSource& source, std::size_t length, std::uint32_t dimensions) {
+void throw_wrong_length(const TupleSource& source, std::size_t length, std::uint32_t dimensions,
+                        const char* hint) {
     const Error mismatch = pg::length_mismatch(
         "vector", length, concat("the index ", pg::name_of(source.index)), dimensions);
-    throw Error(mismatch.sqlstate(), {mismatch.what(), pg::describe_row(source.table, source.tid),
-                                      "Every vector in one index must have the same length."});
+    throw Error(mismatch.sqlstate(),
+                {mismatch.what(), pg::describe_row(source.table, source.tid), hint});
 }
 
 bool tile_has_room(const Segment& segment, const Tuple& tuple) {

@@ -50,6 +50,7 @@ struct TupleSource {
     ItemPointerData tid;
     const Datum* values;
     const bool* nulls;
+    bool alive = true;  // a build also gets deleted rows that an old snapshot may see
 };
 
 // A value of the index's type, checked. It may point into the current memory context.
@@ -61,8 +62,9 @@ Tuple make_tuple(const TupleSource& source);
 // first page says.
 void verify_dimensions(Relation index);
 
-[[noreturn]] void throw_wrong_length(const TupleSource& source, std::size_t length,
-                                     std::uint32_t dimensions);
+[[noreturn]] void throw_wrong_length(
+    const TupleSource& source, std::size_t length, std::uint32_t dimensions,
+    const char* hint = "Every vector in one index must have the same length.");
 
 // Whether a segment has a slot and the bytes for one more tuple at its end, and room in its tile.
 bool can_append(const Segment& segment, const Tuple& tuple);

@@ -3,9 +3,13 @@
 
 #include "extension/index/method.h"
 #include "extension/index/pages.h"
+#include "extension/pg/heap.h"
 
 extern "C" {
+#include <access/xlog.h>
 #include <commands/vacuum.h>
+#include <storage/standby.h>
+#include <utils/snapmgr.h>
 }
 
 namespace quarry::index {
@@ -19,21 +23,25 @@ void pause_for_vacuum_cost() {
 #endif
 }
 
-struct DeadSlot {
+struct FilledSlot {
     std::uint32_t number;
     Entry entry;
 };
 
-// Only VACUUM empties slots, so these still hold the entries that it read without the lock.
-void empty_slots(Relation index, const SegmentRef& ref, std::span<DeadSlot> slots) {
+// The slots are on one page, and were read without the lock. An insert of a new length may have
+// emptied some since, and filled them again.
+void empty_slots(Relation index, const SegmentRef& ref, std::span<FilledSlot> slots) {
     const WriteLock lock(index);
     PageReader pages(index);
     Meta meta = pages.meta();
     Segment segment = pages.segment(ref);
+    const std::uint32_t first = slots.front().number;
+    const std::vector<Entry> now = pages.entries(segment, first, slots.back().number + 1);
     meta.emptied_at = segment.emptied_at = meta.version + 1;
 
     Change change(index);
     for (auto& [number, entry] : slots) {
+        if (now[number - first].stamp != entry.stamp) continue;
         const bool null = entry.state == SlotState::null;
         --(null ? meta.nulls : meta.rows);
         --(null ? segment.nulls : segment.rows);
@@ -45,6 +53,28 @@ void empty_slots(Relation index, const SegmentRef& ref, std::span<DeadSlot> slot
         change.put(place_of_entry(segment, number), PageKind::entries, entry);
     }
     change.publish(meta, ref, segment);
+}
+
+// Gives `visit` the filled slots of each entry page, until it returns false. Segments and slots
+// that are added meanwhile hold only rows that the caller does not know.
+template <typename Visit>
+void for_entry_pages(Relation index, BufferAccessStrategy strategy, const Visit& visit) {
+    PageReader pages(index, strategy);
+    const std::uint32_t segments = pages.meta().segments;
+    for (SegmentRef ref = kFirstSegment; ref.number < segments; ref = pages.next(ref)) {
+        const Segment segment = pages.segment(ref);
+        if (segment.list == kCentroids) continue;
+        for (std::uint32_t first = 0; first < segment.slots; first += kEntriesPerPage) {
+            std::vector<FilledSlot> slots;
+            const std::uint32_t end = std::min(segment.slots, first + kEntriesPerPage);
+            for (std::uint32_t number = first;
+                 const Entry& entry : pages.entries(segment, first, end)) {
+                if (entry.state != SlotState::empty) slots.push_back({number, entry});
+                ++number;
+            }
+            if (!visit(ref, slots)) return;
+        }
+    }
 }
 
 // Sends inserts back to the first emptied slot. An index that has no vector left forgets their
@@ -76,33 +106,54 @@ IndexBulkDeleteResult* or_new(IndexBulkDeleteResult* result) {
 
 }  // namespace
 
-// Segments and slots that are added meanwhile hold only rows that this VACUUM does not know.
 IndexBulkDeleteResult* bulk_delete(IndexVacuumInfo* info, IndexBulkDeleteResult* result,
                                    IndexBulkDeleteCallback is_dead, void* state) {
     return pg::entry([&] {
         result = or_new(result);
-        PageReader pages(info->index, info->strategy);
-        const std::uint32_t segments = pages.meta().segments;
-        for (SegmentRef ref = kFirstSegment; ref.number < segments; ref = pages.next(ref)) {
-            const Segment segment = pages.segment(ref);
-            if (segment.list == kCentroids) continue;
-            for (std::uint32_t first = 0; first < segment.slots; first += kEntriesPerPage) {
-                pause_for_vacuum_cost();
-                std::vector<DeadSlot> dead;
-                const std::uint32_t end = std::min(segment.slots, first + kEntriesPerPage);
-                for (std::uint32_t number = first;
-                     Entry & entry : pages.entries(segment, first, end)) {
-                    if (entry.state != SlotState::empty && pg::call(is_dead, &entry.tid, state)) {
-                        dead.push_back({number, entry});
-                    }
-                    ++number;
-                }
-                if (!dead.empty()) empty_slots(info->index, ref, dead);
-                result->tuples_removed += static_cast<double>(dead.size());
-            }
-        }
+        for_entry_pages(info->index, info->strategy, [&](const SegmentRef& ref, auto& slots) {
+            pause_for_vacuum_cost();
+            std::erase_if(slots, [&](FilledSlot& slot) {
+                return !pg::call(is_dead, &slot.entry.tid, state);
+            });
+            if (!slots.empty()) empty_slots(info->index, ref, slots);
+            result->tuples_removed += static_cast<double>(slots.size());
+            return true;
+        });
         return result;
     });
+}
+
+bool has_vector(Relation table, Relation index, Snapshot snapshot) {
+    pg::HeapFetcher heap(table);
+    bool found = false;
+    for_entry_pages(index, nullptr, [&](const SegmentRef& /*ref*/, const auto& slots) {
+        found = std::ranges::any_of(slots, [&](const FilledSlot& slot) {
+            return slot.entry.state == SlotState::value && heap.fetch(slot.entry.tid, snapshot);
+        });
+        return !found;
+    });
+    return found;
+}
+
+void forget_dead_vectors(Relation table, Relation index) {
+    SnapshotData needed{};
+    InitNonVacuumableSnapshot(needed, pg::call(GlobalVisTestFor, table));
+    if (has_vector(table, index, &needed)) return;
+
+    // The table has not been pruned, so nothing else tells a standby that its scans must end.
+    if (XLogStandbyInfoActive() && RelationNeedsWAL(index)) {
+        pg::call(LogAccessExclusiveLockPrepare);
+        pg::call(LogAccessExclusiveLock, MyDatabaseId, RelationGetRelid(index));
+    }
+    pg::HeapFetcher heap(table);
+    for_entry_pages(index, nullptr, [&](const SegmentRef& ref, auto& slots) {
+        std::erase_if(slots, [&](const FilledSlot& slot) {
+            return slot.entry.state == SlotState::null || heap.fetch(slot.entry.tid, &needed);
+        });
+        if (!slots.empty()) empty_slots(index, ref, slots);
+        return true;
+    });
+    reopen(index);
 }
 
 IndexBulkDeleteResult* vacuum_cleanup(IndexVacuumInfo* info, IndexBulkDeleteResult* result) {

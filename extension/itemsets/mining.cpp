@@ -41,7 +41,7 @@ Census send_baskets(const BasketSource& source, Dictionary& items, client::ManyP
         if (basket.size() < 2) return;
         if (!packer.fits(basket.size())) {
             flush();
-            packer.start(job.buffer().first(kBasketTileBytes));
+            packer.start(job.tile_buffer().first(kBasketTileBytes));
         }
         packer.add(basket);
     });

@@ -1,12 +1,11 @@
 // The aggregate quarry.kmeans.
 #include "extension/client/settings.h"
 #include "extension/kmeans/engine_fit.h"
-#include "extension/kmeans/group_rows.h"
+#include "extension/kmeans/local_fit.h"
 #include "extension/kmeans/model.h"
 #include "extension/kmeans/remarks.h"
 #include "extension/pg/memory.h"
 #include "extension/pg/vectors.h"
-#include "kernels/kmeans/fit.h"
 
 namespace quarry::kmeans {
 namespace {
@@ -53,28 +52,6 @@ bool is_small(const Options& options, const GroupRows& rows) {
     return client::session_options().processor == protocol::Processor::automatic &&
            values * (std::min<double>(options.k, static_cast<double>(rows.rows())) + 16) <=
                kMostLocalWork;
-}
-
-Model fit_here(const Options& options, const GroupRows& rows, protocol::JobStats& stats) {
-    std::vector<float> values;
-    values.reserve(rows.rows() * rows.dimensions());
-    rows.read([&](const Matrix& some) {
-        values.insert(values.end(), some.values.begin(), some.values.end());
-    });
-    const CopyRef tile{reinterpret_cast<const std::byte*>(values.data()),
-                       values.size() * sizeof(float)};
-
-    std::vector<Hint> hints(rows.rows());
-    const std::span<Hint> all_hints(hints);
-
-    SerialExecutor executor(pg::check_interrupts);
-    Fit fit(options, rows.dimensions(), {});
-    fit.admit({values, rows.dimensions()}, executor);
-    Gathering& gathering = fit.gathering();
-    while (fit.next_pass(executor))
-        gathering.pass(gathering.cpu_assigner(executor), {{&tile, 1}, {&all_hints, 1}});
-    stats.rows = rows.rows();
-    return fit.best();
 }
 
 Model fit_in_engine(const Options& options, const GroupRows& rows, status::Activity& activity,
@@ -132,9 +109,9 @@ QUARRY_FUNCTION(kmeans_final) {
     Options options = group.options;
     options.strategy = client::reduction_strategy();
     const GroupRows& rows = *group.rows;
-    const Model model = is_small(options, rows)
-                            ? fit_here(options, rows, record.stats)
-                            : fit_in_engine(options, rows, activity, record.stats);
+    const auto here = [&] { return fit_here(options, {}, rows, record.stats); };
+    const auto in_engine = [&] { return fit_in_engine(options, rows, activity, record.stats); };
+    const Model model = is_small(options, rows) ? here() : client::with_fallback(in_engine, here);
     remarks.review(model, options.k, rows.rows());
     return return_model(call, model);
 }

@@ -83,16 +83,20 @@ QUARRY_FUNCTION(kmeans_assign) {
     status::Activity activity("kmeans_assign", "assigning");
     activity.begin("assigning", pg::estimated_rows(source.get()));
     const Model model = read_model(*given);
-    if (client::session_options().processor == protocol::Processor::automatic &&
-        model.centroids.size() <= kMostLocalValues) {
+    const auto here = [&] {
         LocalModel local(*given);
         read([&](Vector row, pg::Value id) {
             emit(id, local.assign(row));
             ++record.stats.rows;
             activity.step();
         });
+    };
+    if (client::session_options().processor == protocol::Processor::automatic &&
+        model.centroids.size() <= kMostLocalValues) {
+        here();
     } else {
-        assign_in_engine(model, read, emit, activity, record.stats);
+        client::with_fallback([&] { assign_in_engine(model, read, emit, activity, record.stats); },
+                              here);
     }
     remarks.report();
     return pg::Rows::done();

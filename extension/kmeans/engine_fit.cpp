@@ -37,7 +37,7 @@ void EngineRows::count(std::uint64_t rows) {
 void EngineRows::add(Vector row) {
     client::ManyPassJob& job = job_for(row.size());
     if (tile_.empty()) {
-        tile_ = {reinterpret_cast<float*>(job.buffer().data()),
+        tile_ = {reinterpret_cast<float*>(job.tile_buffer().data()),
                  protocol::plain_tile_rows(row.size_bytes()) * row.size()};
     }
     copy_to(row, &tile_[filled_]);
@@ -59,12 +59,15 @@ void EngineRows::add_segment(index::Reader& index, const protocol::MaskRequest& 
     const protocol::SlotMarks rest = job_for(index.meta().dimensions).keep_cached(segment, slots);
     count(marked(slots) - marked(rest));
     if (marked(rest) == 0) return;
-    segment_.resize(kTileBufferBytes);
-    const TileView tile(index.read_segment({segment.segment, 0, segment.version}, segment_).written,
-                        segment_);
-    for (std::uint32_t i = 0; i < tile.rows(); ++i) {
-        if (protocol::is_marked(rest, tile.slot(i))) add(tile.values(i));
+    if (!segment_) {
+        segment_ = std::make_unique<pg::LocalSink>([this](const TileView& tile) {
+            for (std::uint32_t i = 0; i < tile.rows(); ++i) {
+                if (protocol::is_marked(wanted_, tile.slot(i))) add(tile.values(i));
+            }
+        });
     }
+    wanted_ = rest;
+    segment_->submit(index.read_segment({segment.segment, 0, segment.version}, *segment_).written);
 }
 
 client::ManyPassJob* EngineRows::loaded_job() {

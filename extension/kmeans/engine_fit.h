@@ -51,8 +51,9 @@ private:
     std::uint32_t dimensions_ = 0;
     std::uint64_t rows_ = 0;
     std::span<float> tile_;
-    std::size_t filled_ = 0;  // values of the tile
-    BigVector<std::byte> segment_;
+    std::size_t filled_ = 0;                  // values of the tile
+    std::unique_ptr<pg::LocalSink> segment_;  // takes the rows of a segment that `wanted_` marks
+    protocol::SlotMarks wanted_{};
 };
 
 class EngineFit final : public EngineRows {

@@ -1,5 +1,6 @@
 // quarry.kmeans_fit.
 #include "extension/client/settings.h"
+#include "extension/kmeans/local_fit.h"
 #include "extension/kmeans/model.h"
 #include "extension/kmeans/remarks.h"
 #include "extension/kmeans/source.h"
@@ -37,7 +38,7 @@ QUARRY_FUNCTION(kmeans_fit) {
     const Matrix initial = next_initial(call, options);
 
     status::Activity activity("kmeans_fit", "reading rows");
-    const Outcome outcome = client::retrying([&] {
+    const auto in_engine = [&] {
         activity.begin("reading rows", source.estimated_rows());
         if (!source.shards().empty())
             return shards::fit(source, options, initial, activity, record.stats);
@@ -45,7 +46,14 @@ QUARRY_FUNCTION(kmeans_fit) {
         const std::uint64_t skipped = source.read(fit);
         Model model = fit.run(record.stats);
         return Outcome{std::move(model), fit.rows(), skipped};
-    });
+    };
+    const auto here = [&] {
+        LocalFit fit(options, initial);
+        const std::uint64_t skipped = source.scan([&](Vector row) { fit.add(row); });
+        return Outcome{fit.run(record.stats), fit.rows(), skipped};
+    };
+    const Outcome outcome =
+        client::with_fallback([&] { return client::retrying(in_engine); }, here);
     Remarks remarks;
     remarks.skip_null(outcome.skipped);
     remarks.review(outcome.model, options.k, outcome.rows);

@@ -67,22 +67,23 @@ std::uint64_t Source::estimated_rows() const {
 }
 
 std::uint64_t Source::read(EngineRows& fit) const {
+    const Receive add = [&](Vector row) { fit.add(row); };
     if (shards_.empty() &&
         std::ranges::none_of(parts_, [](const Part& part) { return part.index.has_value(); })) {
-        return scan(relation_.get(), false, fit);
+        return scan(add);
     }
     std::uint64_t skipped = 0;
     for (const Part& part : parts_) {
         skipped += part.index ? read_index(part.table.get(), part.index->get(), fit)
-                              : scan(part.table.get(), true, fit);
+                              : scan(part.table.get(), true, add);
     }
     return skipped;
 }
 
-std::uint64_t Source::scan(Relation table, bool as_partition, EngineRows& fit) const {
+std::uint64_t Source::scan(Relation table, bool as_partition, const Receive& receive) const {
     const auto key = key_ ? std::optional(pg::same_column(table, *key_)) : std::nullopt;
     return pg::read_points({table, pg::same_column(table, vector_), key, as_partition},
-                           [&](Vector row, pg::Value /*key*/) { fit.add(row); });
+                           [&](Vector row, pg::Value /*key*/) { receive(row); });
 }
 
 }  // namespace quarry::kmeans

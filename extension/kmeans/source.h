@@ -34,6 +34,12 @@ public:
     // Returns how many rows it skipped.
     std::uint64_t read(EngineRows& fit) const;
 
+    // Likewise, but by a query that reads every row, those of the shards too.
+    using Receive = std::function<void(Vector)>;
+    std::uint64_t scan(const Receive& receive) const {
+        return scan(relation_.get(), false, receive);
+    }
+
 private:
     struct Part {
         pg::OpenRelation table;
@@ -41,7 +47,7 @@ private:
     };
 
     void find_index(Part& part) const;
-    std::uint64_t scan(Relation table, bool as_partition, EngineRows& fit) const;
+    std::uint64_t scan(Relation table, bool as_partition, const Receive& receive) const;
 
     pg::OpenRelation relation_;
     pg::Column vector_;

@@ -16,9 +16,10 @@ void keep_error() {
 }
 
 // The texts are never formats: users' values in them stay text.
-void report(const char* state, const char* message, const char* detail, const char* hint) {
+void report(int level, const char* state, const char* message, const char* detail,
+            const char* hint) {
     guard([&] {
-        ereport(ERROR, errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
+        ereport(level, errcode(MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])),
                 errmsg_internal("%s", message), *detail != 0 ? errdetail_internal("%s", detail) : 0,
                 *hint != 0 ? errhint("%s", hint) : 0);
     });
@@ -28,14 +29,13 @@ void report_current() {
     try {
         throw;
     } catch (const Error& error) {
-        report(error.sqlstate().c_str(), error.what(), error.text().detail.c_str(),
-               error.text().hint.c_str());
+        pg::report(ERROR, error);
     } catch (const std::bad_alloc&) {
-        report(sqlstate::out_of_memory, "out of memory", "", "");
+        report(ERROR, sqlstate::out_of_memory, "out of memory", "", "");
     } catch (const std::exception& error) {
-        report(sqlstate::internal_error, error.what(), "", "");
+        report(ERROR, sqlstate::internal_error, error.what(), "", "");
     } catch (...) {
-        report(sqlstate::internal_error, "quarry failed for an unknown reason", "", "");
+        report(ERROR, sqlstate::internal_error, "quarry failed for an unknown reason", "", "");
     }
 }
 
@@ -95,6 +95,11 @@ void quarry::pg::name_subject(std::string_view subject) noexcept {
                   error.message);
     error.message = message;
     error.cursorpos = 0;  // It would point into the caller's statement.
+}
+
+void quarry::pg::report(int level, const Error& error) {
+    detail::report(level, error.sqlstate().c_str(), error.what(), error.text().detail.c_str(),
+                   error.text().hint.c_str());
 }
 
 void quarry::pg::notice(const std::string& message, const char* hint) {

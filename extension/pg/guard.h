@@ -78,6 +78,7 @@ void release(const Function& function) noexcept {
 // about a value or about syntax.
 void name_subject(std::string_view subject) noexcept;
 
+void report(int level, const Error& error);
 void notice(const std::string& message, const char* hint = nullptr);
 
 inline void check_interrupts() {

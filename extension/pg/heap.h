@@ -37,6 +37,7 @@ public:
 
     // Of the row last fetched. It lasts until the next fetch.
     Value value(AttrNumber column) const;
+    TupleTableSlot* row() const { return slot_; }
 
     // What the visibility map says of the row's page.
     bool all_visible(const ItemPointerData& tid);

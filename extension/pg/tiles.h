@@ -18,8 +18,8 @@ public:
     TileSink& operator=(const TileSink&) = delete;
     virtual ~TileSink() = default;
 
-    // kTileBufferBytes to build the next tile in.
-    virtual std::span<std::byte> buffer() = 0;
+    // Memory to build the next tile in, of up to kTileBufferBytes.
+    virtual std::span<std::byte> buffer(std::size_t bytes) = 0;
     virtual void submit(const TileShape& shape) = 0;
 
     // How large it likes a tile's values.
@@ -33,8 +33,10 @@ public:
                        std::size_t value_bytes = 256 * kKiB)
         : consume_(std::move(consume)), value_bytes_(value_bytes) {}
 
-    std::span<std::byte> buffer() override { return *buffer_; }
-    void submit(const TileShape& shape) override { consume_(TileView(shape, buffer())); }
+    std::span<std::byte> buffer(std::size_t bytes) override {
+        return std::span(*buffer_).first(bytes);
+    }
+    void submit(const TileShape& shape) override { consume_(TileView(shape, *buffer_)); }
     std::size_t value_bytes() const override { return value_bytes_; }
 
 private:
@@ -48,16 +50,17 @@ private:
 // Packs rows into tiles.
 class TilePacker {
 public:
-    TilePacker(TileSink& sink, std::uint32_t dimensions) : sink_(sink), dimensions_(dimensions) {}
+    // A caller that knows that few rows will come spares the sink a whole tile's memory.
+    TilePacker(TileSink& sink, std::uint32_t dimensions, std::size_t max_rows = kMaxTileRows)
+        : sink_(sink),
+          dimensions_(dimensions),
+          capacity_(static_cast<std::uint32_t>(
+              std::min<std::size_t>(max_rows, tile_rows(dimensions, sink.value_bytes())))) {}
 
     // The row must not be outsize.
     void add(const Row& row) {
         if (builder_ && !builder_->fits(row)) flush();
-        if (!builder_) {
-            builder_.emplace(sink_.buffer(), dimensions_,
-                             tile_rows(dimensions_, sink_.value_bytes()),
-                             std::max(sink_.value_bytes() / sizeof(float), row.values.size()));
-        }
+        if (!builder_) start(row);
         builder_->add(row);
     }
 
@@ -75,8 +78,24 @@ public:
     }
 
 private:
+    // The extras get room to be twice as long as the first row's, and a tile ends early if they are
+    // longer yet.
+    void start(const Row& first) {
+        const std::size_t ragged_room =
+            dimensions_ == kRagged
+                ? std::max(sink_.value_bytes() / sizeof(float), first.values.size())
+                : 0;
+        const TileShape empty{dimensions_, capacity_, 0, 0,
+                              static_cast<std::uint32_t>(ragged_room)};
+        const std::size_t bytes =
+            empty.bytes() + 2 * first.extra.size() * capacity_ + kMaxExtraBytes;
+        builder_.emplace(sink_.buffer(std::min(bytes, kTileBufferBytes)), dimensions_, capacity_,
+                         ragged_room);
+    }
+
     TileSink& sink_;
     std::uint32_t dimensions_;
+    std::uint32_t capacity_;
     std::uint32_t list_ = kNoList;
     std::optional<TileBuilder> builder_;
 };

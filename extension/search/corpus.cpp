@@ -4,7 +4,6 @@
 
 #include "extension/client/settings.h"
 #include "extension/index/catalog.h"
-#include "extension/index/options.h"
 #include "extension/pg/vectors.h"
 #include "extension/shards/search.h"
 #include "extension/tensor/datum.h"
@@ -105,7 +104,7 @@ void Corpus::consider(Part& part, pg::OpenRelation index, std::optional<Metric> 
         return;
     const std::optional<int> key_position =
         index::included_position(index.get(), part.columns.key.number);
-    const bool approximate = index::options_of(index.get()).method != approximate::Method::exact &&
+    const bool approximate = index::PageReader(index.get()).meta().can_approximate() &&
                              index::metric_of(index.get()) == metric &&
                              !client::search_effort().exact();
     const int merit = (approximate ? 2 : 0) + (key_position ? 1 : 0);
@@ -137,13 +136,21 @@ Metric Corpus::default_metric() const {
                  .hint = "Choose one with metric."});
 }
 
+bool Corpus::can_approximate() const {
+    return std::ranges::any_of(indexes_, [](const IndexSource& source) {
+        return source.reader->meta().can_approximate();
+    });
+}
+
 bool Corpus::needs_extras() const {
     return any_scan_ || std::ranges::any_of(
                             parts_, [](const Part& part) { return part.key_position.has_value(); });
 }
 
 void Corpus::expect_dimensions(std::uint32_t dimensions) {
-    for (const IndexSource& source : indexes_) check_query_length(dimensions, *source.reader);
+    std::erase_if(indexes_, [&](const IndexSource& source) {
+        return !can_search(dimensions, *source.reader, GetActiveSnapshot());
+    });
     dimensions_ = dimensions;
 }
 

@@ -63,6 +63,8 @@ public:
     // That of its index, or else cosine.
     Metric default_metric() const;
 
+    bool can_approximate() const;
+
     // Whether any key comes with its hit, and not from the heap.
     bool needs_extras() const;
 

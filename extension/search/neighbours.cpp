@@ -13,7 +13,8 @@ public:
         : corpus_(corpus),
           task_(task),
           key_storage_(pg::Storage::of(corpus.key().type)),
-          queries_(task.queries.size(task.spec.dimensions)) {}
+          queries_(task.queries.size(task.spec.dimensions)),
+          approximate_(!task.exact && task.spec.k >= task.k && corpus.can_approximate()) {}
 
     void run(status::Activity& activity, status::JobRecord& record) {
         std::vector<std::size_t> open(queries_.size());
@@ -22,9 +23,8 @@ public:
         std::vector<float> values;
         std::vector<std::size_t> ends;
         std::vector<Rank> after;
-        for (std::uint64_t depth = 0;;) {
-            depth += round.spec.k;
-            if (!task_.exact) round.depth = std::max(depth, task_.k);
+        while (true) {
+            if (approximate_) round.depth = round.spec.k;
             const Hits hits = run_round(round, corpus_.sources(), activity, record);
             const std::size_t count = round.size();
             corpus_.prepare(hits);
@@ -41,13 +41,19 @@ public:
                 }
                 const Vector vector = task_.queries.at(query, task_.spec.dimensions);
                 values.insert(values.end(), vector.begin(), vector.end());
+                open[ends.size()] = query;
                 ends.push_back(values.size());
-                open[after.size()] = query;
-                after.push_back(hits.rank(hits.end(i) - 1));
+                if (approximate_) {
+                    queries_[query] = {};
+                } else {
+                    after.push_back(hits.rank(hits.end(i) - 1));
+                }
             }
-            if (after.empty()) return;
+            if (ends.empty()) return;
             round = {round.spec, {values, ends}, after};
-            round.spec.k = next_round_size(round.spec, round.queries);
+            const std::uint32_t size = next_round_size(round.spec, round.queries);
+            approximate_ &= size > round.spec.k;
+            round.spec.k = size;
         }
     }
 
@@ -67,7 +73,7 @@ private:
             const auto [visible, key] = corpus_.resolve(hits, i);
             if (!visible || (task_.excluded && task_.excluded(query, key))) continue;
             ++state.found;
-            if (query == first_open_) {
+            if (query == first_open_ && !approximate_) {
                 task_.emit({query, state.found, hits.rank(i).distance, key});
             } else {
                 pg::append_extra(state.waiting.emplace_back(hits.rank(i)).extra, key_storage_, key);
@@ -77,13 +83,14 @@ private:
 
     void complete(std::size_t query) {
         queries_[query].complete = true;
-        while (queries_[first_open_].complete && first_open_ + 1 < queries_.size()) {
-            const std::vector<Hit> waiting = std::exchange(queries_[++first_open_].waiting, {});
+        for (; first_open_ < queries_.size(); ++first_open_) {
+            const std::vector<Hit> waiting = std::exchange(queries_[first_open_].waiting, {});
             for (std::uint64_t rank = 0; const Hit& hit : waiting) {
                 const pg::Scratch::Use use(row_memory_);
                 task_.emit({first_open_, ++rank, hit.rank.distance,
                             pg::read_extra(hit.extra, 0, key_storage_)});
             }
+            if (!queries_[first_open_].complete) return;
         }
     }
 
@@ -93,6 +100,9 @@ private:
     pg::Scratch row_memory_;
     std::vector<Query> queries_;
     std::size_t first_open_ = 0;
+    // An approximate round cannot be resumed. A query that it leaves short starts again with a
+    // larger one, and with an exact one once rounds cannot grow.
+    bool approximate_;
 };
 
 }  // namespace

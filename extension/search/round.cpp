@@ -3,6 +3,7 @@
 #include "extension/approximate/search.h"
 #include "extension/client/job.h"
 #include "extension/client/settings.h"
+#include "extension/index/indexed_value.h"
 #include "extension/index/tuple.h"
 #include "extension/pg/relation.h"
 #include "extension/pg/vectors.h"
@@ -129,11 +130,13 @@ Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
 Hits run_exact(const Round& round, const Sources& sources, status::Activity& activity,
                protocol::JobStats& total) {
     protocol::JobStats stats;
-    Hits hits = is_small(round, sources)
-                    ? run_here(round, sources, activity, stats)
-                    : client::scanning([&](bool whole_tiles) {
-                          return run_in_engine(round, sources, whole_tiles, activity, stats);
-                      });
+    const auto here = [&] { return run_here(round, sources, activity, stats); };
+    const auto in_engine = [&] {
+        return client::scanning([&](bool whole_tiles) {
+            return run_in_engine(round, sources, whole_tiles, activity, stats);
+        });
+    };
+    Hits hits = is_small(round, sources) ? here() : client::with_fallback(in_engine, here);
     total += stats;
     return hits;
 }
@@ -144,15 +147,13 @@ Hits run_exact(const Round& round, const Sources& sources, status::Activity& act
 Hits complete(Hits hits, const Round& round, const Sources& source, status::Activity& activity,
               protocol::JobStats& stats) {
     std::vector<float> values;
-    std::vector<Rank> after;
     for (std::size_t query = 0; query < round.size(); ++query) {
         if (hits.count(query) == round.spec.k) continue;
         const Vector vector = round.queries.at(query, round.spec.dimensions);
         values.insert(values.end(), vector.begin(), vector.end());
-        if (!round.after.empty()) after.push_back(round.after[query]);
     }
     if (values.empty()) return hits;
-    const Round rest{round.spec, {values}, after, round.depth, kWidening};
+    const Round rest{round.spec, {values}, {}, round.depth, kWidening};
     std::optional<Hits> wider =
         round.widening == 1 ? approximate::try_round(rest, source, activity, stats) : std::nullopt;
     const Hits later = wider ? complete(std::move(*wider), rest, source, activity, stats)
@@ -178,7 +179,9 @@ Hits run_round(const Round& round, const Sources& sources, status::Activity& act
     for (const IndexSource& index : sources.indexes) {
         const Sources source{std::span(&index, 1), nullptr, sources.label};
         protocol::JobStats stats;
-        std::optional<Hits> hits = approximate::try_round(round, source, activity, stats);
+        std::optional<Hits> hits = client::with_fallback(
+            [&] { return approximate::try_round(round, source, activity, stats); },
+            [] { return std::optional<Hits>(); });
         if (!hits) {
             exact.push_back(index);
             continue;
@@ -232,6 +235,18 @@ void check_query_length(std::size_t length, const index::Reader& index) {
     index::verify_dimensions(index.relation());
     throw pg::length_mismatch("query", length, concat("the index ", pg::name_of(index.relation())),
                               index.meta().dimensions);
+}
+
+bool can_search(std::size_t length, const index::Reader& index, Snapshot snapshot) {
+    if (length == index.meta().dimensions) return true;
+    const std::optional<std::uint32_t> visible = index::visible_length(index.relation(), snapshot);
+    if (!visible) return false;
+    if (visible != length) check_query_length(length, index);
+    index::verify_dimensions(index.relation());
+    throw Error(sqlstate::serialization_failure,
+                {.message = concat("the index ", pg::name_of(index.relation()),
+                                   " has taken another length since this snapshot was made"),
+                 .hint = "Run the transaction again."});
 }
 
 }  // namespace quarry::search

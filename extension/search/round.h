@@ -15,8 +15,8 @@ struct Round {
     Spec spec;
     QueryList queries;
     std::span<const Rank> after;  // empty in the first round
-    // If an approximate index may answer: about how many rows will be taken, in all rounds
-    // together.
+    // If an approximate index may answer: about how many rows will be taken. Such a round has no
+    // `after`, since a search that resumed would lose the nearer rows that it had missed.
     std::optional<std::uint64_t> depth = std::nullopt;
     std::uint32_t widening = 1;  // times the lists that the depth would take
 
@@ -49,5 +49,9 @@ std::size_t largest_batch(const Spec& spec, std::size_t length);
 std::uint32_t next_round_size(const Spec& spec, const QueryList& queries);
 
 void check_query_length(std::size_t length, const index::Reader& index);
+
+// Likewise, but an index may have its length from rows that are gone. If the snapshot sees no
+// vector of its table, this returns false for a query of another length.
+bool can_search(std::size_t length, const index::Reader& index, Snapshot snapshot);
 
 }  // namespace quarry::search

@@ -206,7 +206,7 @@ Survey TrainingTable::send(client::ManyPassJob& job, status::Activity& activity)
     };
     Labelled::Classes classes =
         rows_.read(columns_, activity, [&](std::span<const pg::Value> values, Word code) {
-            if (rows == 0) tile = reinterpret_cast<Word*>(job.buffer().data());
+            if (rows == 0) tile = reinterpret_cast<Word*>(job.tile_buffer().data());
             Word* row = tile + rows * (words + 1);
             bool fits = read_on == 0;
             for (std::size_t i = 0; i < readings.size(); ++i) {

@@ -37,6 +37,7 @@ inline constexpr const char* invalid_binary_representation = "22P03";
 inline constexpr const char* foreign_key_violation = "23503";
 inline constexpr const char* unique_violation = "23505";
 inline constexpr const char* check_violation = "23514";
+inline constexpr const char* serialization_failure = "40001";
 inline constexpr const char* insufficient_privilege = "42501";
 inline constexpr const char* syntax_error = "42601";
 inline constexpr const char* ambiguous_column = "42702";

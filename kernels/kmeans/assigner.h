@@ -65,6 +65,11 @@ std::unique_ptr<Assigner> make_cpu_assigner(const AssignerTask& task);
 std::size_t cpu_assigner_bytes(std::size_t clusters, std::size_t dimensions,
                                reduction::Strategy strategy, unsigned threads);
 
+// For list() alone: the centroids as they came and side by side, and a few numbers for each.
+inline std::size_t listing_bytes(const Matrix& centroids) {
+    return (2 * centroids.rows() + 16) * (centroids.dimensions + 3) * sizeof(float) + kMiB;
+}
+
 struct GpuAccess {
     Device& device;
     Turn& turn;

@@ -1,0 +1,73 @@
+// Gives rows their tags, in the engine or, if there is none, in the backend.
+#pragma once
+
+#include "engine/approximate/arguments.h"
+#include "extension/client/row_pipe.h"
+
+namespace quarry::approximate {
+
+// Used like a RowPipe.
+template <typename Note>
+class TagPipe {
+public:
+    using Pipe = client::RowPipe<Note>;
+
+    // `arrays` is as a Tagger takes it.
+    TagPipe(const Tagging& tagging, std::span<const float> arrays, typename Pipe::Receive receive,
+            status::Activity& activity)
+        : receive_(std::move(receive)) {
+        const auto in_engine = [&] {
+            pipe_ = std::make_unique<Pipe>(
+                kTagJob, [&](protocol::Writer& out) { out.put(tagging).lend_array(arrays); },
+                typename Pipe::Shape{tagging.hashing.dimensions, tagging.words() * sizeof(Word)},
+                receive_, activity);
+        };
+        client::with_fallback(in_engine,
+                              [&] { tagger_ = std::make_unique<Tagger>(tagging, arrays); });
+    }
+
+    void add(Vector row, Note note) {
+        if (pipe_) return pipe_->add(row, std::move(note));
+        append(values_, row);
+        notes_.push_back(std::move(note));
+        if (notes_.size() == protocol::piped_tile_rows(row.size())) tag_here();
+    }
+
+    Calibration finish(protocol::JobStats& stats) {
+        if (pipe_) return pipe_->finish(stats).template get<Calibration>();
+        if (!notes_.empty()) tag_here();
+        stats.rows = rows_;
+        return tagger_->finish(executor_);
+    }
+
+private:
+    void tag_here() {
+        const Matrix rows{values_, tagger_->tagging().hashing.dimensions};
+        const std::size_t words = tagger_->tagging().words();
+        std::vector<Word> tags(rows.rows() * words);
+        tagger_->tag(rows, tags.data(), executor_);
+        if (tagger_->queries() > 0) {
+            Turn turn;
+            tagger_->calibrate(rows, tags.data(),
+                               {search::Precision::int8, *search::make_cpu_sieve(executor_), turn,
+                                executor_, Tagger::kCalibrationBytes});
+        }
+        for (std::size_t i = 0; i < rows.rows(); ++i)
+            receive_(rows.row(i), notes_[i],
+                     std::as_bytes(std::span(tags).subspan(i * words, words)));
+        rows_ += rows.rows();
+        values_.clear();
+        notes_.clear();
+    }
+
+    typename Pipe::Receive receive_;
+    std::unique_ptr<Pipe> pipe_;
+
+    SerialExecutor executor_{pg::check_interrupts};
+    std::unique_ptr<Tagger> tagger_;
+    BigVector<float> values_;
+    std::vector<Note> notes_;
+    std::uint64_t rows_ = 0;
+};
+
+}  // namespace quarry::approximate

@@ -5,6 +5,9 @@ NVCC_MAJOR := $(if $(NVCC),$(shell $(NVCC) --version | sed -n 's/.*release \([0-
 NVCC_FITS := $(shell test "$(NVCC_MAJOR)" -ge 12 2>/dev/null && echo yes)
 CUDA ?= $(or $(NVCC_FITS),no)
 
+# A test reads the toolkit's list of errors.
+$(BUILD)/kernels/core/unity_test.o: private QUARRY_CXXFLAGS += -DQUARRY_CUDA_HOME='"$(dir $(realpath $(NVCC))).."'
+
 ifeq ($(CUDA),yes)
 ifneq ($(NVCC_FITS),yes)
 $(error CUDA=yes needs nvcc 12 or later: put it on PATH, or set NVCC)
@@ -16,7 +19,7 @@ CUDA_PTX ?= 80
 NVCC_FLAGS = -std=c++20 -O3 -lineinfo -I. --threads 2 \
 	-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra$(if $(WERROR),$(COMMA)-Werror -Werror all-warnings) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
-	-gencode arch=compute_$(CUDA_PTX),code=compute_$(CUDA_PTX)
+	$(foreach arch,$(CUDA_PTX),-gencode arch=compute_$(arch),code=compute_$(arch))
 COMMA := ,
 CUDA_MODULE := $(BUILD)/quarry-cuda.so
 

@@ -3,6 +3,25 @@ CREATE EXTENSION IF NOT EXISTS pgtap;
 CREATE SCHEMA t;
 GRANT USAGE ON SCHEMA t TO PUBLIC;
 
+-- Two queries that return nothing agree, and show nothing. So pgTAP's comparisons are made to fail then.
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY '{results_eq,bag_eq,set_eq}'::text[] LOOP
+        EXECUTE format($make$
+            ALTER FUNCTION %1$s(text, text, text) RENAME TO %1$s_or_empty;
+            CREATE FUNCTION %1$s(have text, want text, description text) RETURNS text LANGUAGE plpgsql AS $body$
+            DECLARE
+                first record;
+            BEGIN
+                FOR first IN EXECUTE _query(want) LOOP EXIT; END LOOP;
+                RETURN CASE WHEN FOUND THEN %1$s_or_empty(have, want, description)
+                            ELSE fail(description || ': no row is expected') END;
+            END $body$ $make$, name);
+    END LOOP;
+END $$;
+
 -- One seeded vector.
 CREATE FUNCTION t.vector(seed bigint, dimensions int) RETURNS real[] IMMUTABLE LANGUAGE sql
     RETURN (SELECT vector FROM quarry.generate_vectors(1, dimensions, seed));

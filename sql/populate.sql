@@ -20,14 +20,14 @@ COMMENT ON FUNCTION quarry.plan_schema IS
     'what populate_schema would do, in the form of its argument "tables"';
 
 -- Under these settings, values are written as text that reads back alike on any server.
-CREATE FUNCTION quarry.describe(source regclass, mask_text boolean DEFAULT false) RETURNS jsonb
+CREATE FUNCTION quarry.describe(source regclass, mask_text boolean DEFAULT NULL) RETURNS jsonb
     AS 'MODULE_PATHNAME', 'quarry_describe' LANGUAGE c VOLATILE PARALLEL UNSAFE
     SET search_path = pg_catalog, pg_temp
     SET datestyle = ISO SET intervalstyle = postgres SET extra_float_digits = 3;
 COMMENT ON FUNCTION quarry.describe IS 'a table''s statistics, as "columns" for populate';
 
 CREATE FUNCTION quarry.describe_schema(
-    schema regnamespace, scale float8 DEFAULT 1, mask_text boolean DEFAULT false)
+    schema regnamespace, scale float8 DEFAULT 1, mask_text boolean DEFAULT NULL)
 RETURNS jsonb
     AS 'MODULE_PATHNAME', 'quarry_describe_schema' LANGUAGE c VOLATILE PARALLEL UNSAFE
     SET search_path = pg_catalog, pg_temp

@@ -106,21 +106,25 @@ QUARRY_FUNCTION(lsh_hash) {
                   bucket_of(reinterpret_cast<const Word*>(words.data()), tagging.hashing.bits)});
     };
     status::Activity activity("lsh_hash", "hashing");
-    activity.begin("hashing", pg::estimated_rows(source.get()));
     std::uint32_t& dimensions = tagging.hashing.dimensions;
-    std::unique_ptr<TagPipe<pg::Value>> pipe;
-    pg::read_vectors({source.get(), {vector, key}}, [&](const Row& row) {
-        if (!pipe) {
-            dimensions = static_cast<std::uint32_t>(row.values.size());
-            pipe = std::make_unique<TagPipe<pg::Value>>(tagging, Vector(), emit, activity);
-        }
-        if (row.values.size() != dimensions) {
-            throw pg::length_mismatch("vector", row.values.size(), "an earlier one", dimensions);
-        }
-        pipe->add(row.values, pg::read_extra(row.extra, 0, storage));
-        activity.step();
+    client::retrying([&] {
+        activity.begin("hashing", pg::estimated_rows(source.get()));
+        rows.clear();
+        std::unique_ptr<TagPipe<pg::Value>> pipe;
+        pg::read_vectors({source.get(), {vector, key}}, [&](const Row& row) {
+            if (!pipe) {
+                dimensions = static_cast<std::uint32_t>(row.values.size());
+                pipe = std::make_unique<TagPipe<pg::Value>>(tagging, Vector(), emit, activity);
+            }
+            if (row.values.size() != dimensions) {
+                throw pg::length_mismatch("vector", row.values.size(), "an earlier one",
+                                          dimensions);
+            }
+            pipe->add(row.values, pg::read_extra(row.extra, 0, storage));
+            activity.step();
+        });
+        if (pipe) pipe->finish(record.stats);
     });
-    if (pipe) pipe->finish(record.stats);
     return pg::Rows::done();
 }
 

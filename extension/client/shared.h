@@ -26,6 +26,7 @@ struct WorkerState {
     EngineName engine;
     TimestampTz requested_at;  // when a backend asked for one that has not yet started
     TimestampTz failed_at;     // when the engine last failed to start
+    int killed_starts;         // in a row
     std::array<char, 512> failure;
     std::array<char, 256> failure_hint;
 };

@@ -128,6 +128,7 @@ void supervise(protocol::Channel& control, bool& started) {
         if (auto message = control.receive()) {
             if (message->kind() == Kind::error) throw message->get_error();
             started = true;
+            shared().with_worker([](WorkerState& worker) { return worker.killed_starts = 0; });
             continue;
         }
         pg::guard([&] {
@@ -156,6 +157,12 @@ void record_failure(const std::string& reason, const std::string& hint) {
         strlcpy(worker.failure_hint.data(), hint.c_str(), worker.failure_hint.size());
         return strlcpy(worker.failure.data(), reason.c_str(), worker.failure.size());
     });
+}
+
+// A kill from outside says nothing of whether the next start will work, unless it keeps happening.
+bool was_killed_by_chance(int status) {
+    return WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL &&
+           shared().with_worker([](WorkerState& worker) { return ++worker.killed_starts; }) < 2;
 }
 
 void run() {
@@ -191,7 +198,7 @@ void run() {
     } catch (const protocol::Disconnected&) {
         const int status = end_engine();
         const std::string ending = pg::call(wait_result_to_str, status);
-        if (!started) {
+        if (!started && !was_killed_by_chance(status)) {
             record_failure(ending,
                            "The server's log has what the program wrote, such as the name of "
                            "a library that is missing.");

@@ -53,6 +53,7 @@ public:
     }
 
     std::string name() const { return pg::name_of(table_.get()); }
+    SourceColumns source() const { return {RelationGetRelid(table_.get()), {column_.number}}; }
     std::uint64_t number() const { return number_; }  // of the current line, from 1
 
     // Calls visit(word) for each line but the blank ones and the header.
@@ -202,6 +203,7 @@ QUARRY_FUNCTION(import_model) {
     const Datum name = call.next_required("model");
     Lines lines(DatumGetObjectId(call.next_required("lines")));
     Destination destination(name, DatumGetBool(call.next_required("replace")));
+    destination.add_source(lines.source());
 
     status::Activity activity("import_model", "reading");
     const Census census = take_census(lines, activity);

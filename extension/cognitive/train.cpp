@@ -84,7 +84,8 @@ public:
         job_.finish(stats);
         return {.rows = sentences_.source_rows,
                 .tiles_streamed = stats.tiles_streamed,
-                .bytes_copied = sent_};
+                .bytes_copied = sent_,
+                .times = stats.times};
     }
 
 private:
@@ -181,6 +182,8 @@ Datum train(pg::Call& call, Datum name, SourceArguments arguments) {
     std::optional<Sources> opened(arguments);
     Sources& sources = *opened;
     check_columns(sources, arguments.qualified);
+    for (const Source& source : sources.tables())
+        destination.add_source({RelationGetRelid(source.relation.get()), source.attributes});
     sources.survey(activity);
     Sentences sentences = read_sentences(sources, min_count, spec.seed, activity);
     const std::uint64_t tokens = review(sources, sentences, arguments.qualified, min_count);
@@ -189,26 +192,27 @@ Datum train(pg::Call& call, Datum name, SourceArguments arguments) {
     spec.occurrences = sentences.occurrences;
     if (spec.epochs == 0) spec.epochs = default_epochs(spec.occurrences, sentences.counts.size());
 
-    const auto read = std::chrono::steady_clock::now();
-    const std::unique_ptr<Learner> learner = client::retrying([&] {
-        activity.begin("training", spec.occurrences * spec.epochs);
-        auto attempt = std::make_unique<Learner>(spec, sentences, activity);
-        attempt->learn();
-        return attempt;
-    });
-
     // Small columns come first, where a search for the nearest spellings is sure to see them.
-    const auto learnt = std::chrono::steady_clock::now();
     std::vector<std::size_t> order(columns.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](std::size_t i) { return columns[i].tokens; });
-    ModelWriter writer(destination, tokens, activity);
-    for (const std::size_t i : order) {
-        writer.begin(columns[i]);
-        learner->write_column(i, writer);
-    }
-    record.stats = learner->finish();
-    const Oid model = writer.finish();
+
+    // Another engine learns other vectors, so what the last one had written is written again.
+    const auto read = std::chrono::steady_clock::now();
+    auto learnt = read;
+    const Oid model = client::retrying([&] {
+        activity.begin("training", spec.occurrences * spec.epochs);
+        Learner learner(spec, sentences, activity);
+        learner.learn();
+        learnt = std::chrono::steady_clock::now();
+        ModelWriter writer(destination, tokens, activity);
+        for (const std::size_t i : order) {
+            writer.begin(columns[i]);
+            learner.write_column(i, writer);
+        }
+        record.stats = learner.finish();
+        return writer.finish();
+    });
 
     using Milliseconds = std::chrono::duration<double, std::milli>;
     const std::string times = concat(

@@ -11,6 +11,7 @@ extern "C" {
 #include <catalog/namespace.h>
 #include <commands/tablecmds.h>
 #include <executor/spi.h>
+#include <nodes/makefuncs.h>
 #include <storage/lmgr.h>
 #include <tcop/utility.h>
 #include <utils/syscache.h>
@@ -79,8 +80,13 @@ Destination::Destination(Datum name, bool replace) {
     });
     name_ = target->relname;
     if (replace) {
-        existing_ = pg::call(RangeVarGetRelidExtended, target, ShareUpdateExclusiveLock,
-                             RVR_MISSING_OK, RangeVarCallbackOwnsRelation, nullptr);
+        // As CREATE OR REPLACE does, it looks only in the schema that it would create the model in.
+        existing_ = pg::guard([&] {
+            RangeVar* qualified = makeRangeVar(
+                get_namespace_name(RangeVarGetCreationNamespace(target)), target->relname, -1);
+            return RangeVarGetRelidExtended(qualified, ShareUpdateExclusiveLock, RVR_MISSING_OK,
+                                            RangeVarCallbackOwnsRelation, nullptr);
+        });
     }
     if (OidIsValid(existing_)) {
         const pg::OpenRelation table(existing_);
@@ -107,13 +113,39 @@ Destination::Destination(Datum name, bool replace) {
 }
 
 Oid Destination::clear() {
-    if (OidIsValid(existing_)) {
+    const bool is_new = !OidIsValid(existing_);
+    if (is_new) {
+        create();
+    } else {
         pg::call(LockRelationOid, existing_, AccessExclusiveLock);
         // Its schema may have been renamed since.
         sql_name_ = qualified_name(schema_, pg::call(get_rel_name, existing_));
         run_sql("TRUNCATE ONLY " + sql_name_);
-        return existing_;
     }
+    review_grants(is_new);
+    return existing_;
+}
+
+// The grants of a new table come from default privileges. Those of an old one are its owner's
+// choice.
+void Destination::review_grants(bool is_new) {
+    std::string roles;
+    for (const std::string& role : grantees_without_access(existing_, std::exchange(sources_, {})))
+        roles += concat(roles.empty() ? "" : ", ", role);
+    if (roles.empty()) return;
+    if (is_new) run_sql(concat("REVOKE ALL ON ", sql_name_, " FROM ", roles));
+    const std::string hint = concat(
+        "The model holds its sources' values. ",
+        is_new
+            ? concat("To share them, run GRANT SELECT ON ", sql_name_, " TO ", roles, ".")
+            : concat("To keep them private, run REVOKE ALL ON ", sql_name_, " FROM ", roles, "."));
+    pg::notice(
+        concat("model ", pg::quoted(name_), is_new ? " is not granted to " : " stays granted to ",
+               roles, ", who may not be able to read all that it is made from"),
+        hint.c_str());
+}
+
+void Destination::create() {
     std::string columns;
     for (const AttributeFacts& own : kAttributes) {
         columns += concat(columns.empty() ? "" : ", ", own.name, ' ', own.definition);
@@ -123,7 +155,7 @@ Oid Destination::clear() {
     run_sql(concat("CREATE INDEX ON ", sql_name_,
                    " USING quarry (vector) INCLUDE (column_name, token);", "CREATE INDEX ON ",
                    sql_name_, " (column_name) WHERE about IS NOT NULL"));
-    return pg::call(get_relname_relid, name_.c_str(), schema_);
+    existing_ = pg::call(get_relname_relid, name_.c_str(), schema_);
 }
 
 ModelWriter::ModelWriter(Destination& destination, std::uint64_t tokens, status::Activity& activity)

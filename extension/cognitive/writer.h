@@ -3,6 +3,7 @@
 
 #include "extension/cognitive/columns.h"
 #include "extension/cognitive/format.h"
+#include "extension/cognitive/grants.h"
 #include "extension/pg/memory.h"
 #include "extension/status/activity.h"
 #include "kernels/vector/distance.h"
@@ -17,13 +18,21 @@ class Destination {
 public:
     Destination(Datum name, bool replace);
 
+    // Before clear(), so that default privileges do not hand the model to roles that may not read
+    // this.
+    void add_source(SourceColumns source) { sources_.push_back(std::move(source)); }
+
     // Returns the table, empty. A model that is replaced keeps its OID, grants, views and indexes,
-    // and can be read until this is called.
+    // and can be read until this is called. It may be called again.
     Oid clear();
 
     const std::string& sql_name() const { return sql_name_; }
 
 private:
+    void create();
+    void review_grants(bool is_new);
+
+    std::vector<SourceColumns> sources_;
     Oid existing_ = InvalidOid;
     Oid schema_ = InvalidOid;
     std::string name_;

@@ -4,6 +4,7 @@
 
 #include "extension/index/method.h"
 #include "extension/index/pages.h"
+#include "extension/pg/nodes.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -113,12 +114,7 @@ bool find_limits(PlanState* node, void* unused) {
         pass_down(outerPlanState(node),
                   {reinterpret_cast<LimitState*>(node), outerPlanState(node)->plan->plan_rows});
     }
-#if PG_VERSION_NUM >= 160000
-    return planstate_tree_walker(node, find_limits, unused);
-#else
-    return planstate_tree_walker(
-        node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(find_limits)), unused);
-#endif
+    return planstate_tree_walker(node, pg::as_walker(find_limits), unused);
 }
 
 void start_executor(QueryDesc* query, int flags) {

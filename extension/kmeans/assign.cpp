@@ -22,8 +22,7 @@ using Emit = std::function<void(pg::Value key, const Assignment&)>;
 
 using Read = std::function<void(const std::function<void(Vector, pg::Value)>&)>;
 
-// The keys are integers, and so passed by value. Since some rows have been emitted, a restart of
-// the engine is an error.
+// The keys are integers, and so passed by value.
 void assign_in_engine(const Model& model, const Read& read, const Emit& emit,
                       status::Activity& activity, protocol::JobStats& stats) {
     client::RowPipe<pg::Value> pipe(
@@ -95,8 +94,12 @@ QUARRY_FUNCTION(kmeans_assign) {
         model.centroids.size() <= kMostLocalValues) {
         here();
     } else {
-        client::with_fallback([&] { assign_in_engine(model, read, emit, activity, record.stats); },
-                              here);
+        const auto in_engine = [&] { assign_in_engine(model, read, emit, activity, record.stats); };
+        client::retrying([&] {
+            rows.clear();
+            remarks = {};
+            client::with_fallback(in_engine, here);
+        });
     }
     remarks.report();
     return pg::Rows::done();

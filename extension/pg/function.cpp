@@ -74,6 +74,10 @@ void Rows::add(std::initializer_list<Value> values) {
     pg::call(tuplestore_putvalues, set->setResult, set->setDesc, datums.data(), nulls.data());
 }
 
+void Rows::clear() {
+    pg::call(tuplestore_clear, reinterpret_cast<ReturnSetInfo*>(info_->resultinfo)->setResult);
+}
+
 Datum text_datum(std::string_view text) {
     return PointerGetDatum(
         call(cstring_to_text_with_len, text.data(), static_cast<int>(text.size())));

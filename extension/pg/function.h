@@ -64,6 +64,8 @@ public:
 
     void add(std::initializer_list<Value> values);
 
+    void clear();
+
     // What the function then returns.
     static Datum done() { return 0; }
 

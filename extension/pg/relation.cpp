@@ -164,13 +164,13 @@ Column key_column(Relation relation, const ColumnArgument& given) {
          concat("Name the column to return with ", given.argument, ".")});
 }
 
-bool may_select(Relation relation, std::span<const AttrNumber> columns) {
+bool may_select(Relation relation, std::span<const AttrNumber> columns, Oid role) {
     const Oid oid = RelationGetRelid(relation);
-    if (call(pg_class_aclcheck, oid, GetUserId(), ACL_SELECT) == ACLCHECK_OK) return true;
+    if (call(pg_class_aclcheck, oid, role, ACL_SELECT) == ACLCHECK_OK) return true;
     return std::ranges::all_of(columns, [&](AttrNumber column) {
         const AclResult result =
-            column == 0 ? call(pg_attribute_aclcheck_all, oid, GetUserId(), ACL_SELECT, ACLMASK_ALL)
-                        : call(pg_attribute_aclcheck, oid, column, GetUserId(), ACL_SELECT);
+            column == 0 ? call(pg_attribute_aclcheck_all, oid, role, ACL_SELECT, ACLMASK_ALL)
+                        : call(pg_attribute_aclcheck, oid, column, role, ACL_SELECT);
         return result == ACLCHECK_OK;
     });
 }

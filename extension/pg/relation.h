@@ -74,7 +74,7 @@ Column key_column(Relation relation, const ColumnArgument& given);
 std::optional<Column> default_key(Relation relation);
 
 // Column 0 stands for the whole row.
-bool may_select(Relation relation, std::span<const AttrNumber> columns);
+bool may_select(Relation relation, std::span<const AttrNumber> columns, Oid role = GetUserId());
 void require_select(Relation relation, std::span<const AttrNumber> columns);
 void require_owner(Relation relation);
 bool under_row_security(Relation relation);

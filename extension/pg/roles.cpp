@@ -9,12 +9,12 @@ extern "C" {
 
 namespace quarry::pg {
 
-bool may_use_schema(Oid schema) {
+bool may_use_schema(Oid schema, Oid role) {
 #if PG_VERSION_NUM >= 160000
-    return call(object_aclcheck, NamespaceRelationId, schema, GetUserId(), AclMode{ACL_USAGE}) ==
+    return call(object_aclcheck, NamespaceRelationId, schema, role, AclMode{ACL_USAGE}) ==
            ACLCHECK_OK;
 #else
-    return call(pg_namespace_aclcheck, schema, GetUserId(), AclMode{ACL_USAGE}) == ACLCHECK_OK;
+    return call(pg_namespace_aclcheck, schema, role, AclMode{ACL_USAGE}) == ACLCHECK_OK;
 #endif
 }
 

@@ -6,7 +6,7 @@
 namespace quarry::pg {
 
 // An OID can be passed as a number, which skips the check that looking a name up would make.
-bool may_use_schema(Oid schema);
+bool may_use_schema(Oid schema, Oid role = GetUserId());
 void require_schema(Oid schema);
 
 // The session's own temporary tables need no privilege on their schema.

@@ -35,6 +35,7 @@ public:
     void choose() {
         for (std::size_t column = 0; column < columns_.size(); ++column) {
             if (refers_too_late(column)) columns_[column].text = std::nullopt;
+            if (columns_[column].draws) draw(column);
             if (is_ours(column)) open_.push_back(column);
         }
         chosen_ = open_;
@@ -86,14 +87,29 @@ private:
                std::ranges::none_of(target_.foreign_keys, has_it);
     }
 
+    static bool cycles(const TargetColumn& own) {
+        return Sequence(own.sequence, Sequence::Access::read).options().seqcycle;
+    }
+
+    // Whether the default could give a key that a row has, as after a restore without setval.
+    bool lags_behind_keys(const TargetColumn& own) const {
+        if (!own.key || job_.existing == 0 || !may_draw(target_, own) || cycles(own) ||
+            !target_.may_insert(own)) {
+            return false;
+        }
+        const Sequence sequence(own.sequence, Sequence::Access::read);
+        const auto last = extreme(target_, own, Type::number, sequence.descends());
+        return last && !sequence.comes_before(*last, sequence.next());
+    }
+
     // Whether we choose its generator.
     bool is_ours(std::size_t column) const {
         const TargetColumn& own = columns_[column];
         if (own.computed || own.supplied() || own.keeps_default) return false;
         if (own.default_value == nullptr || own.awaited) return true;
-        if (!lifelike_) return false;
+        if (!lifelike_) return lags_behind_keys(own);
         if (refers(column)) return true;
-        if (own.sequence != InvalidOid && own.is_integer()) return may_move(own.sequence);
+        if (own.sequence != InvalidOid && own.is_integer()) return may_move(own) && !cycles(own);
         const auto binds = [&](const Rule& rule) {
             return contains(rule.columns, column) && (rule.name.empty() || rule.columns.size() > 1);
         };
@@ -119,13 +135,32 @@ private:
 
     // ---- Unique keys
 
+    void draw(std::size_t column) {
+        TargetColumn& own = columns_[column];
+        if (!may_draw(target_, own)) {
+            throw generate::ColumnError(
+                own.name, {sqlstate::insufficient_privilege,
+                           {"NEXTVAL needs a column of numbers, and USAGE on its sequence"}});
+        }
+        own.draws = true;
+        set(column, series_of(own));
+    }
+
+    // Constraints or partition bounds that the sequence's next numbers would break come first.
     void number_by_sequence(std::size_t column) {
         const TargetColumn& own = columns_[column];
-        if (own.sequence == InvalidOid || !own.is_integer()) return;
-        const FormData_pg_sequence options = options_of(own.sequence);
-        if (options.seqincrement != 1)
-            return set(column,
-                       concat("serial(", options.seqstart, ", ", options.seqincrement, ")"));
+        if (!own.is_numbered()) return;
+        const Sequence sequence(own.sequence, Sequence::Access::read);
+        const auto allows = [&](__int128_t key) {
+            const auto number = static_cast<std::int64_t>(key);
+            return !own.is_integer() || !sequence.is_in_range(key) ||
+                   !intersection(limits_[column].spans, {{number, number}}).empty();
+        };
+        if (may_draw(target_, own) && allows(sequence.next())) return draw(column);
+        if (!own.is_integer()) return;
+        const FormData_pg_sequence& options = sequence.options();
+        if (sequence.step() != 1)
+            return set(column, concat("serial(", options.seqstart, ", ", sequence.step(), ")"));
         limits_[column].spans =
             intersection(limits_[column].spans, {{options.seqstart, options.seqmax}});
         if (const auto text = serial(column)) set(column, text);

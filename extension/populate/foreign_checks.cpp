@@ -1,5 +1,7 @@
 #include "extension/populate/foreign_checks.h"
 
+#include "extension/pg/roles.h"
+
 extern "C" {
 #include <catalog/pg_inherits.h>
 #include <catalog/pg_trigger.h>
@@ -21,11 +23,16 @@ bool is_check_of(const Trigger& trigger, const ForeignKey& key) {
     return constraint == key.constraint;
 }
 
-bool may_read(Relation table, const std::vector<std::string>& names) {
+// The check reads system columns of the table, which takes the privilege for all of it.
+bool may_read_keys(const Target& target, const ForeignKey& key, Relation parent) {
     std::vector<AttrNumber> numbers;
-    numbers.reserve(names.size());
-    for (const std::string& name : names) numbers.push_back(pg::named_column(table, name).number);
-    return pg::may_select(table, numbers) && !pg::under_row_security(table);
+    numbers.reserve(key.parent_columns.size());
+    for (const std::string& name : key.parent_columns)
+        numbers.push_back(pg::named_column(parent, name).number);
+    return pg::call(pg_class_aclcheck, target.oid(), GetUserId(), AclMode{ACL_SELECT}) ==
+               ACLCHECK_OK &&
+           pg::may_use_schema_of(parent) && pg::may_select(parent, numbers) &&
+           !pg::under_row_security(target.relation()) && !pg::under_row_security(parent);
 }
 
 bool can_check(const Target& target, const ForeignKey& key, Relation parent) {
@@ -33,12 +40,12 @@ bool can_check(const Target& target, const ForeignKey& key, Relation parent) {
         return TRIGGER_FOR_INSERT(trigger.tgtype) && trigger.tgenabled == TRIGGER_FIRES_ON_ORIGIN &&
                is_check_of(trigger, key);
     };
-    std::vector<std::string> names;
-    names.reserve(key.columns.size());
-    for (const std::size_t column : key.columns) names.push_back(target.columns[column].name);
+    // A partition's trigger can be disabled by itself.
+    const auto has_it = [&](const pg::OpenRelation& leaf) {
+        return std::ranges::any_of(triggers_of(leaf->trigdesc), fires);
+    };
     return key.checkable && SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA &&
-           std::ranges::any_of(triggers_of(target.relation()->trigdesc), fires) &&
-           may_read(target.relation(), names) && may_read(parent, key.parent_columns);
+           std::ranges::all_of(leaves_of(target), has_it) && may_read_keys(target, key, parent);
 }
 
 // Only a whole schema's load waits.
@@ -72,7 +79,10 @@ bool may_lock_out_writers(Oid table) {
                     AclMode{ACL_UPDATE | ACL_DELETE | ACL_TRUNCATE}) == ACLCHECK_OK;
 }
 
+// Above READ COMMITTED a trigger judges by the transaction's snapshot and the query by the latest.
+// So there the query must not be a matter of the number of rows.
 ForeignChecks::ForeignChecks(const Job& job, Locking locking) : job_(job) {
+    if (IsolationUsesXactSnapshot() && locking != Locking::always) return;
     for (const ForeignKey& key : job.target.foreign_keys) {
         const pg::OpenRelation parent(key.parent);
         if (may_lock(parent.get(), locking) && may_lock_out_writers(key.parent) &&
@@ -80,25 +90,35 @@ ForeignChecks::ForeignChecks(const Job& job, Locking locking) : job_(job) {
             keys_.push_back({&key});
         }
     }
-    if (!keys_.empty()) command_ = settled_command();
+    if (!keys_.empty()) start_ = {pg::call(GetCurrentTransactionId), settled_command()};
 }
 
 // A key that was copied from a locked parent needs no check, provided that it was read with a
 // snapshot from after the lock, that no trigger changes it, and that nothing else is written
-// meanwhile. A deferrable key with other values may yet be mended before the transaction ends.
+// meanwhile. A deferrable key that may not hold by construction can yet be mended before the
+// transaction ends, and a trigger of the table's own may mend any key before the statement does.
 void ForeignChecks::take_on(const Rows& rows) {
     if (keys_.empty()) return;
-    bool undisturbed = !IsolationUsesXactSnapshot() && settled_command() == command_;
-    for (const pg::OpenRelation& leaf : leaves_of(job_.target))
-        undisturbed &= leaf->trigdesc == nullptr || !leaf->trigdesc->trig_insert_before_row;
+    bool rewritten = false;
+    bool followed = false;
+    for (const pg::OpenRelation& leaf : leaves_of(job_.target)) {
+        for (const Trigger& trigger : triggers_of(leaf->trigdesc)) {
+            if (!TRIGGER_FOR_INSERT(trigger.tgtype) || trigger.tgisinternal) continue;
+            (TRIGGER_FOR_BEFORE(trigger.tgtype) ? rewritten : followed) |=
+                TRIGGER_FOR_ROW(trigger.tgtype);
+        }
+    }
+    const bool undisturbed =
+        !rewritten && !IsolationUsesXactSnapshot() && settled_command() == start_.command;
     for (Key& key : keys_) key.copied = undisturbed && rows.copies_keys(*key.key);
     std::erase_if(keys_, [&](const Key& key) {
         const auto refers = [&](std::size_t column) {
             return use_of(job_.target.columns[column]) == Use::reference;
         };
-        return !key.copied &&
-               (job_.rows < job_.existing / kMostOldRowsForEach ||
-                (key.key->deferrable && std::ranges::none_of(key.key->columns, refers)));
+        const bool constructed = !rewritten && !key.key->repeats_a_column() &&
+                                 std::ranges::any_of(key.key->columns, refers);
+        return !key.copied && (job_.rows < job_.existing / kMostOldRowsForEach ||
+                               (!constructed && (key.key->deferrable || followed)));
     });
     pg::call(GetCurrentCommandId, true);
 }
@@ -115,26 +135,21 @@ bool ForeignChecks::triggers_look_ahead() const {
 }
 
 void ForeignChecks::note_end() {
-    if (pg::call(GetCurrentCommandId, false) == command_) return;
+    if (pg::call(GetCurrentCommandId, false) == start_.command) return;
     for (Key& key : keys_) key.copied = false;
 }
 
-// By the query that ALTER TABLE validates a key with, which also words the error.
 void ForeignChecks::verify(bool ahead) const {
     for (const auto& [key, copied] : keys_) {
         if (copied || key->ahead != ahead) continue;
         const status::Activity activity(job_.name, "checking foreign keys");
         const pg::OpenRelation parent(key->parent);
-        Trigger trigger{};
-        trigger.tgname = const_cast<char*>(key->name.c_str());
-        trigger.tgconstrrelid = key->parent;
-        trigger.tgconstraint = key->constraint;
-        pg::call(CommandCounterIncrement);
-        if (!pg::call(RI_Initial_Check, &trigger, job_.target.relation(), parent.get())) {
+        if (!may_read_keys(job_.target, *key, parent.get())) {
             throw Error(sqlstate::insufficient_privilege,
                         {concat("the privileges to check ", pg::quoted(key->name),
                                 " were lost during the load")});
         }
+        refuse_orphans(job_.target, *key, start_);
     }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "extension/populate/locking.h"
+#include "extension/populate/orphans.h"
 #include "extension/populate/rows.h"
 
 namespace quarry::populate {
@@ -40,7 +41,7 @@ private:
 
     const Job& job_;
     std::vector<Key> keys_;
-    CommandId command_ = InvalidCommandId;
+    LoadStart start_;
 };
 
 }  // namespace quarry::populate

@@ -1,12 +1,19 @@
 #include "extension/populate/late_indexes.h"
 
+#include "extension/pg/nodes.h"
+
 extern "C" {
+#include <access/amapi.h>
 #include <access/genam.h>
+#include <access/htup_details.h>
 #include <catalog/index.h>
+#include <catalog/pg_language_d.h>
+#include <catalog/pg_proc.h>
 #include <storage/bufmgr.h>
 #include <storage/lmgr.h>
 #include <storage/predicate.h>
 #include <utils/acl.h>
+#include <utils/syscache.h>
 }
 
 namespace quarry::populate {
@@ -14,10 +21,34 @@ namespace {
 
 // These raise PostgreSQL's errors.
 
+bool is_compiled(Oid function) {
+    HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+    if (tuple == nullptr) elog(ERROR, "cache lookup failed for function %u", function);
+    const Oid language = reinterpret_cast<Form_pg_proc>(GETSTRUCT(tuple))->prolang;
+    ReleaseSysCache(tuple);
+    return language == INTERNALlanguageId || language == ClanguageId;
+}
+
+// A rebuild runs as the table's owner and, from 17 on, under another search_path than an INSERT
+// does. What a user wrote in SQL or a procedural language may depend on both, and a domain's checks
+// may call it.
+bool runs_users_code(Relation index) {
+    const int functions = IndexRelationGetNumberOfKeyAttributes(index) * index->rd_indam->amsupport;
+    const auto is_users = [](Oid function) {
+        return function >= FirstNormalObjectId && !is_compiled(function);
+    };
+    const auto calls_users = [&](Node* node) {
+        return IsA(node, CoerceToDomain) || pg::calls_function(node, is_users);
+    };
+    return std::ranges::any_of(std::span(index->rd_support, functions), is_users) ||
+           pg::any_node(RelationGetIndexExpressions(index), calls_users) ||
+           pg::any_node(RelationGetIndexPredicate(index), calls_users);
+}
+
 bool is_plain(Oid oid) {
     Relation index = index_open(oid, NoLock);
-    const bool plain =
-        index->rd_index->indisvalid && index->rd_index->indimmediate && index->rd_refcnt == 1;
+    const bool plain = index->rd_index->indisvalid && index->rd_index->indimmediate &&
+                       index->rd_refcnt == 1 && !runs_users_code(index);
     index_close(index, NoLock);
     return plain;
 }

@@ -36,8 +36,7 @@ std::string advice(const Job& job, const Columns& columns) {
     std::vector<generate::ColumnText> texts;
     for (const std::size_t position : columns) {
         const TargetColumn& column = job.target.columns[position];
-        if (!column.computed)
-            texts.push_back({column.name, pg::clipped(column.text.value_or("DEFAULT"))});
+        if (!column.computed) texts.push_back({column.name, pg::clipped(column.shown())});
     }
     if (texts.empty()) return "";
     std::string json = json_of(texts);
@@ -103,9 +102,7 @@ void Load::write(ParseState* checked, Locking locking) {
     const Target& target = job_.target;
     // An enclosing query may be reading the table through an index.
     const bool in_use = target.relation()->rd_refcnt > 1;
-    Sequences sequences(target);
     Rows rows(job_, Rows::Purpose::writing);
-    rows.on_block = [&](std::size_t made) { sequences.observe(rows.columns(), made); };
     checks_.take_on(rows);
 
     const bool pages = job_.rows >= kLeastRowsForPages && takes_pages(target, checks_);
@@ -131,7 +128,7 @@ void Load::write(ParseState* checked, Locking locking) {
         statement_->end();
         statement_.reset();
     }
-    sequences.finish();
+    job_.sequences->finish(target);
     if (job_.or_fewer && rows.made() < job_.rows)
         report_fewer(target, rows.made(), job_.rows, rows.limit());
 }
@@ -145,9 +142,9 @@ void Load::finish() {
 
 std::uint64_t load(const Job& job) {
     // Other sessions may be loading other ranges of rows.
-    const Locking locking = job.rows < kLeastRowsForLocks ? Locking::never
-                            : job.first_row               ? Locking::owned
-                                                          : Locking::briefly;
+    const Locking locking = job.rows < kLeastRowsForLocks             ? Locking::never
+                            : job.first_row || !ends_with_statement() ? Locking::owned
+                                                                      : Locking::briefly;
     Load own(job, job.target.require_insert(), locking);
     own.finish();
     return own.written();

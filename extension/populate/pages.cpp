@@ -1,4 +1,5 @@
 // Writes generated rows as whole heap pages, and does for them all else that COPY would.
+#include "extension/pg/nodes.h"
 #include "extension/populate/loaders.h"
 #include "extension/populate/tuples.h"
 
@@ -10,7 +11,6 @@ extern "C" {
 #include <catalog/pg_trigger.h>
 #include <executor/executor.h>
 #include <executor/nodeModifyTable.h>
-#include <nodes/nodeFuncs.h>
 #include <optimizer/optimizer.h>
 #include <utils/datum.h>
 #include <utils/lsyscache.h>
@@ -22,19 +22,11 @@ namespace {
 using generate::Datums;
 
 // Such a function may read the table, and must then see each row before its own.
-bool calls_users_volatile(Node* node, void* context) {
-    const auto is_such = [](Oid function, void* /*context*/) {
+bool calls_users_volatile(Expr* expression) {
+    const auto is_such = [](Oid function) {
         return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_VOLATILE;
     };
-    if (node == nullptr) return false;
-    if (check_functions_in_node(node, is_such, context)) return true;
-#if PG_VERSION_NUM >= 160000
-    return expression_tree_walker(node, calls_users_volatile, context);
-#else
-    return expression_tree_walker(
-        node, reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(calls_users_volatile)),
-        context);
-#endif
+    return pg::any_node(expression, [&](Node* node) { return pg::calls_function(node, is_such); });
 }
 
 // Completes generated rows, and hands them on to be stored. But for the constructor, every method
@@ -205,9 +197,7 @@ bool takes_pages(const Target& target, const ForeignChecks& checks) {
             return false;
     }
     return std::ranges::none_of(target.columns, [](const TargetColumn& column) {
-        return !column.supplied() &&
-               pg::call(calls_users_volatile, reinterpret_cast<Node*>(column.default_value),
-                        nullptr);
+        return !column.supplied() && pg::call(calls_users_volatile, column.default_value);
     });
 }
 

@@ -19,11 +19,6 @@ constexpr std::size_t kWriteBytes = 64 * kKiB;
 // a key, which no index entry of a third of a page unpacks to, and 32 TB for all.
 constexpr int kLengthBits = 22;
 
-std::string rows_of(Oid table) {
-    const bool partitioned = pg::call(get_rel_relkind, table) == RELKIND_PARTITIONED_TABLE;
-    return concat(" FROM ", partitioned ? "" : "ONLY ", qualified_name(table));
-}
-
 }  // namespace
 
 void ParentKeys::Bytes::append(std::span<const std::byte> record) {

@@ -23,6 +23,12 @@ inline std::string qualified_name(Oid relation) {
     });
 }
 
+// " FROM" the rows that a foreign key on the table covers: its partitions', but not its heirs'.
+inline std::string rows_of(Oid table) {
+    const bool partitioned = pg::call(get_rel_relkind, table) == RELKIND_PARTITIONED_TABLE;
+    return concat(" FROM ", partitioned ? "" : "ONLY ", qualified_name(table));
+}
+
 inline std::string identifier(const std::string& name) {
     return pg::call(quote_identifier, name.c_str());
 }
@@ -44,8 +50,11 @@ std::string joined(const Range& items, const Text& text = {}) {
 
 using Receive = std::function<void(std::span<const NullableDatum>)>;
 
+enum class QuerySnapshot : std::uint8_t { of_its_own, active };
+
 // A row's values last until `receive` returns.
-inline void run_query(const std::string& query, const Receive& receive) {
+inline void run_query(const std::string& query, const Receive& receive,
+                      QuerySnapshot snapshot = QuerySnapshot::of_its_own) {
     struct Receiver : DestReceiver {
         const Receive& receive;
         std::vector<NullableDatum> row;
@@ -68,6 +77,7 @@ inline void run_query(const std::string& query, const Receive& receive) {
     pg::guard([&] {
         SPIExecuteOptions options{};
         options.dest = &receiver;
+        options.read_only = snapshot == QuerySnapshot::active;
         SPI_connect();
         if (SPI_execute_extended(query.c_str(), &options) < 0)
             elog(ERROR, "a query of quarry's gave no answer");

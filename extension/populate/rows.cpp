@@ -49,12 +49,6 @@ Forecast forecast_of(const Job& job) {
 
 }  // namespace
 
-std::optional<std::int64_t> serial_bound(const Target& target, const TargetColumn& column,
-                                         const generate::SerialQuestion& serial) {
-    const bool key = column.key || column.sequence != InvalidOid || !serial.start_given;
-    return key ? extreme(target, column, serial.type, serial.descending) : std::nullopt;
-}
-
 Error no_room(const Job& job, const std::string& constraint, std::int64_t most, bool exact) {
     return generate::invalid(
         concat(pg::name_of(job.target.relation()), " has room for ", exact ? "only " : "at most ",
@@ -84,9 +78,12 @@ void Rows::read_parents() {
         const ForeignKey& key = *source.key;
         no_parent_.push_back({sqlstate::foreign_key_violation, key.name});
         std::unique_ptr<Reference>& reference = references_.emplace_back();
-        if (job_.rows == 0 || (key.closing && purpose_ == Purpose::forecast)) continue;
+        if (job_.rows == 0 || (key.closing && purpose_ != Purpose::writing)) continue;
         const bool own = key.parent == job_.target.oid();
         const Job* unwritten = own ? &job_ : job_.job_of ? job_.job_of(key.parent) : nullptr;
+        // Which rows go to one of the table's own partitions is not known ahead, so only its old
+        // rows serve.
+        if (!own && unwritten != nullptr && &unwritten->target == &job_.target) unwritten = nullptr;
         const auto read = [&](bool existing) {
             reference = std::make_unique<Reference>(
                 ParentKeys::Request{job_.target, source, existing,
@@ -114,7 +111,9 @@ void Rows::find_room() {
     std::vector<std::uint64_t> sizes;
     sizes.reserve(references_.size());
     for (const auto& reference : references_) sizes.push_back(reference ? reference->choices() : 0);
-    const std::optional<Keys::Room> room = keys_.deal(sizes, job_.seed);
+    std::optional<Keys::Room> room = keys_.deal(sizes, job_.seed);
+    const auto numbers = room_in_sequences(job_.target, job_.first_row ? 1 : job_.range().first);
+    if (numbers && (!room || numbers->rows < room->rows)) room = numbers;
     if (!room) return;
     most_candidates_ = room->rows;
     limit_ = room->key;
@@ -127,7 +126,7 @@ void Rows::find_room() {
     if (exact || wanted_ > kMostCounted) throw no_room(job_, limit_, wanted_, exact);
     Job all = job_;
     all.or_fewer = true;
-    Rows counted(all, Purpose::forecast);
+    Rows counted(all, Purpose::counting);
     while (counted.next() > 0) continue;
     throw no_room(job_, limit_, counted.made(), true);
 }
@@ -148,9 +147,10 @@ void Rows::start_table() {
     // A given range has the same rows whatever the table holds, so that ranges add up.
     if (!job_.first_row) {
         request.serial_bound = [&](std::size_t i, const generate::SerialQuestion& serial) {
-            const auto bound = serial_bound(target, *supplied_[i], serial);
-            if (bound) fresh_.push_back(position(i));
-            return bound;
+            const SequenceKeys::Bound bound =
+                job_.sequences->serial_bound(target, *supplied_[i], serial);
+            if (bound.beyond_table) fresh_.push_back(position(i));
+            return bound.key;
         };
     }
     if (job_.whole != nullptr) {
@@ -159,7 +159,7 @@ void Rows::start_table() {
             return job_.whole->serial_bounds[position(i)];
         };
     }
-    if (purpose_ == Purpose::forecast) {
+    if (purpose_ != Purpose::writing) {
         Columns needed;
         for (const Rule* rule : keys_.sifting)
             std::ranges::copy(rule->columns, std::back_inserter(needed));
@@ -170,7 +170,9 @@ void Rows::start_table() {
                 needed.push_back(target.position(name));
         }
         for (std::size_t i = 0; i < supplied_.size(); ++i) {
-            if (!supplied_[i]->key && !supplied_[i]->awaited && !contains(needed, position(i)))
+            const TargetColumn& column = *supplied_[i];
+            if (!column.key && !column.awaited && column.sequence == InvalidOid &&
+                !contains(needed, position(i)))
                 request.columns[i] = {supplied_[i]->name, std::nullopt, "NULL"};
         }
     }
@@ -203,7 +205,11 @@ void Rows::prepare_row() {
         ++position;
     }
     columns_.resize(supplied_.size());
-    if (read.empty()) return;
+    if (!read.empty()) prepare_buffers();
+}
+
+// Without these, every row is kept as it is.
+void Rows::prepare_buffers() {
     kept_.resize(block_rows());
     for (std::size_t i = 0; i < supplied_.size(); ++i) {
         buffers_.push_back(
@@ -213,6 +219,7 @@ void Rows::prepare_row() {
 }
 
 const Refusal* Rows::complete_row(std::size_t number) {
+    if (job_.sequences->is_lost(table_->columns(), number)) return &lost_key_;
     for (const auto& [i, position] : inputs_) {
         const generate::Datums& column = table_->columns()[i];
         row_[position] = {column.values[number], column.is_null(number)};
@@ -255,11 +262,11 @@ std::size_t Rows::sift(std::size_t rows) {
          ++number) {
         CHECK_FOR_INTERRUPTS();
         if (const Refusal* refusal = complete_row(number)) {
-            last_refusal_ = refusal;
-            ++passed_in_a_row_;
+            if (refusal != &lost_key_) last_refusal_ = refusal;
+            ++(refusal == &lost_key_ ? lost_ : passed_in_a_row_);
             continue;
         }
-        passed_in_a_row_ = 0;
+        passed_in_a_row_ = lost_ = 0;
         if (closes) close_row(number);
         for (const auto& [i, position] : inputs_) {
             buffers_[i].values[kept] = row_[position].value;
@@ -285,8 +292,8 @@ std::size_t Rows::sift(std::size_t rows) {
 // Asks for rows to stand in for those that were passed over.
 bool Rows::extend() {
     if (job_.first_row) return false;
-    const std::int64_t more =
-        std::min(std::max(wanted_ - made_, passed_in_a_row_), most_candidates_ - candidates_);
+    const std::int64_t more = std::min(std::max(wanted_ - made_, passed_in_a_row_ + lost_),
+                                       most_candidates_ - candidates_);
     if (more == 0 && !job_.or_fewer) throw no_room(job_, limit_, made_, true);
     if (more == 0) return false;
     table_->extend(more);
@@ -311,15 +318,15 @@ std::size_t Rows::next() {
         }
         if (rows == 0 || made_ == wanted_) continue;
         std::ranges::copy(table_->columns(), columns_.begin());
-        if (!kept_.empty()) {
-            MemoryContext outer = MemoryContextSwitchTo(table_->block_memory());
-            rows = pg::guard([&] { return sift(rows); });
-            MemoryContextSwitchTo(outer);
-        }
+        MemoryContext outer = MemoryContextSwitchTo(table_->block_memory());
+        const bool lost = purpose_ != Purpose::counting && job_.sequences->claim(columns_, rows);
+        if (lost && kept_.empty()) prepare_buffers();
+        if (!kept_.empty()) rows = pg::guard([&] { return sift(rows); });
+        if (purpose_ == Purpose::writing) job_.sequences->observe(job_.target, columns_, rows);
+        MemoryContextSwitchTo(outer);
         if (passed_in_a_row_ > kMostPassedOver + job_.existing) give_up();
         if (rows == 0) continue;
         made_ += static_cast<std::int64_t>(rows);
-        if (on_block) on_block(rows);
         return rows;
     }
     return 0;
@@ -327,7 +334,7 @@ std::size_t Rows::next() {
 
 bool Rows::copies_keys(const ForeignKey& key) const {
     const auto is_ours = [&](std::size_t column) { return job_.target.columns[column].supplied(); };
-    return !key.ahead && key.parent != job_.target.oid() &&
+    return !key.ahead && key.parent != job_.target.oid() && !key.repeats_a_column() &&
            std::ranges::all_of(key.columns, is_ours) &&
            std::ranges::any_of(references_, [&](const std::unique_ptr<Reference>& reference) {
                return reference && reference->source().key == &key &&

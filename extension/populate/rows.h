@@ -1,6 +1,7 @@
 // A table's new rows, block by block: generated, given their parents, and sifted.
 #pragma once
 
+#include "extension/populate/sequence_keys.h"
 #include "extension/populate/sieve.h"
 
 namespace quarry::populate {
@@ -10,10 +11,6 @@ struct Whole {
     generate::RowRange range;
     std::vector<std::optional<std::int64_t>> serial_bounds;  // for each column
 };
-
-// What a column's serial must start beyond, in a load that appends.
-std::optional<std::int64_t> serial_bound(const Target& target, const TargetColumn& column,
-                                         const generate::SerialQuestion& serial);
 
 // Its columns have their generators.
 struct Job {
@@ -29,6 +26,7 @@ struct Job {
     ParentRows parent_rows = {};                       // with those that are to come
     std::function<const Job*(Oid table)> job_of = {};  // if it is yet to be written
     const Whole* whole = nullptr;                      // if its range is a part of one
+    std::shared_ptr<SequenceKeys> sequences = std::make_shared<SequenceKeys>();
 
     generate::RowRange range() const { return {rows, first_row.value_or(existing + 1)}; }
 };
@@ -47,8 +45,9 @@ public:
 
 class Rows {
 public:
-    // A forecast has the keys of the rows that will be written, and passes over the same ones.
-    enum class Purpose : std::uint8_t { writing, forecast };
+    // A forecast has the keys of the rows that will be written, and passes over the same ones. Rows
+    // that are only counted take no numbers from a sequence.
+    enum class Purpose : std::uint8_t { writing, forecast, counting };
     // What it prepares lives in the current memory context.
     Rows(const Job& job, Purpose purpose);
 
@@ -67,9 +66,6 @@ public:
     // Whether every row has a key that the parent had when this was made.
     bool copies_keys(const ForeignKey& key) const;
 
-    // Called with each block's number of rows, once it is made.
-    std::function<void(std::size_t rows)> on_block;
-
 private:
     struct Buffer {
         std::vector<Datum> values;
@@ -80,6 +76,7 @@ private:
     void find_room();
     void start_table();
     void prepare_row();
+    void prepare_buffers();
     bool extend();
     void give_up();
     const Refusal* complete_row(std::size_t number);
@@ -92,6 +89,7 @@ private:
     Keys keys_;
     std::vector<std::unique_ptr<Reference>> references_;  // for each source; null if it is left out
     std::vector<Refusal> no_parent_;                      // likewise
+    Refusal lost_key_{sqlstate::unique_violation, ""};
     std::unique_ptr<Sieve> sieve_;
     std::unique_ptr<generate::Table> table_;
     Columns fresh_;
@@ -101,6 +99,8 @@ private:
     std::int64_t candidates_ = 0;
     std::int64_t made_ = 0;
     std::int64_t passed_in_a_row_ = 0;
+    std::int64_t lost_ =
+        0;  // likewise, but to other sessions, which shows no fault in the generators
     const Refusal* last_refusal_ = nullptr;
     std::string limit_;
 

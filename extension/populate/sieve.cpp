@@ -144,8 +144,12 @@ bool Sieve::is_taken(const Probe& probe, const Leaf& leaf) const {
         probe.keys[i].sk_argument = values[i];
         probe.keys[i].sk_flags = nulls[i] ? SK_ISNULL | SK_SEARCHNULL : 0;
     }
+    // A scan keeps what it allocates, as a btree's does on meeting a dead row.
+    MemoryContext outer = MemoryContextSwitchTo(state_->es_query_cxt);
     index_rescan(probe.scan, probe.keys, count, nullptr, 0);
-    return index_getnext_slot(probe.scan, ForwardScanDirection, leaf.found);
+    const bool taken = index_getnext_slot(probe.scan, ForwardScanDirection, leaf.found);
+    MemoryContextSwitchTo(outer);
+    return taken;
 }
 
 const Refusal* Sieve::probe(Row row, bool closing) {

@@ -15,6 +15,7 @@ extern "C" {
 #include <rewrite/rewriteHandler.h>
 #include <storage/lmgr.h>
 #include <tcop/utility.h>
+#include <utils/acl.h>
 #include <utils/fmgroids.h>
 #include <utils/lsyscache.h>
 #include <utils/syscache.h>
@@ -156,6 +157,7 @@ void Target::read_foreign_keys(Relation table) {
                        .parent = row.confrelid,
                        .columns = {},
                        .parent_columns = {},
+                       .operators = {found.conpfeqop, found.conpfeqop + found.nkeys},
                        .match_full = row.confmatchtype == FKCONSTR_MATCH_FULL,
                        .deferrable = row.condeferrable,
                        .checkable = table == relation() && row.convalidated && !is_temporal(row),
@@ -213,6 +215,10 @@ void Target::name_generators(const std::vector<generate::ColumnText>& texts) {
                 sqlstate::generated_always,
                 {.message = concat("column ", pg::quoted(text.name), " is a generated column"),
                  .hint = "Leave it out: the table computes it."});
+        } else if (pg_strcasecmp(text.text.c_str(), "NEXTVAL") == 0 &&
+                   column.sequence != InvalidOid) {
+            column.draws = true;
+            column.text = "serial()";  // until the generators are chosen
         } else {
             column.text = is_default ? "NULL" : text.text;
         }
@@ -221,6 +227,12 @@ void Target::name_generators(const std::vector<generate::ColumnText>& texts) {
 
 bool Target::forbids_null(const Columns& some) const {
     return std::ranges::any_of(some, [&](std::size_t column) { return columns[column].not_null; });
+}
+
+bool Target::may_insert(const TargetColumn& column) const {
+    return pg::call(pg_class_aclcheck, oid(), GetUserId(), AclMode{ACL_INSERT}) == ACLCHECK_OK ||
+           pg::call(pg_attribute_aclcheck, oid(), column.number, GetUserId(),
+                    AclMode{ACL_INSERT}) == ACLCHECK_OK;
 }
 
 std::vector<const TargetColumn*> Target::supplied() const {

@@ -28,11 +28,18 @@ struct TargetColumn {
     bool awaited = false;  // rows that are written earlier, or with it, refer to its values
 
     std::optional<std::string> text = std::nullopt;   // its generator, once it has one
+    bool draws = false;                               // its serial stands for NEXTVAL
     bool keeps_default = false;                       // by the caller's wish
     std::optional<std::string> alias = std::nullopt;  // its name to generators, if another
 
     bool supplied() const { return text.has_value(); }
+    // As a user would name its generator.
+    std::string shown() const { return draws ? "NEXTVAL" : text.value_or("DEFAULT"); }
     bool is_integer() const { return pg::is_integer(type.base); }
+    // Whether it holds numbers, and its default draws them from a sequence.
+    bool is_numbered() const {
+        return sequence != InvalidOid && generate::type_of(type.base) == generate::Type::number;
+    }
     // Of its generator; NULL if it has none.
     generate::Expression expression() const;
 };
@@ -66,6 +73,7 @@ struct ForeignKey {
     Oid parent;
     Columns columns;
     std::vector<std::string> parent_columns;
+    std::vector<Oid> operators;  // that compare the parent's columns with these
     bool match_full;
     bool deferrable;
     bool checkable;  // by one query: it is the table's own and not a partition's, and valid
@@ -73,6 +81,11 @@ struct ForeignKey {
     // It closes a cycle, so the table's keys may not depend on it: it never has a row passed over.
     bool closing;
     bool ahead = false;  // some of the parent's rows are written later
+
+    bool repeats_a_column() const {
+        return std::ranges::any_of(
+            columns, [&](std::size_t one) { return std::ranges::count(columns, one) > 1; });
+    }
 };
 
 FormData_pg_constraint constraint_row(Oid oid);
@@ -92,10 +105,12 @@ public:
     // Of the columns in an expression about this table or one of its partitions.
     Columns columns_in(const void* expression, Relation table) const;
 
-    // "DEFAULT" leaves a column to the table.
+    // "DEFAULT" leaves a column to the table, and "NEXTVAL" takes its sequence's next numbers.
     void name_generators(const std::vector<generate::ColumnText>& texts);
 
     bool forbids_null(const Columns& some) const;  // in any of them
+
+    bool may_insert(const TargetColumn& column) const;
 
     // Those that get generated values, in order.
     std::vector<const TargetColumn*> supplied() const;

@@ -6,7 +6,7 @@
 #include "extension/populate/filling.h"
 #include "extension/populate/query.h"
 #include "extension/schema/document.h"
-#include "extension/schema/statistics.h"
+#include "extension/schema/masking.h"
 #include "extension/status/activity.h"
 
 extern "C" {
@@ -51,8 +51,8 @@ double rows_of(const Target& table) {
 class Description {
 public:
     struct Options {
-        bool mask_text;
-        bool whole_schema;  // then the copy is known to have the same constraints
+        std::optional<bool> mask_text;  // by default, all but categories
+        bool whole_schema;              // then the copy is known to have the same constraints
     };
 
     Description(const Target& table, std::map<std::size_t, Statistics> seen, Options options)
@@ -120,11 +120,13 @@ private:
             std::ranges::all_of(statistics.bounds, is_listed))
             return;
         values.reset();
-        if (!options_.mask_text) return;
-        if (own.is_text()) return statistics.mask(is_listed);
-        statistics.common.clear();
-        statistics.shares.clear();
-        statistics.bounds.clear();
+        if (options_.mask_text == false) return;
+        if (!own.is_text()) listed.clear();
+        if (!options_.mask_text) {
+            for (const std::string& value : categories(table_.columns[column], statistics, rows_))
+                listed.insert(unpadded(value));
+        }
+        (own.is_text() ? mask_texts : drop_values)(statistics, is_listed);
     }
 
     // Of those that have statistics, the one with the most values.
@@ -328,12 +330,17 @@ auto with_description(Relation relation, Description::Options options, const Use
     return use(Description(table, std::move(statistics), options));
 }
 
+std::optional<bool> next_mask_text(pg::Call& call) {
+    const pg::Value given = call.next();
+    return given ? std::optional(DatumGetBool(*given)) : std::nullopt;
+}
+
 }  // namespace
 
 // quarry.describe(source, mask_text)
 QUARRY_FUNCTION(describe) {
     const pg::OpenRelation table = pg::open_table(DatumGetObjectId(call.next_required("source")));
-    const bool mask_text = DatumGetBool(call.next_required("mask_text"));
+    const std::optional<bool> mask_text = next_mask_text(call);
     if (table->rd_rel->relkind == RELKIND_VIEW) {
         throw Error(sqlstate::wrong_object_type,
                     {concat(pg::name_of(table.get()), " is a view, which has no statistics"), "",
@@ -354,7 +361,7 @@ QUARRY_FUNCTION(describe) {
 QUARRY_FUNCTION(describe_schema) {
     const Oid schema = DatumGetObjectId(call.next_required("schema"));
     const double scale = DatumGetFloat8(call.next_required("scale"));
-    const bool mask_text = DatumGetBool(call.next_required("mask_text"));
+    const std::optional<bool> mask_text = next_mask_text(call);
     if (!(scale >= 0) || std::isinf(scale))
         throw generate::invalid(
             concat("scale must be finite and not negative, not ", shown(scale)));

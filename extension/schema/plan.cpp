@@ -76,8 +76,7 @@ public:
         for (const Step* step : order_) {
             Wish& wish = all[step->target.name()] = {step->job.rows, step->job.or_fewer};
             for (const populate::TargetColumn& column : step->target.columns) {
-                if (!column.computed)
-                    wish.columns.push_back({column.name, column.text.value_or("DEFAULT")});
+                if (!column.computed) wish.columns.push_back({column.name, column.shown()});
             }
         }
         return all;
@@ -300,6 +299,8 @@ private:
                 limit(job,
                       {std::max<std::int64_t>(job.parent_rows(key) - job.existing, 0), key.name});
         }
+        if (const auto numbers = room_in_sequences(step.target, job.range().first))
+            limit(job, *numbers);
         const std::optional<populate::Keys::Room> room = keys.deal(sizes, 0);
         if (room && known && job.existing == 0) limit(job, *room);
         job.or_fewer &= room && (!known || job.existing > 0);

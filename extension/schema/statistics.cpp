@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "extension/populate/query.h"
-#include "kernels/generate/permutation.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
@@ -68,40 +67,6 @@ std::map<std::size_t, Statistics> statistics_of(const populate::Target& table) {
     // Statistics that were restored may be anything.
     for (auto& [column, own] : all) own.shares.resize(own.common.size());
     return all;
-}
-
-// The values of one length are numbered through a permutation, and so all differ. Past the 26 that
-// one letter has, and so on, they take capitals and digits too, and at last one more place.
-void Statistics::mask(const std::function<bool(const std::string&)>& is_public) {
-    constexpr std::string_view kLetters =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-    std::map<std::size_t, std::vector<std::string*>> by_length;
-    for (std::vector<std::string>* values : {&common, &bounds}) {
-        for (std::string& value : *values) {
-            if (!is_public(value)) by_length[characters(value)].push_back(&value);
-        }
-    }
-    for (auto& [length, values] : by_length) {
-        const std::size_t counted = std::min<std::size_t>(length, 10);
-        const auto room = [&](std::size_t letters) {
-            return static_cast<std::uint64_t>(std::llround(std::pow(letters, counted)));
-        };
-        const std::size_t letters = values.size() <= room(26) ? 26 : kLetters.size();
-        if (length > 0 && values.size() > room(letters)) {
-            const auto extra = values.begin() + static_cast<std::ptrdiff_t>(room(letters));
-            by_length[length + 1].insert(by_length[length + 1].end(), extra, values.end());
-            values.erase(extra, values.end());
-        }
-        const generate::Permutation order(room(letters), length);
-        for (std::uint64_t i = 0; length > 0 && i < values.size(); ++i) {
-            random::Sequence random({length, random::Stream::text, i});
-            values[i]->clear();
-            for (std::uint64_t rest = order(i); values[i]->size() < length; rest /= letters)
-                *values[i] +=
-                    kLetters[values[i]->size() < counted ? rest % letters : random.below(letters)];
-        }
-    }
-    std::ranges::sort(bounds);
 }
 
 double Statistics::skew(double rows, double parents) const {

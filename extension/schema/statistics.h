@@ -17,10 +17,6 @@ struct Statistics {
 
     double distinct(double rows) const { return n_distinct < 0 ? -n_distinct * rows : n_distinct; }
 
-    // Replaces each value that is not public with letters that depend on nothing but its length and
-    // its place.
-    void mask(const std::function<bool(const std::string&)>& is_public);
-
     // The s of the Zipf's law that gives the most frequent parents their share; 0 if chance could.
     double skew(double rows, double parents) const;
 };

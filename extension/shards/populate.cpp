@@ -98,8 +98,9 @@ const char* obstacle_in_rows(const Job& job, const Course& course,
             return "some rows may be passed over";
     }
     for (std::size_t i = 0; const TargetColumn& column : target.columns) {
-        if (!course.is_steady(i++) && column.sequence != InvalidOid && column.is_integer())
+        if (!course.is_steady(i++) && column.is_numbered())
             return "a column with a sequence is no serial";
+        if (column.draws) return "a column draws from its sequence";
     }
     return nullptr;
 }
@@ -143,23 +144,23 @@ Call call_for(const Shard& shard, const Job& job, const populate::Whole& whole, 
     return call_of(shard, "shard_populate", names, out.parameter());
 }
 
-// A steady column's least and greatest values are in the first row and the last.
-void move_sequences(const Job& job, const Course& course) {
-    populate::Sequences sequences(job.target);
+// A steady column's least and greatest values are in the first row and the last. Returns whether
+// its sequence has issued none of those between them to another session.
+bool take_keys(const Job& job, const Course& course) {
     const std::vector<const TargetColumn*> supplied = job.target.supplied();
     std::vector<std::array<Datum, 2>> ends(supplied.size());
     std::vector<generate::Datums> columns;
     const RowRange rows = job.range();
     for (std::size_t i = 0; i < supplied.size(); ++i) {
         const std::size_t position = supplied[i] - job.target.columns.data();
-        if (supplied[i]->sequence != InvalidOid && supplied[i]->is_integer()) {
+        if (supplied[i]->is_numbered()) {
             ends[i] = {course.value(position, rows.first),
                        course.value(position, rows.first + (rows.rows - 1))};
         }
         columns.push_back({ends[i].data()});
     }
-    sequences.observe(columns, 2);
-    sequences.finish();
+    job.sequences->observe(job.target, columns, 2);
+    return !job.sequences->claim(columns, 2);
 }
 
 std::nullopt_t routed(const std::string& subject, const char* reason) {
@@ -209,6 +210,8 @@ std::optional<std::uint64_t> populate_by_ranges(const Job& job) {
             call_for(shards.emplace_back(std::move(*shard)), job, course.whole(), stretch.rows));
     }
     if (calls.empty()) return routed(name, "no shard has a range of them to itself");
+    if (!take_keys(job, course))
+        return routed(name, "another session has drawn some of their keys");
 
     Exchange exchange(calls);
     std::uint64_t written = 0;
@@ -228,7 +231,7 @@ std::optional<std::uint64_t> populate_by_ranges(const Job& job) {
     }
     exchange.close();
     for (const RowRange rows : kept) written += load_part(job, course.whole(), rows);
-    move_sequences(job, course);
+    job.sequences->finish(job.target);
     return written;
 }
 

@@ -26,7 +26,8 @@ Course::Course(const populate::Job& job)
                             serial.type != generate::Type::time && is_call(expression, "serial") &&
                             columns_in(expression).empty();
         if (!job.first_row)
-            whole_.serial_bounds[position] = populate::serial_bound(job.target, column, serial);
+            whole_.serial_bounds[position] =
+                job.sequences->serial_bound(job.target, column, serial).key;
         return whole_.serial_bounds[position];
     };
     generate::check(request);

@@ -6,28 +6,13 @@
 #include <vector>
 
 #include "kernels/core/build.h"
+#include "kernels/core/sticky_errors.h"
 
 namespace quarry::cuda {
 namespace {
 
-bool is_sticky(cudaError_t status) {
-    switch (status) {
-        case cudaErrorECCUncorrectable:
-        case cudaErrorIllegalAddress:
-        case cudaErrorLaunchTimeout:
-        case cudaErrorAssert:
-        case cudaErrorHardwareStackError:
-        case cudaErrorIllegalInstruction:
-        case cudaErrorMisalignedAddress:
-        case cudaErrorInvalidAddressSpace:
-        case cudaErrorInvalidPc:
-        case cudaErrorLaunchFailure:
-        case cudaErrorUnknown:
-            return true;
-        default:
-            return false;
-    }
-}
+// The build has code for a GPU if this can be loaded there.
+__global__ void probe() {}
 
 // For calls whose failure changes nothing for the caller. The error must not stay behind for the
 // check of a later launch to find.
@@ -197,6 +182,8 @@ CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
     }
     try {
         select();
+        cudaFuncAttributes attributes{};
+        check(cudaFuncGetAttributes(&attributes, probe), "load quarry's kernels");
         const auto create = [](cudaStream_t& stream) {
             check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
         };

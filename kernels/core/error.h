@@ -25,6 +25,7 @@ inline std::string counted(std::integral auto count, const char* noun) {
 
 // SQLSTATEs, under the names that PostgreSQL's manual gives them.
 namespace sqlstate {
+inline constexpr const char* warning = "01000";
 inline constexpr const char* protocol_violation = "08P01";
 inline constexpr const char* feature_not_supported = "0A000";
 inline constexpr const char* data_exception = "22000";

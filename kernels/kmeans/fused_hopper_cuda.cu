@@ -116,7 +116,7 @@ __device__ __forceinline__ void shortlist_sets(const GpuPass& pass, const RowRan
 
 #endif
 
-__global__ __launch_bounds__(kThreads, 1) void encode_and_shortlist(
+__global__ __launch_bounds__(kLaunchBound, 1) void encode_and_shortlist(
     [[maybe_unused]] const GpuPass pass, [[maybe_unused]] const unsigned stages,
     [[maybe_unused]] const __grid_constant__ RowRanges all) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -24,6 +24,16 @@ constexpr unsigned kGroupQueries = 64;
 constexpr unsigned kQueries = 2 * kBlockRows;
 constexpr unsigned kConsumerWarps = kQueries / 16;
 constexpr unsigned kThreads = (kConsumerWarps + 1) * 32;
+
+// These kernels are empty unless they are compiled for sm_90a, and plain sm_90 reports the same
+// version. So an empty one takes a single warp, which available() can see, and which makes a launch
+// fail.
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+constexpr unsigned kLaunchBound = 32;
+#else
+constexpr unsigned kLaunchBound = kThreads;
+#endif
+
 constexpr unsigned kChunkSteps = 2;
 constexpr unsigned kChunkBytes = kChunkSteps * fp16::kStepBytes;
 constexpr unsigned kMaxStages = 12;
@@ -237,7 +247,7 @@ __device__ __forceinline__ void consume(const typename Judge::Pass& pass, const 
 #endif
 
 template <typename Judge>
-__global__ __launch_bounds__(kThreads, 1) void hopper_product(
+__global__ __launch_bounds__(kLaunchBound, 1) void hopper_product(
     [[maybe_unused]] const typename Judge::Pass pass, [[maybe_unused]] const Plan plan) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ Control control[];
@@ -279,7 +289,7 @@ template <typename Judge>
 bool available() {
     cudaFuncAttributes attributes{};
     cuda::check(cudaFuncGetAttributes(&attributes, hopper_product<Judge>), "load a kernel");
-    return attributes.ptxVersion == 90;
+    return attributes.maxThreadsPerBlock >= static_cast<int>(kThreads);
 }
 
 // Each set of queries meets the row blocks in `ranges` parts, with a Judge for each.

@@ -89,13 +89,11 @@ HWY_INLINE Sums multiply_add(Pairs rows, std::int32_t query, Sums sums) {
     // Highway checks that this target has VNNI, but does not tell the compiler.
     asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(rows.raw), "v"(both.raw));
     return sums;
-#elif HWY_ARCH_X86
+#elif HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
     Sums unused = sums;  // pmaddwd adds each pair by itself
     sums = hn::ReorderWidenMulAccumulate(Ints(), rows, both, sums, unused);
-#if HWY_TARGET != HWY_EMU128
     // Or else GCC forms all the products first, and spills the sums: that halves the speed.
     asm volatile("" : "+v"(sums.raw));
-#endif
     return sums;
 #else
     Sums odd = hn::Zero(Ints());

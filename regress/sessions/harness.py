@@ -58,12 +58,16 @@ def has_ended(pid):
     return process_state(pid) in (None, "Z")
 
 
+def status_megabytes(pid, field):
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
 def private_megabytes(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+    return status_megabytes(pid, "RssAnon")
 
 
 def peak_megabytes(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return status_megabytes(pid, "VmHWM")
 
 
 def descriptors(pid):

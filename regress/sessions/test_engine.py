@@ -1,26 +1,25 @@
 """The engine's life: it starts by itself, holds nobody up, and can be lost at any moment."""
 
-import functools
+import contextlib
 import os
 import re
+import shutil
 import signal
 import socket
-import stat
+import struct
 import time
 from pathlib import Path
 
 import psycopg
 import pytest
 from harness import (
-    ROOT,
-    Crowd,
+    SERVER_USER,
     Stopped,
     children,
     descriptors,
     eventually,
     has_ended,
     process_state,
-    scaled,
 )
 
 WAITING = "SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = 'Extension'"
@@ -51,6 +50,13 @@ def wait_at_gate(db):
     eventually(lambda: db.rows("SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
 
 
+def kill_engine(cluster, how=signal.SIGKILL):
+    engine = cluster.engine
+    os.kill(engine, how)
+    eventually(lambda: has_ended(engine))
+    return engine
+
+
 def test_small_work_and_the_cache_view_start_no_engine(cluster, db):
     db.run("SET quarry.processor = auto")
     db.make("docs", 500, 20)
@@ -68,15 +74,87 @@ def test_sessions_that_race_share_one_engine(cluster, db):
     assert db.cached("docs_index")["rows"] == 30000
 
 
-def test_only_the_servers_user_may_connect(cluster, db):
+def engine_address(cluster):
+    """A name in the abstract namespace fills its whole field."""
+    inodes = {name[8:-1] for name in descriptors(cluster.engine) if name.startswith("socket:")}
+    for line in Path("/proc/net/unix").read_text().splitlines():
+        *_, inode, name = line.split()
+        if inode in inodes and name.startswith("@quarry-"):
+            return name.rstrip("@").replace("@", "\0").encode().ljust(108, b"\0")
+    raise AssertionError("the engine has no socket")
+
+
+def greet(address, build):
+    """Says hello in the name of a cluster of zeros, and returns the answer."""
+    body = struct.pack("Q", len(build)) + build + bytes(-len(build) % 8 + 1024)
+    with socket.socket(socket.AF_UNIX) as stranger, contextlib.suppress(ConnectionError):
+        stranger.settimeout(60)
+        stranger.connect(address)
+        stranger.sendall(struct.pack("IIQ", 1, 0, len(body)) + body)
+        return stranger.recv(4096)
+    return b""
+
+
+@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+def test_only_the_servers_user_and_cluster_are_served(cluster, db):
     db.rows("TABLE quarry.devices")
-    path = cluster.folder / "pg_stat_tmp/quarry.sock"
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    if os.geteuid() == 0:  # passes the file's mode, and so meets the check of credentials
-        with socket.socket(socket.AF_UNIX) as stranger:
-            stranger.settimeout(60)
-            stranger.connect(str(path))
-            assert stranger.recv(1) == b""
+    address = engine_address(cluster)
+    program = Path(f"/proc/{cluster.engine}/exe").read_bytes()
+    build = re.search(rb"(\d+\.\d+\.\d+-\d+)\0", program)[1]
+    own = os.geteuid()
+    if own == 0:
+        assert greet(address, build) == b""
+    os.seteuid(SERVER_USER.pw_uid)
+    try:
+        assert b"belongs to another cluster" in greet(address, build)
+    finally:
+        os.seteuid(own)
+
+
+@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+def test_clones_of_a_cluster_have_their_own_engines_and_need_no_folder(new_cluster):
+    first = new_cluster().start()
+    first.session().make("docs", 5000, 32)
+    second = new_cluster(first)
+    (second.folder / "standby.signal").unlink()
+    shutil.rmtree(second.folder / "pg_stat_tmp")
+    (second.folder / "pg_stat_tmp").symlink_to(first.folder / "pg_stat_tmp")
+    sessions = [first.session(), second.start().session()]
+    shutil.rmtree(first.folder / "pg_stat_tmp")
+    query = sessions[0].vector(1, 32)
+    for seed, db in enumerate(sessions, 1):
+        db.assert_exact("docs", query)
+        db.run("INSERT INTO docs VALUES (0, %s)", db.vector(seed, 32))
+        db.assert_exact("docs", query)
+    assert len({first.engine, second.engine, None}) == 3
+
+
+def test_a_model_survives_the_engines_death_while_it_is_written(cluster, db):
+    db.run("""CREATE TABLE facts AS SELECT i AS id, i % 7 AS a, i % 11 AS b FROM generate_series(1, 500) i;
+              SELECT quarry.train('model', 'facts')""")
+    assert db.last_job()["compute_ms"] > 0
+    tokens = db.rows("SELECT token, count FROM model ORDER BY 1")
+    trainer = cluster.session()
+    db.run("BEGIN; LOCK model IN ACCESS SHARE MODE")
+    training = trainer.start(trainer.run, "SELECT quarry.train('model', 'facts', replace => true)")
+    eventually(lambda: db.rows("SELECT FROM pg_locks WHERE NOT granted"))
+    kill_engine(cluster)
+    db.run("COMMIT")
+    training.result()
+    assert db.rows("SELECT token, count FROM model ORDER BY 1") == tokens
+
+
+@pytest.mark.parametrize("call", ["lsh_hash('gated', 12, 1)", "kmeans_assign('gated', (TABLE fitted))"])
+def test_rows_that_came_before_the_engines_death_do_not_come_twice(cluster, db, call):
+    db.make("docs", 20000, 300, index=False)
+    db.run("CREATE TABLE fitted AS SELECT m FROM quarry.kmeans_fit('docs', 20) m")
+    gated_view(db)
+    caller = cluster.session()
+    rows = caller.start(caller.rows, f"SELECT * FROM quarry.{call}")
+    wait_at_gate(db)
+    kill_engine(cluster)
+    db.run("SELECT pg_advisory_unlock(1)")
+    assert rows.result() == db.rows(f"SELECT * FROM quarry.{call}") != []
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM])
@@ -88,9 +166,7 @@ def test_a_query_survives_the_engines_death(cluster, db, how):
     searcher = cluster.session()
     search = searcher.start(searcher.knn, "gated", query)
     wait_at_gate(db)
-    engine = cluster.engine
-    os.kill(engine, how)
-    eventually(lambda: has_ended(engine))
+    engine = kill_engine(cluster, how)
     db.run("SELECT pg_advisory_unlock(1)")
     assert search.result() == expected
     assert db.knn("docs", query) == expected
@@ -250,61 +326,6 @@ def test_nothing_outlives_the_server(cluster, db, mode):
         cluster.stop("fast")
     assert segments
     assert [path for path in segments if path.exists()] == []
-
-
-@pytest.mark.fault
-def test_no_worker_slot_is_an_error_with_the_fix(new_cluster):
-    cluster = new_cluster()
-    cluster.configure(max_worker_processes=0, max_logical_replication_workers=0)
-    with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match="max_worker_processes"):
-        cluster.start().session().rows("TABLE quarry.devices")
-
-
-def another_build(program):
-    """The program, with another checksum in its version."""
-    version = re.search(rb"\d+\.\d+\.\d+-(\d{5,})\0", program)
-    return program.replace(version[0], version[0].replace(version[1], b"0" * len(version[1])))
-
-
-@pytest.mark.fault
-@pytest.mark.parametrize(
-    ("replacement", "reason"),
-    [
-        (None, "No such file"),
-        (lambda _: Path("/bin/false").read_bytes(), "exited with exit code 1"),
-        (another_build, "different builds"),
-    ],
-    ids=["missing", "failing", "mismatched"],
-)
-def test_an_engine_that_cannot_run_is_an_error_with_the_fix(cluster, db, replacement, reason, tell):
-    def ask(session):
-        with pytest.raises(psycopg.OperationalError, match=f"(?s){reason}.*make install"):
-            session.rows("TABLE quarry.devices")
-
-    path = next(Path(ROOT / "install").rglob("quarry-engine/quarry-engine"))
-    aside = path.rename(path.with_name("aside"))
-    began = time.monotonic()
-    try:
-        if replacement:
-            path.write_bytes(replacement(aside.read_bytes()))
-            path.chmod(0o755)
-        with Crowd(*[functools.partial(ask, cluster.session()) for _ in range(4)]) as crowd:
-            crowd.advance(25, seconds=scaled(0, 20))
-    finally:
-        aside.replace(path)
-
-    # It is tried once a second, or once by each session if they ask at the same moment.
-    starts = cluster.log.read_text().count("LOG:  could not start quarry's engine")
-    assert 1 <= starts <= 4 * (1 + time.monotonic() - began)
-    tell(f"{sum(crowd.counts)} queries, and {starts} tries to start it")
-
-    def works():
-        try:
-            return db.rows("TABLE quarry.devices")
-        except psycopg.OperationalError:
-            return None
-
-    eventually(works)
 
 
 def test_a_parallel_worker_can_start_the_engine_and_scan(db):

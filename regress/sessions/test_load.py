@@ -231,7 +231,7 @@ def test_200_sessions_at_once(load, host_memory, tell):
 
 
 class Client:
-    """Each of its jobs gives its answer, runs out of time or says that the engine is lost."""
+    """Each of its jobs gives its answer or runs out of time."""
 
     def __init__(self, session, jobs, seed):
         self.session, self.jobs, self.dice = session, jobs, random.Random(seed)
@@ -246,10 +246,6 @@ class Client:
             outcome = "answered"
         except errors.QueryCanceled:
             outcome = "timed out"
-        except (errors.SystemError, errors.ObjectNotInPrerequisiteState) as error:
-            outcome = error.diag.message_primary
-            if "engine" not in outcome:
-                raise
         self.outcomes[outcome] += 1
         self.longest = max(self.longest, time.monotonic() - began)
 
@@ -261,7 +257,8 @@ def test_the_engine_is_killed_and_stopped_under_load(load, tell):
     kills, stops = scaled(5, 100), scaled(1, 20)
     with Crowd(*clients) as crowd:
         for turn in range(kills):
-            crowd.advance(seconds=dice.uniform(0, scaled(0, 0.5)))
+            # After two steps, no job is left that met the last kill.
+            crowd.advance(2, seconds=dice.uniform(0, scaled(0, 0.5)))
             engine = crowd.until(lambda: cluster.engine)
             if turn % (kills // stops) == 0:
                 os.kill(engine, signal.SIGSTOP)
@@ -276,12 +273,6 @@ def test_the_engine_is_killed_and_stopped_under_load(load, tell):
             os.kill(engine, signal.SIGKILL)
             eventually(lambda engine=engine: process_state(engine) is None)
 
-    # An engine that was killed as it started is not tried again for a second.
-    def engine_answers():
-        with contextlib.suppress(errors.ObjectNotInPrerequisiteState):
-            return load.db.rows("TABLE quarry.devices")
-
-    eventually(engine_answers)
     for client in clients:
         load.named("knn_join")[0].check(client.session)
         load.assert_at_rest(client.session)
@@ -299,7 +290,8 @@ def test_small_calls_leak_nothing(load, tell):
     calls = {name: call for name, call in calls.items() if "populate" not in name}
     calls |= {
         "scan": f"PERFORM id FROM small.docs ORDER BY v <=> {QUERY} LIMIT 3",
-        "refusal": "PERFORM quarry.knn('small.docs', '{1}')",
+        "refusal": """BEGIN PERFORM quarry.knn('small.docs', '{1}'); RAISE 'it was not refused';
+                      EXCEPTION WHEN data_exception THEN END""",
     }
     for writes in ("train", "train_tables", "import_model"):
         del calls[writes]
@@ -309,7 +301,7 @@ def test_small_calls_leak_nothing(load, tell):
     def repeat(call, times):
         """Returns the backend's bytes just before the statement ends."""
         db.run(f"""DO $leaks$ BEGIN
-            FOR i IN 1..{times} LOOP BEGIN {call}; EXCEPTION WHEN OTHERS THEN END; END LOOP;
+            FOR i IN 1..{times} LOOP {call}; END LOOP;
             PERFORM set_config('leaks.status', pg_read_file('/proc/self/status'), false);
         END $leaks$""")
         return int(db.value("SHOW leaks.status").split("RssAnon:")[1].split()[0]) * 1024

@@ -1,8 +1,10 @@
 """Data that is larger than the caches, and the settings that bound them."""
 
+from pathlib import Path
+
 import psycopg
 import pytest
-from harness import eventually, private_megabytes
+from harness import eventually, private_megabytes, status_megabytes
 
 MB = 1 << 20
 JOIN = "SELECT * FROM quarry.knn_join('queries', '{}', 5)"
@@ -69,6 +71,52 @@ def test_the_processes_stay_small_beside_the_table(cluster, db):
         assert len(join.result()) == 500
     assert peak["engine"] < 32 + 8
     assert peak["backend"] < before + 8
+
+
+def test_idle_cursors_stay_within_the_limit_and_starve_no_search(cluster, db):
+    cluster.reload(host_memory="128MB")
+    db.make("docs", 20000, 100)
+    rows = """SELECT quarry.generate(1e8, '{"a": "normal(0, 1)", "b": "gamma(2, 1)"}', 1)"""
+    db.run("BEGIN")
+    for number in range(16):
+        db.run(f"DECLARE c{number} CURSOR FOR {rows}; MOVE 150000 c{number}")
+    assert 4 < status_megabytes(cluster.engine, "RssShmem") < 128 / 4
+    assert db.rows("FETCH c0") == db.rows("FETCH c15")
+    cluster.session().assert_exact("docs", db.vector(1, 100))
+
+
+@cpu_only
+def test_the_cache_commits_and_maps_little_more_than_it_holds(cluster, db):
+    """Each list is a tile of about 300 kB."""
+    db.make("docs", 40000, 300, index=False)
+    db.run("CREATE INDEX docs_index ON docs USING quarry (v) WITH (method = lists, lists = 150)")
+    db.run("SELECT quarry.prewarm('docs_index'), quarry.evict('docs_index')")
+
+    def size():
+        maps = Path(f"/proc/{cluster.engine}/maps").read_text().splitlines()
+        return status_megabytes(cluster.engine, "VmData"), len(maps)
+
+    before = size()
+    db.run("SELECT quarry.prewarm('docs_index')")
+    committed, mappings = (now - then for now, then in zip(size(), before, strict=True))
+    assert committed < 1.5 * db.cached("docs_index")["host_bytes"] / MB
+    assert mappings < 75
+
+
+@cpu_only
+def test_a_rings_pages_are_allocated_before_they_are_touched(cluster, db):
+    """The first touch of one that cannot be had would be SIGBUS."""
+    db.make("docs", 3, 300, index=False)
+    db.run("""CREATE VIEW gated AS SELECT * FROM docs
+              WHERE id < 3 OR pg_advisory_xact_lock_shared(1) IS NOT NULL; SELECT pg_advisory_lock(1)""")
+    searcher = cluster.session()
+    search = searcher.start(searcher.knn, "gated", db.vector(1, 300))
+    eventually(lambda: db.rows("SELECT FROM pg_locks WHERE NOT granted"))
+    files = Path(f"/proc/{searcher.pid}/fd").iterdir()
+    ring = next(file for file in files if "memfd:quarry" in str(file.readlink()))
+    assert ring.stat().st_blocks * 512 > 7 * MB
+    db.run("SELECT pg_advisory_unlock(1)")
+    assert len(search.result()) == 3
 
 
 def test_large_results_come_in_rounds_within_a_small_limit(cluster, db):

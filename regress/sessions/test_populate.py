@@ -49,11 +49,13 @@ def test_a_crash_keeps_what_was_committed_and_a_standby_has_it(new_cluster):
     unfinished = primary.session()
     unfinished.run("BEGIN")
     unfinished.run(populate("t", 5000))
+    db.run("""CREATE TABLE numbered (id serial); SELECT quarry.populate('numbered', 700, '{"id": "serial()"}')""")
     db.run("CREATE TABLE marker ()")
 
     eventually(lambda: standby.value("SELECT to_regclass('marker')"))
     assert digest(standby, "t") == expected(standby, 25000)
     assert digest(standby, "plain") == plain
+    assert standby.value("SELECT last_value FROM numbered_id_seq") == 700
     with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
         standby.run(populate("t", 1))
 
@@ -61,6 +63,7 @@ def test_a_crash_keeps_what_was_committed_and_a_standby_has_it(new_cluster):
     db = primary.start().session()
     assert digest(db, "t") == expected(db, 25000)
     assert digest(db, "plain") == plain
+    assert db.value("SELECT nextval('numbered_id_seq')") == 701
     assert_sound(db, "t")
 
 
@@ -139,6 +142,27 @@ def test_indexes_are_built_afterwards_only_where_nobody_is_kept_waiting(cluster,
     other.run("ROLLBACK")
     assert db.value("SELECT count(*) FROM open") == 1
     assert_sound(db, "open")
+
+
+def test_a_block_a_procedure_or_a_function_is_a_transaction_for_the_locks(db):
+    db.run("CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent VALUES (1)")
+    db.run("CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent)")
+    strong = """(SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND relation IN
+                     ('parent'::regclass, 'child_pkey'::regclass) AND mode ~ '^(Share|AccessExclusive)Lock')"""
+    load = f"quarry.populate('child', 1e4), set_config('test.locks', {strong}::text, false)"
+    db.run(f"""CREATE PROCEDURE fill() LANGUAGE plpgsql AS $$BEGIN PERFORM {load}; END$$;
+               CREATE FUNCTION filled() RETURNS void LANGUAGE sql AS $$SELECT {load}; SELECT$$""")
+    for call, locks in [
+        (f"SELECT {load}", "2"),
+        (f"DO $$BEGIN PERFORM {load}; END$$", "0"),
+        ("CALL fill()", "0"),
+        ("SELECT filled()", "0"),
+    ]:
+        db.run("TRUNCATE child")
+        db.run(call)
+        assert db.value("SHOW test.locks") == locks, call
+    db.run("TRUNCATE child")
+    assert db.rows(f"SELECT {load}, %s::int", 1) == [(10000, "2", 1)], "with parameters"
 
 
 def test_a_serializable_reader_conflicts_with_the_load(cluster, db):

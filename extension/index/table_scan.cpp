@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "extension/client/connection.h"
 #include "extension/index/indexed_value.h"
 #include "extension/pg/heap.h"
 #include "extension/pg/relation.h"
@@ -23,14 +24,31 @@ namespace {
 constexpr auto kBlockStream = static_cast<random::Stream>(2101);
 constexpr auto kRowStream = static_cast<random::Stream>(2102);
 
+// An exception cannot pass through PostgreSQL's scan, and an error could not be handled. So if the
+// engine is lost, the scan runs to its end without visits, and finish() throws what the build can
+// recover from.
 struct Visitor {
     Relation table;
     const std::function<void(const TupleSource&)>& visit;
+    std::exception_ptr lost_engine = nullptr;
 
     static void call(Relation index, ItemPointer tid, Datum* values, bool* nulls, bool alive,
                      void* state) {
-        const auto& visitor = *static_cast<Visitor*>(state);
-        pg::entry([&] { visitor.visit({visitor.table, index, *tid, values, nulls, alive}); });
+        auto& visitor = *static_cast<Visitor*>(state);
+        if (visitor.lost_engine) return;
+        pg::entry([&] {
+            try {
+                visitor.visit({visitor.table, index, *tid, values, nulls, alive});
+            } catch (const protocol::Disconnected&) {
+                visitor.lost_engine = std::current_exception();
+            } catch (const client::EngineUnavailable&) {
+                visitor.lost_engine = std::current_exception();
+            }
+        });
+    }
+
+    void finish() const {
+        if (lost_engine) std::rethrow_exception(lost_engine);
     }
 };
 
@@ -90,6 +108,7 @@ void TableScan::read_all(const Receive& receive) {
     Visitor visitor{table_, visit};
     table_rows_ = pg::call(table_index_build_scan, table_, index_, info_, true, true, Visitor::call,
                            &visitor, nullptr);
+    visitor.finish();
     report();
 }
 
@@ -101,6 +120,7 @@ void TableScan::visit_blocks(const Sample& sample, const Visit& visit) {
         pg::call(table_index_build_range_scan, table_, index_, info_, false, false, false,
                  static_cast<BlockNumber>(first), static_cast<BlockNumber>(count), Visitor::call,
                  &visitor, nullptr);
+        visitor.finish();
     };
     if (all == 0) return;
     if (sample.rows >= all) return scan(0, all);

@@ -91,6 +91,7 @@ def tell(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "fault: is longer, and selected, in scripts/stress")
+    config.addinivalue_line("markers", "scarce: runs on a small machine in scripts/stress")
     config.addinivalue_line("markers", "sanitized: runs under the sanitizers in scripts/stress")
 
 

@@ -108,13 +108,14 @@ def test_a_crash_and_a_standby_keep_the_answers(new_cluster, method):
 
 
 @methods
-def test_a_build_starts_again_if_the_engine_dies(cluster, db, method):
-    """Its scan waits at the last row, when it has already written pages."""
+@pytest.mark.parametrize("row", [100, 12000])
+def test_a_build_starts_again_if_the_engine_dies(cluster, db, method, row):
+    """Its scan waits with tiles still to send, or at the last row, when it has written pages."""
     make(db, method, 12000, 300)
-    db.run("""
+    db.run(f"""
         DROP INDEX docs_index;
         CREATE FUNCTION gated(id bigint) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
-            IF id = 12000 AND EXISTS (SELECT FROM quarry.activity WHERE phase = 'scanning') THEN
+            IF id = {row} AND EXISTS (SELECT FROM quarry.activity WHERE phase = 'scanning') THEN
                 PERFORM pg_advisory_xact_lock_shared(1);
             END IF;
             RETURN true;

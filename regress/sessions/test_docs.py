@@ -33,7 +33,7 @@ def test_the_reference_is_current_and_whole(cluster, db):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in MANUAL:
+    for page in [*MANUAL, PROJECT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             target = (page.parent / file if file else page).read_text()
             titles = re.findall(r"^#+ (.*)", target.lower(), re.MULTILINE)

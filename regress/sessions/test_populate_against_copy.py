@@ -82,7 +82,7 @@ def definition(dice):
         CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent SELECT generate_series(1, 20);
         CREATE TABLE pairs (x int, y int, PRIMARY KEY (x, y));
         INSERT INTO pairs SELECT x, y FROM generate_series(1, 20) x, generate_series(1, 5) y;
-        {child}; {"; ".join(dice.sample(EXTRAS, dice.randrange(4)))}"""
+        {child}; {"; ".join(sorted(dice.sample(EXTRAS, dice.randrange(4)), key=EXTRAS.index))}"""
 
 
 def outcome(db, schema, frame, load):

@@ -1,8 +1,10 @@
 """What users have stored outlasts a dump and an upgrade, and DROP EXTENSION takes only its own."""
 
+import psycopg
 import pytest
 import release
 from release import QUESTIONS, RELEASES, answers, client, definitions
+from test_docs import EXAMPLE, PROJECT
 
 SNAPSHOTS = sorted(RELEASES.glob("*.json.xz"))
 
@@ -80,3 +82,30 @@ def test_dropping_the_extension_leaves_nothing_of_its_own(cluster, db):
     assert db.value("SELECT count(vector) FROM habits") > 90
     db.run(f"DROP TABLE {', '.join(release.TABLES)}")
     assert census() == before
+
+
+@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+def test_the_changelogs_recipe_repairs_a_table_that_a_row_lock_damaged(cluster, db):
+    """0.1.0 added a page that was never initialized, but for one hint bit and its place in the WAL."""
+    find, repair = EXAMPLE.findall((PROJECT / "CHANGELOG.md").read_text())
+    db.make("items", 2000, 3)
+    db.make("sound", 10, 3)
+    rows = db.rows("SELECT * FROM items ORDER BY id")
+    file = release.files_of(cluster, db, ["items"])["items"]
+    cluster.stop("fast")
+    block = file.stat().st_size // release.PAGE
+    damaged = (bytes(5) + b"\1" + bytes(15) + b"\2").ljust(release.PAGE, b"\0")
+    file.write_bytes(file.read_bytes() + damaged + bytes(release.PAGE))
+    db = cluster.start().session()
+    with pytest.raises(psycopg.errors.DataCorrupted, match=f"invalid page in block {block}"):
+        db.run("SELECT count(*) FROM items")
+
+    assert db.trial(find) == [(b"items", str(block).encode())]
+    for statement in repair.strip().split(";\n"):
+        db.run(statement)
+    cluster.forgive("invalid page")
+    cluster.stop("fast")
+    db = cluster.start().session()
+    assert db.trial(find) == []
+    assert db.rows("SELECT * FROM items ORDER BY id") == rows
+    db.assert_exact("items", db.vector(1, 3))

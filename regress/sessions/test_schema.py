@@ -79,7 +79,7 @@ def test_random_schemas_fill_repeat_from_their_plans_append_and_are_copied(db):
         validate(db, "s")
 
         db.run(f"ANALYZE {', '.join(counts)}")
-        described = db.value("SELECT quarry.describe_schema('s', 2, %s)", seed % 2 == 0)
+        described = db.value("SELECT quarry.describe_schema('s', 2, %s)", [True, False, None][seed % 3])
         db.run(again)
         assert all(fill(db, "s", 0, described).values())
         validate(db, "s")
@@ -108,7 +108,7 @@ def test_chinook_fills_with_no_configuration_and_at_scale(db, data):
 def test_a_copy_of_telco_gets_the_same_estimates(db, data):
     datasets.telco(db, data)
     db.run("CREATE TABLE copy (LIKE telco INCLUDING ALL)")
-    db.run("SELECT quarry.populate('copy', 7043, quarry.describe('telco')); ANALYZE copy")
+    db.run("SELECT quarry.populate('copy', 7043, quarry.describe('telco', false)); ANALYZE copy")
 
     def estimate(table, predicate):
         plan = db.value(f"EXPLAIN (FORMAT JSON) SELECT FROM {table} WHERE {predicate}")

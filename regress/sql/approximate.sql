@@ -93,8 +93,8 @@ SET LOCAL quarry.probes = 1;
 SELECT cmp_ok(pg_temp.rows_read(format(query, :'q')), '<', 1000::bigint, 'approximate: ' || query)
 FROM unnest(ARRAY[
     'SELECT id FROM docs ORDER BY v <=> %L LIMIT 3',
-    'SELECT * FROM (SELECT id FROM docs ORDER BY v <=> %L) s LIMIT 3',
-    'SELECT id FROM docs WHERE cluster > 2 ORDER BY v <=> %L OFFSET 2 LIMIT 3 FOR SHARE',
+    'SELECT * FROM (SELECT id FROM docs ORDER BY v <=> %L LIMIT 3) s WHERE id > 0',
+    'SELECT id FROM docs WHERE v IS NOT NULL ORDER BY v <=> %L OFFSET 2 LIMIT 3',
     'WITH n AS MATERIALIZED (SELECT id FROM docs ORDER BY v <=> %L LIMIT 3) SELECT count(*) FROM n']) query;
 SELECT is(pg_temp.rows_read(format(query, :'q')), 11988::bigint, 'exact: ' || query)
 FROM unnest(ARRAY[
@@ -102,10 +102,26 @@ FROM unnest(ARRAY[
     'SELECT id FROM docs ORDER BY v <=> %L OFFSET 5',
     'SELECT id FROM docs ORDER BY v <=> %L LIMIT (SELECT NULL::int)',
     'SELECT id FROM docs ORDER BY v <=> %L LIMIT 20000',
-    'SELECT id FROM docs WHERE cluster = 7 ORDER BY v <=> %L LIMIT 3',
+    'SELECT id FROM docs WHERE cluster > 2 ORDER BY v <=> %L LIMIT 3',
+    'SELECT id FROM docs ORDER BY v <=> %L LIMIT 3 FOR SHARE',
+    'SELECT min(v <=> %L) FROM docs',
+    'SELECT * FROM (SELECT id FROM docs ORDER BY v <=> %L) s LIMIT 3',
     'SELECT sum(id) FROM (SELECT id FROM docs ORDER BY v <=> %L) s LIMIT 1']) query;
 SELECT is((SELECT count(DISTINCT id) FROM (SELECT id FROM docs ORDER BY v <=> :'q') s), 12000::bigint,
     'without a LIMIT every row comes, and no centroid');
+SELECT is(count(DISTINCT id), 11900::bigint, 'knn loses no row that its first search missed')
+FROM quarry.knn('docs', :'q', 11900);
+
+CREATE TABLE altered AS TABLE docs;
+CREATE INDEX altered_exact ON altered USING quarry (v) INCLUDE (id);
+CREATE INDEX altered_lists ON altered USING quarry (v) WITH (method = 'lists');
+ALTER INDEX altered_exact SET (method = 'lists');
+ALTER INDEX altered_lists SET (method = 'exact');
+SELECT cmp_ok(pg_temp.rows_read(format(query, :'q')), '<', 1000::bigint, 'an index counts as what it was built as: ' || query)
+FROM unnest(ARRAY['SELECT id FROM altered ORDER BY v <=> %L LIMIT 3', 'SELECT * FROM quarry.knn(''altered'', %L, 3)']) query;
+DELETE FROM altered WHERE id % 200 > 0;
+SELECT is(count(DISTINCT id), 60::bigint, 'among dead rows too, knn returns as many as are asked for')
+FROM quarry.knn('altered', :'q', 60);
 
 -- The planner takes this filter for one that passes a third.
 CREATE TABLE filtered AS SELECT row_number() OVER () AS n, * FROM (

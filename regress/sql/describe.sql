@@ -20,7 +20,7 @@ ANALYZE original;
 -- The description is written under one set of styles and read under another.
 SET LOCAL datestyle = 'SQL, DMY';
 SET LOCAL extra_float_digits = -12;
-CREATE TABLE described AS SELECT quarry.describe('original')::text::jsonb AS columns;
+CREATE TABLE described AS SELECT quarry.describe('original', mask_text => false)::text::jsonb AS columns;
 RESET extra_float_digits;
 SET LOCAL datestyle = 'ISO, MDY';
 CREATE TABLE copy (LIKE original INCLUDING ALL);
@@ -72,7 +72,7 @@ INSERT INTO timed SELECT timestamp '2020-01-01' + i * interval '1 second', ARRAY
 FROM generate_series(1, 200) i;
 ANALYZE timed;
 CREATE TABLE retimed (LIKE timed INCLUDING ALL);
-SELECT is(quarry.populate('retimed', 500, quarry.describe('timed')), 500::bigint, 'unique times differ in the digits that their column keeps');
+SELECT is(quarry.populate('retimed', 500, quarry.describe('timed', false)), 500::bigint, 'unique times differ in the digits that their column keeps');
 SELECT set_eq('SELECT days FROM retimed', 'SELECT days FROM timed', 'arrays of dates are no dates');
 TRUNCATE retimed;
 SELECT alike(t.error($$SELECT quarry.populate('retimed', 900, quarry.describe('timed'))$$), '22___: column "opens": % out of range for type time%', 'no time passes midnight');

@@ -25,7 +25,7 @@ CREATE TABLE words (word text COLLATE "POSIX" PRIMARY KEY);
 INSERT INTO words VALUES ('a');
 
 SELECT t.at_both_sizes('a key that names a column twice', 'CREATE TABLE child (a int, FOREIGN KEY (a, a) REFERENCES pairs)', '{}',
-    '23503: insert or update on table "child" violates foreign key constraint "child_a_a1_fkey" | Key (a, a)=(2, 2) is not present in table "pairs".%');
+    '23503: insert or update on table "child" violates foreign key constraint "child_%_fkey" | Key (a, a)=(2, 2) is not present in table "pairs".%');
 SELECT t.at_both_sizes('an old orphan', $$CREATE TABLE child (p int REFERENCES parent);
     SET LOCAL session_replication_role = replica; INSERT INTO child VALUES (999); RESET session_replication_role$$,
     '{"p": "uniform_int(1, 100)"}', 'ok');

@@ -20,10 +20,12 @@ SELECT is((SELECT count(*) FROM quarry.knn('docs', :'q')), 10::bigint, 'k defaul
 SELECT is(processor, replace(current_setting('quarry.processor'), 'auto', 'cpu'),
     'it ran on the processor that was asked for') FROM quarry.last_job;
 SELECT t.knn_is_exact(format('%s with k = %s', source, k), source, :'q', k)
-FROM unnest('{docs,plain}'::regclass[]) source, unnest('{0,1,5000,12000,2147483647}'::int[]) k;
+FROM unnest('{docs,plain}'::regclass[]) source, unnest('{1,5000,12000,2147483647}'::int[]) k;
 CREATE VIEW three AS SELECT * FROM queries WHERE id <= 50003;
 SELECT t.join_is_exact(format('a join with %s, k = %s', source, k), 'three', source, k)
-FROM unnest('{docs,plain}'::regclass[]) source, unnest('{0,5000,2147483647}'::int[]) k;
+FROM unnest('{docs,plain}'::regclass[]) source, unnest('{5000,2147483647}'::int[]) k;
+SELECT is_empty(format('SELECT * FROM quarry.' || call, source, :'q'), format('no rows of %s for k = 0: %s', source, call))
+FROM unnest('{docs,plain}'::regclass[]) source, unnest(ARRAY['knn(%L, %L, 0)', 'knn_join(''three'', %L, 0)']) call;
 
 -- Batches.
 CREATE TABLE many AS SELECT id, vector AS v FROM quarry.generate_vectors(300, 24, 5, 30);

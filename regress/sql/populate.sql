@@ -102,9 +102,9 @@ CREATE TABLE keyed (a int, b serial, c bigint GENERATED ALWAYS AS IDENTITY, d in
 INSERT INTO keyed OVERRIDING SYSTEM VALUE VALUES (100, 200, 300, 405, 500, '2030-01-01', -50);
 SELECT quarry.populate('keyed', 2, '{"a": "serial()", "c": "serial()", "d": "serial(0, 10)", "e": "serial(0, 10)", "g": "serial(-1, -1)"}');
 INSERT INTO keyed DEFAULT VALUES;
-SELECT results_eq('SELECT k::text FROM keyed k ORDER BY b OFFSET 1',
-    ARRAY['(101,201,301,410,10,2030-01-02,-51)', '(102,202,302,420,20,2030-01-03,-52)', '(,203,303,,,,)'],
-    'serial keys start past the table''s, and sequences end past them');
+SELECT results_eq('SELECT k::text FROM keyed k ORDER BY c OFFSET 1',
+    ARRAY['(101,1,301,410,10,2030-01-02,-51)', '(102,2,302,420,20,2030-01-03,-52)', '(,3,303,,,,)'],
+    'serial keys start past the table''s, and their sequences end past them');
 SELECT quarry.populate('keyed', 1, '{"c": "5", "d": "NULL", "f": "NULL", "g": "NULL"}');
 SELECT is(nextval('keyed_c_seq'), 304::bigint, 'a sequence never moves back');
 CREATE SEQUENCE numbers;

@@ -54,6 +54,7 @@ FROM generate_series(1, 6000) i;
 ANALYZE orders;
 CREATE TABLE copy (LIKE orders);
 SELECT quarry.populate('copy', 6000, quarry.describe('orders'));
+ANALYZE copy;
 
 SELECT doesnt_match(quarry.describe('orders')::text, 'Person|person|buyer\d|corp|Ann|Bob|Firm|415 555|10\.0\.0|sued|fraud|Remark|secret',
     'by default no text that could identify a row is left, however common');

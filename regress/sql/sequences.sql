@@ -74,7 +74,7 @@ DROP TABLE busy, drawn;
 CREATE TABLE small (id smallserial PRIMARY KEY);
 SELECT setval('small_id_seq', 32760);
 SELECT alike(t.error($$SELECT quarry.populate_schema('s', 0, '{"small": {"rows": 8}}')$$),
-    '22023: table "small": "small" has room for only 7 rows, not 8, since "small_id_seq"%', 'too many rows are refused');
+    '22023: "small" has room for only 7 rows, not 8, since "small_id_seq"%', 'too many rows are refused');
 SELECT is(nextval('small_id_seq'), 32761::bigint, 'before any number is taken');
 
 SELECT * FROM finish();

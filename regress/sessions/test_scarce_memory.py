@@ -1,0 +1,94 @@
+"""A machine or a cgroup that runs short. These change the kernel's settings, and so run only on the
+machine of scripts/small-machine."""
+
+import os
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import psycopg
+import pytest
+from harness import children, eventually
+
+pytestmark = [
+    pytest.mark.skipif(not os.environ.get("QUARRY_SMALL_MACHINE"), reason="needs a small machine"),
+    pytest.mark.parametrize("processor", ["cpu"], indirect=True),
+    pytest.mark.scarce,
+]
+
+MB = 1 << 20
+CGROUPS = Path("/sys/fs/cgroup")
+VM = Path("/proc/sys/vm")
+
+
+def field(file, name):
+    return int(Path(file).read_text().split(name)[1].split()[0])
+
+
+@pytest.fixture
+def cluster(new_cluster):
+    cluster = new_cluster()
+    cluster.configure(shared_buffers="16MB", autovacuum="off", **{"quarry.host_memory": "2GB"})
+    return cluster.start()
+
+
+@pytest.fixture
+def cgroup(cluster):
+    """Of 256 MB, with the server and this process in it."""
+    group = CGROUPS / "service"
+    (CGROUPS / "cgroup.subtree_control").write_text("+memory")
+    group.mkdir(exist_ok=True)
+    (group / "memory.max").write_text(str(256 * MB))
+    for pid in (os.getpid(), cluster.postmaster, *children(cluster.postmaster)):
+        (group / "cgroup.procs").write_text(str(pid))
+    yield
+    (CGROUPS / "cgroup.procs").write_text(str(os.getpid()))
+
+
+@pytest.mark.parametrize(("limit", "taken"), [("machine", 296), ("cgroup", 160)])
+def test_the_cache_yields_to_a_process_that_grows(request, cluster, limit, taken):
+    if limit == "cgroup":
+        request.getfixturevalue("cgroup")
+    db = cluster.session()
+    db.make("docs", 24000, 1000)
+    query = db.vector(1, 1000)
+    expected = db.sorted("docs", query)
+    assert db.knn("docs", query) == expected
+    engine, whole = cluster.engine, db.cached("docs_index")["host_bytes"]
+    assert whole > 110 * MB
+
+    with tempfile.TemporaryFile(dir="/dev/shm") as pages:
+        for _ in range(taken // 8):
+            pages.write(bytes(8 * MB))
+            time.sleep(0.02)
+        assert db.knn("docs", query) == expected
+        assert (db.cached("docs_index") or {"host_bytes": 0})["host_bytes"] < whole / 2
+    assert field("/proc/vmstat", "oom_kill") == 0
+    assert cluster.engine == engine
+    eventually(lambda: db.knn("docs", query) and db.cached("docs_index")["host_bytes"] == whole)
+
+
+def test_a_strict_limit_on_commitments_fails_queries_and_resets_no_session(cluster, db, tell):
+    db.make("docs", 7000, 1000)
+    db.run("CREATE VIEW seen AS TABLE docs")
+    query = db.vector(1, 1000)
+    expected, outcomes = db.knn("docs", query), Counter()
+    (VM / "admin_reserve_kbytes").write_text("4096")
+    (VM / "user_reserve_kbytes").write_text("0")
+    for room in range(72, 6, -8):
+        db.run("SELECT quarry.evict('docs_index')")
+        committed = field("/proc/meminfo", "Committed_AS:")
+        (VM / "overcommit_kbytes").write_text(str(committed + room * 1024))
+        (VM / "overcommit_memory").write_text("2")
+        for source in ("docs", "seen"):
+            try:
+                assert db.knn(source, query) == expected
+                outcomes["answered"] += 1
+            except (psycopg.errors.OutOfMemory, psycopg.errors.InsufficientResources) as error:
+                outcomes[(error.diag.message_detail or "").partition(" kB")[2] or "other"] += 1
+        (VM / "overcommit_memory").write_text("0")
+    assert outcomes["answered"]
+    assert outcomes[" of shared memory for quarry's rows."]
+    assert db.knn("docs", query) == expected
+    tell(dict(outcomes))

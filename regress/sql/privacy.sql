@@ -60,13 +60,13 @@ SELECT doesnt_match(quarry.describe('orders')::text, 'Person|person|buyer\d|corp
     'by default no text that could identify a row is left, however common');
 SELECT doesnt_match(quarry.describe_schema('public')::text, 'Person|corp', 'in a schema neither');
 SELECT bag_eq($$SELECT status, count(*) FROM copy WHERE status IN ('paid', 'failed') GROUP BY 1$$,
-    $$VALUES ('paid', 5980::bigint), ('failed', 16)$$, 'categories stay');
+    $$VALUES ('paid', 5981::bigint), ('failed', 16)$$, 'categories stay, and get the one row that ANALYZE does not record');
 SELECT is(count(*) FILTER (WHERE remark = 'none') || ' ' || count(*) FILTER (WHERE extra = '{}'), '3000 6000',
     'and so does a value that dominates') FROM copy;
 SELECT ok(bool_and(contact_point ~ '^[a-z]+\d+@[a-z]+\.[a-z]+$' AND buyer ~ '^[a-z]{5}\d@[a-z]{4}\.[a-z]{7}$'
                    AND full_name ~ '^[A-Z][a-z]+ [A-Z][a-z]+\d+$' AND reach ~ '^\+\d \d{3} \d{3} \d{4}$'), 'masked text keeps its form') FROM copy;
 SELECT is(count(DISTINCT contact_point) || ' ' || count(DISTINCT buyer), '6000 4', 'and its number of values') FROM copy;
-SELECT matches(quarry.describe('orders', false)::text, 'person1@corp', 'false masks nothing');
+SELECT matches(quarry.describe('orders', false)::text, 'buyer1@corp', 'false masks nothing');
 SELECT doesnt_match(quarry.describe('orders', true)::text, 'paid|none', 'and true masks categories too');
 
 SELECT * FROM finish();

@@ -54,7 +54,7 @@ KeyCast::KeyCast(const Column& key, Oid result_type) {
         const char* type = call(format_type_be, key.type);
         throw Error(
             sqlstate::datatype_mismatch,
-            {.message = concat("key column ", quoted(key.name), " has type ", type,
+            {.message = concat("key column ", pg::quoted(key.name), " has type ", type,
                                ", which cannot be returned as ", call(format_type_be, result_type)),
              .hint = concat("Pass NULL::", type, " for its type.")});
     }
@@ -94,7 +94,7 @@ Column integer_key(Relation relation, const ColumnArgument& given, const BatchFo
     Column key = key_column(relation, given);
     if (is_integer(key.type)) return key;
     throw Error(sqlstate::datatype_mismatch,
-                {.message = concat("key column ", quoted(key.name), " of ", name_of(relation),
+                {.message = concat("key column ", pg::quoted(key.name), " of ", name_of(relation),
                                    " has type ", call(format_type_be, key.type), ", but quarry.",
                                    form.function, " returns bigint"),
                  .hint = concat("Select the key and ", form.scalar_call, " instead.")});

@@ -38,7 +38,8 @@ std::vector<Column> columns_of(TupleDesc row) {
 
 std::string listed(std::span<const Column> columns) {
     std::string list;
-    for (const Column& column : columns) list += (list.empty() ? "" : ", ") + quoted(column.name);
+    for (const Column& column : columns)
+        list += (list.empty() ? "" : ", ") + pg::quoted(column.name);
     return list;
 }
 
@@ -124,10 +125,11 @@ Column column_of_kind(Relation relation, const ColumnArgument& given, const Colu
     if (given.name) {
         Column column = named_column(relation, *given.name);
         if (kind.holds(column.type)) return column;
-        throw Error(sqlstate::datatype_mismatch,
-                    {.message = concat("column ", quoted(column.name), " of ", name_of(relation),
-                                       " has type ", call(format_type_be, column.type)),
-                     .hint = kind.hint});
+        throw Error(
+            sqlstate::datatype_mismatch,
+            {.message = concat("column ", pg::quoted(column.name), " of ", name_of(relation),
+                               " has type ", call(format_type_be, column.type)),
+             .hint = kind.hint});
     }
     std::vector<Column> columns = columns_of(relation);
     std::erase_if(columns, [&](const Column& column) { return !kind.holds(column.type); });

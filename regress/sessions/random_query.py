@@ -117,7 +117,8 @@ class RandomQuery:
         seed, clusters = self.random.choice([(1, 30), (2, 3)])
         first = self.random.randrange(1, self.rows)
         text = self.db.value(f"""SELECT {self.indexed.value("vector")}::text FROM
-            quarry.generate_vectors(1, {DIMENSIONS}, {seed}, {clusters}, 1, first_row => {first})""")
+            quarry.generate_vectors(1, {DIMENSIONS}, {seed}, {clusters}, 1,
+                                    first_row => {first})""")
         self.text = "'" + text.replace("'", "''") + "'"
         self.d = self.indexed.distance(f"{self.text}::{self.indexed.key_type}")
 
@@ -142,7 +143,8 @@ class RandomQuery:
                 f"note = 'm' AND id % 3 = {number(3)}",
                 "v IS NULL",
                 "id < 0",
-                f"{self.d} < (SELECT {self.d} + 0 FROM docs ORDER BY 1 OFFSET {number(20)} LIMIT 1)",
+                f"{self.d} < (SELECT {self.d} + 0 FROM docs"
+                f" ORDER BY 1 OFFSET {number(20)} LIMIT 1)",
             ]
         )
 
@@ -150,7 +152,9 @@ class RandomQuery:
         return self.random.choice(["true", self.filter()])
 
     def nearest(self, table="docs", where="true", columns=None):
-        return f"SELECT {columns or f'id, {self.d} AS d'} FROM {table} WHERE {where} ORDER BY {self.d}"
+        return (
+            f"SELECT {columns or f'id, {self.d} AS d'} FROM {table} WHERE {where} ORDER BY {self.d}"
+        )
 
     def top(self, **parts):
         return f"{self.nearest(**parts)} LIMIT {self.count()}"

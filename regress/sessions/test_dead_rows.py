@@ -1,11 +1,12 @@
-"""Rows that nobody can see do not decide an index's length, and those that somebody can are not lost."""
+"""Rows that nobody can see do not decide an index's length, and visible rows are not lost."""
 
 import psycopg
 import pytest
 from harness import eventually
 
 METHODS = ["exact", "lists", "lsh"]
-DOUBLED = "DROP INDEX docs_index; UPDATE docs SET v = v || v; CREATE INDEX docs_index ON docs USING quarry (v)"
+DOUBLED = """DROP INDEX docs_index; UPDATE docs SET v = v || v;
+             CREATE INDEX docs_index ON docs USING quarry (v)"""
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -130,7 +130,8 @@ def test_clones_of_a_cluster_have_their_own_engines_and_need_no_folder(new_clust
 
 
 def test_a_model_survives_the_engines_death_while_it_is_written(cluster, db):
-    db.run("""CREATE TABLE facts AS SELECT i AS id, i % 7 AS a, i % 11 AS b FROM generate_series(1, 500) i;
+    db.run("""CREATE TABLE facts AS SELECT i AS id, i % 7 AS a, i % 11 AS b
+              FROM generate_series(1, 500) i;
               SELECT quarry.train('model', 'facts')""")
     assert db.last_job()["compute_ms"] > 0
     tokens = db.rows("SELECT token, count FROM model ORDER BY 1")
@@ -144,7 +145,9 @@ def test_a_model_survives_the_engines_death_while_it_is_written(cluster, db):
     assert db.rows("SELECT token, count FROM model ORDER BY 1") == tokens
 
 
-@pytest.mark.parametrize("call", ["lsh_hash('gated', 12, 1)", "kmeans_assign('gated', (TABLE fitted))"])
+@pytest.mark.parametrize(
+    "call", ["lsh_hash('gated', 12, 1)", "kmeans_assign('gated', (TABLE fitted))"]
+)
 def test_rows_that_came_before_the_engines_death_do_not_come_twice(cluster, db, call):
     db.make("docs", 20000, 300, index=False)
     db.run("CREATE TABLE fitted AS SELECT m FROM quarry.kmeans_fit('docs', 20) m")

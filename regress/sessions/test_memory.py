@@ -1,5 +1,6 @@
 """Data that is larger than the caches, and the settings that bound them."""
 
+import re
 from pathlib import Path
 
 import psycopg
@@ -80,7 +81,9 @@ def test_idle_cursors_stay_within_the_limit_and_starve_no_search(cluster, db):
     db.run("BEGIN")
     for number in range(16):
         db.run(f"DECLARE c{number} CURSOR FOR {rows}; MOVE 150000 c{number}")
-    assert 4 < status_megabytes(cluster.engine, "RssShmem") < 128 / 4
+    maps = Path(f"/proc/{cluster.engine}/maps").read_text()
+    rings = re.findall(r"^(\w+)-(\w+) .*memfd:quarry", maps, re.MULTILINE)
+    assert 4 < sum(int(end, 16) - int(start, 16) for start, end in rings) / MB < 128 / 4
     assert db.rows("FETCH c0") == db.rows("FETCH c15")
     cluster.session().assert_exact("docs", db.vector(1, 100))
 
@@ -108,7 +111,8 @@ def test_a_rings_pages_are_allocated_before_they_are_touched(cluster, db):
     """The first touch of one that cannot be had would be SIGBUS."""
     db.make("docs", 3, 300, index=False)
     db.run("""CREATE VIEW gated AS SELECT * FROM docs
-              WHERE id < 3 OR pg_advisory_xact_lock_shared(1) IS NOT NULL; SELECT pg_advisory_lock(1)""")
+              WHERE id < 3 OR pg_advisory_xact_lock_shared(1) IS NOT NULL;
+              SELECT pg_advisory_lock(1)""")
     searcher = cluster.session()
     search = searcher.start(searcher.knn, "gated", db.vector(1, 300))
     eventually(lambda: db.rows("SELECT FROM pg_locks WHERE NOT granted"))

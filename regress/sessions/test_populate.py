@@ -49,7 +49,10 @@ def test_a_crash_keeps_what_was_committed_and_a_standby_has_it(new_cluster):
     unfinished = primary.session()
     unfinished.run("BEGIN")
     unfinished.run(populate("t", 5000))
-    db.run("""CREATE TABLE numbered (id serial); SELECT quarry.populate('numbered', 700, '{"id": "serial()"}')""")
+    db.run(
+        """CREATE TABLE numbered (id serial);
+           SELECT quarry.populate('numbered', 700, '{"id": "serial()"}')"""
+    )
     db.run("CREATE TABLE marker ()")
 
     eventually(lambda: standby.value("SELECT to_regclass('marker')"))
@@ -148,7 +151,8 @@ def test_a_block_a_procedure_or_a_function_is_a_transaction_for_the_locks(db):
     db.run("CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent VALUES (1)")
     db.run("CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent)")
     strong = """(SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND relation IN
-                     ('parent'::regclass, 'child_pkey'::regclass) AND mode ~ '^(Share|AccessExclusive)Lock')"""
+                     ('parent'::regclass, 'child_pkey'::regclass)
+                     AND mode ~ '^(Share|AccessExclusive)Lock')"""
     load = f"quarry.populate('child', 1e4), set_config('test.locks', {strong}::text, false)"
     db.run(f"""CREATE PROCEDURE fill() LANGUAGE plpgsql AS $$BEGIN PERFORM {load}; END$$;
                CREATE FUNCTION filled() RETURNS void LANGUAGE sql AS $$SELECT {load}; SELECT$$""")

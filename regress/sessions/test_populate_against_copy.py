@@ -41,7 +41,8 @@ EXTRAS = [
 HELPERS = """
     CREATE EXTENSION amcheck;
     CREATE FUNCTION tidy(t text) RETURNS text IMMUTABLE LANGUAGE sql RETURN lower(t);
-    CREATE FUNCTION slug(t text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN tidy(t); END';
+    CREATE FUNCTION slug(t text) RETURNS text IMMUTABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN tidy(t); END';
     CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
     CREATE FUNCTION shift() RETURNS trigger LANGUAGE plpgsql
         AS 'BEGIN NEW.a = NEW.a + (NEW.id % 5000 = 7)::int * 20; RETURN NEW; END'"""
@@ -61,7 +62,13 @@ FRAMES = [
     ("BEGIN; TRUNCATE child; LOCK parent, pairs", "COMMIT"),
     ("BEGIN; LOCK parent, pairs", "INSERT INTO parent VALUES (21) ON CONFLICT DO NOTHING; COMMIT"),
 ]
-BETWEEN = ["DELETE FROM child WHERE id % 3 = 0", "TRUNCATE child", "VACUUM child", "SELECT", "SELECT"]
+BETWEEN = [
+    "DELETE FROM child WHERE id % 3 = 0",
+    "TRUNCATE child",
+    "VACUUM child",
+    "SELECT",
+    "SELECT",
+]
 
 
 def definition(dice):
@@ -124,7 +131,7 @@ def assert_sound(db):
 
 
 def load_both(db, dice, first_id):
-    """With generators for every column, so that generate() knows the rows even if the load fails."""
+    """Every column has a generator, so that generate() knows the rows even if the load fails."""
     rows, frame = dice.choice(SIZES), dice.choice(FRAMES)
     columns = {name: dice.choice(texts) for name, texts in GENERATORS.items()}
     columns["id"] = dice.choice([f"serial({first_id})"] * 7 + [f"{first_id} + uniform_int(1, 1e7)"])
@@ -135,18 +142,21 @@ def load_both(db, dice, first_id):
     first = "1" if ranged else "(SELECT count(*) + 1 FROM child)"
     generated = f"SELECT * FROM quarry.generate({rows}, '{named}', 7, {first}) g {COLUMNS}"
     state = outcome(db, "filled", frame, lambda: db.run(call))
-    # COPY checks a batch's keys after its other constraints, so a row with two faults may show either.
+    # COPY checks keys after other constraints, so a row with two faults may show either.
     assert state[:2] == outcome(db, "copied", frame, lambda: copy(db, generated))[:2], (frame, call)
     return state
 
 
 def load_and_copy(db, dice, first_id):
     """With the references that populate chooses. COPY must accept whatever it committed."""
-    call = f"""SELECT quarry.populate('child', {dice.choice(SIZES)}, '{{"id": "serial({first_id})"}}')"""
+    columns = f'{{"id": "serial({first_id})"}}'
+    call = f"SELECT quarry.populate('child', {dice.choice(SIZES)}, '{columns}')"
     state = outcome(db, "filled", ("", ""), lambda: db.run(call))
     if state == "00000":
         db.run("SET search_path = copied, public")
-        trigger = db.rows("SELECT FROM pg_trigger WHERE tgrelid = 'child'::regclass AND tgname = 't'")
+        trigger = db.rows(
+            "SELECT FROM pg_trigger WHERE tgrelid = 'child'::regclass AND tgname = 't'"
+        )
         db.run("ALTER TABLE child DISABLE TRIGGER t" if trigger else "SELECT")
         copy(db, f"SELECT * FROM filled.child WHERE id >= {first_id}")
         db.run("ALTER TABLE child ENABLE TRIGGER t" if trigger else "SELECT")
@@ -188,7 +198,8 @@ def test_no_load_shares_a_key_with_concurrent_inserts(cluster, db, tell):
     """Without a unique index, which would turn a shared key into an error."""
     db.run("""CREATE SCHEMA s; CREATE SEQUENCE s.ids INCREMENT 2;
               CREATE TABLE s.plain (id bigint DEFAULT nextval('s.ids'), n int);
-              CREATE TABLE s.tree (id bigint PRIMARY KEY DEFAULT nextval('s.ids'), up bigint REFERENCES s.tree);
+              CREATE TABLE s.tree (id bigint PRIMARY KEY DEFAULT nextval('s.ids'),
+                                   up bigint REFERENCES s.tree);
               CREATE INDEX ON s.plain (id); CREATE EXTENSION amcheck""")
     dice = random.Random(1)
     loads = [
@@ -209,7 +220,9 @@ def test_no_load_shares_a_key_with_concurrent_inserts(cluster, db, tell):
 
     with Crowd(load, draw, lambda: inserter.run("INSERT INTO s.plain DEFAULT VALUES")) as crowd:
         crowd.advance(40, seconds=scaled(0, 30))
-    keys = drawn + [key for (key,) in db.rows("SELECT id FROM s.plain UNION ALL SELECT id FROM s.tree")]
+    keys = drawn + [
+        key for (key,) in db.rows("SELECT id FROM s.plain UNION ALL SELECT id FROM s.tree")
+    ]
     assert len(set(keys)) == len(keys)
     assert {key % 2 for key in keys} == {1}
     assert drawn == sorted(drawn)

@@ -1,5 +1,5 @@
-"""Random statements give what they give without the index. An approximate index may return a farther
-row in the place of a nearer one, and nothing worse."""
+"""Random statements give what they give without the index. An approximate index may return a
+farther row in the place of a nearer one, and nothing worse."""
 
 import math
 from collections import Counter
@@ -73,7 +73,9 @@ def test_random_statements_agree_with_a_scan_and_a_sort(shared_db, indexed, tell
         forced = queries.random.random() < 0.8
         settings = f"SET LOCAL {queries.random.choice(EFFORTS)}"
         settings += "; SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off" * forced
-        preparation = [step for step in statement.steps[:-1] if step.startswith(("SET", "DEA", "PRE"))]
+        preparation = [
+            step for step in statement.steps[:-1] if step.startswith(("SET", "DEA", "PRE"))
+        ]
         plan = db.trial("; ".join([*preparation, f"EXPLAIN {statement.explained}"]), settings)
         outcomes["indexed" if "Order By" in str(plan) else "sorted"] += 1
         try:
@@ -99,7 +101,9 @@ def test_pages_of_any_size_hold_each_row_once(shared_db, indexed):
         sql += ", id" * (indexed.method == "exact")
         while True:
             size = queries.random.choice([1, 10, 25] if len(seen) < 40 else [100, ROWS // 3])
-            page = answer(db, [f"{sql} LIMIT {size} OFFSET {len(seen)}"], "SET LOCAL quarry.probes = 1")
+            page = answer(
+                db, [f"{sql} LIMIT {size} OFFSET {len(seen)}"], "SET LOCAL quarry.probes = 1"
+            )
             assert [distance for _, distance in page] == sorted(truth[key] for key, _ in page)
             seen += page
             if len(page) < size:

@@ -86,7 +86,7 @@ def test_dropping_the_extension_leaves_nothing_of_its_own(cluster, db):
 
 @pytest.mark.parametrize("processor", ["cpu"], indirect=True)
 def test_the_changelogs_recipe_repairs_a_table_that_a_row_lock_damaged(cluster, db):
-    """0.1.0 added a page that was never initialized, but for one hint bit and its place in the WAL."""
+    """0.1.0 added a page of zeros, but for one hint bit and its place in the WAL."""
     find, repair = EXAMPLE.findall((PROJECT / "CHANGELOG.md").read_text())
     db.make("items", 2000, 3)
     db.make("sound", 10, 3)

@@ -79,7 +79,9 @@ def test_random_schemas_fill_repeat_from_their_plans_append_and_are_copied(db):
         validate(db, "s")
 
         db.run(f"ANALYZE {', '.join(counts)}")
-        described = db.value("SELECT quarry.describe_schema('s', 2, %s)", [True, False, None][seed % 3])
+        described = db.value(
+            "SELECT quarry.describe_schema('s', 2, %s)", [True, False, None][seed % 3]
+        )
         db.run(again)
         assert all(fill(db, "s", 0, described).values())
         validate(db, "s")

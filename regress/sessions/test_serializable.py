@@ -9,21 +9,24 @@ from harness import Crowd, eventually, scaled
 POINT = "'{9,9,9,9}'::real[]"
 TENSOR = "quarry.to_tensor('rare')"
 FINDS = {
-    "ORDER BY": f"SELECT FROM (SELECT v <-> {POINT} d FROM docs ORDER BY 1 LIMIT 1) s WHERE d < 0.01",
+    "ORDER BY": f"""SELECT FROM (SELECT v <-> {POINT} d FROM docs ORDER BY 1 LIMIT 1) s
+                    WHERE d < 0.01""",
     "knn": f"SELECT FROM quarry.knn('docs', {POINT}, 1) WHERE distance < 0.01",
     "knn_join": "SELECT FROM quarry.knn_join('point', 'docs', 1) WHERE distance < 0.01",
     "similarity_join": "SELECT FROM quarry.similarity_join('point', 'docs', 0.01)",
     "kmeans_fit": "SELECT FROM quarry.kmeans_fit('docs', 1) WHERE sizes[1] > 500",
     "tensor_search": f"SELECT FROM quarry.tensor_search('docs', {TENSOR}, 1) WHERE score > 0.99",
     "tensor_join": "SELECT FROM quarry.tensor_join('point', 'docs', 1) WHERE score > 0.99",
-    "tensor ORDER BY": f"SELECT FROM (SELECT t <=> {TENSOR} d FROM docs ORDER BY 1 LIMIT 1) s WHERE d < 0.01",
+    "tensor ORDER BY": f"""SELECT FROM (SELECT t <=> {TENSOR} d FROM docs ORDER BY 1 LIMIT 1) s
+                           WHERE d < 0.01""",
 }
 
 
 def test_a_row_that_is_in_the_table_and_not_yet_in_the_index_is_a_conflict(cluster, db):
     """A wait for the primary key holds the first writer between the two."""
     db.run(f"""CREATE TABLE docs (id int PRIMARY KEY, v real[], t quarry.tensor);
-        INSERT INTO docs SELECT id, vector, quarry.to_tensor('w' || id) FROM quarry.generate_vectors(500, 4, 1);
+        INSERT INTO docs SELECT id, vector, quarry.to_tensor('w' || id)
+        FROM quarry.generate_vectors(500, 4, 1);
         CREATE INDEX ON docs USING quarry (v l2_ops) INCLUDE (id);
         CREATE INDEX ON docs USING quarry (t) INCLUDE (id);
         CREATE TABLE point AS SELECT 0 AS id, {POINT} AS v, {TENSOR} AS t""")
@@ -61,7 +64,10 @@ def test_racing_clients_insert_each_point_once(cluster, db, tell):
 
         def insert():
             with contextlib.suppress(psycopg.errors.SerializationFailure):
-                session.run(f"INSERT INTO docs (v) SELECT p FROM (SELECT {point} p) n WHERE NOT EXISTS ({find})")
+                session.run(
+                    f"INSERT INTO docs (v) SELECT p FROM (SELECT {point} p) n"
+                    f" WHERE NOT EXISTS ({find})"
+                )
 
         return insert
 

@@ -49,7 +49,9 @@ def test_without_a_worker_slot_the_backend_gives_the_engines_answers(new_cluster
     cluster.stop("fast")
     cluster.configure(max_worker_processes=0, max_logical_replication_workers=0)
     db = cluster.start().session()
-    with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match="max_worker_processes is 0"):
+    with pytest.raises(
+        psycopg.errors.ConfigurationLimitExceeded, match="max_worker_processes is 0"
+    ):
         db.knn("docs", db.vector(1, 130))
     notices = notices_of(db)
     assert answers() == expected

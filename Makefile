@@ -5,7 +5,7 @@ PG_CONFIG ?= pg_config
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control)
 
 # The install script is the files of sql/: first those that others build on, then the rest by name.
-BASE_SQL := sql/schema.sql sql/vector.sql sql/index.sql
+BASE_SQL := sql/base.sql sql/vector.sql sql/index.sql
 INSTALL_SQL := $(BASE_SQL) $(filter-out $(BASE_SQL),$(sort $(wildcard sql/*.sql)))
 
 TASKS := test stress demo psql bench lint
@@ -40,7 +40,7 @@ units = $(call objects,$(1),$(filter $(ALONE),$(2))) \
 TEST_SOURCES := $(filter %_test.cpp,$(call sources,kernels engine,cpp))
 BENCH_SOURCES := $(filter %_bench.cpp,$(call sources,kernels,cpp))
 SHARED_SOURCES := $(filter-out %_test.cpp %_bench.cpp %_main.cpp,$(call sources,kernels engine/protocol,cpp))
-ENGINE_SOURCES := $(filter-out %_test.cpp engine/main.cpp $(SHARED_SOURCES),$(call sources,engine,cpp))
+ENGINE_SOURCES := $(filter-out %_test.cpp engine/server/main.cpp $(SHARED_SOURCES),$(call sources,engine,cpp))
 EXTENSION_SOURCES := $(call sources,extension,cpp)
 SHARED_LIBRARY := $(BUILD)/libquarry.a
 ENGINE_OBJECTS := $(call units,$(BUILD),$(ENGINE_SOURCES))
@@ -68,6 +68,13 @@ ifeq ($(shell command -v $(firstword $(CXX))),)
 override CXX = g++
 endif
 
+# ccache is used if it is installed. With these settings it takes precompiled headers, and serves
+# every checkout from one cache.
+CCACHE ?= $(shell command -v ccache)
+export CCACHE_DEPEND = 1
+export CCACHE_NOHASHDIR = 1
+export CCACHE_SLOPPINESS = pch_defines,time_macros,include_file_mtime,include_file_ctime
+
 include kernels/cuda.mk
 
 # Every target compiles each vector kernel again. A processor older than SSE4 runs plain C++.
@@ -93,10 +100,11 @@ $(PG_BUILD)/prelude.h.gch: extension/prelude.h kernels/prelude.h extension/pg/se
 $(PG_BUILD)/prelude.h.gch: PRELUDE_FLAGS = $(SERVER_CXXFLAGS)
 $(BUILD)/prelude.h.gch $(PG_BUILD)/prelude.h.gch:
 	@mkdir -p $(@D) && cp $< $(@D)
-	$(CXX) $(QUARRY_CXXFLAGS) $(PRELUDE_FLAGS) -x c++-header -c $(@D)/prelude.h -o $@
+	$(CCACHE) $(CXX) $(QUARRY_CXXFLAGS) $(PRELUDE_FLAGS) -x c++-header -c $(@D)/prelude.h -o $@
 
 # GCC takes the files of a unit for headers, where a type of an unnamed namespace would be a mistake.
-compile = $(CXX) $(QUARRY_CXXFLAGS) -Wno-subobject-linkage $(2) -include $(1)/prelude.h -MMD -MP -c $< -o $@
+compile = $(CCACHE) $(CXX) $(QUARRY_CXXFLAGS) -Wno-subobject-linkage $(2) \
+	-include $(1)/prelude.h -MMD -MP -c $< -o $@
 unite = $(call stamp,$(filter $(wildcard $*/*.cpp),$(filter-out $(ALONE),$(1))),\043include "%s")
 
 $(BUILD)/%.o: %.cpp $(BUILD)/prelude.h.gch
@@ -135,7 +143,7 @@ $(BUILD)/kernels/generate/%_cpu.o: private QUARRY_CXXFLAGS += -fno-trapping-math
 $(SHARED_LIBRARY): $(call units,$(BUILD),$(SHARED_SOURCES))
 	rm -f $@ && ar qcs $@ $^
 
-$(BUILD)/quarry-engine: $(BUILD)/engine/main.o $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
+$(BUILD)/quarry-engine: $(BUILD)/engine/server/main.o $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
 	$(CXX) $(SANITIZE) $^ -lhwy -ltbb -ldl -pthread -o $@
 
 $(BUILD)/unit-tests: $(call units,$(BUILD),$(TEST_SOURCES),unity_test) $(ENGINE_OBJECTS) $(SHARED_LIBRARY)

@@ -1,8 +1,8 @@
 // What runs when the library is loaded. It starts nothing: the first job does.
 #include "extension/client/settings.h"
-#include "extension/index/limit.h"
-#include "extension/index/method.h"
 #include "extension/pg/server.h"
+#include "extension/planner/limit.h"
+#include "extension/storage/options.h"
 
 extern "C" {
 

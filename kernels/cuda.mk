@@ -23,9 +23,13 @@ NVCC_FLAGS = -std=c++20 -O3 -lineinfo -I. --threads 2 \
 COMMA := ,
 CUDA_MODULE := $(BUILD)/quarry-cuda.so
 
-$(BUILD)/%.o: %.cu
+# A build for other GPUs compiles the kernels again.
+$(BUILD)/cuda-targets: FORCE
+	$(call stamp,$(CUDA_ARCHS) ptx $(CUDA_PTX))
+
+$(BUILD)/%.o: %.cu $(BUILD)/cuda-targets
 	@mkdir -p $(@D)
-	$(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
+	$(CCACHE) $(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
 
 # Generated values must have the same bits as on a CPU.
 $(BUILD)/kernels/generate/%.o: NVCC_FLAGS += --fmad=false -Xcompiler -ffp-contract=off

@@ -36,3 +36,16 @@ python_with() {
     fi
     echo "${QUARRY_PYTHON:-$folder/bin/python}"
 }
+
+# For a trial on this machine: builds GPU kernels only for the GPUs that it has, unless CUDA or
+# CUDA_ARCHS says otherwise.
+only_local_gpus() {
+    local capabilities
+    [[ -z ${CUDA:-}${CUDA_ARCHS:-} ]] || return 0
+    if capabilities=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null); then
+        CUDA_ARCHS=$(tr -d . <<<"$capabilities" | sed 's/^90$/90a/' | sort -u | xargs)
+        export CUDA_ARCHS CUDA_PTX=
+    else
+        export CUDA=no
+    fi
+}

@@ -36,13 +36,13 @@ template <typename Match>
 Cut cut_values(Match keeps) {
     return [keeps](Segment& segment) {
         const TilePtr& tile = segment.base;
-        if (!tile || !tile->values || !tile->may_be_bare() ||
+        if (!tile || !tile->values || !tile->may_be_codes_only() ||
             std::ranges::none_of(tile->copies, keeps))
             return false;
-        auto bare = std::make_shared<CachedTile>(*tile);
-        bare->values = nullptr;
-        bare->view = {tile->view.shape(), nullptr, tile->head->bytes().data()};
-        segment.base = std::move(bare);
+        auto codes_only = std::make_shared<CachedTile>(*tile);
+        codes_only->values = nullptr;
+        codes_only->view = {tile->view.shape(), nullptr, tile->head->bytes().data()};
+        segment.base = std::move(codes_only);
         return true;
     };
 }
@@ -61,13 +61,14 @@ Cut cut_segments_without(Match keeps) {
 // What to try on an entry, in order.
 std::vector<Cut> cuts_for(const CacheEntry& entry, const Gpu* gpu, const Claim& claim) {
     const bool own = &entry == claim.entry;
-    const auto scanned = [own, claim](const Copy& copy) {
+    const auto scanned = [own, claim](const EncodedTile& copy) {
         return own && copy.layout.get() == claim.layout;
     };
-    const Cut copies =
-        cut_copies([scanned, gpu](const Copy& copy) { return copy.gpu == gpu && !scanned(copy); });
+    const Cut copies = cut_copies(
+        [scanned, gpu](const EncodedTile& copy) { return copy.gpu == gpu && !scanned(copy); });
     if (gpu != nullptr) return {copies};
-    if (!own) return {cut_values([](const Copy&) { return true; }), cut_segments_without(scanned)};
+    if (!own)
+        return {cut_values([](const EncodedTile&) { return true; }), cut_segments_without(scanned)};
     if (claim.for_values) return {};
     return {copies, cut_values(scanned), cut_segments_without(scanned)};
 }
@@ -104,7 +105,8 @@ Segment Cache::find(const protocol::IndexKey& key, std::size_t segment) {
 
 void Cache::drop_copies(CacheEntry& entry, const Layout* layout) {
     entry.note_change();
-    const Cut cut = cut_copies([layout](const Copy& copy) { return copy.layout.get() == layout; });
+    const Cut cut =
+        cut_copies([layout](const EncodedTile& copy) { return copy.layout.get() == layout; });
     for (Segment& segment : entry.segments) cut(segment);
 }
 
@@ -225,7 +227,7 @@ std::vector<protocol::CacheRow> Cache::list() {
                 row.rows += tile->view.rows();
                 row.host_bytes += tile->head->bytes().size();
                 if (tile->values) row.host_bytes += tile->values->bytes().size();
-                for (const Copy& copy : tile->copies) {
+                for (const EncodedTile& copy : tile->copies) {
                     (copy.ref.on_device ? row.device_bytes : row.host_bytes) += copy.ref.bytes;
                 }
             });

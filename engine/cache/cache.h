@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "engine/cache/cached_tile.h"
-#include "engine/hands.h"
 #include "engine/protocol/messages.h"
+#include "engine/runtime/work_list.h"
 
 namespace quarry::engine {
 
@@ -38,7 +38,7 @@ struct ResidentScan {
     std::vector<Gpu*> gpus;
     std::uint64_t rows = 0;
     std::vector<TilePtr> pins = {};
-    std::vector<Hand> hands = {};
+    std::vector<WorkList> work_lists = {};
 };
 
 // Read it under Cache::with(), and change its segments under Cache::change().

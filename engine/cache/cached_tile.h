@@ -6,16 +6,16 @@
 #include <memory>
 #include <vector>
 
-#include "engine/cache/buffers.h"
+#include "engine/runtime/buffers.h"
 #include "kernels/core/layout.h"
 
 namespace quarry::engine {
 
 // A tile in some layout, in one place.
-struct Copy {
+struct EncodedTile {
     std::shared_ptr<const Layout> layout;
-    std::any remarks;
-    CopyRef ref;
+    std::any metadata;
+    EncodedRef ref;
     Gpu* gpu = nullptr;  // where it lies; null for the host
     std::shared_ptr<HostBuffer> host = nullptr;
     std::shared_ptr<DeviceBuffer> device = nullptr;
@@ -24,17 +24,17 @@ struct Copy {
 struct CachedTile {
     TileView view;
     std::shared_ptr<HostBuffer> head;
-    std::shared_ptr<HostBuffer> values;  // null when the tile is bare
-    std::vector<Copy> copies = {};
+    std::shared_ptr<HostBuffer> values;  // null when the tile is codes-only
+    std::vector<EncodedTile> copies = {};
 
     // A copy of ragged rows bounds their distances from one side only, which cannot tell a job the
     // few rows to fetch. So such a tile is cached whole or not at all.
-    bool may_be_bare() const { return !view.shape().ragged(); }
+    bool may_be_codes_only() const { return !view.shape().ragged(); }
 
     // The copy that suits the processor best, if there is one that it can read.
-    const Copy* find(const Layout* layout, bool for_gpu) const {
-        const Copy* found = nullptr;
-        for (const Copy& copy : copies) {
+    const EncodedTile* find(const Layout* layout, bool for_gpu) const {
+        const EncodedTile* found = nullptr;
+        for (const EncodedTile& copy : copies) {
             if (copy.layout.get() != layout) continue;
             if (copy.ref.on_device == for_gpu) return &copy;
             if (for_gpu) found = &copy;

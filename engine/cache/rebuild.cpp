@@ -17,7 +17,8 @@ std::size_t value_count(std::span<const Row> rows) {
 std::shared_ptr<CachedTile> build(Cache& cache, const Claim& claim, std::span<const Row> rows,
                                   std::uint32_t dimensions, bool with_values) {
     TileShape shape{dimensions, static_cast<std::uint32_t>(rows.size())};
-    for (const Row& row : rows) shape.extra_bytes += static_cast<std::uint32_t>(row.extra.size());
+    for (const Row& row : rows)
+        shape.payload_bytes += static_cast<std::uint32_t>(row.payload.size());
 
     if (shape.ragged()) shape.ragged_room = static_cast<std::uint32_t>(value_count(rows));
 
@@ -83,7 +84,7 @@ std::optional<Segment> apply_change(Cache& cache, const Claim& claim, const Segm
         new_base = changed[segment.base->view.slot(i)];
     }
     if (new_base && segment.base) {
-        if (segment.base->view.bare()) return std::nullopt;
+        if (segment.base->view.codes_only()) return std::nullopt;
         keep_unchanged(segment.base->view);
     }
 

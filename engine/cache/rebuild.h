@@ -19,11 +19,11 @@ struct SegmentChange {
     std::span<const std::uint32_t> emptied;  // slots that hold no row any more
 };
 
-// The segment after a change. Returns nothing, too, if that needs the values of a bare base.
+// The segment after a change. Returns nothing, too, if that needs the values of a codes-only base.
 std::optional<Segment> apply_change(Cache& cache, const Claim& claim, const Segment& segment,
                                     const SegmentChange& change);
 
-// Gives a bare tile the values of `rows`, if the cache has room for them.
+// Gives a codes-only tile the values of `rows`, if the cache has room for them.
 void cache_values(Cache& cache, Claim claim, CachedTile& tile, const TileView& rows,
                   Executor& executor);
 

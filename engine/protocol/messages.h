@@ -25,11 +25,11 @@ inline constexpr std::uint32_t kRingSlots = 3;
 inline constexpr std::size_t kRingBytes = kRingSlots * kTileBufferBytes;
 
 struct GpuList {
-    static constexpr std::size_t kMost = 32;
+    static constexpr std::size_t kMax = 32;
 
     bool all = true;
     std::uint8_t count = 0;
-    std::array<std::uint8_t, kMost> ordinals{};
+    std::array<std::uint8_t, kMax> ordinals{};
 
     friend bool operator==(const GpuList&, const GpuList&) = default;
 };
@@ -135,7 +135,7 @@ struct TileHeader {
     SegmentRequest request;
 };
 
-// A many-pass job's tile in the ring.
+// An iterative job's tile in the ring.
 struct OpaqueHeader {
     std::uint32_t ring_slot = 0;
     std::uint32_t rows = 0;
@@ -147,7 +147,7 @@ struct TileFate {
     OpaqueHeader tile;  // what is now in the ring, for the backend to spool if it was not kept
 };
 
-// The rows in a many-pass job's tile of plain float32 rows: whole blocks, if one fits.
+// The rows in an iterative job's tile of plain float32 rows: whole blocks, if one fits.
 constexpr std::size_t plain_tile_rows(std::size_t row_bytes) {
     const std::size_t fit = 4 * kMiB / row_bytes;
     return fit < kBlockRows ? fit : fit / kBlockRows * kBlockRows;

@@ -33,7 +33,7 @@ enum class Kind : std::uint32_t {
     resume,    // (what was needed has been sent)              likewise
     keep,      // OpaqueHeader                                 tile_done, with a TileFate
     mask,      // MaskRequest, SlotMarks                       masked
-    prepare,   // a many-pass job's further arguments          scanned
+    prepare,   // an iterative job's further arguments          scanned
     passes,    //                                              need_spool, or scanned
     spooled,   // OpaqueHeader                                 tile_done
     finish,    //                                              result

@@ -24,7 +24,7 @@ constexpr auto kOrderStream = static_cast<random::Stream>(2103);
 
 // More rows or iterations balance the lists a little better, and spare a search no probe.
 constexpr std::uint64_t kTrainingRowsPerList = 48;
-constexpr std::uint64_t kLeastTrainingRows = 8192;
+constexpr std::uint64_t kMinTrainingRows = 8192;
 constexpr std::uint32_t kIterations = 10;
 
 std::size_t memory_bytes() { return static_cast<std::size_t>(maintenance_work_mem) * kKiB; }
@@ -63,9 +63,9 @@ private:
             std::min(std::max(memory_bytes(), 4 * kMiB) / 4,
                      client::cluster_settings().host_bytes / 16) /
                 row_bytes(),
-            std::min<std::size_t>(index::kMostLists, kmeans::kMaxCentroidValues / dimensions_)));
+            std::min<std::size_t>(index::kMaxLists, kmeans::kMaxCentroidValues / dimensions_)));
         if (given == 0) {
-            return rows < kLeastListedRows
+            return rows < kMinListedRows
                        ? 0
                        : std::min(most, static_cast<std::uint32_t>(std::lround(std::sqrt(rows))));
         }
@@ -83,7 +83,7 @@ private:
     void draw() {
         const std::size_t fit = client::cluster_settings().job_bytes() / 4 / row_bytes();
         const std::size_t queries =
-            std::clamp<std::size_t>(fit, Calibration::kLeastQueries + 28, Calibration::kQueries);
+            std::clamp<std::size_t>(fit, Calibration::kMinQueries + 28, Calibration::kQueries);
         const std::size_t wanted = queries + lists_;
         struct Drawn {
             std::uint64_t hash;
@@ -111,7 +111,7 @@ private:
         if (lists_ != 0)
             queries_ =
                 std::min(queries_, static_cast<std::size_t>(build_.scan.estimate_rows() / 2));
-        if (queries_ < Calibration::kLeastQueries) queries_ = 0;
+        if (queries_ < Calibration::kMinQueries) queries_ = 0;
         for (std::size_t i = 0; i < queries_ + lists_; ++i) {
             if (i < queries_) query_ids_.insert(heap[i].id);
             append<float>(values_, heap[i].values);
@@ -133,7 +133,7 @@ BigVector<float> train(const Build& build, const FirstSample& sample, protocol::
                                   .k = static_cast<std::uint32_t>(seeds.rows()),
                                   .max_iterations = kIterations,
                                   .seed = build.options.seed};
-    const std::uint64_t rows = std::max(kLeastTrainingRows, kTrainingRowsPerList * options.k);
+    const std::uint64_t rows = std::max(kMinTrainingRows, kTrainingRowsPerList * options.k);
     build.activity.begin("sampling", rows);
     const auto run = [&](auto&& fit) {
         build.scan.read_sample({rows, build.options.seed + 1}, [&](const Tuple& tuple) {
@@ -215,8 +215,8 @@ Calibration build_lists(const Build& build, const FirstSample& sample, protocol:
 }  // namespace
 
 void build(const Build& build) {
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     build.activity.begin("sampling", 0);
     const FirstSample sample(build);
     build.builder.finish(build.options.method == Method::lists

@@ -1,13 +1,11 @@
-#include "extension/approximate/hashing.h"
-
-#include <list>
-
-#include "engine/approximate/arguments.h"
+// quarry.lsh_signature and quarry.lsh_hash.
+#include "engine/protocol/approximate.h"
 #include "extension/approximate/tag_pipe.h"
-#include "extension/pg/extras.h"
 #include "extension/pg/keys.h"
+#include "extension/pg/payload.h"
 #include "extension/pg/source.h"
 #include "extension/pg/vectors.h"
+#include "extension/search/signatures.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -19,23 +17,6 @@ namespace {
 
 constexpr pg::Within kSignatureBits{1, 65536};
 constexpr pg::Within kBucketBits{1, 63, "quarry.lsh_signature gives more."};
-
-// Enough for a table with several indexes. The newest are kept whatever their size.
-constexpr std::size_t kKeptPlaneBytes = 8 * kMiB;
-
-const Planes& planes_for(const Hashing& hashing, Executor& executor) {
-    static std::list<Planes> kept;
-    const auto found = std::ranges::find(kept, hashing, &Planes::hashing);
-    if (found != kept.end()) {
-        kept.splice(kept.begin(), kept, found);
-        return kept.front();
-    }
-    std::size_t bytes = Planes::bytes(hashing);
-    kept.remove_if([&](const Planes& planes) {
-        return (bytes += Planes::bytes(planes.hashing()) + 64 * kKiB) > kKeptPlaneBytes;
-    });
-    return kept.emplace_front(hashing, executor);
-}
 
 Hashing next_hashing(pg::Call& call, const pg::Within& range) {
     const std::uint32_t bits = call.next_count("bits", range);
@@ -53,21 +34,6 @@ Datum bucket_of(const Word* words, std::uint32_t bits) {
 }
 
 }  // namespace
-
-std::vector<Word> signatures(std::span<const float> values, const Hashing& hashing) {
-    if (Planes::bytes(hashing) > kMostPlaneBytes) {
-        throw Error(sqlstate::program_limit_exceeded,
-                    {.message = concat(hashing.bits, " bits are too many for ", hashing.dimensions,
-                                       " dimensions"),
-                     .hint = concat("Their product may be at most ",
-                                    kMostPlaneBytes / sizeof(float), ".")});
-    }
-    SerialExecutor executor(pg::check_interrupts);
-    const Matrix rows{values, hashing.dimensions};
-    std::vector<Word> words(rows.rows() * words_for(hashing.bits));
-    planes_for(hashing, executor).sign(rows, words.data(), executor);
-    return words;
-}
 
 // quarry.lsh_signature(vector, bits, seed)
 QUARRY_FUNCTION(lsh_signature) {
@@ -88,8 +54,8 @@ QUARRY_FUNCTION(lsh_signature) {
 
 // quarry.lsh_hash(source, bits, seed, vector_column, key_column)
 QUARRY_FUNCTION(lsh_hash) {
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     const pg::OpenRelation source = pg::open_table(DatumGetObjectId(call.next_required("source")));
     Tagging tagging{.hashing = next_hashing(call, kBucketBits)};
     const pg::Column vector = pg::vector_column(source.get(), {"vector_column", call.next_name()});
@@ -105,7 +71,7 @@ QUARRY_FUNCTION(lsh_hash) {
         rows.add({cast(id),
                   bucket_of(reinterpret_cast<const Word*>(words.data()), tagging.hashing.bits)});
     };
-    status::Activity activity("lsh_hash", "hashing");
+    client::Activity activity("lsh_hash", "hashing");
     std::uint32_t& dimensions = tagging.hashing.dimensions;
     client::retrying([&] {
         activity.begin("hashing", pg::estimated_rows(source.get()));
@@ -120,7 +86,7 @@ QUARRY_FUNCTION(lsh_hash) {
                 throw pg::length_mismatch("vector", row.values.size(), "an earlier one",
                                           dimensions);
             }
-            pipe->add(row.values, pg::read_extra(row.extra, 0, storage));
+            pipe->add(row.values, pg::read_payload(row.payload, 0, storage));
             activity.step();
         });
         if (pipe) pipe->finish(record.stats);

@@ -5,24 +5,24 @@ namespace {
 
 using index::Tuple;
 
-// Followed by the values and the extra, and padded so that the next one's values are aligned.
+// Followed by the values and the payload, and padded so that the next one's values are aligned.
 struct Record {
     std::uint32_t values;
-    std::uint32_t extra_bytes;
+    std::uint32_t payload_bytes;
     ItemPointerData tid;
 
     std::size_t bytes() const {
         return sizeof(Record) + values * sizeof(float) +
-               round_up<std::size_t>(extra_bytes, sizeof(float));
+               round_up<std::size_t>(payload_bytes, sizeof(float));
     }
 };
 
 void write(const Record& record, const Tuple& tuple, std::byte* out) {
     std::memcpy(out, &record, sizeof record);
     copy_to(std::as_bytes(tuple.value), out + sizeof record);
-    std::byte* extra = out + sizeof record + tuple.value.size_bytes();
-    copy_to(std::as_bytes(std::span(tuple.extra)), extra);
-    std::fill(extra + record.extra_bytes, out + record.bytes(), std::byte{});
+    std::byte* payload = out + sizeof record + tuple.value.size_bytes();
+    copy_to(std::as_bytes(std::span(tuple.payload)), payload);
+    std::fill(payload + record.payload_bytes, out + record.bytes(), std::byte{});
 }
 
 void read_records(std::span<const std::byte> bytes,
@@ -33,8 +33,8 @@ void read_records(std::span<const std::byte> bytes,
         std::memcpy(&record, bytes.data(), sizeof record);
         tuple.tid = record.tid;
         tuple.value = {reinterpret_cast<const float*>(bytes.data() + sizeof record), record.values};
-        tuple.extra.assign(reinterpret_cast<const char*>(tuple.value.data() + record.values),
-                           record.extra_bytes);
+        tuple.payload.assign(reinterpret_cast<const char*>(tuple.value.data() + record.values),
+                             record.payload_bytes);
         receive(tuple);
         bytes = bytes.subspan(record.bytes());
     }
@@ -47,10 +47,10 @@ std::size_t row_bytes(const ListSorter::Size& size) {
 // The first touch of memory costs more than filling it, so a list's last part is a small share of
 // it. Larger chunks than these save no time.
 std::size_t part_bytes_for(const ListSorter::Size& size) {
-    constexpr std::size_t kMostPartBytes = 256 * kKiB;
+    constexpr std::size_t kMaxPartBytes = 256 * kKiB;
     const auto rows = static_cast<std::size_t>(std::max(size.expected_rows / size.lists / 8, 4.0));
     const std::size_t share = size.memory_bytes / (std::size_t{size.lists} + 1);
-    return round_up<std::size_t>(std::min({share, rows * row_bytes(size), kMostPartBytes}) + 1, 64);
+    return round_up<std::size_t>(std::min({share, rows * row_bytes(size), kMaxPartBytes}) + 1, 64);
 }
 
 // A part for each list, and then what twice the expected rows could fill.
@@ -93,7 +93,7 @@ void ListSorter::spill(List& list, std::span<std::byte> chunk) {
 void ListSorter::add(const Tuple& tuple, std::uint32_t list) {
     List& state = lists_.at(list);
     const Record record{static_cast<std::uint32_t>(tuple.value.size()),
-                        static_cast<std::uint32_t>(tuple.extra.size()), tuple.tid};
+                        static_cast<std::uint32_t>(tuple.payload.size()), tuple.tid};
     if (sizeof(Chunk) + record.bytes() > part_bytes_) {
         scratch_.resize(sizeof(Chunk) + record.bytes());
         write(record, tuple, &scratch_[sizeof(Chunk)]);

@@ -8,8 +8,8 @@
 #include <functional>
 #include <vector>
 
-#include "extension/index/tuple.h"
 #include "extension/pg/temp_file.h"
+#include "extension/storage/tuple.h"
 #include "kernels/core/big_vector.h"
 
 namespace quarry::approximate {

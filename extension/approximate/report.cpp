@@ -3,11 +3,11 @@
 #include <deque>
 
 #include "extension/approximate/build.h"
-#include "extension/approximate/search.h"
 #include "extension/client/settings.h"
-#include "extension/index/catalog.h"
 #include "extension/pg/heap.h"
 #include "extension/pg/vectors.h"
+#include "extension/search/approximate.h"
+#include "extension/storage/catalog.h"
 #include "kernels/core/random.h"
 
 extern "C" {
@@ -120,8 +120,8 @@ private:
     std::vector<search::IndexSource> sources_;
     std::vector<Segment> segments_;
     std::uint64_t rows_ = 0;
-    status::Activity activity_{"recall", "searching"};
-    status::JobRecord record_;
+    client::Activity activity_{"recall", "searching"};
+    client::JobRecord record_;
 };
 
 struct Balance {
@@ -174,7 +174,7 @@ std::optional<std::string> reason_to_reindex(Relation index, const index::Meta& 
         other_lists) {
         return "Its options have changed since it was built.";
     }
-    if (meta.method != Method::lists || meta.rows < kLeastListedRows) return std::nullopt;
+    if (meta.method != Method::lists || meta.rows < kMinListedRows) return std::nullopt;
     if (meta.lists == 0)
         return "It has no lists, since it had too few rows, and so every search is exact.";
     if (const std::uint64_t unlisted = meta.rows - meta.listed_rows; unlisted > meta.rows / 10) {

@@ -1,8 +1,8 @@
 // Gives rows their tags, in the engine or, if there is none, in the backend.
 #pragma once
 
-#include "engine/approximate/arguments.h"
-#include "extension/client/row_pipe.h"
+#include "engine/protocol/approximate.h"
+#include "extension/job/row_pipe.h"
 
 namespace quarry::approximate {
 
@@ -14,7 +14,7 @@ public:
 
     // `arrays` is as a Tagger takes it.
     TagPipe(const Tagging& tagging, std::span<const float> arrays, typename Pipe::Receive receive,
-            status::Activity& activity)
+            client::Activity& activity)
         : receive_(std::move(receive)) {
         const auto in_engine = [&] {
             pipe_ = std::make_unique<Pipe>(
@@ -47,10 +47,10 @@ private:
         std::vector<Word> tags(rows.rows() * words);
         tagger_->tag(rows, tags.data(), executor_);
         if (tagger_->queries() > 0) {
-            Turn turn;
+            TimeSlice time_slice;
             tagger_->calibrate(rows, tags.data(),
-                               {search::Precision::int8, *search::make_cpu_sieve(executor_), turn,
-                                executor_, Tagger::kCalibrationBytes});
+                               {search::Precision::int8, *search::make_cpu_coarse_scan(executor_),
+                                time_slice, executor_, Tagger::kCalibrationBytes});
         }
         for (std::size_t i = 0; i < rows.rows(); ++i)
             receive_(rows.row(i), notes_[i],

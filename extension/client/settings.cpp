@@ -22,9 +22,9 @@ namespace {
 
 using protocol::Processor;
 
-constexpr int kMostThreads = 1024;
-constexpr int kLeastHostMiB = 32;
-constexpr int kLeastDeviceMiB = kMinWorkspaceBytes / kMiB;
+constexpr int kMaxThreads = 1024;
+constexpr int kMinHostMiB = 32;
+constexpr int kMinDeviceMiB = kMinWorkspaceBytes / kMiB;
 
 constexpr std::array<config_enum_entry, 4> kProcessors{{
     {"auto", static_cast<int>(Processor::automatic), false},
@@ -71,7 +71,7 @@ bool is_word(std::string_view text, std::string_view word) {
 std::optional<protocol::GpuList> parse_gpus(std::string_view text) {
     protocol::GpuList list{.all = is_word(trimmed(text), "all")};
     if (list.all || is_word(trimmed(text), "none")) return list;
-    while (list.count < protocol::GpuList::kMost) {
+    while (list.count < protocol::GpuList::kMax) {
         const std::size_t comma = text.find(',');
         const std::string_view item = trimmed(text.substr(0, comma));
         const auto [end, error] =
@@ -86,7 +86,7 @@ std::optional<protocol::GpuList> parse_gpus(std::string_view text) {
 bool check_gpus(char** value, void** /*extra*/, GucSource /*source*/) {
     if (*value != nullptr && parse_gpus(*value)) return true;
     GUC_check_errdetail("Use all, none, or up to %zu device numbers such as 0,1.",
-                        protocol::GpuList::kMost);
+                        protocol::GpuList::kMax);
     return false;
 }
 
@@ -126,7 +126,7 @@ void define_settings() {
                              nullptr, nullptr);
     DefineCustomIntVariable("quarry.threads",
                             "The most CPU threads for one of this session's jobs.",
-                            "0 means quarry.max_threads.", &threads, threads, 0, kMostThreads,
+                            "0 means quarry.max_threads.", &threads, threads, 0, kMaxThreads,
                             PGC_USERSET, 0, nullptr, nullptr, nullptr);
     DefineCustomEnumVariable(
         "quarry.reduction_strategy", "How the threads of this session's jobs share a result.",
@@ -148,15 +148,15 @@ void define_settings() {
                             "The most memory that the engine takes on each GPU.",
                             "0 means four fifths of what is free when the engine opens the GPU.",
                             &device_mib, device_mib, 0, INT_MAX, PGC_SIGHUP, GUC_UNIT_MB,
-                            check_memory<kLeastDeviceMiB>, nullptr, nullptr);
+                            check_memory<kMinDeviceMiB>, nullptr, nullptr);
     DefineCustomIntVariable(
         "quarry.host_memory", "The most memory that the engine takes for its cache and jobs.",
         "0 means a quarter of the machine's memory, or of the cgroup's limit.", &host_mib, host_mib,
-        0, INT_MAX, PGC_SIGHUP, GUC_UNIT_MB, check_memory<kLeastHostMiB>, nullptr, nullptr);
+        0, INT_MAX, PGC_SIGHUP, GUC_UNIT_MB, check_memory<kMinHostMiB>, nullptr, nullptr);
     DefineCustomIntVariable(
         "quarry.max_threads", "The most CPU threads that work for all jobs together.",
         "0 means the cores that the server may use, less one in eight.", &max_threads, max_threads,
-        0, kMostThreads, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
+        0, kMaxThreads, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
     DefineCustomIntVariable("quarry.idle_timeout",
                             "How long the engine keeps its cache and GPUs without work.",
                             "0 means for as long as the server runs.", &idle_seconds, idle_seconds,
@@ -173,7 +173,7 @@ protocol::Settings cluster_settings() {
             .gpus = parse_gpus(gpus).value_or(protocol::GpuList{}),
             .device_bytes = bytes(device_mib),
             .host_bytes =
-                host_mib != 0 ? bytes(host_mib) : std::max(host.bytes / 4, bytes(kLeastHostMiB)),
+                host_mib != 0 ? bytes(host_mib) : std::max(host.bytes / 4, bytes(kMinHostMiB)),
             .max_threads = max_threads != 0 ? static_cast<std::uint32_t>(max_threads)
                                             : host.cores - host.cores / 8,
             .idle_seconds = static_cast<std::uint32_t>(idle_seconds)};

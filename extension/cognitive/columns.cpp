@@ -19,7 +19,7 @@ namespace quarry::cognitive {
 namespace {
 
 // A btree takes 2,704 bytes, and the column's name needs some.
-constexpr std::size_t kMostValueBytes = 1000;
+constexpr std::size_t kMaxValueBytes = 1000;
 
 // NULL in any number of pairs of quotes, none included.
 bool looks_null(std::string_view value) {
@@ -115,14 +115,14 @@ std::string quoted_if(std::string_view name, std::string_view marks) {
 }
 
 std::string shortened(std::string_view value) {
-    if (value.size() <= kMostValueBytes) return std::string(value);
+    if (value.size() <= kMaxValueBytes) return std::string(value);
     const XXH128_hash_t hash = XXH3_128bits(value.data(), value.size());
     return concat(pg::clipped(value), std::hex, std::setfill('0'), std::setw(16), hash.high64,
                   std::setw(16), hash.low64);
 }
 
 std::string_view spelling_of(std::string_view value, std::string& buffer) {
-    if (value.size() > kMostValueBytes) return buffer = shortened(value);
+    if (value.size() > kMaxValueBytes) return buffer = shortened(value);
     if (looks_null(value)) return buffer = concat('"', value, '"');
     return value;
 }

@@ -43,8 +43,8 @@ public:
         slots_.assign(kFirstSlots, {});
     }
 
-    // The codes that `wanted` takes, by the hash that dealt their keys. That order does not depend
-    // on the order of the records, nor on the number of shares.
+    // The codes that `wanted` takes, by the hash that partitioned their keys. That order does not
+    // depend on the order of the records, nor on the number of shares.
     template <typename Wanted>
     std::vector<std::uint32_t> by_hash(std::uint64_t seed, const Wanted& wanted) const {
         std::vector<std::pair<std::uint64_t, std::uint32_t>> hashed;

@@ -17,7 +17,7 @@ constexpr std::uint64_t kTagMask = ~std::uint64_t{0} << pg::kTidBits;
 constexpr std::uint32_t kLineBytes = 64;
 
 // Linear probing slows down past this share of the cells.
-constexpr double kMostLoad = 0.85;
+constexpr double kMaxLoad = 0.85;
 
 }  // namespace
 
@@ -26,7 +26,7 @@ std::optional<Directory> Directory::read(Relation table, AttrNumber token, doubl
     const auto cells = static_cast<std::size_t>(
         std::min({2 * expected_rows + 16, static_cast<double>(most_bytes) / sizeof(std::uint64_t),
                   static_cast<double>(UINT32_MAX)}));
-    auto room = static_cast<std::int64_t>(kMostLoad * static_cast<double>(cells));
+    auto room = static_cast<std::int64_t>(kMaxLoad * static_cast<double>(cells));
     if (expected_rows > static_cast<double>(room) || table->rd_tableam != GetHeapamTableAmRoutine())
         return std::nullopt;
 

@@ -158,21 +158,21 @@ private:
     std::vector<float> vector_;
 };
 
-struct Census {
+struct TokenTotals {
     std::uint64_t words = 0;
     std::vector<bool> repeats;  // by line
 };
 
-Census take_census(Lines& lines, status::Activity& activity) {
+TokenTotals count_tokens(Lines& lines, client::Activity& activity) {
     Spill all;
     lines.read([&](std::string_view word) {
         all.add(0, {field_of(lines.number()), word});
         if (lines.number() % 1024 == 0) activity.reach(lines.number());
     });
-    Spill shares = std::move(all).dealt(
+    Spill shares = std::move(all).partitioned(
         [](std::string_view record) { return hash_of(record.substr(sizeof(std::uint64_t))); });
 
-    Census census{0, std::vector<bool>(lines.number() + 1)};
+    TokenTotals totals{0, std::vector<bool>(lines.number() + 1)};
     std::uint64_t repeats = 0;
     std::pair<std::uint64_t, std::string> first{UINT64_MAX, ""};
     for (std::size_t share = 0; share < shares.streams(); ++share) {
@@ -180,20 +180,20 @@ Census take_census(Lines& lines, status::Activity& activity) {
         shares.for_each(share, [&](std::string_view record) {
             const auto line = take<std::uint64_t>(record);
             if (const std::uint32_t next = seen.size(); seen.add(record) == next) return;
-            census.repeats[line] = true;
+            totals.repeats[line] = true;
             ++repeats;
             if (line < first.first) first = {line, std::string(record)};
         });
-        census.words += seen.size();
+        totals.words += seen.size();
     }
-    if (census.words == 0)
+    if (totals.words == 0)
         throw Error(sqlstate::data_exception, {concat(lines.name(), " has no words")});
     if (repeats > 0) {
         pg::notice(concat("kept the first of each repeated word, and skipped ", repeats,
                           repeats == 1 ? " line: " : " lines, starting with ",
                           pg::excerpt(first.second), " on line ", first.first));
     }
-    return census;
+    return totals;
 }
 
 }  // namespace
@@ -205,20 +205,20 @@ QUARRY_FUNCTION(import_model) {
     Destination destination(name, DatumGetBool(call.next_required("replace")));
     destination.add_source(lines.source());
 
-    status::Activity activity("import_model", "reading");
-    const Census census = take_census(lines, activity);
-    ModelWriter writer(destination, census.words, activity);
-    writer.begin({.name = "word", .kind = Kind::imported, .tokens = census.words});
+    client::Activity activity("import_model", "reading");
+    const TokenTotals totals = count_tokens(lines, activity);
+    ModelWriter writer(destination, totals.words, activity);
+    writer.begin({.name = "word", .kind = Kind::imported, .tokens = totals.words});
     std::uint64_t written = 0;
     lines.read([&](std::string_view word) {
         const Vector vector = lines.vector();
-        if (lines.number() < census.repeats.size() && census.repeats[lines.number()]) return;
+        if (lines.number() < totals.repeats.size() && totals.repeats[lines.number()]) return;
         writer.add(word, 1, vector);
         ++written;
     });
-    if (written != census.words) {
+    if (written != totals.words) {
         throw Error(sqlstate::object_not_in_prerequisite_state,
-                    {concat(lines.name(), " had ", census.words, " words, and then ", written),
+                    {concat(lines.name(), " had ", totals.words, " words, and then ", written),
                      "The lines are read twice, the second time after the model has been emptied.",
                      "Copy them into a table first."});
     }

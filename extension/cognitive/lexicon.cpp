@@ -164,10 +164,10 @@ TokenPtr Lexicon::bare(std::string_view value) {
 // By edit distance, to a token or to its value, without regard to case.
 std::vector<std::string> Lexicon::nearest_spellings(std::string_view input) {
     constexpr std::size_t kShown = 5;
-    constexpr std::size_t kMostProbes = 50;
+    constexpr std::size_t kMaxProbes = 50;
     std::vector<std::string> probes{pg::clipped(input)};
     for (const ModelColumn& column : model_.columns()) {
-        if (column.tokens < 1000 || probes.size() == kMostProbes) continue;
+        if (column.tokens < 1000 || probes.size() == kMaxProbes) continue;
         probes.push_back(token_of(column, probes.front()));
     }
 

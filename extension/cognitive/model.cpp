@@ -3,9 +3,9 @@
 #include <map>
 
 #include "extension/cognitive/sql.h"
-#include "extension/index/catalog.h"
 #include "extension/pg/memory.h"
 #include "extension/pg/vectors.h"
+#include "extension/storage/catalog.h"
 
 extern "C" {
 #include <access/genam.h>

@@ -131,7 +131,7 @@ private:
               Accuracy accuracy, const std::function<void(const search::Neighbour&)>& emit) {
         const std::size_t length = vector(0).size();
         search::Spec spec{Metric::cosine, static_cast<std::uint32_t>(length), 0,
-                          corpus.needs_extras()};
+                          corpus.needs_payloads()};
         corpus.expect_dimensions(spec.dimensions);
         if (k == 0) return;
         // The inputs are likely to be among the nearest.
@@ -148,11 +148,11 @@ private:
                                 activity_, record_);
     }
 
-    status::JobRecord record_;
-    status::JobTimer timer_{record_};
+    client::JobRecord record_;
+    client::JobTimer timer_{record_};
     Lexicon lexicon_;
     pg::Rows rows_;
-    status::Activity activity_;
+    client::Activity activity_;
     std::vector<TokenPtr> inputs_;
     std::set<std::string, std::less<>> left_out_;
 };

@@ -6,7 +6,7 @@ namespace quarry::cognitive {
 namespace {
 
 // A row must fit in an order to the engine.
-constexpr std::size_t kMostRowTokens = 1'000'000;
+constexpr std::size_t kMaxRowTokens = 1'000'000;
 
 // Small enough for one order to mix some hundreds.
 constexpr std::size_t kRowChunkBytes = 8 * kKiB;
@@ -18,7 +18,7 @@ constexpr Fate kDropped = UINT32_MAX - 1;
 
 // A key is a token as its column's number and its spelling. While the dictionary has room, a row
 // holds its codes. Later keys are strays, which are written out wherever they occur, and numbered
-// by occurrence. The census counts both kinds, from records that are this and a key.
+// by occurrence. The counting pass counts both kinds, from records that are this and a key.
 struct Entry {
     static constexpr std::uint64_t kCoded = std::uint64_t{1} << 63;
 
@@ -77,7 +77,7 @@ public:
         }
         std::ranges::sort(more);
         more.erase(std::ranges::unique(more).begin(), more.end());
-        more.resize(std::min(more.size(), kMostRowTokens - row.size()));
+        more.resize(std::min(more.size(), kMaxRowTokens - row.size()));
         return more;
     }
 
@@ -94,7 +94,7 @@ private:
 class Builder {
 public:
     Builder(Sources& sources, std::uint64_t min_count, std::uint64_t seed,
-            status::Activity& activity)
+            client::Activity& activity)
         : sources_(sources),
           columns_(sources.columns()),
           min_count_(min_count),
@@ -104,14 +104,14 @@ public:
 
     Sentences build() && {
         read();
-        take_census();
+        count_tokens();
         pair_bins();
         shuffle(recode());
         return std::move(result_);
     }
 
 private:
-    struct Tally {
+    struct RowCount {
         std::uint64_t rows = 0;
         std::uint64_t last_row = 0;  // counting from 1
     };
@@ -131,7 +131,7 @@ private:
 
     std::uint32_t enter(std::string_view key) {
         const std::uint32_t code = dictionary_.add(key);
-        tallies_.resize(dictionary_.size());
+        row_counts_.resize(dictionary_.size());
         return code;
     }
 
@@ -141,13 +141,15 @@ private:
 
     void add_token(std::string_view key) {
         std::optional<std::uint32_t> code = dictionary_.find(key);
-        if (!code && dictionary_.bytes() + tallies_.size() * sizeof(Tally) < dictionary_bytes_) {
+        if (!code &&
+            dictionary_.bytes() + row_counts_.size() * sizeof(RowCount) < dictionary_bytes_) {
             code = enter(key);
         }
         if (!code) {
             row_strays_.add(key);
-        } else if (Tally& tally = tallies_[*code]; tally.last_row <= result_.source_rows) {
-            tally = {tally.rows + 1, result_.source_rows + 1};
+        } else if (RowCount& row_count = row_counts_[*code];
+                   row_count.last_row <= result_.source_rows) {
+            row_count = {row_count.rows + 1, result_.source_rows + 1};
             row_codes_.push_back(*code);
         }
     }
@@ -159,7 +161,7 @@ private:
             columns_[column].for_each_spelling(
                 field.reader, values[i], [&](std::string_view spelling) {
                     add_token(key_of(column, spelling));
-                    if (row_codes_.size() + row_strays_.size() > kMostRowTokens)
+                    if (row_codes_.size() + row_strays_.size() > kMaxRowTokens)
                         refuse_row(table, values);
                 });
         }
@@ -177,7 +179,7 @@ private:
         Relation relation = table.relation.get();
         Error error(sqlstate::program_limit_exceeded,
                     {.message = concat("a row of ", pg::name_of(relation), " has more than ",
-                                       kMostRowTokens, " distinct tokens"),
+                                       kMaxRowTokens, " distinct tokens"),
                      .hint = "Leave its longest column out with columns, or cut it in a view."});
         if (const std::optional<std::size_t> key = table.key) {
             const FormData_pg_attribute& own =
@@ -202,10 +204,10 @@ private:
         }
     }
 
-    void add_wish(std::uint32_t column, std::uint64_t count, std::uint32_t salt,
-                  std::span<const TokenId> tokens, std::string_view spellings) {
+    void add_group(std::uint32_t column, std::uint64_t count, std::uint32_t salt,
+                   std::span<const TokenId> tokens, std::string_view spellings) {
         const auto words = static_cast<std::uint32_t>(1 + tokens.size());
-        result_.wishes.add(column, {field_of(count), field_of(words), field_of(salt),
+        result_.groups.add(column, {field_of(count), field_of(words), field_of(salt),
                                     bytes_of(tokens), spellings});
     }
 
@@ -242,8 +244,8 @@ private:
             count_in(result_.counts.emplace_back(), counts[code]);
             const std::uint32_t column = column_in(keys[code]);
             ++columns_[column].repeated;
-            add_wish(column, counts[code], 0, std::span(&fates[code], 1),
-                     std::string(spelling_in(keys[code])) + '\0');
+            add_group(column, counts[code], 0, std::span(&fates[code], 1),
+                      std::string(spelling_in(keys[code])) + '\0');
         }
         shares.for_each(share, [&](std::string_view record) {
             const std::uint64_t ticket = take<Entry>(record).ticket;
@@ -257,18 +259,18 @@ private:
         });
     }
 
-    void take_census() {
+    void count_tokens() {
         Spill entries;
         strays_.for_each(0, [&](std::string_view record) { entries.add(0, {record}); });
         for (std::uint32_t code = 0; code < dictionary_.size(); ++code) {
             pg::check_interrupts();
-            entries.add(
-                0, {field_of(Entry{Entry::kCoded | code, tallies_[code].rows}), dictionary_[code]});
+            entries.add(0, {field_of(Entry{Entry::kCoded | code, row_counts_[code].rows}),
+                            dictionary_[code]});
         }
-        tallies_ = std::vector<Tally>();
+        row_counts_ = std::vector<RowCount>();
         fates_.resize(dictionary_.size());
         verdicts_ = Spill(stray_count_ / verdict_span_ + 1);
-        Spill shares = std::move(entries).dealt(
+        Spill shares = std::move(entries).partitioned(
             [](std::string_view record) { return hash_of(key_in(record)); });
         activity_.begin("counting", shares.streams());
         for (std::size_t share = 0; share < shares.streams(); ++share) {
@@ -299,7 +301,7 @@ private:
         return stray_fates_[ticket % verdict_span_];
     }
 
-    void wish_for_singles(std::span<std::string> keys, std::span<const TokenId> tokens) {
+    void group_for_singles(std::span<std::string> keys, std::span<const TokenId> tokens) {
         std::ranges::sort(keys);
         std::uint64_t salt = 0;
         if (tokens.empty()) {
@@ -310,7 +312,7 @@ private:
             spellings.append(spelling_in(keys[i])) += '\0';
             const std::uint32_t column = column_in(keys[i]);
             if (i + 1 < keys.size() && column_in(keys[i + 1]) == column) continue;
-            add_wish(column, 1, static_cast<std::uint32_t>(salt), tokens, spellings);
+            add_group(column, 1, static_cast<std::uint32_t>(salt), tokens, spellings);
             spellings.clear();
         }
     }
@@ -345,7 +347,7 @@ private:
             }
             links_.end_row();
             std::ranges::sort(tokens);
-            wish_for_singles(singles, tokens);
+            group_for_singles(singles, tokens);
             if (!tokens.empty()) rows.add(0, {bytes_of(std::span(tokens))});
             step(done);
         });
@@ -370,7 +372,7 @@ private:
 
     void shuffle(Spill rows) {
         Spill shares =
-            std::move(rows).dealt([&](std::string_view row) { return hash_of(row, seed_); });
+            std::move(rows).partitioned([&](std::string_view row) { return hash_of(row, seed_); });
         activity_.begin("shuffling", shares.streams());
         for (std::size_t share = 0; share < shares.streams(); ++share) {
             Dictionary distinct;
@@ -391,14 +393,14 @@ private:
     std::vector<ModelColumn>& columns_;
     std::uint64_t min_count_;
     std::uint64_t seed_;
-    status::Activity& activity_;
+    client::Activity& activity_;
     Sentences result_;
 
     // Its arrays double as they grow.
     std::size_t dictionary_bytes_ = working_bytes() / 4;
     Dictionary dictionary_;
-    std::vector<Tally> tallies_;  // by code
-    std::vector<Fate> fates_;     // likewise
+    std::vector<RowCount> row_counts_;  // by code
+    std::vector<Fate> fates_;           // likewise
 
     std::vector<char> key_;
     std::vector<std::uint32_t> row_codes_;
@@ -419,7 +421,7 @@ private:
 }  // namespace
 
 Sentences read_sentences(Sources& sources, std::uint64_t min_count, std::uint64_t seed,
-                         status::Activity& activity) {
+                         client::Activity& activity) {
     return Builder(sources, min_count, seed, activity).build();
 }
 

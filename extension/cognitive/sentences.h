@@ -15,12 +15,12 @@
 namespace quarry::cognitive {
 
 // Tokens of one column that share a vector: the mean of some trained tokens.
-struct Wish {
+struct TokenGroup {
     std::uint64_t count;
     std::span<const std::uint32_t> list;  // a record for Trainer::average
     std::string_view spellings;           // each ends in a zero byte
 
-    static Wish read(std::string_view record) {
+    static TokenGroup read(std::string_view record) {
         const auto count = take<std::uint64_t>(record);
         const std::span<const std::uint32_t> list = take_words(record, take<std::uint32_t>(record));
         return {count, list, record};
@@ -37,11 +37,11 @@ struct Sentences {
     Spill rows;
 
     // A stream for each column.
-    Spill wishes;
+    Spill groups;
 };
 
 // Also counts each column's tokens.
 Sentences read_sentences(Sources& sources, std::uint64_t min_count, std::uint64_t seed,
-                         status::Activity& activity);
+                         client::Activity& activity);
 
 }  // namespace quarry::cognitive

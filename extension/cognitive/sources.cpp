@@ -245,10 +245,10 @@ std::uint64_t Sources::estimated_rows() const {
     return rows;
 }
 
-void Sources::survey(status::Activity& activity) {
+void Sources::survey(client::Activity& activity) {
     // A cell takes up to 72 bytes. The number is no function of a setting, since bins must not be.
     constexpr std::size_t kAllCells = 512 * kKiB;
-    constexpr int kMostPasses = 3;
+    constexpr int kMaxPasses = 3;
     activity.begin("surveying", estimated_rows());
     for (Source& table : tables_) {
         const std::size_t cells =
@@ -269,7 +269,7 @@ void Sources::survey(status::Activity& activity) {
                 activity.step();
             });
             for (Surveyed& column : std::exchange(open, {})) {
-                if (pass < kMostPasses && column.quantiles.end_pass(bins_)) {
+                if (pass < kMaxPasses && column.quantiles.end_pass(bins_)) {
                     open.push_back(std::move(column));
                 } else {
                     column.settle(bins_);

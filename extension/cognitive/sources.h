@@ -1,9 +1,9 @@
 // The tables that a model learns from, and which of its columns each of theirs feeds.
 #pragma once
 
+#include "extension/client/activity.h"
 #include "extension/cognitive/columns.h"
 #include "extension/pg/relation.h"
-#include "extension/status/activity.h"
 
 namespace quarry::cognitive {
 
@@ -40,7 +40,7 @@ public:
     explicit Sources(const SourceArguments& arguments);
 
     // Reads the columns that may need bins or may be text, and settles that.
-    void survey(status::Activity& activity);
+    void survey(client::Activity& activity);
 
     std::span<Source> tables() { return tables_; }
     std::uint64_t estimated_rows() const;

@@ -1,4 +1,4 @@
-// Grouping more records than memory holds: deal them by hash, and take one share at a time.
+// Grouping more records than memory holds: partition them by hash, and take one share at a time.
 #pragma once
 
 #include <memory>
@@ -112,12 +112,12 @@ public:
         while (const std::optional<std::string_view> record = reader.next()) visit(*record);
     }
 
-    // Deals the records of a single stream into shares that fit in memory with a Dictionary. Hashes
-    // rise from one share to the next, and within each the records keep their order.
+    // Partitions the records of a single stream into shares that fit in memory with a Dictionary.
+    // Hashes rise from one share to the next, and within each the records keep their order.
     template <typename Hash>
-    Spill dealt(const Hash& hash) && {
-        constexpr std::uint64_t kMostShares = 4096;
-        const std::uint64_t shares = std::min(bytes_ / (working_bytes() / 16) + 1, kMostShares);
+    Spill partitioned(const Hash& hash) && {
+        constexpr std::uint64_t kMaxShares = 4096;
+        const std::uint64_t shares = std::min(bytes_ / (working_bytes() / 16) + 1, kMaxShares);
         Spill all = std::move(*this);
         if (shares == 1) return all;
         Spill result(shares);

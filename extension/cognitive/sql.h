@@ -43,12 +43,12 @@ inline std::optional<std::vector<std::string>> next_texts(pg::Call& call, Oid ty
 
 // Up to a dozen, in double quotes.
 inline std::string some_of(std::span<const std::string> names) {
-    constexpr std::size_t kMost = 12;
+    constexpr std::size_t kMax = 12;
     std::string list;
-    for (const std::string& name : names.first(std::min(names.size(), kMost))) {
+    for (const std::string& name : names.first(std::min(names.size(), kMax))) {
         list += concat(list.empty() ? "\"" : ", \"", pg::clipped(name), '"');
     }
-    return names.size() > kMost ? concat(list, " and ", names.size() - kMost, " more") : list;
+    return names.size() > kMax ? concat(list, " and ", names.size() - kMax, " more") : list;
 }
 
 }  // namespace quarry::cognitive

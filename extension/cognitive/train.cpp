@@ -1,24 +1,24 @@
 // quarry.train and quarry.train_tables.
 #include <numeric>
 
-#include "engine/cognitive/arguments.h"
-#include "extension/client/job.h"
+#include "engine/protocol/cognitive.h"
 #include "extension/cognitive/sentences.h"
 #include "extension/cognitive/sql.h"
 #include "extension/cognitive/writer.h"
+#include "extension/job/job.h"
 #include "kernels/core/random.h"
 
 namespace quarry::cognitive {
 namespace {
 
-constexpr int kMostBins = 1000;
-constexpr int kMostEpochs = 100'000;
+constexpr int kMaxBins = 1000;
+constexpr int kMaxEpochs = 100'000;
 constexpr auto kChunkStream = static_cast<random::Stream>(2004);
 
 // The engine, as far as training needs it.
 class Learner {
 public:
-    Learner(const Spec& spec, Sentences& sentences, status::Activity& activity)
+    Learner(const Spec& spec, Sentences& sentences, client::Activity& activity)
         : spec_(spec),
           sentences_(sentences),
           job_(
@@ -36,9 +36,9 @@ public:
         std::vector<std::size_t> order(chunks.size());
         std::iota(order.begin(), order.end(), 0);
         for (std::uint32_t epoch = 0; epoch < spec_.epochs; ++epoch) {
-            random::Sequence dice({spec_.seed, kChunkStream, epoch});
+            random::Sequence rng({spec_.seed, kChunkStream, epoch});
             for (std::size_t i = order.size(); i > 1; --i)
-                std::swap(order[i - 1], order[dice.below(i)]);
+                std::swap(order[i - 1], order[rng.below(i)]);
             for (const std::size_t i : order) {
                 if (!has_room(chunks[i].bytes)) send(Order::Kind::learn);
                 sentences_.rows.read(chunks[i], reserve(chunks[i].bytes));
@@ -63,17 +63,17 @@ public:
             waiting.clear();
             waiting_bytes = 0;
         };
-        sentences_.wishes.for_each(column, [&](std::string_view record) {
-            const Wish wish = Wish::read(record);
-            const auto bytes = static_cast<std::uint32_t>(wish.list.size_bytes());
+        sentences_.groups.for_each(column, [&](std::string_view record) {
+            const TokenGroup group = TokenGroup::read(record);
+            const auto bytes = static_cast<std::uint32_t>(group.list.size_bytes());
             if (!has_room(sizeof bytes + bytes) || waiting_bytes > kMiB ||
-                (waiting.size() + 1) * spec_.dimensions > kMostMeanFloats) {
+                (waiting.size() + 1) * spec_.dimensions > kMaxMeanFloats) {
                 write_waiting();
             }
             std::memcpy(reserve(sizeof bytes), &bytes, sizeof bytes);
-            std::memcpy(reserve(bytes), wish.list.data(), bytes);
-            waiting.emplace_back(wish.count, wish.spellings);
-            waiting_bytes += sizeof waiting.front() + wish.spellings.size();
+            std::memcpy(reserve(bytes), group.list.data(), bytes);
+            waiting.emplace_back(group.count, group.spellings);
+            waiting_bytes += sizeof waiting.front() + group.spellings.size();
         });
         if (!waiting.empty()) write_waiting();
     }
@@ -90,7 +90,7 @@ public:
 
 private:
     bool has_room(std::size_t bytes) const {
-        return used_ + bytes <= kMostOrderWords * sizeof(TokenId);
+        return used_ + bytes <= kMaxOrderWords * sizeof(TokenId);
     }
 
     std::byte* reserve(std::size_t bytes) {
@@ -164,20 +164,20 @@ void check_columns(Sources& sources, bool qualified) {
 
 // Takes the arguments from `dimensions` on.
 Datum train(pg::Call& call, Datum name, SourceArguments arguments) {
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     Spec spec{.dimensions = call.next_count("dimensions", {1, kMaxDimensions})};
     if (pg::Call(call).next()) {
-        spec.epochs = call.next_count("epochs", {1, kMostEpochs});
+        spec.epochs = call.next_count("epochs", {1, kMaxEpochs});
     } else {
         call.next();
     }
-    arguments.bins = call.next_count("bins", {1, kMostBins});
+    arguments.bins = call.next_count("bins", {1, kMaxBins});
     const std::uint32_t min_count = call.next_count("min_count", {1});
     spec.seed = call.next_required("seed");
     Destination destination(name, DatumGetBool(call.next_required("replace")));
 
-    status::Activity activity(arguments.qualified ? "train_tables" : "train", "surveying");
+    client::Activity activity(arguments.qualified ? "train_tables" : "train", "surveying");
     const auto started = std::chrono::steady_clock::now();
     std::optional<Sources> opened(arguments);
     Sources& sources = *opened;

@@ -158,7 +158,7 @@ void Destination::create() {
     existing_ = pg::call(get_relname_relid, name_.c_str(), schema_);
 }
 
-ModelWriter::ModelWriter(Destination& destination, std::uint64_t tokens, status::Activity& activity)
+ModelWriter::ModelWriter(Destination& destination, std::uint64_t tokens, client::Activity& activity)
     : destination_(destination),
       activity_(activity),
       oid_((activity.begin("writing", tokens), destination.clear())),

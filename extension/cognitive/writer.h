@@ -1,11 +1,11 @@
 // Creates or replaces the table of a model.
 #pragma once
 
+#include "extension/client/activity.h"
 #include "extension/cognitive/columns.h"
 #include "extension/cognitive/format.h"
 #include "extension/cognitive/grants.h"
 #include "extension/pg/memory.h"
-#include "extension/status/activity.h"
 #include "kernels/vector/distance.h"
 
 struct BulkInsertStateData;
@@ -41,7 +41,7 @@ private:
 
 class ModelWriter {
 public:
-    ModelWriter(Destination& destination, std::uint64_t tokens, status::Activity& activity);
+    ModelWriter(Destination& destination, std::uint64_t tokens, client::Activity& activity);
     ModelWriter(const ModelWriter&) = delete;
     ModelWriter& operator=(const ModelWriter&) = delete;
     ~ModelWriter();
@@ -66,7 +66,7 @@ private:
     void close();
 
     Destination& destination_;
-    status::Activity& activity_;
+    client::Activity& activity_;
     Oid oid_;
     std::optional<pg::OpenRelation> table_;
     Relation relation_;

@@ -1,6 +1,6 @@
 #include "extension/generate/blocks.h"
 
-#include "engine/generate/arguments.h"
+#include "engine/protocol/generate.h"
 #include "extension/client/settings.h"
 
 namespace quarry::generate {
@@ -126,12 +126,12 @@ void Blocks::extend(std::int64_t rows) {
 }
 
 void Blocks::finish() {
-    status::JobRecord record;
+    client::JobRecord record;
     if (job_) job_->finish(record.stats);
     job_ = nullptr;
     record.stats.rows = total_;
     record.time = std::chrono::steady_clock::now() - started_;
-    const status::JobTimer publish(record);
+    const client::JobTimer publish(record);
 }
 
 }  // namespace quarry::generate

@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "extension/client/job.h"
 #include "extension/generate/range.h"
+#include "extension/job/job.h"
 #include "kernels/generate/machine.h"
 
 namespace quarry::generate {
@@ -43,7 +43,7 @@ private:
     const Line* block_ = nullptr;
     Lines own_;
 
-    status::Activity activity_;
+    client::Activity activity_;
     std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
     protocol::JobOptions options_;
     double row_time_;

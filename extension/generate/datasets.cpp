@@ -2,10 +2,10 @@
 // than making its values, so these are made in the backend.
 #include <array>
 
+#include "extension/client/activity.h"
 #include "extension/generate/range.h"
 #include "extension/generate/set.h"
 #include "extension/pg/vectors.h"
-#include "extension/status/activity.h"
 #include "kernels/generate/baskets.h"
 #include "kernels/generate/chessboard.h"
 #include "kernels/generate/vectors.h"
@@ -43,7 +43,7 @@ private:
     TupleDesc columns_;
     Maker maker_;
     std::int64_t made_ = 0;
-    status::Activity activity_{Maker::kName, "generating"};
+    client::Activity activity_{Maker::kName, "generating"};
 };
 
 class VectorMaker {
@@ -101,9 +101,9 @@ public:
     explicit PointMaker(const pg::Call& call)
         : board_{seed_of(call[1]), DatumGetUInt32(call[2]), DatumGetFloat8(call[3])} {
         const int squares = DatumGetInt32(call[2]);
-        if (squares < 1 || squares > Chessboard::kMostSquares) {
+        if (squares < 1 || squares > Chessboard::kMaxSquares) {
             throw invalid(
-                concat("squares must be from 1 to ", Chessboard::kMostSquares, ", not ", squares));
+                concat("squares must be from 1 to ", Chessboard::kMaxSquares, ", not ", squares));
         }
         if (!(board_.noise >= 0 && board_.noise <= 1)) {
             throw invalid(concat("noise must be from 0 to 1, not ", shown(board_.noise)));

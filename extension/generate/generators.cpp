@@ -12,9 +12,9 @@ namespace {
 
 using Form = Expression::Form;
 
-constexpr std::int64_t kMostWords = 100'000;
-constexpr std::int64_t kMostBytes = 1'000'000;
-constexpr std::int64_t kMostElements = 1000;
+constexpr std::int64_t kMaxWords = 100'000;
+constexpr std::int64_t kMaxBytes = 1'000'000;
+constexpr std::int64_t kMaxElements = 1000;
 
 Register row_number(Builder& builder) { return builder.add({Op::row}); }
 
@@ -26,8 +26,8 @@ Register draw_between(Builder& builder, std::int64_t low, std::int64_t high, std
 
 // One of so many values, numbered from 0, for a call inside key().
 Register key_digit(Call& call, __int128_t values) {
-    if (values > kMostCombinations)
-        throw invalid(concat("key takes at most ", kMostCombinations, " values"));
+    if (values > kMaxCombinations)
+        throw invalid(concat("key takes at most ", kMaxCombinations, " values"));
     return call.scope().pick({.values = static_cast<std::int64_t>(values)});
 }
 
@@ -296,7 +296,7 @@ Count count(Call& call, std::size_t first, std::int64_t limit) {
 }
 
 Term words(Call& call) {
-    const Count words = count(call, 0, kMostWords);
+    const Count words = count(call, 0, kMaxWords);
     return {Type::text,
             call.builder().add(
                 {Op::words, Kind::bytes, {words.value, kNoRegister, kNoRegister}, {}, call.seed()},
@@ -304,7 +304,7 @@ Term words(Call& call) {
 }
 
 Term letters(Call& call) {
-    const Count letters = count(call, 0, kMostBytes);
+    const Count letters = count(call, 0, kMaxBytes);
     return {
         Type::text,
         call.builder().add(
@@ -313,7 +313,7 @@ Term letters(Call& call) {
 }
 
 Term bytes(Call& call) {
-    const Count bytes = count(call, 0, kMostBytes);
+    const Count bytes = count(call, 0, kMaxBytes);
     return {Type::bytes,
             call.builder().add(
                 {Op::bytes, Kind::bytes, {bytes.value, kNoRegister, kNoRegister}, {}, call.seed()},
@@ -385,7 +385,7 @@ Term array(const Terms& terms, Register length, std::vector<Term> elements) {
 
 // Each place has the element's expression compiled anew, and so has streams of its own.
 Term array_of(Call& call) {
-    const Count length = count(call, 1, kMostElements);
+    const Count length = count(call, 1, kMaxElements);
     std::vector<Term> elements;
     do {
         elements.push_back(call.term(0));

@@ -43,8 +43,8 @@ State* state_for(const pg::Call& call, std::int32_t bins) {
         if (bins == before) return state_in(call[0]);
         throw invalid(concat("bins must be the same in every row, but is ", before, " and ", bins));
     }
-    if (bins < 1 || bins > Histogram::kMostBins) {
-        throw invalid(concat("bins must be from 1 to ", Histogram::kMostBins, ", not ", bins));
+    if (bins < 1 || bins > Histogram::kMaxBins) {
+        throw invalid(concat("bins must be from 1 to ", Histogram::kMaxBins, ", not ", bins));
     }
     MemoryContext context = pg::group_context(call);
     return State::make(context, bins);

@@ -17,7 +17,7 @@ public:
         // Digits are in base 10,000 and aligned on the point, so the last may be only partly used.
         constexpr std::array<std::uint32_t, 4> powers{1, 10, 100, 1000};
         const std::int64_t padding = -x.scale & 3;
-        std::array<std::uint16_t, kMostDigits> digits;
+        std::array<std::uint16_t, kMaxDigits> digits;
         auto first = digits.end();
         const auto split = [&](auto rest) {
             for (; rest > 0; rest /= kBase) *--first = static_cast<std::uint16_t>(rest % kBase);
@@ -53,10 +53,10 @@ public:
 
 private:
     static constexpr std::uint32_t kBase = 10000;
-    static constexpr std::size_t kMostDigits = 12;
+    static constexpr std::size_t kMaxDigits = 12;
 
     [[maybe_unused]] std::uint32_t header_;
-    std::array<std::uint16_t, 2 + kMostDigits> words_;
+    std::array<std::uint16_t, 2 + kMaxDigits> words_;
 };
 
 }  // namespace quarry::generate

@@ -1,5 +1,6 @@
-// Each row of a call gets a rank of its own, and its value is that quantile of the column's law. So
-// frequencies are met to the row, and physical order is a matter of how ranks are dealt to rows.
+// Each row of a call gets a rank of its own, and its value is that quantile of the column's
+// distribution. So frequencies are met to the row, and physical order is a matter of how ranks are
+// assigned to rows.
 #include "extension/generate/profile.h"
 
 #include <algorithm>
@@ -16,7 +17,7 @@ using Whole = std::int64_t;
 using Wholes = std::vector<Whole>;
 using Texts = std::vector<std::string>;
 
-constexpr Whole kMostRows = Whole{1} << 50;  // so that ranks are exact as float64
+constexpr Whole kMaxRows = Whole{1} << 50;  // so that ranks are exact as float64
 constexpr Whole kLargest = Whole{1} << 61;
 constexpr Whole kWidest = 100'000;
 
@@ -56,7 +57,7 @@ struct Line {
     Wholes common;
     Wholes bounds;
     std::function<Term(Register)> value;  // null if only the bounds themselves can be made
-    bool stretches = false;               // whether it may pass the last bound to find room
+    bool ranges = false;                  // whether it may pass the last bound to find room
     Whole end = kLargest;
     bool avoids_common = false;
     Wholes endless = {};  // the common moments as they are stored, if one is infinite
@@ -72,7 +73,7 @@ public:
           bounds_(call.has(kBounds) ? call.texts(kBounds) : Texts()),
           null_share_(number(kNulls, 0, 1, 0)),
           n_distinct_(number(kDistinct, -1, 1e18, 0)) {
-        if (rows_ > kMostRows) throw invalid(concat("profile makes at most ", kMostRows, " rows"));
+        if (rows_ > kMaxRows) throw invalid(concat("profile makes at most ", kMaxRows, " rows"));
         if (call.has(kShares)) {
             for (const Term& share : call.list(kShares))
                 shares_.push_back(call.constant<double>(kShares, call.real(kShares, share)));
@@ -94,7 +95,7 @@ public:
         const Register lap = code_.part(Op::floor_divide, row, rows_);
         // Each further lap starts elsewhere, so that it meets other values of the other columns.
         const Register shift =
-            code_.permuted(code_.part(Op::floor_modulo, lap, kMostRows), kMostRows, call_.seed());
+            code_.permuted(code_.part(Op::floor_modulo, lap, kMaxRows), kMaxRows, call_.seed());
         const Register start =
             builder.select(code_.passed(lap, {1}), std::array{builder.whole(0), shift});
         const Register place = code_.part(Op::floor_modulo, code_.add(row, start), rows_);
@@ -174,7 +175,7 @@ private:
         for (Wholes* points : {&line.common, &line.bounds}) {
             for (Whole& x : *points) x = (x - origin) / step;
         }
-        line.avoids_common = span / step < kMostRows;
+        line.avoids_common = span / step < kMaxRows;
         line.value = [=, code = code_](Register x) {
             return value(code.add(code.times(x, step), code.builder.whole(origin)));
         };
@@ -325,7 +326,7 @@ private:
         for (std::size_t i = 0; i < bounds.size(); ++i)
             firsts.push_back(
                 static_cast<Whole>(__int128_t{rest_values_ - 1} * i / (bounds.size() - 1)));
-        if (line.stretches) {
+        if (line.ranges) {
             const Whole room =
                 unique() && line.end / kLaps >= rest_values_ && call_.has(kWidth) ? kLaps : 1;
             const auto gap = [&](std::size_t i) { return (firsts[i] - firsts[i - 1]) * room; };

@@ -105,10 +105,10 @@ public:
     }
 
     void end() {
-        if (codes_.size() > kMostBasketItems) {
+        if (codes_.size() > kMaxBasketItems) {
             throw Error(sqlstate::program_limit_exceeded,
                         {concat("a basket of ", pg::name_of(relation_), " has ", codes_.size(),
-                                " distinct items, but the limit is ", kMostBasketItems)});
+                                " distinct items, but the limit is ", kMaxBasketItems)});
         }
         if (ended_ == UINT32_MAX) {
             throw Error(sqlstate::program_limit_exceeded,
@@ -151,7 +151,7 @@ Dictionary BasketSource::new_dictionary() const {
     return {type_of(items_, key_ ? items_.type : element_type(items_)), describe(items_)};
 }
 
-std::uint32_t BasketSource::read(Dictionary& items, status::Activity& activity,
+std::uint32_t BasketSource::read(Dictionary& items, client::Activity& activity,
                                  const Receive& receive) const {
     Basket basket(relation_.get(), items, receive);
     if (key_) {
@@ -162,7 +162,7 @@ std::uint32_t BasketSource::read(Dictionary& items, status::Activity& activity,
     return basket.ended();
 }
 
-void BasketSource::read_arrays(Dictionary& items, status::Activity& activity,
+void BasketSource::read_arrays(Dictionary& items, client::Activity& activity,
                                Basket& basket) const {
     activity.begin("reading", 0);
     pg::run_select({relation_.get(), std::span(&items_.number, 1)},
@@ -177,7 +177,7 @@ void BasketSource::read_arrays(Dictionary& items, status::Activity& activity,
 }
 
 void BasketSource::read_rows(const pg::Column& key_column, Dictionary& items,
-                             status::Activity& activity, Basket& basket) const {
+                             client::Activity& activity, Basket& basket) const {
     Grouping grouping(type_of(key_column, key_column.type), describe(key_column));
     activity.begin("reading", 0);
     const std::array columns{key_column.number, items_.number};

@@ -3,9 +3,9 @@
 
 #include <functional>
 
+#include "extension/client/activity.h"
 #include "extension/itemsets/dictionary.h"
 #include "extension/pg/relation.h"
-#include "extension/status/activity.h"
 
 namespace quarry::itemsets {
 
@@ -20,13 +20,13 @@ public:
     // Passes on each basket, without repeats, and counts it in the dictionary. A NULL array or key
     // is no basket. Returns their number.
     using Receive = std::function<void(std::span<const Code>)>;
-    std::uint32_t read(Dictionary& items, status::Activity& activity, const Receive& receive) const;
+    std::uint32_t read(Dictionary& items, client::Activity& activity, const Receive& receive) const;
 
 private:
     class Basket;
 
-    void read_arrays(Dictionary& items, status::Activity& activity, Basket& basket) const;
-    void read_rows(const pg::Column& key_column, Dictionary& items, status::Activity& activity,
+    void read_arrays(Dictionary& items, client::Activity& activity, Basket& basket) const;
+    void read_rows(const pg::Column& key_column, Dictionary& items, client::Activity& activity,
                    Basket& basket) const;
     std::string describe(const pg::Column& column) const;
     ValueType type_of(const pg::Column& column, Oid type) const;

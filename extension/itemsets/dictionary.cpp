@@ -114,11 +114,11 @@ Dictionary::Dictionary(const ValueType& type, std::string column)
 
 Code Dictionary::add(Datum value) {
     constexpr std::size_t kMapNodeBytes = 64;
-    constexpr std::size_t kMostEntries = std::size_t{1} << 30;
+    constexpr std::size_t kMaxEntries = std::size_t{1} << 30;
     const std::size_t bytes = entries_.capacity() * sizeof(Entry) + slots_.size() * sizeof(Slot) +
                               ordered_.size() * kMapNodeBytes +
                               MemoryContextMemAllocated(values_, false);
-    if (bytes > maintenance_work_mem * kKiB || entries_.size() == kMostEntries) {
+    if (bytes > maintenance_work_mem * kKiB || entries_.size() == kMaxEntries) {
         throw Error(sqlstate::configuration_limit_exceeded,
                     {concat(column_, " has too many distinct values"),
                      concat("The first ", entries_.size(), " fill maintenance_work_mem."),

@@ -38,9 +38,9 @@ template <typename Write>
 void find(const char* job, Oid source, const Threshold& support, const Input& input,
           const Write& write) {
     const BasketSource baskets(source, input.items_column, input.basket_column);
-    status::Activity activity(job, "reading");
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::Activity activity(job, "reading");
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     const Frequent frequent = mine(baskets, support, input.max_size, activity, record);
 
     activity.begin("writing", itemsets_in(frequent.lattice));

@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "engine/itemsets/arguments.h"
-#include "extension/client/many_pass_job.h"
+#include "engine/protocol/itemsets.h"
 #include "extension/client/settings.h"
+#include "extension/job/iterative_job.h"
 #include "kernels/itemsets/spec.h"
 
 extern "C" {
@@ -19,25 +19,25 @@ namespace {
 // spare.
 constexpr std::size_t kShortWords = 8;
 
-struct Census {
+struct BasketTotals {
     std::uint32_t baskets = 0;
     double items = 0;
     double squared_lengths = 0;
 };
 
-Census send_baskets(const BasketSource& source, Dictionary& items, client::ManyPassJob& job,
-                    status::Activity& activity) {
-    Census census;
+BasketTotals send_baskets(const BasketSource& source, Dictionary& items, client::IterativeJob& job,
+                          client::Activity& activity) {
+    BasketTotals totals;
     BasketPacker packer;
     const auto flush = [&] {
         if (const std::uint32_t rows = packer.baskets(); rows > 0) {
             job.keep(packer.finish().size(), rows);
         }
     };
-    census.baskets = source.read(items, activity, [&](std::span<const Code> basket) {
+    totals.baskets = source.read(items, activity, [&](std::span<const Code> basket) {
         const auto length = static_cast<double>(basket.size());
-        census.items += length;
-        census.squared_lengths += length * length;
+        totals.items += length;
+        totals.squared_lengths += length * length;
         if (basket.size() < 2) return;
         if (!packer.fits(basket.size())) {
             flush();
@@ -46,7 +46,7 @@ Census send_baskets(const BasketSource& source, Dictionary& items, client::ManyP
         packer.add(basket);
     });
     flush();
-    return census;
+    return totals;
 }
 
 struct FrequentItem {
@@ -111,25 +111,25 @@ private:
 };
 
 Frequent mine_once(const BasketSource& source, const Threshold& support, std::uint32_t max_size,
-                   status::Activity& activity, protocol::JobStats& stats) {
+                   client::Activity& activity, protocol::JobStats& stats) {
     Stopwatch watch;
     Dictionary items = source.new_dictionary();
-    client::ManyPassJob job(
+    client::IterativeJob job(
         kItemsetsJob, [](protocol::Writer&) {}, activity);
-    const Census census = send_baskets(source, items, job, activity);
+    const BasketTotals totals = send_baskets(source, items, job, activity);
     const double reading = watch.lap();
 
     activity.begin("counting", 0);
-    const std::uint32_t min_count = census.baskets == 0 ? 1 : support.least_of(census.baskets);
+    const std::uint32_t min_count = totals.baskets == 0 ? 1 : support.least_of(totals.baskets);
     const std::vector<FrequentItem> frequent = frequent_items(items, min_count);
     Ranking ranking(frequent, items.entries().size(), max_size > 1);
     const double kept = std::accumulate(ranking.counts.begin(), ranking.counts.end(), 0.0);
     const Spec spec{
-        .baskets = census.baskets,
+        .baskets = totals.baskets,
         .min_count = min_count,
         .max_size = max_size,
         .basket_length =
-            kept == 0 ? 0 : census.squared_lengths * kept / (census.items * census.items),
+            kept == 0 ? 0 : totals.squared_lengths * kept / (totals.items * totals.items),
         // The other half is for kept tiles, indexes and other jobs.
         .memory_bytes = client::cluster_settings().host_bytes / 2,
         .result_bytes = maintenance_work_mem * kKiB,
@@ -140,8 +140,8 @@ Frequent mine_once(const BasketSource& source, const Threshold& support, std::ui
     const double recoding = watch.lap();
 
     protocol::Message result = job.run(stats);
-    stats.rows = census.baskets;
-    Frequent found{census.baskets, get_lattice(result), {}};
+    stats.rows = totals.baskets;
+    Frequent found{totals.baskets, get_lattice(result), {}};
     for (const FrequentItem& item : frequent) found.names.add(item.text);
     found.names.set_places(std::move(ranking.places));
     const double counting = watch.lap();
@@ -167,7 +167,7 @@ void ItemNames::add(std::string_view text) {
 
 Datum ItemNames::array_of(const Path& itemset, std::uint32_t places,
                           std::vector<std::uint32_t>& buffer) const {
-    std::array<std::uint32_t, kMostSize> chosen;
+    std::array<std::uint32_t, kMaxSize> chosen;
     chosen.fill(UINT32_MAX);
     std::size_t size = 0;
     std::size_t words = ARR_OVERHEAD_NONULLS(1) / sizeof(std::uint32_t);
@@ -178,7 +178,7 @@ Datum ItemNames::array_of(const Path& itemset, std::uint32_t places,
         chosen[size++] = place;
     }
     // By counting the lesser ones, which has no branch to mispredict.
-    std::array<std::uint32_t, kMostSize> sorted;
+    std::array<std::uint32_t, kMaxSize> sorted;
     for (const std::uint32_t place : std::span(chosen).first(size)) {
         std::uint32_t lesser = 0;
         for (const std::uint32_t other : chosen) lesser += other < place ? 1 : 0;
@@ -206,7 +206,7 @@ Datum ItemNames::array_of(const Path& itemset, std::uint32_t places,
 }
 
 Frequent mine(const BasketSource& source, const Threshold& support, std::uint32_t max_size,
-              status::Activity& activity, status::JobRecord& record) {
+              client::Activity& activity, client::JobRecord& record) {
     return client::retrying(
         [&] { return mine_once(source, support, max_size, activity, record.stats); });
 }

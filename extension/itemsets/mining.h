@@ -33,6 +33,6 @@ struct Frequent {
 };
 
 Frequent mine(const BasketSource& source, const Threshold& support, std::uint32_t max_size,
-              status::Activity& activity, status::JobRecord& record);
+              client::Activity& activity, client::JobRecord& record);
 
 }  // namespace quarry::itemsets

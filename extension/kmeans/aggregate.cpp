@@ -3,7 +3,7 @@
 #include "extension/kmeans/engine_fit.h"
 #include "extension/kmeans/local_fit.h"
 #include "extension/kmeans/model.h"
-#include "extension/kmeans/remarks.h"
+#include "extension/kmeans/notices.h"
 #include "extension/pg/memory.h"
 #include "extension/pg/vectors.h"
 
@@ -12,7 +12,7 @@ namespace {
 
 // Up to this many multiply-adds an iteration, the whole fit takes about as long here as opening a
 // job.
-constexpr double kMostLocalWork = 8e6;
+constexpr double kMaxLocalWork = 8e6;
 
 struct Group {
     Options options;
@@ -51,10 +51,10 @@ bool is_small(const Options& options, const GroupRows& rows) {
     const double values = static_cast<double>(rows.rows()) * rows.dimensions();
     return client::session_options().processor == protocol::Processor::automatic &&
            values * (std::min<double>(options.k, static_cast<double>(rows.rows())) + 16) <=
-               kMostLocalWork;
+               kMaxLocalWork;
 }
 
-Model fit_in_engine(const Options& options, const GroupRows& rows, status::Activity& activity,
+Model fit_in_engine(const Options& options, const GroupRows& rows, client::Activity& activity,
                     protocol::JobStats& stats) {
     return client::retrying([&] {
         activity.begin("reading rows", rows.rows());
@@ -98,21 +98,21 @@ QUARRY_FUNCTION(kmeans_transition) {
 
 // A window goes on adding to the state afterwards.
 QUARRY_FUNCTION(kmeans_final) {
-    Remarks& remarks = Remarks::of_aggregate(call);
+    Notices& notices = Notices::of_aggregate(call);
     Group& group = *reinterpret_cast<Group*>(DatumGetPointer(call[0]));
-    remarks.skip_null(std::exchange(group.nulls, 0));
+    notices.skip_null(std::exchange(group.nulls, 0));
     if (!group.rows) return return_model(call, {});
 
-    status::JobRecord record;
-    const status::JobTimer timer(record);
-    status::Activity activity("kmeans", "clustering");
+    client::JobRecord record;
+    const client::JobTimer timer(record);
+    client::Activity activity("kmeans", "clustering");
     Options options = group.options;
     options.strategy = client::reduction_strategy();
     const GroupRows& rows = *group.rows;
     const auto here = [&] { return fit_here(options, {}, rows, record.stats); };
     const auto in_engine = [&] { return fit_in_engine(options, rows, activity, record.stats); };
     const Model model = is_small(options, rows) ? here() : client::with_fallback(in_engine, here);
-    remarks.review(model, options.k, rows.rows());
+    notices.review(model, options.k, rows.rows());
     return return_model(call, model);
 }
 

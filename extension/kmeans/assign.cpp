@@ -1,9 +1,9 @@
 // quarry.assign and quarry.kmeans_assign.
-#include "engine/kmeans/arguments.h"
-#include "extension/client/row_pipe.h"
+#include "engine/protocol/kmeans.h"
 #include "extension/client/settings.h"
+#include "extension/job/row_pipe.h"
 #include "extension/kmeans/model.h"
-#include "extension/kmeans/remarks.h"
+#include "extension/kmeans/notices.h"
 #include "extension/pg/keys.h"
 #include "extension/pg/source.h"
 #include "extension/pg/vectors.h"
@@ -16,7 +16,7 @@ namespace quarry::kmeans {
 namespace {
 
 // Up to this many multiply-adds, a row is assigned here in less time than it takes to read.
-constexpr std::size_t kMostLocalValues = 2048;
+constexpr std::size_t kMaxLocalValues = 2048;
 
 using Emit = std::function<void(pg::Value key, const Assignment&)>;
 
@@ -24,7 +24,7 @@ using Read = std::function<void(const std::function<void(Vector, pg::Value)>&)>;
 
 // The keys are integers, and so passed by value.
 void assign_in_engine(const Model& model, const Read& read, const Emit& emit,
-                      status::Activity& activity, protocol::JobStats& stats) {
+                      client::Activity& activity, protocol::JobStats& stats) {
     client::RowPipe<pg::Value> pipe(
         kAssignJob,
         [&](protocol::Writer& out) {
@@ -57,8 +57,8 @@ QUARRY_FUNCTION(assign) {
 
 // quarry.kmeans_assign(source, model, vector_column, key_column)
 QUARRY_FUNCTION(kmeans_assign) {
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     const pg::OpenRelation source = pg::open_table(DatumGetObjectId(call.next_required("source")));
     const pg::Value given = call.next();
     const pg::Column vector = pg::vector_column(source.get(), {"vector_column", call.next_name()});
@@ -69,17 +69,17 @@ QUARRY_FUNCTION(kmeans_assign) {
 
     pg::Rows rows(call);
     if (!given) return pg::Rows::done();
-    Remarks remarks;
+    Notices notices;
     const Emit emit = [&](pg::Value id, const Assignment& found) {
-        if (found.cluster == kNoCluster) return remarks.skip_zero();
+        if (found.cluster == kNoCluster) return notices.skip_zero();
         rows.add({cast(id), Int32GetDatum(static_cast<int>(found.cluster + 1)),
                   Float8GetDatum(found.distance)});
     };
     const auto read = [&](const std::function<void(Vector, pg::Value)>& receive) {
-        remarks.skip_null(pg::read_points({source.get(), vector, key}, receive));
+        notices.skip_null(pg::read_points({source.get(), vector, key}, receive));
     };
 
-    status::Activity activity("kmeans_assign", "assigning");
+    client::Activity activity("kmeans_assign", "assigning");
     activity.begin("assigning", pg::estimated_rows(source.get()));
     const Model model = read_model(*given);
     const auto here = [&] {
@@ -91,17 +91,17 @@ QUARRY_FUNCTION(kmeans_assign) {
         });
     };
     if (client::session_options().processor == protocol::Processor::automatic &&
-        model.centroids.size() <= kMostLocalValues) {
+        model.centroids.size() <= kMaxLocalValues) {
         here();
     } else {
         const auto in_engine = [&] { assign_in_engine(model, read, emit, activity, record.stats); };
         client::retrying([&] {
             rows.clear();
-            remarks = {};
+            notices = {};
             client::with_fallback(in_engine, here);
         });
     }
-    remarks.report();
+    notices.report();
     return pg::Rows::done();
 }
 

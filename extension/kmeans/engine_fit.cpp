@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "engine/kmeans/arguments.h"
+#include "engine/protocol/kmeans.h"
 #include "extension/kmeans/model.h"
 #include "extension/pg/vectors.h"
 
@@ -17,7 +17,7 @@ std::uint64_t marked(const protocol::SlotMarks& slots) {
 
 }  // namespace
 
-client::ManyPassJob& EngineRows::job_for(std::size_t dimensions) {
+client::IterativeJob& EngineRows::job_for(std::size_t dimensions) {
     if (job_) {
         if (dimensions == dimensions_) return *job_;
         throw pg::length_mismatch("vector", dimensions, "an earlier one", dimensions_);
@@ -35,7 +35,7 @@ void EngineRows::count(std::uint64_t rows) {
 }
 
 void EngineRows::add(Vector row) {
-    client::ManyPassJob& job = job_for(row.size());
+    client::IterativeJob& job = job_for(row.size());
     if (tile_.empty()) {
         tile_ = {reinterpret_cast<float*>(job.tile_buffer().data()),
                  protocol::plain_tile_rows(row.size_bytes()) * row.size()};
@@ -70,7 +70,7 @@ void EngineRows::add_segment(index::Reader& index, const protocol::MaskRequest& 
     segment_->submit(index.read_segment({segment.segment, 0, segment.version}, *segment_).written);
 }
 
-client::ManyPassJob* EngineRows::loaded_job() {
+client::IterativeJob* EngineRows::loaded_job() {
     flush();
     return job_ ? &*job_ : nullptr;
 }
@@ -80,7 +80,7 @@ void check_initial(const Matrix& initial, std::size_t dimensions) {
     throw pg::length_mismatch("vector", dimensions, "each centroid of initial", initial.dimensions);
 }
 
-EngineFit::EngineFit(const Options& options, const Matrix& initial, status::Activity& activity)
+EngineFit::EngineFit(const Options& options, const Matrix& initial, client::Activity& activity)
     : EngineRows(kFitJob, options, activity), initial_(initial) {}
 
 void EngineFit::put_arguments(protocol::Writer& out) const {
@@ -89,7 +89,7 @@ void EngineFit::put_arguments(protocol::Writer& out) const {
 }
 
 Model EngineFit::run(protocol::JobStats& stats) {
-    client::ManyPassJob* job = loaded_job();
+    client::IterativeJob* job = loaded_job();
     if (job == nullptr) return {};
     activity().begin("clustering", 0);
     protocol::Message result = job->run(stats);

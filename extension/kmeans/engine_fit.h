@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "extension/client/many_pass_job.h"
+#include "extension/job/iterative_job.h"
 #include "kernels/kmeans/model.h"
 
 namespace quarry::kmeans {
@@ -27,27 +27,27 @@ public:
     std::uint32_t dimensions() const { return dimensions_; }
 
 protected:
-    EngineRows(const char* job, const Options& options, status::Activity& activity)
+    EngineRows(const char* job, const Options& options, client::Activity& activity)
         : name_(job), options_(options), activity_(activity) {}
 
     // Those that follow the options and the dimensions.
     virtual void put_arguments(protocol::Writer& out) const = 0;
 
     // Sends the last rows. Null if there were none at all.
-    client::ManyPassJob* loaded_job();
+    client::IterativeJob* loaded_job();
 
     const Options& options() const { return options_; }
-    status::Activity& activity() const { return activity_; }
+    client::Activity& activity() const { return activity_; }
 
 private:
-    client::ManyPassJob& job_for(std::size_t dimensions);
+    client::IterativeJob& job_for(std::size_t dimensions);
     void flush();
     void count(std::uint64_t rows);
 
     const char* name_;
     Options options_;
-    status::Activity& activity_;
-    std::optional<client::ManyPassJob> job_;
+    client::Activity& activity_;
+    std::optional<client::IterativeJob> job_;
     std::uint32_t dimensions_ = 0;
     std::uint64_t rows_ = 0;
     std::span<float> tile_;
@@ -59,7 +59,7 @@ private:
 class EngineFit final : public EngineRows {
 public:
     // `initial` is k centroids, or empty.
-    EngineFit(const Options& options, const Matrix& initial, status::Activity& activity);
+    EngineFit(const Options& options, const Matrix& initial, client::Activity& activity);
 
     Model run(protocol::JobStats& stats);
 

@@ -2,9 +2,9 @@
 #include "extension/client/settings.h"
 #include "extension/kmeans/local_fit.h"
 #include "extension/kmeans/model.h"
-#include "extension/kmeans/remarks.h"
+#include "extension/kmeans/notices.h"
+#include "extension/kmeans/shards.h"
 #include "extension/kmeans/source.h"
-#include "extension/shards/kmeans.h"
 
 namespace quarry::kmeans {
 namespace {
@@ -25,8 +25,8 @@ Matrix next_initial(pg::Call& call, const Options& options) {
 // quarry.kmeans_fit(source, k, vector_column, metric, max_iterations, tolerance, restarts, seed,
 //                   initial)
 QUARRY_FUNCTION(kmeans_fit) {
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     const Oid oid = DatumGetObjectId(call.next_required("source"));
     Options options{.k = next_k(call), .strategy = client::reduction_strategy()};
     const Source source({oid, {"vector_column", call.next_name()}});
@@ -37,7 +37,7 @@ QUARRY_FUNCTION(kmeans_fit) {
     options.seed = DatumGetUInt64(call.next_required("seed"));
     const Matrix initial = next_initial(call, options);
 
-    status::Activity activity("kmeans_fit", "reading rows");
+    client::Activity activity("kmeans_fit", "reading rows");
     const auto in_engine = [&] {
         activity.begin("reading rows", source.estimated_rows());
         if (!source.shards().empty())
@@ -54,10 +54,10 @@ QUARRY_FUNCTION(kmeans_fit) {
     };
     const Outcome outcome =
         client::with_fallback([&] { return client::retrying(in_engine); }, here);
-    Remarks remarks;
-    remarks.skip_null(outcome.skipped);
-    remarks.review(outcome.model, options.k, outcome.rows);
-    remarks.report();
+    Notices notices;
+    notices.skip_null(outcome.skipped);
+    notices.review(outcome.model, options.k, outcome.rows);
+    notices.report();
     return return_model(call, outcome.model);
 }
 

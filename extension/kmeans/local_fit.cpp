@@ -30,11 +30,11 @@ Model fit_here(const Options& options, const Matrix& initial, const GroupRows& r
     SerialExecutor executor(pg::check_interrupts);
     Fit fit(options, rows.dimensions(), initial.values);
     for_tiles([&](const Matrix& some) { fit.admit(some, executor); });
-    Gathering& gathering = fit.gathering();
+    Accumulation& accumulation = fit.accumulation();
     while (fit.next_pass(executor)) {
         for_tiles([&](const Matrix& some) {
-            const CopyRef tile{std::as_bytes(some.values).data(), some.values.size_bytes()};
-            gathering.pass(gathering.cpu_assigner(executor), {{&tile, 1}, {&all_hints, 1}});
+            const EncodedRef tile{std::as_bytes(some.values).data(), some.values.size_bytes()};
+            accumulation.pass(accumulation.cpu_assigner(executor), {{&tile, 1}, {&all_hints, 1}});
         });
     }
     stats.rows = rows.rows();

@@ -232,8 +232,8 @@ std::uint64_t fingerprint_of(Metric metric, const Matrix& centroids) {
 LocalModel::LocalModel(Datum value)
     : model_(read_model(value)),
       fingerprint_(fingerprint_of(model_.metric, model_.matrix())),
-      frame_(model_.metric, model_.matrix(), executor_),
-      nearest_(frame_, executor_) {}
+      centring_(model_.metric, model_.matrix(), executor_),
+      nearest_(centring_, executor_) {}
 
 LocalModel& LocalModel::cached(const pg::Call& call, Datum value) {
     struct Cache {

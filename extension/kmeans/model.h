@@ -36,7 +36,7 @@ public:
     static LocalModel& cached(const pg::Call& call, Datum value);
 
     const Model& model() const { return model_; }
-    const Frame& frame() const { return frame_; }
+    const CentringTransform& centring() const { return centring_; }
     std::uint64_t fingerprint() const { return fingerprint_; }
 
     // Throws for a row of another length.
@@ -46,7 +46,7 @@ private:
     SerialExecutor executor_{pg::check_interrupts};
     Model model_;
     std::uint64_t fingerprint_;
-    Frame frame_;
+    CentringTransform centring_;
     Nearest nearest_;
     Nearest::Scratch scratch_;
 };

@@ -1,8 +1,8 @@
 #include "extension/kmeans/source.h"
 
-#include "extension/index/catalog.h"
-#include "extension/index/row_mask.h"
 #include "extension/pg/source.h"
+#include "extension/storage/catalog.h"
+#include "extension/storage/row_mask.h"
 
 extern "C" {
 #include <utils/snapmgr.h>

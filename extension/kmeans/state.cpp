@@ -8,14 +8,14 @@ namespace {
 constexpr std::uint32_t kStateFormat = 1;
 
 // One step reseeds at most this many clusters.
-constexpr std::uint32_t kMostFarthest = 16;
+constexpr std::uint32_t kMaxFarthest = 16;
 
 // Counts above this are not exact, and no real sum or inertia comes near the second.
-constexpr double kMostRows = 0x1p53;
+constexpr double kMaxRows = 0x1p53;
 constexpr double kLargestSum = 0x1p400;
 
 std::size_t far_count(const State::Header& header) {
-    return std::min(header.clusters - 1, kMostFarthest);
+    return std::min(header.clusters - 1, kMaxFarthest);
 }
 
 // The cells of a state, for fold_row().
@@ -104,7 +104,7 @@ State State::checked(Datum value) {
     const auto within = [](double least, double most) {
         return [=](double x) { return x >= least && x <= most; };
     };
-    const auto is_count = [](double x) { return x >= 0 && x <= kMostRows && x == std::floor(x); };
+    const auto is_count = [](double x) { return x >= 0 && x <= kMaxRows && x == std::floor(x); };
     if (state.header_->fingerprint != fingerprint_of(step.metric, step.centroids) ||
         !all_finite(state.centroids_) || !all_finite(state.far_rows_) ||
         !std::ranges::all_of(state.cells_, within(-kLargestSum, kLargestSum)) ||
@@ -136,7 +136,7 @@ void State::add(LocalModel& model, Vector row) {
         return;
     }
     const PlainCells cells{cells_};
-    cells.fold(at.inertia(), fold_row(model.frame(), at, row, cluster, cells));
+    cells.fold(at.inertia(), fold_row(model.centring(), at, row, cluster, cells));
     farthest().offer(distance, row);
 }
 

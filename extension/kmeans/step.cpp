@@ -1,5 +1,5 @@
 // One iteration in SQL: quarry.kmeans_step, quarry.kmeans_merge and quarry.kmeans_update.
-#include "extension/kmeans/remarks.h"
+#include "extension/kmeans/notices.h"
 #include "extension/kmeans/state.h"
 #include "extension/pg/vectors.h"
 
@@ -29,9 +29,9 @@ QUARRY_FUNCTION(kmeans_step_transition) {
 // (state): reports the skipped rows.
 QUARRY_FUNCTION(kmeans_step_final) {
     const State state(call[0]);
-    Remarks& remarks = Remarks::of_aggregate(call);
-    remarks.skip_null(state.header().nulls);
-    remarks.skip_zero(state.header().zeros);
+    Notices& notices = Notices::of_aggregate(call);
+    notices.skip_null(state.header().nulls);
+    notices.skip_zero(state.header().zeros);
     call.info()->isnull = !state.has_rows();
     return state.datum();
 }

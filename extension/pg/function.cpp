@@ -60,13 +60,13 @@ Oid Call::next_type() { return call(get_fn_expr_argtype, info_->flinfo, position
 Rows::Rows(const Call& call) : info_(call.info()) { pg::call(InitMaterializedSRF, info_, 0U); }
 
 void Rows::add(std::initializer_list<Value> values) {
-    constexpr std::size_t kMostColumns = 24;
+    constexpr std::size_t kMaxColumns = 24;
     const auto* set = reinterpret_cast<ReturnSetInfo*>(info_->resultinfo);
-    if (values.size() > kMostColumns || std::ssize(values) != set->setDesc->natts) {
+    if (values.size() > kMaxColumns || std::ssize(values) != set->setDesc->natts) {
         throw std::logic_error("a function's declaration does not match quarry's library");
     }
-    std::array<Datum, kMostColumns> datums{};
-    std::array<bool, kMostColumns> nulls{};
+    std::array<Datum, kMaxColumns> datums{};
+    std::array<bool, kMaxColumns> nulls{};
     for (std::size_t i = 0; const Value& value : values) {
         datums[i] = value.value_or(0);
         nulls[i++] = !value;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "extension/pg/extras.h"
 #include "extension/pg/heap.h"
+#include "extension/pg/payload.h"
 #include "extension/pg/select.h"
 #include "extension/pg/vectors.h"
 
@@ -65,16 +65,16 @@ void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>&
         return std::uint64_t{table} << kTidBits | id_of(*tid);
     };
 
-    std::string extra;
+    std::string payload;
     run_select({scan.relation, columns, scan.as_partition}, [&](std::span<const Value> values) {
         const Value vector = values[0];
         if (!vector) return;
         const auto read = [&] {
-            extra.clear();
-            if (label_storage) append_extra(extra, *label_storage, values.back());
-            append_extra(extra, key_storage, values[1]);
+            payload.clear();
+            if (label_storage) append_payload(payload, *label_storage, values.back());
+            append_payload(payload, key_storage, values[1]);
             return Row{scan.id_base + id_for(values), 0,
-                       reader ? reader->read(*vector) : scan.columns.read_ragged(*vector), extra};
+                       reader ? reader->read(*vector) : scan.columns.read_ragged(*vector), payload};
         };
         pass_on(read, receive,
                 [&] { return describe_row(scan.relation, scan.columns.key, values[1]); });

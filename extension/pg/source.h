@@ -28,7 +28,7 @@ struct VectorScan {
     bool as_partition = false;  // see Select
 };
 
-// A row's extra is its label, if there is one, and its key. NULL vectors are left out. An error
+// A row's payload is its label, if there is one, and its key. NULL vectors are left out. An error
 // that a vector causes, in `receive` too if it is a data_exception, names the row.
 void read_vectors(const VectorScan& scan, const std::function<void(const Row&)>& receive);
 

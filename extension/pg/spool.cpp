@@ -30,10 +30,10 @@ void Spool::add(const Row& row) {
         });
     }
     const Header header{row.id, static_cast<std::uint32_t>(row.values.size()),
-                        static_cast<std::uint32_t>(row.extra.size())};
+                        static_cast<std::uint32_t>(row.payload.size())};
     write(std::as_bytes(std::span(&header, 1)));
     write(std::as_bytes(row.values));
-    write(std::as_bytes(std::span(row.extra)));
+    write(std::as_bytes(std::span(row.payload)));
     ++rows_;
 }
 
@@ -51,10 +51,10 @@ std::optional<Row> Spool::next() {
     Header header{};
     read(std::as_writable_bytes(std::span(&header, 1)));
     values_.resize(header.dimensions);
-    extra_.resize(header.extra_bytes);
+    payload_.resize(header.payload_bytes);
     read(std::as_writable_bytes(std::span(values_)));
-    read(std::as_writable_bytes(std::span(extra_)));
-    return Row{header.id, 0, values_, extra_};
+    read(std::as_writable_bytes(std::span(payload_)));
+    return Row{header.id, 0, values_, payload_};
 }
 
 }  // namespace quarry::pg

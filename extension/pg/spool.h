@@ -32,7 +32,7 @@ private:
     struct Header {
         std::uint64_t id;
         std::uint32_t dimensions;
-        std::uint32_t extra_bytes;
+        std::uint32_t payload_bytes;
     };
 
     void write(std::span<const std::byte> bytes);
@@ -43,7 +43,7 @@ private:
     std::uint64_t rows_ = 0;
     std::uint64_t unread_ = 0;
     std::vector<float> values_;
-    std::string extra_;
+    std::string payload_;
 };
 
 }  // namespace quarry::pg

@@ -12,7 +12,7 @@ namespace quarry::pg {
 namespace {
 
 // Keeps a count within an int, and a call short beside a cancel.
-constexpr std::size_t kMostBytesAtOnce = std::size_t{16} << 20;
+constexpr std::size_t kMaxBytesAtOnce = std::size_t{16} << 20;
 
 std::vector<TempFile*> open_files;
 
@@ -25,7 +25,7 @@ void move_all(std::span<std::byte> bytes, std::uint64_t offset, const char* acti
             CHECK_FOR_INTERRUPTS();
             errno = 0;
             const auto count = move(reinterpret_cast<char*>(bytes.data()),
-                                    static_cast<int>(std::min(bytes.size(), kMostBytesAtOnce)),
+                                    static_cast<int>(std::min(bytes.size(), kMaxBytesAtOnce)),
                                     static_cast<off_t>(offset));
             if (count <= 0) {
                 ereport(ERROR, errcode_for_file_access(),

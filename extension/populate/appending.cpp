@@ -2,9 +2,9 @@
 
 #include <numeric>
 
+#include "extension/pg/query.h"
 #include "extension/pg/roles.h"
-#include "extension/populate/query.h"
-#include "extension/shards/aggregate.h"
+#include "extension/populate/shard_aggregate.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>

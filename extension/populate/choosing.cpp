@@ -1,7 +1,7 @@
 #include "extension/populate/choosing.h"
 
 #include "extension/populate/appending.h"
-#include "extension/populate/filling.h"
+#include "extension/populate/default_generator.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
@@ -60,7 +60,8 @@ private:
         std::erase(open_, column);
     }
 
-    Filling filling(std::size_t column, const std::vector<Limits>& limits) const {
+    DefaultGenerator default_generator(std::size_t column,
+                                       const std::vector<Limits>& limits) const {
         return {columns_[column].type, limits[column],
                 lifelike_ ? Hint::of(columns_[column].name) : Hint{}};
     }
@@ -166,12 +167,12 @@ private:
         if (const auto text = serial(column)) set(column, text);
     }
 
-    // Rows that are passed over use up values too.
+    // Rows that are rejected use up values too.
     bool serial_fits(std::size_t column, std::int64_t start, __int128_t room) const {
         const TargetColumn& own = columns_[column];
-        const auto sifts = [](const Rule& rule) { return rule.form == Rule::Form::known; };
+        const auto rejects = [](const Rule& rule) { return rule.form == Rule::Form::known; };
         const bool lossy = !job_.rules.comparisons.empty() || target_.foreign_keys.size() > 1 ||
-                           std::ranges::any_of(job_.rules.all, sifts);
+                           std::ranges::any_of(job_.rules.all, rejects);
         __int128_t used = last_row_ - job_.rows;
         if (job_.existing > 0 && own.is_integer()) {
             used = std::max(
@@ -183,7 +184,7 @@ private:
 
     // A generator that gives each row a value of its own, and has enough of them.
     std::optional<std::string> serial(std::size_t column) const {
-        const Filling own = filling(column, limits_);
+        const DefaultGenerator own = default_generator(column, limits_);
         const Limits& limits = own.limits;
         if (limits.values || limits.null) return std::nullopt;
         if (const auto grid = Grid::of(own.type)) {
@@ -210,7 +211,7 @@ private:
 
     // Beside a parent, a column such as a line's number needs only a few values.
     std::optional<std::string> few_values(std::size_t column, const UniqueKey& key) const {
-        const Filling own = filling(column, limits_);
+        const DefaultGenerator own = default_generator(column, limits_);
         const auto grid = Grid::of(own.type);
         const auto is_cyclic = [](const ForeignKey& other) { return other.closing || other.ahead; };
         if (!lifelike_ || !grid || own.limits.spans.empty() ||
@@ -259,13 +260,14 @@ private:
 
         // Columns that tend to be identifiers come first.
         std::ranges::stable_sort(open, {}, [&](std::size_t column) {
-            const Filling own = filling(column, limits_);
+            const DefaultGenerator own = default_generator(column, limits_);
             return std::tuple(!own.is_free() || is_compared(column),
                               !columns_[column].is_integer() && own.type.base != UUIDOID,
                               !own.is_text());
         });
         for (const std::size_t column : open) {
-            if (kept && (lifelike_ || !filling(column, limits_).is_free() || is_compared(column)))
+            if (kept &&
+                (lifelike_ || !default_generator(column, limits_).is_free() || is_compared(column)))
                 continue;
             std::optional<std::string> text = few_values(column, key);
             if (!text) text = serial(column);
@@ -274,7 +276,7 @@ private:
         }
         if (kept) return;
         for (const std::size_t column : open) {
-            if (const auto text = filling(column, limits_).any_key()) set(column, text);
+            if (const auto text = default_generator(column, limits_).any_key()) set(column, text);
         }
         // The caller's own generators join in where they can, unless the key is all the caller's
         // affair.
@@ -310,7 +312,7 @@ private:
         const auto updated =
             named({"updated", "updated_at", "updated_on", "modified", "modified_at"});
         if (created != open_.end() && updated != open_.end() &&
-            filling(*updated, limits_).is_free())
+            default_generator(*updated, limits_).is_free())
             comparisons_.push_back({*created, Kind::at_most, *updated});
     }
 
@@ -389,7 +391,7 @@ private:
 
     std::optional<std::string> following(std::size_t column) const {
         std::optional<std::string> text;
-        const Filling own = filling(column, job_.rules.preferred);
+        const DefaultGenerator own = default_generator(column, job_.rules.preferred);
         const Spans& allowed = limits_[column].spans;
         for (const Comparison& pair : comparisons_) {
             const bool above = pair.right == column;
@@ -432,12 +434,13 @@ private:
     // Nothing if it is left to its default after all.
     std::optional<std::string> alone(std::size_t column) const {
         const TargetColumn& own = columns_[column];
-        const Filling usual = filling(column, job_.rules.preferred);
+        const DefaultGenerator usual = default_generator(column, job_.rules.preferred);
         if (is_compared(column) && Grid::of(own.type) && !usual.limits.null &&
             !limits_[column].spans.empty()) {
             const Spans window = intersection(usual.window(), limits_[column].spans);
             if (window != usual.window())
-                return usual.uniform(window.empty() ? filling(column, limits_).window() : window);
+                return usual.uniform(window.empty() ? default_generator(column, limits_).window()
+                                                    : window);
         }
         try {
             return generate::for_column(own.name, [&] { return usual.any(); });

@@ -13,7 +13,7 @@ namespace quarry::populate {
 namespace {
 
 // A query checks the table's old rows too, some ten times as fast as a trigger checks a new one.
-constexpr std::int64_t kMostOldRowsForEach = 10;
+constexpr std::int64_t kMaxOldRowsForEach = 10;
 
 bool is_check_of(const Trigger& trigger, const ForeignKey& key) {
     if (RI_FKey_trigger_type(trigger.tgfoid) != RI_TRIGGER_FK) return false;
@@ -117,7 +117,7 @@ void ForeignChecks::take_on(const Rows& rows) {
         };
         const bool constructed = !rewritten && !key.key->repeats_a_column() &&
                                  std::ranges::any_of(key.key->columns, refers);
-        return !key.copied && (job_.rows < job_.existing / kMostOldRowsForEach ||
+        return !key.copied && (job_.rows < job_.existing / kMaxOldRowsForEach ||
                                (!constructed && (key.key->deferrable || followed)));
     });
     pg::call(GetCurrentCommandId, true);
@@ -142,7 +142,7 @@ void ForeignChecks::note_end() {
 void ForeignChecks::verify(bool ahead) const {
     for (const auto& [key, copied] : keys_) {
         if (copied || key->ahead != ahead) continue;
-        const status::Activity activity(job_.name, "checking foreign keys");
+        const client::Activity activity(job_.name, "checking foreign keys");
         const pg::OpenRelation parent(key->parent);
         if (!may_read_keys(job_.target, *key, parent.get())) {
             throw Error(sqlstate::insufficient_privilege,

@@ -9,7 +9,7 @@ namespace quarry::populate {
 namespace {
 
 using generate::Expression;
-using generate::kMostCombinations;
+using generate::kMaxCombinations;
 
 bool calls(const Expression& expression, std::string_view generator) {
     return (generator.empty() ? expression.form == Expression::Form::call
@@ -33,7 +33,7 @@ struct Factor {
     std::uint64_t period() const { return before == nullptr ? 1 : before->combinations(); }
     std::uint64_t combinations() const {
         return static_cast<std::uint64_t>(
-            std::min<__uint128_t>(__uint128_t{period()} * size, kMostCombinations));
+            std::min<__uint128_t>(__uint128_t{period()} * size, kMaxCombinations));
     }
     bool chain_within(const Columns& key) const {
         return chained && contains(key, columns) &&
@@ -92,7 +92,7 @@ Use use_of(const TargetColumn& column) {
     if (is_call(value, "profile") && std::ranges::any_of(value.operands, all_differ))
         return Use::distinct;
 
-    return calls(whole, "") || !columns_in(whole).empty() ? Use::loose : Use::constant;
+    return calls(whole, "") || !columns_in(whole).empty() ? Use::free : Use::constant;
 }
 
 generate::TableRequest request_for(const Target& target, generate::RowRange range,
@@ -158,7 +158,7 @@ Keys::Keys(const Target& target, const Rules& rules, generate::RowRange range,
                 uses[column] >= Use::key || calls(target.columns[column].expression(), "profile");
             known &= uses[column] != Use::unknown && !contains(closing, column);
         }
-        if (known && (drawn || rule.form == Rule::Form::known)) sifting.push_back(&rule);
+        if (known && (drawn || rule.form == Rule::Form::known)) rejecting.push_back(&rule);
     }
 }
 
@@ -247,22 +247,22 @@ void Keys::find_one_to_one() {
     }
 }
 
-std::optional<Keys::Room> Keys::deal(std::span<const std::uint64_t> sizes, std::uint64_t seed) {
+std::optional<Keys::Room> Keys::assign(std::span<const std::uint64_t> sizes, std::uint64_t seed) {
     std::vector<Factor> factors;
-    Columns dealt;  // with the columns that are the same in every row
+    Columns assigned;  // with the columns that are the same in every row
     for (std::size_t i = 0; i < sources.size(); ++i) {
         Source& source = sources[i];
         if (source.key->closing || source.one_to_one || source.filled().empty() || sizes[i] == 0)
             continue;
         factors.push_back({source.columns(), sizes[i], source.skew,
                            [&source](const auto& digit) { source.digit = digit; }});
-        std::ranges::copy(source.filled(), std::back_inserter(dealt));
+        std::ranges::copy(source.filled(), std::back_inserter(assigned));
     }
     for (std::size_t column = 0; column < uses.size(); ++column) {
         const TargetColumn& own = target_.columns[column];
         const bool null = own.supplied() && own.expression().form == Expression::Form::null;
         if (uses[column] == Use::key || (uses[column] == Use::constant && !null))
-            dealt.push_back(column);
+            assigned.push_back(column);
         if (uses[column] != Use::key) continue;
         factors.push_back({{column},
                            static_cast<std::uint64_t>(picks_[column].values),
@@ -277,7 +277,7 @@ std::optional<Keys::Room> Keys::deal(std::span<const std::uint64_t> sizes, std::
         const auto skews = [&](const Factor& factor) {
             return factor.skew > 0 && contains(key->columns, factor.columns);
         };
-        if (contains(dealt, key->columns) || std::ranges::none_of(factors, skews))
+        if (contains(assigned, key->columns) || std::ranges::none_of(factors, skews))
             chain(factors, key->columns);
     }
 
@@ -287,7 +287,7 @@ std::optional<Keys::Room> Keys::deal(std::span<const std::uint64_t> sizes, std::
     for (const UniqueKey* key : open_keys_) {
         const Factor* last = best_chain(factors, key->columns);
         if (last == nullptr) continue;
-        const std::pair own(!contains(dealt, key->columns), last->combinations());
+        const std::pair own(!contains(assigned, key->columns), last->combinations());
         auto& least = counts.try_emplace(last->root(), own).first->second;
         least = std::min(least, own);
         const auto rows = static_cast<std::int64_t>(own.second);
@@ -303,18 +303,18 @@ std::optional<Keys::Room> Keys::deal(std::span<const std::uint64_t> sizes, std::
         const std::uint64_t count = counts.contains(&root) ? counts[&root].second : root.size;
         const auto rows =
             static_cast<std::uint64_t>(std::max<std::int64_t>(range_.first + (range_.rows - 1), 1));
-        factor.give(
-            {root.skew > 0 && count > root.size
-                 ? generate::Deal::skewed(count / root.size * root.size, seed_of(root, "deal"),
-                                          {root.size, root.skew, rows})
-                 : generate::Deal::even(count, seed_of(root, "deal")),
-             factor.period(), factor.size, seed_of(factor, "digit")});
+        factor.give({root.skew > 0 && count > root.size
+                         ? generate::DigitAssignment::skewed(count / root.size * root.size,
+                                                             seed_of(root, "deal"),
+                                                             {root.size, root.skew, rows})
+                         : generate::DigitAssignment::even(count, seed_of(root, "deal")),
+                     factor.period(), factor.size, seed_of(factor, "digit")});
     }
     return room;
 }
 
 bool Keys::passes_over() const {
-    return !sifting.empty() || std::ranges::any_of(sources, [](const Source& source) {
+    return !rejecting.empty() || std::ranges::any_of(sources, [](const Source& source) {
         return !source.key->closing && (source.given > 0 || source.partial());
     });
 }

@@ -1,6 +1,6 @@
-// How a table's references and key() columns are dealt, so that its keys hold by construction. It
-// follows from the catalog and the generators' texts alone, so a plan that is run again is dealt
-// alike.
+// How a table's references and key() columns are assigned, so that its keys hold by construction.
+// It follows from the catalog and the generators' texts alone, so a plan that is run again is
+// assigned alike.
 #pragma once
 
 #include "extension/populate/limits.h"
@@ -12,7 +12,7 @@ namespace quarry::populate {
 enum class Use : std::uint8_t {
     unknown,  // until the table computes them
     constant,
-    loose,
+    free,
     distinct,  // as of serial() or uuid()
     key,
     reference
@@ -54,15 +54,15 @@ public:
         std::string key;
     };
     // Takes how many values each source can choose among, and gives the digits.
-    std::optional<Room> deal(std::span<const std::uint64_t> sizes, std::uint64_t seed);
+    std::optional<Room> assign(std::span<const std::uint64_t> sizes, std::uint64_t seed);
 
-    // Whether some rows are made only to be passed over, whatever the table holds.
+    // Whether some rows are made only to be rejected, whatever the table holds.
     bool passes_over() const;
 
     std::vector<Use> uses;                          // for each column
     std::vector<Source> sources;                    // in the order in which they are resolved
     Columns closing;                                // those that closing keys fill
-    std::vector<const Rule*> sifting;               // rows that break these are passed over
+    std::vector<const Rule*> rejecting;             // rows that break these are rejected
     std::map<std::size_t, generate::Digit> digits;  // of the key() columns
 
 private:

@@ -68,7 +68,7 @@ struct Rule {
     Columns columns;
     enum class Form : std::uint8_t {
         steered,  // the generators that are chosen for it keep it
-        known,    // rows that break it are to be passed over
+        known,    // rows that break it are to be rejected
         other
     } form;
 };

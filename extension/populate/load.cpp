@@ -4,7 +4,7 @@
 #include "extension/populate/appending.h"
 #include "extension/populate/choosing.h"
 #include "extension/populate/late_indexes.h"
-#include "extension/shards/populate.h"
+#include "extension/populate/shards.h"
 
 extern "C" {
 #include <executor/executor.h>
@@ -14,9 +14,9 @@ namespace quarry::populate {
 namespace {
 
 // Fewer rows go in one by one, which fills up the table's last page instead of starting a new one.
-constexpr std::int64_t kLeastRowsForPages = 1000;
+constexpr std::int64_t kMinRowsForPages = 1000;
 // Fewer rows are inserted too soon to be worth further locks.
-constexpr std::int64_t kLeastRowsForLocks = 10000;
+constexpr std::int64_t kMinRowsForLocks = 10000;
 
 Columns columns_of(const Job& job, const std::string& constraint) {
     Columns found;
@@ -105,12 +105,12 @@ void Load::write(ParseState* checked, Locking locking) {
     Rows rows(job_, Rows::Purpose::writing);
     checks_.take_on(rows);
 
-    const bool pages = job_.rows >= kLeastRowsForPages && takes_pages(target, checks_);
+    const bool pages = job_.rows >= kMinRowsForPages && takes_pages(target, checks_);
     const bool held = checks_.triggers_look_ahead();
     bool late = false;
     if (pages || ((held || !checks_.empty()) && !has_transition_table(target))) {
         Statement& statement = statement_.emplace(*checked);
-        late = pages && !in_use && job_.rows >= kLeastRowsForLocks &&
+        late = pages && !in_use && job_.rows >= kMinRowsForLocks &&
                claim_indexes(target.relation(), locking);
         if (!late) pg::call(ExecOpenIndices, statement.result(), false);
         if (pages) write_pages(target, statement, rows);
@@ -120,7 +120,7 @@ void Load::write(ParseState* checked, Locking locking) {
     }
     checks_.note_end();
     if (late) {
-        const status::Activity activity(job_.name, "building indexes");
+        const client::Activity activity(job_.name, "building indexes");
         build_indexes(target.relation());
     }
     checks_.verify(false);
@@ -142,7 +142,7 @@ void Load::finish() {
 
 std::uint64_t load(const Job& job) {
     // Other sessions may be loading other ranges of rows.
-    const Locking locking = job.rows < kLeastRowsForLocks             ? Locking::never
+    const Locking locking = job.rows < kMinRowsForLocks               ? Locking::never
                             : job.first_row || !ends_with_statement() ? Locking::owned
                                                                       : Locking::briefly;
     Load own(job, job.target.require_insert(), locking);
@@ -161,7 +161,7 @@ QUARRY_FUNCTION(populate) {
     const pg::Value first = call.next();
     target.require_insert();
 
-    const status::Activity activity("populate", "counting");
+    const client::Activity activity("populate", "counting");
     const Rules rules(target);
     const Job job{.target = target,
                   .rules = rules,

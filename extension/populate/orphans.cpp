@@ -1,7 +1,7 @@
 #include "extension/populate/orphans.h"
 
+#include "extension/pg/query.h"
 #include "extension/pg/settings.h"
-#include "extension/populate/query.h"
 
 extern "C" {
 #include <access/xact.h>

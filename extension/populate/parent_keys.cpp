@@ -94,10 +94,10 @@ std::string ParentKeys::query(const Request& request) const {
            rows_of(request.child.oid());
 }
 
-void ParentKeys::each_forecast(const Request& request, const Receive& receive) const {
+void ParentKeys::each_precomputed(const Request& request, const Receive& receive) const {
     std::vector<std::string> names(columns_.size());
     std::ranges::transform(columns_, names.begin(), &Column::name);
-    if (request.forecast) request.forecast(names, receive);
+    if (request.precomputed) request.precomputed(names, receive);
 }
 
 // A whole key is unique, so its values are consecutive if there are as many as their range has.
@@ -120,7 +120,7 @@ bool ParentKeys::find_consecutive(const Request& request) {
                   });
     }
     if (count > 0 && all.size() != count) return false;
-    each_forecast(request, [&](std::span<const NullableDatum> row) {
+    each_precomputed(request, [&](std::span<const NullableDatum> row) {
         if (!row[0].isnull) add(row[0].value, row[0].value, 1);
     });
     if (count > 0 && all.size() != count) return false;
@@ -165,7 +165,7 @@ void ParentKeys::sort(const Request& request) {
         });
     };
     if (request.existing) run_query(query(request), put);
-    each_forecast(request, put);
+    each_precomputed(request, put);
 
     if (std::ranges::all_of(columns_, [](const Column& column) { return column.bytes > 0; })) {
         for (const Column& column : columns_) fixed_ += MAXALIGN(column.bytes);

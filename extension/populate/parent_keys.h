@@ -2,9 +2,9 @@
 // physical order. Consecutive integers take no memory. Other keys go to a file past their share.
 #pragma once
 
+#include "extension/pg/query.h"
 #include "extension/pg/temp_file.h"
 #include "extension/populate/keys.h"
-#include "extension/populate/query.h"
 
 extern "C" {
 #include <utils/sortsupport.h>
@@ -13,7 +13,8 @@ extern "C" {
 namespace quarry::populate {
 
 // Calls its argument with the named columns of each row that is yet to be written.
-using Forecast = std::function<void(const std::vector<std::string>& columns, const Receive&)>;
+using PrecomputedKeys =
+    std::function<void(const std::vector<std::string>& columns, const Receive&)>;
 
 // But for the constructor, methods raise PostgreSQL's errors.
 class ParentKeys {
@@ -21,8 +22,8 @@ public:
     struct Request {
         const Target& child;
         const Source& source;
-        bool existing;      // whether the rows that are there count
-        Forecast forecast;  // may be null
+        bool existing;                // whether the rows that are there count
+        PrecomputedKeys precomputed;  // may be null
         std::size_t memory;
     };
     explicit ParentKeys(const Request& request);
@@ -77,7 +78,7 @@ private:
 
     void describe_columns(const Request& request);
     std::string query(const Request& request) const;
-    void each_forecast(const Request& request, const Receive& receive) const;
+    void each_precomputed(const Request& request, const Receive& receive) const;
     bool find_consecutive(const Request& request);
     void sort(const Request& request);
     void pack(const Datum* values);

@@ -11,13 +11,13 @@ namespace quarry::populate {
 namespace {
 
 // So many rows in a row, beyond those that the table's own could explain, show that none will do.
-constexpr std::int64_t kMostPassedOver = 1'000'000;
+constexpr std::int64_t kMaxRejected = 1'000'000;
 // Up to this many combinations are tried, to tell exactly how many are left.
-constexpr std::int64_t kMostCounted = 10'000'000;
+constexpr std::int64_t kMaxCounted = 10'000'000;
 // Of other parents, for a closing reference in a key that is taken.
-constexpr std::uint64_t kMostAttempts = 100;
+constexpr std::uint64_t kMaxAttempts = 100;
 
-Forecast forecast_of(const Job& job) {
+PrecomputedKeys precomputed_of(const Job& job) {
     return [&job](const std::vector<std::string>& names, const Receive& receive) {
         const pg::Scratch memory;
         const pg::Scratch::Use use(memory);
@@ -33,7 +33,7 @@ Forecast forecast_of(const Job& job) {
                        " are needed before its rows are written, but the table computes them"),
                 "Give that column a generator, or the columns that refer to it.");
         }
-        Rows rows(job, Rows::Purpose::forecast);
+        Rows rows(job, Rows::Purpose::precomputed);
         std::vector<NullableDatum> row(names.size());
         while (const std::size_t count = rows.next()) {
             for (std::size_t number = 0; number < count; ++number) {
@@ -66,14 +66,14 @@ Rows::Rows(const Job& job, Purpose purpose)
     read_parents();
     find_room();
     start_table();
-    sieve_ = std::make_unique<Sieve>(job.target, keys_,
-                                     Sieve::Probing{job.existing > 0 && !job.first_row, fresh_});
+    filter_ = std::make_unique<RejectionFilter>(
+        job.target, keys_, RejectionFilter::Probing{job.existing > 0 && !job.first_row, fresh_});
     prepare_row();
 }
 
 // The parents' keys share a quarter of maintenance_work_mem, and sorting one's takes a half.
 void Rows::read_parents() {
-    const status::Activity activity(job_.name, "reading parents");
+    const client::Activity activity(job_.name, "reading parents");
     for (const Source& source : keys_.sources) {
         const ForeignKey& key = *source.key;
         no_parent_.push_back({sqlstate::foreign_key_violation, key.name});
@@ -87,7 +87,7 @@ void Rows::read_parents() {
         const auto read = [&](bool existing) {
             reference = std::make_unique<Reference>(
                 ParentKeys::Request{job_.target, source, existing,
-                                    unwritten == nullptr ? nullptr : forecast_of(*unwritten),
+                                    unwritten == nullptr ? nullptr : precomputed_of(*unwritten),
                                     maintenance_work_mem * kKiB / 4 / keys_.sources.size()},
                 job_.seed);
         };
@@ -111,7 +111,7 @@ void Rows::find_room() {
     std::vector<std::uint64_t> sizes;
     sizes.reserve(references_.size());
     for (const auto& reference : references_) sizes.push_back(reference ? reference->choices() : 0);
-    std::optional<Keys::Room> room = keys_.deal(sizes, job_.seed);
+    std::optional<Keys::Room> room = keys_.assign(sizes, job_.seed);
     const auto numbers = room_in_sequences(job_.target, job_.first_row ? 1 : job_.range().first);
     if (numbers && (!room || numbers->rows < room->rows)) room = numbers;
     if (!room) return;
@@ -123,7 +123,7 @@ void Rows::find_room() {
     wanted_ = most_candidates_;
     if (job_.or_fewer) return;
     const bool exact = job_.first_row || (job_.existing == 0 && !keys_.passes_over());
-    if (exact || wanted_ > kMostCounted) throw no_room(job_, limit_, wanted_, exact);
+    if (exact || wanted_ > kMaxCounted) throw no_room(job_, limit_, wanted_, exact);
     Job all = job_;
     all.or_fewer = true;
     Rows counted(all, Purpose::counting);
@@ -161,7 +161,7 @@ void Rows::start_table() {
     }
     if (purpose_ != Purpose::writing) {
         Columns needed;
-        for (const Rule* rule : keys_.sifting)
+        for (const Rule* rule : keys_.rejecting)
             std::ranges::copy(rule->columns, std::back_inserter(needed));
         for (const ForeignKey& key : target.foreign_keys)
             std::ranges::copy(key.columns, std::back_inserter(needed));
@@ -183,7 +183,7 @@ void Rows::start_table() {
 // A default that a key or a rule reads is the same in every row, and is evaluated once.
 void Rows::prepare_row() {
     const Target& target = job_.target;
-    Columns read = sieve_->columns();
+    Columns read = filter_->columns();
     for (const Source& source : keys_.sources) {
         std::ranges::copy(source.columns(), std::back_inserter(read));
         if (source.key->parent != target.oid()) continue;
@@ -228,11 +228,11 @@ const Refusal* Rows::complete_row(std::size_t number) {
         if (!keys_.sources[i].key->closing && !references_[i]->fill(row_, number))
             return &no_parent_[i];
     }
-    return sieve_->refusal(row_);
+    return filter_->refusal(row_);
 }
 
 void Rows::close_row(std::size_t number) {
-    for (std::uint64_t attempt = 0; attempt < kMostAttempts; ++attempt) {
+    for (std::uint64_t attempt = 0; attempt < kMaxAttempts; ++attempt) {
         for (const auto& [i, position] : inputs_) {
             if (attempt > 0 && contains(keys_.closing, position))
                 row_[position].isnull = table_->columns()[i].is_null(number);
@@ -247,12 +247,12 @@ void Rows::close_row(std::size_t number) {
                          concat("In generated row ", table_->first_row() + number, "."),
                          "Give its parent more rows, or this table fewer."});
         }
-        if (sieve_->closing_refusal(row_) == nullptr) return;
+        if (filter_->closing_refusal(row_) == nullptr) return;
     }
 }
 
 // Returns how many rows it kept. Raises PostgreSQL's errors.
-std::size_t Rows::sift(std::size_t rows) {
+std::size_t Rows::reject(std::size_t rows) {
     for (const auto& reference : references_) {
         if (reference) reference->start_block(table_->first_row(), rows);
     }
@@ -263,10 +263,10 @@ std::size_t Rows::sift(std::size_t rows) {
         CHECK_FOR_INTERRUPTS();
         if (const Refusal* refusal = complete_row(number)) {
             if (refusal != &lost_key_) last_refusal_ = refusal;
-            ++(refusal == &lost_key_ ? lost_ : passed_in_a_row_);
+            ++(refusal == &lost_key_ ? lost_ : rejected_in_a_row_);
             continue;
         }
-        passed_in_a_row_ = lost_ = 0;
+        rejected_in_a_row_ = lost_ = 0;
         if (closes) close_row(number);
         for (const auto& [i, position] : inputs_) {
             buffers_[i].values[kept] = row_[position].value;
@@ -289,10 +289,10 @@ std::size_t Rows::sift(std::size_t rows) {
     return kept;
 }
 
-// Asks for rows to stand in for those that were passed over.
+// Asks for rows to stand in for those that were rejected.
 bool Rows::extend() {
     if (job_.first_row) return false;
-    const std::int64_t more = std::min(std::max(wanted_ - made_, passed_in_a_row_ + lost_),
+    const std::int64_t more = std::min(std::max(wanted_ - made_, rejected_in_a_row_ + lost_),
                                        most_candidates_ - candidates_);
     if (more == 0 && !job_.or_fewer) throw no_room(job_, limit_, made_, true);
     if (more == 0) return false;
@@ -310,21 +310,21 @@ void Rows::give_up() {
 }
 
 std::size_t Rows::next() {
-    while (sieve_) {
+    while (filter_) {
         std::size_t rows = table_->next();
         if (rows == 0 && (made_ == wanted_ || !extend())) {
             references_.clear();
-            sieve_.reset();
+            filter_.reset();
         }
         if (rows == 0 || made_ == wanted_) continue;
         std::ranges::copy(table_->columns(), columns_.begin());
         MemoryContext outer = MemoryContextSwitchTo(table_->block_memory());
         const bool lost = purpose_ != Purpose::counting && job_.sequences->claim(columns_, rows);
         if (lost && kept_.empty()) prepare_buffers();
-        if (!kept_.empty()) rows = pg::guard([&] { return sift(rows); });
+        if (!kept_.empty()) rows = pg::guard([&] { return reject(rows); });
         if (purpose_ == Purpose::writing) job_.sequences->observe(job_.target, columns_, rows);
         MemoryContextSwitchTo(outer);
-        if (passed_in_a_row_ > kMostPassedOver + job_.existing) give_up();
+        if (rejected_in_a_row_ > kMaxRejected + job_.existing) give_up();
         if (rows == 0) continue;
         made_ += static_cast<std::int64_t>(rows);
         return rows;

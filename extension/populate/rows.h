@@ -1,8 +1,8 @@
-// A table's new rows, block by block: generated, given their parents, and sifted.
+// A table's new rows, block by block: generated, given their parents, and scanned.
 #pragma once
 
+#include "extension/populate/rejection_filter.h"
 #include "extension/populate/sequence_keys.h"
-#include "extension/populate/sieve.h"
 
 namespace quarry::populate {
 
@@ -45,9 +45,9 @@ public:
 
 class Rows {
 public:
-    // A forecast has the keys of the rows that will be written, and passes over the same ones. Rows
-    // that are only counted take no numbers from a sequence.
-    enum class Purpose : std::uint8_t { writing, forecast, counting };
+    // A precomputed keys has the keys of the rows that will be written, and passes over the same
+    // ones. Rows that are only counted take no numbers from a sequence.
+    enum class Purpose : std::uint8_t { writing, precomputed, counting };
     // What it prepares lives in the current memory context.
     Rows(const Job& job, Purpose purpose);
 
@@ -81,7 +81,7 @@ private:
     void give_up();
     const Refusal* complete_row(std::size_t number);
     void close_row(std::size_t number);
-    std::size_t sift(std::size_t rows);
+    std::size_t reject(std::size_t rows);
 
     const Job& job_;
     Purpose purpose_;
@@ -90,7 +90,7 @@ private:
     std::vector<std::unique_ptr<Reference>> references_;  // for each source; null if it is left out
     std::vector<Refusal> no_parent_;                      // likewise
     Refusal lost_key_{sqlstate::unique_violation, ""};
-    std::unique_ptr<Sieve> sieve_;
+    std::unique_ptr<RejectionFilter> filter_;
     std::unique_ptr<generate::Table> table_;
     Columns fresh_;
 
@@ -98,7 +98,7 @@ private:
     std::int64_t most_candidates_ = INT64_MAX;
     std::int64_t candidates_ = 0;
     std::int64_t made_ = 0;
-    std::int64_t passed_in_a_row_ = 0;
+    std::int64_t rejected_in_a_row_ = 0;
     std::int64_t lost_ =
         0;  // likewise, but to other sessions, which shows no fault in the generators
     const Refusal* last_refusal_ = nullptr;

@@ -25,7 +25,7 @@ std::string series_of(const TargetColumn& column);
 // of the first row.
 std::optional<Keys::Room> room_in_sequences(const Target& target, std::int64_t first);
 
-// One for each load. Its forecasts share it, and so get the same keys.
+// One for each load. Its precomputed keys share it, and so get the same keys.
 class SequenceKeys {
 public:
     // What a serial that appends must start beyond.

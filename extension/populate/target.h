@@ -78,7 +78,7 @@ struct ForeignKey {
     bool deferrable;
     bool checkable;  // by one query: it is the table's own and not a partition's, and valid
 
-    // It closes a cycle, so the table's keys may not depend on it: it never has a row passed over.
+    // It closes a cycle, so the table's keys may not depend on it: it never has a row rejected.
     bool closing;
     bool ahead = false;  // some of the parent's rows are written later
 

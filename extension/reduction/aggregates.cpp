@@ -18,7 +18,7 @@ namespace quarry::reduction {
 namespace {
 
 // 800 MB, so that a state and a result each fit in one value.
-constexpr int kMostCells = 100000000;
+constexpr int kMaxCells = 100000000;
 
 enum class Operation : std::uint8_t { sum, min, max };
 constexpr std::array<std::string_view, 3> kOperations{"sum", "min", "max"};
@@ -129,10 +129,10 @@ QUARRY_FUNCTION(reduce_step) {
     const int cells = DatumGetInt32(call.next_required("cells"));
     const Operation operation =
         call.info()->nargs > 4 ? parse_operation(call.next_required("op")) : Operation::sum;
-    if (cells < 1 || cells > kMostCells) {
+    if (cells < 1 || cells > kMaxCells) {
         throw Error(
             cells < 1 ? sqlstate::invalid_parameter_value : sqlstate::program_limit_exceeded,
-            {concat("cells must be between 1 and ", kMostCells, ", not ", cells)});
+            {concat("cells must be between 1 and ", kMaxCells, ", not ", cells)});
     }
     if (!cell || !value) return or_null(call, state);
 

@@ -2,12 +2,12 @@
 #include <numeric>
 #include <set>
 
+#include "extension/client/activity.h"
+#include "extension/pg/query.h"
 #include "extension/pg/roles.h"
-#include "extension/populate/filling.h"
-#include "extension/populate/query.h"
+#include "extension/populate/default_generator.h"
 #include "extension/schema/document.h"
 #include "extension/schema/masking.h"
-#include "extension/status/activity.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
@@ -85,7 +85,7 @@ public:
         return all;
     }
 
-    Wish scaled(double scale) const {
+    TableSpec scaled(double scale) const {
         const double rows = std::max(std::round(rows_ * scale), rows_ > 0 && scale > 0 ? 1.0 : 0.0);
         if (rows >= 0x1p63)
             throw generate::invalid(
@@ -94,7 +94,7 @@ public:
     }
 
 private:
-    populate::Filling filling(std::size_t column) const {
+    populate::DefaultGenerator default_generator(std::size_t column) const {
         return {table_.columns[column].type, rules_.limits[column]};
     }
 
@@ -102,7 +102,7 @@ private:
     // branch of an OR, or NOT VALID, and the column then has others. Other types than text may hold
     // text too, and lose their values.
     void conceal(std::size_t column, Statistics& statistics) {
-        const populate::Filling own = filling(column);
+        const populate::DefaultGenerator own = default_generator(column);
         if (populate::Grid::of(own.type) || populate::Limits::of({own.type.base, -1}).values)
             return;
         const auto unpadded = [&](const std::string& text) {
@@ -160,7 +160,8 @@ private:
             skew == 0 ? "reference()" : concat("reference(skew => ", shown(skew), ")"), statistics);
     }
 
-    // Beside a foreign key, a few values are dealt. Otherwise the finest column becomes distinct.
+    // Beside a foreign key, a few values are assigned. Otherwise the finest column becomes
+    // distinct.
     void keep_unique(const populate::UniqueKey& key) {
         if (std::ranges::any_of(key.columns,
                                 [&](std::size_t column) { return contains(distinct_, column); }))
@@ -171,7 +172,7 @@ private:
                                 }) > 0;
         if (const std::optional<std::size_t> column = finest(own)) {
             const Statistics& statistics = statistics_.at(*column);
-            const populate::Filling values = filling(*column);
+            const populate::DefaultGenerator values = default_generator(*column);
             const bool few = has_parent && statistics.bounds.empty() && !statistics.common.empty();
             const bool narrow = values.limits.values || values.limits.marks ||
                                 values.type.base == INT2OID || values.limits.length.high < 8;
@@ -206,7 +207,7 @@ private:
     // kilobyte show only in the average.
     std::optional<std::size_t> width(std::size_t column) const {
         const Statistics& statistics = statistics_.at(column);
-        const populate::Filling own = filling(column);
+        const populate::DefaultGenerator own = default_generator(column);
         if (own.type.base == UUIDOID)
             return statistics.bounds.empty() ? std::nullopt : std::optional(36);
         if (!own.is_text() || own.limits.values) return std::nullopt;
@@ -234,7 +235,7 @@ private:
     // exactly -1 only in a key, since profile() leaves their bounds to keep that.
     double n_distinct(std::size_t column, bool unique) const {
         const Statistics& statistics = statistics_.at(column);
-        const populate::Filling own = filling(column);
+        const populate::DefaultGenerator own = default_generator(column);
         if (unique) return -1;
 
         const auto grid = populate::Grid::of(own.type);
@@ -248,7 +249,7 @@ private:
     // Empty if populate knows as much without it.
     std::string alike(std::size_t column, bool unique) const {
         Statistics statistics = statistics_.at(column);
-        const populate::Filling own = filling(column);
+        const populate::DefaultGenerator own = default_generator(column);
         if (statistics.null_share == 1) return "NULL";
         if (const auto text = unique ? serial(column) : std::nullopt)
             return with_nulls(*text, statistics);
@@ -273,7 +274,7 @@ private:
         return profile(statistics, own, n_distinct(column, unique), characters);
     }
 
-    static std::string profile(const Statistics& statistics, const populate::Filling& own,
+    static std::string profile(const Statistics& statistics, const populate::DefaultGenerator& own,
                                double n_distinct, std::optional<std::size_t> width) {
         std::vector<std::string> arguments;
         if (!statistics.common.empty()) {
@@ -352,7 +353,7 @@ QUARRY_FUNCTION(describe) {
                     {concat("permission denied for the statistics of ", pg::name_of(table.get())),
                      "", "They need SELECT on a column, and no row-level security."});
     }
-    const status::Activity activity("describe", "reading statistics");
+    const client::Activity activity("describe", "reading statistics");
     return to_jsonb(with_description(table.get(), {mask_text, false},
                                      [](const Description& own) { return own.columns(); }));
 }
@@ -365,17 +366,17 @@ QUARRY_FUNCTION(describe_schema) {
     if (!(scale >= 0) || std::isinf(scale))
         throw generate::invalid(
             concat("scale must be finite and not negative, not ", shown(scale)));
-    const status::Activity activity("describe_schema", "reading statistics");
+    const client::Activity activity("describe_schema", "reading statistics");
     const pg::Scratch scratch;
-    Wishes wishes;
+    TableSpecs specs;
     for (const auto& [name, oid] : tables_in(schema)) {
         const pg::Scratch::Use use(scratch);
         const pg::OpenRelation table = pg::open_table(oid);
         if (!may_read(table.get())) continue;
-        wishes[name] = with_description(table.get(), {mask_text, true},
-                                        [&](const Description& own) { return own.scaled(scale); });
+        specs[name] = with_description(table.get(), {mask_text, true},
+                                       [&](const Description& own) { return own.scaled(scale); });
     }
-    return to_jsonb(wishes);
+    return to_jsonb(specs);
 }
 
 }  // namespace quarry::schema

@@ -1,8 +1,8 @@
 #include "extension/schema/document.h"
 
+#include "extension/pg/query.h"
 #include "extension/pg/relation.h"
 #include "extension/pg/roles.h"
-#include "extension/populate/query.h"
 
 extern "C" {
 #include <catalog/dependency.h>
@@ -19,24 +19,24 @@ using populate::joined;
 constexpr const char* kForm =
     R"(Write {"table": {"rows": 1000, "columns": {"name": "generator", ...}}, ...}.)";
 
-Wish read_wish(const JsonbValue& entry) {
-    Wish wish;
+TableSpec read_spec(const JsonbValue& entry) {
+    TableSpec spec;
     each_member(entry, "its entry", kForm, [&](const std::string& name, const JsonbValue& value) {
         if (name == "rows") {
             if (value.type != jbvNumeric) throw invalid("rows must be a JSON number", kForm);
-            wish.rows = generate::row_count(PointerGetDatum(value.val.numeric));
+            spec.rows = generate::row_count(PointerGetDatum(value.val.numeric));
         } else if (name == "or_fewer") {
             if (value.type != jbvBool) throw invalid("or_fewer must be true or false");
-            wish.or_fewer = value.val.boolean;
+            spec.or_fewer = value.val.boolean;
         } else if (name == "columns") {
-            wish.columns = generate::column_texts(value);
+            spec.columns = generate::column_texts(value);
         } else {
             throw invalid(
                 concat(pg::excerpt(name), R"( is none of "rows", "or_fewer" and "columns")"),
                 kForm);
         }
     });
-    return wish;
+    return spec;
 }
 
 Datum parsed(const std::string& json) {
@@ -45,28 +45,28 @@ Datum parsed(const std::string& json) {
 
 }  // namespace
 
-Wishes read_wishes(Datum jsonb) {
-    Wishes wishes;
+TableSpecs read_specs(Datum jsonb) {
+    TableSpecs specs;
     each_member(generate::json_value(jsonb), "tables", kForm,
                 [&](const std::string& name, const JsonbValue& entry) {
-                    for_table(name, [&] { wishes[name] = read_wish(entry); });
+                    for_table(name, [&] { specs[name] = read_spec(entry); });
                 });
-    return wishes;
+    return specs;
 }
 
 Datum to_jsonb(const std::vector<generate::ColumnText>& columns) {
     return parsed(json_of(columns));
 }
 
-Datum to_jsonb(const Wishes& wishes) {
+Datum to_jsonb(const TableSpecs& specs) {
     return parsed(concat('{',
-                         joined(wishes,
+                         joined(specs,
                                 [](const auto& entry) {
-                                    const Wish& wish = entry.second;
+                                    const TableSpec& spec = entry.second;
                                     return concat(json_string(entry.first), R"(: {"rows": )",
-                                                  wish.rows.value_or(0),
-                                                  wish.or_fewer ? R"(, "or_fewer": true)" : "",
-                                                  R"(, "columns": )", json_of(wish.columns), '}');
+                                                  spec.rows.value_or(0),
+                                                  spec.or_fewer ? R"(, "or_fewer": true)" : "",
+                                                  R"(, "columns": )", json_of(spec.columns), '}');
                                 }),
                          '}'));
 }

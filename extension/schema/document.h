@@ -7,17 +7,17 @@
 
 namespace quarry::schema {
 
-struct Wish {
+struct TableSpec {
     std::optional<std::int64_t> rows = std::nullopt;
     bool or_fewer = false;
     std::vector<generate::ColumnText> columns = {};
 };
-using Wishes = std::map<std::string, Wish>;
+using TableSpecs = std::map<std::string, TableSpec>;
 
 // Throws for a member that it does not know.
-Wishes read_wishes(Datum jsonb);
+TableSpecs read_specs(Datum jsonb);
 
-Datum to_jsonb(const Wishes& wishes);
+Datum to_jsonb(const TableSpecs& specs);
 Datum to_jsonb(const std::vector<generate::ColumnText>& columns);
 
 // By name, its plain and partitioned tables, without partitions and those of extensions.

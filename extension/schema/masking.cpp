@@ -3,7 +3,7 @@
 #include <numeric>
 #include <set>
 
-#include "extension/populate/filling.h"
+#include "extension/populate/default_generator.h"
 #include "kernels/core/random.h"
 
 extern "C" {

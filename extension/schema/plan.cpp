@@ -26,7 +26,7 @@ struct Step {
     populate::Job job;
     bool placed = false;
     bool written = false;
-    bool forecast = false;  // its keys are needed before its rows are written
+    bool precomputed = false;  // its keys are needed before its rows are written
 };
 
 // Whether each row that is counted in the parent has a key to refer to.
@@ -46,7 +46,7 @@ public:
     struct Request {
         Oid schema;
         std::int64_t rows;
-        Wishes wishes;
+        TableSpecs specs;
         std::uint64_t seed;
         Target::Access access;
         const char* name;
@@ -54,7 +54,7 @@ public:
 
     explicit Plan(Request request)
         : request_(std::move(request)), tables_(tables_in(request_.schema)) {
-        const status::Activity activity(request_.name, "planning");
+        const client::Activity activity(request_.name, "planning");
         check_names();
         if (request_.access == Target::Access::write) lock();
         for (const auto& [name, oid] : tables_) {
@@ -70,13 +70,13 @@ public:
         }
     }
 
-    Wishes wishes() const {
-        Wishes all;
+    TableSpecs specs() const {
+        TableSpecs all;
         for (const auto& [name, oid] : tables_) all[name].rows = 0;
         for (const Step* step : order_) {
-            Wish& wish = all[step->target.name()] = {step->job.rows, step->job.or_fewer};
+            TableSpec& spec = all[step->target.name()] = {step->job.rows, step->job.or_fewer};
             for (const populate::TargetColumn& column : step->target.columns) {
-                if (!column.computed) wish.columns.push_back({column.name, column.shown()});
+                if (!column.computed) spec.columns.push_back({column.name, column.shown()});
             }
         }
         return all;
@@ -107,13 +107,13 @@ public:
 
 private:
     std::int64_t rows_asked(const std::string& name) const {
-        const auto wish = request_.wishes.find(name);
-        return wish == request_.wishes.end() ? request_.rows
-                                             : wish->second.rows.value_or(request_.rows);
+        const auto spec = request_.specs.find(name);
+        return spec == request_.specs.end() ? request_.rows
+                                            : spec->second.rows.value_or(request_.rows);
     }
 
     void check_names() const {
-        for (const auto& [name, wish] : request_.wishes) {
+        for (const auto& [name, spec] : request_.specs) {
             if (tables_.contains(name)) continue;
             const bool exists =
                 name.size() < NAMEDATALEN &&
@@ -144,13 +144,13 @@ private:
     }
 
     void add(const std::string& name, Oid oid) {
-        const Wish& wish = request_.wishes[name];
+        const TableSpec& spec = request_.specs[name];
         Step& step = steps_.emplace_back(oid, request_.access);
         by_oid_[oid] = &step;
-        step.target.name_generators(wish.columns);
+        step.target.name_generators(spec.columns);
         if (request_.access == Target::Access::write) step.target.require_insert();
         step.job.rows = rows_asked(name);
-        step.job.or_fewer = wish.or_fewer || !wish.rows;
+        step.job.or_fewer = spec.or_fewer || !spec.rows;
         step.job.existing = existing(oid);
         step.job.seed = generate::named_seed(request_.seed, name);
         step.job.name = request_.name;
@@ -163,7 +163,7 @@ private:
             const __int128_t rows =
                 __int128_t{existing(key.parent)} + (parent == nullptr ? 0 : parent->job.rows);
             return static_cast<std::int64_t>(
-                std::min<__int128_t>(rows, generate::kMostCombinations));
+                std::min<__int128_t>(rows, generate::kMaxCombinations));
         };
     }
 
@@ -201,7 +201,7 @@ private:
     int cost_of_closing(const Step& parent, const ForeignKey& opening) const {
         int cost = 0;
         for (const ForeignKey& key : parent.target.foreign_keys) {
-            if (parent.forecast || pending(parent, key) == nullptr) continue;
+            if (parent.precomputed || pending(parent, key) == nullptr) continue;
             std::size_t awaited = 0;
             for (const std::size_t position : key.columns) {
                 const populate::TargetColumn& column = parent.target.columns[position];
@@ -259,7 +259,7 @@ private:
         pg::call(check_stack_depth);
         for (const std::string& name : key.parent_columns)
             parent.target.columns[parent.target.position(name)].awaited = true;
-        if (std::exchange(parent.forecast, true)) return;
+        if (std::exchange(parent.precomputed, true)) return;
         path.push_back(&parent);
         for (ForeignKey& own : parent.target.foreign_keys) {
             Step* above = pending(parent, own);
@@ -301,7 +301,7 @@ private:
         }
         if (const auto numbers = room_in_sequences(step.target, job.range().first))
             limit(job, *numbers);
-        const std::optional<populate::Keys::Room> room = keys.deal(sizes, 0);
+        const std::optional<populate::Keys::Room> room = keys.assign(sizes, 0);
         if (room && known && job.existing == 0) limit(job, *room);
         job.or_fewer &= room && (!known || job.existing > 0);
     }
@@ -324,20 +324,17 @@ private:
 Plan::Request read_request(pg::Call& call, Target::Access access, const char* name) {
     const Oid schema = DatumGetObjectId(call.next_required("schema"));
     const std::int64_t rows = generate::row_count(call.next_required("rows"));
-    Wishes wishes = read_wishes(call.next_required("tables"));
-    return {schema,
-            rows,
-            std::move(wishes),
-            access == Target::Access::write ? call.next_required("seed") : 0,
-            access,
-            name};
+    TableSpecs specs = read_specs(call.next_required("tables"));
+    return {schema,           rows,
+            std::move(specs), access == Target::Access::write ? call.next_required("seed") : 0,
+            access,           name};
 }
 
 }  // namespace
 
 // quarry.plan_schema(schema, rows, tables)
 QUARRY_FUNCTION(plan_schema) {
-    return to_jsonb(Plan(read_request(call, Target::Access::read, "plan_schema")).wishes());
+    return to_jsonb(Plan(read_request(call, Target::Access::read, "plan_schema")).specs());
 }
 
 // quarry.populate_schema(schema, rows, tables, seed)

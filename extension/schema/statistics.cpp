@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "extension/populate/query.h"
+#include "extension/pg/query.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>

@@ -1,14 +1,14 @@
 // quarry.prewarm and quarry.evict.
-#include "engine/approximate/arguments.h"
-#include "engine/search/arguments.h"
-#include "extension/client/job.h"
-#include "extension/index/catalog.h"
+#include "engine/protocol/approximate.h"
+#include "engine/protocol/search.h"
+#include "extension/job/job.h"
+#include "extension/storage/catalog.h"
 
 namespace quarry::search {
 namespace {
 
 // Signatures take the place of the copy that single queries read.
-protocol::JobStats warm(index::Reader& reader, const Warming& warming, status::Activity& activity) {
+protocol::JobStats warm(index::Reader& reader, const Warming& warming, client::Activity& activity) {
     const std::uint32_t bits = warming.for_batches ? 0 : reader.meta().bits;
     const char* name = bits != 0                ? approximate::kLshWarmJob
                        : reader.meta().ragged() ? kTensorWarmJob
@@ -28,11 +28,11 @@ protocol::JobStats warm(index::Reader& reader, const Warming& warming, status::A
 
 // quarry.prewarm(index): returns how many of its rows are now cached.
 QUARRY_FUNCTION(prewarm) {
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     const index::NamedIndex named =
         index::open_named_index(DatumGetObjectId(call[0]), index::require_reader);
-    status::Activity activity("prewarm", "loading");
+    client::Activity activity("prewarm", "loading");
     for (const pg::OpenRelation& leaf : named.leaves) {
         index::Reader reader(leaf.get());
         if (reader.meta().rows == 0) continue;

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "extension/client/settings.h"
-#include "extension/index/catalog.h"
 #include "extension/pg/vectors.h"
-#include "extension/shards/search.h"
-#include "extension/tensor/datum.h"
+#include "extension/search/shards.h"
+#include "extension/storage/catalog.h"
+#include "extension/storage/tensor_datum.h"
 #include "kernels/tensor/corpus.h"
 
 extern "C" {
@@ -54,8 +54,8 @@ Corpus::Part::Part(pg::OpenRelation opened, const pg::VectorColumns& named)
 Corpus::Corpus(const RelationArguments& arguments)
     : named_(arguments), key_storage_(pg::Storage::of(key().type)) {
     if (arguments.label && named_.columns.label) {
-        pg::append_extra(label_, pg::Storage::of(named_.columns.label->type),
-                         arguments.label->value);
+        pg::append_payload(label_, pg::Storage::of(named_.columns.label->type),
+                           arguments.label->value);
     }
     // Policies are expressions, which only a real query can apply.
     const bool may_use_indexes = !pg::under_row_security(relation());
@@ -142,7 +142,7 @@ bool Corpus::can_approximate() const {
     });
 }
 
-bool Corpus::needs_extras() const {
+bool Corpus::needs_payloads() const {
     return any_scan_ || std::ranges::any_of(
                             parts_, [](const Part& part) { return part.key_position.has_value(); });
 }
@@ -156,7 +156,7 @@ void Corpus::expect_dimensions(std::uint32_t dimensions) {
 
 void Corpus::scan(const std::function<void(const Row&)>& receive) {
     const auto checked = [&](const Row& row) {
-        if (!row.extra.starts_with(label_)) return;
+        if (!row.payload.starts_with(label_)) return;
         if (named_.dimensions_of(row.values) != dimensions_) {
             throw pg::length_mismatch("vector", row.values.size(), "the query", dimensions_);
         }
@@ -241,10 +241,10 @@ Corpus::Resolved Corpus::resolve(const Hits& hits, std::size_t hit) {
     const std::uint64_t id = hits.rank(hit).id;
     Part* part = indexed_part(id);
     if (part == nullptr) {
-        return {true, pg::read_extra(hits.extra(hit), label_.empty() ? 0 : 1, key_storage_)};
+        return {true, pg::read_payload(hits.payload(hit), label_.empty() ? 0 : 1, key_storage_)};
     }
     if (part->key_position && all_visible_[hit]) {
-        return {true, pg::read_extra(hits.extra(hit), *part->key_position, key_storage_)};
+        return {true, pg::read_payload(hits.payload(hit), *part->key_position, key_storage_)};
     }
     if (!part->heap.fetch(pg::tid_of(id), GetActiveSnapshot())) return {false, std::nullopt};
     pg::guard([&] { pgstat_count_heap_fetch(part->index->get()); });

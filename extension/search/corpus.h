@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "extension/pg/extras.h"
 #include "extension/pg/heap.h"
+#include "extension/pg/payload.h"
 #include "extension/pg/source.h"
 #include "extension/pg/spool.h"
 #include "extension/search/round.h"
@@ -66,7 +66,7 @@ public:
     bool can_approximate() const;
 
     // Whether any key comes with its hit, and not from the heap.
-    bool needs_extras() const;
+    bool needs_payloads() const;
 
     // Throws if an index holds vectors of another length. Scans check theirs as they read.
     void expect_dimensions(std::uint32_t dimensions);
@@ -113,7 +113,7 @@ private:
 
     Readable named_;
     pg::Storage key_storage_;
-    std::string label_;  // as an extra starts
+    std::string label_;  // as a payload starts
     std::deque<Part> parts_;
     std::vector<shards::Shard> shards_;
     std::vector<IndexSource> indexes_;

@@ -1,11 +1,11 @@
 #include "extension/search/join.h"
 
-#include "extension/shards/search.h"
+#include "extension/search/shards.h"
 
 namespace quarry::search {
 
-Spec plan(Corpus& corpus, Spec spec, std::uint64_t k, Load load, status::Activity& activity) {
-    spec.with_extras = corpus.needs_extras();
+Spec plan(Corpus& corpus, Spec spec, std::uint64_t k, Load load, client::Activity& activity) {
+    spec.with_payloads = corpus.needs_payloads();
     spec.k = first_round_size(corpus, spec, load.length, k);
     if (spec.k <= k || largest_batch(spec, load.length) < load.queries) {
         activity.begin("reading rows", 0);
@@ -21,8 +21,8 @@ Join::Join(Corpus& corpus, const pg::Column& query_key, bool exclude_self)
     if (exclude_self) same_key_.emplace(query_key, corpus.key());
 }
 
-void Join::run(Queries& queries, const Task& task, status::Activity& activity,
-               status::JobRecord& record) {
+void Join::run(Queries& queries, const Task& task, client::Activity& activity,
+               client::JobRecord& record) {
     if (task.k == 0 || queries.size() == 0) return;
     const Spec spec =
         plan(corpus_, {task.metric ? *task.metric : corpus_.default_metric(), queries.dimensions()},
@@ -32,7 +32,7 @@ void Join::run(Queries& queries, const Task& task, status::Activity& activity,
     QueryBatch batch;
     std::uint64_t done = 0;
     const auto key_of = [&](std::size_t query) {
-        return pg::read_extra(batch.keys[query], 0, storage);
+        return pg::read_payload(batch.keys[query], 0, storage);
     };
     NeighbourTask each{
         spec, task.k, {}, nullptr, [&](const Neighbour& row) {

@@ -13,7 +13,7 @@ struct Load {
 };
 
 // Keeps scanned rows if they will be read more than once, and sizes the first round.
-Spec plan(Corpus& corpus, Spec spec, std::uint64_t k, Load load, status::Activity& activity);
+Spec plan(Corpus& corpus, Spec spec, std::uint64_t k, Load load, client::Activity& activity);
 
 class Join {
 public:
@@ -26,8 +26,8 @@ public:
         // A neighbour's query is counted through all the batches.
         std::function<void(pg::Value query_key, const Neighbour&)> emit;
     };
-    void run(Queries& queries, const Task& task, status::Activity& activity,
-             status::JobRecord& record);
+    void run(Queries& queries, const Task& task, client::Activity& activity,
+             client::JobRecord& record);
 
 private:
     Corpus& corpus_;

@@ -5,7 +5,7 @@
 #include "extension/pg/keys.h"
 #include "extension/pg/vectors.h"
 #include "extension/search/join.h"
-#include "extension/shards/search.h"
+#include "extension/search/shards.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -76,8 +76,8 @@ constexpr Family kTensors{"tensor_search", "tensor_join", "tensor_column", "quer
                           true};
 
 Datum knn(pg::Call& call, const Family& family, KeyType key_type) {
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const pg::Value query = call.next();
     const std::uint64_t k = call.next_count("k", {0});
@@ -95,7 +95,7 @@ Datum knn(pg::Call& call, const Family& family, KeyType key_type) {
     corpus.expect_dimensions(dimensions);
     if (k == 0) return pg::Rows::done();
 
-    status::Activity activity(family.search, "searching");
+    client::Activity activity(family.search, "searching");
     const Spec spec = plan(corpus, {metric ? *metric : corpus.default_metric(), dimensions}, k,
                            {1, length}, activity);
     const auto emit = [&](const Neighbour& row) {
@@ -107,8 +107,8 @@ Datum knn(pg::Call& call, const Family& family, KeyType key_type) {
 }
 
 Datum knn_join(pg::Call& call, const Family& family, KeyType query_key_type, KeyType key_type) {
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     const Oid queries_oid = DatumGetObjectId(call.next_required("queries"));
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const std::uint64_t k = call.next_count("k", {0});
@@ -129,7 +129,7 @@ Datum knn_join(pg::Call& call, const Family& family, KeyType query_key_type, Key
     Join join(corpus, query_key, DatumGetBool(call.next_required("exclude_self")));
 
     pg::Rows rows(call);
-    status::Activity activity(family.join, "reading queries");
+    client::Activity activity(family.join, "reading queries");
     Queries queries(
         left, [&](std::uint32_t dimensions) { corpus.expect_dimensions(dimensions); }, activity);
     const auto emit = [&](pg::Value key, const Neighbour& row) {

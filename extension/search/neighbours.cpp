@@ -16,7 +16,7 @@ public:
           queries_(task.queries.size(task.spec.dimensions)),
           approximate_(!task.exact && task.spec.k >= task.k && corpus.can_approximate()) {}
 
-    void run(status::Activity& activity, status::JobRecord& record) {
+    void run(client::Activity& activity, client::JobRecord& record) {
         std::vector<std::size_t> open(queries_.size());
         std::iota(open.begin(), open.end(), 0);
         Round round{task_.spec, task_.queries, {}};
@@ -76,7 +76,8 @@ private:
             if (query == first_open_ && !approximate_) {
                 task_.emit({query, state.found, hits.rank(i).distance, key});
             } else {
-                pg::append_extra(state.waiting.emplace_back(hits.rank(i)).extra, key_storage_, key);
+                pg::append_payload(state.waiting.emplace_back(hits.rank(i)).payload, key_storage_,
+                                   key);
             }
         }
     }
@@ -88,7 +89,7 @@ private:
             for (std::uint64_t rank = 0; const Hit& hit : waiting) {
                 const pg::Scratch::Use use(row_memory_);
                 task_.emit({first_open_, ++rank, hit.rank.distance,
-                            pg::read_extra(hit.extra, 0, key_storage_)});
+                            pg::read_payload(hit.payload, 0, key_storage_)});
             }
             if (!queries_[first_open_].complete) return;
         }
@@ -116,8 +117,8 @@ std::uint32_t first_round_size(const Corpus& corpus, const Spec& spec, std::size
         std::min<std::uint64_t>(size, largest_round(spec, length, 1)));
 }
 
-void find_neighbours(Corpus& corpus, const NeighbourTask& task, status::Activity& activity,
-                     status::JobRecord& record) {
+void find_neighbours(Corpus& corpus, const NeighbourTask& task, client::Activity& activity,
+                     client::JobRecord& record) {
     Finder(corpus, task).run(activity, record);
 }
 

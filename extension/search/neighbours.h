@@ -30,7 +30,7 @@ struct NeighbourTask {
 std::uint32_t first_round_size(const Corpus& corpus, const Spec& spec, std::size_t length,
                                std::uint64_t k);
 
-void find_neighbours(Corpus& corpus, const NeighbourTask& task, status::Activity& activity,
-                     status::JobRecord& record);
+void find_neighbours(Corpus& corpus, const NeighbourTask& task, client::Activity& activity,
+                     client::JobRecord& record);
 
 }  // namespace quarry::search

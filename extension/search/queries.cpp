@@ -6,7 +6,7 @@
 namespace quarry::search {
 
 Queries::Queries(const Readable& from, const std::function<void(std::uint32_t)>& on_first,
-                 status::Activity& activity)
+                 client::Activity& activity)
     : Queries(
           [&](const auto& receive) {
               pg::read_vectors({from.relation.get(), from.columns}, receive);
@@ -14,7 +14,7 @@ Queries::Queries(const Readable& from, const std::function<void(std::uint32_t)>&
           from.columns.read_ragged != nullptr, on_first, activity) {}
 
 Queries::Queries(const Supply& supply, bool ragged,
-                 const std::function<void(std::uint32_t)>& on_first, status::Activity& activity)
+                 const std::function<void(std::uint32_t)>& on_first, client::Activity& activity)
     : most_bytes_(client::cluster_settings().job_bytes()) {
     // Address space only: growing by steps would copy, and touch twice the pages.
     held_.values.reserve(most_bytes_ / sizeof(float));
@@ -32,7 +32,7 @@ Queries::Queries(const Supply& supply, bool ragged,
 
 void Queries::add(const Row& row) {
     values_ += row.values.size();
-    held_bytes_ += row.values.size_bytes() + sizeof(std::string) + row.extra.size();
+    held_bytes_ += row.values.size_bytes() + sizeof(std::string) + row.payload.size();
     if (held_bytes_ <= most_bytes_) return held_.add(row);
     spill();
     spool_.add(row);
@@ -55,12 +55,12 @@ QueryBatch Queries::next(const Spec& spec) {
     QueryBatch batch;
     batch.values.reserve(std::min<std::uint64_t>(most, size_) * mean_length());
     // A run of tensors may be far longer than the mean.
-    for (std::size_t extras = 0, state = 0;
-         batch.keys.size() < most && std::max(extras, state) < most_bytes_;) {
+    for (std::size_t payloads = 0, state = 0;
+         batch.keys.size() < most && std::max(payloads, state) < most_bytes_;) {
         const std::optional<Row> row = spool_.next();
         if (!row) break;
         batch.add(*row);
-        extras += row->extra.size();
+        payloads += row->payload.size();
         state += query_bytes(spec, row->values.size());
     }
     return batch;

@@ -12,14 +12,14 @@ namespace quarry::search {
 struct QueryBatch {
     BigVector<float> values;
     std::vector<std::size_t> ends;
-    std::vector<std::string> keys;  // as extras
+    std::vector<std::string> keys;  // as payloads
 
     QueryList list() const { return {values, ends}; }
 
     void add(const Row& row) {
         append(values, row.values);
         ends.push_back(values.size());
-        keys.emplace_back(row.extra);
+        keys.emplace_back(row.payload);
     }
 };
 
@@ -28,12 +28,12 @@ class Queries {
 public:
     // `on_first` gets the dimensions of the first row, which all others must have.
     Queries(const Readable& from, const std::function<void(std::uint32_t)>& on_first,
-            status::Activity& activity);
+            client::Activity& activity);
 
-    // From any supply of rows, whose extras are their keys.
+    // From any supply of rows, whose payloads are their keys.
     using Supply = std::function<void(const std::function<void(const Row&)>&)>;
     Queries(const Supply& supply, bool ragged, const std::function<void(std::uint32_t)>& on_first,
-            status::Activity& activity);
+            client::Activity& activity);
 
     std::uint64_t size() const { return size_; }
     std::uint32_t dimensions() const { return dimensions_; }

@@ -1,12 +1,12 @@
 #include "extension/search/round.h"
 
-#include "extension/approximate/search.h"
-#include "extension/client/job.h"
 #include "extension/client/settings.h"
-#include "extension/index/indexed_value.h"
-#include "extension/index/tuple.h"
+#include "extension/job/job.h"
 #include "extension/pg/relation.h"
 #include "extension/pg/vectors.h"
+#include "extension/search/approximate.h"
+#include "extension/storage/indexed_value.h"
+#include "extension/storage/tuple.h"
 #include "kernels/search/search.h"
 #include "kernels/tensor/corpus.h"
 
@@ -15,10 +15,10 @@ namespace {
 
 // An index is read and scored here in less time than a round trip takes up to about this many
 // multiply-adds, and no engine need be started for it.
-constexpr double kMostLocalWork = 128 * 1024;
+constexpr double kMaxLocalWork = 128 * 1024;
 
 // Reading a row of a table costs more than scoring it for this many queries.
-constexpr std::size_t kMostLocalQueries = 8;
+constexpr std::size_t kMaxLocalQueries = 8;
 
 constexpr std::uint32_t kWidening = 8;
 
@@ -29,12 +29,12 @@ bool is_small(const Round& round, const Sources& sources) {
         work += static_cast<double>(source.reader->meta().rows) *
                 static_cast<double>(round.size()) * source.reader->mean_length();
     }
-    return work <= kMostLocalWork && (!sources.stream || round.size() <= kMostLocalQueries);
+    return work <= kMaxLocalWork && (!sources.stream || round.size() <= kMaxLocalQueries);
 }
 
 using Receiver = std::function<void(const Row&)>;
 
-void score_row(Ranking& ranking, const Row& row, status::Activity& activity) {
+void score_row(Ranking& ranking, const Row& row, client::Activity& activity) {
     for (std::size_t query = 0; query < ranking.size(); ++query) {
         pg::check_interrupts();
         ranking.score_row(query, row);
@@ -42,25 +42,25 @@ void score_row(Ranking& ranking, const Row& row, status::Activity& activity) {
     activity.advance(ranking.size());
 }
 
-// Sends the rows that no index has to `sink`, and every row that no tile takes to `outsize`.
-void send_loose_rows(const Round& round, const Sources& sources, pg::TileSink& sink,
-                     const Receiver& outsize) {
+// Sends the rows that no index has to `sink`, and every row that no tile takes to `oversized`.
+void send_unindexed_rows(const Round& round, const Sources& sources, pg::TileSink& sink,
+                         const Receiver& oversized) {
     for (const IndexSource& source : sources.indexes) {
-        source.reader->read_outsize([&](Row row) {
+        source.reader->read_oversized([&](Row row) {
             row.id += source.id_base;
-            outsize(row);
+            oversized(row);
         });
     }
     if (!sources.stream) return;
     pg::TilePacker packer(sink, round.spec.dimensions);
     sources.stream([&](const Row& row) {
-        if (is_outsize(row.values.size_bytes())) return outsize(row);
+        if (is_oversized(row.values.size_bytes())) return oversized(row);
         packer.add(row);
     });
     packer.flush();
 }
 
-Hits run_here(const Round& round, const Sources& sources, status::Activity& activity,
+Hits run_here(const Round& round, const Sources& sources, client::Activity& activity,
               protocol::JobStats& stats) {
     Ranking ranking(round.spec, round.queries, round.after,
                     round.spec.dimensions == kRagged ? tensor::row_distance : distance);
@@ -74,7 +74,7 @@ Hits run_here(const Round& round, const Sources& sources, status::Activity& acti
         stats.rows += tile.rows();
         ++stats.tiles_streamed;
     });
-    send_loose_rows(round, sources, sink, [&](const Row& row) {
+    send_unindexed_rows(round, sources, sink, [&](const Row& row) {
         score_row(ranking, row, activity);
         ++stats.rows;
     });
@@ -89,13 +89,13 @@ Hits run_here(const Round& round, const Sources& sources, status::Activity& acti
 void offer_all(const Hits& hits, Ranking& ranking) {
     for (std::size_t query = 0; query < ranking.size(); ++query) {
         for (std::size_t hit = hits.begin(query); hit < hits.end(query); ++hit) {
-            ranking.offer(query, hits.rank(hit), hits.extra(hit));
+            ranking.offer(query, hits.rank(hit), hits.payload(hit));
         }
     }
 }
 
 Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
-                   status::Activity& activity, protocol::JobStats& stats) {
+                   client::Activity& activity, protocol::JobStats& stats) {
     client::EngineJob job(
         round.spec.dimensions == kRagged ? kTensorSearchJob : kSearchJob,
         [&](protocol::Writer& out) {
@@ -106,9 +106,9 @@ Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
         const bool last = !sources.stream && &source == &sources.indexes.back();
         job.scan(*source.reader, {source.id_base, whole_tiles, last});
     }
-    std::unique_ptr<Ranking> own;  // of the outsize rows
+    std::unique_ptr<Ranking> own;  // of the oversized rows
     std::uint64_t own_rows = 0;
-    send_loose_rows(round, sources, job, [&](const Row& row) {
+    send_unindexed_rows(round, sources, job, [&](const Row& row) {
         if (!own)
             own = std::make_unique<Ranking>(round.spec, round.queries, round.after,
                                             tensor::row_distance);
@@ -127,7 +127,7 @@ Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
 }
 
 // Adds to `total`.
-Hits run_exact(const Round& round, const Sources& sources, status::Activity& activity,
+Hits run_exact(const Round& round, const Sources& sources, client::Activity& activity,
                protocol::JobStats& total) {
     protocol::JobStats stats;
     const auto here = [&] { return run_here(round, sources, activity, stats); };
@@ -144,7 +144,7 @@ Hits run_exact(const Round& round, const Sources& sources, status::Activity& act
 // Searches again for the queries that an approximate search has left short: more widely, which is
 // enough for one that has merely missed its cluster, and then exactly.
 // NOLINTNEXTLINE(misc-no-recursion): once
-Hits complete(Hits hits, const Round& round, const Sources& source, status::Activity& activity,
+Hits complete(Hits hits, const Round& round, const Sources& source, client::Activity& activity,
               protocol::JobStats& stats) {
     std::vector<float> values;
     for (std::size_t query = 0; query < round.size(); ++query) {
@@ -170,8 +170,8 @@ Hits complete(Hits hits, const Round& round, const Sources& source, status::Acti
 }  // namespace
 
 // Each approximate index has a calibration of its own, and so a job of its own.
-Hits run_round(const Round& round, const Sources& sources, status::Activity& activity,
-               status::JobRecord& record) {
+Hits run_round(const Round& round, const Sources& sources, client::Activity& activity,
+               client::JobRecord& record) {
     const bool alone = sources.indexes.size() == 1 && !sources.stream;
     protocol::JobStats total;
     std::optional<Ranking> merged;
@@ -221,7 +221,8 @@ std::uint32_t largest_round(Spec spec, std::size_t length, std::size_t queries) 
 
 std::size_t largest_batch(const Spec& spec, std::size_t length) {
     return std::clamp<std::size_t>(
-        client::cluster_settings().job_bytes() / query_bytes(spec, length), 1, kMaxSieveQueries);
+        client::cluster_settings().job_bytes() / query_bytes(spec, length), 1,
+        kMaxCoarseScanQueries);
 }
 
 std::uint32_t next_round_size(const Spec& spec, const QueryList& queries) {

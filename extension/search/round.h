@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "engine/search/arguments.h"
-#include "extension/index/reader.h"
-#include "extension/status/activity.h"
+#include "engine/protocol/search.h"
+#include "extension/client/activity.h"
+#include "extension/storage/reader.h"
 
 namespace quarry::search {
 
@@ -32,14 +32,14 @@ struct Sources {
     std::span<const IndexSource> indexes;
     // Supplies the rows that no index has. Called again if the round must be repeated.
     std::function<void(const std::function<void(const Row&)>&)> stream = nullptr;
-    // Only rows whose extras start with this count. Not for tensors.
+    // Only rows whose payloads start with this count. Not for tensors.
     std::string_view label = {};
 };
 
 // Small work is done in this process, and the rest by the engine. A query gets fewer than k hits
 // only if no more are left, also from an approximate index.
-Hits run_round(const Round& round, const Sources& sources, status::Activity& activity,
-               status::JobRecord& record);
+Hits run_round(const Round& round, const Sources& sources, client::Activity& activity,
+               client::JobRecord& record);
 
 // These keep a round within what the engine sets aside for one job.
 // `length` is a query's number of values.

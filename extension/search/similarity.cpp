@@ -24,7 +24,7 @@ class PairFinder {
 public:
     using Emit = std::function<void(std::string_view query_key, pg::Value key, double distance)>;
 
-    PairFinder(Corpus& corpus, status::Activity& activity, status::JobRecord& record, Emit emit)
+    PairFinder(Corpus& corpus, client::Activity& activity, client::JobRecord& record, Emit emit)
         : corpus_(corpus), activity_(activity), record_(record), emit_(std::move(emit)) {}
 
     void run(Spec spec, const QueryBatch& batch) {
@@ -67,7 +67,7 @@ private:
     std::vector<Open> round(const Round& round, const QueryBatch& batch,
                             std::span<const Open> open) {
         const Hits hits = run_round(round, corpus_.sources(), activity_, record_);
-        const status::Activity::Phase phase(activity_, "returning pairs");
+        const client::Activity::Phase phase(activity_, "returning pairs");
         corpus_.prepare(hits);
         std::vector<Open> filled;
         for (std::size_t i = 0; i < open.size(); ++i) {
@@ -84,8 +84,8 @@ private:
     }
 
     Corpus& corpus_;
-    status::Activity& activity_;
-    status::JobRecord& record_;
+    client::Activity& activity_;
+    client::JobRecord& record_;
     Emit emit_;
     pg::Scratch row_memory_;
 };
@@ -100,8 +100,8 @@ double next_max_distance(pg::Call& call) {
 
 Datum similarity_join(pg::Call& call, KeyType query_key_type, KeyType key_type) {
     constexpr const char* kName = "similarity_join";
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     const Oid queries_oid = DatumGetObjectId(call.next_required("queries"));
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const double max_distance = next_max_distance(call);
@@ -124,14 +124,14 @@ Datum similarity_join(pg::Call& call, KeyType query_key_type, KeyType key_type) 
     if (exclude_self) same_key.emplace(left_key, corpus.key());
 
     pg::Rows rows(call);
-    status::Activity activity(kName, "reading queries");
+    client::Activity activity(kName, "reading queries");
     Queries queries(
         left, [&](std::uint32_t dimensions) { corpus.expect_dimensions(dimensions); }, activity);
     if (queries.size() == 0) return pg::Rows::done();
     const Spec spec{.metric = right.metric ? *right.metric : corpus.default_metric(),
                     .dimensions = queries.dimensions(),
                     .k = kFirstRound,
-                    .with_extras = corpus.needs_extras(),
+                    .with_payloads = corpus.needs_payloads(),
                     .max_distance = max_distance};
     // Rounds resume by the rows' ids, which a second scan of a view need not repeat.
     activity.begin("reading rows", 0);
@@ -139,8 +139,8 @@ Datum similarity_join(pg::Call& call, KeyType query_key_type, KeyType key_type) 
 
     activity.begin("searching", corpus.estimated_rows() * queries.size());
     const pg::Storage storage = pg::Storage::of(left_key.type);
-    const auto emit = [&](std::string_view extra, pg::Value key, double distance) {
-        const pg::Value query_key = pg::read_extra(extra, 0, storage);
+    const auto emit = [&](std::string_view payload, pg::Value key, double distance) {
+        const pg::Value query_key = pg::read_payload(payload, 0, storage);
         if (same_key && (*same_key)(query_key, key)) return;
         rows.add({query_cast(query_key), cast(key), Float8GetDatum(distance)});
     };

@@ -4,8 +4,8 @@
 #include "extension/pg/aggregate.h"
 #include "extension/pg/excerpt.h"
 #include "extension/pg/varlena.h"
-#include "extension/tensor/datum.h"
-#include "extension/tensor/fetched.h"
+#include "extension/storage/fetched_tensor.h"
+#include "extension/storage/tensor_datum.h"
 #include "kernels/tensor/match.h"
 
 namespace quarry::tensor {

@@ -1,6 +1,6 @@
 // The functions that take a tree or a jsonb document.
 #include "extension/pg/memory.h"
-#include "extension/tensor/datum.h"
+#include "extension/storage/tensor_datum.h"
 #include "kernels/tensor/match.h"
 #include "kernels/tensor/tree.h"
 
@@ -12,11 +12,11 @@ extern "C" {
 namespace quarry::tensor {
 namespace {
 
-using Reader = Tree (&)(Datum, Pace&);
+using Reader = Tree (&)(Datum, Progress&);
 
-Tree read_tree(Datum datum, Pace& pace) {
+Tree read_tree(Datum datum, Progress& progress) {
     const std::string_view text = utf8_of(datum);
-    return parse_utf8([&] { return parse_tree(text, pace); });
+    return parse_utf8([&] { return parse_tree(text, progress); });
 }
 
 // No leaf of a written tree has a colon outside quotes, so none equals one of these.
@@ -31,8 +31,8 @@ std::string json_leaf(JsonbIteratorToken token, const JsonbValue& value) {
     return leaf;
 }
 
-Tree read_json(Datum datum, Pace& pace) {
-    pace.begin("reading", 0);
+Tree read_json(Datum datum, Progress& progress) {
+    progress.begin("reading", 0);
     JsonbIterator* iterator =
         pg::guard([&] { return JsonbIteratorInit(&DatumGetJsonbP(datum)->root); });
     const pg::Scratch scratch;
@@ -40,12 +40,12 @@ Tree read_json(Datum datum, Pace& pace) {
     std::vector<JsonbIteratorToken> containers;  // how each open one began
     JsonbValue value;
     while (const JsonbIteratorToken token = pg::call(JsonbIteratorNext, &iterator, &value, false)) {
-        pace.spend();
+        progress.spend();
         if (token == WJB_BEGIN_ARRAY || token == WJB_BEGIN_OBJECT) {
-            if (containers.size() == kMostNesting) {
+            if (containers.size() == kMaxNesting) {
                 throw Error(
                     sqlstate::statement_too_complex,
-                    {.message = concat("document is nested more than ", kMostNesting, " deep"),
+                    {.message = concat("document is nested more than ", kMaxNesting, " deep"),
                      .hint = "Flatten the document."});
             }
             containers.push_back(token);
@@ -54,14 +54,14 @@ Tree read_json(Datum datum, Pace& pace) {
         }
         if (token == WJB_END_ARRAY || token == WJB_END_OBJECT) {
             containers.pop_back();
-            tree.close(pace);
+            tree.close(progress);
         } else {
             const pg::Scratch::Use use(scratch);
             if (token == WJB_KEY) tree.open();
-            tree.add_leaf(json_leaf(token, value), 1, pace);
+            tree.add_leaf(json_leaf(token, value), 1, progress);
         }
         const bool in_object = !containers.empty() && containers.back() == WJB_BEGIN_OBJECT;
-        if (in_object && token != WJB_KEY) tree.close(pace);  // the member
+        if (in_object && token != WJB_KEY) tree.close(progress);  // the member
     }
     return tree;
 }
@@ -73,11 +73,11 @@ std::optional<int> next_order(pg::Call& call) {
 
 // A tensor keeps no text, so this expands the tree again. Gives each term of `tensor` once.
 template <typename Visitor>
-void name_terms(const Expansion& expansion, const View& tensor, Pace& pace,
+void name_terms(const Expansion& expansion, const View& tensor, Progress& progress,
                 const Visitor& visitor) {
     const pg::Scratch scratch;
     std::vector<bool> named(tensor.size);
-    pace.begin("writing", expansion.subsets());
+    progress.begin("writing", expansion.subsets());
     expansion.visit(
         [&](std::string_view term, double /*product*/) {
             const std::optional<std::uint32_t> at = find(tensor, hash_of(term));
@@ -86,11 +86,11 @@ void name_terms(const Expansion& expansion, const View& tensor, Pace& pace,
             const pg::Scratch::Use use(scratch);
             visitor(term, *at);
         },
-        pace);
+        progress);
 }
 
-Datum unit_tensor(const Expansion& expansion, Pace& pace) {
-    return datum_of(expansion.sum(pace).normalize(pace), pace);
+Datum unit_tensor(const Expansion& expansion, Progress& progress) {
+    return datum_of(expansion.sum(progress).normalize(progress), progress);
 }
 
 // (source, max_order)

@@ -1,7 +1,7 @@
 // quarry.tree_fit.
 #include <numeric>
 
-#include "engine/trees/arguments.h"
+#include "engine/protocol/trees.h"
 #include "extension/client/settings.h"
 #include "extension/trees/table.h"
 
@@ -68,7 +68,7 @@ std::uint32_t add_nodes(TreeView tree, const Survey& survey, Model& model) {
     const auto number = static_cast<std::uint32_t>(model.nodes.size());
     model.nodes.emplace_back();
     if (!tree[0].test) {
-        model.nodes.back() = {std::nullopt, tree[0].label, *tree[0].tally};
+        model.nodes.back() = {std::nullopt, tree[0].label, *tree[0].histogram};
         return number;
     }
     const Split& split = *tree[0].test;
@@ -102,7 +102,7 @@ Datum model_of(const Outcome& outcome, Survey& survey) {
     std::uint64_t right = 0;
     std::uint32_t depth = 0;
     for (std::size_t node = 0; node < tree.size(); ++node) {
-        right += tree[node].test ? 0 : tree[node].tally->majority().rows;
+        right += tree[node].test ? 0 : tree[node].histogram->majority().rows;
         depth = std::max(depth, depth_of(tree, node));
     }
     const double accuracy = static_cast<double>(right) / static_cast<double>(rows_under(tree));
@@ -132,9 +132,9 @@ struct Request {
     std::uint64_t seed = 0;
 };
 
-Datum fit_once(TrainingTable& table, const Request& request, status::Activity& activity,
+Datum fit_once(TrainingTable& table, const Request& request, client::Activity& activity,
                protocol::JobStats& stats) {
-    client::ManyPassJob job(
+    client::IterativeJob job(
         kTreeJob, [](protocol::Writer&) {}, activity);
     Survey survey = table.send(job, activity);
     const double read = seconds_since(request.start);
@@ -166,23 +166,23 @@ Datum fit_once(TrainingTable& table, const Request& request, status::Activity& a
 // (source, target, features, complexity, max_depth, population, max_generations, patience,
 //  time_limit, seed)
 QUARRY_FUNCTION(tree_fit) {
-    status::JobRecord record;
-    const status::JobTimer timer(record);
+    client::JobRecord record;
+    const client::JobTimer timer(record);
     Request request;
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const std::string target = NameStr(*DatumGetName(call.next_required("target")));
     TrainingTable table(source, target, next_features(call));
     Options& options = request.options;
     options.complexity = next_complexity(call);
-    options.max_depth = std::min(call.next_limit("max_depth", {0}), kMostDepth);
-    options.population = call.next_count("population", {1, kMostPopulation});
+    options.max_depth = std::min(call.next_limit("max_depth", {0}), kMaxDepth);
+    options.population = call.next_count("population", {1, kMaxPopulation});
     options.max_generations = call.next_count("max_generations", {0});
     options.patience = call.next_count("patience", {1});
     options.seconds = next_seconds(call);
     options.strategy = client::reduction_strategy();
     request.seed = DatumGetUInt64(call.next_required("seed"));
 
-    status::Activity activity("tree_fit", "reading");
+    client::Activity activity("tree_fit", "reading");
     while (true) {
         try {
             return client::retrying(

@@ -101,9 +101,9 @@ private:
         if (depths_[child] != 0)
             throw json.error(concat("is ", child, ", which has a parent already"));
         depths_[child] = depths_[parent] + 1;
-        if (depths_[child] > Model::kMostNesting) {
+        if (depths_[child] > Model::kMaxNesting) {
             throw Error(sqlstate::program_limit_exceeded,
-                        {concat("the tree is more than ", Model::kMostNesting, " levels deep")});
+                        {concat("the tree is more than ", Model::kMaxNesting, " levels deep")});
         }
         return static_cast<std::uint32_t>(child);
     }
@@ -163,10 +163,10 @@ private:
         } else {
             node.label = classes_.number(json["class"]);
             json["counts"].for_each_member([&](const Json& name, const Json& count) {
-                node.tally.counts.push_back({classes_.number(name), count.count()});
-                if (node.tally.counts.back().rows > INT64_MAX - rows_)
+                node.histogram.counts.push_back({classes_.number(name), count.count()});
+                if (node.histogram.counts.back().rows > INT64_MAX - rows_)
                     throw count.error("is too large");
-                rows_ += node.tally.counts.back().rows;
+                rows_ += node.histogram.counts.back().rows;
             });
         }
         model_.nodes.push_back(std::move(node));
@@ -182,11 +182,11 @@ private:
 }  // namespace
 
 std::optional<double> Model::Node::accuracy() const {
-    if (tally.rows() == 0) return std::nullopt;
-    const auto own = std::ranges::find(tally.counts, label, &ClassCount::label);
-    return own == tally.counts.end()
+    if (histogram.rows() == 0) return std::nullopt;
+    const auto own = std::ranges::find(histogram.counts, label, &ClassCount::label);
+    return own == histogram.counts.end()
                ? 0
-               : static_cast<double>(own->rows) / static_cast<double>(tally.rows());
+               : static_cast<double>(own->rows) / static_cast<double>(histogram.rows());
 }
 
 void write_model(const Model& model, JsonText& out) {
@@ -207,7 +207,7 @@ void write_model(const Model& model, JsonText& out) {
             write_test(model, *node.test, out);
         } else {
             out.key("class").string(model.classes[node.label]).key("counts").open('{');
-            for (const auto [label, rows] : node.tally.counts)
+            for (const auto [label, rows] : node.histogram.counts)
                 out.key(model.classes[label]).count(rows);
             out.close('}');
         }

@@ -9,7 +9,7 @@ namespace quarry::trees {
 
 struct Model {
     // Of one that is read, which may have been edited.
-    static constexpr std::uint32_t kMostNesting = 256;
+    static constexpr std::uint32_t kMaxNesting = 256;
 
     struct Feature {
         std::string name;
@@ -32,7 +32,7 @@ struct Model {
     struct Node {
         std::optional<Test> test = std::nullopt;
         std::uint32_t label = 0;
-        Tally tally = {};
+        ClassHistogram histogram = {};
 
         // The share of a leaf's rows that have its class.
         std::optional<double> accuracy() const;

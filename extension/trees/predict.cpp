@@ -196,9 +196,9 @@ QUARRY_FUNCTION(tree_predict) {
 QUARRY_FUNCTION(tree_probabilities) {
     Site& site = Site::of(call);
     const Model::Node& leaf = site.leaf(call[1]);
-    const auto rows = static_cast<double>(leaf.tally.rows());
+    const auto rows = static_cast<double>(leaf.histogram.rows());
     std::vector<double> shares(site.model().classes.size());
-    for (const auto [label, count] : leaf.tally.counts)
+    for (const auto [label, count] : leaf.histogram.counts)
         shares[label] = static_cast<double>(count) / std::max(rows, 1.0);
     if (rows == 0) shares[leaf.label] = 1;
     JsonText out;
@@ -216,7 +216,7 @@ QUARRY_FUNCTION(tree_score) {
                               pg::name_of(table.relation()));
     pg::Rows rows(call);
 
-    status::Activity activity("tree_score", "reading");
+    client::Activity activity("tree_score", "reading");
     std::map<std::pair<Word, std::uint32_t>, std::uint64_t> by_code;
     Labelled::Classes classes = table.read(
         predictor.columns(), activity, [&](std::span<const pg::Value> values, Word code) {

@@ -115,7 +115,7 @@ private:
     }
 
     std::string subset(const std::string& name, Reader reader) const {
-        constexpr std::size_t kMostShown = 8;
+        constexpr std::size_t kMaxShown = 8;
         const bool boolean = feature_.type->oid == BOOLOID;
         if (boolean && values_.size() == 1)
             return (values_[0] == "true") == only_ ? name : "NOT " + name;
@@ -123,8 +123,8 @@ private:
         Strings shown;
         for (const std::string& value : values_) {
             pg::check_interrupts();
-            if (reader == Reader::person && shown.size() == kMostShown) {
-                shown.push_back(concat("and ", values_.size() - kMostShown, " more"));
+            if (reader == Reader::person && shown.size() == kMaxShown) {
+                shown.push_back(concat("and ", values_.size() - kMaxShown, " more"));
                 break;
             }
             shown.push_back(literal(reader == Reader::person ? pg::clipped(value) : value));
@@ -155,7 +155,7 @@ std::string question(const Model& model, const Model::Test& test, Reader reader)
 
 // Rounded down, so that only a leaf without errors shows 100%.
 std::string summary(const Model::Node& leaf) {
-    const std::uint64_t rows = leaf.tally.rows();
+    const std::uint64_t rows = leaf.histogram.rows();
     const std::optional<double> accuracy = leaf.accuracy();
     return concat(counted(rows, "row"),
                   accuracy ? concat(", ", std::floor(*accuracy * 1000 + 1e-9) / 10, "%") : "");
@@ -246,7 +246,7 @@ void add_rules(const Model& model, std::uint32_t number, std::vector<Step>& path
         const std::optional<double> accuracy = node.accuracy();
         return rows.add({pg::text_datum(rule_for(model, path)),
                          pg::text_datum(model.classes[node.label]),
-                         pg::bigint_datum(node.tally.rows()),
+                         pg::bigint_datum(node.histogram.rows()),
                          accuracy ? pg::Value(Float8GetDatum(*accuracy)) : std::nullopt});
     }
     for (const bool left : {true, false}) {

@@ -73,14 +73,14 @@ Error Labelled::too_many_classes(std::string detail) const {
          "A tree predicts classes. Group the values in a view, for instance with width_bucket."}};
 }
 
-Labelled::Classes Labelled::read(std::span<const pg::Column> features, status::Activity& activity,
+Labelled::Classes Labelled::read(std::span<const pg::Column> features, client::Activity& activity,
                                  const Receive& receive) const {
     std::vector<AttrNumber> numbers{target_.number};
     for (const pg::Column& column : features) numbers.push_back(column.number);
     pg::require_select(relation(), numbers);
     activity.begin("reading", pg::estimated_rows(relation_.get()));
 
-    Distinct classes(target_.type, {kMostClasses, maintenance_work_mem * kKiB});
+    Distinct classes(target_.type, {kMaxClasses, maintenance_work_mem * kKiB});
     std::uint64_t skipped = 0;
     pg::run_select({relation(), numbers}, [&](std::span<const pg::Value> values) {
         activity.step();
@@ -91,8 +91,8 @@ Labelled::Classes Labelled::read(std::span<const pg::Column> features, status::A
             receive(values.subspan(1), *code);
         } else {
             throw too_many_classes(
-                classes.size() == kMostClasses
-                    ? concat("The limit is ", kMostClasses, ".")
+                classes.size() == kMaxClasses
+                    ? concat("The limit is ", kMaxClasses, ".")
                     : concat("The first ", classes.size(), " fill maintenance_work_mem."));
         }
     });
@@ -143,7 +143,7 @@ std::vector<TrainingTable::Reading> TrainingTable::begin_reading() const {
     for (std::size_t i = 0; i < columns_.size(); first += words_[i++]) {
         readings.push_back({FeatureType::of(columns_[i].type), first, words_[i]});
     }
-    if (first > kMostRowWords) {
+    if (first > kMaxRowWords) {
         const pg::Column& widest = columns_[std::ranges::max_element(words_) - words_.begin()];
         throw Error(sqlstate::program_limit_exceeded,
                     {.message = concat("the numbers in column ", pg::quoted(widest.name), " of ",
@@ -157,7 +157,7 @@ std::vector<TrainingTable::Reading> TrainingTable::begin_reading() const {
         if (readings[i].type->ordered()) continue;
         readings[i].categories = std::make_unique<Distinct>(
             columns_[i].type,
-            Distinct::Limits{kMostCategories,
+            Distinct::Limits{kMaxCategories,
                              std::max(maintenance_work_mem * kKiB / sharing, 16 * kKiB)});
     }
     return readings;
@@ -175,7 +175,7 @@ bool TrainingTable::write(Reading& reading, std::size_t feature, pg::Value value
                     {concat("column ", pg::quoted(columns_[feature].name), " of ",
                             pg::name_of(rows_.relation()),
                             " has too many different values to be a feature"),
-                     found == kMostCategories
+                     found == kMaxCategories
                          ? concat("The limit is ", found, ".")
                          : concat("The first ", found, " fill its share of maintenance_work_mem."),
                      "Leave it out of features, or group its values in a view."});
@@ -192,7 +192,7 @@ bool TrainingTable::write(Reading& reading, std::size_t feature, pg::Value value
 }
 
 // After a key that was too short it reads on for a while, since other columns may have one too.
-Survey TrainingTable::send(client::ManyPassJob& job, status::Activity& activity) {
+Survey TrainingTable::send(client::IterativeJob& job, client::Activity& activity) {
     constexpr std::uint32_t kRowsToReadOn = 50000;
     std::vector<Reading> readings = begin_reading();
     const std::size_t words = readings.back().first + readings.back().words;
@@ -223,7 +223,7 @@ Survey TrainingTable::send(client::ManyPassJob& job, status::Activity& activity)
 
 Survey TrainingTable::survey(std::span<const Reading> readings, Labelled::Classes classes) const {
     // A subset of categories with fewer rows each than this could learn the rows by heart.
-    constexpr std::size_t kLeastCategoryRows = 5;
+    constexpr std::size_t kMinCategoryRows = 5;
     const std::uint64_t rows = std::reduce(classes.rows.begin(), classes.rows.end());
     if (rows == 0) {
         throw Error(sqlstate::data_exception,
@@ -251,7 +251,7 @@ Survey TrainingTable::survey(std::span<const Reading> readings, Labelled::Classe
         std::vector<Word> numbers;
         if (const Distinct* found = reading.categories.get()) {
             const bool sparse = found->size() > kFewValues &&
-                                found->size() * kLeastCategoryRows > rows - reading.nulls;
+                                found->size() * kMinCategoryRows > rows - reading.nulls;
             if (!named_ && (sparse || found->overflowed())) {
                 survey.left_out.push_back(columns_[i]);
                 continue;

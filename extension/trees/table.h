@@ -1,7 +1,7 @@
 // The rows that a tree is fitted to or scored on.
 #pragma once
 
-#include "extension/client/many_pass_job.h"
+#include "extension/job/iterative_job.h"
 #include "extension/pg/relation.h"
 #include "extension/trees/distinct.h"
 #include "extension/trees/model.h"
@@ -23,7 +23,7 @@ public:
     using Receive = std::function<void(std::span<const pg::Value> features, Word code)>;
 
     // Checks the caller's privileges, and passes on each row that has a class.
-    Classes read(std::span<const pg::Column> features, status::Activity& activity,
+    Classes read(std::span<const pg::Column> features, client::Activity& activity,
                  const Receive& receive) const;
 
     void report_skipped(const Classes& classes) const;
@@ -57,7 +57,7 @@ public:
     TrainingTable(Oid relation, const std::string& target,
                   const std::optional<std::vector<std::string>>& features);
 
-    Survey send(client::ManyPassJob& job, status::Activity& activity);
+    Survey send(client::IterativeJob& job, client::Activity& activity);
 
     // Once, however often the rows were sent.
     void report(const Survey& survey) const;

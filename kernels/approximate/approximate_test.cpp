@@ -100,28 +100,28 @@ public:
             const auto count =
                 static_cast<std::uint32_t>(std::min(rows_per_tile, rows.size() - first));
             TileBuilder tile(buffers_.emplace_back(TileShape{rows.dimensions, count}.bytes() +
-                                                   count * extra(0).size()),
+                                                   count * payload(0).size()),
                              rows.dimensions, count);
             for (std::size_t row = first; row < first + count; ++row)
-                tile.add({row, 0, rows[row], extra(row)});
+                tile.add({row, 0, rows[row], payload(row)});
             if (!layout) {
                 layout = with_codes ? std::make_unique<SignLayout>(planes.words(), tile.view())
                                     : std::make_unique<SignLayout>(planes.words());
             }
             std::vector<std::byte>& copy = buffers_.emplace_back(layout->bytes(tile.view()));
             layout->encode(tile.view(), copy, executor);
-            pieces.push_back({tile.view(), {copy.data(), copy.size()}});
+            tile_refs.push_back({tile.view(), {copy.data(), copy.size()}});
         }
     }
 
-    std::string_view extra(std::size_t row) const {
+    std::string_view payload(std::size_t row) const {
         return {reinterpret_cast<const char*>(&words[row * words_per_row_]),
                 words_per_row_ * sizeof(Word)};
     }
 
     std::vector<Word> words;
     std::unique_ptr<SignLayout> layout;
-    std::vector<Piece> pieces;
+    std::vector<TileRef> tile_refs;
 
 private:
     std::size_t words_per_row_;
@@ -129,7 +129,7 @@ private:
 };
 
 struct Measured {
-    int unlike;
+    int hamming;
     Rank rank;
 };
 
@@ -139,7 +139,7 @@ std::vector<std::uint64_t> by_definition(std::span<const Measured> rows, const R
     for (int radius = 0;; ++radius) {
         std::vector<Rank> within;
         for (const Measured& row : rows) {
-            if (row.unlike <= radius) within.push_back(row.rank);
+            if (row.hamming <= radius) within.push_back(row.rank);
         }
         std::sort(within.begin(), within.end());
         const bool covers = within.size() >= k && reach.radius(within[k - 1].distance) <= radius;
@@ -157,14 +157,14 @@ protected:
         const TestGpu& gpu = TestGpu::get();
         if (!gpu.device) GTEST_SKIP() << gpu.reason;
         gpu.device->resize_workspace(kMinWorkspaceBytes);
-        sieve_.reset(gpu.library->function<search::GpuSieveFactory>(search::kGpuSieveFactory)(
-            *gpu.device, kMinWorkspaceBytes));
+        coarse_.reset(gpu.library->function<search::GpuCoarseScanFactory>(
+            search::kGpuCoarseScanFactory)(*gpu.device, kMinWorkspaceBytes));
     }
 
-    void pass(HammingSearch& search, const Hashed& hashed, std::span<const Piece> pieces) {
-        Turn free;
+    void pass(HammingSearch& search, const Hashed& hashed, std::span<const TileRef> tile_refs) {
+        TimeSlice free;
         search.pass(
-            {*hashed.layout, pieces, *sieve_, free, executor_, HammingSearch::kMinPassBytes});
+            {*hashed.layout, tile_refs, *coarse_, free, executor_, HammingSearch::kMinPassBytes});
     }
 
     void expect_definition(unsigned seed) {
@@ -184,7 +184,7 @@ protected:
 
         search::Ranking ranking({Metric::cosine, rows.dimensions, k}, {queries.values}, {});
         HammingSearch search(ranking, own, {reach, k, UINT64_MAX});
-        for (std::span<const Piece> rest = hashed.pieces; !rest.empty();) {
+        for (std::span<const TileRef> rest = hashed.tile_refs; !rest.empty();) {
             const std::size_t count = std::min<std::size_t>(rest.size(), up_to(8));
             pass(search, hashed, rest.last(count));
             rest = rest.first(rest.size() - count);
@@ -197,7 +197,7 @@ protected:
             all.reserve(rows.size());
             for (std::size_t row = 0; row < rows.size(); ++row) {
                 all.push_back({hamming_distance(
-                                   hashed.extra(row),
+                                   hashed.payload(row),
                                    std::span(own).subspan(query * planes.words(), planes.words())),
                                {distance(Metric::cosine, rows[row], queries[query]), row}});
             }
@@ -208,7 +208,7 @@ protected:
     }
 
     quarry::testing::ThreadExecutor executor_{2};
-    std::unique_ptr<search::Sieve> sieve_ = search::make_cpu_sieve(executor_);
+    std::unique_ptr<search::CoarseScan> coarse_ = search::make_cpu_coarse_scan(executor_);
 };
 
 TEST_P(HammingTest, MeetsItsDefinitionHoweverTheTilesCome) {
@@ -227,7 +227,7 @@ TEST_P(HammingTest, GivesUpAQueryThatWouldScoreTooManyRows) {
     search::Ranking ranking({Metric::cosine, 200, 10}, {query.values}, {});
     HammingSearch search(ranking, own, {{32, 1.5}, 10, 500});
     const Hashed hashed(planes, rows, 1000, false);
-    pass(search, hashed, hashed.pieces);
+    pass(search, hashed, hashed.tile_refs);
     search.finish();
     EXPECT_TRUE(ranking.best(0).hits().empty());
     EXPECT_LE(ranking.rows_scored(), 500);
@@ -244,7 +244,7 @@ TEST_P(HammingTest, ScoresFewOfItsCandidatesOnAGpuThatHasTheCodes) {
         search::Ranking ranking({Metric::cosine, 100, 10}, {query.values}, {});
         HammingSearch search(ranking, own, {{128, 1.5}, 10, UINT64_MAX});
         const Hashed hashed(planes, rows, 7000, with_codes == 1);
-        pass(search, hashed, hashed.pieces);
+        pass(search, hashed, hashed.tile_refs);
         search.finish();
         ranking.sort(executor_);
         for (const Hit& hit : ranking.best(0).hits()) found[with_codes].push_back(hit.rank.id);
@@ -256,8 +256,8 @@ TEST_P(HammingTest, ScoresFewOfItsCandidatesOnAGpuThatHasTheCodes) {
 }
 
 // Row r has 8 (r + 1) bits set, so the last is unlike the query in every bit.
-TEST(SignSieve, CountsTheLongestSignaturesWithEveryInstructionSet) {
-    constexpr std::uint32_t kWords = kMostIndexBits / 32;
+TEST(SignScan, CountsTheLongestSignaturesWithEveryInstructionSet) {
+    constexpr std::uint32_t kWords = kMaxIndexBits / 32;
     std::vector<Word> block(std::size_t{kWords} * kBlockRows);
     for (std::size_t row = 0; row < kBlockRows; ++row) {
         for (std::size_t bit = 0; bit < 8 * (row + 1); ++bit)
@@ -269,20 +269,20 @@ TEST(SignSieve, CountsTheLongestSignaturesWithEveryInstructionSet) {
     quarry::testing::on_each_instruction_set([&] {
         SerialExecutor executor;
         float limit = INFINITY;
-        const std::unique_ptr<search::Sieve> sieve = search::make_cpu_sieve(executor);
-        sieve->begin({search::Precision::signs,
-                      kWords,
-                      0,
-                      2 * kBlockRows,
-                      10,
-                      kBlockRows,
-                      std::as_bytes(std::span(query)),
-                      {&terms, 1},
-                      {&limit, 1}});
-        sieve->load({&run, 1});
-        sieve->sift({0, 1});
+        const std::unique_ptr<search::CoarseScan> coarse = search::make_cpu_coarse_scan(executor);
+        coarse->begin({search::Precision::signs,
+                       kWords,
+                       0,
+                       2 * kBlockRows,
+                       10,
+                       kBlockRows,
+                       std::as_bytes(std::span(query)),
+                       {&terms, 1},
+                       {&limit, 1}});
+        coarse->load({&run, 1});
+        coarse->scan({0, 1});
         std::vector<search::Candidate> found;
-        sieve->drain(found, {&limit, 1});
+        coarse->drain(found, {&limit, 1});
         ASSERT_EQ(found.size(), kBlockRows);
         for (const search::Candidate& own : found) EXPECT_EQ(own.lower, 8 * (own.row + 1));
     });
@@ -305,12 +305,12 @@ TEST(Calibrator, FindsTheProbesThatALineNeeds) {
         if (i % 99 == 50) queries.values.push_back(static_cast<float>(i));
     }
     SerialExecutor executor;
-    const std::unique_ptr<search::Sieve> sieve = search::make_cpu_sieve(executor);
-    Turn free;
+    const std::unique_ptr<search::CoarseScan> coarse = search::make_cpu_coarse_scan(executor);
+    TimeSlice free;
     Calibrator calibrator(Metric::l2, matrix(queries), 1);
     for (std::size_t first = 0; first < rows.size(); first += 10000) {
         calibrator.add(matrix(rows).slice(first, 10000), &lists[first],
-                       {search::Precision::int8, *sieve, free, executor, 8 * kMiB});
+                       {search::Precision::int8, *coarse, free, executor, 8 * kMiB});
     }
     const Calibration calibration = calibrator.for_lists(matrix(centroids), executor);
     EXPECT_EQ(calibration.queries, queries.size());

@@ -59,9 +59,9 @@ float beyond_all(std::vector<double>& distances) {
     const double largest = distances.back();
     const double beyond =
         largest + (largest - distances[distances.size() / 2]) + std::abs(largest) * 1e-6;
-    constexpr double kMost = std::numeric_limits<float>::max();
-    return beyond > kMost ? std::numeric_limits<float>::infinity()
-                          : static_cast<float>(std::max(beyond, -kMost));
+    constexpr double kMax = std::numeric_limits<float>::max();
+    return beyond > kMax ? std::numeric_limits<float>::infinity()
+                         : static_cast<float>(std::max(beyond, -kMax));
 }
 
 }  // namespace
@@ -98,7 +98,7 @@ std::size_t Calibrator::bytes(std::size_t rows) const {
                              std::max(block_bytes(search::Precision::fp16, queries_.dimensions),
                                       block_bytes(search::Precision::int8, queries_.dimensions));
     return ranking.size() * search::state_bytes_per_query(ranking.spec()) +
-           ranking.long_extra_bytes() + copy + rows * (16 + tag_words_ * sizeof(Word));
+           ranking.long_payload_bytes() + copy + rows * (16 + tag_words_ * sizeof(Word));
 }
 
 void Calibrator::add(Matrix rows, const Word* tags, const Pass& pass) {
@@ -116,9 +116,10 @@ void Calibrator::add(Matrix rows, const Word* tags, const Pass& pass) {
             std::make_shared<search::Codes>(search_.ranking().spec().metric, pass.precision, tile);
     }
     copy_.resize(codes_->bytes(tile));
-    const std::any remarks = codes_->encode(tile, copy_, pass.executor);
-    const Piece piece{tile, {copy_.data(), copy_.size()}, &remarks};
-    search_.pass({codes_, {&piece, 1}, pass.sieve, pass.turn, pass.executor, pass.host_bytes});
+    const std::any metadata = codes_->encode(tile, copy_, pass.executor);
+    const TileRef tile_ref{tile, {copy_.data(), copy_.size()}, &metadata};
+    search_.pass(
+        {codes_, {&tile_ref, 1}, pass.coarse, pass.time_slice, pass.executor, pass.host_bytes});
 }
 
 // Less the query's own row and its copies, which a new query would not have.
@@ -155,7 +156,7 @@ Calibration Calibrator::finish(const Need& need, Executor& executor) {
         ++queries;
     }
     Calibration calibration;
-    if (queries < Calibration::kLeastQueries) return calibration;
+    if (queries < Calibration::kMinQueries) return calibration;
     calibration.queries = queries;
     for (std::size_t row = 0; row < kDepths.size(); ++row) {
         calibration.needs[row] = needs_of(finds[row], queries);
@@ -187,7 +188,7 @@ Calibration Calibrator::for_lists(Matrix centroids, Executor& executor) {
     return finish(
         [&](std::size_t query, const Hit& neighbour, const Hit& /*last*/) {
             if (std::exchange(ordered_for, query) != query) order_for(queries_.row(query));
-            return static_cast<float>(places.at(word_at(neighbour.extra.data(), 0)));
+            return static_cast<float>(places.at(word_at(neighbour.payload.data(), 0)));
         },
         executor);
 }
@@ -198,10 +199,10 @@ Calibration Calibrator::for_signatures(const Planes& planes, Executor& executor)
     planes.sign(queries_, signatures.data(), executor);
     return finish(
         [&](std::size_t query, const Hit& neighbour, const Hit& last) {
-            const Binomial law(planes.hashing().bits, last.rank.distance);
-            const int unlike = hamming_distance(
-                neighbour.extra, std::span(signatures).subspan(query * tag_words_, tag_words_));
-            return static_cast<float>((unlike - law.mean) / law.deviation);
+            const Binomial dist(planes.hashing().bits, last.rank.distance);
+            const int hamming = hamming_distance(
+                neighbour.payload, std::span(signatures).subspan(query * tag_words_, tag_words_));
+            return static_cast<float>((hamming - dist.mean) / dist.deviation);
         },
         executor);
 }

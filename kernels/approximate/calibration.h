@@ -14,7 +14,7 @@ enum class Method : std::uint32_t { exact = 0, lists = 1, lsh = 2 };
 
 inline constexpr std::array kMethodNames{"exact", "lists", "lsh"};
 
-inline constexpr std::uint32_t kMostIndexBits = 1024;
+inline constexpr std::uint32_t kMaxIndexBits = 1024;
 
 // Indexes store this, so its tables are part of their format.
 struct Calibration {
@@ -24,7 +24,7 @@ struct Calibration {
 
     // With 512 queries a recall's standard error is under 0.01. With few it says too little.
     static constexpr std::uint32_t kQueries = 512;
-    static constexpr std::uint32_t kLeastQueries = 100;
+    static constexpr std::uint32_t kMinQueries = 100;
 
     std::uint32_t queries = 0;  // 0 if there is no calibration
 

@@ -21,8 +21,8 @@ public:
 
     struct Pass {
         search::Precision precision;
-        search::Sieve& sieve;
-        Turn& turn;
+        search::CoarseScan& coarse;
+        TimeSlice& time_slice;
         Executor& executor;
         std::size_t host_bytes;
     };

@@ -13,11 +13,12 @@ using search::Candidate;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// The sieve knows no distances. It keeps the rows within this many deviations of the lead's last,
-// beyond the reach. A radius that turns out to be larger is a sign of data that defeats signatures.
-constexpr float kSieveDeviations = 3;
+// The coarse scan knows no distances. It keeps the rows within this many deviations of the lead's
+// last, beyond the reach. A radius that turns out to be larger is a sign of data that defeats
+// signatures.
+constexpr float kCoarseScanDeviations = 3;
 
-// The slots of all the queries that go through a sieve together.
+// The slots of all the queries that go through a coarse scan together.
 constexpr std::size_t kSliceSlots = 64 * kKiB;
 
 // By counting, since the keys are small integers.
@@ -33,8 +34,9 @@ std::vector<search::Ranking::RowRef> by_key(std::span<Item> items, std::uint32_t
     return sorted;
 }
 
-bool any_bare(std::span<const Piece> pieces) {
-    return std::ranges::any_of(pieces, [](const Piece& piece) { return piece.tile.bare(); });
+bool any_codes_only(std::span<const TileRef> tile_refs) {
+    return std::ranges::any_of(tile_refs,
+                               [](const TileRef& tile_ref) { return tile_ref.tile.codes_only(); });
 }
 
 }  // namespace
@@ -47,9 +49,9 @@ Binomial::Binomial(std::uint32_t bits, double distance) {
 
 int Reach::radius(double distance) const {
     if (std::isnan(distance)) return static_cast<int>(bits);
-    const Binomial law(bits, distance);
+    const Binomial dist(bits, distance);
     return static_cast<int>(
-        std::min<double>(bits, std::ceil(law.mean + deviations * law.deviation) + more_bits));
+        std::min<double>(bits, std::ceil(dist.mean + deviations * dist.deviation) + more_bits));
 }
 
 std::size_t SignLayout::sign_bytes(const TileView& tile) const {
@@ -66,7 +68,7 @@ std::any SignLayout::encode(const TileView& tile, std::span<std::byte> copy,
     std::ranges::fill(copy.first(sign_bytes(tile)), std::byte{});
     auto* words = reinterpret_cast<Word*>(copy.data());
     for (std::size_t row = 0; row < tile.rows(); ++row) {
-        const char* signature = signature_in(tile.extra(row), words_);
+        const char* signature = signature_in(tile.payload(row), words_);
         Word* first = words + row / kBlockRows * kBlockRows * words_ + row % kBlockRows;
         for (std::size_t i = 0; i < words_; ++i) first[i * kBlockRows] = word_at(signature, i);
     }
@@ -82,14 +84,14 @@ HammingSearch::HammingSearch(search::Ranking& ranking, std::span<const Word> sig
       lead_(std::max(plan.depth, 16U)),
       slot_bits_(static_cast<std::uint32_t>(std::bit_width(std::max(4 * lead_, 1024U) - 1))),
       queries_(ranking.size(), {{}, static_cast<int>(plan.reach.bits), kInfinity}) {
-    if (signatures.size() != ranking.size() * words_ || plan.depth > kMostHammingDepth) {
+    if (signatures.size() != ranking.size() * words_ || plan.depth > kMaxHammingDepth) {
         throw std::invalid_argument("a search by signatures is inconsistent");
     }
 }
 
 // In a later round the nearer rows may be ones that have been returned.
 bool HammingSearch::refines(const Pass& pass) const {
-    return pass.layout.codes() != nullptr && ranking_.spec().k <= search::Refinement::kMostK &&
+    return pass.layout.codes() != nullptr && ranking_.spec().k <= search::Refinement::kMaxK &&
            !ranking_.best(0).after();
 }
 
@@ -98,15 +100,15 @@ RowMarks HammingSearch::pass(const Pass& pass) {
     const std::size_t slice =
         refines(pass) ? 1 : std::max<std::size_t>(kSliceSlots >> slot_bits_, 1);
     for (std::size_t first = 0; first < queries_.size(); first += slice) {
-        sift(pass, first, std::min(slice, queries_.size() - first), wanted);
+        scan(pass, first, std::min(slice, queries_.size() - first), wanted);
     }
     return wanted;
 }
 
-void HammingSearch::sift(const Pass& pass, std::size_t first, std::size_t count, RowMarks& wanted) {
+void HammingSearch::scan(const Pass& pass, std::size_t first, std::size_t count, RowMarks& wanted) {
     const Reach& reach = plan_.reach;
     const float slack =
-        (kSieveDeviations + reach.deviations) * std::sqrt(static_cast<float>(reach.bits)) / 2 +
+        (kCoarseScanDeviations + reach.deviations) * std::sqrt(static_cast<float>(reach.bits)) / 2 +
         static_cast<float>(reach.more_bits);
     const std::vector<search::QueryTerms> terms(
         count,
@@ -119,7 +121,7 @@ void HammingSearch::sift(const Pass& pass, std::size_t first, std::size_t count,
     }
     const std::size_t room =
         std::min(pass.host_bytes, kPassBytes) - kSliceSlots * sizeof(std::uint32_t);
-    search::SieveTask task{
+    search::CoarseScanTask task{
         .precision = search::Precision::signs,
         .dimensions = words_,
         .curvature = 0,
@@ -135,40 +137,41 @@ void HammingSearch::sift(const Pass& pass, std::size_t first, std::size_t count,
         task.refinement = {coded.codes, coded.terms.front(), ranking_.spec().dimensions,
                            ranking_.spec().k};
     }
-    search::Shortlist shortlist(pass.sieve, task, [&](auto candidates, std::span<float> lowered) {
+    search::Shortlist shortlist(pass.coarse, task, [&](auto candidates, std::span<float> lowered) {
         const std::lock_guard lock(mutex_);
         for (std::size_t i = 0; i < count; ++i)
             own[i].ceiling = std::min(own[i].ceiling, lowered[i]);
-        const bool bare = any_bare(pass.pieces);
-        if (count == 1 && !bare) {
-            settle_alone(pass.pieces, candidates, first, pass.executor);
+        const bool codes_only = any_codes_only(pass.tile_refs);
+        if (count == 1 && !codes_only) {
+            rerank_alone(pass.tile_refs, candidates, first, pass.executor);
         } else {
-            settle(pass.pieces, candidates, first, pass.executor);
+            rerank(pass.tile_refs, candidates, first, pass.executor);
         }
-        for (const Candidate& candidate : candidates.first(bare ? candidates.size() : 0)) {
-            const TileView& tile = pass.pieces[candidate.tile].tile;
+        for (const Candidate& candidate : candidates.first(codes_only ? candidates.size() : 0)) {
+            const TileView& tile = pass.tile_refs[candidate.tile].tile;
             Query& query = own[candidate.query];
-            if (!tile.bare() || candidate.lower > query.limit() || !afford(query, 1)) continue;
+            if (!tile.codes_only() || candidate.lower > query.limit() || !afford(query, 1))
+                continue;
             wanted.try_emplace(candidate.tile, tile.rows()).first->second[candidate.row] = true;
         }
         std::ranges::transform(own, lowered.begin(), &Query::limit);
     });
-    shortlist.run(pass.pieces, pass.turn, pass.executor);
+    shortlist.run(pass.tile_refs, pass.time_slice, pass.executor);
 }
 
-void HammingSearch::score_fetched(const Piece& piece, Executor& executor) {
+void HammingSearch::score_fetched(const TileRef& tile_ref, Executor& executor) {
     std::vector<Candidate> candidates;
     for (std::size_t query = 0; query < queries_.size(); ++query) {
         executor.checkpoint();
         candidates.clear();
-        for (std::uint32_t row = 0; row < piece.tile.rows(); ++row) {
+        for (std::uint32_t row = 0; row < tile_ref.tile.rows(); ++row) {
             const auto key = static_cast<float>(hamming_distance(
-                piece.tile.extra(row), signatures_.subspan(query * words_, words_)));
+                tile_ref.tile.payload(row), signatures_.subspan(query * words_, words_)));
             if (key <= queries_[query].limit()) candidates.push_back({0, 0, row, key});
         }
         // They were counted when they were marked.
         queries_[query].rows -= std::min<std::uint64_t>(queries_[query].rows, candidates.size());
-        settle_alone({&piece, 1}, candidates, query, executor);
+        rerank_alone({&tile_ref, 1}, candidates, query, executor);
     }
 }
 
@@ -179,20 +182,22 @@ bool HammingSearch::afford(Query& query, std::size_t rows) const {
     return query.ceiling >= 0;
 }
 
-void HammingSearch::settle(std::span<const Piece> pieces, std::span<const Candidate> candidates,
-                           std::size_t first, Executor& executor) {
-    ranking_.by_query(pieces, candidates, first, executor,
+void HammingSearch::rerank(std::span<const TileRef> tile_refs,
+                           std::span<const Candidate> candidates, std::size_t first,
+                           Executor& executor) {
+    ranking_.by_query(tile_refs, candidates, first, executor,
                       [&](std::size_t query, std::span<RowRef> rows, Executor& inner) {
                           score(query, by_key(rows, plan_.reach.bits, std::identity()), inner);
                       });
 }
 
-// For one query's candidates, all with their values: grouping them would cost as much as the sieve.
-void HammingSearch::settle_alone(std::span<const Piece> pieces,
+// For one query's candidates, all with their values: grouping them would cost as much as the coarse
+// scan.
+void HammingSearch::rerank_alone(std::span<const TileRef> tile_refs,
                                  std::span<const Candidate> candidates, std::size_t query,
                                  Executor& executor) {
     const auto to_row = [&](const Candidate& candidate) {
-        return RowRef{&pieces[candidate.tile].tile, candidate.row, candidate.lower};
+        return RowRef{&tile_refs[candidate.tile].tile, candidate.row, candidate.lower};
     };
     score(query, by_key(candidates, plan_.reach.bits, to_row), executor);
 }
@@ -215,7 +220,7 @@ void HammingSearch::score(std::size_t query, std::span<const RowRef> sorted, Exe
     }
 }
 
-// Sweeps the front and the new rows in the order of their unlike bits, and stops at the first
+// Sweeps the front and the new rows in the order of their differing bits, and stops at the first
 // radius that covers the k-th so far. More rows can only lower that, so what lies beyond it is
 // dropped.
 void HammingSearch::merge(std::size_t query, std::span<const RowRef> rows,
@@ -229,28 +234,29 @@ void HammingSearch::merge(std::size_t query, std::span<const RowRef> rows,
         best.add(scored.hit.rank, {});
         if (const std::optional<Rank> worst = best.worst()) {
             farthest = worst->distance;
-            radius = std::max(scored.unlike, plan_.reach.radius(worst->distance));
+            radius = std::max(scored.hamming, plan_.reach.radius(worst->distance));
         }
         state.front.push_back(std::move(scored));
     };
     auto old = before.begin();
     const auto take_old = [&](int most) {
-        for (; old != before.end() && old->unlike <= std::min(most, radius); ++old) {
+        for (; old != before.end() && old->hamming <= std::min(most, radius); ++old) {
             if (best.wants(old->hit.rank)) take(std::move(*old));
         }
     };
     for (std::size_t i = 0; i < rows.size(); ++i) {
-        const auto unlike = static_cast<int>(rows[i].lower);
-        take_old(unlike);
-        if (unlike > radius) break;
+        const auto hamming = static_cast<int>(rows[i].lower);
+        take_old(hamming);
+        if (hamming > radius) break;
         if (distances[i] > farthest) continue;
         const TileView& tile = *rows[i].tile;
         const Rank rank{distances[i], tile.id(rows[i].row)};
         if (!best.wants(rank)) continue;
-        std::string_view extra = tile.extra(rows[i].row);
-        extra = ranking_.spec().with_extras ? extra.substr(0, extra.size() - words_ * sizeof(Word))
-                                            : "";
-        take({unlike, {rank, std::string(extra)}});
+        std::string_view payload = tile.payload(rows[i].row);
+        payload = ranking_.spec().with_payloads
+                      ? payload.substr(0, payload.size() - words_ * sizeof(Word))
+                      : "";
+        take({hamming, {rank, std::string(payload)}});
     }
     take_old(INT32_MAX);
     state.radius = radius;
@@ -261,7 +267,7 @@ void HammingSearch::finish() {
         const Query& state = queries_[query];
         if (static_cast<float>(state.radius) > state.ceiling) continue;
         for (const Scored& scored : state.front)
-            ranking_.offer(query, scored.hit.rank, scored.hit.extra);
+            ranking_.offer(query, scored.hit.rank, scored.hit.payload);
     }
 }
 

@@ -1,22 +1,23 @@
-// A search by signatures: a sieve counts unlike bits, and the rows with few are scored exactly.
+// A search by signatures: a coarse scan counts differing bits, and the rows with few are scored
+// exactly.
 //
-// The unlike bits of a row at a given angle are binomial. So a row that is nearer than the k-th
+// The differing bits of a row at a given angle are binomial. So a row that is nearer than the k-th
 // lies, with a known probability, within a radius that follows from the k-th's distance alone,
 // whatever the data. The answer is the k nearest rows within the least radius that covers the k-th
 // of the rows within it. That definition does not mention an order, and so the answer is the same
-// however the tiles are cut, cached or dealt.
+// however the tiles are cut, cached or assigned.
 #pragma once
 
 #include <mutex>
 
 #include "kernels/approximate/signature.h"
-#include "kernels/core/turn.h"
+#include "kernels/core/time_slice.h"
 #include "kernels/search/codes.h"
 #include "kernels/search/ranking.h"
 
 namespace quarry::approximate {
 
-// The unlike bits of two vectors at some cosine distance.
+// The differing bits of two vectors at some cosine distance.
 struct Binomial {
     Binomial(std::uint32_t bits, double distance);
 
@@ -33,7 +34,7 @@ struct Reach {
     int radius(double distance) const;
 };
 
-// Turns the signatures at the ends of a tile's extras into the sieves' copy of signs.
+// Turns the signatures at the ends of a tile's payloads into the coarse scans' copy of signs.
 class SignLayout final : public Layout {
 public:
     explicit SignLayout(std::uint32_t words) : words_(words) {}
@@ -64,7 +65,7 @@ struct HammingPlan {
     std::uint64_t most_rows = 0;  // that one query may score; an exact search is faster past that
 };
 
-inline constexpr std::uint32_t kMostHammingDepth = 4096;
+inline constexpr std::uint32_t kMaxHammingDepth = 4096;
 
 class HammingSearch {
 public:
@@ -80,9 +81,9 @@ public:
 
     struct Pass {
         const SignLayout& layout;
-        std::span<const Piece> pieces;
-        search::Sieve& sieve;
-        Turn& turn;
+        std::span<const TileRef> tile_refs;
+        search::CoarseScan& coarse;
+        TimeSlice& time_slice;
         Executor& executor;
         std::size_t host_bytes;
     };
@@ -91,7 +92,7 @@ public:
     RowMarks pass(const Pass& pass);
 
     // Takes the rows that pass() has marked.
-    void score_fetched(const Piece& piece, Executor& executor);
+    void score_fetched(const TileRef& tile_ref, Executor& executor);
 
     // A query that the signatures could not settle gets no hits.
     void finish();
@@ -100,26 +101,27 @@ private:
     using RowRef = search::Ranking::RowRef;
 
     struct Scored {
-        int unlike;
+        int hamming;
         Hit hit;
     };
 
     struct Query {
-        // Each was among the k nearest of the rows with no more unlike bits. In order of those.
+        // Each was among the k nearest of the rows with no more differing bits. In order of those.
         std::vector<Scored> front;
         int radius;
-        float ceiling;  // a sieve has dropped rows beyond this
+        float ceiling;  // a coarse scan has dropped rows beyond this
         std::uint64_t rows = 0;
 
         float limit() const { return std::min(ceiling, static_cast<float>(radius)); }
     };
 
     bool refines(const Pass& pass) const;
-    void sift(const Pass& pass, std::size_t first, std::size_t count, RowMarks& wanted);
-    void settle(std::span<const Piece> pieces, std::span<const search::Candidate> candidates,
+    void scan(const Pass& pass, std::size_t first, std::size_t count, RowMarks& wanted);
+    void rerank(std::span<const TileRef> tile_refs, std::span<const search::Candidate> candidates,
                 std::size_t first, Executor& executor);
-    void settle_alone(std::span<const Piece> pieces, std::span<const search::Candidate> candidates,
-                      std::size_t query, Executor& executor);
+    void rerank_alone(std::span<const TileRef> tile_refs,
+                      std::span<const search::Candidate> candidates, std::size_t query,
+                      Executor& executor);
     void score(std::size_t query, std::span<const RowRef> sorted, Executor& executor);
     void merge(std::size_t query, std::span<const RowRef> rows, std::span<const double> distances);
     bool afford(Query& query, std::size_t rows) const;
@@ -129,7 +131,7 @@ private:
     HammingPlan plan_;
     std::uint32_t words_;
     std::uint32_t
-        lead_;  // the rows with the fewest unlike bits, by which the sieve finds its limit
+        lead_;  // the rows with the fewest differing bits, by which the coarse scan finds its limit
     std::uint32_t slot_bits_;
     std::mutex mutex_;  // guards the queries
     std::vector<Query> queries_;

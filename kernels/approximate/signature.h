@@ -25,7 +25,7 @@ using Word = std::uint32_t;
 QUARRY_PORTABLE std::uint32_t words_for(std::uint32_t bits) { return ceil_div(bits, 32U); }
 
 // As many as the longest signature of an index takes with the longest vectors.
-inline constexpr std::size_t kMostPlaneBytes = 64 * kMiB;
+inline constexpr std::size_t kMaxPlaneBytes = 64 * kMiB;
 
 struct Hashing {
     std::uint64_t seed = 0;
@@ -71,10 +71,10 @@ QUARRY_PORTABLE float scale_for(std::uint32_t largest) {
 using GpuSigner = void(Device&, const Planes&, Matrix rows, Word* signatures);
 inline constexpr const char* kGpuSigner = "quarry_gpu_sign";
 
-// An index keeps a row's signature at the end of its extra, where it has no alignment.
-inline const char* signature_in(std::string_view extra, std::size_t words) {
-    if (extra.size() < words * sizeof(Word)) throw std::length_error("a row lacks its signature");
-    return extra.data() + extra.size() - words * sizeof(Word);
+// An index keeps a row's signature at the end of its payload, where it has no alignment.
+inline const char* signature_in(std::string_view payload, std::size_t words) {
+    if (payload.size() < words * sizeof(Word)) throw std::length_error("a row lacks its signature");
+    return payload.data() + payload.size() - words * sizeof(Word);
 }
 
 inline Word word_at(const char* signature, std::size_t i) {
@@ -83,13 +83,13 @@ inline Word word_at(const char* signature, std::size_t i) {
     return word;
 }
 
-inline int hamming_distance(std::string_view extra, std::span<const Word> query) {
-    const char* signature = signature_in(extra, query.size());
-    int unlike = 0;
+inline int hamming_distance(std::string_view payload, std::span<const Word> query) {
+    const char* signature = signature_in(payload, query.size());
+    int hamming = 0;
     for (std::size_t i = 0; i < query.size(); ++i) {
-        unlike += std::popcount(word_at(signature, i) ^ query[i]);
+        hamming += std::popcount(word_at(signature, i) ^ query[i]);
     }
-    return unlike;
+    return hamming;
 }
 
 }  // namespace quarry::approximate

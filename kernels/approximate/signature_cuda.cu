@@ -92,8 +92,8 @@ QUARRY_GPU_EXPORT void quarry_gpu_sign(Device& any, const Planes& planes, Matrix
         std::clamp<std::size_t>(scratch.room<float>() / planes.panel_values(), 1, planes.panels()));
     float* panels = scratch.take<float>(room * planes.panel_values());
 
-    const CopyRef tile{reinterpret_cast<const std::byte*>(rows.values.data()),
-                       rows.values.size_bytes()};
+    const EncodedRef tile{reinterpret_cast<const std::byte*>(rows.values.data()),
+                          rows.values.size_bytes()};
     const std::unique_ptr<Feed> feed = device.feed({&tile, 1}, tile.bytes);
     Projection projection{reinterpret_cast<const float*>(feed->next().front()),
                           static_cast<std::uint32_t>(rows.rows()),

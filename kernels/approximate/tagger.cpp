@@ -6,7 +6,7 @@ namespace quarry::approximate {
 
 Tagger::Tagger(const Tagging& tagging, std::span<const float> arrays) : tagging_(tagging) {
     const Matrix all{arrays, tagging.hashing.dimensions};
-    if (all.rows() < tagging.lists || tagging.hashing.bits > kMostIndexBits)
+    if (all.rows() < tagging.lists || tagging.hashing.bits > kMaxIndexBits)
         throw std::invalid_argument("a build's arguments are inconsistent");
     centroids_ = all.slice(0, tagging.lists);
     queries_ = all.slice(tagging.lists, all.rows() - tagging.lists);
@@ -20,11 +20,11 @@ std::size_t Tagger::bytes(std::size_t rows) const {
            (calibrator_ ? calibrator_->bytes(rows) : 0);
 }
 
-const kmeans::Frame& Tagger::centroids(Executor& executor) {
-    if (!frame_)
-        frame_ = std::make_unique<kmeans::Frame>(clustering_metric(tagging_.metric), centroids_,
-                                                 executor);
-    return *frame_;
+const kmeans::CentringTransform& Tagger::centroids(Executor& executor) {
+    if (!centring_)
+        centring_ = std::make_unique<kmeans::CentringTransform>(clustering_metric(tagging_.metric),
+                                                                centroids_, executor);
+    return *centring_;
 }
 
 const Planes& Tagger::planes(Executor& executor) {
@@ -43,7 +43,7 @@ kmeans::Listener Tagger::list_writer(Word* tags) {
 void Tagger::tag(Matrix rows, Word* tags, Executor& executor) {
     if (tagging_.lists == 0) return planes(executor).sign(rows, tags, executor);
     if (!assigner_) assigner_ = kmeans::make_cpu_assigner({centroids(executor), executor});
-    const CopyRef tile{std::as_bytes(rows.values).data(), rows.values.size_bytes()};
+    const EncodedRef tile{std::as_bytes(rows.values).data(), rows.values.size_bytes()};
     assigner_->list({&tile, 1}, list_writer(tags));
 }
 

@@ -37,7 +37,7 @@ public:
     void tag(Matrix rows, Word* tags, Executor& executor);
 
     // What a GPU needs to do the same.
-    const kmeans::Frame& centroids(Executor& executor);
+    const kmeans::CentringTransform& centroids(Executor& executor);
     const Planes& planes(Executor& executor);
     static kmeans::Listener list_writer(Word* tags);
 
@@ -52,7 +52,7 @@ private:
     Tagging tagging_;
     Matrix centroids_;
     Matrix queries_;
-    std::unique_ptr<kmeans::Frame> frame_;
+    std::unique_ptr<kmeans::CentringTransform> centring_;
     std::unique_ptr<kmeans::Assigner> assigner_;
     std::unique_ptr<Planes> planes_;
     std::unique_ptr<Calibrator> calibrator_;

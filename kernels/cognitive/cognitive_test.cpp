@@ -45,12 +45,12 @@ std::vector<double> plain_step(std::span<const float> model, std::size_t stride,
     return after;
 }
 
-TEST(Word2vec, ALessonIsOneStepOfCbowForEachToken) {
+TEST(Word2vec, ATrainingStepIsOneStepOfCbowForEachToken) {
     constexpr std::size_t kStride = 48;
     constexpr std::size_t kTokens = 70;
     struct alignas(64) Memory {
         std::array<float, kTokens * 2 * kStride> model;
-        std::array<float, (kMostSentence + 1) * kStride> scratch;
+        std::array<float, (kMaxSentence + 1) * kStride> scratch;
     };
     testing::on_each_instruction_set([&] {
         std::mt19937 random(1);
@@ -61,11 +61,11 @@ TEST(Word2vec, ALessonIsOneStepOfCbowForEachToken) {
             const std::array<std::size_t, kNegatives> negatives{66, 1, 69, 66, 65};
             std::vector<float*> tokens(length);
             for (std::size_t i = 0; i < length; ++i) tokens[i] = &memory->model[i * 2 * kStride];
-            Lesson lesson{tokens, {}, kStride, 0.025F, 0.999F, memory->scratch.data()};
+            TrainingStep training{tokens, {}, kStride, 0.025F, 0.999F, memory->scratch.data()};
             for (std::size_t k = 0; k < kNegatives; ++k) {
-                lesson.negatives[k] = &memory->model[negatives[k] * 2 * kStride];
+                training.negatives[k] = &memory->model[negatives[k] * 2 * kStride];
             }
-            take_lesson(lesson);
+            take_step(training);
 
             const std::vector<double> expected =
                 plain_step(before, kStride, length, negatives, 0.025, 0.999);

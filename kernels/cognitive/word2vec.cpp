@@ -32,7 +32,7 @@ constexpr double kFullDecaySteps = 3e6;
 
 // Averaging divides a thread's progress on the hot tokens by the number of threads, so each must
 // have enough steps to converge by itself.
-constexpr std::uint64_t kLeastThreadSteps = 2'000'000;
+constexpr std::uint64_t kMinThreadSteps = 2'000'000;
 
 // A thread's share of a round, in floats of input vectors: about 2 ms, ten times its merge.
 constexpr std::size_t kTaskFloats = 4 * kMiB;
@@ -50,7 +50,7 @@ std::size_t stride_of(const Spec& spec) {
 
 unsigned threads_for(const Spec& spec, unsigned most) {
     return static_cast<unsigned>(
-        std::clamp<std::uint64_t>(spec.occurrences * spec.epochs / kLeastThreadSteps, 1, most));
+        std::clamp<std::uint64_t>(spec.occurrences * spec.epochs / kMinThreadSteps, 1, most));
 }
 
 template <typename Word>
@@ -92,9 +92,9 @@ std::uint32_t default_epochs(std::uint64_t occurrences, std::uint64_t tokens) {
 }
 
 // SplitMix64, started from a counted value: Philox for every draw would cost a tenth of training.
-class Trainer::Dice {
+class Trainer::RandomGenerator {
 public:
-    Dice(const Spec& spec, std::uint32_t stream, std::uint64_t row)
+    RandomGenerator(const Spec& spec, std::uint32_t stream, std::uint64_t row)
         : state_(random::words({spec.seed, static_cast<random::Stream>(stream), row}, 0).first) {}
 
     std::uint64_t next() { return mix(state_ += kMixStep); }
@@ -122,7 +122,7 @@ std::size_t Trainer::bytes(const Spec& spec, std::size_t tokens, unsigned thread
     const std::size_t vector = stride_of(spec) * sizeof(float);
     const std::size_t copies = std::min(kHotBytes, tokens * 2 * vector);
     return tokens * (2 * vector + kBookkeeping) +
-           threads_for(spec, threads) * (copies + (kMostSentence + 1) * vector);
+           threads_for(spec, threads) * (copies + (kMaxSentence + 1) * vector);
 }
 
 Trainer::Trainer(const Spec& spec, std::span<const std::uint32_t> counts, Executor& executor)
@@ -141,15 +141,15 @@ Trainer::Trainer(const Spec& spec, std::span<const std::uint32_t> counts, Execut
     choose_hot(counts);
     for (unsigned thread = 0; thread < threads_; ++thread) {
         copies_.emplace_back(threads_ > 1 ? hot_.size() : 0, 2 * stride_);
-        scratch_.emplace_back(kMostSentence + 1, stride_);
+        scratch_.emplace_back(kMaxSentence + 1, stride_);
     }
 }
 
 void Trainer::randomize(std::span<float> vector, std::uint32_t stream, std::uint64_t row) const {
-    Dice dice(spec_, stream, row);
+    RandomGenerator rng(spec_, stream, row);
     const float unit = 0x1p-31F / static_cast<float>(vector.size());
     for (float& value : vector) {
-        value = static_cast<float>(static_cast<std::int32_t>(dice.next()) | 1) * unit;
+        value = static_cast<float>(static_cast<std::int32_t>(rng.next()) | 1) * unit;
     }
 }
 
@@ -195,16 +195,16 @@ void Trainer::choose_hot(std::span<const std::uint32_t> counts) {
 }
 
 std::vector<Trainer::Sentence> Trainer::shuffled(std::span<std::uint32_t> rows) {
-    Dice dice(spec_, kShuffleStream, seen_);
+    RandomGenerator rng(spec_, kShuffleStream, seen_);
     std::vector<Sentence> sentences;
     for (std::span<TokenId> row : records_of(rows)) {
         if (row.size() < 2) throw std::length_error("a row has no context");
-        if (row.size() > kMostSentence) dice.shuffle(row);
-        for (std::size_t parts = ceil_div(row.size(), kMostSentence); parts > 0; --parts) {
+        if (row.size() > kMaxSentence) rng.shuffle(row);
+        for (std::size_t parts = ceil_div(row.size(), kMaxSentence); parts > 0; --parts) {
             row = row.subspan(sentences.emplace_back(row.first(row.size() / parts)).size());
         }
     }
-    dice.shuffle(std::span(sentences));
+    rng.shuffle(std::span(sentences));
     return sentences;
 }
 
@@ -246,9 +246,9 @@ void Trainer::run_task(std::span<const Sentence> sentences, unsigned thread, flo
         return vectors_[token];
     };
 
-    Dice dice(spec_, kNegativeStream, seen_ + thread);
-    std::array<std::array<float*, kMostSentence>, 2> tokens;
-    std::array<Lesson, 2> lessons;
+    RandomGenerator rng(spec_, kNegativeStream, seen_ + thread);
+    std::array<std::array<float*, kMaxSentence>, 2> tokens;
+    std::array<TrainingStep, 2> steps;
     for (std::size_t i = 0; i <= sentences.size(); ++i) {
         constexpr std::size_t kLead = 4;
         if (i + kLead < sentences.size()) {
@@ -259,11 +259,12 @@ void Trainer::run_task(std::span<const Sentence> sentences, unsigned thread, flo
             const auto own = std::span(tokens[i % 2]).first(sentences[i].size());
             for (std::size_t j = 0; j < own.size(); ++j) own[j] = locate(sentences[i][j], 0);
             const float step = rate * std::min(1.0F, kWindow / static_cast<float>(own.size()));
-            Lesson& lesson =
-                lessons[i % 2] = {own, {}, stride_, step, 1 - step * decay_, scratch_[thread][0]};
-            for (float*& negative : lesson.negatives) negative = locate(dice.draw(cells_), stride_);
+            TrainingStep& training =
+                steps[i % 2] = {own, {}, stride_, step, 1 - step * decay_, scratch_[thread][0]};
+            for (float*& negative : training.negatives)
+                negative = locate(rng.draw(cells_), stride_);
         }
-        if (i > 0) take_lesson(lessons[(i - 1) % 2]);
+        if (i > 0) take_step(steps[(i - 1) % 2]);
     }
 }
 

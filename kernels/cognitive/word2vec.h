@@ -15,24 +15,24 @@ using TokenId = std::uint32_t;
 
 inline constexpr std::size_t kNegatives = 5;
 
-// A longer row is dealt into several sentences, anew in each epoch.
-inline constexpr std::size_t kMostSentence = 64;
+// A longer row is split into several sentences, anew in each epoch.
+inline constexpr std::size_t kMaxSentence = 64;
 
 // Vectors are padded with zeros to whole cache lines.
 inline constexpr std::size_t kLineFloats = 16;
 
 // One step of gradient descent for each token of a sentence, all against the same negatives. That
 // turns the work into three small matrix products, whose second factors stay in registers.
-struct Lesson {
+struct TrainingStep {
     // Each points to a token's input vector, which its output vector follows. They are distinct.
     std::span<float* const> tokens;
     std::array<float*, kNegatives> negatives;
     std::size_t stride;
     float rate;
     float kept;      // the share of each token's vectors that decay leaves
-    float* scratch;  // kMostSentence + 1 vectors, aligned as the others are
+    float* scratch;  // kMaxSentence + 1 vectors, aligned as the others are
 };
-void take_lesson(const Lesson& lesson);
+void take_step(const TrainingStep& training);
 
 struct Spec {
     std::uint64_t seed = 0;
@@ -69,7 +69,7 @@ public:
                  Executor& executor) const;
 
 private:
-    class Dice;
+    class RandomGenerator;
 
     // Vectors that start on a cache line.
     class Matrix {

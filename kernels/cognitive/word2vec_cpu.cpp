@@ -19,20 +19,21 @@ constexpr std::size_t kLanes = hn::MaxLanes(kTag);
 
 // For each token: the negatives, and then itself.
 constexpr std::size_t kTargets = kNegatives + 1;
-using Scores = std::array<std::array<float, kMostSentence>, kTargets>;
+using Scores = std::array<std::array<float, kMaxSentence>, kTargets>;
 
 // Leaves each token's context in the scratch, after the sum.
-HWY_INLINE void score(const Lesson& lesson, Scores& scores) {
-    const std::size_t stride = lesson.stride;
-    const std::array<float*, kNegatives> negatives = lesson.negatives;
-    float* const sum = lesson.scratch;
+HWY_INLINE void score(const TrainingStep& training, Scores& scores) {
+    const std::size_t stride = training.stride;
+    const std::array<float*, kNegatives> negatives = training.negatives;
+    float* const sum = training.scratch;
     for (std::size_t at = 0; at < stride; at += kLanes) {
         Lanes total = hn::Zero(kTag);
-        for (const float* token : lesson.tokens) total = hn::Add(total, hn::Load(kTag, token + at));
+        for (const float* token : training.tokens)
+            total = hn::Add(total, hn::Load(kTag, token + at));
         hn::Store(total, kTag, sum + at);
     }
-    const Lanes share = hn::Set(kTag, 1 / static_cast<float>(lesson.tokens.size() - 1));
-    for (std::size_t i = 0; const float* token : lesson.tokens) {
+    const Lanes share = hn::Set(kTag, 1 / static_cast<float>(training.tokens.size() - 1));
+    for (std::size_t i = 0; const float* token : training.tokens) {
         float* const contexts = sum + (i + 1) * stride;
         std::array<Lanes, kTargets> products;
         products.fill(hn::Zero(kTag));
@@ -64,9 +65,9 @@ HWY_INLINE Lanes logistic(Lanes x) {
 }
 
 // Turns scores into the lengths of steps. A token is no negative for itself.
-HWY_INLINE void weigh(const Lesson& lesson, Scores& scores) {
-    const std::size_t count = lesson.tokens.size();
-    const Lanes rate = hn::Set(kTag, lesson.rate);
+HWY_INLINE void weigh(const TrainingStep& training, Scores& scores) {
+    const std::size_t count = training.tokens.size();
+    const Lanes rate = hn::Set(kTag, training.rate);
     for (std::size_t k = 0; k < kTargets; ++k) {
         const Lanes truth = hn::Set(kTag, k == kNegatives ? 1 : 0);
         for (std::size_t i = 0; i < count; i += kLanes) {
@@ -74,7 +75,7 @@ HWY_INLINE void weigh(const Lesson& lesson, Scores& scores) {
             hn::StoreU(hn::Mul(error, rate), kTag, &scores[k][i]);
         }
         for (std::size_t i = 0; k < kNegatives && i < count; ++i) {
-            if (lesson.tokens[i] == lesson.negatives[k]) scores[k][i] = 0;
+            if (training.tokens[i] == training.negatives[k]) scores[k][i] = 0;
         }
     }
 }
@@ -83,20 +84,20 @@ HWY_INLINE void add_to(float* place, Lanes lanes) {
     hn::Store(hn::Add(hn::Load(kTag, place), lanes), kTag, place);
 }
 
-HWY_INLINE void step(const Lesson& lesson, const Scores& steps) {
-    const std::size_t stride = lesson.stride;
-    const std::span<float* const> tokens = lesson.tokens;
-    const Lanes kept = hn::Set(kTag, lesson.kept);
+HWY_INLINE void step(const TrainingStep& training, const Scores& steps) {
+    const std::size_t stride = training.stride;
+    const std::span<float* const> tokens = training.tokens;
+    const Lanes kept = hn::Set(kTag, training.kept);
     for (std::size_t at = 0; at < stride; at += kLanes) {
         std::array<Lanes, kNegatives> negatives;
         std::array<Lanes, kNegatives> moves;
         HWY_UNROLL(8)
         for (std::size_t k = 0; k < kNegatives; ++k) {
-            negatives[k] = hn::Load(kTag, lesson.negatives[k] + stride + at);
+            negatives[k] = hn::Load(kTag, training.negatives[k] + stride + at);
             moves[k] = hn::Zero(kTag);
         }
         Lanes total = hn::Zero(kTag);
-        const float* contexts = lesson.scratch + at;
+        const float* contexts = training.scratch + at;
         for (std::size_t i = 0; i < tokens.size(); ++i) {
             float* const input = tokens[i] + at;
             const Lanes context = hn::Load(kTag, contexts += stride);
@@ -115,17 +116,17 @@ HWY_INLINE void step(const Lesson& lesson, const Scores& steps) {
         }
         HWY_UNROLL(8)
         for (std::size_t k = 0; k < kNegatives; ++k) {
-            add_to(lesson.negatives[k] + stride + at, moves[k]);
+            add_to(training.negatives[k] + stride + at, moves[k]);
         }
         for (float* token : tokens) add_to(token + at, total);
     }
 }
 
-void lesson_kernel(const Lesson& lesson) {
+void step_kernel(const TrainingStep& training) {
     Scores scores{};
-    score(lesson, scores);
-    weigh(lesson, scores);
-    step(lesson, scores);
+    score(training, scores);
+    weigh(training, scores);
+    step(training, scores);
 }
 
 }  // namespace quarry::cognitive::HWY_NAMESPACE
@@ -134,9 +135,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace quarry::cognitive {
 
-HWY_EXPORT(lesson_kernel);
+HWY_EXPORT(step_kernel);
 
-void take_lesson(const Lesson& lesson) { HWY_DYNAMIC_DISPATCH(lesson_kernel)(lesson); }
+void take_step(const TrainingStep& training) { HWY_DYNAMIC_DISPATCH(step_kernel)(training); }
 
 }  // namespace quarry::cognitive
 #endif

@@ -68,7 +68,7 @@ public:
     // The rest, and kernels, share the workspace: one thread at a time.
 
     virtual void resize_workspace(std::size_t bytes) = 0;
-    virtual std::unique_ptr<Feed> feed(std::span<const CopyRef> copies,
+    virtual std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
                                        std::size_t batch_bytes) = 0;
     virtual std::uint64_t bytes_fed() const = 0;  // over the link, since it was opened; any thread
 

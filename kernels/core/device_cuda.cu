@@ -42,7 +42,7 @@ std::string bus_id(int ordinal) {
 // no gap, which is worth 6% of the link for tiles of 2 MB.
 class Transfers {
 public:
-    void add(std::byte* to, const CopyRef& from) {
+    void add(std::byte* to, const EncodedRef& from) {
         to_.push_back(to);
         from_.push_back(from.data);
         bytes_.push_back(from.bytes);
@@ -87,7 +87,7 @@ void check(cudaError_t status, const char* action) {
 // Copies that are on the host go through the staging buffers, two batches ahead of the kernels.
 class CudaDevice::StagedFeed final : public Feed {
 public:
-    StagedFeed(CudaDevice& device, std::span<const CopyRef> copies, std::size_t batch_bytes)
+    StagedFeed(CudaDevice& device, std::span<const EncodedRef> copies, std::size_t batch_bytes)
         : device_(device), rest_(copies), limits_{batch_bytes, device.stage_bytes_} {}
 
     // The caller may free the copies as soon as the feed is gone, after an error too.
@@ -115,7 +115,7 @@ private:
         std::size_t added = 0;
         std::array<Transfers, kCopyStreams> transfers;
         for (std::size_t i = 0; i < batch.size(); ++i) {
-            const CopyRef& copy = rest_[i];
+            const EncodedRef& copy = rest_[i];
             batch[i] = copy.on_device ? copy.data : buffer + used;
             if (copy.on_device || copy.bytes == 0) continue;
             if (used + copy.bytes > device_.stage_bytes_) {
@@ -163,7 +163,7 @@ private:
     }
 
     CudaDevice& device_;
-    std::span<const CopyRef> rest_;
+    std::span<const EncodedRef> rest_;
     BatchLimits limits_;
     std::array<std::vector<const std::byte*>, kStages> batches_;
     std::array<bool, kStages> streams_{};
@@ -302,7 +302,8 @@ void CudaDevice::resize_workspace(std::size_t bytes) {
     stage_bytes_ = stage_bytes(bytes);
 }
 
-std::unique_ptr<Feed> CudaDevice::feed(std::span<const CopyRef> copies, std::size_t batch_bytes) {
+std::unique_ptr<Feed> CudaDevice::feed(std::span<const EncodedRef> copies,
+                                       std::size_t batch_bytes) {
     select();
     return std::make_unique<StagedFeed>(*this, copies, batch_bytes);
 }

@@ -59,7 +59,8 @@ public:
     bool pin(std::span<std::byte> pages) noexcept override;
     void unpin(std::span<std::byte> pages) noexcept override;
     void resize_workspace(std::size_t bytes) override;
-    std::unique_ptr<Feed> feed(std::span<const CopyRef> copies, std::size_t batch_bytes) override;
+    std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
+                               std::size_t batch_bytes) override;
     std::uint64_t bytes_fed() const override { return bytes_fed_; }
 
     // Makes this the calling thread's device.

@@ -14,7 +14,7 @@ namespace quarry {
 inline constexpr std::size_t kMaxBatchTiles = 8000;
 
 // A streamed copy starts on a boundary that suits any load.
-inline std::size_t staged_bytes(const CopyRef& copy) {
+inline std::size_t staged_bytes(const EncodedRef& copy) {
     return round_up<std::size_t>(copy.bytes, 256);
 }
 
@@ -24,7 +24,7 @@ struct BatchLimits {
 };
 
 // How many of `copies`, from the first on, make a batch: at least one, if there is one.
-inline std::size_t batch_size(std::span<const CopyRef> copies, BatchLimits limits) {
+inline std::size_t batch_size(std::span<const EncodedRef> copies, BatchLimits limits) {
     std::size_t bytes = 0;
     std::size_t host_bytes = 0;
     const std::size_t most = std::min(copies.size(), kMaxBatchTiles);
@@ -50,7 +50,7 @@ public:
 
 class HostFeed final : public Feed {
 public:
-    HostFeed(std::span<const CopyRef> copies, std::size_t batch_bytes)
+    HostFeed(std::span<const EncodedRef> copies, std::size_t batch_bytes)
         : rest_(copies), batch_bytes_(batch_bytes) {}
 
     std::span<const std::byte* const> next() override {
@@ -61,7 +61,7 @@ public:
     }
 
 private:
-    std::span<const CopyRef> rest_;
+    std::span<const EncodedRef> rest_;
     std::size_t batch_bytes_;
     std::vector<const std::byte*> batch_;
 };

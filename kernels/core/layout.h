@@ -25,26 +25,26 @@ public:
 
     virtual std::size_t bytes(const TileView& tile) const = 0;
 
-    // Fills `copy`, and returns the remarks on it that must stay on the host.
+    // Fills `copy`, and returns the metadata on it that must stay on the host.
     virtual std::any encode(const TileView& tile, std::span<std::byte> copy,
                             Executor& executor) const = 0;
 };
 
 // A copy in host memory, or in the memory of the device that is to read it.
-struct CopyRef {
+struct EncodedRef {
     const std::byte* data = nullptr;
     std::size_t bytes = 0;
     bool on_device = false;
 };
 
 // A tile as a job sees it.
-struct Piece {
+struct TileRef {
     TileView tile;
-    CopyRef copy = {};
-    const std::any* remarks = nullptr;
+    EncodedRef copy = {};
+    const std::any* metadata = nullptr;
 };
 
-// For the pieces that have any, by their index: one mark for each row.
+// For the tiles that have any, by their index: one mark for each row.
 using RowMarks = std::map<std::size_t, std::vector<bool>>;
 
 }  // namespace quarry

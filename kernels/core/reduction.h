@@ -137,7 +137,7 @@ public:
     void run_units(Executor& executor, std::size_t units, std::size_t threads, const Task& task) {
         using Clock = std::chrono::steady_clock;
         for (std::atomic<std::size_t> next{0}; next < units; executor.checkpoint()) {
-            const Clock::time_point end = Clock::now() + kTurn;
+            const Clock::time_point end = Clock::now() + kTimeSlice;
             executor.run(std::min(threads, units - next), [&](std::size_t thread) {
                 with_cells([&](auto& cells) {
                     for (std::size_t unit = next++; unit < units; unit = next++) {
@@ -175,7 +175,7 @@ private:
     using Layouts = std::variant<Replicas<T, Op>, SeparateLocks<T, Op>, CellLocks, LineLocks,
                                  AtomicCells<T, Op>>;
 
-    static constexpr std::chrono::milliseconds kTurn{20};
+    static constexpr std::chrono::milliseconds kTimeSlice{20};
     static constexpr std::size_t kStepBytes = kMiB;
     static constexpr std::size_t kStepsPerCheckpoint = 128;
 

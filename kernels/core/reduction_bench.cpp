@@ -68,7 +68,7 @@ template <typename T, std::size_t RunCells>
 void compare(const char* workload, Plan plan, Executor& executor) {
     using Milliseconds = std::chrono::duration<double, std::milli>;
     constexpr double kEnoughMilliseconds = 150;
-    constexpr int kMostPasses = 101;
+    constexpr int kMaxPasses = 101;
 
     std::deque<Object<T>> objects;
     for (const Strategy strategy : kStrategies) {
@@ -76,7 +76,7 @@ void compare(const char* workload, Plan plan, Executor& executor) {
         objects.emplace_back(plan, executor);
     }
     std::vector<std::vector<double>> times(objects.size());
-    for (int round = 0; round < kMostPasses; ++round) {
+    for (int round = 0; round < kMaxPasses; ++round) {
         for (std::size_t i = 0; i < objects.size(); ++i) {
             if (std::reduce(times[i].begin(), times[i].end()) > kEnoughMilliseconds) continue;
             const auto start = std::chrono::steady_clock::now();

@@ -51,11 +51,11 @@ void TileBuilder::add(const Row& row) {
     if (shape_.ragged()) {
         put(memory_.head, shape_.value_ends_at(), shape_.rows, static_cast<std::uint32_t>(values_));
     }
-    copy_to(row.extra, reinterpret_cast<char*>(memory_.head.data()) + shape_.head_bytes());
-    shape_.extra_bytes += static_cast<std::uint32_t>(row.extra.size());
+    copy_to(row.payload, reinterpret_cast<char*>(memory_.head.data()) + shape_.head_bytes());
+    shape_.payload_bytes += static_cast<std::uint32_t>(row.payload.size());
     put(memory_.head, 0, shape_.rows, row.id);
     put(memory_.head, shape_.slots_at(), shape_.rows, row.slot);
-    put(memory_.head, shape_.ends_at(), shape_.rows, shape_.extra_bytes);
+    put(memory_.head, shape_.ends_at(), shape_.rows, shape_.payload_bytes);
     ++shape_.rows;
 }
 

@@ -15,7 +15,7 @@ namespace quarry {
 inline constexpr std::uint32_t kMaxDimensions = 16000;
 
 // The most that may travel with one row: its key, or an index's INCLUDE columns.
-inline constexpr std::size_t kMaxExtraBytes = 32 * kKiB;
+inline constexpr std::size_t kMaxPayloadBytes = 32 * kKiB;
 
 // Kernels work on blocks of this many rows.
 inline constexpr std::uint32_t kBlockRows = 128;
@@ -25,7 +25,7 @@ inline constexpr std::uint32_t kBlockRows = 128;
 inline constexpr std::size_t kTileValueBytes = 8 * kMiB;
 inline constexpr std::uint32_t kMaxTileRows = 16384;
 
-// Room for a full tile's values, ids and at least 1.5 MiB of extras.
+// Room for a full tile's values, ids and at least 1.5 MiB of payloads.
 inline constexpr std::size_t kTileBufferBytes = 10 * kMiB;
 
 // As a number of dimensions. Every ragged row is a multiple of 8 bytes, and so starts at one.
@@ -37,7 +37,7 @@ inline constexpr std::uint32_t kNoList = 0;
 inline constexpr std::uint32_t kCentroids = UINT32_MAX;
 
 // A ragged row that no tile takes. It stays in the backend.
-constexpr bool is_outsize(std::size_t value_bytes) { return value_bytes > kTileValueBytes; }
+constexpr bool is_oversized(std::size_t value_bytes) { return value_bytes > kTileValueBytes; }
 
 constexpr std::uint32_t tile_rows(std::uint32_t dimensions,
                                   std::size_t value_bytes = kTileValueBytes) {
@@ -51,16 +51,16 @@ struct Row {
     std::uint64_t id = 0;    // orders ties
     std::uint32_t slot = 0;  // its place in its index segment, if it has one
     std::span<const float> values = {};
-    std::string_view extra = {};  // opaque outside the backend
+    std::string_view payload = {};  // opaque outside the backend
 };
 
-// Where a tile's arrays lie. A tile is a head (ids, slots, extras) and values, and a cache may keep
-// the first without the second.
+// Where a tile's arrays lie. A tile is a head (ids, slots, payloads) and values, and a cache may
+// keep the first without the second.
 struct TileShape {
     std::uint32_t dimensions = 0;
     std::uint32_t capacity = 0;  // rows that each array has room for
     std::uint32_t rows = 0;
-    std::uint32_t extra_bytes = 0;
+    std::uint32_t payload_bytes = 0;
     std::uint32_t ragged_room = 0;  // values that a ragged tile has room for
     std::uint32_t list = kNoList;
 
@@ -74,21 +74,21 @@ struct TileShape {
     std::size_t slots_at() const { return std::size_t{capacity} * sizeof(std::uint64_t); }
     std::size_t ends_at() const { return slots_at() + capacity * sizeof(std::uint32_t); }
     std::size_t value_ends_at() const { return ends_at() + capacity * sizeof(std::uint32_t); }
-    std::size_t extras_at() const {
+    std::size_t payloads_at() const {
         return value_ends_at() + (ragged() ? capacity * sizeof(std::uint32_t) : 0);
     }
-    std::size_t head_bytes() const { return extras_at() + extra_bytes; }
+    std::size_t head_bytes() const { return payloads_at() + payload_bytes; }
     std::size_t bytes() const { return value_bytes() + head_bytes(); }
 
     // The same rows with no room to spare in the head.
-    TileShape trimmed() const { return {dimensions, rows, rows, extra_bytes, ragged_room}; }
+    TileShape trimmed() const { return {dimensions, rows, rows, payload_bytes, ragged_room}; }
 };
 
 class TileView {
 public:
     TileView() = default;
 
-    // `values` is null for a bare tile, whose float32 rows are elsewhere.
+    // `values` is null for a codes-only tile, whose float32 rows are elsewhere.
     TileView(TileShape shape, const std::byte* values, const std::byte* head)
         : shape_(shape), values_(reinterpret_cast<const float*>(values)), head_(head) {}
 
@@ -104,7 +104,7 @@ public:
     std::uint32_t list() const { return shape_.list; }
     std::uint32_t rows() const { return shape_.rows; }
     std::uint32_t dimensions() const { return shape_.dimensions; }
-    bool bare() const { return values_ == nullptr; }
+    bool codes_only() const { return values_ == nullptr; }
 
     // How many values the rows before `row` have.
     std::size_t start(std::size_t row) const {
@@ -117,21 +117,21 @@ public:
 
     std::span<const float> values() const { return {values_, start(rows())}; }
     std::span<const float> values(std::size_t row) const {
-        return bare() ? std::span<const float>()
-                      : std::span(values_ + start(row), values_ + start(row + 1));
+        return codes_only() ? std::span<const float>()
+                            : std::span(values_ + start(row), values_ + start(row + 1));
     }
     std::uint64_t id(std::size_t row) const { return id_base_ + array<std::uint64_t>(0)[row]; }
     std::uint32_t slot(std::size_t row) const {
         return array<std::uint32_t>(shape_.slots_at())[row];
     }
-    std::string_view extra(std::size_t row) const {
+    std::string_view payload(std::size_t row) const {
         const auto* ends = array<std::uint32_t>(shape_.ends_at());
         const std::uint32_t begin = row == 0 ? 0 : ends[row - 1];
-        return {array<char>(shape_.extras_at()) + begin, ends[row] - begin};
+        return {array<char>(shape_.payloads_at()) + begin, ends[row] - begin};
     }
-    Row row(std::size_t row) const { return {id(row), slot(row), values(row), extra(row)}; }
+    Row row(std::size_t row) const { return {id(row), slot(row), values(row), payload(row)}; }
 
-    // For id() and extra(), which are to follow soon.
+    // For id() and payload(), which are to follow soon.
     void prefetch_head(std::size_t row) const {
         __builtin_prefetch(array<std::uint64_t>(0) + row);
         __builtin_prefetch(array<std::uint32_t>(shape_.ends_at()) + row);
@@ -153,7 +153,7 @@ private:
 class TileBuilder {
 public:
     struct Memory {
-        std::span<std::byte> values;  // empty to build a bare tile
+        std::span<std::byte> values;  // empty to build a codes-only tile
         std::span<std::byte> head;
     };
 
@@ -164,7 +164,7 @@ public:
 
     bool fits(const Row& row) const {
         return shape_.rows < shape_.capacity &&
-               shape_.head_bytes() + row.extra.size() <= memory_.head.size() &&
+               shape_.head_bytes() + row.payload.size() <= memory_.head.size() &&
                (!shape_.ragged() || values_ + row.values.size() <= shape_.ragged_room);
     }
 

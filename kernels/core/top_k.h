@@ -27,7 +27,7 @@ struct Rank {
 
 struct Hit {
     Rank rank;
-    std::string extra;
+    std::string payload;
 };
 
 class TopK {
@@ -55,21 +55,21 @@ public:
     }
 
     // Requires wants(rank).
-    void add(Rank rank, std::string_view extra) {
+    void add(Rank rank, std::string_view payload) {
         if (heap_.size() == k_) {
             std::ranges::pop_heap(heap_, by_rank);
-            long_extra_bytes_ -= long_bytes(heap_.back().extra);
+            long_payload_bytes_ -= long_bytes(heap_.back().payload);
             heap_.pop_back();
         } else if (heap_.size() == heap_.capacity()) {
             heap_.reserve(std::min(k_, 2 * heap_.size()));
         }
-        heap_.push_back({rank, std::string(extra)});
-        long_extra_bytes_ += long_bytes(extra);
+        heap_.push_back({rank, std::string(payload)});
+        long_payload_bytes_ += long_bytes(payload);
         std::ranges::push_heap(heap_, by_rank);
     }
 
-    // Of the extras that do not fit inside a Hit.
-    std::size_t long_extra_bytes() const { return long_extra_bytes_; }
+    // Of the payloads that do not fit inside a Hit.
+    std::size_t long_payload_bytes() const { return long_payload_bytes_; }
 
     // Ends the search: nothing may be added after it.
     void sort() { std::ranges::sort_heap(heap_, by_rank); }
@@ -80,15 +80,15 @@ public:
 private:
     static constexpr auto by_rank = [](const Hit& a, const Hit& b) { return a.rank < b.rank; };
 
-    static std::size_t long_bytes(std::string_view extra) {
-        return extra.size() > std::string().capacity() ? extra.size() : 0;
+    static std::size_t long_bytes(std::string_view payload) {
+        return payload.size() > std::string().capacity() ? payload.size() : 0;
     }
 
     std::size_t k_;
     std::optional<Rank> after_;
     std::optional<Rank> until_;
     std::vector<Hit> heap_;
-    std::size_t long_extra_bytes_ = 0;
+    std::size_t long_payload_bytes_ = 0;
 };
 
 }  // namespace quarry

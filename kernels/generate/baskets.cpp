@@ -8,8 +8,8 @@ namespace {
 // These keep the set-up under a second and 30 MB.
 constexpr double kLargestMeanSize = 10000;
 constexpr double kLargestMeanPatternSize = 100;
-constexpr std::int32_t kMostPatterns = 1000000;
-constexpr double kMostPlantedItems = 4e6;
+constexpr std::int32_t kMaxPatterns = 1000000;
+constexpr double kMaxPlantedItems = 4e6;
 
 // After this many patterns in a row that add nothing, a basket has all that patterns can give.
 constexpr int kPatience = 16;
@@ -26,7 +26,7 @@ Market checked(Market market) {
     require("mean_pattern_size", market.mean_pattern_size, kLargestMeanPatternSize);
     require(
         "patterns", market.patterns,
-        std::min<double>(kMostPatterns, std::floor(kMostPlantedItems / market.mean_pattern_size)));
+        std::min<double>(kMaxPatterns, std::floor(kMaxPlantedItems / market.mean_pattern_size)));
     return market;
 }
 
@@ -35,7 +35,8 @@ Sampler beyond_one(double mean, std::uint64_t seed, std::string_view name) {
 }
 
 // Moves a random one of the items from `place` on to that place.
-std::int32_t deal(std::vector<std::int32_t>& items, std::size_t place, random::Sequence& random) {
+std::int32_t draw_item(std::vector<std::int32_t>& items, std::size_t place,
+                       random::Sequence& random) {
     std::swap(items[place], items[place + random.below(items.size() - place)]);
     return items[place];
 }
@@ -77,7 +78,7 @@ void Baskets::plant(std::size_t number, const Sampler& extra_items) {
         const auto shared = static_cast<std::size_t>(
             std::lround(Exponential{0.5}.of(random.next()) * static_cast<double>(wanted)));
         for (std::size_t i = 0; i < std::min({shared, wanted, offer_.size()}); ++i) {
-            add(deal(offer_, i, random));
+            add(draw_item(offer_, i, random));
         }
     }
     fill_at_random(random, wanted);
@@ -107,7 +108,7 @@ std::span<const std::int32_t> Baskets::basket(std::uint64_t row) {
         const std::size_t before = basket_.size();
         const bool whole = kept == offer_.size() && before + kept <= wanted;
         for (std::size_t i = 0; i < kept && basket_.size() < wanted; ++i) {
-            add(whole ? offer_[i] : deal(offer_, i, random));
+            add(whole ? offer_[i] : draw_item(offer_, i, random));
         }
         idle = basket_.size() > before ? 0 : idle + 1;
     }

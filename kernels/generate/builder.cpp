@@ -6,8 +6,8 @@ namespace quarry::generate {
 namespace {
 
 // These keep a program and its samplers under 20 MB.
-constexpr std::size_t kMostInstructions = 16384;
-constexpr std::size_t kMostDataBytes = 8 * kMiB;
+constexpr std::size_t kMaxInstructions = 16384;
+constexpr std::size_t kMaxDataBytes = 8 * kMiB;
 
 template <typename T>
 std::string_view bytes_of(std::span<const T> values) {
@@ -31,7 +31,7 @@ bool is_pure(Op op) { return op > Op::row && op <= Op::check; }
     throw Error(
         sqlstate::program_limit_exceeded,
         {"the generators are too large",
-         concat("Together they may have ", kMostInstructions, " steps and ", kMostDataBytes / kMiB,
+         concat("Together they may have ", kMaxInstructions, " steps and ", kMaxDataBytes / kMiB,
                 " MB of constants, and make ", Machine::kLargestRow / kMiB, " MB for a row.")});
 }
 
@@ -47,8 +47,8 @@ Register append_to(Program& program, Instruction instruction, std::string_view d
 
 // Constants that end in a table or a parameter are never run, so many more may be built.
 Register Builder::append(Instruction instruction, std::string_view data) {
-    if (program_.instructions.size() >= 32 * kMostInstructions ||
-        program_.data.size() + data.size() > 4 * kMostDataBytes) {
+    if (program_.instructions.size() >= 32 * kMaxInstructions ||
+        program_.data.size() + data.size() > 4 * kMaxDataBytes) {
         too_large();
     }
     return append_to(program_, instruction, data);
@@ -105,7 +105,7 @@ Register Builder::table(Register index, std::span<const Decimal> entries) {
 Register Builder::table(Register index, std::span<const std::string_view> entries) {
     const std::size_t longest = std::ranges::max(entries, {}, &std::string_view::size).size();
     const std::size_t width = width_of(Kind::bytes, longest);
-    if (entries.size() * width > kMostDataBytes) too_large();
+    if (entries.size() * width > kMaxDataBytes) too_large();
     std::string data(entries.size() * width, '\0');
     const Values values{reinterpret_cast<std::byte*>(data.data()), nullptr, width};
     for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -122,7 +122,7 @@ Register Builder::select(Register index, std::span<const Register> options) {
         if ((*this)[option].op == Op::constant) longest = std::max(longest, capacity(option));
     }
     const std::size_t width = width_of(kind, longest);
-    if (options.size() * width > kMostDataBytes) too_large();
+    if (options.size() * width > kMaxDataBytes) too_large();
     std::string data(options.size() * width, '\0');
     for (std::size_t i = 0; i < options.size(); ++i) {
         if ((*this)[options[i]].op == Op::constant)
@@ -216,7 +216,7 @@ Program Builder::finish(std::span<const Register> outputs) const {
         }
         renamed[i] = append_to(program, instruction, data_of(instruction));
     }
-    if (program.instructions.size() > kMostInstructions || program.data.size() > kMostDataBytes) {
+    if (program.instructions.size() > kMaxInstructions || program.data.size() > kMaxDataBytes) {
         too_large();
     }
     for (const Register output : outputs) program.outputs.push_back(renamed[output]);

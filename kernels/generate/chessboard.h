@@ -7,7 +7,7 @@
 namespace quarry::generate {
 
 struct Chessboard {
-    static constexpr std::int32_t kMostSquares = 1 << 24;  // a float32 can tell no more apart
+    static constexpr std::int32_t kMaxSquares = 1 << 24;  // a float32 can tell no more apart
 
     std::uint64_t seed;
     std::uint64_t squares;  // along each side

@@ -11,7 +11,7 @@
 namespace quarry::generate {
 namespace {
 
-constexpr std::int64_t kMostDigits = 38;
+constexpr std::int64_t kMaxDigits = 38;
 constexpr int kKeptDigits = 15;
 constexpr std::int64_t kLargestScale = 1000;
 // 10^22 is the last power of ten that is a float64.
@@ -24,7 +24,7 @@ constexpr std::array<T, kLast + 1> powers_of_ten() {
     return powers;
 }
 
-constexpr auto kPowers = powers_of_ten<__int128_t, kMostDigits>();
+constexpr auto kPowers = powers_of_ten<__int128_t, kMaxDigits>();
 constexpr auto kRealPowers = powers_of_ten<double, kExactPowers>();
 
 __int128_t size_of(__int128_t x) { return x < 0 ? -x : x; }
@@ -34,7 +34,7 @@ bool fits(__int128_t x) { return x > -kPowers.back() && x < kPowers.back(); }
 std::optional<__int128_t> widened(Decimal a, std::int64_t scale) {
     const std::int64_t zeros = scale - a.scale;
     if (a.coefficient == 0) return 0;
-    if (zeros > kMostDigits || size_of(a.coefficient) >= kPowers[kMostDigits - zeros]) {
+    if (zeros > kMaxDigits || size_of(a.coefficient) >= kPowers[kMaxDigits - zeros]) {
         return std::nullopt;
     }
     return a.coefficient * kPowers[zeros];
@@ -55,7 +55,7 @@ std::optional<Decimal> Decimal::parse(std::string_view text) {
     bool digits = false;
     for (; !text.empty() && text[0] != 'e' && text[0] != 'E'; text.remove_prefix(1)) {
         if (text[0] == '.' && !std::exchange(point, true)) continue;
-        if (text[0] < '0' || text[0] > '9' || result.coefficient >= kPowers[kMostDigits - 1]) {
+        if (text[0] < '0' || text[0] > '9' || result.coefficient >= kPowers[kMaxDigits - 1]) {
             return std::nullopt;
         }
         result = {result.coefficient * 10 + (text[0] - '0'), result.scale + (point ? 1 : 0)};
@@ -118,7 +118,7 @@ Decimal Decimal::rounded(std::int64_t to_scale, Rounding rounding) const {
         return wider ? Decimal{*wider, to_scale} : *this;
     }
     const bool down = rounding == Rounding::down;
-    if (scale - to_scale > kMostDigits) return {down && coefficient < 0 ? -1 : 0, to_scale};
+    if (scale - to_scale > kMaxDigits) return {down && coefficient < 0 ? -1 : 0, to_scale};
     const __int128_t unit = kPowers[scale - to_scale];
     const __int128_t rest = coefficient % unit;
     const bool away = down ? rest < 0 : size_of(rest) >= unit / 2;
@@ -126,7 +126,7 @@ Decimal Decimal::rounded(std::int64_t to_scale, Rounding rounding) const {
 }
 
 bool Decimal::below_power(std::int64_t exponent) const {
-    const std::int64_t digits = std::clamp<std::int64_t>(exponent + scale, 0, kMostDigits);
+    const std::int64_t digits = std::clamp<std::int64_t>(exponent + scale, 0, kMaxDigits);
     return size_of(coefficient) < kPowers[digits];
 }
 

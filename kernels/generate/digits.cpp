@@ -8,29 +8,31 @@
 namespace quarry::generate {
 namespace {
 
-class Dealer {
+class DigitAssigner {
 public:
-    explicit Dealer(const Deal& deal)
-        : deal_(deal),
-          groups_(deal.groups.data(), deal.group_count),
-          head_(groups_.empty() ? deal.count : groups_.back().head_end),
-          in_head_(std::max<std::uint64_t>(head_, 1), deal.seed),
-          in_tail_(std::max<std::uint64_t>(deal.count - head_, 1), deal.seed) {}
+    explicit DigitAssigner(const DigitAssignment& assign)
+        : assignment_(assign),
+          groups_(assign.groups.data(), assign.group_count),
+          head_(groups_.empty() ? assign.count : groups_.back().head_end),
+          in_head_(std::max<std::uint64_t>(head_, 1), assign.seed),
+          in_tail_(std::max<std::uint64_t>(assign.count - head_, 1), assign.seed) {}
 
     std::uint64_t operator()(std::uint64_t place) const {
         if (groups_.empty()) return in_head_(place);
         const bool head = place < head_;
-        const auto end = head ? &Deal::Group::head_end : &Deal::Group::tail_end;
+        const auto end =
+            head ? &DigitAssignment::Group::head_end : &DigitAssignment::Group::tail_end;
         const std::uint64_t x = head ? in_head_(place) : in_tail_(place - head_);
-        const Deal::Group& group = *std::ranges::upper_bound(groups_, x, {}, end);
-        const std::uint64_t last = head ? group.quota : group.size * (deal_.count / deal_.leaders);
+        const DigitAssignment::Group& group = *std::ranges::upper_bound(groups_, x, {}, end);
+        const std::uint64_t last =
+            head ? group.quota : group.size * (assignment_.count / assignment_.leaders);
         const std::uint64_t turn = last - (group.*end - x);
-        return group.first + turn % group.size + deal_.leaders * (turn / group.size);
+        return group.first + turn % group.size + assignment_.leaders * (turn / group.size);
     }
 
 private:
-    const Deal& deal_;
-    std::span<const Deal::Group> groups_;
+    const DigitAssignment& assignment_;
+    std::span<const DigitAssignment::Group> groups_;
     std::uint64_t head_;
     Permutation in_head_;
     Permutation in_tail_;
@@ -38,22 +40,24 @@ private:
 
 }  // namespace
 
-Deal Deal::even(std::uint64_t count, std::uint64_t seed) { return {.count = count, .seed = seed}; }
+DigitAssignment DigitAssignment::even(std::uint64_t count, std::uint64_t seed) {
+    return {.count = count, .seed = seed};
+}
 
 // A group's quota is its weight times a level, up to all that it has. Bisection finds the logarithm
 // of the least level at which the quotas cover the rows.
-Deal Deal::skewed(std::uint64_t count, std::uint64_t seed, Skew skew) {
-    Deal deal{.count = count, .seed = seed, .leaders = skew.leaders};
+DigitAssignment DigitAssignment::skewed(std::uint64_t count, std::uint64_t seed, Skew skew) {
+    DigitAssignment assign{.count = count, .seed = seed, .leaders = skew.leaders};
     for (std::uint64_t first = 0; first < skew.leaders;) {
         const std::uint64_t size = std::clamp<std::uint64_t>(first / 5, 1, skew.leaders - first);
-        deal.groups.at(deal.group_count++) = {first, size, 0, 0, 0};
+        assign.groups.at(assign.group_count++) = {first, size, 0, 0, 0};
         first += size;
     }
     const double s = std::min(skew.s, 100.0);
     const auto fill = [&](double level) {
         std::uint64_t head = 0;
         std::uint64_t tail = 0;
-        for (Group& group : std::span(deal.groups).first(deal.group_count)) {
+        for (Group& group : std::span(assign.groups).first(assign.group_count)) {
             const auto size = static_cast<double>(group.size);
             const double rank = static_cast<double>(group.first) + (size + 1) / 2;
             const double each = math::exp(std::clamp(level - s * math::log(rank), -100.0, 50.0));
@@ -72,22 +76,22 @@ Deal Deal::skewed(std::uint64_t count, std::uint64_t seed, Skew skew) {
         (fill(middle) >= skew.rows ? high : low) = middle;
     }
     fill(high);
-    return deal;
+    return assign;
 }
 
 // The earlier digits shift this one, so it is spread over its values even where the combinations
 // never reach it. A skewed deal has its frequent leaders first, and so is scattered once more.
 void Digit::read(std::int64_t first_row, std::span<std::uint64_t> values) const {
-    const Dealer dealer(deal);
-    const Permutation shift(kMostCombinations, seed);
+    const DigitAssigner assigner(assign);
+    const Permutation shift(kMaxCombinations, seed);
     const Permutation scatter(size, seed);
-    const auto count = static_cast<std::int64_t>(deal.count);
+    const auto count = static_cast<std::int64_t>(assign.count);
     auto place = static_cast<std::uint64_t>((first_row % count - 1 + count) % count);
     for (std::uint64_t& value : values) {
-        const std::uint64_t combination = dealer(place);
+        const std::uint64_t combination = assigner(place);
         value = (combination / period + (period > 1 ? shift(combination % period) : 0)) % size;
-        if (deal.leaders > 0) value = scatter(value);
-        if (++place == deal.count) place = 0;
+        if (assign.leaders > 0) value = scatter(value);
+        if (++place == assign.count) place = 0;
     }
 }
 

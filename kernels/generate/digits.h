@@ -1,5 +1,5 @@
-// Keys that are distinct by construction. The rows are dealt the combinations of a key's columns in
-// a seeded order, and each column reads its digit of the combination. The values never change.
+// Keys that are distinct by construction. The rows are assigned the combinations of a key's columns
+// in a seeded order, and each column reads its digit of the combination. The values never change.
 #pragma once
 
 #include <array>
@@ -8,20 +8,20 @@
 
 namespace quarry::generate {
 
-inline constexpr std::uint64_t kMostCombinations = std::uint64_t{1} << 62;
+inline constexpr std::uint64_t kMaxCombinations = std::uint64_t{1} << 62;
 
 // A bijection on 0 to count - 1. It is plain data, so that it can be part of a program.
-struct Deal {
-    static Deal even(std::uint64_t count, std::uint64_t seed);
+struct DigitAssignment {
+    static DigitAssignment even(std::uint64_t count, std::uint64_t seed);
 
-    // Among the first `rows`, combination % `leaders` follows Zipf's law as far as distinct
-    // combinations allow: no leader has more than count / leaders. That must be whole.
+    // Among the first `rows`, combination % `leaders` follows Zipf's distribution as far as
+    // distinct combinations allow: no leader has more than count / leaders. That must be whole.
     struct Skew {
         std::uint64_t leaders;
         double s;
         std::uint64_t rows;
     };
-    static Deal skewed(std::uint64_t count, std::uint64_t seed, Skew skew);
+    static DigitAssignment skewed(std::uint64_t count, std::uint64_t seed, Skew skew);
 
     // Leaders of like rank, who take turns. The head of the order has `quota` of their
     // combinations, and the tail has the rest.
@@ -44,7 +44,7 @@ struct Deal {
 // it. The digits of a chain together differ in any `count` consecutive rows, if their product is at
 // least that. Chains may branch.
 struct Digit {
-    Deal deal;
+    DigitAssignment assign;
     std::uint64_t period;
     std::uint64_t size;
     std::uint64_t seed;

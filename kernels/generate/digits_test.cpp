@@ -24,13 +24,14 @@ TEST(Digits, OfAChainGiveEveryCombinationOnceFromAnyRow) {
         const std::array sizes{1 + random.below(40), 1 + random.below(12), 1 + random.below(5)};
         const std::uint64_t count = sizes[0] * sizes[1] * sizes[2];
         const double s = std::array{0.3, 1.0, 4.0, 1e9}[seed / 2 % 4];
-        const Deal deal =
-            seed % 2 == 0 ? Deal::even(count, seed)
-                          : Deal::skewed(count, seed, {sizes[0], s, 1 + random.below(2 * count)});
+        const DigitAssignment assign =
+            seed % 2 == 0
+                ? DigitAssignment::even(count, seed)
+                : DigitAssignment::skewed(count, seed, {sizes[0], s, 1 + random.below(2 * count)});
         const auto first = static_cast<std::int64_t>(random.below(2000)) - 1000;
-        const auto a = read({deal, 1, sizes[0], 1}, first, count);
-        const auto b = read({deal, sizes[0], sizes[1], 2}, first, count);
-        const auto c = read({deal, sizes[0] * sizes[1], sizes[2], 3}, first, count);
+        const auto a = read({assign, 1, sizes[0], 1}, first, count);
+        const auto b = read({assign, sizes[0], sizes[1], 2}, first, count);
+        const auto c = read({assign, sizes[0] * sizes[1], sizes[2], 3}, first, count);
         std::set<std::uint64_t> seen;
         for (std::size_t i = 0; i < count; ++i) {
             ASSERT_TRUE(a[i] < sizes[0] && b[i] < sizes[1] && c[i] < sizes[2]);
@@ -40,12 +41,13 @@ TEST(Digits, OfAChainGiveEveryCombinationOnceFromAnyRow) {
     }
 }
 
-TEST(Digits, OfASkewedDealFollowZipfsLaw) {
+TEST(Digits, OfASkewedDigitAssignmentFollowZipfsDistribution) {
     constexpr std::uint64_t kLeaders = 1000;
     constexpr std::uint64_t kRows = 100'000;
-    const Deal deal = Deal::skewed(kLeaders << 40, 7, {kLeaders, 0.9, kRows});
+    const DigitAssignment assign =
+        DigitAssignment::skewed(kLeaders << 40, 7, {kLeaders, 0.9, kRows});
     std::vector<double> counts(kLeaders);
-    for (const std::uint64_t leader : read({deal, 1, kLeaders, 1}, 1, kRows)) ++counts[leader];
+    for (const std::uint64_t leader : read({assign, 1, kLeaders, 1}, 1, kRows)) ++counts[leader];
     std::ranges::sort(counts, std::greater());
     double total = 0;
     for (std::uint64_t k = 1; k <= kLeaders; ++k) total += std::pow(k, -0.9);
@@ -55,8 +57,9 @@ TEST(Digits, OfASkewedDealFollowZipfsLaw) {
 }
 
 TEST(Digits, ServeTheMostCombinations) {
-    const Deal deal = Deal::skewed(kMostCombinations, 1, {kMostCombinations / 2, 1, 1000});
-    const auto values = read({deal, 1, kMostCombinations / 2, 1}, INT64_MAX - 999, 1000);
+    const DigitAssignment assign =
+        DigitAssignment::skewed(kMaxCombinations, 1, {kMaxCombinations / 2, 1, 1000});
+    const auto values = read({assign, 1, kMaxCombinations / 2, 1}, INT64_MAX - 999, 1000);
     EXPECT_GE(std::set(values.begin(), values.end()).size(), 500U);
 }
 
@@ -69,7 +72,7 @@ TEST(Spelling, CountsThroughAPatternInOrder) {
     EXPECT_EQ(spelling.number(Spelling::alphabet("C-#7")), 27U);
 }
 
-TEST(Letters, HaveExactlyTheirLengthAndEndInNoSpace) {
+TEST(Letters, HaveExactlyTheirLengthAndEndInNoSsizing) {
     for (std::uint64_t length = 1; length < 300; ++length) {
         random::Sequence random({length, random::Stream::text, 0});
         std::string text(length + kWordsSlack, '\0');

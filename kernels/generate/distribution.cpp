@@ -27,7 +27,7 @@ constexpr std::array<Signature, 12> kSignatures{{
 // Up to here a float64 holds every count that can occur.
 constexpr double kLargestCount = 1e15;
 // Keeps ln U / shape finite.
-constexpr double kLeastShape = 1e-300;
+constexpr double kMinShape = 1e-300;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLargest = std::numeric_limits<double>::max();
 
@@ -56,7 +56,7 @@ public:
     }
     double shape(std::size_t i) const {
         positive(i);
-        return between(i, kLeastShape, 1 / kLeastShape, "from 1e-300 to 1e+300");
+        return between(i, kMinShape, 1 / kMinShape, "from 1e-300 to 1e+300");
     }
 
     [[noreturn]] void refuse(std::size_t i, const std::string& rule) const {
@@ -90,91 +90,91 @@ UniformInt uniform_int(const Reader& given) {
 }
 
 Zipf zipf(const Reader& given) {
-    Zipf law{};
-    law.n = static_cast<std::uint64_t>(given.between(0, 1, kLargestCount));
+    Zipf dist{};
+    dist.n = static_cast<std::uint64_t>(given.between(0, 1, kLargestCount));
     // From 64 on, every value but 1 together weighs less than a draw can tell.
-    law.s = std::min(given.not_negative(1), 64.0);
-    law.last_octave = std::bit_width(law.n) - 1;
-    law.last_mask = std::bit_ceil(law.n - (1ULL << law.last_octave) + 1) - 1;
-    const double ratio = math::exp(-law.s * math::kLn2);
+    dist.s = std::min(given.not_negative(1), 64.0);
+    dist.last_octave = std::bit_width(dist.n) - 1;
+    dist.last_mask = std::bit_ceil(dist.n - (1ULL << dist.last_octave) + 1) - 1;
+    const double ratio = math::exp(-dist.s * math::kLn2);
     double first_weight = 1;
     for (std::uint64_t j = 0; j < Steps::kCount; ++j, first_weight *= ratio) {
-        if (j <= law.last_octave) {
-            const std::uint64_t size = j == law.last_octave ? law.last_mask + 1 : 1ULL << j;
-            law.total += first_weight * static_cast<double>(size);
+        if (j <= dist.last_octave) {
+            const std::uint64_t size = j == dist.last_octave ? dist.last_mask + 1 : 1ULL << j;
+            dist.total += first_weight * static_cast<double>(size);
         }
-        law.octaves.starts[j + 1] = law.total;
+        dist.octaves.starts[j + 1] = dist.total;
     }
-    return law;
+    return dist;
 }
 
 // `ratio(k)` is the probability of k + 1 over that of k. What rounding leaves of 1 goes to the last
 // count that adds to the sum.
 template <typename Ratio>
 SmallCount tabulate(double mass, const Ratio& ratio) {
-    SmallCount law{{}, 0, 1};
-    std::ranges::fill(std::span(law.counts.starts).subspan(1), kInfinity);
+    SmallCount dist{{}, 0, 1};
+    std::ranges::fill(std::span(dist.counts.starts).subspan(1), kInfinity);
     double sum = mass;
     for (std::uint32_t k = 1; k < Steps::kCount; ++k) {
         mass *= ratio(k - 1.0);
         if (sum + mass == sum) break;
-        law.counts.starts[k] = sum;
+        dist.counts.starts[k] = sum;
         sum += mass;
     }
-    return law;
+    return dist;
 }
 
 LargeCount centred(double trials, double mean) {
-    LargeCount law{};
-    law.trials = trials;
-    law.whole = std::floor(mean);
-    law.fraction = mean - law.whole;
-    law.sign = 1;
-    return law;
+    LargeCount dist{};
+    dist.trials = trials;
+    dist.whole = std::floor(mean);
+    dist.fraction = mean - dist.whole;
+    dist.sign = 1;
+    return dist;
 }
 
-Sampler::Law poisson(const Reader& given) {
+Sampler::Variant poisson(const Reader& given) {
     const double mean = given.between(0, 0, kLargestCount);
     if (mean < kLargeMean) {
         return tabulate(math::exp(-mean), [&](double k) { return mean / (k + 1); });
     }
-    LargeCount law = centred(0, mean);
-    law.b = 0.931 + 2.53 * std::sqrt(mean);
-    law.a = -0.059 + 0.02483 * law.b;
-    law.shift = 0.43;
-    // The published hat dips 0.5% below the law, and the squeeze rises as far above it. Each is
-    // moved by 1% here, and the squeeze is a share of the hat.
-    law.squeeze = 0.98 * (0.9277 - 3.6224 / (law.b - 2));
-    law.log_hat = math::log(1.01 * (1.1239 + 1.1328 / (law.b - 3.4)));
-    return law;
+    LargeCount dist = centred(0, mean);
+    dist.b = 0.931 + 2.53 * std::sqrt(mean);
+    dist.a = -0.059 + 0.02483 * dist.b;
+    dist.shift = 0.43;
+    // The published hat dips 0.5% below the distribution, and the squeeze rises as far above it.
+    // Each is moved by 1% here, and the squeeze is a share of the hat.
+    dist.squeeze = 0.98 * (0.9277 - 3.6224 / (dist.b - 2));
+    dist.log_hat = math::log(1.01 * (1.1239 + 1.1328 / (dist.b - 3.4)));
+    return dist;
 }
 
 // Counts the rarer of successes and failures.
-Sampler::Law binomial(const Reader& given) {
+Sampler::Variant binomial(const Reader& given) {
     const double trials = given.between(0, 0, kLargestCount);
     const bool failures = given.between(1, 0, 1) > 0.5;
     const double p = failures ? 1 - given.between(1, 0, 1) : given.between(1, 0, 1);
-    const auto oriented = [&](auto law) {
-        law.origin = failures ? given.whole(0) : 0;
-        law.sign = failures ? -1 : 1;
-        return law;
+    const auto oriented = [&](auto dist) {
+        dist.origin = failures ? given.whole(0) : 0;
+        dist.sign = failures ? -1 : 1;
+        return dist;
     };
     if (trials * p < kLargeMean) {
         return oriented(tabulate(math::exp(trials * (math::log1p_minus(-p) - p)),
                                  [&](double k) { return (trials - k) / (k + 1) * (p / (1 - p)); }));
     }
-    LargeCount law = centred(trials, trials * p);
+    LargeCount dist = centred(trials, trials * p);
     const double stddev = std::sqrt(trials * p * (1 - p));
-    law.b = 1.15 + 2.53 * stddev;
-    law.a = -0.0873 + 0.0248 * law.b + 0.01 * p;
-    law.shift = 0.5;
-    law.squeeze = 0.92 - 4.2 / law.b;
-    law.log_hat =
-        math::log((2.83 + 5.1 / law.b) * stddev) + law.log_mass(std::floor((trials + 1) * p));
-    return oriented(law);
+    dist.b = 1.15 + 2.53 * stddev;
+    dist.a = -0.0873 + 0.0248 * dist.b + 0.01 * p;
+    dist.shift = 0.5;
+    dist.squeeze = 0.92 - 4.2 / dist.b;
+    dist.log_hat =
+        math::log((2.83 + 5.1 / dist.b) * stddev) + dist.log_mass(std::floor((trials + 1) * p));
+    return oriented(dist);
 }
 
-Sampler::Law law_of(Distribution distribution, const Reader& given) {
+Sampler::Variant law_of(Distribution distribution, const Reader& given) {
     switch (distribution) {
         case D::uniform:
             return uniform(given);
@@ -216,7 +216,7 @@ Sampler::Sampler(Distribution distribution, Parameters parameters, std::uint64_t
           static_cast<std::uint32_t>(distribution))) {}
 
 std::uint64_t Sampler::draw(std::uint64_t row) const {
-    return std::visit([&](const auto& law) { return draw_row(law, source(row)); }, law_);
+    return std::visit([&](const auto& dist) { return draw_row(dist, source(row)); }, law_);
 }
 
 std::string shown(double x) {

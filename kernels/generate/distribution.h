@@ -9,7 +9,7 @@
 #include <variant>
 
 #include "kernels/core/device.h"
-#include "kernels/generate/laws.h"
+#include "kernels/generate/samplers.h"
 
 namespace quarry::generate {
 
@@ -54,8 +54,8 @@ using Parameters = std::array<std::uint64_t, 2>;
 
 class Sampler {
 public:
-    using Law = std::variant<Uniform, UniformInt, Bernoulli, Exponential, Pareto, Normal, LogNormal,
-                             Zipf, SmallCount, LargeCount, Gamma, Beta>;
+    using Variant = std::variant<Uniform, UniformInt, Bernoulli, Exponential, Pareto, Normal,
+                                 LogNormal, Zipf, SmallCount, LargeCount, Gamma, Beta>;
 
     // Throws for parameters that the distribution does not allow.
     Sampler(Distribution distribution, Parameters parameters, std::uint64_t seed);
@@ -64,11 +64,11 @@ public:
     std::uint64_t draw(std::uint64_t row) const;
     void draw(std::uint64_t first_row, std::span<std::uint64_t> values) const;
 
-    const Law& law() const { return law_; }
+    const Variant& dist() const { return law_; }
     random::Source source(std::uint64_t row) const { return {seed_, stream_, row}; }
 
 private:
-    Law law_;
+    Variant law_;
     std::uint64_t seed_;
     random::Stream stream_;
 };

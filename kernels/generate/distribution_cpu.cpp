@@ -1,5 +1,5 @@
-// Many rows of a distribution at once. Philox is written for vectors; the laws are plain loops over
-// the shared scalar arithmetic, which the compiler vectorizes for each target.
+// Many rows of a distribution at once. Philox is written for vectors; the distributions are plain
+// loops over the shared scalar arithmetic, which the compiler vectorizes for each target.
 #include <array>
 #include <numeric>
 
@@ -138,24 +138,25 @@ void find_steps(const Steps& steps, std::uint64_t used, std::size_t count, const
 // Laws are passed by value, so that the compiler knows that no store changes them.
 
 // Turns each block's two words into two values.
-template <Direct Law>
-void map_pairs(const Law law, std::size_t pairs, Blocks& blocks, std::uint64_t* HWY_RESTRICT out) {
+template <Direct Variant>
+void map_pairs(const Variant dist, std::size_t pairs, Blocks& blocks,
+               std::uint64_t* HWY_RESTRICT out) {
     for (std::size_t i = 0; i < pairs; ++i) {
-        out[2 * i] = bits_as<std::uint64_t>(law.of(blocks.first[i]));
-        out[2 * i + 1] = bits_as<std::uint64_t>(law.of(blocks.second[i]));
+        out[2 * i] = bits_as<std::uint64_t>(dist.of(blocks.first[i]));
+        out[2 * i + 1] = bits_as<std::uint64_t>(dist.of(blocks.second[i]));
     }
 }
 
-void map_pairs(const SmallCount& law, std::size_t pairs, Blocks& blocks,
+void map_pairs(const SmallCount& dist, std::size_t pairs, Blocks& blocks,
                std::uint64_t* HWY_RESTRICT out) {
     for (Batch* words : {&blocks.first, &blocks.second}) {
         Points points;
         for (std::size_t i = 0; i < padded(pairs); ++i) points[i] = math::unit((*words)[i]);
-        find_steps(law.counts, Steps::kCount, pairs, points, *words);
+        find_steps(dist.counts, Steps::kCount, pairs, points, *words);
     }
     for (std::size_t i = 0; i < pairs; ++i) {
-        out[2 * i] = law.value(blocks.first[i]);
-        out[2 * i + 1] = law.value(blocks.second[i]);
+        out[2 * i] = dist.value(blocks.first[i]);
+        out[2 * i + 1] = dist.value(blocks.second[i]);
     }
 }
 
@@ -170,38 +171,40 @@ HWY_INLINE void attempt_each(std::size_t count, Blocks& blocks, const Attempter&
     }
 }
 
-template <Rejecting Law>
-void attempt_all(const Law law, std::size_t count, Blocks& blocks) {
+template <Rejecting Variant>
+void attempt_all(const Variant dist, std::size_t count, Blocks& blocks) {
     attempt_each(count, blocks,
-                 [&](std::size_t, random::Words words) HWY_ATTR { return law.attempt(words); });
+                 [&](std::size_t, random::Words words) HWY_ATTR { return dist.attempt(words); });
 }
 
-void attempt_all(const Zipf law, std::size_t count, Blocks& blocks) {
+void attempt_all(const Zipf dist, std::size_t count, Blocks& blocks) {
     Points starts;
     Points widths;
     Batch numbers;
-    for (std::size_t i = 0; i < padded(count); ++i) starts[i] = law.point(blocks.first[i]);
-    find_steps(law.octaves, law.last_octave + 1, count, starts, numbers);
+    for (std::size_t i = 0; i < padded(count); ++i) starts[i] = dist.point(blocks.first[i]);
+    find_steps(dist.octaves, dist.last_octave + 1, count, starts, numbers);
     for (std::size_t i = 0; i < count; ++i) {
-        starts[i] = law.octave(numbers[i]).start;
-        widths[i] = law.octave(numbers[i]).width;
+        starts[i] = dist.octave(numbers[i]).start;
+        widths[i] = dist.octave(numbers[i]).width;
     }
     attempt_each(count, blocks, [&](std::size_t i, random::Words words) HWY_ATTR {
-        return law.attempt(words, {numbers[i], starts[i], widths[i]});
+        return dist.attempt(words, {numbers[i], starts[i], widths[i]});
     });
 }
 
-template <Direct Law>
-void draw_batch(const Law& law, random::Source source, std::span<std::uint64_t> values) {
+template <Direct Variant>
+void draw_batch(const Variant& dist, random::Source source, std::span<std::uint64_t> values) {
     if (source.row % 2 == 1) {
-        values.front() = draw_row(law, source);
+        values.front() = draw_row(dist, source);
         values = values.subspan(1);
         ++source.row;
     }
     if (values.size() % 2 == 1) {
-        values.back() = draw_row(law, {source.seed, source.stream, source.row + values.size() - 1});
+        values.back() =
+            draw_row(dist, {source.seed, source.stream, source.row + values.size() - 1});
     }
-    // These laws are so quick that memory limits them, unless it is fetched while they work.
+    // These distributions are so quick that memory limits them, unless it is fetched while they
+    // work.
     constexpr std::size_t kPairs = padded(64);
     Blocks blocks;
     for (std::size_t done = 0; done < values.size() / 2; done += kPairs) {
@@ -210,19 +213,19 @@ void draw_batch(const Law& law, random::Source source, std::span<std::uint64_t> 
         for (std::size_t i = 0; i < 2 * pairs; i += 8) __builtin_prefetch(out + i, 1);
         number_rows(source.row / 2 + done, pairs, blocks);
         encipher(source, 0, pairs, blocks);
-        map_pairs(law, pairs, blocks, out);
+        map_pairs(dist, pairs, blocks, out);
     }
 }
 
 // Each round makes the next attempt for all the rows that are still rejected.
-template <Rejecting Law>
-void draw_batch(const Law& law, random::Source source, std::span<std::uint64_t> values) {
+template <Rejecting Variant>
+void draw_batch(const Variant& dist, random::Source source, std::span<std::uint64_t> values) {
     Blocks blocks;
     std::size_t waiting = values.size();
     number_rows(source.row, waiting, blocks);
     for (std::uint32_t position = 0; waiting > 0; ++position) {
         encipher(source, position, waiting, blocks);
-        attempt_all(law, waiting, blocks);
+        attempt_all(dist, waiting, blocks);
         if (position == 0 && std::reduce(&blocks.second[0], &blocks.second[0] + waiting) == 0) {
             return copy_to(std::span(blocks.first).first(waiting), values.data());
         }
@@ -237,10 +240,10 @@ void draw_batch(const Law& law, random::Source source, std::span<std::uint64_t> 
     }
 }
 
-template <typename Law>
-void draw_batch(const Law& law, random::Source source, std::span<std::uint64_t> values) {
+template <typename Variant>
+void draw_batch(const Variant& dist, random::Source source, std::span<std::uint64_t> values) {
     for (std::uint64_t& value : values) {
-        value = draw_row(law, source);
+        value = draw_row(dist, source);
         ++source.row;
     }
 }
@@ -253,10 +256,10 @@ void draw_rows(const Sampler& sampler, std::uint64_t first_row, std::span<std::u
         const std::uint64_t before_zero = first_row == 0 ? kBatch : -first_row;
         const std::size_t count = std::min({kBatch, values.size(), before_zero});
         std::visit(
-            [&](const auto& law) {
-                draw_batch(law, sampler.source(first_row), values.first(count));
+            [&](const auto& dist) {
+                draw_batch(dist, sampler.source(first_row), values.first(count));
             },
-            sampler.law());
+            sampler.dist());
         first_row += count;
         values = values.subspan(count);
     }

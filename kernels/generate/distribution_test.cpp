@@ -17,7 +17,7 @@ using Real = long double;
 using Function = std::function<Real(Real)>;
 
 constexpr std::size_t kDraws = 1'000'000;
-// In standard deviations. A true law passes 300,000 times for each time that it fails.
+// In standard deviations. A true distribution passes 300,000 times for each time that it fails.
 constexpr double kLimit = 4.5;
 
 Sampler sampler(D distribution, double first, double second = 0, std::uint64_t seed = 1) {
@@ -114,7 +114,8 @@ double zipf_misfit(std::span<const double> values, double n, double s) {
                   [&, total = harmonic(n, s)](Real k) { return harmonic(k, s) / total; });
 }
 
-// Sums the masses within 8 standard deviations. Past a mean of 1e9 the law is as good as normal.
+// Sums the masses within 8 standard deviations. Past a mean of 1e9 the distribution is as good as
+// normal.
 double count_misfit(std::span<const double> values, Real mean, Real variance, Real most,
                     const Function& log_mass) {
     const Real stddev = std::sqrt(variance);
@@ -173,7 +174,7 @@ TEST(Math, AgreesWithLongDoubleToTheLastBits) {
     }
 }
 
-TEST(Zipf, FollowsItsLaw) {
+TEST(Zipf, FollowsItsDistribution) {
     for (const double s : {0.0, 0.5, 0.99, 1.0, 1.0001, 3.0}) {
         for (const double n : {1.0, 2.0, 3.0, 1024.0, 1500.0, 1e10, 1e15}) {
             SCOPED_TRACE(concat("n ", n, ", s ", s));
@@ -186,7 +187,7 @@ TEST(Zipf, FollowsItsLaw) {
     EXPECT_EQ(std::ranges::max(sample(D::zipf, 1e15, 1e300)), 1);
 }
 
-TEST(Zipf, IsToldFromANeighbouringLaw) {
+TEST(Zipf, IsToldFromANeighbouringDistribution) {
     EXPECT_GT(zipf_misfit(sample(D::zipf, 1e10, 1), 1e10, 1.002), kLimit);
 }
 
@@ -201,7 +202,7 @@ TEST(Zipf, ReachesEveryLargeValue) {
     }
 }
 
-TEST(Poisson, FollowsItsLaw) {
+TEST(Poisson, FollowsItsDistribution) {
     for (const double mean : {0.001, 4.0, 15.999, 16.0, 30.0, 604800.0, 1e12, 1e15}) {
         const auto log_mass = [&](Real k) {
             return k * std::log(Real{mean}) - mean - log_factorial(k);
@@ -212,7 +213,7 @@ TEST(Poisson, FollowsItsLaw) {
     EXPECT_EQ(std::ranges::max(sample(D::poisson, 0)), 0);
 }
 
-TEST(Binomial, FollowsItsLaw) {
+TEST(Binomial, FollowsItsDistribution) {
     for (const auto& [n, p] : std::vector<std::pair<double, double>>{{1, 0.5},
                                                                      {10, 0.3},
                                                                      {31, 0.5},
@@ -236,32 +237,32 @@ TEST(Binomial, FollowsItsLaw) {
     EXPECT_EQ(std::ranges::max(sample(D::binomial, 0, 0.5)), 0);
 }
 
-// Rejection is exact if the hat lies above the law, and the squeeze below it.
+// Rejection is exact if the hat lies above the distribution, and the squeeze below it.
 TEST(LargeCount, LiesBetweenItsSqueezeAndItsHat) {
     for (int i = 0; i < 400; ++i) {
         const double mean = 16 * std::pow(1e13, std::pow(i / 400.0, 4));
         for (const Sampler& each :
              {sampler(D::poisson, mean), sampler(D::binomial, std::ceil(2 * mean), 0.5),
               sampler(D::binomial, std::ceil(5 * mean) + 1, 0.2)}) {
-            const auto& law = std::get<LargeCount>(each.law());
+            const auto& dist = std::get<LargeCount>(each.dist());
             for (int step = -999; step < 1000; ++step) {
                 const double u = step / 2000.0;
                 const double edge = 0.5 - std::fabs(u);
-                const double k = law.whole + std::floor((2 * law.a / edge + law.b) * u +
-                                                        law.fraction + law.shift);
-                if (k < 0 || (law.trials > 0 && k > law.trials)) continue;
+                const double k = dist.whole + std::floor((2 * dist.a / edge + dist.b) * u +
+                                                         dist.fraction + dist.shift);
+                if (k < 0 || (dist.trials > 0 && k > dist.trials)) continue;
                 const double kept =
-                    std::exp(law.log_mass(k) - law.log_hat) * (law.a / (edge * edge) + law.b);
-                ASSERT_LE(kept, 1) << "mean " << mean << ", trials " << law.trials << ", u " << u;
-                ASSERT_TRUE(edge < 0.07 || kept >= law.squeeze)
-                    << "mean " << mean << ", trials " << law.trials << ", u " << u << ": "
-                    << kept / law.squeeze;
+                    std::exp(dist.log_mass(k) - dist.log_hat) * (dist.a / (edge * edge) + dist.b);
+                ASSERT_LE(kept, 1) << "mean " << mean << ", trials " << dist.trials << ", u " << u;
+                ASSERT_TRUE(edge < 0.07 || kept >= dist.squeeze)
+                    << "mean " << mean << ", trials " << dist.trials << ", u " << u << ": "
+                    << kept / dist.squeeze;
             }
         }
     }
 }
 
-TEST(Continuous, FollowTheirLaws) {
+TEST(Continuous, FollowTheirDistributions) {
     const auto fits = [](D distribution, double a, double b, const Function& cdf,
                          std::size_t count = kDraws) {
         EXPECT_LT(continuous_misfit(sample(distribution, a, b, 1, count), cdf), kLimit)
@@ -353,7 +354,7 @@ TEST(Streams, AreIndependent) {
     EXPECT_EQ(names.size(), 7);
 }
 
-std::vector<Sampler> every_law() {
+std::vector<Sampler> every_distribution() {
     return {sampler(D::uniform, -1, 7),      sampler(D::uniform_int, -9e18, 4e18),
             sampler(D::zipf, 1e15, 0.99),    sampler(D::zipf, 100, 2),
             sampler(D::poisson, 4),          sampler(D::poisson, 30),
@@ -368,14 +369,14 @@ std::vector<Sampler> every_law() {
 // Odd and even starts and lengths, and the step from row -1 to row 0.
 void expect_scalar_values(
     const std::function<void(const Sampler&, std::uint64_t, std::span<std::uint64_t>)>& draw) {
-    for (const Sampler& law : every_law()) {
+    for (const Sampler& dist : every_distribution()) {
         for (const auto& [first, count] : std::vector<std::pair<std::uint64_t, std::size_t>>{
                  {1, 20000}, {2, 1}, {3, 1}, {4, 513}, {-5, 1030}, {(1ULL << 33) - 7, 18}}) {
             std::vector<std::uint64_t> words(count + 1, 0xbad);
-            draw(law, first, std::span(words).first(count));
+            draw(dist, first, std::span(words).first(count));
             for (std::size_t i = 0; i < count; ++i) {
-                ASSERT_EQ(words[i], law.draw(first + i))
-                    << "law " << law.law().index() << ", row " << first + i;
+                ASSERT_EQ(words[i], dist.draw(first + i))
+                    << "law " << dist.dist().index() << ", row " << first + i;
             }
             ASSERT_EQ(words.back(), 0xbad);
         }
@@ -385,7 +386,7 @@ void expect_scalar_values(
 TEST(Sampler, GivesTheSameBitsInAnyBatchOnAnyInstructionSet) {
     testing::on_each_instruction_set([] {
         expect_scalar_values(
-            [](const Sampler& law, std::uint64_t first, auto words) { law.draw(first, words); });
+            [](const Sampler& dist, std::uint64_t first, auto words) { dist.draw(first, words); });
     });
 }
 
@@ -394,23 +395,23 @@ TEST(Sampler, GivesTheSameBitsOnAGpu) {
     if (!gpu.device) GTEST_SKIP() << gpu.reason;
     gpu.device->resize_workspace(kMinWorkspaceBytes);
     auto* draw = gpu.library->function<GpuDraw>(kGpuDrawToHost);
-    expect_scalar_values([&](const Sampler& law, std::uint64_t first, auto words) {
-        draw(*gpu.device, law, first, words);
+    expect_scalar_values([&](const Sampler& dist, std::uint64_t first, auto words) {
+        draw(*gpu.device, dist, first, words);
     });
 
     // More than the workspace holds, and than one wave of threads makes.
     std::vector<std::uint64_t> words(3'000'001);
-    for (const Sampler& law : every_law()) {
-        draw(*gpu.device, law, 1, words);
-        EXPECT_TRUE(words == words_of(law, words.size())) << "law " << law.law().index();
+    for (const Sampler& dist : every_distribution()) {
+        draw(*gpu.device, dist, 1, words);
+        EXPECT_TRUE(words == words_of(dist, words.size())) << "law " << dist.dist().index();
     }
 }
 
 TEST(Sampler, KeepsItsValuesInEveryRelease) {
     std::vector<std::uint64_t> sums;
-    for (const Sampler& law : every_law()) {
+    for (const Sampler& dist : every_distribution()) {
         std::uint64_t sum = 0;
-        for (const std::uint64_t word : words_of(law, 100000))
+        for (const std::uint64_t word : words_of(dist, 100000))
             sum = (sum ^ sum >> 29) * 0x9e3779b97f4a7c15 + word;
         sums.push_back(sum >> 32);
     }

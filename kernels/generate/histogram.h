@@ -14,7 +14,7 @@ namespace quarry::generate {
 // another bin than its own only if it is within 1/32,000 of the range from an edge.
 class Histogram {
 public:
-    static constexpr std::int32_t kMostBins = 1000;
+    static constexpr std::int32_t kMaxBins = 1000;
 
     explicit Histogram(std::int32_t bins,
                        std::pmr::memory_resource* memory = std::pmr::new_delete_resource())

@@ -14,7 +14,7 @@ namespace {
 // A block's values stay in the second-level cache, and are enough to spread each instruction's
 // fixed cost.
 constexpr std::size_t kBlockBytes = 256 * kKiB;
-constexpr std::size_t kMostBlockRows = 1024;
+constexpr std::size_t kMaxBlockRows = 1024;
 
 bool has_sampler(const Instruction& instruction) {
     return instruction.op == Op::draw && instruction.inputs[0] == kNoRegister;
@@ -222,7 +222,7 @@ Machine::Machine(Program program)
                     {concat("a generated row may need ", row_bytes, " bytes, but the limit is ",
                             kLargestRow)});
     }
-    block_rows_ = std::clamp<std::size_t>(kBlockBytes / row_bytes, 1, kMostBlockRows);
+    block_rows_ = std::clamp<std::size_t>(kBlockBytes / row_bytes, 1, kMaxBlockRows);
 
     for (const Register output : program_.outputs) places_.at(output).in_block = true;
     for (std::size_t i = 0; i < places_.size(); ++i) {

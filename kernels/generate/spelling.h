@@ -30,9 +30,9 @@ public:
         return letters;
     }
 
-    // As many leading places count as kMostCombinations allows. The others follow from those.
+    // As many leading places count as kMaxCombinations allows. The others follow from those.
     explicit Spelling(std::vector<Alphabet> places) : places_(std::move(places)) {
-        while (counted_ < places_.size() && size_ <= kMostCombinations / places_[counted_].size())
+        while (counted_ < places_.size() && size_ <= kMaxCombinations / places_[counted_].size())
             size_ *= places_[counted_++].size();
     }
 

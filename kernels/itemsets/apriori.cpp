@@ -8,7 +8,7 @@ namespace quarry::itemsets {
 namespace {
 
 // Their cells are numbered in 32 bits, and so are the nodes of a trie.
-constexpr std::uint64_t kMostCandidates = std::uint64_t{kNoRank} * (kNoRank - 1) / 2;
+constexpr std::uint64_t kMaxCandidates = std::uint64_t{kNoRank} * (kNoRank - 1) / 2;
 
 constexpr const char* kEngineMemory = "quarry.host_memory";
 
@@ -79,7 +79,7 @@ void Apriori::begin_level(std::span<const Profile> gpus, Executor& executor) {
         return lattice_.size() == 1 ? 0 : 3 * count * sizeof(Rank);
     };
     const auto growth = [&](std::uint64_t count) {
-        if (count > kMostCandidates ||
+        if (count > kMaxCandidates ||
             !try_hold(candidate_bytes(count) + count * sizeof(std::uint32_t))) {
             throw too_many_candidates(count);
         }
@@ -128,7 +128,7 @@ void Apriori::end_level(Executor& executor) {
     pass_->cpu.reset();
     pass_->slices.clear();
     const std::size_t size = lattice_.size() + 1;
-    const std::size_t most = std::min(spec_.result_bytes, kMostItemsets * Level::kNodeBytes);
+    const std::size_t most = std::min(spec_.result_bytes, kMaxItemsets * Level::kNodeBytes);
     Level level = pass_->candidates.frequent(
         *pass_->counts, spec_.min_count, executor, [&](std::uint64_t count) {
             const std::size_t bytes = lattice_bytes() + count * Level::kNodeBytes;
@@ -141,41 +141,41 @@ void Apriori::end_level(Executor& executor) {
     lattice_.push_back(std::move(level));
 }
 
-void Apriori::count(std::span<const CopyRef> tiles, Executor& executor) {
+void Apriori::count(std::span<const EncodedRef> tiles, Executor& executor) {
     pass_->cpu->count(tiles, *pass_->counts, executor);
 }
 
 // Counts stay on the device from batch to batch, unless another job waits for it.
-void Apriori::count(std::span<const CopyRef> tiles, GpuCounter& gpu, Turn& turn,
+void Apriori::count(std::span<const EncodedRef> tiles, GpuCounter& gpu, TimeSlice& time_slice,
                     Executor& executor) {
     constexpr double kBatchNanoseconds = 1e7;
-    constexpr double kLeastBatchBytes = 8 * kMiB;  // which give every multiprocessor some baskets
+    constexpr double kMinBatchBytes = 8 * kMiB;  // which give every multiprocessor some baskets
     const Plan& plan = *pass_->plan;
     const auto receive = [&](std::size_t first, std::span<const std::uint32_t> counts) {
         pass_->counts->with_cells([&](auto& cells) { cells.fold_run(first, counts); });
     };
     for (std::span<const Slice> slices = pass_->slices; !slices.empty();) {
         std::size_t loaded = slices.size();
-        for (std::span<const CopyRef> rest = tiles; !rest.empty();) {
-            const std::lock_guard lock(turn);
+        for (std::span<const EncodedRef> rest = tiles; !rest.empty();) {
+            const std::lock_guard lock(time_slice);
             loaded = gpu.load(slices, spec_.strategy);
             const double share =
                 static_cast<double>(loaded) / static_cast<double>(pass_->slices.size());
             const double bytes =
                 kBatchNanoseconds / (share * plan.nanoseconds_per_item()) * sizeof(Rank);
             const std::unique_ptr<Feed> feed =
-                gpu.feed(rest, static_cast<std::size_t>(std::max(bytes, kLeastBatchBytes)));
+                gpu.feed(rest, static_cast<std::size_t>(std::max(bytes, kMinBatchBytes)));
             do {
                 const std::span<const std::byte* const> batch = feed->next();
                 std::size_t items = 0;
-                for (const CopyRef& tile : rest.first(batch.size())) {
+                for (const EncodedRef& tile : rest.first(batch.size())) {
                     items += tile.bytes / sizeof(Rank);
                 }
                 gpu.count(batch, static_cast<double>(items) * plan.folds_per_item() /
                                      pass_->candidates.count());
                 rest = rest.subspan(batch.size());
                 executor.checkpoint();
-            } while (!rest.empty() && !turn.contended());
+            } while (!rest.empty() && !time_slice.contended());
             gpu.unload(receive);
         }
         slices = slices.subspan(loaded);

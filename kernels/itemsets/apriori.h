@@ -5,7 +5,7 @@
 
 #include <functional>
 #include <memory>
-#include "kernels/core/turn.h"
+#include "kernels/core/time_slice.h"
 #include "kernels/itemsets/counting.h"
 #include "kernels/itemsets/spec.h"
 
@@ -25,8 +25,9 @@ public:
     bool next_level(std::span<const Profile> gpus, Executor& executor);
 
     // Each tile of ranks goes to one of these, once a level. Several GPUs may count at once.
-    void count(std::span<const CopyRef> tiles, Executor& executor);
-    void count(std::span<const CopyRef> tiles, GpuCounter& gpu, Turn& turn, Executor& executor);
+    void count(std::span<const EncodedRef> tiles, Executor& executor);
+    void count(std::span<const EncodedRef> tiles, GpuCounter& gpu, TimeSlice& time_slice,
+               Executor& executor);
 
     const Lattice& lattice() const { return lattice_; }
 

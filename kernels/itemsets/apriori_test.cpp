@@ -55,7 +55,7 @@ Itemsets brute_force(std::vector<Basket> baskets, const Spec& spec) {
     return counts;
 }
 
-class AlwaysContended final : public Turn {
+class AlwaysContended final : public TimeSlice {
     bool contended() const override { return true; }
 };
 
@@ -102,14 +102,14 @@ public:
         return *this;
     }
 
-    Search& on_gpu(Turn&& turn = {}) {
+    Search& on_gpu(TimeSlice&& time_slice = {}) {
         const testing::TestGpu& gpu = testing::TestGpu::get();
         gpu.device->resize_workspace(kMinWorkspaceBytes);
         const std::unique_ptr<GpuCounter> counter(gpu.library->function<GpuCounterFactory>(
             kGpuCounterFactory)(*gpu.device, kMinWorkspaceBytes));
         const Profile profile = counter->profile();
         while (apriori_->next_level({&profile, 1}, executor_)) {
-            apriori_->count(tiles_, *counter, turn, executor_);
+            apriori_->count(tiles_, *counter, time_slice, executor_);
         }
         return *this;
     }
@@ -137,7 +137,7 @@ private:
     testing::ThreadExecutor executor_{3};
     std::vector<Code> codes_;
     std::vector<std::vector<std::byte>> copies_;
-    std::vector<CopyRef> tiles_;
+    std::vector<EncodedRef> tiles_;
     std::unique_ptr<Apriori> apriori_;
 };
 

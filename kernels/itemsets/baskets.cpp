@@ -24,13 +24,13 @@ void place(const Rank* ranks, std::size_t count, Rank* sorted) {
     for (std::size_t i = 0; i < count; ++i) sorted[places[i]] = ranks[i];
 }
 
-constexpr std::size_t kMostPlaced = 64;
+constexpr std::size_t kMaxPlaced = 64;
 
-// Reads up to kMostPlaced ranks, whatever the count.
+// Reads up to kMaxPlaced ranks, whatever the count.
 void sort_into(const Rank* ranks, std::size_t count, Rank* sorted) {
     if (count <= 16) return place<16>(ranks, count, sorted);
     if (count <= 32) return place<32>(ranks, count, sorted);
-    if (count <= kMostPlaced) return place<kMostPlaced>(ranks, count, sorted);
+    if (count <= kMaxPlaced) return place<kMaxPlaced>(ranks, count, sorted);
     std::sort(sorted, std::copy_n(ranks, count, sorted));
 }
 
@@ -44,7 +44,7 @@ struct RankedPart {
 RankedPart rank(const Baskets<Code>& tile, std::size_t first, std::size_t end,
                 std::span<const Rank> rank_of_code) {
     RankedPart part;
-    part.ranks.resize(static_cast<std::size_t>(tile.begin(end) - tile.begin(first)) + kMostPlaced);
+    part.ranks.resize(static_cast<std::size_t>(tile.begin(end) - tile.begin(first)) + kMaxPlaced);
     part.starts.reserve(end - first + 1);
     for (std::size_t basket = first; basket < end; ++basket) {
         std::uint32_t at = part.starts.back();

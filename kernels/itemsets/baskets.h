@@ -21,7 +21,7 @@ using Rank = std::uint16_t;
 inline constexpr Rank kNoRank = UINT16_MAX;
 
 inline constexpr std::size_t kBasketTileBytes = 4 * kMiB;
-inline constexpr std::size_t kMostBasketItems = 1000000;
+inline constexpr std::size_t kMaxBasketItems = 1000000;
 
 struct TileSize {
     std::uint32_t baskets = 0;
@@ -65,7 +65,7 @@ private:
     const std::uint32_t* starts_;
 };
 
-static_assert(Baskets<Code>::bytes(1, kMostBasketItems) <= kBasketTileBytes);
+static_assert(Baskets<Code>::bytes(1, kMaxBasketItems) <= kBasketTileBytes);
 
 // Packs baskets of codes into a buffer that the caller owns, aligned to 4 bytes.
 class BasketPacker {

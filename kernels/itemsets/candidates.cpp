@@ -62,7 +62,7 @@ Part extend(const Lattice& lattice, std::uint32_t first, std::uint32_t end) {
     Path path(lattice, size);
 
     // without[d][x] is the node of the path's first d + 1 items less the one at x, for d < known.
-    std::array<std::array<std::uint32_t, kMostSize>, kMostSize> without{};
+    std::array<std::array<std::uint32_t, kMaxSize>, kMaxSize> without{};
     std::uint32_t known = 1;
 
     Part part;

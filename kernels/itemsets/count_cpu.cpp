@@ -175,10 +175,10 @@ void CpuCounter::count_lists(SliceView slice, Block block, Cells& cells) const {
     }
 }
 
-void CpuCounter::count(std::span<const CopyRef> tiles, Counts& counts, Executor& executor) {
+void CpuCounter::count(std::span<const EncodedRef> tiles, Counts& counts, Executor& executor) {
     // Where each tile's blocks begin.
     std::vector<std::size_t> starts{0};
-    for (const CopyRef& copy : tiles) {
+    for (const EncodedRef& copy : tiles) {
         const Baskets<Rank> tile(copy.data);
         starts.push_back(starts.back() +
                          ceil_div(bitmaps_ ? tile.size() : tile.items(), block_size_));

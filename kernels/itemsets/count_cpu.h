@@ -14,7 +14,7 @@ public:
 
     CpuCounter(const Plan& plan, std::span<const Slice> slices, unsigned threads);
 
-    void count(std::span<const CopyRef> tiles, Counts& counts, Executor& executor);
+    void count(std::span<const EncodedRef> tiles, Counts& counts, Executor& executor);
 
 private:
     // A range of a tile: of its baskets for bitmaps, and else of its items.

@@ -21,10 +21,10 @@ constexpr unsigned kStripBytes = kTeam * sizeof(uint4);
 
 // It travels among a kernel's arguments, where it need not queue behind streamed tiles.
 struct Tiles {
-    static constexpr unsigned kMost = 400;
+    static constexpr unsigned kMax = 400;
 
     unsigned count;
-    const std::byte* addresses[kMost];
+    const std::byte* addresses[kMax];
 };
 
 // Deals runs of `length` baskets round the blocks, and calls visit(tile, first) for this block's.
@@ -206,14 +206,15 @@ public:
         return taken;
     }
 
-    std::unique_ptr<Feed> feed(std::span<const CopyRef> tiles, std::size_t batch_bytes) override {
+    std::unique_ptr<Feed> feed(std::span<const EncodedRef> tiles,
+                               std::size_t batch_bytes) override {
         return device_.feed(tiles, batch_bytes);
     }
 
     void count(std::span<const std::byte* const> addresses, double folds_per_cell) override {
         while (!addresses.empty()) {
-            Tiles tiles{
-                static_cast<unsigned>(std::min<std::size_t>(addresses.size(), Tiles::kMost)), {}};
+            Tiles tiles{static_cast<unsigned>(std::min<std::size_t>(addresses.size(), Tiles::kMax)),
+                        {}};
             copy_to(addresses.first(tiles.count), tiles.addresses);
             addresses = addresses.subspan(tiles.count);
             for (const SliceView& slice : slices_) launch(tiles, slice, folds_per_cell);

@@ -40,7 +40,8 @@ public:
 
     // Returns how many it took from the front: at least one, and the same number each time.
     virtual std::size_t load(std::span<const Slice> slices, reduction::Strategy strategy) = 0;
-    virtual std::unique_ptr<Feed> feed(std::span<const CopyRef> tiles, std::size_t batch_bytes) = 0;
+    virtual std::unique_ptr<Feed> feed(std::span<const EncodedRef> tiles,
+                                       std::size_t batch_bytes) = 0;
 
     // `folds_per_cell` is about how often these tiles will add to a cell.
     virtual void count(std::span<const std::byte* const> tiles, double folds_per_cell) = 0;

@@ -10,8 +10,8 @@
 namespace quarry::itemsets {
 
 // Every subset of a frequent itemset is one too, and there are fewer than 2^32 in all.
-inline constexpr std::uint32_t kMostSize = 32;
-inline constexpr std::uint64_t kMostItemsets = UINT32_MAX - 1;
+inline constexpr std::uint32_t kMaxSize = 32;
+inline constexpr std::uint64_t kMaxItemsets = UINT32_MAX - 1;
 
 // The itemsets of one size, in lexicographic order of their ranks. A node is an index into them.
 struct Level {
@@ -85,8 +85,8 @@ private:
 
     const Lattice& lattice_;
     std::uint32_t size_;
-    std::array<std::uint32_t, kMostSize> nodes_{};
-    std::array<std::uint32_t, kMostSize> items_{};
+    std::array<std::uint32_t, kMaxSize> nodes_{};
+    std::array<std::uint32_t, kMaxSize> items_{};
 };
 
 // Calls visit(path) for each, the smallest first.

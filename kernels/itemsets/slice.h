@@ -100,7 +100,7 @@ QUARRY_PORTABLE void walk_trie(const SliceView& slice, Share share, const Found&
         std::uint32_t child;  // the first that it can match
         std::uint32_t end;
     };
-    Frame above[kMostSize];  // NOLINT(modernize-avoid-c-arrays): device code too
+    Frame above[kMaxSize];  // NOLINT(modernize-avoid-c-arrays): device code too
     const std::ptrdiff_t length = share.end - share.first;
     for (std::uint32_t first = 0; first + slice.size <= length; first += share.step) {
         const std::uint32_t top = slice.by_rank[share.first[first]];

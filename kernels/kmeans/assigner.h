@@ -7,8 +7,8 @@
 #include <mutex>
 
 #include "kernels/core/device.h"
-#include "kernels/core/turn.h"
-#include "kernels/kmeans/frame.h"
+#include "kernels/core/time_slice.h"
+#include "kernels/kmeans/centring.h"
 #include "kernels/kmeans/step.h"
 
 namespace quarry::kmeans {
@@ -30,7 +30,7 @@ using Listener =
     std::function<void(std::span<const Assignment>, const std::function<Matrix()>& rows)>;
 
 struct Tiles {
-    std::span<const CopyRef> rows;
+    std::span<const EncodedRef> rows;
     // For the first tiles, if for any: none, or one for each row. They must be those of the pass
     // before.
     std::span<const std::span<Hint>> hints = {};
@@ -47,16 +47,16 @@ public:
     virtual void sum(const Tiles& tiles, Totals& totals) = 0;
     virtual void flush(Totals& /*totals*/) {}
 
-    virtual void list(std::span<const CopyRef> tiles, const Listener& listener) = 0;
+    virtual void list(std::span<const EncodedRef> tiles, const Listener& listener) = 0;
 };
 
 // The frame and the executor must outlive an assigner. It credits the executor with each row.
 struct AssignerTask {
-    const Frame& frame;
+    const CentringTransform& centring;
     Executor& executor;
     reduction::Strategy strategy = reduction::Strategy::automatic;
     std::uint64_t rows = UINT32_MAX;  // about how many it will see
-    Drift drift = {};
+    CentroidShift shift = {};
 };
 
 std::unique_ptr<Assigner> make_cpu_assigner(const AssignerTask& task);
@@ -72,7 +72,7 @@ inline std::size_t listing_bytes(const Matrix& centroids) {
 
 struct GpuAccess {
     Device& device;
-    Turn& turn;
+    TimeSlice& time_slice;
     std::size_t workspace_bytes;
     // For centroids that outgrow the workspace. The memory must last as long as the assigner.
     std::function<std::span<std::byte>(std::size_t bytes)> more_memory;

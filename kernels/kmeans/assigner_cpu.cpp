@@ -33,8 +33,8 @@ class CpuAssigner final : public Assigner {
 public:
     explicit CpuAssigner(const AssignerTask& task)
         : task_(task),
-          at_(cells_for(task.frame.centroids())),
-          nearest_(task.frame, task.executor) {}
+          at_(cells_for(task.centring.centroids())),
+          nearest_(task.centring, task.executor) {}
 
     void sum(const Tiles& tiles, Totals& /*totals*/) override {
         if (!sums_) {
@@ -51,7 +51,7 @@ public:
             sums_->with_cells([&](auto& cells) {
                 double inertia = 0;
                 for (std::size_t i = 0; i < hints.size(); ++i) {
-                    inertia += fold_row(task_.frame, at_, rows.row(i), hints[i].cluster, cells);
+                    inertia += fold_row(task_.centring, at_, rows.row(i), hints[i].cluster, cells);
                 }
                 cells.fold(at_.inertia(), inertia);
             });
@@ -68,9 +68,9 @@ public:
         sums_.reset();
     }
 
-    void list(std::span<const CopyRef> tiles, const Listener& listener) override {
+    void list(std::span<const EncodedRef> tiles, const Listener& listener) override {
         std::vector<Assignment> found;
-        for (const CopyRef& tile : tiles) {
+        for (const EncodedRef& tile : tiles) {
             const Matrix all = rows_of(tile);
             for (std::size_t first = 0; first < all.rows(); first += kListedRows) {
                 const Matrix some = all.slice(first, std::min(kListedRows, all.rows() - first));
@@ -89,9 +89,9 @@ public:
     }
 
 private:
-    Matrix rows_of(const CopyRef& tile) const {
+    Matrix rows_of(const EncodedRef& tile) const {
         return {{reinterpret_cast<const float*>(tile.data), tile.bytes / sizeof(float)},
-                task_.frame.centroids().dimensions};
+                task_.centring.centroids().dimensions};
     }
 
     // Cuts the rows into tasks, and hands each task's labels to `take` on the task's thread.
@@ -115,7 +115,7 @@ private:
                 auto [rows, hints] = parts[i];
                 std::vector<Hint> fresh(hints.empty() ? rows.rows() : 0);
                 if (hints.empty()) hints = fresh;
-                nearest_.label(rows, hints, task_.drift, scratch);
+                nearest_.label(rows, hints, task_.shift, scratch);
                 take(rows, hints);
                 executor.credit(hints.size());
             });

@@ -10,7 +10,7 @@ namespace {
 using cuda::check;
 
 // A turn begins with the centroids going up and ends with the sums coming down, so it is not short.
-constexpr std::chrono::milliseconds kShortestTurn{10};
+constexpr std::chrono::milliseconds kShortestTimeSlice{10};
 
 // The multiply-adds between two checkpoints: about 5 ms on an H100.
 constexpr std::size_t kBatchWork = std::size_t{1} << 40;
@@ -21,7 +21,7 @@ public:
         : task_(task),
           access_(access),
           device_(static_cast<cuda::CudaDevice&>(access.device)),
-          at_(cells_for(task.frame.centroids())),
+          at_(cells_for(task.centring.centroids())),
           block_bytes_(fp16::block_bytes(fp16::steps(at_.dimensions))),
           centroid_blocks_(ceil_div<std::size_t>(at_.clusters, kBlockRows)) {
         // The centroids leave at least half of the workspace, and one block, to the rows.
@@ -43,15 +43,15 @@ public:
             sums.clear(device_.stream());
         };
         const auto run = [&](std::span<const Matrix> batch) {
-            for_launches(batch, RowRanges::kMost, capacity_, [&](const RowRanges& /*ranges*/) {
-                launch_settle(pass_, device_.stream());
+            for_launches(batch, RowRanges::kMax, capacity_, [&](const RowRanges& /*ranges*/) {
+                launch_rerank(pass_, device_.stream());
                 launch_fold(pass_, sums, device_);
             });
         };
         in_turns(tiles.rows, begin, run, [&] { download(totals); });
     }
 
-    void list(std::span<const CopyRef> tiles, const Listener& listener) override {
+    void list(std::span<const EncodedRef> tiles, const Listener& listener) override {
         auto* found = reinterpret_cast<Assignment*>(device_.mailbox().data());
         constexpr std::size_t kMailboxBlocks = kMailboxBytes / sizeof(Assignment) / kBlockRows;
         BigVector<float> fetched;
@@ -76,16 +76,16 @@ public:
 private:
     // Other jobs use the workspace between two turns.
     template <typename Begin, typename Run, typename End>
-    void in_turns(std::span<const CopyRef> tiles, const Begin& begin, const Run& run,
+    void in_turns(std::span<const EncodedRef> tiles, const Begin& begin, const Run& run,
                   const End& end) {
         const std::size_t batch_bytes =
             kBatchWork / (centroid_blocks_ * kBlockRows + 512) * sizeof(float);
         std::vector<Matrix> batch;
         while (!tiles.empty()) {
-            const std::lock_guard turn(access_.turn);
+            const std::lock_guard time_slice(access_.time_slice);
             load();
             begin();
-            const auto until = std::chrono::steady_clock::now() + kShortestTurn;
+            const auto until = std::chrono::steady_clock::now() + kShortestTimeSlice;
             const std::unique_ptr<Feed> feed = device_.feed(tiles, batch_bytes);
             do {
                 std::size_t rows = 0;
@@ -102,7 +102,7 @@ private:
                 task_.executor.credit(rows);
                 task_.executor.checkpoint();
             } while (!tiles.empty() &&
-                     (!access_.turn.contended() || std::chrono::steady_clock::now() < until));
+                     (!access_.time_slice.contended() || std::chrono::steady_clock::now() < until));
             end();
         }
     }
@@ -141,18 +141,18 @@ private:
     }
 
     void load_centroids(cuda::Carver& state) {
-        const Frame& frame = task_.frame;
-        pass_.dimensions = frame.centroids().dimensions;
+        const CentringTransform& centring = task_.centring;
+        pass_.dimensions = centring.centroids().dimensions;
         pass_.blocks = {0, static_cast<std::uint32_t>(centroid_blocks_)};
-        pass_.cosine = frame.metric() == Metric::cosine;
+        pass_.cosine = centring.metric() == Metric::cosine;
         pass_.clusters = static_cast<std::uint32_t>(at_.clusters);
-        pass_.centroids = upload(state, frame.centroids().values);
-        pass_.factors = upload(state, frame.factors());
-        pass_.squares = upload(state, frame.squares());
-        pass_.origin = upload(state, frame.origin());
+        pass_.centroids = upload(state, centring.centroids().values);
+        pass_.factors = upload(state, centring.factors());
+        pass_.squares = upload(state, centring.squares());
+        pass_.origin = upload(state, centring.origin());
         pass_.centroid_codes = state.take<std::byte>(centroid_blocks_ * block_bytes_);
-        pass_.scale = frame.scale();
-        pass_.bound = frame.float16_bound();
+        pass_.scale = centring.scale();
+        pass_.bound = centring.float16_bound();
         cells_ = state.take<double>(at_.count());
         launch_encode_centroids(pass_, device_.stream());
 

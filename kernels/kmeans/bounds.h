@@ -1,8 +1,8 @@
 // Which centroids a first pass in low precision cannot rule out. CPU and GPU share this.
 //
-// In the coordinates of a Frame, let X and C be the squared lengths of a row x and a centroid c.
-// The distance rises with t = C/2 - x.c, and a kernel computes that within e (X + C) + f. It starts
-// from the bias C/2 - e C, so its score s has
+// In the coordinates of a CentringTransform, let X and C be the squared lengths of a row x and a
+// centroid c. The distance rises with t = C/2 - x.c, and a kernel computes that within e (X + C) +
+// f. It starts from the bias C/2 - e C, so its score s has
 //
 //     t - e X - 2 e C - f  <=  s  <=  t + e X + f
 //
@@ -43,8 +43,8 @@ QUARRY_PORTABLE float unit_factor(double norm) {
     return norm > 0x1p-120 && norm < 0x1p120 ? static_cast<float>(1 / norm) : NAN;
 }
 
-// One coordinate in the frame.
-QUARRY_PORTABLE float framed(float value, float factor, float origin, float scale) {
+// One coordinate in the centred space.
+QUARRY_PORTABLE float centred(float value, float factor, float origin, float scale) {
     return (value * factor - origin) * scale;
 }
 

@@ -1,4 +1,4 @@
-// Rounds rows to fp16, in the frame and in the layout of a search's queries.
+// Rounds rows to fp16, in the centred space and in the layout of a search's queries.
 #pragma once
 
 #include <cuda_fp16.h>
@@ -43,9 +43,9 @@ __device__ __forceinline__ const float* row_of(const GpuPass& pass, const RowRan
     return block.values + std::size_t{min(row, block.rows - 1)} * pass.dimensions;
 }
 
-// Writes rows eight apart into a block of codes, and gives their squared lengths in the frame. Four
-// threads share a row. A warp then reads 128 adjacent bytes of each of its rows, and writes 128
-// adjacent bytes of each of four octets.
+// Writes rows eight apart into a block of codes, and gives their squared lengths in the centred
+// space. Four threads share a row. A warp then reads 128 adjacent bytes of each of its rows, and
+// writes 128 adjacent bytes of each of four octets.
 template <unsigned Rows>
 __device__ __forceinline__ void encode_rows(const GpuPass& pass, const RowRange& block,
                                             std::uint32_t row, std::byte* codes,
@@ -88,9 +88,9 @@ __device__ __forceinline__ void encode_rows(const GpuPass& pass, const RowRange&
 #pragma unroll
             for (unsigned r = 0; r < Rows; ++r) {
                 const auto pair = [&](unsigned j) {
-                    const float low = framed(loaded[i][r][j], factors[r], origin[j], pass.scale);
+                    const float low = centred(loaded[i][r][j], factors[r], origin[j], pass.scale);
                     const float high =
-                        framed(loaded[i][r][j + 1], factors[r], origin[j + 1], pass.scale);
+                        centred(loaded[i][r][j + 1], factors[r], origin[j + 1], pass.scale);
                     squares[r] = fmaf(low, low, fmaf(high, high, squares[r]));
                     const __half2_raw halves = __floats2half2_rn(low, high);
                     return halves.x | unsigned{halves.y} << 16;

@@ -15,27 +15,27 @@ Fit::Fit(const Options& options, std::uint32_t dimensions, std::span<const float
       initial_(initial),
       choose_seeds_(std::move(choose)),
       sample_(options, dimensions, sample_capacity(options, dimensions, !initial.empty())),
-      gathering_(options) {}
+      accumulation_(options) {}
 
 // There are the current, the next and the best centroids.
 std::size_t Fit::bytes(std::uint64_t rows, unsigned threads) const {
     const std::size_t k = std::min<std::uint64_t>(options_.k, rows);
     return sample_.bytes(rows) + 3 * k * (dimensions_ + 4) * sizeof(float) +
-           gathering_.bytes({k, dimensions_}, threads);
+           accumulation_.bytes({k, dimensions_}, threads);
 }
 
 void Fit::admit(Matrix rows, Executor& executor) {
     sample_.add(rows, executor);
-    gathering_.expect(rows.rows());
+    accumulation_.expect(rows.rows());
 }
 
 void Fit::admit(WeightedRows sample, std::uint64_t rows) {
     sampled_ = std::move(sample);
-    gathering_.expect(rows);
+    accumulation_.expect(rows);
 }
 
 bool Fit::next_pass(Executor& executor) {
-    gathering_.end_pass();
+    accumulation_.end_pass();
     if (phase_ == Phase::reading) {
         if (sampled_.weights.empty()) sampled_ = sample_.take(executor);
         return !sampled_.weights.empty() && begin_run(executor);
@@ -47,7 +47,7 @@ bool Fit::next_pass(Executor& executor) {
         return end_run(executor);
     if (empty == 0) return iterate(executor);
     phase_ = Phase::reseeding;
-    gathering_.begin_farthest(std::min(empty, kMostReseeded));
+    accumulation_.begin_farthest(std::min(empty, kMaxReseeded));
     return true;
 }
 
@@ -73,13 +73,13 @@ bool Fit::begin_run(Executor& executor) {
     return true;
 }
 
-void Fit::begin_sums(const Drift& drift, Executor& executor) {
+void Fit::begin_sums(const CentroidShift& shift, Executor& executor) {
     phase_ = Phase::summing;
-    gathering_.begin_sums(current_.matrix(), drift, executor);
+    accumulation_.begin_sums(current_.matrix(), shift, executor);
 }
 
 bool Fit::iterate(Executor& executor) {
-    const std::vector<Vector> seeds = gathering_.farthest();
+    const std::vector<Vector> seeds = accumulation_.farthest();
     if (phase_ == Phase::reseeding && seeds.empty()) {
         drop_empty_clusters();
         begin_sums({}, executor);
@@ -91,7 +91,7 @@ bool Fit::iterate(Executor& executor) {
     current_.converged = change.converged;
     ++current_.iterations;
     if (!change.moved) return end_run(executor);
-    begin_sums(change.drift, executor);
+    begin_sums(change.shift, executor);
     return true;
 }
 

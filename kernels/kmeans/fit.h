@@ -3,11 +3,11 @@
 //
 //     Fit fit(options, dimensions, {});
 //     for (tile : tiles) fit.admit(tile, executor);
-//     Gathering& gathering = fit.gathering();
+//     Accumulation& gathering = fit.accumulation();
 //     while (fit.next_pass(executor)) gathering.pass(gathering.cpu_assigner(executor), tiles);
 #pragma once
 
-#include "kernels/kmeans/gathering.h"
+#include "kernels/kmeans/accumulation.h"
 #include "kernels/kmeans/seeding.h"
 
 namespace quarry::kmeans {
@@ -29,14 +29,14 @@ public:
     void admit(Matrix rows, Executor& executor);
     // Instead, for rows that are elsewhere: their sample, and their number.
     void admit(WeightedRows sample, std::uint64_t rows);
-    std::uint64_t rows() const { return gathering_.rows(); }
+    std::uint64_t rows() const { return accumulation_.rows(); }
 
     // Ends the pass before, if there was one. Returns whether there is to be another.
     bool next_pass(Executor& executor);
 
     // The current pass.
-    Gathering& gathering() { return gathering_; }
-    const Gathering& gathering() const { return gathering_; }
+    Accumulation& accumulation() { return accumulation_; }
+    const Accumulation& accumulation() const { return accumulation_; }
 
     const Model& best() const { return best_; }
 
@@ -47,9 +47,9 @@ private:
         reseeding,  // looks for the farthest rows, and keeps the sums of the pass before
     };
 
-    Step step() const { return {options_.metric, current_.matrix(), gathering_.cells()}; }
+    Step step() const { return {options_.metric, current_.matrix(), accumulation_.cells()}; }
     bool begin_run(Executor& executor);
-    void begin_sums(const Drift& drift, Executor& executor);
+    void begin_sums(const CentroidShift& shift, Executor& executor);
     bool iterate(Executor& executor);
     void drop_empty_clusters();
     bool end_run(Executor& executor);
@@ -65,7 +65,7 @@ private:
     std::uint32_t run_ = 0;
     Model current_;
     Model best_;
-    Gathering gathering_;
+    Accumulation accumulation_;
 };
 
 }  // namespace quarry::kmeans

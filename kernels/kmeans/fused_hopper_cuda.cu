@@ -10,13 +10,13 @@ namespace {
 
 using namespace search::hopper;
 
-constexpr unsigned kMostStages = 4;
-constexpr unsigned kMostSteps = 13;  // with more, four blocks outgrow the shared memory
+constexpr unsigned kMaxStages = 4;
+constexpr unsigned kMaxSteps = 13;  // with more, four blocks outgrow the shared memory
 
 // Shared memory is this, two blocks of rows, and a ring of blocks of centroids.
 struct alignas(128) Barriers {
-    std::uint64_t full[kMostStages];
-    std::uint64_t empty[kMostStages];
+    std::uint64_t full[kMaxStages];
+    std::uint64_t empty[kMaxStages];
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -69,7 +69,7 @@ __device__ __forceinline__ void meet_centroids(const GpuPass& pass, const Memory
         asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
         asm volatile("wgmma.wait_group.sync.aligned 0;" : QUARRY_SUMS(sums) : : "memory");
 
-        judge.sift(pass, sums, reinterpret_cast<const float*>(centroids + fp16::norms_at(Steps)),
+        judge.scan(pass, sums, reinterpret_cast<const float*>(centroids + fp16::norms_at(Steps)),
                    {pass, block});
         // Every lane has read norms from the stage, so each must release it.
         fence_async();
@@ -79,7 +79,7 @@ __device__ __forceinline__ void meet_centroids(const GpuPass& pass, const Memory
 }
 
 // Makes the number of steps a constant, so that a block's products are issued back to back.
-template <unsigned Steps = kMostSteps, typename... Arguments>
+template <unsigned Steps = kMaxSteps, typename... Arguments>
 __device__ __forceinline__ void meet_in_steps(std::uint32_t steps, Arguments&&... arguments) {
     if (steps == Steps) return meet_centroids<Steps>(arguments...);
     if constexpr (Steps > 1) meet_in_steps<Steps - 1>(steps, arguments...);
@@ -149,7 +149,7 @@ unsigned fused_stages(std::uint32_t dimensions, const cudaDeviceProp& device) {
     const std::uint32_t steps = fp16::steps(dimensions);
     const std::size_t blocks =
         (device.sharedMemPerBlockOptin - sizeof(Barriers)) / fp16::block_bytes(steps);
-    return steps > kMostSteps ? 0 : std::clamp<unsigned>(blocks, 2, 2 + kMostStages) - 2;
+    return steps > kMaxSteps ? 0 : std::clamp<unsigned>(blocks, 2, 2 + kMaxStages) - 2;
 }
 
 void launch_fused(const GpuPass& pass, const RowRanges& ranges, const cuda::CudaDevice& device) {

@@ -68,7 +68,7 @@ std::vector<double> brute_cells(Metric metric, const Matrix& rows, const Matrix&
 }
 
 // Pretends that another job always waits.
-class BusyTurn final : public Turn {
+class BusyTimeSlice final : public TimeSlice {
     bool contended() const override { return true; }
 };
 
@@ -86,8 +86,8 @@ protected:
     static bool on_gpu() { return GetParam() == std::string_view("gpu"); }
 
     // On a GPU every other tile is resident.
-    std::vector<CopyRef> tiles_of(const Matrix& rows, std::size_t tile_rows) {
-        std::vector<CopyRef> tiles;
+    std::vector<EncodedRef> tiles_of(const Matrix& rows, std::size_t tile_rows) {
+        std::vector<EncodedRef> tiles;
         for (std::size_t first = 0; first < rows.rows(); first += tile_rows) {
             const auto bytes =
                 std::as_bytes(rows.slice(first, std::min(tile_rows, rows.rows() - first)).values);
@@ -105,16 +105,17 @@ protected:
             return std::span(device_memory_.emplace_back(device.reserve(bytes)), bytes);
         };
         auto* factory = TestGpu::get().library->function<GpuAssignerFactory>(kGpuAssignerFactory);
-        return std::unique_ptr<Assigner>(factory(task, {device, turn_, kMinWorkspaceBytes, more}));
+        return std::unique_ptr<Assigner>(
+            factory(task, {device, time_slice_, kMinWorkspaceBytes, more}));
     }
 
     void expect_exact(Metric metric, const Points& points, const Points& centroids,
                       std::size_t tile_rows = 333) {
         const Matrix rows = points.matrix();
-        const Frame frame(metric, centroids.matrix(), executor_);
+        const CentringTransform centring(metric, centroids.matrix(), executor_);
         std::size_t next = 0;
         std::size_t wrong = 0;
-        assigner({frame, executor_})
+        assigner({centring, executor_})
             ->list(tiles_of(rows, tile_rows),
                    [&](std::span<const Assignment> found, const auto& fetch) {
                        EXPECT_TRUE(std::ranges::equal(fetch().values,
@@ -138,18 +139,18 @@ protected:
         for (std::size_t first = 0; first < rows.rows(); first += tile_rows) {
             fit.admit(rows.slice(first, std::min(tile_rows, rows.rows() - first)), executor);
         }
-        const std::vector<CopyRef> tiles = tiles_of(rows, tile_rows);
+        const std::vector<EncodedRef> tiles = tiles_of(rows, tile_rows);
         std::vector<Hint> all_hints(rows.rows());
         std::vector<std::span<Hint>> hints;
         for (std::size_t i = 0; hinted_ && i < tiles.size(); ++i) {
             hints.emplace_back(&all_hints[i * tile_rows],
                                tiles[i].bytes / sizeof(float) / rows.dimensions);
         }
-        Gathering& gathering = fit.gathering();
+        Accumulation& accumulation = fit.accumulation();
         for (passes_ = 0; fit.next_pass(executor); ++passes_) {
             const std::unique_ptr<Assigner> own =
-                on_gpu() ? assigner(gathering.task(executor)) : nullptr;
-            gathering.pass(own ? *own : gathering.cpu_assigner(executor), {tiles, hints});
+                on_gpu() ? assigner(accumulation.task(executor)) : nullptr;
+            accumulation.pass(own ? *own : accumulation.cpu_assigner(executor), {tiles, hints});
         }
         return fit.best();
     }
@@ -168,7 +169,7 @@ protected:
     bool hinted_ = true;
 
 private:
-    BusyTurn turn_;
+    BusyTimeSlice time_slice_;
     std::vector<std::byte*> device_memory_;
 };
 
@@ -264,15 +265,15 @@ TEST_P(KMeans, SumsAsAPlainLoopDoesUnderEveryStrategy) {
         Points points = mixture(shape);
         std::fill_n(points.values.rbegin(), shape.dimensions, 0);
         const Points centroids = points.head(k);
-        const std::vector<CopyRef> tiles = tiles_of(points.matrix(), 190);
+        const std::vector<EncodedRef> tiles = tiles_of(points.matrix(), 190);
         for (const Metric metric : kMetrics) {
             const std::vector<double> expected =
                 brute_cells(metric, points.matrix(), centroids.matrix());
-            const Frame frame(metric, centroids.matrix(), executor_);
+            const CentringTransform centring(metric, centroids.matrix(), executor_);
             for (const reduction::Strategy strategy : reduction::kStrategies) {
                 Totals totals;
                 totals.cells.resize(expected.size(), 0);
-                const std::unique_ptr<Assigner> own = assigner({frame, executor_, strategy});
+                const std::unique_ptr<Assigner> own = assigner({centring, executor_, strategy});
                 own->sum({std::span(tiles).first(3)}, totals);
                 own->sum({std::span(tiles).subspan(3)}, totals);
                 own->flush(totals);
@@ -345,10 +346,10 @@ TEST_P(KMeans, DescribesTheCentroidsThatItReturnsWhereverItStops) {
         EXPECT_FALSE(model.converged);
         expect_described(model, points);
     }
-    const Model loose = fit({.k = 9, .tolerance = 0.01}, points);
-    EXPECT_TRUE(loose.converged);
-    EXPECT_LT(loose.iterations, fit({.k = 9, .tolerance = 0}, points).iterations);
-    expect_described(loose, points);
+    const Model unindexed = fit({.k = 9, .tolerance = 0.01}, points);
+    EXPECT_TRUE(unindexed.converged);
+    EXPECT_LT(unindexed.iterations, fit({.k = 9, .tolerance = 0}, points).iterations);
+    expect_described(unindexed, points);
 }
 
 // The rows outnumber the sample.

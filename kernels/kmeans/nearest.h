@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "kernels/kmeans/frame.h"
+#include "kernels/kmeans/centring.h"
 #include "kernels/kmeans/step.h"
 
 namespace quarry::kmeans {
@@ -17,7 +17,7 @@ public:
     static constexpr std::size_t kGroupWidth = 16;
 
     // The frame's centroids, in its coordinates. The last group is padded with zeros.
-    Panels(const Frame& frame, Executor& executor);
+    Panels(const CentringTransform& centring, Executor& executor);
 
     std::size_t padded_size() const { return lines_.size() / dimensions_ * kGroupWidth; }
 
@@ -38,25 +38,26 @@ private:
 class Nearest {
 public:
     // The frame must outlive this.
-    Nearest(const Frame& frame, Executor& executor);
+    Nearest(const CentringTransform& centring, Executor& executor);
 
     // One thread's memory.
     using Scratch = std::vector<float>;
 
     // Brings the rows' hints up to date, and with them their clusters.
-    void label(Matrix rows, std::span<Hint> hints, const Drift& drift, Scratch& scratch) const;
+    void label(Matrix rows, std::span<Hint> hints, const CentroidShift& shift,
+               Scratch& scratch) const;
     Assignment assign(Vector row, Scratch& scratch) const;
 
     // The distance is NaN for kNoCluster.
     Assignment measure(Vector row, std::uint32_t cluster) const;
 
-    const Frame& frame() const { return frame_; }
+    const CentringTransform& centring() const { return centring_; }
     const Bound& bound() const { return bound_; }
     const Panels& panels() const { return panels_; }
     std::span<const float> biases() const { return biases_; }  // infinite for padding
 
 private:
-    const Frame& frame_;
+    const CentringTransform& centring_;
     Bound bound_;
     Panels panels_;
     std::vector<float> biases_;
@@ -70,16 +71,16 @@ double add_to_sum(Vector row, double factor, const float* centroid, double centr
 // Folds a row into the cells of an iteration, and returns what it adds to the inertia. `cells` has
 // the fold() and edit_run() of a reduction object.
 template <typename Target>
-double fold_row(const Frame& frame, const Cells& at, Vector row, std::uint32_t cluster,
-                Target& cells) {
+double fold_row(const CentringTransform& centring, const Cells& at, Vector row,
+                std::uint32_t cluster, Target& cells) {
     if (cluster == kNoCluster) return 0;
-    const bool cosine = frame.metric() == Metric::cosine;
+    const bool cosine = centring.metric() == Metric::cosine;
     const double factor = cosine ? 1 / norm(row) : 1;
-    const Vector centroid = frame.centroids().row(cluster);
+    const Vector centroid = centring.centroids().row(cluster);
     double square = 0;
     cells.edit_run(at.sum(cluster), row.size(), [&](std::span<double> sum, std::size_t offset) {
         square += add_to_sum(row.subspan(offset, sum.size()), factor, &centroid[offset],
-                             frame.factors()[cluster], sum.data());
+                             centring.factors()[cluster], sum.data());
     });
     cells.fold(at.size(cluster), 1);
     return cosine ? square / 2 : square;

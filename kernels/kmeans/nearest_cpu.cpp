@@ -37,12 +37,12 @@ struct Search {
     double distance;        // to that one; negative until a second candidate needs it
 };
 
-// Writes a row in the frame, and returns its squared length.
-HWY_INLINE float place_row(const Frame& frame, Vector row, float* out) {
+// Writes a row in the centred space, and returns its squared length.
+HWY_INLINE float place_row(const CentringTransform& centring, Vector row, float* out) {
     const Floats f;
-    const float factor = frame.metric() == Metric::cosine ? unit_factor(norm(row)) : 1;
-    const float* origin = frame.origin().data();
-    const float scale = frame.scale();
+    const float factor = centring.metric() == Metric::cosine ? unit_factor(norm(row)) : 1;
+    const float* origin = centring.origin().data();
+    const float scale = centring.scale();
     auto squares = hn::Zero(f);
     std::size_t i = 0;
     for (; i + kLanes <= row.size(); i += kLanes) {
@@ -53,7 +53,7 @@ HWY_INLINE float place_row(const Frame& frame, Vector row, float* out) {
     }
     float square = hn::GetLane(hn::SumOfLanes(f, squares));
     for (; i < row.size(); ++i) {
-        out[i] = framed(row[i], factor, origin[i], scale);
+        out[i] = centred(row[i], factor, origin[i], scale);
         square += out[i] * out[i];
     }
     return square;
@@ -141,16 +141,16 @@ HWY_INLINE void select(const Nearest& nearest, Vector row, std::size_t first,
     if (before > limit) search.cluster = kNoCluster;
     auto beyond = hn::Set(f, before > limit ? std::min(before, search.second) : search.second);
 
-    auto tally = hn::Zero(n);
+    auto hash_count = hn::Zero(n);
     auto marks = hn::Iota(n, kOne);
     for (std::size_t i = 0; i < scores.size(); i += kLanes) {
         const auto score = hn::Load(f, &scores[i]);
         const auto within = hn::Le(score, hn::Set(f, limit));
         beyond = hn::Min(beyond, hn::IfThenElse(within, beyond, score));
-        tally = hn::Add(tally, hn::IfThenElseZero(hn::RebindMask(n, within), marks));
+        hash_count = hn::Add(hash_count, hn::IfThenElseZero(hn::RebindMask(n, within), marks));
         marks = hn::Add(marks, hn::Set(n, static_cast<std::int32_t>(kLanes)));
     }
-    const std::int32_t total = hn::GetLane(hn::SumOfLanes(n, tally));
+    const std::int32_t total = hn::GetLane(hn::SumOfLanes(n, hash_count));
     search.second = hn::GetLane(hn::MinOfLanes(f, beyond));
     if (total / kOne == 1 && search.cluster == kNoCluster) {
         search.cluster = static_cast<std::uint32_t>(first) + total % kOne;
@@ -172,26 +172,27 @@ HWY_INLINE float clearance_of(const Nearest& nearest, const Search& search) {
     const float square =
         2 * (search.second - 3 * bound.error * search.square - bound.floor) + search.square;
     const float clearance =
-        std::sqrt(std::max(square, 0.0F)) * (1 - 0x1p-20F) / nearest.frame().scale();
+        std::sqrt(std::max(square, 0.0F)) * (1 - 0x1p-20F) / nearest.centring().scale();
     return clearance > 0x1p-40F ? std::min(clearance, 0x1p60F) : 0;
 }
 
 // Lowers a hint's clearance by the drift, and says whether its centroid is still surely the
 // nearest. Beside the rounding of the sum, the slack covers underflow or, under cosine, the
 // rounding of unit vectors and of the operator's own result.
-HWY_INLINE bool still_nearest(const Nearest& nearest, Vector row, const Drift& drift, Hint& hint) {
-    const Frame& frame = nearest.frame();
-    const bool cosine = frame.metric() == Metric::cosine;
+HWY_INLINE bool still_nearest(const Nearest& nearest, Vector row, const CentroidShift& shift,
+                              Hint& hint) {
+    const CentringTransform& centring = nearest.centring();
+    const bool cosine = centring.metric() == Metric::cosine;
     const double moved =
-        (hint.cluster == drift.cluster ? drift.others : drift.largest) + (cosine ? 0x1p-21 : 0);
+        (hint.cluster == shift.cluster ? shift.others : shift.largest) + (cosine ? 0x1p-21 : 0);
     const double clearance = hint.clearance * (1 - 0x1p-22) - moved * (1 + 0x1p-22);
     if (!(clearance > 0x1p-40)) return false;
     hint.clearance = static_cast<float>(clearance);
 
     const Floats f;
     const float factor = cosine ? unit_factor(norm(row)) : 1;
-    const float* centroid = frame.centroids().row(hint.cluster).data();
-    const float centroid_factor = cosine ? static_cast<float>(frame.factors()[hint.cluster]) : 1;
+    const float* centroid = centring.centroids().row(hint.cluster).data();
+    const float centroid_factor = cosine ? static_cast<float>(centring.factors()[hint.cluster]) : 1;
     auto squares = hn::Zero(f);
     std::size_t i = 0;
     for (; i + kLanes <= row.size(); i += kLanes) {
@@ -211,8 +212,8 @@ HWY_INLINE bool still_nearest(const Nearest& nearest, Vector row, const Drift& d
 
 HWY_INLINE void search_block(const Nearest& nearest, const Matrix& rows, const Matrix& placed,
                              std::span<Search> searches, Hint* hints) {
-    const Frame& frame = nearest.frame();
-    const std::size_t k = frame.centroids().rows();
+    const CentringTransform& centring = nearest.centring();
+    const std::size_t k = centring.centroids().rows();
     const std::size_t padded = round_up(k, kLanes);
     alignas(64) std::array<float, kRows * kChunk> scores;
     for (std::size_t first = 0; first < padded; first += kChunk) {
@@ -230,7 +231,7 @@ HWY_INLINE void search_block(const Nearest& nearest, const Matrix& rows, const M
     for (Search& search : searches) {
         const Vector row = rows.row(search.row);
         const bool tame = nearest.bound().tame(search.square);
-        if (!tame && (frame.metric() != Metric::cosine || norm(row) > 0)) {
+        if (!tame && (centring.metric() != Metric::cosine || norm(row) > 0)) {
             for (std::size_t j = 0; j < k; ++j) consider(nearest, row, j, search);
         }
         hints[search.row] = {search.cluster, tame ? clearance_of(nearest, search) : 0};
@@ -238,20 +239,20 @@ HWY_INLINE void search_block(const Nearest& nearest, const Matrix& rows, const M
 }
 
 // The rows that their hints do not settle are gathered into blocks, without a branch on each.
-void label(const Nearest& nearest, const Matrix& rows, std::span<Hint> hints, const Drift& drift,
-           Nearest::Scratch& scratch) {
+void label(const Nearest& nearest, const Matrix& rows, std::span<Hint> hints,
+           const CentroidShift& shift, Nearest::Scratch& scratch) {
     scratch.resize(std::min(kRows, hints.size()) * rows.dimensions);
     std::array<Search, kRows> searches;
     for (std::size_t next = 0; next < hints.size();) {
         std::size_t count = 0;
         for (; next < hints.size() && count < kRows; ++next) {
             searches[count].row = next;
-            count += still_nearest(nearest, rows.row(next), drift, hints[next]) ? 0 : 1;
+            count += still_nearest(nearest, rows.row(next), shift, hints[next]) ? 0 : 1;
         }
         for (std::size_t i = 0; i < count; ++i) {
             const std::size_t row = searches[i].row;
             const float square =
-                place_row(nearest.frame(), rows.row(row), &scratch[i * rows.dimensions]);
+                place_row(nearest.centring(), rows.row(row), &scratch[i * rows.dimensions]);
             searches[i] = {row, square, kInfinity, kInfinity, kNoCluster, -1};
         }
         search_block(nearest, rows, {scratch, rows.dimensions}, {searches.data(), count},
@@ -291,40 +292,40 @@ namespace quarry::kmeans {
 HWY_EXPORT(label);
 HWY_EXPORT(add_to_sum);
 
-Panels::Panels(const Frame& frame, Executor& executor)
-    : dimensions_(frame.centroids().dimensions),
-      lines_(ceil_div(frame.centroids().rows(), kGroupWidth) * dimensions_) {
+Panels::Panels(const CentringTransform& centring, Executor& executor)
+    : dimensions_(centring.centroids().dimensions),
+      lines_(ceil_div(centring.centroids().rows(), kGroupWidth) * dimensions_) {
     std::fill_n(lines_.rbegin(), dimensions_, Line{});
-    for_row_ranges(executor, frame.centroids().rows(), 4 * dimensions_,
+    for_row_ranges(executor, centring.centroids().rows(), 4 * dimensions_,
                    [&](std::size_t begin, std::size_t end) {
                        for (std::size_t i = begin; i < end; ++i)
-                           frame.place(i, const_cast<float*>(at(i)), kGroupWidth);
+                           centring.place(i, const_cast<float*>(at(i)), kGroupWidth);
                    });
 }
 
-Nearest::Nearest(const Frame& frame, Executor& executor)
-    : frame_(frame),
-      bound_(frame.float32_bound()),
-      panels_(frame, executor),
+Nearest::Nearest(const CentringTransform& centring, Executor& executor)
+    : centring_(centring),
+      bound_(centring.float32_bound()),
+      panels_(centring, executor),
       biases_(panels_.padded_size(), std::numeric_limits<float>::infinity()) {
-    for (std::size_t i = 0; i < frame.centroids().rows(); ++i)
-        biases_[i] = bound_.bias(frame.squares()[i]);
+    for (std::size_t i = 0; i < centring.centroids().rows(); ++i)
+        biases_[i] = bound_.bias(centring.squares()[i]);
 }
 
-void Nearest::label(Matrix rows, std::span<Hint> hints, const Drift& drift,
+void Nearest::label(Matrix rows, std::span<Hint> hints, const CentroidShift& shift,
                     Scratch& scratch) const {
-    HWY_DYNAMIC_DISPATCH(label)(*this, rows, hints, drift, scratch);
+    HWY_DYNAMIC_DISPATCH(label)(*this, rows, hints, shift, scratch);
 }
 
 Assignment Nearest::assign(Vector row, Scratch& scratch) const {
     Hint hint{};
-    label({row, frame_.centroids().dimensions}, {&hint, 1}, {}, scratch);
+    label({row, centring_.centroids().dimensions}, {&hint, 1}, {}, scratch);
     return measure(row, hint.cluster);
 }
 
 Assignment Nearest::measure(Vector row, std::uint32_t cluster) const {
     if (cluster == kNoCluster) return {std::numeric_limits<double>::quiet_NaN(), cluster};
-    return {distance(frame_.metric(), row, frame_.centroids().row(cluster)), cluster};
+    return {distance(centring_.metric(), row, centring_.centroids().row(cluster)), cluster};
 }
 
 double add_to_sum(Vector row, double factor, const float* centroid, double centroid_factor,

@@ -1,6 +1,6 @@
 // What the GPU's kernels of k-means share. Rows go through four steps:
 //
-//     encode     rounds rows to fp16, in the frame and in the layout of a search's queries
+//     encode     rounds rows to fp16, in the centred space and in the layout of a search's queries
 //     shortlist  the search's tensor-core product; keeps the centroids that the bound lets pass
 //     settle     scores those in float64, if they are several
 //     fold       sorts the rows by cluster, and folds the sums of their runs into the reduction
@@ -10,7 +10,7 @@
 #include "kernels/core/reduction_cuda.cuh"
 #include "kernels/kmeans/bounds.h"
 #include "kernels/kmeans/step.h"
-#include "kernels/search/sieve.h"
+#include "kernels/search/coarse_scan.h"
 
 namespace quarry::kmeans {
 
@@ -42,9 +42,9 @@ struct alignas(16) RowRange {
 
 // The rows of one launch. Each range begins a new block.
 struct RowRanges {
-    static constexpr std::uint32_t kMost = 96;
+    static constexpr std::uint32_t kMax = 96;
 
-    RowRange ranges[kMost];
+    RowRange ranges[kMax];
     std::uint32_t count;
 };
 
@@ -111,7 +111,7 @@ unsigned fused_stages(std::uint32_t dimensions, const cudaDeviceProp& device);
 void launch_fused(const GpuPass& pass, const RowRanges& ranges, const cuda::CudaDevice& device);
 
 // Gives each row its ticket.
-void launch_settle(const GpuPass& pass, cudaStream_t stream);
+void launch_rerank(const GpuPass& pass, cudaStream_t stream);
 
 // The reduction object for launch_fold, which is to see about this many rows in one launch.
 reduction::DeviceObject<double> make_sums(double* cells, const Cells& at,

@@ -55,8 +55,8 @@ void Sample::add(Matrix rows, Executor& executor) {
     }
 }
 
-std::vector<Sample::Tally> Sample::tallies() const {
-    std::vector<Tally> all;
+std::vector<Sample::HashCount> Sample::hash_counts() const {
+    std::vector<HashCount> all;
     all.reserve(members_.size());
     for (const auto& [hash, member] : members_) all.push_back({hash, member.count});
     return all;

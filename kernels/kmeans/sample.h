@@ -28,11 +28,11 @@ public:
     void add(Matrix rows, Executor& executor);
 
     // Samples of parts of the rows merge by these: the lowest hashes of all are the whole's sample.
-    struct Tally {
+    struct HashCount {
         std::uint64_t hash;
         std::uint64_t count;
     };
-    std::vector<Tally> tallies() const;
+    std::vector<HashCount> hash_counts() const;
 
     // Both are in the order of the hashes. This leaves the sample empty.
     WeightedRows take(Executor& executor);

@@ -93,7 +93,7 @@ constexpr auto kRestStream = static_cast<random::Stream>(1001);
 constexpr std::size_t kBlockRows = 256;
 
 // The multiply-adds that a seeding may take: a few seconds of one core.
-constexpr std::size_t kMostWork = std::size_t{1} << 37;
+constexpr std::size_t kMaxWork = std::size_t{1} << 37;
 
 class Seeder {
 public:
@@ -104,7 +104,7 @@ public:
           rows_{sample.values,
                 static_cast<std::uint32_t>(sample.values.size() / sample.weights.size())},
           executor_(executor),
-          panels_(Frame(Metric::l2, rows_, executor), executor),
+          panels_(CentringTransform(Metric::l2, rows_, executor), executor),
           weights_(sample.weights),
           nearest_(panels_.padded_size(), 1),
           blocks_(ceil_div(nearest_.size(), kBlockRows)),
@@ -117,7 +117,7 @@ public:
     // clusters, and on a sample costs little.
     BigVector<float> choose() {
         const std::size_t k = options_.k;
-        const std::size_t sweeps = kMostWork / rows_.values.size();
+        const std::size_t sweeps = kMaxWork / rows_.values.size();
         const std::size_t trials =
             kTrialsAtOnce *
             std::clamp<std::size_t>(sweeps / k / kTrialsAtOnce, 1, std::bit_width(k));

@@ -20,8 +20,8 @@ __global__ __launch_bounds__(search::product::kThreads, 2) void shortlist(const 
         const float* biases = search::product::multiply_blocks(
             sums, corner, pass.query_codes + blockIdx.x * fp16::block_bytes(steps), block.codes,
             steps);
-        parts[0].sift(pass, sums[0], biases, block);
-        parts[1].sift(pass, sums[1], biases, block);
+        parts[0].scan(pass, sums[0], biases, block);
+        parts[1].scan(pass, sums[1], biases, block);
         __syncthreads();
     }
     parts[0].finish(pass);

@@ -36,7 +36,7 @@ public:
 
     // Some row of a warp has a new candidate in nearly every block, so there is no rare path: the
     // signs of limit - score are shifted into a mask.
-    __device__ __forceinline__ void sift(const Pass& pass, float (&sums)[64], const float* biases,
+    __device__ __forceinline__ void scan(const Pass& pass, float (&sums)[64], const float* biases,
                                          const Block& block) {
         float least[2] = {least_[0], least_[1]};
 #pragma unroll

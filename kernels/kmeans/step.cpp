@@ -50,7 +50,7 @@ void move_to_mean(const Step& step, std::size_t cluster, std::span<float> next) 
     for (std::size_t i = 0; i < sum.size(); ++i) next[i] = static_cast<float>(sum[i] / divisor);
 }
 
-Drift drift_of(std::span<double> squared_moves) {
+CentroidShift shift_of(std::span<double> squared_moves) {
     const auto farthest = std::ranges::max_element(squared_moves);
     const double largest = std::sqrt(std::exchange(*farthest, 0));
     return {largest, static_cast<std::size_t>(farthest - squared_moves.begin()),
@@ -164,7 +164,7 @@ Update update(const Step& step, std::span<const Vector> seeds, double tolerance,
     const double values = rows * static_cast<double>(at.dimensions);
     return {true,
             tolerance > 0 && moved <= tolerance * total_scatter(step, rows, executor) / values,
-            drift_of(moves)};
+            shift_of(moves)};
 }
 
 }  // namespace quarry::kmeans

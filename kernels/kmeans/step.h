@@ -60,7 +60,7 @@ struct Step {
 };
 
 // How far the centroids have moved since the pass before, at most.
-struct Drift {
+struct CentroidShift {
     double largest = INFINITY;
     std::size_t cluster = 0;  // that moved so far
     double others = INFINITY;
@@ -69,7 +69,7 @@ struct Drift {
 struct Update {
     bool moved = false;      // whether any centroid changed at all
     bool converged = false;  // no cluster was reseeded, and the others moved within the tolerance
-    Drift drift = {};
+    CentroidShift shift = {};
 };
 
 // Writes the next centroids. Empty clusters take the rows of `seeds` while those last, and stay

@@ -1,7 +1,7 @@
 // What a first pass knows about a row: an interval that holds its key. CPU and GPU share this.
 //
-// A Frame (codes.h) maps a row to a vector of length n and a query to one of weight w, at an angle
-// whose cosine is c. For every metric the distance then rises with
+// A CentringTransform (codes.h) maps a row to a vector of length n and a query to one of weight w,
+// at an angle whose cosine is c. For every metric the distance then rises with
 //
 //     key = n (h n - w c)        h = 1/2 for cosine and L2, and 0 for the inner product
 //
@@ -70,23 +70,24 @@ QUARRY_PORTABLE std::uint32_t slot_of(std::uint32_t tile, std::uint32_t row, std
 //     norms    float [row]
 //     scales   uint32 [row]: the upper halves of two floats, the step and the error. The last three
 //              bits of the error also say what share of it, at most, lies along the row: 2^-bits.
-//     rests    float [kMostStages]: the greatest length that any row has after each stage
+//     rests    float [kMaxStages]: the greatest length that any row has after each stage
 //
 // A query is int16, so a pair is one multiply-add (pmaddwd, dp2a) and rows need no horizontal sum.
 // Its own rests follow its pairs.
 //
 // A stage is a range of pairs. The later ones can add at most the product of the two rests to c, so
-// a sieve leaves a group at the first stage after which even that would not save any of its rows.
+// a coarse scan leaves a group at the first stage after which even that would not save any of its
+// rows.
 namespace int8 {
 
 inline constexpr std::uint32_t kGroupRows = 64;
 inline constexpr std::uint32_t kPairBytes = 2 * kGroupRows;
-inline constexpr std::uint32_t kMostStages = 32;
+inline constexpr std::uint32_t kMaxStages = 32;
 inline constexpr std::uint32_t kStageUnit = 16;  // pairs
 
 QUARRY_PORTABLE std::uint32_t pairs(std::uint32_t dimensions) { return ceil_div(dimensions, 2U); }
 QUARRY_PORTABLE std::uint32_t stage_pairs(std::uint32_t pairs) {
-    return ceil_div(pairs, kMostStages * kStageUnit) * kStageUnit;
+    return ceil_div(pairs, kMaxStages * kStageUnit) * kStageUnit;
 }
 QUARRY_PORTABLE std::uint32_t stages(std::uint32_t pairs) {
     return ceil_div(pairs, stage_pairs(pairs));
@@ -105,7 +106,7 @@ QUARRY_PORTABLE std::size_t rests_at(std::uint32_t pairs) {
     return scales_at(pairs) + kGroupRows * sizeof(std::uint32_t);
 }
 QUARRY_PORTABLE std::size_t group_bytes(std::uint32_t pairs) {
-    return rests_at(pairs) + kMostStages * sizeof(float);
+    return rests_at(pairs) + kMaxStages * sizeof(float);
 }
 QUARRY_PORTABLE float step(std::uint32_t scales) { return bits_as<float>(scales & 0xffff0000U); }
 QUARRY_PORTABLE float error(std::uint32_t scales) { return bits_as<float>(scales << 16); }

@@ -8,13 +8,13 @@
 #include "kernels/core/big_vector.h"
 #include "kernels/core/layout.h"
 #include "kernels/search/bounds.h"
-#include "kernels/search/frame.h"
+#include "kernels/search/centring.h"
 #include "kernels/search/labels.h"
 
 namespace quarry::search {
 
 // What Codes::encode says of a tile.
-struct Remarks {
+struct QuantizerMetadata {
     float error = 0;  // fp16: the largest of any row's direction
     // Rows that the copy marks as padding, and that a search must see to by itself.
     std::vector<std::uint32_t> outliers;
@@ -22,8 +22,8 @@ struct Remarks {
     SharedPrefixes prefixes;
 };
 
-inline const Remarks& remarks_of(const Piece& piece) {
-    return *std::any_cast<Remarks>(piece.remarks);
+inline const QuantizerMetadata& metadata_of(const TileRef& tile_ref) {
+    return *std::any_cast<QuantizerMetadata>(tile_ref.metadata);
 }
 
 struct CodedQueries {
@@ -35,9 +35,9 @@ struct CodedQueries {
 class Codes final : public Layout {
 public:
     Codes(Metric metric, Precision precision, const TileView& sample)
-        : frame_(metric, sample), precision_(precision) {}
+        : centring_(metric, sample), precision_(precision) {}
 
-    const Frame& frame() const { return frame_; }
+    const CentringTransform& centring() const { return centring_; }
     Precision precision() const { return precision_; }
 
     std::size_t bytes(const TileView& tile) const override;
@@ -50,9 +50,10 @@ public:
     std::size_t query_offset(std::size_t index) const;
 
 private:
-    Remarks encode_block(const TileView& tile, std::uint32_t first, std::byte* block) const;
+    QuantizerMetadata encode_block(const TileView& tile, std::uint32_t first,
+                                   std::byte* block) const;
 
-    Frame frame_;
+    CentringTransform centring_;
     Precision precision_;
 };
 

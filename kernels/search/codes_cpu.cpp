@@ -95,7 +95,7 @@ void store(std::byte* at, T value) {
     std::memcpy(at, &value, sizeof value);
 }
 
-using Rests = std::array<float, int8::kMostStages>;
+using Rests = std::array<float, int8::kMaxStages>;
 
 // One direction at a time, and its codes.
 class Rounder {
@@ -177,7 +177,7 @@ private:
     std::vector<std::int16_t> codes_;
 };
 
-// The error is rounded up until it ends in the bits of its share.
+// The error is quantized up until it ends in the bits of its share.
 std::uint32_t scales_of(const Rounder::Rounded& rounded) {
     const auto halvings = static_cast<std::uint32_t>(
         std::clamp(std::ilogb(rounded.error / rounded.along), 0, int{int8::kShareMask}));
@@ -203,26 +203,30 @@ std::size_t bytes_for(std::size_t rows, Precision precision, std::uint32_t dimen
 }  // namespace
 
 std::size_t Codes::bytes(const TileView& tile) const {
-    return bytes_for(tile.rows(), precision_, frame_.dimensions());
+    return bytes_for(tile.rows(), precision_, centring_.dimensions());
 }
 
-Remarks Codes::encode_block(const TileView& tile, std::uint32_t first, std::byte* block) const {
-    const std::uint32_t pairs = int8::pairs(frame_.dimensions());
-    Rounder rounder(frame_.dimensions());
-    Remarks remarks;
+QuantizerMetadata Codes::encode_block(const TileView& tile, std::uint32_t first,
+                                      std::byte* block) const {
+    const std::uint32_t pairs = int8::pairs(centring_.dimensions());
+    Rounder rounder(centring_.dimensions());
+    QuantizerMetadata metadata;
     Rests rests{};
     for (std::uint32_t i = 0; i < kBlockRows; ++i) {
         float norm = kNaN;
         if (const std::uint32_t row = first + i; row < tile.rows()) {
-            const Frame::Polar polar = frame_.place_row(tile.values(row), rounder.direction());
-            if (polar.kind == Frame::Kind::regular) norm = static_cast<float>(polar.norm);
-            if (polar.kind == Frame::Kind::outlier) remarks.outliers.push_back(row);
-            if (polar.kind == Frame::Kind::blank) remarks.blanks.push_back(row);
+            const CentringTransform::Polar polar =
+                centring_.place_row(tile.values(row), rounder.direction());
+            if (polar.kind == CentringTransform::Kind::regular)
+                norm = static_cast<float>(polar.norm);
+            if (polar.kind == CentringTransform::Kind::outlier) metadata.outliers.push_back(row);
+            if (polar.kind == CentringTransform::Kind::blank) metadata.blanks.push_back(row);
         }
         if (precision_ == Precision::fp16) {
-            remarks.error = std::max(remarks.error, rounder.to_halves());
+            metadata.error = std::max(metadata.error, rounder.to_halves());
             rounder.write_fp16(block, i);
-            store(block + fp16::norms_at(fp16::steps(frame_.dimensions())) + i * sizeof norm, norm);
+            store(block + fp16::norms_at(fp16::steps(centring_.dimensions())) + i * sizeof norm,
+                  norm);
             continue;
         }
         std::byte* group = block + i / int8::kGroupRows * int8::group_bytes(pairs);
@@ -235,18 +239,19 @@ Remarks Codes::encode_block(const TileView& tile, std::uint32_t first, std::byte
         if (lane + 1 == int8::kGroupRows)
             store(group + int8::rests_at(pairs), std::exchange(rests, {}));
     }
-    return remarks;
+    return metadata;
 }
 
 std::any Codes::encode(const TileView& tile, std::span<std::byte> copy, Executor& executor) const {
-    std::vector<Remarks> blocks(ceil_div(tile.rows(), kBlockRows));
+    std::vector<QuantizerMetadata> blocks(ceil_div(tile.rows(), kBlockRows));
     executor.run(blocks.size(), [&](std::size_t block) {
-        blocks[block] = encode_block(tile, static_cast<std::uint32_t>(block) * kBlockRows,
-                                     &copy[block * block_bytes(precision_, frame_.dimensions())]);
+        blocks[block] =
+            encode_block(tile, static_cast<std::uint32_t>(block) * kBlockRows,
+                         &copy[block * block_bytes(precision_, centring_.dimensions())]);
     });
-    Remarks all;
+    QuantizerMetadata all;
     all.prefixes = SharedPrefixes(tile);
-    for (const Remarks& block : blocks) {
+    for (const QuantizerMetadata& block : blocks) {
         all.error = std::max(all.error, block.error);
         all.outliers.insert(all.outliers.end(), block.outliers.begin(), block.outliers.end());
         all.blanks.insert(all.blanks.end(), block.blanks.begin(), block.blanks.end());
@@ -255,13 +260,13 @@ std::any Codes::encode(const TileView& tile, std::span<std::byte> copy, Executor
 }
 
 std::size_t Codes::query_offset(std::size_t index) const {
-    if (precision_ == Precision::fp16) return bytes_for(index, precision_, frame_.dimensions());
-    return index * int8::query_words(int8::pairs(frame_.dimensions())) * sizeof(std::uint32_t);
+    if (precision_ == Precision::fp16) return bytes_for(index, precision_, centring_.dimensions());
+    return index * int8::query_words(int8::pairs(centring_.dimensions())) * sizeof(std::uint32_t);
 }
 
 // With directions off by r and q, the cosine is off by at most r + q (1 + r), and r is below 1.
 CodedQueries Codes::encode_queries(std::span<const float> queries, Executor& executor) const {
-    const std::uint32_t dimensions = frame_.dimensions();
+    const std::uint32_t dimensions = centring_.dimensions();
     const std::size_t count = queries.size() / dimensions;
     CodedQueries coded{BigVector<std::byte>(query_offset(count)), std::vector<QueryTerms>(count),
                        std::vector<double>(count)};
@@ -269,7 +274,7 @@ CodedQueries Codes::encode_queries(std::span<const float> queries, Executor& exe
         std::memset(&coded.codes[query_offset(begin)], 0, query_offset(end) - query_offset(begin));
         Rounder rounder(dimensions);
         for (std::size_t i = begin; i < end; ++i) {
-            const Frame::Polar polar = frame_.place_query(
+            const CentringTransform::Polar polar = centring_.place_query(
                 queries.subspan(i * dimensions, dimensions), rounder.direction());
             QueryTerms& terms = coded.terms[i];
             if (precision_ == Precision::fp16) {
@@ -282,10 +287,10 @@ CodedQueries Codes::encode_queries(std::span<const float> queries, Executor& exe
                 terms.error = 2 * rounded.error + kKeyError;
                 rounder.write_query(&coded.codes[query_offset(i)]);
             }
-            const bool regular = polar.kind == Frame::Kind::regular;
-            terms.weight = regular ? static_cast<float>(frame_.weight(polar.norm)) : kNaN;
+            const bool regular = polar.kind == CentringTransform::Kind::regular;
+            terms.weight = regular ? static_cast<float>(centring_.weight(polar.norm)) : kNaN;
             // An upper key is compared with limits that were themselves moved by the slack.
-            terms.slack = regular ? static_cast<float>(3 * frame_.slack(polar.norm)) : 0;
+            terms.slack = regular ? static_cast<float>(3 * centring_.slack(polar.norm)) : 0;
             terms.floor = -std::numeric_limits<float>::infinity();
             coded.norms[i] = polar.norm;
         }

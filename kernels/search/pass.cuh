@@ -1,9 +1,9 @@
-// What the GPU's sieve kernels share: their arguments, and what becomes of a row that passes.
+// What the GPU's coarse scan kernels share: their arguments, and what becomes of a row that passes.
 #pragma once
 
 #include <cuda_runtime.h>
 
-#include "kernels/search/sieve.h"
+#include "kernels/search/coarse_scan.h"
 
 namespace quarry::search {
 
@@ -16,7 +16,7 @@ struct GpuPass {
     const std::byte* query_codes;
     const QueryTerms* terms;
     std::uint32_t queries;
-    const std::uint32_t* members;  // of the runs' audiences, or null
+    const std::uint32_t* members;  // of the runs' probing queries, or null
     std::uint32_t dimensions;
     float curvature;
 
@@ -29,7 +29,7 @@ struct GpuPass {
 };
 
 // `keeping` is the calling thread's own. It starts as pass.collect, and is cleared when the buffer
-// is found full, so that a sift that must be repeated anyway does not queue at the counter.
+// is found full, so that a scan that must be repeated anyway does not queue at the counter.
 __device__ __forceinline__ void offer(const GpuPass& pass, const Candidate& candidate, float norm,
                                       float row_error, bool& keeping) {
     const QueryTerms terms = pass.terms[candidate.query];
@@ -111,7 +111,7 @@ public:
     // Turns cosines into lower keys, in place, and offers those within the limits. `norms` and
     // `first_row` are those of the warp's first row.
     template <int Count>
-    __device__ __forceinline__ void sift(const GpuPass& pass, float (&sums)[Count],
+    __device__ __forceinline__ void scan(const GpuPass& pass, float (&sums)[Count],
                                          const float* norms, std::uint32_t tile,
                                          std::uint32_t first_row, bool& keeping) const {
         static_assert(Count <= 64);
@@ -177,7 +177,7 @@ void launch_refinement(const GpuPass& pass, const GpuRefinement& refinement, std
                        cudaStream_t stream);
 
 // More queries than this go to the wide scan, which reads every stage.
-inline constexpr std::uint32_t kMostStagedQueries = 2;
+inline constexpr std::uint32_t kMaxStagedQueries = 2;
 
 // Each of these launches one pass.
 void launch_scan(const GpuPass& pass, cudaStream_t stream);

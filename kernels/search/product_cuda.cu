@@ -7,7 +7,7 @@ namespace quarry::search {
 namespace {
 
 // Each of a thread block's four warps takes 64 queries by 64 rows.
-__global__ __launch_bounds__(product::kThreads, 2) void sift_product(const GpuPass pass) {
+__global__ __launch_bounds__(product::kThreads, 2) void scan_product(const GpuPass pass) {
     constexpr unsigned kWarpSide = 64;
 
     // Neighbouring thread blocks read the same rows, so all but one find them in L2.
@@ -24,7 +24,7 @@ __global__ __launch_bounds__(product::kThreads, 2) void sift_product(const GpuPa
 #pragma unroll
     for (unsigned i = 0; i < 4; ++i) {
         Fragment(pass, query_block * kBlockRows + corner.query + 16 * i)
-            .sift(pass, sums[i], norms, rows.tile, rows.first_row + corner.row, keeping);
+            .scan(pass, sums[i], norms, rows.tile, rows.first_row + corner.row, keeping);
     }
 }
 
@@ -39,9 +39,9 @@ public:
     __device__ GatheredProduct(const GpuPass& pass, const Run& run, std::uint32_t first_row)
         : run_(run), first_row_(first_row), steps_(fp16::steps(pass.dimensions)) {}
 
-    // `Parts` times 16 members of the audience.
+    // `Parts` times 16 members of the probing queries.
     template <unsigned Parts>
-    __device__ __forceinline__ void sift(const GpuPass& pass, std::uint32_t first_member,
+    __device__ __forceinline__ void scan(const GpuPass& pass, std::uint32_t first_member,
                                          bool& keeping) const {
         const unsigned line = threadIdx.x % 32 / 4;
         std::uint32_t numbers[2 * Parts];
@@ -49,8 +49,8 @@ public:
 #pragma unroll
         for (unsigned i = 0; i < 2 * Parts; ++i) {
             const std::uint32_t member = first_member + 8 * i + line;
-            numbers[i] = member < run_.audience.count ? pass.members[run_.audience.first + member]
-                                                      : pass.queries;
+            numbers[i] = member < run_.probing.count ? pass.members[run_.probing.first + member]
+                                                     : pass.queries;
             queries[i] = start_of(pass.query_codes, min(numbers[i], pass.queries - 1));
         }
         const std::byte* rows = start_of(run_.codes, first_row_ + line);
@@ -87,7 +87,7 @@ public:
 #pragma unroll
         for (unsigned i = 0; i < Parts; ++i) {
             Fragment(pass, {numbers[2 * i], numbers[2 * i + 1]})
-                .sift(pass, sums[i], norms, run_.tile, first_row_, keeping);
+                .scan(pass, sums[i], norms, run_.tile, first_row_, keeping);
         }
     }
 
@@ -102,7 +102,7 @@ private:
     std::uint32_t steps_;
 };
 
-__global__ __launch_bounds__(2 * 32) void sift_grouped(const GpuPass pass) {
+__global__ __launch_bounds__(2 * 32) void scan_grouped(const GpuPass pass) {
     const std::uint32_t block = pass.blocks.first + blockIdx.x;
     const Run run = run_of(pass.runs, pass.run_count, block);
     const std::uint32_t first_row = (block - run.first_block + run.skipped_blocks) * kBlockRows +
@@ -111,28 +111,28 @@ __global__ __launch_bounds__(2 * 32) void sift_grouped(const GpuPass pass) {
     const GatheredProduct rows(pass, run, first_row);
     bool keeping = pass.collect;
     std::uint32_t member = 0;
-    for (; member + 16 < run.audience.count; member += 32) {
-        rows.sift<2>(pass, member, keeping);
+    for (; member + 16 < run.probing.count; member += 32) {
+        rows.scan<2>(pass, member, keeping);
         __syncwarp();
     }
-    if (member < run.audience.count) rows.sift<1>(pass, member, keeping);
+    if (member < run.probing.count) rows.scan<1>(pass, member, keeping);
 }
 
 }  // namespace
 
-struct Sifter {
+struct CandidateFilter {
     using Pass = GpuPass;
     using Block = RowBlock;
 
     Fragment fragment;
     bool keeping;
 
-    __device__ Sifter(const Pass& pass, std::uint32_t first_query)
+    __device__ CandidateFilter(const Pass& pass, std::uint32_t first_query)
         : fragment(pass, first_query), keeping(pass.collect) {}
 
-    __device__ __forceinline__ void sift(const Pass& pass, float (&sums)[64], const float* norms,
+    __device__ __forceinline__ void scan(const Pass& pass, float (&sums)[64], const float* norms,
                                          const Block& rows) {
-        fragment.sift(pass, sums, norms, rows.tile, rows.first_row, keeping);
+        fragment.scan(pass, sums, norms, rows.tile, rows.first_row, keeping);
     }
     __device__ void finish(const Pass& /*pass*/) const {}
 };
@@ -159,21 +159,21 @@ std::uint32_t best_ranges(std::uint32_t blocks, std::uint32_t query_sets,
 }  // namespace
 
 void launch_product(const GpuPass& pass, cudaStream_t stream) {
-    sift_product<<<ceil_div(pass.queries, kBlockRows) * pass.blocks.count, product::kThreads, 0,
+    scan_product<<<ceil_div(pass.queries, kBlockRows) * pass.blocks.count, product::kThreads, 0,
                    stream>>>(pass);
 }
 
 void launch_grouped(const GpuPass& pass, cudaStream_t stream) {
-    sift_grouped<<<pass.blocks.count, 2 * 32, 0, stream>>>(pass);
+    scan_grouped<<<pass.blocks.count, 2 * 32, 0, stream>>>(pass);
 }
 
-bool has_hopper_product() { return hopper::available<Sifter>(); }
+bool has_hopper_product() { return hopper::available<CandidateFilter>(); }
 
 void launch_hopper_product(const GpuPass& pass, const cudaDeviceProp& device, cudaStream_t stream) {
     const std::uint32_t query_sets = ceil_div(pass.queries, hopper::kQueries);
-    hopper::launch<Sifter>(pass,
-                           best_ranges(pass.blocks.count, query_sets, device.multiProcessorCount),
-                           device, stream);
+    hopper::launch<CandidateFilter>(
+        pass, best_ranges(pass.blocks.count, query_sets, device.multiProcessorCount), device,
+        stream);
 }
 
 }  // namespace quarry::search

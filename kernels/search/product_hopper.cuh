@@ -9,7 +9,7 @@
 //     Judge::Pass                      has query_codes, queries, dimensions and blocks
 //     Judge::Block(pass, number)       has the codes of a block of rows
 //     Judge(pass, first_query)
-//     sift(pass, sums, norms, block)   sums as in one part of multiply_blocks()
+//     scan(pass, sums, norms, block)   sums as in one part of multiply_blocks()
 //     finish(pass)                     after the last block of the range
 #pragma once
 
@@ -36,13 +36,13 @@ constexpr unsigned kLaunchBound = kThreads;
 
 constexpr unsigned kChunkSteps = 2;
 constexpr unsigned kChunkBytes = kChunkSteps * fp16::kStepBytes;
-constexpr unsigned kMaxStages = 12;
+constexpr unsigned kMaxPipelineStages = 12;
 constexpr unsigned kMinStages = 5;
 
 struct alignas(128) Control {
     float norms[kConsumerWarps][kBlockRows];
-    std::uint64_t full[kMaxStages];
-    std::uint64_t empty[kMaxStages];
+    std::uint64_t full[kMaxPipelineStages];
+    std::uint64_t empty[kMaxPipelineStages];
     std::uint64_t queries_loaded;
 };
 
@@ -238,7 +238,7 @@ __device__ __forceinline__ void consume(const typename Judge::Pass& pass, const 
 
         __pipeline_wait_prior(0);
         __syncwarp();
-        judge.sift(pass, sums, norms, rows);
+        judge.scan(pass, sums, norms, rows);
         __syncwarp();
     }
     judge.finish(pass);
@@ -305,7 +305,7 @@ void launch(const typename Judge::Pass& pass, std::uint32_t ranges, const cudaDe
     Plan plan{};
     plan.resident_bytes = resident ? query_bytes : 0;
     plan.stage_bytes = resident ? kChunkBytes : 3 * kChunkBytes;
-    plan.stages = std::min(kMaxStages, (room - 2 * plan.resident_bytes) / plan.stage_bytes);
+    plan.stages = std::min(kMaxPipelineStages, (room - 2 * plan.resident_bytes) / plan.stage_bytes);
     plan.ranges = ranges;
     cuda::check(
         cudaFuncSetAttribute(hopper_product<Judge>, cudaFuncAttributeMaxDynamicSharedMemorySize,

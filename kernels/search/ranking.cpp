@@ -10,7 +10,7 @@ namespace {
 
 // Values scored by one task, and by one thread between two checkpoints: about 10 us and 10 ms.
 constexpr std::size_t kTaskValues = 32 * kKiB;
-constexpr std::size_t kTurnValues = 32 * kMiB;
+constexpr std::size_t kTimeSliceValues = 32 * kMiB;
 
 // This many tasks for each thread are enough to balance them.
 constexpr std::size_t kThreadTasks = 32;
@@ -34,7 +34,7 @@ void prefetch(Vector row, std::size_t lines) {
     }
 }
 
-// Candidates in the order of their queries, but for those in bare tiles.
+// Candidates in the order of their queries, but for those in codes-only tiles.
 struct Groups {
     std::vector<std::size_t> starts;
     BigVector<Ranking::RowRef> rows;
@@ -46,7 +46,7 @@ struct Groups {
 
 // A counting sort, which waits on its scattered writes. So each thread reads all the candidates,
 // and writes those of its own range of queries.
-Groups group(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+Groups group(std::span<const TileRef> tile_refs, std::span<const Candidate> candidates,
              std::size_t queries, Executor& executor) {
     constexpr std::size_t kThreadCandidates = 4096;
     constexpr std::size_t kThreadQueries = 64;
@@ -58,8 +58,8 @@ Groups group(std::span<const Piece> pieces, std::span<const Candidate> candidate
                             [&](std::size_t begin, std::size_t end) {
                                 for (const Candidate& candidate : candidates) {
                                     if (candidate.query - begin >= end - begin) continue;
-                                    const TileView& tile = pieces[candidate.tile].tile;
-                                    if (!tile.bare()) visit(candidate, tile);
+                                    const TileView& tile = tile_refs[candidate.tile].tile;
+                                    if (!tile.codes_only()) visit(candidate, tile);
                                 }
                             });
     };
@@ -92,20 +92,20 @@ std::uint64_t Ranking::rows_scored() const {
     return std::reduce(rows_scored_.begin(), rows_scored_.end());
 }
 
-std::size_t Ranking::long_extra_bytes() const {
+std::size_t Ranking::long_payload_bytes() const {
     std::size_t bytes = 0;
-    for (const TopK& best : best_) bytes += best.long_extra_bytes();
+    for (const TopK& best : best_) bytes += best.long_payload_bytes();
     return bytes;
 }
 
-void Ranking::offer(std::size_t query, Rank rank, std::string_view extra) {
-    if (best_[query].wants(rank)) best_[query].add(rank, spec_.with_extras ? extra : "");
+void Ranking::offer(std::size_t query, Rank rank, std::string_view payload) {
+    if (best_[query].wants(rank)) best_[query].add(rank, spec_.with_payloads ? payload : "");
 }
 
 void Ranking::score_row(std::size_t query, const Row& row) {
-    if (!row.extra.starts_with(label_)) return;
+    if (!row.payload.starts_with(label_)) return;
     ++rows_scored_[query];
-    offer(query, {measure_(spec_.metric, row.values, this->query(query)), row.id}, row.extra);
+    offer(query, {measure_(spec_.metric, row.values, this->query(query)), row.id}, row.payload);
 }
 
 void Ranking::expect_rows_of(std::size_t length) {
@@ -127,7 +127,7 @@ void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executo
                           const std::function<void(std::size_t, Executor&)>& task,
                           const std::function<void(std::size_t)>& announce) const {
     const std::size_t count = starts.size() - 1;
-    const std::size_t turn_rows = executor.width() * kTurnValues / row_cost_;
+    const std::size_t turn_rows = executor.width() * kTimeSliceValues / row_cost_;
     for (std::size_t first = 0, end = 0; first < count; first = end) {
         executor.checkpoint();
         end = first + 1;
@@ -178,10 +178,11 @@ void Ranking::measure(std::size_t query, std::span<const RowRef> rows, std::span
     if (rows.size() * row_cost_ <= kSerialValues) {
         return measure_range(vector, rows, distances.data());
     }
-    const std::size_t turn = ceil_div(executor.width() * kTurnValues, row_cost_);
-    for (std::size_t first = 0; first < rows.size(); first += turn) {
+    const std::size_t time_slice = ceil_div(executor.width() * kTimeSliceValues, row_cost_);
+    for (std::size_t first = 0; first < rows.size(); first += time_slice) {
         executor.checkpoint();
-        executor.run_ranges(std::min(rows.size() - first, turn), ceil_div(kTaskValues, row_cost_),
+        executor.run_ranges(std::min(rows.size() - first, time_slice),
+                            ceil_div(kTaskValues, row_cost_),
                             [&](std::size_t begin, std::size_t end) {
                                 measure_range(vector, rows.subspan(first + begin, end - begin),
                                               &distances[first + begin]);
@@ -191,9 +192,9 @@ void Ranking::measure(std::size_t query, std::span<const RowRef> rows, std::span
 
 void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor) {
     TopK& best = best_[query];
-    // The first k will all be kept. In a loop of their own, the misses on their extras overlap.
-    if (spec_.with_extras && best.hits().empty() && rows.size() <= spec_.k) {
-        for (const RowRef& row : rows) __builtin_prefetch(row.tile->extra(row.row).data());
+    // The first k will all be kept. In a loop of their own, the misses on their payloads overlap.
+    if (spec_.with_payloads && best.hits().empty() && rows.size() <= spec_.k) {
+        for (const RowRef& row : rows) __builtin_prefetch(row.tile->payload(row.row).data());
     }
     std::vector<double> distances(rows.size());
     measure(query, rows, distances, executor);
@@ -203,7 +204,8 @@ void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Execut
         if (worst && distances[i] > worst->distance) continue;
         const Rank rank{distances[i], rows[i].tile->id(rows[i].row)};
         if (!best.wants(rank)) continue;
-        best.add(rank, spec_.with_extras ? rows[i].tile->extra(rows[i].row) : std::string_view());
+        best.add(rank,
+                 spec_.with_payloads ? rows[i].tile->payload(rows[i].row) : std::string_view());
     }
 }
 
@@ -227,25 +229,25 @@ void Ranking::score_query(std::size_t query, std::span<RowRef> rows, const Limit
     score_rows(query, rows, executor);
 }
 
-void Ranking::score(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+void Ranking::score(std::span<const TileRef> tile_refs, std::span<const Candidate> candidates,
                     std::size_t first, const Limit& limit, Executor& executor) {
-    by_query(pieces, candidates, first, executor,
+    by_query(tile_refs, candidates, first, executor,
              [&](std::size_t query, std::span<RowRef> rows, Executor& inner) {
                  score_query(query, rows, limit, inner);
              });
 }
 
-void Ranking::by_query(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+void Ranking::by_query(std::span<const TileRef> tile_refs, std::span<const Candidate> candidates,
                        std::size_t first, Executor& executor, const QueryTask& task) {
     std::size_t length = spec_.dimensions;
     if (length == kRagged) {
         for (const Candidate& candidate : candidates) {
-            length += pieces[candidate.tile].tile.values(candidate.row).size();
+            length += tile_refs[candidate.tile].tile.values(candidate.row).size();
         }
         length /= std::max<std::size_t>(candidates.size(), 1);
     }
     expect_rows_of(length);
-    Groups groups = group(pieces, candidates, size() - first, executor);
+    Groups groups = group(tile_refs, candidates, size() - first, executor);
     for_queries(
         groups.starts, executor,
         [&](std::size_t i, Executor& inner) {

@@ -9,7 +9,7 @@
 
 #include "kernels/core/layout.h"
 #include "kernels/core/top_k.h"
-#include "kernels/search/sieve.h"
+#include "kernels/search/coarse_scan.h"
 #include "kernels/vector/distance.h"
 
 namespace quarry::search {
@@ -18,7 +18,7 @@ struct Spec {
     Metric metric = Metric::cosine;
     std::uint32_t dimensions = 0;
     std::uint32_t k = 0;
-    bool with_extras = true;                  // whether hits carry them
+    bool with_payloads = true;                // whether hits carry them
     std::optional<double> max_distance = {};  // inclusive; not for tensors
 
     friend bool operator==(const Spec&, const Spec&) = default;
@@ -47,12 +47,12 @@ public:
     Ranking(const Spec& spec, QueryList queries, std::span<const Rank> after,
             Measure measure = distance);
 
-    // Leaves out the rows whose extras do not start with `label`, which must outlive the ranking.
+    // Leaves out the rows whose payloads do not start with `label`, which must outlive the ranking.
     // The callers of offer() and score() see to that themselves.
     void restrict_to(std::string_view label) { label_ = label; }
     std::string_view label() const { return label_; }
     bool admits(const TileView& tile, std::uint32_t row) const {
-        return label_.empty() || tile.extra(row).starts_with(label_);
+        return label_.empty() || tile.payload(row).starts_with(label_);
     }
 
     const Spec& spec() const { return spec_; }
@@ -63,11 +63,11 @@ public:
 
     std::uint64_t rows_scored() const;
 
-    // Of the extras that do not fit inside a Hit.
-    std::size_t long_extra_bytes() const;
+    // Of the payloads that do not fit inside a Hit.
+    std::size_t long_payload_bytes() const;
 
     // Take one row: the first at a distance that is already known.
-    void offer(std::size_t query, Rank rank, std::string_view extra);
+    void offer(std::size_t query, Rank rank, std::string_view payload);
     void score_row(std::size_t query, const Row& row);
 
     // Scores every row of a tile that has its values, for the queries from `first` to `end`.
@@ -77,8 +77,8 @@ public:
     using Limit = std::function<float(std::size_t query)>;
 
     // Scores the candidates of queries from `first` on, which count from 0 in Candidate::query.
-    // Passes over those in bare tiles.
-    void score(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+    // Passes over those in codes-only tiles.
+    void score(std::span<const TileRef> tile_refs, std::span<const Candidate> candidates,
                std::size_t first, const Limit& limit, Executor& executor);
 
     struct RowRef {
@@ -91,9 +91,10 @@ public:
     void measure(std::size_t query, std::span<const RowRef> rows, std::span<double> distances,
                  Executor& executor);
 
-    // Calls `task` with the candidates of each query that has any, but for those in bare tiles.
+    // Calls `task` with the candidates of each query that has any, but for those in codes-only
+    // tiles.
     using QueryTask = std::function<void(std::size_t query, std::span<RowRef>, Executor&)>;
-    void by_query(std::span<const Piece> pieces, std::span<const Candidate> candidates,
+    void by_query(std::span<const TileRef> tile_refs, std::span<const Candidate> candidates,
                   std::size_t first, Executor& executor, const QueryTask& task);
 
     // Ends the search, and puts every query's hits in order.

@@ -53,25 +53,27 @@ public:
         return std::ranges::binary_search(queries(tile.list()), query);
     }
 
-    // Each piece's audience among the queries from `first` to `end`, which count from 0 there.
-    std::vector<Audience> audiences(std::span<const Piece> pieces, std::size_t first,
-                                    std::size_t end, std::vector<std::uint32_t>& members) const {
-        std::vector<Audience> of_lists(starts_.size());
-        std::vector<Audience> of_pieces;
-        for (const Piece& piece : pieces) {
-            const std::span<const std::uint32_t> all = queries(piece.tile.list());
-            Audience& audience = of_lists[piece.tile.list()];
-            if (audience.count == 0) {
-                audience.first = static_cast<std::uint32_t>(members.size());
+    // Each tile's probing queries among the queries from `first` to `end`, which count from 0
+    // there.
+    std::vector<ProbingQueries> probing_queries(std::span<const TileRef> tile_refs,
+                                                std::size_t first, std::size_t end,
+                                                std::vector<std::uint32_t>& members) const {
+        std::vector<ProbingQueries> of_lists(starts_.size());
+        std::vector<ProbingQueries> of_tile_refs;
+        for (const TileRef& tile_ref : tile_refs) {
+            const std::span<const std::uint32_t> all = queries(tile_ref.tile.list());
+            ProbingQueries& probing = of_lists[tile_ref.tile.list()];
+            if (probing.count == 0) {
+                probing.first = static_cast<std::uint32_t>(members.size());
                 for (auto at = std::ranges::lower_bound(all, first); at != all.end() && *at < end;
                      ++at) {
                     members.push_back(static_cast<std::uint32_t>(*at - first));
-                    ++audience.count;
+                    ++probing.count;
                 }
             }
-            of_pieces.push_back(audience);
+            of_tile_refs.push_back(probing);
         }
-        return of_pieces;
+        return of_tile_refs;
     }
 
 private:

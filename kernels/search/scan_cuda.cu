@@ -45,7 +45,7 @@ __global__ __launch_bounds__(kWarps * 32) void scan(const GpuPass pass) {
         __ldcs(reinterpret_cast<const uint2*>(codes + int8::scales_at(pairs)) + lane / 2);
     const float norms[2] = {two_norms.x, two_norms.y};
     const std::uint32_t scales[2] = {two_scales.x, two_scales.y};
-    static_assert(int8::kMostStages == 32);
+    static_assert(int8::kMaxStages == 32);
     const float rests =
         __ldcs(reinterpret_cast<const float*>(codes + int8::rests_at(pairs)) + threadIdx.x % 32);
 
@@ -116,7 +116,7 @@ __global__ __launch_bounds__(kWarps * 32) void scan(const GpuPass pass) {
 }
 
 // A warp takes one block, and a thread four adjacent rows.
-__global__ __launch_bounds__(kWarps * 32) void count_unlike(const GpuPass pass) {
+__global__ __launch_bounds__(kWarps * 32) void hamming_distances(const GpuPass pass) {
     const std::uint32_t index = blockIdx.x * kWarps + threadIdx.x / 32;
     if (index >= pass.blocks.count) return;
     const Run run = run_of(pass.runs, pass.run_count, pass.blocks.first + index);
@@ -183,7 +183,7 @@ __global__ __launch_bounds__(kWarps * 32) void refine(const GpuPass pass, const 
         int8::narrow(int8::most_cosine(dot, scale, own.terms), scale, own.terms);
     const float error = bound.error + own.terms.error;
     const float lower = lower_key(kCurvature, norm, own.terms.weight, bound.cosine);
-    // The top level mixes keys, and so none of its rows is known to have the fewer unlike bits.
+    // The top level mixes keys, and so none of its rows is known to have the fewer differing bits.
     const std::uint32_t level = GpuRefinement::level(candidate.lower, pass.limits[0]);
     if (lane == 0) own.keys[index] = level + 1 < GpuRefinement::kLevels ? lower : nanf("");
     if (isnan(lower)) return;
@@ -204,11 +204,11 @@ void launch_refinement(const GpuPass& pass, const GpuRefinement& refinement, std
 
 void launch_signs(const GpuPass& pass, cudaStream_t stream) {
     const dim3 grid(ceil_div(pass.blocks.count, kWarps), pass.queries);
-    count_unlike<<<grid, kWarps * 32, 0, stream>>>(pass);
+    hamming_distances<<<grid, kWarps * 32, 0, stream>>>(pass);
 }
 
 void launch_scan(const GpuPass& pass, cudaStream_t stream) {
-    if (pass.queries > kMostStagedQueries && launch_wide_scan(pass, stream)) return;
+    if (pass.queries > kMaxStagedQueries && launch_wide_scan(pass, stream)) return;
     const unsigned blocks = ceil_div(pass.blocks.count * kBlockGroups, kWarps);
     if (pass.queries == 1) {
         scan<1><<<blocks, kWarps * 32, 0, stream>>>(pass);

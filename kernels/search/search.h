@@ -6,15 +6,15 @@
 #include <span>
 #include <vector>
 
-#include "kernels/core/turn.h"
+#include "kernels/core/time_slice.h"
+#include "kernels/search/coarse_scan.h"
 #include "kernels/search/codes.h"
 #include "kernels/search/ranking.h"
 #include "kernels/search/routes.h"
-#include "kernels/search/sieve.h"
 
 namespace quarry::search {
 
-// Memory that a search holds from start to end, for each query, apart from long extras.
+// Memory that a search holds from start to end, for each query, apart from long payloads.
 constexpr std::size_t state_bytes_per_query(const Spec& spec) {
     return spec.dimensions * (sizeof(float) + sizeof(std::int16_t)) + spec.dimensions / 8 + 256 +
            std::size_t{spec.k} * sizeof(Hit);
@@ -39,28 +39,28 @@ public:
     std::size_t pass_bytes() const;
 
     struct Pass {
-        std::shared_ptr<const Codes> codes;  // that made the pieces' copies
-        std::span<const Piece> pieces;
-        Sieve& sieve;
-        Turn& turn;
+        std::shared_ptr<const Codes> codes;  // that made the tiles' copies
+        std::span<const TileRef> tile_refs;
+        CoarseScan& coarse;
+        TimeSlice& time_slice;
         Executor& executor;
         std::size_t host_bytes;
-        // If given, a piece is only for the queries that go to its list. Not with a label.
+        // If given, a tile is only for the queries that go to its list. Not with a label.
         const Routes* routes = nullptr;
     };
 
-    // Searches the pieces. A bare tile adds nothing to the ranking: the result marks, for each
-    // piece, the rows that the caller must fetch and pass again with their values.
-    // Threads may call this at once, each with its own sieve.
+    // Searches the tiles. A codes-only tile adds nothing to the ranking: the result marks, for each
+    // tile, the rows that the caller must fetch and pass again with their values.
+    // Threads may call this at once, each with its own coarse scan.
     RowMarks pass(const Pass& pass);
 
 private:
     struct Slice;
 
     std::shared_ptr<const CodedQueries> coded_for(const Pass& pass);
-    void sift(Slice& slice);
-    void settle(Slice& slice, std::span<const Candidate> candidates);
-    void settle_unsifted(Slice& slice, std::span<const float> limits);
+    void scan(Slice& slice);
+    void rerank(Slice& slice, std::span<const Candidate> candidates);
+    void rerank_unscanned(Slice& slice, std::span<const float> limits);
     float limit(const Slice& slice, std::size_t query) const;
 
     std::mutex mutex_;  // guards all below

@@ -24,13 +24,13 @@ struct Problem {
     std::vector<Rank> after = {};
     std::uint32_t rows_per_tile = 1000;
     std::size_t host_bytes = 64 * kMiB;
-    Turn* turn = nullptr;
-    std::vector<std::string> extras = {};  // of the rows, if they have any
+    TimeSlice* time_slice = nullptr;
+    std::vector<std::string> payloads = {};  // of the rows, if they have any
     std::string label = {};
     const Routes* routes = nullptr;  // tile i then has list i + 1
 
-    std::string_view extra(std::size_t row) const {
-        return extras.empty() ? std::string_view() : extras[row];
+    std::string_view payload(std::size_t row) const {
+        return payloads.empty() ? std::string_view() : payloads[row];
     }
 };
 
@@ -38,7 +38,7 @@ struct Problem {
 std::vector<Rank> brute_force(const Problem& problem, std::size_t query) {
     std::vector<Rank> ranks;
     for (std::size_t row = 0; row < problem.rows.size(); ++row) {
-        if (!problem.extra(row).starts_with(problem.label)) continue;
+        if (!problem.payload(row).starts_with(problem.label)) continue;
         const auto list = static_cast<std::uint32_t>(row / problem.rows_per_tile + 1);
         if (problem.routes != nullptr &&
             std::ranges::count(problem.routes->queries(list), query) == 0)
@@ -71,22 +71,22 @@ public:
                 static_cast<std::uint32_t>(std::min<std::size_t>(most, rows.size() - first));
             TileShape shape{rows.dimensions, count};
             for (std::size_t row = first; row < first + count; ++row) {
-                shape.extra_bytes += static_cast<std::uint32_t>(problem.extra(row).size());
+                shape.payload_bytes += static_cast<std::uint32_t>(problem.payload(row).size());
             }
             TileBuilder builder(buffers_.emplace_back(shape.bytes()), rows.dimensions, count);
             for (std::size_t row = first; row < first + count; ++row) {
-                builder.add({row, 0, rows[row], problem.extra(row)});
+                builder.add({row, 0, rows[row], problem.payload(row)});
             }
             if (!codes) codes = std::make_shared<Codes>(problem.metric, precision, builder.view());
 
             std::vector<std::byte>& copy = buffers_.emplace_back(codes->bytes(builder.view()));
-            remarks_.push_back(codes->encode(builder.view(), copy, executor));
-            const bool resident = device != nullptr && pieces.size() % 3 == 1;
+            metadata_.push_back(codes->encode(builder.view(), copy, executor));
+            const bool resident = device != nullptr && tile_refs.size() % 3 == 1;
             if (resident) uploaded_.push_back(device->upload(copy));
-            pieces.push_back({builder.view(),
-                              {resident ? uploaded_.back() : copy.data(), copy.size(), resident},
-                              &remarks_.back()});
-            pieces.back().tile.set_list(static_cast<std::uint32_t>(pieces.size()));
+            tile_refs.push_back({builder.view(),
+                                 {resident ? uploaded_.back() : copy.data(), copy.size(), resident},
+                                 &metadata_.back()});
+            tile_refs.back().tile.set_list(static_cast<std::uint32_t>(tile_refs.size()));
         }
     }
     Tiles(const Tiles&) = delete;
@@ -96,12 +96,12 @@ public:
     }
 
     std::shared_ptr<const Codes> codes;
-    std::vector<Piece> pieces;
+    std::vector<TileRef> tile_refs;
 
 private:
     Device* device_;
     std::deque<std::vector<std::byte>> buffers_;
-    std::deque<std::any> remarks_;
+    std::deque<std::any> metadata_;
     std::vector<std::byte*> uploaded_;
 };
 
@@ -109,21 +109,21 @@ class SearchTest : public ::testing::TestWithParam<Processor> {
 protected:
     void SetUp() override {
         if (!GetParam().gpu) {
-            sieve_ = make_cpu_sieve(executor_);
+            coarse_ = make_cpu_coarse_scan(executor_);
             return;
         }
         const TestGpu& gpu = TestGpu::get();
         if (!gpu.device) GTEST_SKIP() << gpu.reason;
         device_ = gpu.device.get();
         device_->resize_workspace(kMinWorkspaceBytes);
-        sieve_.reset(
-            gpu.library->function<GpuSieveFactory>(kGpuSieveFactory)(*device_, kMinWorkspaceBytes));
+        coarse_.reset(gpu.library->function<GpuCoarseScanFactory>(kGpuCoarseScanFactory)(
+            *device_, kMinWorkspaceBytes));
     }
 
     RowMarks pass(Search& search, const Tiles& tiles, const Problem& problem) {
-        Turn free;
-        return search.pass({tiles.codes, tiles.pieces, *sieve_,
-                            problem.turn != nullptr ? *problem.turn : free, executor_,
+        TimeSlice free;
+        return search.pass({tiles.codes, tiles.tile_refs, *coarse_,
+                            problem.time_slice != nullptr ? *problem.time_slice : free, executor_,
                             problem.host_bytes, problem.routes});
     }
 
@@ -166,7 +166,7 @@ protected:
 private:
     ThreadExecutor executor_{3};
     Device* device_ = nullptr;
-    std::unique_ptr<Sieve> sieve_;
+    std::unique_ptr<CoarseScan> coarse_;
 };
 
 TEST_P(SearchTest, FindsTheNearestRowsAndScoresFewOthers) {
@@ -231,10 +231,10 @@ TEST_P(SearchTest, FindsOnlyRowsWithTheLabelInAnyOrderOfRows) {
                                                              {"e;", 0}}};
     Problem problem{rows, queries};
     for (const auto& [label, count] : labels) {
-        for (int i = 0; i < count; ++i) problem.extras.push_back(concat(label, i));
+        for (int i = 0; i < count; ++i) problem.payloads.push_back(concat(label, i));
     }
     for (const bool sorted : {true, false}) {
-        if (!sorted) std::ranges::shuffle(problem.extras, std::mt19937(problem.k));
+        if (!sorted) std::ranges::shuffle(problem.payloads, std::mt19937(problem.k));
         for (const auto& label : labels) {
             problem.label = label.first;
             for (const std::uint32_t k : {10, 3000}) {
@@ -245,12 +245,12 @@ TEST_P(SearchTest, FindsOnlyRowsWithTheLabelInAnyOrderOfRows) {
     }
 }
 
-TEST_P(SearchTest, SiftsRowsThatAreSortedByLabel) {
+TEST_P(SearchTest, ScansRowsThatAreSortedByLabel) {
     const Vectors rows = normal({6000, 24});
     const Vectors queries = normal({3, 24, 2});
     Problem problem{rows, queries};
     for (std::size_t row = 0; row < rows.size(); ++row) {
-        problem.extras.push_back(concat(row >= 1100 && row < 4700 ? "in" : "out", row));
+        problem.payloads.push_back(concat(row >= 1100 && row < 4700 ? "in" : "out", row));
     }
     problem.label = "in";
     EXPECT_LT(expect_exact(problem), 2 * kBlockRows);
@@ -357,38 +357,41 @@ TEST_P(SearchTest, SurvivesTheWorstOrderWithTheLeastMemory) {
 }
 
 TEST_P(SearchTest, GivesWayBetweenBatchesAndLosesNothing) {
-    struct Crowded final : Turn {
+    struct Crowded final : TimeSlice {
         int turns = 0;
         void lock() override { ++turns; }
         bool contended() const override { return true; }
-    } turn;
+    } time_slice;
     const Vectors rows = normal({kMaxBatchTiles + 500, 8});
-    expect_exact({.rows = rows, .queries = normal({9, 8, 2}), .rows_per_tile = 1, .turn = &turn});
-    EXPECT_GT(turn.turns, 1);
+    expect_exact({.rows = rows,
+                  .queries = normal({9, 8, 2}),
+                  .rows_per_tile = 1,
+                  .time_slice = &time_slice});
+    EXPECT_GT(time_slice.turns, 1);
 }
 
 // Every row ties, so five turns bring more candidates than the least memory holds.
-TEST_P(SearchTest, ScoresNoRowWhileOthersWaitForItsTurnToEnd) {
+TEST_P(SearchTest, ScoresNoRowWhileOthersWaitForItsTimeSliceToEnd) {
     if (GetParam().gpu) GTEST_SKIP() << "the turns are the same on any processor";
     const Vectors rows{2, std::vector<float>(5 * kMaxBatchTiles * 2, 1)};
     const Vectors query{2, {1, 2}};
     Search search({Metric::l2, 2, 10}, {query.values}, {});
-    struct Watchful final : Turn {
+    struct Watchful final : TimeSlice {
         const Ranking* ranking = nullptr;
         std::uint64_t before = 0;
         void lock() override { before = ranking->rows_scored(); }
         void unlock() override { EXPECT_EQ(ranking->rows_scored(), before); }
         bool contended() const override { return true; }
-    } turn;
-    turn.ranking = &search.ranking();
+    } time_slice;
+    time_slice.ranking = &search.ranking();
     const Problem problem{.rows = rows,
                           .queries = query,
                           .metric = Metric::l2,
                           .rows_per_tile = 1,
                           .host_bytes = Search::kMinPassBytes,
-                          .turn = &turn};
+                          .time_slice = &time_slice};
     pass(search, tiles_of(problem), problem);
-    EXPECT_GT(turn.before, 0U);
+    EXPECT_GT(time_slice.before, 0U);
 }
 
 TEST_P(SearchTest, MarksTheRowsThatItNeedsFromBareTiles) {
@@ -396,15 +399,16 @@ TEST_P(SearchTest, MarksTheRowsThatItNeedsFromBareTiles) {
     const Vectors queries = normal({4, 50, 2});
     const Problem problem{rows, queries};
     Tiles tiles = tiles_of(problem);
-    for (Piece& piece : tiles.pieces) {
-        const auto* values = reinterpret_cast<const std::byte*>(piece.tile.values().data());
-        piece.tile = {piece.tile.shape(), nullptr, values + piece.tile.shape().value_bytes()};
+    for (TileRef& tile_ref : tiles.tile_refs) {
+        const auto* values = reinterpret_cast<const std::byte*>(tile_ref.tile.values().data());
+        tile_ref.tile = {tile_ref.tile.shape(), nullptr,
+                         values + tile_ref.tile.shape().value_bytes()};
     }
     Search search({problem.metric, rows.dimensions, problem.k}, {queries.values}, {});
     const RowMarks marks = pass(search, tiles, problem);
 
     std::ptrdiff_t marked = 0;
-    for (const auto& [piece, own] : marks) marked += std::count(own.begin(), own.end(), true);
+    for (const auto& [tile_ref, own] : marks) marked += std::count(own.begin(), own.end(), true);
     EXPECT_LT(marked, 200);
     EXPECT_EQ(search.ranking().rows_scored(), 0);
     for (std::size_t query = 0; query < queries.size(); ++query) {

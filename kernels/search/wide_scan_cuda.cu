@@ -18,7 +18,7 @@ constexpr unsigned kStepPairs = 16;
 constexpr unsigned kOctet = 8;
 
 // What every GPU gives a block.
-constexpr std::size_t kMostSharedBytes = 63 * kKiB;
+constexpr std::size_t kMaxSharedBytes = 63 * kKiB;
 
 // For a step, a thread holds four pairs of the same row or query: those at lane % 4, and 4, 8 and
 // 12 further on. `rows` has those of two rows, by halves of the step.
@@ -182,12 +182,12 @@ template <unsigned Octets>
 bool launch(const GpuPass& pass, cudaStream_t stream) {
     const std::size_t shared_bytes =
         ceil_div(int8::pairs(pass.dimensions), kStepPairs) * Octets * 32 * sizeof(uint4);
-    if (shared_bytes > kMostSharedBytes) return false;
+    if (shared_bytes > kMaxSharedBytes) return false;
     int device = 0;
     int processors = 0;
     int each = 0;
     check(cudaFuncSetAttribute(wide_scan<Octets>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               kMostSharedBytes),
+                               kMaxSharedBytes),
           "size shared memory");
     check(cudaGetDevice(&device), "size a launch");
     check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device),

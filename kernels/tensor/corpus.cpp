@@ -21,13 +21,13 @@ constexpr std::size_t kGrowth = 32;
 
 // The first step has no threshold. Over one tile it would leave a lone query one so low that its
 // later steps keep thousands of rows, and so cannot grow.
-constexpr std::uint32_t kLeastFirstPairs = 4;
+constexpr std::uint32_t kMinFirstPairs = 4;
 
 // Covers the four roundings to float32 between a bound and a threshold, and those of a score.
 constexpr double kSlack = 1e-6;
 
-const KeyLayout::Remarks& remarks_of(const Piece& piece) {
-    return std::any_cast<const KeyLayout::Remarks&>(*piece.remarks);
+const KeyLayout::QuantizerMetadata& metadata_of(const TileRef& tile_ref) {
+    return std::any_cast<const KeyLayout::QuantizerMetadata&>(*tile_ref.metadata);
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ const KeyLayout::Remarks& remarks_of(const Piece& piece) {
 bool is_sound(Vector row) {
     if (row.size_bytes() < sizeof(Header)) return false;
     const auto& header = *reinterpret_cast<const Header*>(row.data());
-    if (header.version != kFormatVersion || header.size > kMostTerms ||
+    if (header.version != kFormatVersion || header.size > kMaxTerms ||
         header.filter_size != Filter::size_for(header.size) ||
         row.size_bytes() != stored_bytes(header.size)) {
         return false;
@@ -63,7 +63,7 @@ void CorpusSearch::form_groups(Executor& executor) {
     for (std::size_t query = 0; query < ranking_.size(); ++query) {
         const std::size_t size = view_of_row(ranking_.query(query)).size;
         if (groups_.empty() || groups_.back().size == kGroupQueries || keys + size > kGroupKeys) {
-            groups_.push_back({query, 0, size <= KeySieve::kMostKeys});
+            groups_.push_back({query, 0, size <= KeyScan::kMaxKeys});
             keys = 0;
         }
         ++groups_.back().size;
@@ -75,7 +75,7 @@ void CorpusSearch::form_groups(Executor& executor) {
 
 // A query's weights add up to 2^23, and at most 1 more for each key. So 255 times that fits a word.
 void CorpusSearch::weigh(Group& group) {
-    for (std::size_t number = group.first; group.sifted && number < group.first + group.size;
+    for (std::size_t number = group.first; group.scanned && number < group.first + group.size;
          ++number) {
         const View query = view_of_row(ranking_.query(number));
         double total = 0;
@@ -109,19 +109,19 @@ void CorpusSearch::pass(const Pass& pass) {
             std::span(groups_).subspan(first, std::min(kSliceGroups, groups_.size() - first));
         std::vector<std::uint32_t> strides(slice.size());
         std::ranges::transform(slice, strides.begin(), [](const Group& group) {
-            return std::max(group.size, kLeastFirstPairs);
+            return std::max(group.size, kMinFirstPairs);
         });
-        for (std::size_t done = 0; done < pass.pieces.size();) {
-            const std::lock_guard lock(pass.turn);
+        for (std::size_t done = 0; done < pass.tile_refs.size();) {
+            const std::lock_guard lock(pass.time_slice);
             done = take_turn(pass, slice, done, strides);
         }
     }
     const std::lock_guard lock(mutex_);
     for (const Group& group : groups_) {
-        if (!group.sifted) {
-            for (const Piece& piece : pass.pieces) {
-                ranking_.score_all(piece.tile, group.first, group.first + 1, pass.executor);
-                pass.executor.credit(piece.tile.rows());
+        if (!group.scanned) {
+            for (const TileRef& tile_ref : pass.tile_refs) {
+                ranking_.score_all(tile_ref.tile, group.first, group.first + 1, pass.executor);
+                pass.executor.credit(tile_ref.tile.rows());
             }
             continue;
         }
@@ -129,13 +129,13 @@ void CorpusSearch::pass(const Pass& pass) {
     }
 }
 
-// Returns how many pieces are done: all, unless another job wants the processor.
+// Returns how many tiles are done: all, unless another job wants the processor.
 std::size_t CorpusSearch::take_turn(const Pass& pass, std::span<const Group> groups,
                                     std::size_t first, std::span<std::uint32_t> strides) {
-    std::vector<CopyRef> copies(pass.pieces.size() - first);
-    std::ranges::transform(pass.pieces.subspan(first), copies.begin(), &Piece::copy);
-    const std::unique_ptr<Feed> feed =
-        pass.sieve.feed(copies, pass.sieve.turn_bytes() / ceil_div<std::size_t>(groups.size(), 4));
+    std::vector<EncodedRef> copies(pass.tile_refs.size() - first);
+    std::ranges::transform(pass.tile_refs.subspan(first), copies.begin(), &TileRef::copy);
+    const std::unique_ptr<Feed> feed = pass.coarse.feed(
+        copies, pass.coarse.turn_bytes() / ceil_div<std::size_t>(groups.size(), 4));
     std::vector<search::Run> runs;
     std::size_t next = first;
     do {
@@ -144,28 +144,28 @@ std::size_t CorpusSearch::take_turn(const Pass& pass, std::span<const Group> gro
         std::uint32_t most_rows = 0;
         for (const std::byte* copy : feed->next()) {
             runs.push_back({copy, 0, static_cast<std::uint32_t>(next)});
-            rows += pass.pieces[next].tile.rows();
-            most_rows = std::max(most_rows, pass.pieces[next++].tile.rows());
+            rows += pass.tile_refs[next].tile.rows();
+            most_rows = std::max(most_rows, pass.tile_refs[next++].tile.rows());
         }
         bool loaded = false;
         for (std::size_t i = 0; i < groups.size(); ++i) {
-            if (!groups[i].sifted) continue;
-            if (!std::exchange(loaded, true)) pass.sieve.load(runs, most_rows);
-            sift(pass, groups[i], runs.size(), strides[i]);
+            if (!groups[i].scanned) continue;
+            if (!std::exchange(loaded, true)) pass.coarse.load(runs, most_rows);
+            scan(pass, groups[i], runs.size(), strides[i]);
             pass.executor.credit(rows * groups[i].size);
         }
-    } while (next < pass.pieces.size() && !pass.turn.contended());
+    } while (next < pass.tile_refs.size() && !pass.time_slice.contended());
     return next;
 }
 
 // The stride, in pairs, grows while steps keep few rows. When one keeps too many, as ties make it,
 // it is repeated shorter: that costs time and never a row.
-void CorpusSearch::sift(const Pass& pass, const Group& group, std::size_t tiles,
+void CorpusSearch::scan(const Pass& pass, const Group& group, std::size_t tiles,
                         std::uint32_t& stride) {
-    pass.sieve.ask(group.keys);
+    pass.coarse.ask(group.keys);
     std::vector<std::vector<Candidate>> waiting(group.size);
     const auto pairs = static_cast<std::uint32_t>(tiles * group.size);
-    SiftStep step{0, 0, group.size, cosine(), {}, {}};
+    ScanStep step{0, 0, group.size, cosine(), {}, {}};
     copy_to(group.first_keys, &step.first_keys[0]);
     while (step.first_pair < pairs) {
         pass.executor.checkpoint();
@@ -176,13 +176,13 @@ void CorpusSearch::sift(const Pass& pass, const Group& group, std::size_t tiles,
                 step.thresholds[i] = threshold(group.first + i);
             }
         }
-        const std::optional<std::span<const Candidate>> kept = pass.sieve.sift(step);
+        const std::optional<std::span<const Candidate>> kept = pass.coarse.scan(step);
         if (!kept) {
             stride = ceil_div(step.pairs, 4U);
             continue;
         }
         step.first_pair += step.pairs;
-        const std::size_t growth = std::min(KeySieve::kCapacity / (kept->size() + 1), kGrowth);
+        const std::size_t growth = std::min(KeyScan::kCapacity / (kept->size() + 1), kGrowth);
         stride = static_cast<std::uint32_t>(
             std::clamp<std::size_t>(step.pairs * growth, stride, UINT32_MAX));
         for (const Candidate& candidate : *kept) waiting[candidate.query].push_back(candidate);
@@ -204,7 +204,7 @@ void CorpusSearch::settle(const Pass& pass, const Group& group,
         total += waiting[i].size();
     }
     const std::size_t most =
-        total < KeySieve::kCapacity ? total + 1 : KeySieve::kCapacity / group.size;
+        total < KeyScan::kCapacity ? total + 1 : KeyScan::kCapacity / group.size;
     std::vector<Candidate> chosen;
     for (std::vector<Candidate>& own : waiting) {
         auto from = own.begin();
@@ -217,12 +217,13 @@ void CorpusSearch::settle(const Pass& pass, const Group& group,
     }
     if (chosen.empty()) return;
     ranking_.score(
-        pass.pieces, chosen, group.first, [&](std::size_t query) { return -threshold(query); },
+        pass.tile_refs, chosen, group.first, [&](std::size_t query) { return -threshold(query); },
         pass.executor);
 }
 
-// The sieve never keeps a row that shares no key with the query. All such rows score 0, or have no
-// cosine, so their ids decide among them, and they count only when fewer than k rows do better.
+// The coarse scan never keeps a row that shares no key with the query. All such rows score 0, or
+// have no cosine, so their ids decide among them, and they count only when fewer than k rows do
+// better.
 void CorpusSearch::add_strangers(const Pass& pass, std::size_t query) {
     const TopK& best = ranking_.best(query);
     const bool empty = view_of_row(ranking_.query(query)).size == 0;
@@ -237,17 +238,17 @@ void CorpusSearch::add_strangers(const Pass& pass, std::size_t query) {
     if (hopeless(0)) return;
 
     std::vector<std::uint64_t> held;
-    for (const Piece& piece : pass.pieces) {
-        if (hopeless(piece.tile.id(remarks_of(piece).least_row))) continue;
+    for (const TileRef& tile_ref : pass.tile_refs) {
+        if (hopeless(tile_ref.tile.id(metadata_of(tile_ref).least_row))) continue;
         if (held.empty()) {
             for (const Hit& hit : best.hits()) held.push_back(hit.rank.id);
             std::ranges::sort(held);
         }
         pass.executor.checkpoint();
-        for (std::uint32_t row = 0; row < piece.tile.rows(); ++row) {
-            const std::uint64_t id = piece.tile.id(row);
+        for (std::uint32_t row = 0; row < tile_ref.tile.rows(); ++row) {
+            const std::uint64_t id = tile_ref.tile.id(row);
             if (wanted(id) && !std::ranges::binary_search(held, id)) {
-                ranking_.score_row(query, piece.tile.row(row));
+                ranking_.score_row(query, tile_ref.tile.row(row));
             }
         }
     }

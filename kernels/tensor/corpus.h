@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/core/turn.h"
+#include "kernels/core/time_slice.h"
 #include "kernels/search/ranking.h"
 #include "kernels/tensor/corpus_keys.h"
 #include "kernels/tensor/tensor.h"
@@ -33,7 +33,7 @@ double row_distance(Metric metric, Vector row, Vector query);
 // Makes the copies of corpus_keys.h.
 class KeyLayout final : public Layout {
 public:
-    struct Remarks {
+    struct QuantizerMetadata {
         std::uint32_t least_row;  // the one with the least id
     };
 
@@ -51,22 +51,22 @@ private:
 };
 
 // The part of a search that differs between processors.
-class KeySieve {
+class KeyScan {
 public:
     // A step keeps at most this many. One pair of a tile and a query always fits.
     static constexpr std::uint32_t kCapacity = 65536;
 
     // This many keys fit the least workspace of a GPU.
-    static constexpr std::size_t kMostKeys = 512 * kKiB;
+    static constexpr std::size_t kMaxKeys = 512 * kKiB;
 
-    KeySieve() = default;
-    KeySieve(const KeySieve&) = delete;
-    KeySieve& operator=(const KeySieve&) = delete;
-    virtual ~KeySieve() = default;
+    KeyScan() = default;
+    KeyScan(const KeyScan&) = delete;
+    KeyScan& operator=(const KeyScan&) = delete;
+    virtual ~KeyScan() = default;
 
     // The copies that it gets through in a turn, for a few groups of queries.
     virtual std::size_t turn_bytes() const = 0;
-    virtual std::unique_ptr<Feed> feed(std::span<const CopyRef> copies,
+    virtual std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
                                        std::size_t batch_bytes) = 0;
 
     // Both must last until the next such call.
@@ -74,23 +74,23 @@ public:
     virtual void ask(std::span<const QueryKey> keys) = 0;
 
     // The candidates, in any order and until the next call; nothing if they were too many.
-    virtual std::optional<std::span<const search::Candidate>> sift(const SiftStep& step) = 0;
+    virtual std::optional<std::span<const search::Candidate>> scan(const ScanStep& step) = 0;
 };
 
-std::unique_ptr<KeySieve> make_cpu_key_sieve(Executor& executor);
+std::unique_ptr<KeyScan> make_cpu_key_scan(Executor& executor);
 
-using GpuKeySieveFactory = KeySieve*(Device& device);
-inline constexpr const char* kGpuKeySieveFactory = "quarry_gpu_key_sieve";
+using GpuKeyScanFactory = KeyScan*(Device& device);
+inline constexpr const char* kGpuKeyScanFactory = "quarry_gpu_key_scan";
 
-// Memory that a search holds for a query of `length` values, apart from long extras: the query, and
-// its keys.
+// Memory that a search holds for a query of `length` values, apart from long payloads: the query,
+// and its keys.
 constexpr std::size_t state_bytes_per_query(std::size_t length, std::uint32_t k) {
     return 2 * length * sizeof(float) + kKiB + std::size_t{k} * sizeof(Hit);
 }
 
 class CorpusSearch {
 public:
-    static constexpr std::size_t kPassBytes = 4 * KeySieve::kCapacity * sizeof(search::Candidate);
+    static constexpr std::size_t kPassBytes = 4 * KeyScan::kCapacity * sizeof(search::Candidate);
 
     CorpusSearch(const search::Spec& spec, search::QueryList queries, std::span<const Rank> after)
         : ranking_(spec, queries, after, row_distance) {}
@@ -99,13 +99,13 @@ public:
     const search::Ranking& ranking() const { return ranking_; }
 
     struct Pass {
-        std::span<const Piece> pieces;  // with their values, and copies in the KeyLayout
-        KeySieve& sieve;
-        Turn& turn;
+        std::span<const TileRef> tile_refs;  // with their values, and copies in the KeyLayout
+        KeyScan& coarse;
+        TimeSlice& time_slice;
         Executor& executor;
     };
 
-    // Threads may call this at once, each with its own sieve.
+    // Threads may call this at once, each with its own coarse scan.
     void pass(const Pass& pass);
 
 private:
@@ -113,7 +113,7 @@ private:
     struct Group {
         std::size_t first;
         std::uint32_t size;
-        bool sifted;  // all but a query of more than kMostKeys terms
+        bool scanned;  // all but a query of more than kMaxKeys terms
         std::vector<QueryKey> keys = {};
         std::vector<std::uint32_t> first_keys = {0};
     };
@@ -122,7 +122,7 @@ private:
     void weigh(Group& group);
     std::size_t take_turn(const Pass& pass, std::span<const Group> groups, std::size_t first,
                           std::span<std::uint32_t> strides);
-    void sift(const Pass& pass, const Group& group, std::size_t tiles, std::uint32_t& stride);
+    void scan(const Pass& pass, const Group& group, std::size_t tiles, std::uint32_t& stride);
     void settle(const Pass& pass, const Group& group,
                 std::span<std::vector<search::Candidate>> waiting, bool last);
     void add_strangers(const Pass& pass, std::size_t query);

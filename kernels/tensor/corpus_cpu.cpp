@@ -65,8 +65,8 @@ private:
         for (std::uint32_t i = 0; i < view.size; ++i) {
             peak = std::max(peak, std::abs(view.coefficients[i]));
         }
-        const double unit = peak / posting::kMostMagnitude;
-        scales_[row] = posting::kMostMagnitude / peak;
+        const double unit = peak / posting::kMaxMagnitude;
+        scales_[row] = posting::kMaxMagnitude / peak;
         units(false)[row] = view.size == 0 ? 0 : narrowed_unit(unit);
         units(true)[row] = view.size == 0 ? 0 : narrowed_unit(unit / std::sqrt(view.squared_norm));
     }
@@ -109,12 +109,12 @@ private:
             const std::uint32_t key = key_of(view.hashes[i]);
             const auto below =
                 static_cast<std::uint32_t>(std::abs(view.coefficients[i]) * scales_[row]);
-            const std::uint32_t bare = head.tag_of(key) | row << 8;
-            const std::uint32_t word = bare | std::min(below + 1, posting::kMostMagnitude);
-            const std::uint64_t own_place = std::uint64_t{head.bucket_of(key)} << 32 | bare;
+            const std::uint32_t codes_only = head.tag_of(key) | row << 8;
+            const std::uint32_t word = codes_only | std::min(below + 1, posting::kMaxMagnitude);
+            const std::uint64_t own_place = std::uint64_t{head.bucket_of(key)} << 32 | codes_only;
             std::uint32_t* own = &postings[--buckets()[head.bucket_of(key)].first];
             if (first != nullptr && own_place == first_place) {
-                *own = bare;
+                *own = codes_only;
                 *first = std::max(*first, word);
             } else {
                 *(first = own) = word;
@@ -130,7 +130,7 @@ private:
 };
 
 // One thread's sums for a pair of a tile and a query. They are zero between pairs.
-class Tally {
+class ScoreSums {
 public:
     // Each stage runs over a batch without a branch, so that its cache misses overlap.
     void add(const KeyTileView& tile, std::span<const QueryKey> keys) {
@@ -181,13 +181,14 @@ private:
     std::size_t touched_ = 0;
 };
 
-class CpuKeySieve final : public KeySieve {
+class CpuKeyScan final : public KeyScan {
 public:
-    explicit CpuKeySieve(Executor& executor) : executor_(executor) {}
+    explicit CpuKeyScan(Executor& executor) : executor_(executor) {}
 
     std::size_t turn_bytes() const override { return std::size_t{executor_.width()} * 128 * kMiB; }
 
-    std::unique_ptr<Feed> feed(std::span<const CopyRef> copies, std::size_t batch_bytes) override {
+    std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
+                               std::size_t batch_bytes) override {
         return std::make_unique<HostFeed>(copies, batch_bytes);
     }
 
@@ -196,18 +197,18 @@ public:
     }
     void ask(std::span<const QueryKey> keys) override { keys_ = keys; }
 
-    std::optional<std::span<const Candidate>> sift(const SiftStep& step) override {
+    std::optional<std::span<const Candidate>> scan(const ScanStep& step) override {
         held_ = 0;
         const std::size_t grain = ceil_div(kTaskKeys * step.queries, keys_.size() + step.queries);
         executor_.run_ranges(step.pairs, grain,
-                             [&](std::size_t begin, std::size_t end) { sift(step, begin, end); });
+                             [&](std::size_t begin, std::size_t end) { scan(step, begin, end); });
         if (held_ > kCapacity) return std::nullopt;
         return std::span(*kept_).first(held_);
     }
 
 private:
-    void sift(const SiftStep& step, std::size_t begin, std::size_t end) {
-        Tally tally;
+    void scan(const ScanStep& step, std::size_t begin, std::size_t end) {
+        ScoreSums sums;
         // Listed here first, since threads would queue for the counter.
         std::array<Candidate, 256> own;
         std::size_t count = 0;
@@ -220,9 +221,8 @@ private:
             const auto pair = static_cast<std::uint32_t>(step.first_pair + i);
             const std::uint32_t query = pair % step.queries;
             const KeyTileView tile(runs_[pair / step.queries], step.cosine);
-            tally.add(tile,
-                      keys_.first(step.first_keys[query + 1]).subspan(step.first_keys[query]));
-            tally.empty([&](std::uint32_t row, std::uint32_t sum) {
+            sums.add(tile, keys_.first(step.first_keys[query + 1]).subspan(step.first_keys[query]));
+            sums.empty([&](std::uint32_t row, std::uint32_t sum) {
                 step.judge(tile, row, query, sum, [&](const Candidate& candidate) {
                     own[count++] = candidate;
                     if (count == own.size()) flush();
@@ -255,15 +255,15 @@ std::any KeyLayout::encode(const TileView& tile, std::span<std::byte> copy,
                            Executor& executor) const {
     const std::size_t terms = terms_in(tile);
     Encoder(tile, head_for(tile, terms), copy.data()).run(terms, executor);
-    Remarks remarks{0};
+    QuantizerMetadata metadata{0};
     for (std::uint32_t row = 1; row < tile.rows(); ++row) {
-        if (tile.id(row) < tile.id(remarks.least_row)) remarks.least_row = row;
+        if (tile.id(row) < tile.id(metadata.least_row)) metadata.least_row = row;
     }
-    return remarks;
+    return metadata;
 }
 
-std::unique_ptr<KeySieve> make_cpu_key_sieve(Executor& executor) {
-    return std::make_unique<CpuKeySieve>(executor);
+std::unique_ptr<KeyScan> make_cpu_key_scan(Executor& executor) {
+    return std::make_unique<CpuKeyScan>(executor);
 }
 
 }  // namespace quarry::tensor

@@ -24,8 +24,8 @@ struct Pass {
 };
 
 // A block takes one pair of a tile and a query. The last to end gives the host the count.
-__global__ __launch_bounds__(kLongThreads) void sift_pairs(const Pass pass,
-                                                           const __grid_constant__ SiftStep step) {
+__global__ __launch_bounds__(kLongThreads) void scan_pairs(const Pass pass,
+                                                           const __grid_constant__ ScanStep step) {
     extern __shared__ std::uint32_t sums[];
 
     const std::uint32_t pair = step.first_pair + blockIdx.x;
@@ -74,7 +74,7 @@ __global__ __launch_bounds__(kLongThreads) void sift_pairs(const Pass pass,
     for (std::uint32_t row = threadIdx.x; row < tile.rows; row += blockDim.x) {
         step.judge(tile, row, query, sums[row], [&](const Candidate& candidate) {
             const std::uint32_t at = atomicAdd(pass.held, 1U);
-            if (at < KeySieve::kCapacity) pass.kept[at] = candidate;
+            if (at < KeyScan::kCapacity) pass.kept[at] = candidate;
         });
     }
     __syncthreads();
@@ -86,9 +86,9 @@ __global__ __launch_bounds__(kLongThreads) void sift_pairs(const Pass pass,
     }
 }
 
-class GpuKeySieve final : public KeySieve {
+class GpuKeyScan final : public KeyScan {
 public:
-    explicit GpuKeySieve(cuda::CudaDevice& device) : device_(device), stream_(device.stream()) {
+    explicit GpuKeyScan(cuda::CudaDevice& device) : device_(device), stream_(device.stream()) {
         cuda::Carver mailbox(device.mailbox());
         pass_.mail = mailbox.take<std::uint32_t>(1);
         pass_.kept = mailbox.take<Candidate>(kCapacity);
@@ -98,7 +98,8 @@ public:
 
     std::size_t turn_bytes() const override { return std::size_t{16} << 30; }
 
-    std::unique_ptr<Feed> feed(std::span<const CopyRef> copies, std::size_t batch_bytes) override {
+    std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
+                               std::size_t batch_bytes) override {
         return device_.feed(copies, batch_bytes);
     }
 
@@ -114,7 +115,7 @@ public:
         pass_.runs = head + 1;
         shared_bytes_ = most_rows * sizeof(std::uint32_t);
         if (shared_bytes_ <= 48 * kKiB) return;
-        check(cudaFuncSetAttribute(sift_pairs, cudaFuncAttributeMaxDynamicSharedMemorySize,
+        check(cudaFuncSetAttribute(scan_pairs, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                    kMaxTileRows * sizeof(std::uint32_t)),
               "size shared memory");
     }
@@ -129,9 +130,9 @@ public:
         pass_.keys = to;
     }
 
-    std::optional<std::span<const Candidate>> sift(const SiftStep& step) override {
+    std::optional<std::span<const Candidate>> scan(const ScanStep& step) override {
         const bool is_long = step.first_keys[step.queries] / step.queries > kLongThreads;
-        sift_pairs<<<step.pairs, is_long ? kLongThreads : kThreads, shared_bytes_, stream_>>>(pass_,
+        scan_pairs<<<step.pairs, is_long ? kLongThreads : kThreads, shared_bytes_, stream_>>>(pass_,
                                                                                               step);
         device_.wait();
         if (*pass_.mail > kCapacity) return std::nullopt;
@@ -159,8 +160,8 @@ private:
 
 }  // namespace
 
-QUARRY_GPU_EXPORT KeySieve* quarry_gpu_key_sieve(Device& device) {
-    return new GpuKeySieve(static_cast<cuda::CudaDevice&>(device));
+QUARRY_GPU_EXPORT KeyScan* quarry_gpu_key_scan(Device& device) {
+    return new GpuKeyScan(static_cast<cuda::CudaDevice&>(device));
 }
 
 }  // namespace quarry::tensor

@@ -10,7 +10,7 @@
 
 #include <cstdint>
 
-#include "kernels/search/sieve.h"
+#include "kernels/search/coarse_scan.h"
 
 namespace quarry::tensor {
 
@@ -21,12 +21,12 @@ QUARRY_PORTABLE std::uint32_t key_of(std::uint64_t hash) {
 // A term in its bucket, as one word: a tag that stands for its key, its row, and its magnitude.
 namespace posting {
 
-inline constexpr std::uint32_t kMostMagnitude = 255;
+inline constexpr std::uint32_t kMaxMagnitude = 255;
 inline constexpr std::uint32_t kTagMask = ~0U << 22;
 static_assert(kMaxTileRows << 8 == ~kTagMask + 1);
 
 QUARRY_PORTABLE std::uint32_t row(std::uint32_t word) { return (word & ~kTagMask) >> 8; }
-QUARRY_PORTABLE std::uint32_t magnitude(std::uint32_t word) { return word & kMostMagnitude; }
+QUARRY_PORTABLE std::uint32_t magnitude(std::uint32_t word) { return word & kMaxMagnitude; }
 
 }  // namespace posting
 
@@ -103,7 +103,7 @@ struct alignas(8) QueryKey {
 // One step of a pass: a range of the pairs of a tile and a query, numbered tile by tile. A row is a
 // candidate for a query if it shares a key with it and its bound, in the query's unit, reaches the
 // threshold. Candidate::lower is that bound, negated.
-struct SiftStep {
+struct ScanStep {
     std::uint32_t first_pair;
     std::uint32_t pairs;
     std::uint32_t queries;

@@ -96,7 +96,7 @@ protected:
 
     // Checks two rounds, the second resuming after the first. Returns the rows scored in the first.
     std::uint64_t check(const Problem& problem) {
-        const std::vector<Piece> pieces = encode(problem);
+        const std::vector<TileRef> tile_refs = encode(problem);
         std::vector<float> values;
         std::vector<std::size_t> ends;
         for (const Tensor& query : problem.queries) {
@@ -114,7 +114,7 @@ protected:
             std::vector<Rank> after;
             for (std::size_t done = 0; done <= problem.k; done += problem.k) {
                 CorpusSearch search({metric, kRagged, problem.k}, {values, ends}, after);
-                run(search, pieces);
+                run(search, tile_refs);
                 if (done == 0) scored = std::max(scored, search.ranking().rows_scored());
                 after.clear();
                 for (std::size_t query = 0; query < ends.size(); ++query) {
@@ -139,22 +139,22 @@ private:
     }
 
     // In two passes, as when a part of an index is cached.
-    void run(CorpusSearch& search, std::span<const Piece> pieces) {
-        const std::unique_ptr<KeySieve> sieve =
+    void run(CorpusSearch& search, std::span<const TileRef> tile_refs) {
+        const std::unique_ptr<KeyScan> coarse =
             device_ == nullptr
-                ? make_cpu_key_sieve(executor_)
-                : std::unique_ptr<KeySieve>(TestGpu::get().library->function<GpuKeySieveFactory>(
-                      kGpuKeySieveFactory)(*device_));
-        Turn turn;
-        search.pass({pieces.first(pieces.size() / 3), *sieve, turn, executor_});
-        search.pass({pieces.subspan(pieces.size() / 3), *sieve, turn, executor_});
+                ? make_cpu_key_scan(executor_)
+                : std::unique_ptr<KeyScan>(TestGpu::get().library->function<GpuKeyScanFactory>(
+                      kGpuKeyScanFactory)(*device_));
+        TimeSlice time_slice;
+        search.pass({tile_refs.first(tile_refs.size() / 3), *coarse, time_slice, executor_});
+        search.pass({tile_refs.subspan(tile_refs.size() / 3), *coarse, time_slice, executor_});
         search.ranking().sort(executor_);
     }
 
     // On a GPU, every other tile is resident and the rest stream.
-    std::vector<Piece> encode(const Problem& problem) {
+    std::vector<TileRef> encode(const Problem& problem) {
         const KeyLayout layout(problem.bucket_terms);
-        std::vector<Piece> pieces;
+        std::vector<TileRef> tile_refs;
         for (std::size_t first = 0; first < problem.rows.size(); first += problem.rows_per_tile) {
             const auto count = static_cast<std::uint32_t>(
                 std::min(problem.rows_per_tile, problem.rows.size() - first));
@@ -168,20 +168,20 @@ private:
                 builder.add({id_of(row), 0, as_row(problem.rows[row].view())});
             }
             std::vector<std::byte>& copy = buffers_.emplace_back(layout.bytes(builder.view()));
-            remarks_.push_back(layout.encode(builder.view(), copy, executor_));
-            const bool resident = device_ != nullptr && pieces.size() % 2 == 1;
+            metadata_.push_back(layout.encode(builder.view(), copy, executor_));
+            const bool resident = device_ != nullptr && tile_refs.size() % 2 == 1;
             if (resident) uploaded_.push_back(device_->upload(copy));
-            pieces.push_back({builder.view(),
-                              {resident ? uploaded_.back() : copy.data(), copy.size(), resident},
-                              &remarks_.back()});
+            tile_refs.push_back({builder.view(),
+                                 {resident ? uploaded_.back() : copy.data(), copy.size(), resident},
+                                 &metadata_.back()});
         }
-        return pieces;
+        return tile_refs;
     }
 
     Device* device_ = nullptr;
     testing::ThreadExecutor executor_{2};
     std::deque<std::vector<std::byte>> buffers_;
-    std::deque<std::any> remarks_;
+    std::deque<std::any> metadata_;
     std::vector<std::byte*> uploaded_;
 };
 
@@ -224,10 +224,10 @@ TEST_P(CorpusTest, CoefficientsBeyondFloat32RankRightly) {
     }
 }
 
-TEST_P(CorpusTest, TakesLongRowsAndQueriesTooLongToSift) {
+TEST_P(CorpusTest, TakesLongRowsAndQueriesTooLongToScan) {
     Problem problem{draw({12, 40000, 100000}, 15), draw({1, 40000, 100000}, 16), 3, 4, 5};
-    problem.queries.push_back(run_of_terms(KeySieve::kMostKeys));
-    problem.queries.push_back(run_of_terms(KeySieve::kMostKeys + 1));
+    problem.queries.push_back(run_of_terms(KeyScan::kMaxKeys));
+    problem.queries.push_back(run_of_terms(KeyScan::kMaxKeys + 1));
     check(problem);
 }
 

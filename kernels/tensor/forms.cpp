@@ -8,15 +8,15 @@ namespace quarry::tensor {
 namespace {
 
 constexpr std::size_t kHashDigits = 16;
-constexpr std::size_t kMostRealBytes = sizeof "-2.2250738585072014e-308" - 1;
-constexpr std::size_t kMostVersionDigits = 10;
+constexpr std::size_t kMaxRealBytes = sizeof "-2.2250738585072014e-308" - 1;
+constexpr std::size_t kMaxVersionDigits = 10;
 constexpr std::size_t kWordBytes = sizeof(std::uint64_t);
 constexpr const char* kTextHint =
     "A tensor is written like 1:{00000000000000ff:0.5}. quarry.to_tensor makes one from a tree.";
 
 // Why a term may not follow the others, if it may not.
 const char* objection(std::span<const Term> earlier, Term term) {
-    if (earlier.size() == kMostTerms) return "there are too many terms";
+    if (earlier.size() == kMaxTerms) return "there are too many terms";
     if (!earlier.empty() && term.hash <= earlier.back().hash) return "hashes must ascend";
     if (!std::isfinite(term.coefficient) || term.coefficient == 0) {
         return "a coefficient must be finite and not zero";
@@ -77,12 +77,12 @@ void check_version(std::uint32_t version) {
 }
 
 std::size_t most_text_bytes(const View& tensor) {
-    return kMostVersionDigits + 3 + tensor.size * (kHashDigits + kMostRealBytes + 2);
+    return kMaxVersionDigits + 3 + tensor.size * (kHashDigits + kMaxRealBytes + 2);
 }
 
-char* write_text(const View& tensor, char* out, Pace& pace) {
-    pace.begin("writing", tensor.size);
-    out = std::to_chars(out, out + kMostVersionDigits, kFormatVersion).ptr;
+char* write_text(const View& tensor, char* out, Progress& progress) {
+    progress.begin("writing", tensor.size);
+    out = std::to_chars(out, out + kMaxVersionDigits, kFormatVersion).ptr;
     *out++ = ':';
     *out++ = '{';
     for (std::uint32_t i = 0; i < tensor.size; ++i) {
@@ -91,15 +91,15 @@ char* write_text(const View& tensor, char* out, Pace& pace) {
             *out++ = "0123456789abcdef"[tensor.hashes[i] >> shift & 15];
         }
         *out++ = ':';
-        out = std::to_chars(out, out + kMostRealBytes, tensor.coefficients[i]).ptr;
-        pace.step();
+        out = std::to_chars(out, out + kMaxRealBytes, tensor.coefficients[i]).ptr;
+        progress.step();
     }
     *out++ = '}';
     return out;
 }
 
-std::vector<Term> read_text(std::string_view text, Pace& pace) {
-    Scanner in(text, "tensor", pace);
+std::vector<Term> read_text(std::string_view text, Progress& progress) {
+    Scanner in(text, "tensor", progress);
     const std::string_view digits = take_token(in);
     const auto version = number_in<std::uint32_t>(digits);
     if (!version) in.fail(in.offset() - digits.size(), "expected a format version", kTextHint);
@@ -113,7 +113,7 @@ std::vector<Term> read_text(std::string_view text, Pace& pace) {
         const Term term = take_term(in);
         if (const char* problem = objection(terms, term)) in.fail(begin, problem);
         terms.push_back(term);
-        pace.step();
+        progress.step();
     }
     in.skip_space();
     if (!in.at_end()) in.fail(in.offset(), "there is more after the closing brace");
@@ -130,7 +130,7 @@ void write_binary(const View& tensor, char* out) {
     }
 }
 
-std::vector<Term> read_binary(std::string_view bytes, Pace& pace) {
+std::vector<Term> read_binary(std::string_view bytes, Progress& progress) {
     const std::size_t length = bytes.size();
     if (length < kWordBytes) throw bad_binary(length, " bytes are too few for its header");
     const std::uint64_t head = take_word(bytes);
@@ -139,16 +139,16 @@ std::vector<Term> read_binary(std::string_view bytes, Pace& pace) {
     if (length != binary_bytes(size)) {
         throw bad_binary(size, " terms take ", binary_bytes(size), " bytes, not ", length);
     }
-    pace.begin("reading", size);
+    progress.begin("reading", size);
     std::vector<Term> terms;
-    terms.reserve(std::min(size, kMostTerms));
+    terms.reserve(std::min(size, kMaxTerms));
     while (!bytes.empty()) {
         const Term term{take_word(bytes), bits_as<double>(take_word(bytes))};
         if (const char* problem = objection(terms, term)) {
             throw bad_binary("at term ", terms.size() + 1, ", ", problem);
         }
         terms.push_back(term);
-        pace.step();
+        progress.step();
     }
     return terms;
 }

@@ -13,9 +13,9 @@
 namespace quarry::tensor {
 
 inline std::string text_form(const View& tensor) {
-    Pace pace;
+    Progress progress;
     std::string text(most_text_bytes(tensor), '\0');
-    text.resize(write_text(tensor, text.data(), pace) - text.data());
+    text.resize(write_text(tensor, text.data(), progress) - text.data());
     return text;
 }
 
@@ -43,41 +43,41 @@ bool accepts(const Read& read, const Check& check) {
 }
 
 inline void check_tensor(const Tensor& tensor) {
-    Pace pace;
+    Progress progress;
     const View view = tensor.view();
-    const std::vector<Term> terms = read_text(text_form(view), pace);
+    const std::vector<Term> terms = read_text(text_form(view), progress);
     require(binary_form(Tensor(terms).view()) == binary_form(view), "the text form is lossless");
-    require(read_binary(binary_form(view), pace) == terms, "the binary form is lossless");
+    require(read_binary(binary_form(view), progress) == terms, "the binary form is lossless");
     require(match_by_merge(view, view) == view.squared_norm, "a merge finds every term");
     require(match_by_filter(view, view) == view.squared_norm, "the filter finds every term");
 }
 
 // Returns how many of the three readers accept the bytes.
 inline int check_input(std::string_view bytes) {
-    Pace pace;
+    Progress progress;
     const auto expand = [&] {
-        const Tree tree = parse_tree(bytes, pace);
+        const Tree tree = parse_tree(bytes, progress);
         const std::size_t leaves = tree.leaves().size();
         const Expansion expansion(tree, leaves <= 6 ? 6 : leaves <= 12 ? 3 : 1);
         std::vector<std::string> terms;
-        expansion.visit([&](std::string_view term, double) { terms.emplace_back(term); }, pace);
+        expansion.visit([&](std::string_view term, double) { terms.emplace_back(term); }, progress);
         require(terms.size() == expansion.subsets(), "each subset gives one term");
-        return std::pair(Tensor(expansion.sum(pace).normalize(pace)), terms);
+        return std::pair(Tensor(expansion.sum(progress).normalize(progress)), terms);
     };
     const auto check_expansion = [&](const std::pair<Tensor, std::vector<std::string>>& expanded) {
         check_tensor(expanded.first);
         require(std::abs(expanded.first.view().squared_norm - 1) < 1e-12, "the length is 1");
         const std::string& term =
             *std::ranges::max_element(expanded.second, {}, &std::string::size);
-        const Tree again = parse_tree(term, pace);
+        const Tree again = parse_tree(term, progress);
         bool found = false;
         Expansion(again, {}).visit([&](std::string_view own, double) { found |= own == term; },
-                                   pace);
+                                   progress);
         require(found, "a term, read as a tree, gives itself");
     };
     return int{accepts(expand, check_expansion)} +
-           int{accepts([&] { return Tensor(read_text(bytes, pace)); }, check_tensor)} +
-           int{accepts([&] { return Tensor(read_binary(bytes, pace)); }, check_tensor)};
+           int{accepts([&] { return Tensor(read_text(bytes, progress)); }, check_tensor)} +
+           int{accepts([&] { return Tensor(read_binary(bytes, progress)); }, check_tensor)};
 }
 
 }  // namespace quarry::tensor

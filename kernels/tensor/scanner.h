@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "kernels/core/error.h"
-#include "kernels/tensor/pace.h"
+#include "kernels/tensor/progress.h"
 
 namespace quarry::tensor {
 
@@ -33,7 +33,7 @@ inline Character first_character(std::string_view text) {
     return {code, bytes};
 }
 
-// Unicode's White_Space, and the byte order mark.
+// Unicode's White_Ssizing, and the byte order mark.
 inline bool is_space(char32_t code) {
     if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
     return (code >= 0x2000 && code <= 0x200a) ||
@@ -44,9 +44,9 @@ inline bool is_space(char32_t code) {
 class Scanner {
 public:
     // `subject` is what errors call the text.
-    Scanner(std::string_view text, const char* subject, Pace& pace)
-        : text_(text), subject_(subject), pace_(pace) {
-        pace.begin("reading", 0);
+    Scanner(std::string_view text, const char* subject, Progress& progress)
+        : text_(text), subject_(subject), progress_(progress) {
+        progress.begin("reading", 0);
     }
 
     std::size_t offset() const { return offset_; }
@@ -64,7 +64,7 @@ public:
             const Character next = current();
             if (!fits(next.code)) break;
             offset_ += next.bytes;
-            pace_.spend();
+            progress_.spend();
         }
         return text_.substr(begin, offset_ - begin);
     }
@@ -72,7 +72,7 @@ public:
     bool take(char wanted) {
         if (!at(wanted)) return false;
         ++offset_;
-        pace_.spend();
+        progress_.spend();
         return true;
     }
 
@@ -102,7 +102,7 @@ private:
 
     std::string_view text_;
     const char* subject_;
-    Pace& pace_;
+    Progress& progress_;
     std::size_t offset_ = 0;
 };
 

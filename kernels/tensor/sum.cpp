@@ -15,7 +15,7 @@ namespace quarry::tensor {
 namespace {
 
 constexpr std::size_t kFewTerms = 24;
-constexpr int kMostRadixBits = 10;
+constexpr int kMaxRadixBits = 10;
 
 void insertion_sort(std::span<Term> terms) {
     for (std::size_t i = 1; i < terms.size(); ++i) {
@@ -28,36 +28,37 @@ void insertion_sort(std::span<Term> terms) {
 
 // A stable radix sort, from the highest bit in which the hashes differ. Each level takes at least
 // five bits, so no choice of hashes makes it slow or deep.
-void radix_sort(std::span<Term> terms, Term* scratch, Pace& pace) {
+void radix_sort(std::span<Term> terms, Term* scratch, Progress& progress) {
     if (terms.size() <= kFewTerms) return insertion_sort(terms);
     Hash differing = 0;
     for (const Term& term : terms) differing |= term.hash ^ terms[0].hash;
     if (differing == 0) return;
-    const int bits = std::min<int>(std::bit_width(terms.size()), kMostRadixBits);
+    const int bits = std::min<int>(std::bit_width(terms.size()), kMaxRadixBits);
     const int shift = std::max<int>(std::bit_width(differing), bits) - bits;
     const std::size_t buckets = std::size_t{1} << bits;
     const auto bucket = [&](const Term& term) { return term.hash >> shift & (buckets - 1); };
 
-    std::array<std::uint32_t, 1U << kMostRadixBits> next;
+    std::array<std::uint32_t, 1U << kMaxRadixBits> next;
     std::fill_n(next.begin(), buckets, 0);
     for (const Term& term : terms) ++next[bucket(term)];
     for (std::uint32_t i = 0, begin = 0; i < buckets; ++i) begin += std::exchange(next[i], begin);
     for (const Term& term : terms) {
         scratch[next[bucket(term)]++] = term;
-        pace.spend();
+        progress.spend();
     }
     std::copy_n(scratch, terms.size(), terms.begin());
     for (std::uint32_t i = 0, begin = 0; i < buckets; begin = next[i++]) {
-        if (next[i] - begin > 1) radix_sort(terms.subspan(begin, next[i] - begin), scratch, pace);
+        if (next[i] - begin > 1)
+            radix_sort(terms.subspan(begin, next[i] - begin), scratch, progress);
     }
 }
 
-void sort(std::span<Term> terms, Pace& pace) {
+void sort(std::span<Term> terms, Progress& progress) {
     if (std::ranges::is_sorted(terms, {}, &Term::hash)) return;
     const auto release = [&](Term* all) { std::allocator<Term>().deallocate(all, terms.size()); };
     const std::unique_ptr<Term, decltype(release)> scratch(
         std::allocator<Term>().allocate(terms.size()), release);
-    radix_sort(terms, scratch.get(), pace);
+    radix_sort(terms, scratch.get(), progress);
 }
 
 }  // namespace
@@ -69,15 +70,15 @@ void Sum::expect(std::size_t terms) {
     settle_at_ = std::max(settle_at_, terms);
 }
 
-void Sum::add(const View& tensor, Pace& pace) {
+void Sum::add(const View& tensor, Progress& progress) {
     for (std::uint32_t i = 0; i < tensor.size; ++i) {
-        add({tensor.hashes[i], tensor.coefficients[i]}, pace);
-        pace.spend();
+        add({tensor.hashes[i], tensor.coefficients[i]}, progress);
+        progress.spend();
     }
 }
 
-std::span<const Term> Sum::settle(Pace& pace) {
-    sort(terms_, pace);
+std::span<const Term> Sum::settle(Progress& progress) {
+    sort(terms_, progress);
     std::size_t kept = 0;
     for (std::size_t i = 0; i < terms_.size();) {
         Term sum = terms_[i];
@@ -90,22 +91,23 @@ std::span<const Term> Sum::settle(Pace& pace) {
                          .hint = "Use smaller weights or coefficients."});
         }
         if (sum.coefficient != 0) terms_[kept++] = sum;
-        pace.spend();
+        progress.spend();
     }
     terms_.resize(kept);
-    if (kept > kMostTerms) {
+    if (kept > kMaxTerms) {
         throw Error(sqlstate::program_limit_exceeded,
-                    {concat("a tensor holds at most ", kMostTerms, " terms"),
+                    {concat("a tensor holds at most ", kMaxTerms, " terms"),
                      concat("This one has reached ", kept, "."),
                      "quarry.tensor_match_agg matches any number of terms without storing them."});
     }
-    settle_at_ = std::max(2 * kept, kLeastBatch);
+    settle_at_ = std::max(2 * kept, kMinBatch);
     return terms_;
 }
 
-std::span<const Term> Sum::normalize(Pace& pace) {
+std::span<const Term> Sum::normalize(Progress& progress) {
     double largest = 0;
-    for (const Term& term : settle(pace)) largest = std::max(largest, std::abs(term.coefficient));
+    for (const Term& term : settle(progress))
+        largest = std::max(largest, std::abs(term.coefficient));
     if (terms_.empty()) return terms_;
     // Dividing by a power of two first rounds nothing, and keeps the squares in range.
     const double unit = std::ldexp(1.0, std::ilogb(largest));
@@ -120,8 +122,8 @@ std::span<const Term> Sum::normalize(Pace& pace) {
     return terms_;
 }
 
-void store(std::span<const Term> terms, Header& header, Pace& pace) {
-    pace.begin("storing", terms.size());
+void store(std::span<const Term> terms, Header& header, Progress& progress) {
+    progress.begin("storing", terms.size());
     const auto size = static_cast<std::uint32_t>(terms.size());
     header = {0, kFormatVersion, size, Filter::size_for(size), 0};
     auto* hashes = reinterpret_cast<Hash*>(&header + 1);
@@ -135,7 +137,7 @@ void store(std::span<const Term> terms, Header& header, Pace& pace) {
         *coefficients++ = term.coefficient;
         squares = add_product(squares, term.coefficient, term.coefficient);
         Filter::add(words, term.hash);
-        pace.step();
+        progress.step();
     }
     header.squared_norm = squares;
     if (size == 0 || (squares >= 1e-300 && squares <= 1e300)) return;
@@ -148,12 +150,12 @@ void store(std::span<const Term> terms, Header& header, Pace& pace) {
 }
 
 Tensor::Tensor(std::span<const Term> terms) {
-    Pace pace;
+    Progress progress;
     Sum sum;
-    for (const Term& term : terms) sum.add(term, pace);
-    const std::span<const Term> settled = sum.settle(pace);
+    for (const Term& term : terms) sum.add(term, progress);
+    const std::span<const Term> settled = sum.settle(progress);
     bytes_.resize(stored_bytes(settled.size()));
-    store(settled, *reinterpret_cast<Header*>(bytes_.data()), pace);
+    store(settled, *reinterpret_cast<Header*>(bytes_.data()), progress);
 }
 
 }  // namespace quarry::tensor

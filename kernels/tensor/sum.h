@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/tensor/pace.h"
+#include "kernels/tensor/progress.h"
 #include "kernels/tensor/tensor.h"
 
 namespace quarry::tensor {
@@ -30,28 +30,28 @@ public:
     // Puts off all sorting until this many terms have come.
     void expect(std::size_t terms);
 
-    void add(Term term, Pace& pace) {
-        if (terms_.size() >= settle_at_) settle(pace);
+    void add(Term term, Progress& progress) {
+        if (terms_.size() >= settle_at_) settle(progress);
         terms_.push_back(term);
     }
-    void add(const View& tensor, Pace& pace);
+    void add(const View& tensor, Progress& progress);
 
     // The terms so far, by ascending hash and without those that are zero. Throws if there are more
-    // than kMostTerms, or if one is not finite.
-    std::span<const Term> settle(Pace& pace);
+    // than kMaxTerms, or if one is not finite.
+    std::span<const Term> settle(Progress& progress);
 
     // The same, scaled to length 1.
-    std::span<const Term> normalize(Pace& pace);
+    std::span<const Term> normalize(Progress& progress);
 
 private:
-    static constexpr std::size_t kLeastBatch = 4096;
+    static constexpr std::size_t kMinBatch = 4096;
 
     std::pmr::vector<Term> terms_;
-    std::size_t settle_at_ = kLeastBatch;
+    std::size_t settle_at_ = kMinBatch;
 };
 
 // Writes settled terms to the stored_bytes() at `header`. Throws if their norm is out of range.
-void store(std::span<const Term> terms, Header& header, Pace& pace);
+void store(std::span<const Term> terms, Header& header, Progress& progress);
 
 // A tensor that owns its memory.
 class Tensor {

@@ -12,7 +12,7 @@ namespace quarry::tensor {
 
 // Pins the layout, the filter, the hash function, the canonical text and the case table.
 inline constexpr std::uint32_t kFormatVersion = 1;
-inline constexpr std::uint32_t kMostTerms = 1U << 24;
+inline constexpr std::uint32_t kMaxTerms = 1U << 24;
 
 using Hash = std::uint64_t;
 

@@ -12,19 +12,19 @@ using namespace std::string_literals;
 using Terms = std::map<std::string, double>;
 
 Terms terms_of(std::string_view text, std::optional<int> order = {}) {
-    Pace pace;
-    const Tree tree = parse_tree(text, pace);
+    Progress progress;
+    const Tree tree = parse_tree(text, progress);
     Terms terms;
     Expansion(tree, order)
         .visit([&](std::string_view term, double product) { terms[std::string(term)] += product; },
-               pace);
+               progress);
     return terms;
 }
 
 Tensor tensor_of(std::string_view text) {
-    Pace pace;
-    const Tree tree = parse_tree(text, pace);
-    return Tensor(Expansion(tree, {}).sum(pace).normalize(pace));
+    Progress progress;
+    const Tree tree = parse_tree(text, progress);
+    return Tensor(Expansion(tree, {}).sum(progress).normalize(progress));
 }
 
 // A tree, with the definition of its terms taken word for word.
@@ -112,7 +112,7 @@ TEST(TreeText, AStringIsAWordIfItCouldBeWrittenAsOne) {
                      {R"("C\\d")", 1}}));
 }
 
-TEST(TreeText, AnySpaceSeparates) {
+TEST(TreeText, AnySsizingSeparates) {
     EXPECT_EQ(terms_of("\ufeff(a\u00a0b)\r\n\tc\u3000d\u2028"), terms_of("(a b)c d"));
 }
 
@@ -138,19 +138,19 @@ TEST(TensorFormat, PinsTheHashTheCaseTableAndTheFilter) {
 TEST(TensorSum, AddsEqualTermsInTheirOrderOfArrival) {
     std::mt19937_64 random(3);
     for (const Hash mask : {~Hash{0}, Hash{0xfff}, Hash{0x8000800080008003}, Hash{0}}) {
-        Pace pace;
+        Progress progress;
         Sum sum;
         std::map<Hash, double> totals;
         for (int i = 0; i < 30000; ++i) {
             const Term term{random() & mask, 0.1 * static_cast<double>(random() % 7) - 0.3};
-            sum.add(term, pace);
+            sum.add(term, progress);
             totals[term.hash] += term.coefficient;
         }
         std::vector<Term> expected;
         for (const auto& [hash, total] : totals) {
             if (total != 0) expected.push_back({hash, total});
         }
-        EXPECT_TRUE(std::ranges::equal(sum.settle(pace), expected)) << mask;
+        EXPECT_TRUE(std::ranges::equal(sum.settle(progress), expected)) << mask;
     }
 }
 

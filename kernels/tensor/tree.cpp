@@ -7,7 +7,7 @@
 namespace quarry::tensor {
 namespace {
 
-constexpr std::size_t kMostTextBytes = 1024 * kMiB;
+constexpr std::size_t kMaxTextBytes = 1024 * kMiB;
 
 // Visits the subsets in lexicographic order, adding one leaf at each level of the recursion.
 //
@@ -17,8 +17,8 @@ constexpr std::size_t kMostTextBytes = 1024 * kMiB;
 class Walk {
 public:
     Walk(std::span<const Tree::Leaf> leaves, std::size_t order, const Expansion::Visitor& visitor,
-         Pace& pace)
-        : leaves_(leaves), levels_(order), visitor_(visitor), pace_(pace) {}
+         Progress& progress)
+        : leaves_(leaves), levels_(order), visitor_(visitor), progress_(progress) {}
 
     void run() {
         for (std::size_t leaf = 0; leaf < leaves_.size(); ++leaf) take(leaf, nullptr, 1, 1);
@@ -72,7 +72,7 @@ private:
             term = levels_[0].closer.close(*node, term);
         }
         visitor_(term, product);
-        pace_.step(term.size());
+        progress_.step(term.size());
         if (order == levels_.size()) return;
 
         // The further right the next leaf is, the higher it forks from this one.
@@ -99,33 +99,34 @@ private:
     std::span<const Tree::Leaf> leaves_;
     std::vector<Level> levels_;  // the first only writes out terms
     const Expansion::Visitor& visitor_;
-    Pace& pace_;
+    Progress& progress_;
 };
 
 }  // namespace
 
 void Tree::open() { opened_.push_back(pending_.size()); }
 
-void Tree::add_leaf(std::string_view text, double weight, Pace& pace) {
-    if (++leaf_count_ > kMostTerms || texts_.size() + text.size() > kMostTextBytes) {
+void Tree::add_leaf(std::string_view text, double weight, Progress& progress) {
+    if (++leaf_count_ > kMaxTerms || texts_.size() + text.size() > kMaxTextBytes) {
         throw Error(
             sqlstate::program_limit_exceeded,
-            {.message = concat("a tree has at most ", kMostTerms, " leaves and 1 GB of text"),
+            {.message = concat("a tree has at most ", kMaxTerms, " leaves and 1 GB of text"),
              .hint = "No max_order fits. Split the tree."});
     }
     pending_.push_back({static_cast<std::uint32_t>(texts_.size()),
                         static_cast<std::uint32_t>(text.size()), weight});
     texts_ += text;
-    pace.step(text.size());
+    progress.step(text.size());
 }
 
-void Tree::close(Pace& pace) {
+void Tree::close(Progress& progress) {
     const std::size_t begin = opened_.back();
     opened_.pop_back();
     const std::span<Node> children = std::span(pending_).subspan(begin);
     if (children.size() < 2) return;
-    std::ranges::sort(
-        children, [&](const Node& a, const Node& b) { return std::is_lt(compare(a, b, pace)); });
+    std::ranges::sort(children, [&](const Node& a, const Node& b) {
+        return std::is_lt(compare(a, b, progress));
+    });
     const Node node{static_cast<std::uint32_t>(children_.size()),
                     static_cast<std::uint32_t>(children.size()), 0};
     children_.insert(children_.end(), children.begin(), children.end());
@@ -149,15 +150,15 @@ std::span<const Tree::Node> Tree::children_of(const Node& node) const {
 }
 
 // Any total order would do: terms sort their own children.
-std::partial_ordering Tree::compare(const Node& a, const Node& b, Pace& pace) const {
-    pace.spend(std::min(a.size, b.size));
+std::partial_ordering Tree::compare(const Node& a, const Node& b, Progress& progress) const {
+    progress.spend(std::min(a.size, b.size));
     if (a.weight != b.weight) return a.weight <=> b.weight;
     if (a.weight != 0) return text_of(a) <=> text_of(b);
     const std::span<const Node> x = children_of(a);
     const std::span<const Node> y = children_of(b);
     return std::lexicographical_compare_three_way(
         x.begin(), x.end(), y.begin(), y.end(),
-        [&](const Node& p, const Node& q) { return compare(p, q, pace); });
+        [&](const Node& p, const Node& q) { return compare(p, q, progress); });
 }
 
 void Tree::collect(const Node& node, std::uint32_t depth, std::uint32_t fork,
@@ -180,10 +181,10 @@ Expansion::Expansion(const Tree& tree, std::optional<int> max_order)
     std::uint64_t of_order = 1;
     for (std::size_t order = 1; order <= order_; ++order) {
         of_order = of_order * (leaves_.size() - order + 1) / order;
-        if (subsets_ + of_order > kMostTerms) {
+        if (subsets_ + of_order > kMaxTerms) {
             throw Error(sqlstate::program_limit_exceeded,
                         {.message = concat("a tree of ", leaves_.size(), " leaves has more than ",
-                                           kMostTerms, " terms",
+                                           kMaxTerms, " terms",
                                            max_order ? concat(" at max_order ", *max_order) : ""),
                          .hint = concat("Use max_order => ", order - 1, ", which gives at most ",
                                         subsets_, " terms.")});
@@ -192,20 +193,20 @@ Expansion::Expansion(const Tree& tree, std::optional<int> max_order)
     }
 }
 
-void Expansion::visit(const Visitor& visitor, Pace& pace) const {
-    Walk(leaves_, order_, visitor, pace).run();
+void Expansion::visit(const Visitor& visitor, Progress& progress) const {
+    Walk(leaves_, order_, visitor, progress).run();
 }
 
-Sum Expansion::sum(Pace& pace) const {
+Sum Expansion::sum(Progress& progress) const {
     Sum sum;
     sum.expect(subsets_);
-    pace.begin("expanding", subsets_);
+    progress.begin("expanding", subsets_);
     visit(
         [&](std::string_view term, double product) {
-            sum.add({hash_of(term), product}, pace);
+            sum.add({hash_of(term), product}, progress);
         },
-        pace);
-    pace.begin("sorting", 0);
+        progress);
+    progress.begin("sorting", 0);
     return sum;
 }
 

@@ -11,7 +11,7 @@
 
 namespace quarry::tensor {
 
-inline constexpr std::size_t kMostNesting = 256;
+inline constexpr std::size_t kMaxNesting = 256;
 
 // Built in reading order. Nodes without leaves vanish, a node with one child becomes that child,
 // and children are sorted, so that not even the rounding of a coefficient depends on their order.
@@ -25,8 +25,8 @@ public:
 
     // The caller bounds the nesting.
     void open();
-    void add_leaf(std::string_view text, double weight, Pace& pace);
-    void close(Pace& pace);
+    void add_leaf(std::string_view text, double weight, Progress& progress);
+    void close(Progress& progress);
 
     // From left to right, once every node is closed. They point into the tree.
     std::vector<Leaf> leaves() const;
@@ -41,7 +41,7 @@ private:
 
     std::string_view text_of(const Node& leaf) const;
     std::span<const Node> children_of(const Node& node) const;
-    std::partial_ordering compare(const Node& a, const Node& b, Pace& pace) const;
+    std::partial_ordering compare(const Node& a, const Node& b, Progress& progress) const;
     void collect(const Node& node, std::uint32_t depth, std::uint32_t fork,
                  std::vector<Leaf>& leaves) const;
 
@@ -53,7 +53,7 @@ private:
 };
 
 // From UTF-8.
-Tree parse_tree(std::string_view text, Pace& pace);
+Tree parse_tree(std::string_view text, Progress& progress);
 
 // Appends `text` in double quotes, as canonical text has it.
 void append_quoted(std::string& out, std::string_view text);
@@ -66,16 +66,16 @@ class Expansion {
 public:
     using Visitor = std::function<void(std::string_view term, double coefficient)>;
 
-    // Throws if there would be more than kMostTerms.
+    // Throws if there would be more than kMaxTerms.
     Expansion(const Tree& tree, std::optional<int> max_order);
 
     std::uint64_t subsets() const { return subsets_; }
 
     // Gives each subset's canonical text and the product of its weights.
-    void visit(const Visitor& visitor, Pace& pace) const;
+    void visit(const Visitor& visitor, Progress& progress) const;
 
     // All of them, hashed and not yet scaled.
-    Sum sum(Pace& pace) const;
+    Sum sum(Progress& progress) const;
 
 private:
     std::vector<Tree::Leaf> leaves_;

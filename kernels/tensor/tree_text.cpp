@@ -32,7 +32,8 @@ void append_utf8(std::string& out, char32_t code) {
 
 class Parser {
 public:
-    Parser(std::string_view text, Pace& pace) : in_(text, "tree", pace), pace_(pace) {}
+    Parser(std::string_view text, Progress& progress)
+        : in_(text, "tree", progress), progress_(progress) {}
 
     Tree run() {
         std::vector<std::size_t> brackets;  // the offsets of those that are open
@@ -41,8 +42,8 @@ public:
         for (in_.skip_space(); !in_.at_end(); in_.skip_space()) {
             const std::size_t here = in_.offset();
             if (in_.take('(')) {
-                if (brackets.size() == kMostNesting) {
-                    in_.fail(here, concat("brackets are nested more than ", kMostNesting, " deep"),
+                if (brackets.size() == kMaxNesting) {
+                    in_.fail(here, concat("brackets are nested more than ", kMaxNesting, " deep"),
                              "Flatten the tree.", sqlstate::statement_too_complex);
                 }
                 brackets.push_back(here);
@@ -52,7 +53,7 @@ public:
                 if (brackets.empty()) in_.fail(here, "this bracket closes nothing", kQuoteHint);
                 if (empty) in_.fail(brackets.back(), "these brackets are empty", kTreeHint);
                 brackets.pop_back();
-                tree_.close(pace_);
+                tree_.close(progress_);
             } else {
                 take_leaf();
                 empty = false;
@@ -60,7 +61,7 @@ public:
         }
         if (!brackets.empty()) in_.fail(brackets.back(), "this bracket is not closed", kQuoteHint);
         if (empty) in_.fail(in_.offset(), "the tree is empty", kTreeHint);
-        tree_.close(pace_);
+        tree_.close(progress_);
         return std::move(tree_);
     }
 
@@ -84,7 +85,7 @@ private:
         if (!in_.at_end() && !ends_leaf(in_.peek())) {
             in_.fail(in_.offset(), "expected a space or a bracket after a leaf", kQuoteHint);
         }
-        tree_.add_leaf(leaf_, weight, pace_);
+        tree_.add_leaf(leaf_, weight, progress_);
     }
 
     // A string that could have been written as a word is that word.
@@ -134,14 +135,14 @@ private:
     }
 
     Scanner in_;
-    Pace& pace_;
+    Progress& progress_;
     Tree tree_;
     std::string leaf_;
 };
 
 }  // namespace
 
-Tree parse_tree(std::string_view text, Pace& pace) { return Parser(text, pace).run(); }
+Tree parse_tree(std::string_view text, Progress& progress) { return Parser(text, progress).run(); }
 
 void append_quoted(std::string& out, std::string_view text) {
     out += '"';

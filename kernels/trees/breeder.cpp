@@ -20,7 +20,7 @@ Tree with_test(Tree tree, std::size_t node, TestPtr test) {
 
 std::size_t Breeder::inner_node(TreeView tree) {
     std::size_t node = 0;
-    for (std::uint32_t skip = dice_.below(tree.size() / 2);; ++node) {
+    for (std::uint32_t skip = rng_.below(tree.size() / 2);; ++node) {
         if (tree[node].test && skip-- == 0) return node;
     }
 }
@@ -28,39 +28,39 @@ std::size_t Breeder::inner_node(TreeView tree) {
 // As likely as it has errors. Without any, it is the subtree's last leaf.
 std::size_t Breeder::erring_leaf(TreeView tree, std::size_t under) {
     const auto errors = [&](std::size_t node) -> double {
-        return tree[node].test ? 0 : static_cast<double>(tree[node].tally->errors());
+        return tree[node].test ? 0 : static_cast<double>(tree[node].histogram->errors());
     };
     const std::size_t last = under + tree[under].size - 1;
     double rest = 0;
     for (std::size_t node = under; node <= last; ++node) rest += errors(node);
-    rest *= dice_.share();
+    rest *= rng_.share();
     std::size_t leaf = under;
     while (leaf < last && (rest -= errors(leaf)) >= 0) ++leaf;
     return leaf;
 }
 
 // From those that the pass picked, if it was asked to, and else from the sample.
-std::optional<PickedRow> Breeder::row_of(const RowSet& rows, const Tally* tally,
+std::optional<PickedRow> Breeder::row_of(const RowSet& rows, const ClassHistogram* histogram,
                                          std::uint32_t label) {
     std::vector<const PickedRow*> picked;
-    for (const PickedRow& row : tally->picked) {
+    for (const PickedRow& row : histogram->picked) {
         if (row.label == label) picked.push_back(&row);
     }
-    if (!picked.empty()) return *picked[dice_.below(picked.size())];
+    if (!picked.empty()) return *picked[rng_.below(picked.size())];
     const Sample::Class& own = sample_.of_class(label);
-    std::uint32_t row = rows.next(own.first + dice_.below(own.end - own.first));
+    std::uint32_t row = rows.next(own.first + rng_.below(own.end - own.first));
     if (row >= own.end) row = rows.next(own.first);
     return row < own.end ? std::optional(sample_.row(row)) : std::nullopt;
 }
 
 std::optional<Breeder::Dipole> Breeder::dipole_in(const Tree& tree, std::size_t leaf) {
-    const Tally& tally = *tree[leaf].tally;
-    if (tally.counts.size() < 2) return std::nullopt;
-    std::uint32_t other = tally.counts[dice_.below(tally.counts.size() - 1)].label;
-    if (other == tree[leaf].label) other = tally.counts.back().label;
+    const ClassHistogram& histogram = *tree[leaf].histogram;
+    if (histogram.counts.size() < 2) return std::nullopt;
+    std::uint32_t other = histogram.counts[rng_.below(histogram.counts.size() - 1)].label;
+    if (other == tree[leaf].label) other = histogram.counts.back().label;
     const RowSet rows = sample_.reaching(tree, leaf);
-    std::optional<PickedRow> odd = row_of(rows, &tally, other);
-    std::optional<PickedRow> usual = row_of(rows, &tally, tree[leaf].label);
+    std::optional<PickedRow> odd = row_of(rows, &histogram, other);
+    std::optional<PickedRow> usual = row_of(rows, &histogram, tree[leaf].label);
     if (!odd || !usual) return std::nullopt;
     return Dipole{std::move(*odd), std::move(*usual)};
 }
@@ -76,7 +76,7 @@ TestPtr Breeder::test_between(const Dipole& dipole) {
         }
     }
     if (differing.empty()) return nullptr;
-    Split split{differing[dice_.below(differing.size())]};
+    Split split{differing[rng_.below(differing.size())]};
     const Feature& feature = features[split.feature];
     KeyView low = key_in(dipole.odd, feature);
     KeyView high = key_in(dipole.usual, feature);
@@ -86,15 +86,15 @@ TestPtr Breeder::test_between(const Dipole& dipole) {
         return sample_.make_test(std::move(split));
     }
     if (less(high, low)) std::swap(low, high);
-    split.words = high[0] == kMissing ? any_value(feature)
-                                      : between(feature, low, high, dice_.below(5) / 4.0);
-    split.missing_left = dice_.one_in(2);
+    split.words =
+        high[0] == kMissing ? any_value(feature) : between(feature, low, high, rng_.below(5) / 4.0);
+    split.missing_left = rng_.one_in(2);
     return sample_.make_test(std::move(split));
 }
 
 // From a dipole, from the donor, or the best for the node's rows. It may be null.
 TestPtr Breeder::new_test(const Tree& tree, std::size_t node, const Tree& donor) {
-    const std::uint32_t source = dice_.below(3);
+    const std::uint32_t source = rng_.below(3);
     if (source == 0 && donor[0].test) return donor[inner_node(donor)].test;
     if (source == 1) return fitter_.grow(sample_.reaching(tree, node), 1)[0].test;
     const std::optional<Dipole> dipole = dipole_in(tree, erring_leaf(tree, node));
@@ -105,7 +105,7 @@ TestPtr Breeder::new_test(const Tree& tree, std::size_t node, const Tree& donor)
 // Enough to tell the classes apart, at times.
 std::uint32_t Breeder::some_levels() {
     const std::uint32_t for_classes = std::bit_width(sample_.problem().classes() - 1) - 1;
-    return 1 + dice_.below(3) + dice_.below(for_classes + 1);
+    return 1 + rng_.below(3) + rng_.below(for_classes + 1);
 }
 
 Tree Breeder::grown_below(TreeView tree, const RowSet& rows, std::uint32_t levels) {
@@ -123,9 +123,9 @@ void Breeder::tune(Tree& tree, std::size_t node, std::uint32_t feature) {
 
 // The node's own test, and then a few others.
 void Breeder::tune_below(Tree& tree, std::size_t node) {
-    constexpr std::uint32_t kMostTuned = 4;
+    constexpr std::uint32_t kMaxTuned = 4;
     const TreeView part = subtree(tree, node);
-    for (std::uint32_t i = 0; i < std::min(leaves_of(part) - 1, kMostTuned); ++i) {
+    for (std::uint32_t i = 0; i < std::min(leaves_of(part) - 1, kMaxTuned); ++i) {
         const std::size_t at = node + (i == 0 ? 0 : inner_node(part));
         tune(tree, at, tree[at].test->feature);
     }
@@ -134,8 +134,8 @@ void Breeder::tune_below(Tree& tree, std::size_t node) {
 // Labelling cuts only below the greatest depth, so the node keeps its place.
 Tree Breeder::fitted(const Tree& tree, std::size_t node, TreeView graft) {
     Tree result = fitter_.labelled(grafted(tree, node, graft));
-    if (!dice_.one_in(4)) tune_below(result, node);
-    if (node > 0 && dice_.one_in(3)) {
+    if (!rng_.one_in(4)) tune_below(result, node);
+    if (node > 0 && rng_.one_in(3)) {
         std::size_t parent = 0;
         for_each_ancestor(result, node, [&](std::size_t ancestor, bool) { parent = ancestor; });
         tune(result, parent, result[parent].test->feature);
@@ -145,11 +145,11 @@ Tree Breeder::fitted(const Tree& tree, std::size_t node, TreeView graft) {
 
 // Its first test is a dipole's, since the best one may show nothing.
 Tree Breeder::random_tree() {
-    const PickedRow odd = sample_.row(dice_.below(sample_.rows()));
+    const PickedRow odd = sample_.row(rng_.below(sample_.rows()));
     const Sample::Class& own = sample_.of_class(odd.label);
     const std::uint32_t others = sample_.rows() - (own.end - own.first);
-    const PickedRow usual = sample_.row((own.end + dice_.below(others)) % sample_.rows());
-    TestPtr test = dice_.one_in(2) ? test_between({odd, usual}) : nullptr;
+    const PickedRow usual = sample_.row((own.end + rng_.below(others)) % sample_.rows());
+    TestPtr test = rng_.one_in(2) ? test_between({odd, usual}) : nullptr;
     const Tree top = test ? join(std::move(test), kLeaf, kLeaf) : Tree(1);
     const std::uint32_t levels = some_levels() + some_levels();
     return fitted(Tree(1), 0, grown_below(top, sample_.all(), levels));
@@ -171,7 +171,7 @@ Key Breeder::threshold_below(std::uint32_t feature, KeyView key, std::uint32_t r
     std::uint32_t lesser = sample_.values_up_to(feature, key);
     if (lesser > 0 && !less(sample_.value(feature, lesser - 1), key)) --lesser;
     if (lesser == 0) return {};
-    const double share = std::ldexp(1 + dice_.share(), -1 - static_cast<int>(dice_.below(14)));
+    const double share = std::ldexp(1 + rng_.share(), -1 - static_cast<int>(rng_.below(14)));
     return between(sample_.problem().features[feature],
                    sample_.value(feature, lesser - std::min(ranks, lesser)), key, 1 - share);
 }
@@ -180,22 +180,22 @@ Tree Breeder::nudge_threshold(const Tree& tree) {
     const std::size_t node = inner_node(tree);
     Split split = *tree[node].test;
     const Feature& feature = sample_.problem().features[split.feature];
-    const std::uint32_t ranks = 1U << dice_.below(6);
+    const std::uint32_t ranks = 1U << rng_.below(6);
     if (!feature.ordered()) {
-        const Word category = dice_.below(feature.categories);
+        const Word category = rng_.below(feature.categories);
         split.set(category, !split.has(category));
-    } else if (feature.has_missing && dice_.one_in(4)) {
+    } else if (feature.has_missing && rng_.one_in(4)) {
         split.missing_left = !split.missing_left;
     } else if (is_any_value(split.words)) {
         return tree;
-    } else if (dice_.one_in(2)) {
+    } else if (rng_.one_in(2)) {
         split.words = threshold_below(split.feature, split.words, ranks);
     } else if (const std::uint32_t within = sample_.values_up_to(split.feature, split.words);
                within < sample_.values(split.feature)) {
         const Key high = sample_.value(split.feature,
                                        std::min(within + ranks, sample_.values(split.feature)) - 1);
-        const double share = std::ldexp(1 + dice_.share(), -1 - static_cast<int>(dice_.below(10)));
-        split.words = dice_.one_in(4) ? high : between(feature, split.words, high, share);
+        const double share = std::ldexp(1 + rng_.share(), -1 - static_cast<int>(rng_.below(10)));
+        split.words = rng_.one_in(4) ? high : between(feature, split.words, high, share);
     }
     if (split.words.empty()) return tree;
     return fitter_.labelled(with_test(tree, node, sample_.make_test(std::move(split))));
@@ -218,8 +218,8 @@ Tree Breeder::rescue_row(const Tree& tree) {
         return std::abs(static_cast<int>(sample_.values_up_to(test.feature, key) -
                                          sample_.values_up_to(test.feature, test.words)));
     };
-    const auto one = path[dice_.below(path.size())];
-    const auto other = path[dice_.below(path.size())];
+    const auto one = path[rng_.below(path.size())];
+    const auto other = path[rng_.below(path.size())];
     const auto [node, went_left] = distance(other) < distance(one) ? other : one;
 
     Split split = *tree[node].test;
@@ -251,7 +251,7 @@ Tree Breeder::regrow(const Tree& tree) {
     const std::size_t node = inner_node(tree);
     TestPtr test = new_test(tree, node, tree);
     if (!test) return tree;
-    const std::uint32_t levels = std::bit_width(tree[node].size) - 1 + dice_.below(2);
+    const std::uint32_t levels = std::bit_width(tree[node].size) - 1 + rng_.below(2);
     const Tree top = join(std::move(test), kLeaf, kLeaf);
     return fitted(tree, node, grown_below(top, sample_.reaching(tree, node), levels));
 }
@@ -261,7 +261,7 @@ Tree Breeder::prune_node(const Tree& tree) {
     const std::size_t node = inner_node(tree);
     const TreeView part = subtree(tree, node);
     const std::array<TreeView, 3> choices{kLeaf, left_of(part), right_of(part)};
-    return fitted(tree, node, choices[dice_.below(choices.size())]);
+    return fitted(tree, node, choices[rng_.below(choices.size())]);
 }
 
 // Above a subtree, which goes on one side or on both.
@@ -269,11 +269,11 @@ Tree Breeder::insert_test(const Tree& tree) {
     const std::size_t node = inner_node(tree);
     TestPtr test = new_test(tree, node, tree);
     if (!test) return tree;
-    const std::uint32_t sides = dice_.below(3);
+    const std::uint32_t sides = rng_.below(3);
     const auto side = [&](bool left) {
         const TreeView part = subtree(tree, node);
         if (sides != (left ? 0 : 1)) return Tree(part.begin(), part.end());
-        return fitter_.grow(RowSet(sample_.reaching(tree, node), *test, left), dice_.below(3));
+        return fitter_.grow(RowSet(sample_.reaching(tree, node), *test, left), rng_.below(3));
     };
     const Tree left = side(true);
     const Tree right = side(false);
@@ -283,7 +283,7 @@ Tree Breeder::insert_test(const Tree& tree) {
 Tree Breeder::replace_test(const Tree& tree, const Tree& donor) {
     const std::size_t node = inner_node(tree);
     Tree result = tree;
-    if (dice_.one_in(2)) {
+    if (rng_.one_in(2)) {
         tune(result, node, any_feature());
         if (result[node].test == tree[node].test) return tree;
     } else if (TestPtr test = new_test(tree, node, donor)) {
@@ -314,7 +314,7 @@ Tree Breeder::swap_tests(const Tree& tree) {
 // The whole of the donor, pruned to the rows that come here, brings what it does for just those.
 Tree Breeder::take_subtree(const Tree& tree, const Tree& donor) {
     const std::size_t node = any_node(tree);
-    return fitted(tree, node, subtree(donor, dice_.one_in(2) ? 0 : any_node(donor)));
+    return fitted(tree, node, subtree(donor, rng_.one_in(2) ? 0 : any_node(donor)));
 }
 
 Tree Breeder::retune(const Tree& tree) {
@@ -325,11 +325,11 @@ Tree Breeder::retune(const Tree& tree) {
 
 Tree Breeder::offspring(const Tree& parent, const Tree& mate) {
     if (!parent[0].test) {
-        const std::uint32_t choice = dice_.below(3);
+        const std::uint32_t choice = rng_.below(3);
         return choice == 0 ? split_leaf(parent) : choice == 1 ? grow_leaf(parent) : random_tree();
     }
     // Each takes this many of the draws.
-    std::uint32_t draw = dice_.below(32);
+    std::uint32_t draw = rng_.below(32);
     const auto drawn = [&](std::uint32_t shares) {
         return std::exchange(draw, draw - shares) < shares;
     };

@@ -7,13 +7,14 @@ namespace quarry::trees {
 
 class Breeder {
 public:
-    Breeder(const Sample& sample, const Limits& limits, Dice& dice)
-        : sample_(sample), dice_(dice), fitter_(sample, limits, dice) {}
+    Breeder(const Sample& sample, const Limits& limits, RandomGenerator& rng)
+        : sample_(sample), rng_(rng), fitter_(sample, limits, rng) {}
 
     Tree random_tree();
 
-    // The parents' leaves must have their tallies. Most offspring have no part of the mate. It may
-    // be the parent over again, if the operator that was drawn found nothing to work on.
+    // The parents' leaves must have their class histograms. Most offspring have no part of the
+    // mate. It may be the parent over again, if the operator that was drawn found nothing to work
+    // on.
     Tree offspring(const Tree& parent, const Tree& mate);
 
 private:
@@ -43,19 +44,20 @@ private:
     Tree grown_below(TreeView tree, const RowSet& rows, std::uint32_t levels);
     std::uint32_t some_levels();
 
-    std::size_t any_node(TreeView tree) { return dice_.below(tree.size()); }
+    std::size_t any_node(TreeView tree) { return rng_.below(tree.size()); }
     std::size_t inner_node(TreeView tree);
     std::size_t erring_leaf(TreeView tree, std::size_t under);
-    std::uint32_t any_feature() { return dice_.below(sample_.problem().features.size()); }
+    std::uint32_t any_feature() { return rng_.below(sample_.problem().features.size()); }
 
-    std::optional<PickedRow> row_of(const RowSet& rows, const Tally* tally, std::uint32_t label);
+    std::optional<PickedRow> row_of(const RowSet& rows, const ClassHistogram* histogram,
+                                    std::uint32_t label);
     std::optional<Dipole> dipole_in(const Tree& tree, std::size_t leaf);
     TestPtr test_between(const Dipole& dipole);
     TestPtr new_test(const Tree& tree, std::size_t node, const Tree& donor);
     Key threshold_below(std::uint32_t feature, KeyView key, std::uint32_t ranks);
 
     const Sample& sample_;
-    Dice& dice_;
+    RandomGenerator& rng_;
     Fitter fitter_;
 };
 

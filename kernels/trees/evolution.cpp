@@ -11,15 +11,15 @@
 namespace quarry::trees {
 namespace {
 
-constexpr std::size_t kMostLedgerBytes = 4 * kMiB;
+constexpr std::size_t kMaxCountCacheBytes = 4 * kMiB;
 
 // Calls task(0) to task(count - 1), with `between` and a checkpoint every few milliseconds.
 void run_in_turns(
     Executor& executor, std::size_t count, const std::function<void(std::size_t)>& task,
     const std::function<void()>& between = [] {}) {
-    constexpr std::chrono::milliseconds kTurn{20};
+    constexpr std::chrono::milliseconds kTimeSlice{20};
     for (std::atomic<std::size_t> next{0}; next < count; executor.checkpoint()) {
-        const auto end = Evolution::Clock::now() + kTurn;
+        const auto end = Evolution::Clock::now() + kTimeSlice;
         executor.run(std::min<std::size_t>(executor.width(), count - next), [&](std::size_t) {
             for (std::size_t i = next++; i < count; i = next++) {
                 task(i);
@@ -40,9 +40,9 @@ std::uint64_t shape_of(TreeView tree, const Problem& problem, std::uint64_t boun
                     bounds | std::uint64_t{1} << (2 * feature + other) % 63);
 }
 
-Tally merged(const Tally& a, const Tally& b) {
-    constexpr std::size_t kMostPicked = 8;
-    Tally sum;
+ClassHistogram merged(const ClassHistogram& a, const ClassHistogram& b) {
+    constexpr std::size_t kMaxPicked = 8;
+    ClassHistogram sum;
     std::ranges::merge(a.counts, b.counts, std::back_inserter(sum.counts), {}, &ClassCount::label,
                        &ClassCount::label);
     for (std::size_t i = 1; i < sum.counts.size(); ++i) {
@@ -52,39 +52,39 @@ Tally merged(const Tally& a, const Tally& b) {
     std::erase_if(sum.counts, [](const ClassCount& count) { return count.rows == 0; });
     sum.picked = a.picked;
     sum.picked.insert(sum.picked.end(), b.picked.begin(), b.picked.end());
-    if (sum.picked.size() > kMostPicked) sum.picked.resize(kMostPicked);
+    if (sum.picked.size() > kMaxPicked) sum.picked.resize(kMaxPicked);
     return sum;
 }
 
 // Appends a counted subtree to `out`, less the tests that do not pay for their leaves.
 struct Pruning {
-    std::shared_ptr<const Tally> tally;
+    std::shared_ptr<const ClassHistogram> histogram;
     double cost;
 };
 
 Pruning prune(TreeView tree, double penalty, Tree& out) {
     const std::size_t at = out.size();
-    std::shared_ptr<const Tally> tally = tree[0].tally;
+    std::shared_ptr<const ClassHistogram> histogram = tree[0].histogram;
     std::optional<double> below;
     if (tree[0].test) {
         out.push_back({tree[0].test});
         const Pruning left = prune(left_of(tree), penalty, out);
         const Pruning right = prune(right_of(tree), penalty, out);
-        if (left.tally->counts.empty() || right.tally->counts.empty()) {
-            if (!left.tally->counts.empty()) out.pop_back();
+        if (left.histogram->counts.empty() || right.histogram->counts.empty()) {
+            if (!left.histogram->counts.empty()) out.pop_back();
             const auto first = out.begin() + static_cast<std::ptrdiff_t>(at);
-            out.erase(first, first + (left.tally->counts.empty() ? 2 : 1));
-            return left.tally->counts.empty() ? right : left;
+            out.erase(first, first + (left.histogram->counts.empty() ? 2 : 1));
+            return left.histogram->counts.empty() ? right : left;
         }
         out[at].size = static_cast<std::uint32_t>(out.size() - at);
-        tally = std::make_shared<Tally>(merged(*left.tally, *right.tally));
+        histogram = std::make_shared<ClassHistogram>(merged(*left.histogram, *right.histogram));
         below = left.cost + right.cost;
     }
-    const double cost = static_cast<double>(tally->errors()) + penalty;
-    if (below && *below < cost) return {tally, *below};
+    const double cost = static_cast<double>(histogram->errors()) + penalty;
+    if (below && *below < cost) return {histogram, *below};
     out.resize(at);
-    out.push_back({.label = tally->majority().label, .tally = tally});
-    return {tally, cost};
+    out.push_back({.label = histogram->majority().label, .histogram = histogram});
+    return {histogram, cost};
 }
 
 Tree pruned(TreeView tree, double penalty) {
@@ -107,7 +107,7 @@ double least_cost(std::vector<std::uint64_t> class_rows, const Limits& limits) {
 
 std::uint64_t errors_of(TreeView tree) {
     std::uint64_t errors = 0;
-    for (const Node& node : tree) errors += node.test ? 0 : node.tally->errors();
+    for (const Node& node : tree) errors += node.test ? 0 : node.histogram->errors();
     return errors;
 }
 
@@ -135,7 +135,7 @@ Evolution::Evolution(const Sample& sample, const Options& options, Clock::time_p
       limits_{0, options.max_depth},
       start_(start),
       hold_(std::move(hold)),
-      ledger_(sample, options.strategy) {
+      count_cache_(sample, options.strategy) {
     set_complexity(0);
 }
 
@@ -196,21 +196,21 @@ bool Evolution::promising(const Tree& tree) const {
 // The better of two draws is selection by linear rank.
 std::optional<Tree> Evolution::offspring(std::uint32_t number) const {
     constexpr std::uint32_t kEliteShare = 6;
-    Dice dice(sample_.problem().seed, effort_.generations, number);
-    Breeder breeder(sample_, limits_, dice);
+    RandomGenerator rng(sample_.problem().seed, effort_.generations, number);
+    Breeder breeder(sample_, limits_, rng);
     const auto draw = [&]() -> const Tree& {
-        const std::uint32_t one = dice.below(population_.size());
-        return population_[std::min(one, dice.below(population_.size()))].tree;
+        const std::uint32_t one = rng.below(population_.size());
+        return population_[std::min(one, rng.below(population_.size()))].tree;
     };
     Tree tree;
     if (population_.empty()) {
         tree = breeder.random_tree();
     } else {
-        const Tree& parent = dice.one_in(kEliteShare) ? population_.front().tree : draw();
+        const Tree& parent = rng.one_in(kEliteShare) ? population_.front().tree : draw();
         tree = breeder.offspring(parent, draw());
         if (std::ranges::equal(tree, parent, {}, &Node::test, &Node::test)) return std::nullopt;
     }
-    if (leaves_of(tree) > kMostLeaves || !promising(tree)) return std::nullopt;
+    if (leaves_of(tree) > kMaxLeaves || !promising(tree)) return std::nullopt;
     return tree;
 }
 
@@ -228,7 +228,7 @@ void Evolution::breed(Executor& executor) {
     });
     for (std::optional<Tree>& tree : trees) {
         if (!tree) continue;
-        ledger_.ask(brood_.emplace_back(std::move(*tree)));
+        count_cache_.ask(brood_.emplace_back(std::move(*tree)));
         hold();
         executor.checkpoint();
     }
@@ -264,12 +264,12 @@ void Evolution::select(Executor& executor) {
     if (population_.front().cost < before) last_gain_ = effort_.generations;
 
     all.clear();
-    if (ledger_.bytes() > kMostLedgerBytes) ledger_.forget();
+    if (count_cache_.bytes() > kMaxCountCacheBytes) count_cache_.forget();
     population_bytes_ = brood_bytes_ = 0;
     for (const Individual& one : population_) population_bytes_ += bytes_of(one.tree);
 }
 
-// Trees share most of their tests and tallies, and each pays its share of them.
+// Trees share most of their tests and class histograms, and each pays its share of them.
 std::size_t Evolution::bytes_of(const Tree& tree) const {
     const std::size_t bits = sample_.all().bits().size_bytes();
     std::size_t bytes = bits + tree.capacity() * sizeof(Node);
@@ -277,8 +277,9 @@ std::size_t Evolution::bytes_of(const Tree& tree) const {
     for (const Node& node : tree) {
         if (node.test) {
             bytes += share(bits + node.test->words.size() * sizeof(Word), node.test.use_count());
-        } else if (node.tally) {
-            bytes += share(node.tally->counts.size() * sizeof(ClassCount), node.tally.use_count());
+        } else if (node.histogram) {
+            bytes += share(node.histogram->counts.size() * sizeof(ClassCount),
+                           node.histogram.use_count());
         }
     }
     return bytes;
@@ -307,7 +308,7 @@ void Evolution::try_polish(Executor& executor) {
             for_each_ancestor(best, node, [&](std::size_t ancestor, bool left) {
                 path.push_back({best[ancestor].test.get(), left});
             });
-            ledger_.ask(brood_.emplace_back(std::move(trial)), std::move(path));
+            count_cache_.ask(brood_.emplace_back(std::move(trial)), std::move(path));
             trials_.emplace_back(node, std::move(test));
             executor.checkpoint();
         }
@@ -326,14 +327,14 @@ void Evolution::apply_polish() {
     }
     trials_.clear();
     brood_ = {std::move(polished)};
-    ledger_.forget();
-    ledger_.ask(brood_.front());
+    count_cache_.forget();
+    count_cache_.ask(brood_.front());
 }
 
 void Evolution::advance(Executor& executor) {
     switch (stage_) {
         case Stage::fresh:
-            ledger_.ask(brood_.emplace_back(Tree{{}}));
+            count_cache_.ask(brood_.emplace_back(Tree{{}}));
             if (sample_.problem().classes() > 1 && sample_.rows() > 0) breed(executor);
             stage_ = Stage::evolving;
             return;
@@ -359,13 +360,13 @@ void Evolution::advance(Executor& executor) {
 }
 
 // Past the time limit, a stage gets one pass, and loses the trees that need more.
-Census* Evolution::next_pass(Executor& executor) {
-    if (ledger_.take_answers() && out_of_time()) ledger_.give_up(brood_);
+CountingPass* Evolution::next_pass(Executor& executor) {
+    if (count_cache_.take_answers() && out_of_time()) count_cache_.give_up(brood_);
     for (; stage_ != Stage::done; advance(executor)) {
-        if (Census* census = ledger_.next_census(executor)) {
+        if (CountingPass* counting_pass = count_cache_.next_counting_pass(executor)) {
             ++effort_.passes;
             hold();
-            return census;
+            return counting_pass;
         }
     }
     return nullptr;

@@ -1,14 +1,15 @@
 // The loop that every processor shares:
 //
-//     while (Census* census = evolution.next_pass(executor)) census->count(tiles, ...);
+//     while (CountingPass* counting pass = evolution.next_pass(executor)) counting
+//     pass->count(tiles, ...);
 //
 // Nothing in it depends on a clock, but for the time limit, or on the number of threads.
 #pragma once
 
 #include <chrono>
 
+#include "kernels/trees/count_cache.h"
 #include "kernels/trees/fitter.h"
-#include "kernels/trees/ledger.h"
 #include "kernels/trees/outcome.h"
 
 namespace quarry::trees {
@@ -23,7 +24,7 @@ public:
     Evolution(const Sample& sample, const Options& options, Clock::time_point start, Hold hold);
 
     // Null at the end. Each generation is credited to the executor.
-    Census* next_pass(Executor& executor);
+    CountingPass* next_pass(Executor& executor);
 
     Outcome outcome() const { return {population_.front().tree, effort_, complexity_}; }
 
@@ -46,7 +47,7 @@ private:
     void select(Executor& executor);
     void set_complexity(std::uint64_t errors);
     std::size_t bytes_of(const Tree& tree) const;
-    void hold() const { hold_(population_bytes_ + brood_bytes_ + ledger_.bytes()); }
+    void hold() const { hold_(population_bytes_ + brood_bytes_ + count_cache_.bytes()); }
     void try_polish(Executor& executor);
     void apply_polish();
     double cost_of(TreeView tree) const;
@@ -56,7 +57,7 @@ private:
     Limits limits_;
     Clock::time_point start_;
     Hold hold_;
-    Ledger ledger_;
+    CountCache count_cache_;
     double complexity_ = 0;
     double least_cost_ = 0;  // that any tree could have
     std::size_t population_bytes_ = 0;

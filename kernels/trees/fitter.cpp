@@ -110,10 +110,10 @@ double Fitter::settle(TreeView tree, const RowSet& rows, std::uint32_t depth, bo
     if (node.test && depth < limits_.max_depth) {
         const RowSet left(rows, *node.test, true);
         const RowSet right(rows, *node.test, false);
-        if (prune && left.next(0) == kMostSampleRows) {
+        if (prune && left.next(0) == kMaxSampleRows) {
             return settle(right_of(tree), rows, depth, prune, out);
         }
-        if (prune && right.next(0) == kMostSampleRows) {
+        if (prune && right.next(0) == kMaxSampleRows) {
             return settle(left_of(tree), rows, depth, prune, out);
         }
         out.push_back({node.test});
@@ -141,7 +141,7 @@ Tree Fitter::settled(TreeView tree, bool prune) const {
 void Fitter::gather(const RowSet& rows, std::uint32_t stride) {
     RowSet some = rows;
     const std::uint64_t every = UINT64_MAX / ((std::uint64_t{1} << stride) - 1);
-    const std::uint64_t taken = every << dice_.below(stride);
+    const std::uint64_t taken = every << rng_.below(stride);
     for (std::uint64_t& word : some.bits()) word &= taken;
     rows_.resize(some.count(0, sample_.rows()));
     std::uint16_t* out = rows_.data();
@@ -149,8 +149,8 @@ void Fitter::gather(const RowSet& rows, std::uint32_t stride) {
 }
 
 void Fitter::sort_items() {
-    constexpr std::size_t kLeastForRadix = 48;
-    if (items_.size() < kLeastForRadix) return std::sort(items_.begin(), items_.end());
+    constexpr std::size_t kMinForRadix = 48;
+    if (items_.size() < kMinForRadix) return std::sort(items_.begin(), items_.end());
     spare_.resize(items_.size());
     std::array<std::array<std::uint16_t, 256>, 2> places{};
     for (const Item item : items_) {
@@ -234,23 +234,23 @@ Split Fitter::ordered_split(std::uint32_t feature, const Cut& cut) const {
 
 // The work is a random one of a few sizes. So trees differ, and a faint pattern is still found.
 std::optional<Split> Fitter::best_split(const RowSet& rows) {
-    constexpr std::uint32_t kMostFeatures = 24;
+    constexpr std::uint32_t kMaxFeatures = 24;
     const std::vector<Feature>& features = sample_.problem().features;
-    const auto tried = std::min(static_cast<std::uint32_t>(features.size()), kMostFeatures);
-    const std::uint32_t wanted = 48U << dice_.below(dice_.one_in(4) ? 6 : 3);
+    const auto tried = std::min(static_cast<std::uint32_t>(features.size()), kMaxFeatures);
+    const std::uint32_t wanted = 48U << rng_.below(rng_.one_in(4) ? 6 : 3);
     gather(rows, std::clamp(std::bit_floor(rows.count(0, sample_.rows()) / wanted), 1U, 32U));
     if (rows_.size() < 2) return std::nullopt;
 
     Impurity impurity(*this);
     impurity.reset();
     impurity.weigh_evenness();
-    const std::uint32_t label = sample_.label(rows_[dice_.below(rows_.size())]);
+    const std::uint32_t label = sample_.label(rows_[rng_.below(rows_.size())]);
     Cut best;
     std::uint32_t chosen = 0;
     std::vector<Word> order;
-    for (std::uint32_t i = 0, first = dice_.below(features.size()); i < tried; ++i) {
+    for (std::uint32_t i = 0, first = rng_.below(features.size()); i < tried; ++i) {
         const std::uint32_t feature =
-            tried < features.size() ? dice_.below(features.size()) : (first + i) % tried;
+            tried < features.size() ? rng_.below(features.size()) : (first + i) % tried;
         sort_by(feature);
         std::vector<Word> categories;
         if (!features[feature].ordered()) categories = order_categories(label);
@@ -308,7 +308,7 @@ double Fitter::narrow_rows(std::uint32_t feature, const Gain& gain) {
 
 // Only the rows that just one side classes rightly have a say.
 std::optional<Split> Fitter::best_route(TreeView tree, const RowSet& rows, std::uint32_t feature) {
-    constexpr std::size_t kMostSorted = 512;
+    constexpr std::size_t kMaxSorted = 512;
     const Test& own = *tree[0].test;
     const RowSet wants_left = rightly_classed(sample_, left_of(tree), rows);
     RowSet caring = rightly_classed(sample_, right_of(tree), rows);
@@ -341,7 +341,7 @@ std::optional<Split> Fitter::best_route(TreeView tree, const RowSet& rows, std::
 
     const Feature& about = sample_.problem().features[feature];
     const double before =
-        about.ordered() && rows_.size() > kMostSorted ? narrow_rows(feature, gain) : 0;
+        about.ordered() && rows_.size() > kMaxSorted ? narrow_rows(feature, gain) : 0;
     sort_by(feature);
     if (about.ordered()) {
         const Cut cut = sweep(about, gain);

@@ -10,13 +10,13 @@ namespace quarry::trees {
 
 struct Limits {
     double penalty = 0;  // for a leaf, in rows
-    std::uint32_t max_depth = kMostDepth;
+    std::uint32_t max_depth = kMaxDepth;
 };
 
 // One offspring's random choices.
-class Dice {
+class RandomGenerator {
 public:
-    Dice(std::uint64_t seed, std::uint32_t generation, std::uint32_t offspring)
+    RandomGenerator(std::uint64_t seed, std::uint32_t generation, std::uint32_t offspring)
         : sequence_({seed, kStream, std::uint64_t{generation} << 32 | offspring}) {}
 
     std::uint32_t below(std::size_t n) { return static_cast<std::uint32_t>(sequence_.below(n)); }
@@ -34,8 +34,8 @@ RowSet rightly_classed(const Sample& sample, TreeView tree, const RowSet& rows);
 
 class Fitter {
 public:
-    Fitter(const Sample& sample, const Limits& limits, Dice& dice)
-        : sample_(sample), limits_(limits), dice_(dice) {}
+    Fitter(const Sample& sample, const Limits& limits, RandomGenerator& rng)
+        : sample_(sample), limits_(limits), rng_(rng) {}
 
     // Both give each leaf the commonest class of its rows, and cut what is too deep. The second
     // also removes the tests that do not pay for their leaves.
@@ -80,12 +80,12 @@ private:
 
     const Sample& sample_;
     const Limits& limits_;
-    Dice& dice_;
+    RandomGenerator& rng_;
     std::vector<std::uint16_t> rows_;
     std::vector<Item> items_;
     std::vector<Item> spare_;
     std::vector<double> class_sums_;
-    std::uint32_t splits_left_ = kMostLeaves;  // which bounds the time for one offspring
+    std::uint32_t splits_left_ = kMaxLeaves;  // which bounds the time for one offspring
 };
 
 }  // namespace quarry::trees

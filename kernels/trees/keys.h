@@ -18,7 +18,7 @@ using KeyView = std::span<const Word>;
 inline constexpr Word kMissing = UINT32_MAX;
 
 // A category's key is its number from 1, and NULL's is 0.
-inline constexpr std::uint32_t kMostCategories = 65535;
+inline constexpr std::uint32_t kMaxCategories = 65535;
 
 enum class Kind : std::uint32_t { category, integer, date, timestamp, float32, float64, decimal };
 

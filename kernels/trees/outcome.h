@@ -8,11 +8,11 @@
 
 namespace quarry::trees {
 
-inline constexpr std::uint32_t kMostPopulation = 4096;
+inline constexpr std::uint32_t kMaxPopulation = 4096;
 
 struct Options {
     std::optional<double> complexity = std::nullopt;  // none for the default
-    std::uint32_t max_depth = kMostDepth;
+    std::uint32_t max_depth = kMaxDepth;
     std::uint32_t population = 64;
     std::uint32_t max_generations = 10000;
     std::uint32_t patience = 1000;

@@ -11,7 +11,7 @@ namespace quarry::trees {
 
 // The tests whose bits are held at once: 12 kB for a warp or a thread. It is more than any leaf
 // has conditions.
-inline constexpr std::uint32_t kMostSlots = 96;
+inline constexpr std::uint32_t kMaxSlots = 96;
 
 inline constexpr std::uint32_t kNoPick = UINT32_MAX;
 inline constexpr std::uint64_t kNoRow = UINT64_MAX;
@@ -26,7 +26,7 @@ struct Probe {
     bool missing_left = false;
 };
 
-// Leaves that have no more than kMostSlots tests between them. It ends where the next begins.
+// Leaves that have no more than kMaxSlots tests between them. It ends where the next begins.
 struct Slice {
     std::uint32_t first_probe;
     std::uint32_t first_leaf;
@@ -76,7 +76,8 @@ public:
     virtual ~GpuCounter() = default;
 
     virtual void load(const Questions& questions, reduction::Strategy strategy) = 0;
-    virtual std::unique_ptr<Feed> feed(std::span<const CopyRef> tiles, std::size_t batch_bytes) = 0;
+    virtual std::unique_ptr<Feed> feed(std::span<const EncodedRef> tiles,
+                                       std::size_t batch_bytes) = 0;
     virtual void count(std::span<const std::byte* const> tiles) = 0;
     virtual Answers unload() = 0;
 };

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/trees/census.h"
+#include "kernels/trees/counting_pass.h"
 
 namespace quarry::trees {
 namespace {
@@ -16,8 +16,8 @@ std::uint64_t until_bit(std::uint32_t end) { return kAllBits >> (0 - end) % 64; 
 
 // Wide rows make a smaller sample.
 std::uint32_t sample_rows(const Problem& problem) {
-    constexpr std::uint32_t kMostWords = 1 << 20;
-    return std::min(kMostWords / std::max(problem.row_words(), 1U), kMostSampleRows);
+    constexpr std::uint32_t kMaxWords = 1 << 20;
+    return std::min(kMaxWords / std::max(problem.row_words(), 1U), kMaxSampleRows);
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ std::uint32_t RowSet::next(std::uint32_t row) const {
         if ((bits_[i] & wanted) == 0) continue;
         return 64 * i + static_cast<std::uint32_t>(std::countr_zero(bits_[i] & wanted));
     }
-    return kMostSampleRows;
+    return kMaxSampleRows;
 }
 
 PickedRow Sample::row(std::uint32_t row) const {

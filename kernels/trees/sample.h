@@ -10,7 +10,7 @@
 
 namespace quarry::trees {
 
-inline constexpr std::uint32_t kMostSampleRows = 16384;
+inline constexpr std::uint32_t kMaxSampleRows = 16384;
 
 // Some of the sample's rows.
 class RowSet {
@@ -33,7 +33,7 @@ public:
     std::uint32_t count(std::uint32_t first, std::uint32_t end) const;
     void add(const RowSet& rows, std::uint32_t first, std::uint32_t end);
 
-    // The first row from `row` on, or kMostSampleRows.
+    // The first row from `row` on, or kMaxSampleRows.
     std::uint32_t next(std::uint32_t row) const;
 
     template <typename Visit>
@@ -47,7 +47,7 @@ public:
 
 private:
     std::size_t size_;
-    std::array<std::uint64_t, kMostSampleRows / 64> bits_;
+    std::array<std::uint64_t, kMaxSampleRows / 64> bits_;
 };
 
 // Rows come by class, and within one in the order of their hashes, which is a random order.

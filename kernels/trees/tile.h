@@ -12,7 +12,7 @@ namespace quarry::trees {
 inline constexpr std::uint32_t kRunRows = 1024;
 
 // The keys of all of a row's features.
-inline constexpr std::uint32_t kMostRowWords = 8192;
+inline constexpr std::uint32_t kMaxRowWords = 8192;
 
 // It ends where the next begins.
 struct Run {

@@ -7,9 +7,9 @@
 
 namespace quarry::trees {
 
-inline constexpr std::uint32_t kMostDepth = 64;
-inline constexpr std::uint32_t kMostLeaves = 4096;
-inline constexpr std::uint32_t kMostClasses = 1 << 18;
+inline constexpr std::uint32_t kMaxDepth = 64;
+inline constexpr std::uint32_t kMaxLeaves = 4096;
+inline constexpr std::uint32_t kMaxClasses = 1 << 18;
 
 struct Problem {
     std::vector<Feature> features;
@@ -52,7 +52,7 @@ struct PickedRow {
 };
 
 // What a pass over all the rows found in one leaf.
-struct Tally {
+struct ClassHistogram {
     std::vector<ClassCount> counts;  // by label, and none of them 0
     std::vector<PickedRow> picked;   // of classes that the sample has too few of there
 
@@ -72,7 +72,7 @@ struct Node {
     TestPtr test = nullptr;  // null for a leaf
     std::uint32_t size = 1;  // of its subtree
     std::uint32_t label = 0;
-    std::shared_ptr<const Tally> tally = nullptr;  // of a leaf that has been counted
+    std::shared_ptr<const ClassHistogram> histogram = nullptr;  // of a leaf that has been counted
 };
 
 // Each node, then its left subtree, then its right one.
@@ -89,7 +89,7 @@ inline std::uint32_t leaves_of(TreeView tree) { return (tree[0].size + 1) / 2; }
 // Of a tree that has been counted.
 inline std::uint64_t rows_under(TreeView tree) {
     std::uint64_t rows = 0;
-    for (const Node& node : tree) rows += node.test ? 0 : node.tally->rows();
+    for (const Node& node : tree) rows += node.test ? 0 : node.histogram->rows();
     return rows;
 }
 

@@ -63,7 +63,8 @@ public:
         const Clock::time_point start = Clock::now();
         Evolution evolution(*sample_, {}, start, [](std::size_t) {});
         double passing = 0;
-        while (Census* census = evolution.next_pass(cores_)) passing += count(*census);
+        while (CountingPass* counting_pass = evolution.next_pass(cores_))
+            passing += count(*counting_pass);
         const double seconds = seconds_since(start);
         const auto [tree, effort, complexity] = evolution.outcome();
         check(tree);
@@ -88,15 +89,16 @@ public:
         constexpr std::uint32_t kTrees = 64;
         std::vector<Tree> trees;
         for (std::uint32_t i = 0; i < kTrees; ++i) {
-            Dice dice(0, 0, i);
-            trees.push_back(random_board(dice));
+            RandomGenerator rng(0, 0, i);
+            trees.push_back(random_board(rng));
         }
         std::cout << R"({"trees": )" << kTrees << R"(, "seconds": [)";
         for (int run = 0; run < 7; ++run) {
-            Ledger ledger(*sample_, reduction::Strategy::automatic);
-            for (Tree& tree : trees) ledger.ask(tree);
+            CountCache count_cache(*sample_, reduction::Strategy::automatic);
+            for (Tree& tree : trees) count_cache.ask(tree);
             double seconds = 0;
-            while (Census* census = ledger.next_census(cores_)) seconds += count(*census);
+            while (CountingPass* counting_pass = count_cache.next_counting_pass(cores_))
+                seconds += count(*counting_pass);
             std::cout << (run == 0 ? "" : ", ") << seconds;
         }
         check(trees.back());
@@ -136,19 +138,20 @@ private:
         loading_ = seconds_since(start);
     }
 
-    double count(Census& census) {
+    double count(CountingPass& counting_pass) {
         const Clock::time_point start = Clock::now();
-        Turn turn;
-        gpu_ ? census.count(tiles_, *gpu_, turn, cores_) : census.count(tiles_, cores_);
+        TimeSlice time_slice;
+        gpu_ ? counting_pass.count(tiles_, *gpu_, time_slice, cores_)
+             : counting_pass.count(tiles_, cores_);
         return seconds_since(start);
     }
 
     // Three bands of three fields, with random edges.
-    Tree random_board(Dice& dice) const {
+    Tree random_board(RandomGenerator& rng) const {
         const auto thirds = [&](std::uint32_t feature, const auto& part) {
             const auto edge = [&](double least) {
                 Split split{feature, Key(1)};
-                encode_float(static_cast<float>(least + 0.3 * dice.share()), split.words);
+                encode_float(static_cast<float>(least + 0.3 * rng.share()), split.words);
                 return sample_->make_test(std::move(split));
             };
             const std::array tests{edge(0.15), edge(0.55)};
@@ -171,7 +174,7 @@ private:
         });
         for (std::size_t node = 0; node < tree.size(); ++node) {
             if (tree[node].test) continue;
-            for (const auto [label, rows] : tree[node].tally->counts)
+            for (const auto [label, rows] : tree[node].histogram->counts)
                 walked[2 * node + label] -= rows;
         }
         if (std::ranges::any_of(walked, [](const auto& rest) { return rest != 0; })) {
@@ -188,7 +191,7 @@ private:
     Problem problem_;
     std::unique_ptr<Sample> sample_;
     std::vector<std::vector<std::byte>> host_;
-    std::vector<CopyRef> tiles_;
+    std::vector<EncodedRef> tiles_;
     double loading_ = 0;
 };
 

@@ -32,7 +32,7 @@ public:
 
     const Problem& problem() const { return problem_; }
     const Sample& sample() const { return *sample_; }
-    std::span<const CopyRef> tiles() const { return tiles_; }
+    std::span<const EncodedRef> tiles() const { return tiles_; }
     std::size_t size() const { return rows_.size() / stride(); }
     const Word* row(std::size_t i) const { return &rows_[i * stride()]; }
     std::uint32_t label(std::size_t i) const { return row(i)[stride() - 1]; }
@@ -43,24 +43,24 @@ private:
     Problem problem_;
     std::vector<Word> rows_;
     std::vector<std::vector<std::byte>> bytes_;
-    std::vector<CopyRef> tiles_;
+    std::vector<EncodedRef> tiles_;
     std::unique_ptr<Sample> sample_;
 };
 
-using Pass = std::function<void(Census&, const Table&)>;
+using Pass = std::function<void(CountingPass&, const Table&)>;
 
 Pass on_threads(unsigned threads) {
-    return [threads](Census& census, const Table& table) {
+    return [threads](CountingPass& counting_pass, const Table& table) {
         testing::ThreadExecutor executor(threads);
-        census.count(table.tiles(), executor);
+        counting_pass.count(table.tiles(), executor);
     };
 }
 
 // Every other tile is resident, and the rest stream through the least workspace.
-void on_gpu(Census& census, const Table& table) {
+void on_gpu(CountingPass& counting_pass, const Table& table) {
     Device& device = *TestGpu::get().device;
     device.resize_workspace(kMinWorkspaceBytes);
-    std::vector<CopyRef> tiles(table.tiles().begin(), table.tiles().end());
+    std::vector<EncodedRef> tiles(table.tiles().begin(), table.tiles().end());
     std::vector<std::byte*> resident;
     for (std::size_t i = 0; i < tiles.size(); i += 2) {
         resident.push_back(device.upload({tiles[i].data, tiles[i].bytes}));
@@ -68,9 +68,9 @@ void on_gpu(Census& census, const Table& table) {
     }
     const std::unique_ptr<GpuCounter> gpu(
         TestGpu::get().library->function<GpuCounterFactory>(kGpuCounterFactory)(device));
-    Turn turn;
+    TimeSlice time_slice;
     SerialExecutor serial;
-    census.count(tiles, *gpu, turn, serial);
+    counting_pass.count(tiles, *gpu, time_slice, serial);
     for (std::byte* tile : resident) device.release(tile);
 }
 
@@ -117,7 +117,7 @@ Tree random_tree(const Table& table, std::mt19937& random, int levels) {
 }
 
 // Returns how many rows were picked.
-std::size_t expect_tallies_of_a_walk(const Table& table, const Tree& tree) {
+std::size_t expect_histograms_of_a_walk(const Table& table, const Tree& tree) {
     const RowHash hash{table.problem().seed, table.problem().row_words()};
     std::vector<std::map<std::uint32_t, std::vector<std::uint64_t>>> hashes(tree.size());
     for (std::size_t i = 0; i < table.size(); ++i) {
@@ -128,12 +128,12 @@ std::size_t expect_tallies_of_a_walk(const Table& table, const Tree& tree) {
     for (std::size_t node = 0; node < tree.size(); ++node) {
         if (tree[node].test) continue;
         std::map<std::uint32_t, std::vector<std::uint64_t>> found;
-        for (const PickedRow& row : tree[node].tally->picked) {
+        for (const PickedRow& row : tree[node].histogram->picked) {
             found[row.label].push_back(hash({row.words.data(), 1}, 0, row.label));
             ++picked;
         }
-        EXPECT_EQ(tree[node].tally->counts.size(), hashes[node].size());
-        for (const auto [label, rows] : tree[node].tally->counts) {
+        EXPECT_EQ(tree[node].histogram->counts.size(), hashes[node].size());
+        for (const auto [label, rows] : tree[node].histogram->counts) {
             std::vector<std::uint64_t>& all = hashes[node][label];
             EXPECT_EQ(rows, all.size());
             if (!found.contains(label)) continue;
@@ -158,13 +158,14 @@ void expect_exact_passes(const Pass& pass, reduction::Strategy strategy = {}) {
         const Table table = mixed_table(one.rows, one.classes, one.tile_rows);
         std::mt19937 random(1);
         SerialExecutor serial;
-        Ledger ledger(table.sample(), strategy);
+        CountCache count_cache(table.sample(), strategy);
         std::vector<Tree> trees(one.trees);
-        for (Tree& tree : trees) ledger.ask(tree = random_tree(table, random, 8));
-        while (Census* census = ledger.next_census(serial)) pass(*census, table);
+        for (Tree& tree : trees) count_cache.ask(tree = random_tree(table, random, 8));
+        while (CountingPass* counting_pass = count_cache.next_counting_pass(serial))
+            pass(*counting_pass, table);
         std::size_t picked = 0;
-        for (const Tree& tree : trees) picked += expect_tallies_of_a_walk(table, tree);
-        EXPECT_EQ(picked > 0, one.rows > kMostSampleRows);
+        for (const Tree& tree : trees) picked += expect_histograms_of_a_walk(table, tree);
+        EXPECT_EQ(picked > 0, one.rows > kMaxSampleRows);
     }
 }
 
@@ -183,27 +184,27 @@ TEST(TreePass, LeavesAreCountedOnceAndInAsManyPassesAsMemoryNeeds) {
     const Table table = mixed_table(6000, 5000, 6000);
     std::mt19937 random(2);
     SerialExecutor serial;
-    Ledger ledger(table.sample(), {});
+    CountCache count_cache(table.sample(), {});
     Tree tree{{}};
     while (leaves_of(tree) < 150) tree = random_tree(table, random, 9);
-    ledger.ask(tree);
+    count_cache.ask(tree);
     int passes = 0;
-    for (; Census* census = ledger.next_census(serial); ++passes)
-        census->count(table.tiles(), serial);
+    for (; CountingPass* counting_pass = count_cache.next_counting_pass(serial); ++passes)
+        counting_pass->count(table.tiles(), serial);
     EXPECT_GT(passes, 1);
-    expect_tallies_of_a_walk(table, tree);
-    ledger.ask(tree);
-    EXPECT_EQ(ledger.next_census(serial), nullptr);
+    expect_histograms_of_a_walk(table, tree);
+    count_cache.ask(tree);
+    EXPECT_EQ(count_cache.next_counting_pass(serial), nullptr);
 
-    ledger.forget();
+    count_cache.forget();
     std::vector<Tree> trees{Tree{{}}, tree};
-    for (Tree& one : trees) ledger.ask(one);
-    ledger.next_census(serial)->count(table.tiles(), serial);
-    ASSERT_TRUE(ledger.take_answers());
-    ledger.give_up(trees);
+    for (Tree& one : trees) count_cache.ask(one);
+    count_cache.next_counting_pass(serial)->count(table.tiles(), serial);
+    ASSERT_TRUE(count_cache.take_answers());
+    count_cache.give_up(trees);
     EXPECT_EQ(rows_under(trees[0]), table.size());
     EXPECT_TRUE(trees[1].empty());
-    EXPECT_EQ(ledger.next_census(serial), nullptr);
+    EXPECT_EQ(count_cache.next_counting_pass(serial), nullptr);
 }
 
 Table board_table(const Board& board, std::size_t rows, std::size_t tile_rows,
@@ -218,14 +219,14 @@ Outcome evolve(const Table& table, std::uint32_t patience, const Pass& pass, uns
     testing::ThreadExecutor executor(threads);
     Evolution evolution(table.sample(), {.patience = patience}, Evolution::Clock::now(),
                         [](std::size_t) {});
-    while (Census* census = evolution.next_pass(executor)) pass(*census, table);
+    while (CountingPass* counting_pass = evolution.next_pass(executor)) pass(*counting_pass, table);
     return evolution.outcome();
 }
 
 std::vector<std::uint64_t> fingerprint(const Outcome& outcome) {
     std::vector<std::uint64_t> parts{outcome.effort.generations, outcome.effort.counted};
     for (const Node& node : outcome.tree)
-        parts.push_back(node.test ? node.test->hash : node.tally->rows());
+        parts.push_back(node.test ? node.test->hash : node.histogram->rows());
     return parts;
 }
 
@@ -250,7 +251,7 @@ TEST(TreeEvolution, DependsOnNeitherThreadsNorTilesNorTheOrderOfRows) {
         std::uint64_t rows = 0;
         for (std::size_t i = 0; i < table.size(); ++i)
             rows += &tree[leaf_of(tree, table.problem(), table.row(i))] == &node ? 1 : 0;
-        EXPECT_EQ(node.tally->rows(), rows);
+        EXPECT_EQ(node.histogram->rows(), rows);
     }
 }
 

@@ -37,6 +37,12 @@ def processor(request):
     return available(request.param)
 
 
+def check_log(log):
+    for complaint in COMPLAINTS:
+        place = log.find(complaint)
+        assert place < 0, log[max(place - 1000, 0) : place + 3000]
+
+
 def cluster_maker(processor):
     made = []
 
@@ -49,9 +55,7 @@ def cluster_maker(processor):
     for cluster in reversed(made):
         cluster.remove()
     for log in logs:
-        for complaint in COMPLAINTS:
-            place = log.find(complaint)
-            assert place < 0, log[max(place - 1000, 0) : place + 3000]
+        check_log(log)
 
 
 @pytest.fixture
@@ -71,9 +75,29 @@ def cluster(new_cluster):
     return new_cluster().start()
 
 
+@pytest.fixture(scope="session")
+def common_clusters():
+    """By processor, once a test has asked for it."""
+    made = {}
+    yield made
+    for cluster in made.values():
+        cluster.remove()
+
+
 @pytest.fixture
-def db(cluster):
-    return cluster.session()
+def db(request, processor, common_clusters):
+    """A session in an empty database. A test that names `cluster` has a server of its own, which it
+    may configure or crash. The others share one."""
+    if "cluster" in request.fixturenames:
+        yield request.getfixturevalue("cluster").session()
+        return
+    if processor not in common_clusters:
+        common_clusters[processor] = Cluster(processor).start().remember()
+    cluster = common_clusters[processor]
+    yield cluster.session()
+    log = cluster.log.read_text(errors="replace")
+    cluster.reset()
+    check_log(log)
 
 
 @pytest.fixture(scope="session")

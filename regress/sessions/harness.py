@@ -317,6 +317,20 @@ class Cluster:
             if session is not but:
                 session.close()
 
+    def remember(self):
+        """Keeps a copy of the database, for reset()."""
+        self.session("template1").run("CREATE DATABASE pristine TEMPLATE postgres")
+        return self
+
+    def reset(self):
+        self.close_sessions()
+        admin = self.session("template1")
+        admin.run("DROP DATABASE postgres WITH (FORCE)")
+        admin.run("CREATE DATABASE postgres TEMPLATE pristine STRATEGY file_copy")
+        for (role,) in admin.rows("SELECT oid::regrole::text FROM pg_roles WHERE oid >= 16384"):
+            admin.run(f"DROP ROLE {role}")
+        self.log.write_text("")
+
     def remove(self):
         self.close_sessions()
         if (self.folder / "postmaster.pid").exists():

@@ -1,0 +1,148 @@
+#include "engine/jobs/cache_filler.h"
+
+#include <algorithm>
+
+namespace quarry::engine {
+namespace {
+
+// A layout that was fitted to fewer rows than this is fitted anew once the index has grown
+// fourfold.
+constexpr std::uint64_t kSettledRows = 1024;
+
+}  // namespace
+
+void CacheFiller::adopt_layout(LayoutId id, std::size_t segments) {
+    layout_id_ = id;
+    moved_.resize(segments);
+    CacheEntry::Fitted& fitted = entry_.layouts[id];
+    if (fitted.layout && fitted.rows < kSettledRows && placement_.rows >= 4 * fitted.rows) {
+        Cache::drop_copies(entry_, std::exchange(fitted.layout, nullptr).get());
+    }
+    layout_ = fitted.layout;
+}
+
+void CacheFiller::refresh_layout() {
+    if (!layout_) layout_ = entry_.layouts[layout_id_].layout;
+}
+
+void CacheFiller::make_way_for_values(std::span<const std::uint32_t> segments) {
+    std::size_t spare = cache_.budget().room();
+    for (const std::uint32_t i : segments) {
+        if (spare < 2 * kTileBufferBytes) return;
+        Segment& segment = entry_.segments.at(i);
+        if (!segment.base || !segment.base->view.codes_only()) continue;
+        spare -= kTileBufferBytes;
+        entry_.note_change();
+        segment = {};
+    }
+}
+
+void CacheFiller::ensure_layout(const TileView& sample) {
+    if (layout_) return;
+    const auto fitted = job_.job().fit_layout(layout_id_, sample);
+    cache_.with([&] {
+        CacheEntry::Fitted& shared = entry_.layouts[layout_id_];
+        if (!shared.layout) shared = {fitted, placement_.rows};
+        layout_ = shared.layout;
+    });
+}
+
+const EncodedTile* CacheFiller::copy_of(const CachedTile& tile) const {
+    const EncodedTile* copy = tile.find(layout_.get(), placement_.on_gpu());
+    if (copy == nullptr || copy->gpu == nullptr) return copy;
+    // A GPU that opened after this scan began is none of its own.
+    return std::ranges::count(placement_.gpus, copy->gpu) > 0 ? copy : nullptr;
+}
+
+// Moves a copy that is on the host into the cache: onto a GPU if possible.
+std::optional<EncodedTile> CacheFiller::keep(std::size_t segment, const EncodedTile& copy) {
+    const std::span bytes(copy.ref.data, copy.ref.bytes);
+    for (std::size_t i = 0; !gpus_full() && i < placement_.gpus.size(); ++i) {
+        Gpu* gpu = placement_.gpus[(segment + i) % placement_.gpus.size()];
+        if (copy.ref.bytes <= gpu->budget().limit()) copy.host->pin(gpu->device());
+        if (auto device = cache_.upload(*gpu, bytes, claim())) {
+            gpu_refusals_ = 0;
+            job_.stats().bytes_copied += bytes.size();
+            moved_[segment] = true;
+            return EncodedTile{layout_, copy.metadata, {device->data(), bytes.size(), true},
+                               gpu,     nullptr,       device};
+        }
+    }
+    ++gpu_refusals_;
+    if (!job_.owns(copy)) return copy;
+    const auto host = cache_.allocate(bytes.size(), claim());
+    if (!host) return std::nullopt;
+    copy_bytes(bytes, host->bytes(), job_);
+    return EncodedTile{layout_, copy.metadata, {host->bytes().data(), bytes.size()}, nullptr, host};
+}
+
+void CacheFiller::store_change(const protocol::SegmentRequest& answered, const TileView& tile,
+                               std::span<const std::uint32_t> emptied) {
+    moved_[answered.segment] = true;
+    const Segment before = cache_.with([&] { return entry_.segments[answered.segment]; });
+    if (before.version < answered.since || before.version >= answered.version) return;
+    std::optional<Segment> after =
+        apply_change(cache_, claim(), before, {answered.version, tile, emptied});
+    cache_.change(entry_, [&] {
+        Segment& cached = entry_.segments[answered.segment];
+        if (cached.version < answered.version) cached = after.value_or(Segment{});
+    });
+}
+
+// What it replaces is freed after the lock has been released.
+void CacheFiller::install(const protocol::SegmentRequest& answered, TilePtr base) {
+    Segment segment{answered.version, std::move(base)};
+    cache_.change(entry_, [&] {
+        Segment& cached = entry_.segments[answered.segment];
+        if (cached.version <= segment.version) std::swap(cached, segment);
+    });
+}
+
+std::optional<CacheFiller::Stored> CacheFiller::store_whole(
+    const protocol::SegmentRequest& answered, const TileView& tile) {
+    moved_[answered.segment] = true;
+    if (tile.rows() == 0) {
+        install(answered, nullptr);
+        return std::nullopt;
+    }
+    ensure_layout(tile);
+    const EncodedTile fresh = job_.encode(layout_, tile);
+    const std::shared_ptr<CachedTile> cached = cache_head(cache_, claim(), tile);
+    const bool whole_only = cached && !cached->may_be_codes_only();
+    if (whole_only) cache_values(cache_, claim(), *cached, tile, job_);
+    const bool has_room = cached && (!whole_only || cached->values);
+    const std::optional<EncodedTile> kept = has_room ? keep(answered.segment, fresh) : std::nullopt;
+    if (!kept) {
+        if (tile.list() != kCentroids) job_.stats().rows_uncached += tile.rows();
+        return Stored{fresh, false};
+    }
+    cached->copies.push_back(*kept);
+    if (!whole_only) cache_values(cache_, claim(), *cached, tile, job_);
+    install(answered, cached);
+    return Stored{*kept, cached->values != nullptr};
+}
+
+bool CacheFiller::prepare(std::size_t segment, TilePtr& tile) {
+    ensure_layout(tile->view);
+    const EncodedTile* had = copy_of(*tile);
+    if (had != nullptr && (had->ref.on_device || !placement_.on_gpu())) return true;
+    const std::optional<EncodedTile> kept =
+        keep(segment, had != nullptr ? *had : job_.encode(layout_, tile->view));
+    if (!kept) return false;
+    if (had != nullptr && !kept->ref.on_device) return true;
+
+    auto prepared = std::make_shared<CachedTile>(*tile);
+    if (had != nullptr) {
+        prepared->copies.erase(prepared->copies.begin() + (had - tile->copies.data()));
+    }
+    prepared->copies.push_back(*kept);
+    cache_.change(entry_, [&] {
+        Segment::for_tiles(entry_.segments[segment], [&](TilePtr& cached) {
+            if (cached == tile) cached = prepared;
+        });
+    });
+    tile = std::move(prepared);
+    return true;
+}
+
+}  // namespace quarry::engine

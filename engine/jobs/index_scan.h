@@ -1,0 +1,72 @@
+// Takes a job through one index: cached segments at once, and the others as its backend sends them.
+//
+// Each call does all that it can and returns; between calls a scan pins nothing. A segment that is
+// evicted before its turn is asked for again, and then passed straight from the ring, so every scan
+// ends whatever other sessions do. For a ListJob it goes through one choice of lists after another.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "engine/jobs/cache_filler.h"
+#include "engine/jobs/list_job.h"
+
+namespace quarry::engine {
+
+class IndexScan {
+public:
+    IndexScan(RunningJob& job, const protocol::ScanRequest& request);
+
+    const protocol::ScanRequest& request() const { return request_; }
+
+    void set_manifest(std::span<const protocol::SegmentState> segments);
+    void accept(const protocol::SegmentRequest& answered, const TileView& tile,
+                std::span<const std::uint32_t> emptied);
+
+    // Passes what is cached, then tells the backend what is needed. Returns whether it is done.
+    bool advance(protocol::Channel& channel);
+
+private:
+    struct Progress {
+        bool done = false;
+        std::uint8_t asked = 0;
+    };
+
+    // Rows of a codes-only tile that the job needs with their values.
+    struct Wanted {
+        std::uint32_t segment;
+        std::uint64_t version;
+        std::vector<bool> slots;
+    };
+
+    void start(std::shared_ptr<const Manifest> manifest);
+    void choose_all();
+    bool choose_lists();
+    bool ask(protocol::Channel& channel);
+    bool usable(std::size_t index) const;
+
+    void prepare_cached();
+    void prepare(std::size_t index);
+    void pass_cached();
+    void pass_resident();
+    void pass_now(std::size_t index, const TileView& tile, const EncodedTile& copy);
+    PlacedTileRef enter(std::size_t index, TileView tile, const EncodedTile& copy);
+    std::vector<protocol::SegmentRequest> next_segments();
+    std::vector<protocol::RowRequest> next_rows();
+
+    RunningJob& job_;
+    ListJob* list_job_;  // the same, if it is one
+    Cache& cache_;
+    protocol::ScanRequest request_;
+    EntryPtr entry_;
+    std::shared_ptr<const Manifest> manifest_;
+    Placement placement_;
+    CacheFiller filler_;
+    std::shared_ptr<const ResidentScan> resident_;
+    std::vector<Progress> progress_;  // of every segment
+    std::vector<std::uint32_t> chosen_;
+    std::deque<Wanted> wanted_;
+};
+
+}  // namespace quarry::engine

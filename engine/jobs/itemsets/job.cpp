@@ -1,0 +1,91 @@
+// The engine's side of the search for frequent itemsets.
+#include "engine/jobs/iterative_job.h"
+#include "engine/protocol/itemsets.h"
+#include "kernels/itemsets/apriori.h"
+
+namespace quarry::itemsets {
+namespace {
+
+using engine::OpaqueTile;
+using engine::Resources;
+
+std::unique_ptr<GpuCounter> counter_on(const engine::Gpu& gpu, std::size_t workspace_bytes) {
+    auto* factory = gpu.library().function<GpuCounterFactory>(kGpuCounterFactory);
+    return std::unique_ptr<GpuCounter>(factory(gpu.device(), workspace_bytes));
+}
+
+class ItemsetsJob final : public engine::IterativeJob {
+public:
+    explicit ItemsetsJob(protocol::Message&& /*arguments*/) {}
+
+    std::size_t state_bytes() const override { return held_; }
+
+    // Opening a GPU pays from about 400,000 baskets of ten items, and sooner for longer ones.
+    std::uint64_t intensity() const override {
+        return 1 + static_cast<std::uint64_t>(spec_.basket_length / 16);
+    }
+
+    bool recodes() const override { return true; }
+
+    void prepare(protocol::Message&& arguments, Resources& resources) override {
+        arguments_ = std::move(arguments);
+        spec_ = arguments_.get<Spec>();
+        ranks_ = arguments_.get_array<Rank>();
+        const auto counts = arguments_.get_array<std::uint32_t>();
+        const std::size_t own = ranks_.size_bytes() + counts.size_bytes();
+        resources.hold(held_ = own);
+        apriori_.emplace(spec_, counts, [this, own, &resources](std::size_t bytes) {
+            if (!resources.try_hold(own + bytes)) return false;
+            held_ = own + bytes;
+            return true;
+        });
+    }
+
+    OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> out,
+                      Executor& executor) override {
+        const std::size_t bytes = itemsets::recode(tile.bytes.data(), ranks_, out, executor);
+        return {out.first(bytes), Baskets<Rank>(out.data()).size()};
+    }
+
+    void place(const engine::Placement& placement) override {
+        for (const engine::Gpu* gpu : placement.gpus) {
+            gpus_.push_back(counter_on(*gpu, gpu->workspace_bytes())->profile());
+        }
+    }
+
+    bool next_pass(Resources& resources) override { return apriori().next_level(gpus_, resources); }
+
+    void pass_tiles(const engine::PassInput& input, Resources& /*resources*/) override {
+        std::vector<EncodedRef> tiles;
+        for (const TileRef& tile_ref : input.tile_refs) tiles.push_back(tile_ref.copy);
+        if (input.gpu == nullptr) {
+            apriori().count(tiles, input.executor);
+        } else {
+            apriori().count(tiles, *counter_on(input.gpu->gpu(), input.gpu->workspace_bytes()),
+                            *input.gpu, input.executor);
+        }
+        for (const TileRef& tile_ref : input.tile_refs) input.executor.credit(tile_ref.tile.rows());
+    }
+
+    void put_result(protocol::Writer& out, Executor& /*executor*/) override {
+        put_lattice(out, apriori().lattice());
+    }
+
+private:
+    Apriori& apriori() {
+        if (!apriori_) throw protocol::violation("a job was not prepared");
+        return *apriori_;
+    }
+
+    protocol::Message arguments_;
+    Spec spec_;
+    std::span<const Rank> ranks_;
+    std::vector<Profile> gpus_;
+    std::optional<Apriori> apriori_;
+    std::size_t held_ = 0;
+};
+
+const engine::JobType itemsets_job(kItemsetsJob, engine::JobType::make<ItemsetsJob>);
+
+}  // namespace
+}  // namespace quarry::itemsets

@@ -1,0 +1,221 @@
+#include "engine/jobs/working_set.h"
+
+#include "engine/cache/rebuild.h"
+
+namespace quarry::engine {
+namespace {
+
+IterativeJob& iterative(Job& job) {
+    auto* found = dynamic_cast<IterativeJob*>(&job);
+    if (found == nullptr) throw protocol::violation("a job of one pass keeps no tiles");
+    return *found;
+}
+
+PlacedTileRef tile_ref_of(const OpaqueTile& tile, Gpu* gpu, HostBuffer* buffer) {
+    const TileView rows({.capacity = tile.rows, .rows = tile.rows}, nullptr, nullptr);
+    return {{rows, {tile.bytes.data(), tile.bytes.size(), gpu != nullptr}}, gpu, buffer};
+}
+
+}  // namespace
+
+WorkingSet::WorkingSet(RunningJob& running) : running_(running), job_(iterative(running.job())) {}
+
+// Kept tiles cannot be evicted. So a job takes at most three quarters of what other jobs have left,
+// and the rest serves indexes, the state of jobs, and whoever comes next.
+std::optional<Lease> WorkingSet::share(Gpu* gpu, std::size_t bytes) {
+    Budget& all = gpu != nullptr ? gpu->kept() : running_.cache().kept();
+    const std::size_t limit = (gpu != nullptr ? gpu->budget() : running_.cache().budget()).limit();
+    Budget& own = own_.try_emplace(gpu, &all).first->second;
+    const std::size_t others = std::min(limit, all.used() - own.used());
+    if (own.used() + bytes > (limit - others) / 4 * 3) return std::nullopt;
+    return own.overdraw(bytes);
+}
+
+std::optional<WorkingSet::Kept> WorkingSet::on_gpu(const OpaqueTile& tile) {
+    for (std::size_t i = 0; i < placement_.gpus.size(); ++i) {
+        Gpu* gpu = placement_.gpus[next_gpu_++ % placement_.gpus.size()];
+        std::optional<Lease> lease = share(gpu, tile.bytes.size());
+        if (!lease) continue;
+        Lease held = std::move(*lease);
+        if (auto device = running_.cache().upload(*gpu, tile.bytes, {})) {
+            running_.stats().bytes_copied += tile.bytes.size();
+            const std::span bytes(device->data(), tile.bytes.size());
+            return Kept{{bytes, tile.rows}, gpu, nullptr, std::move(device), std::move(held)};
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<WorkingSet::Kept> WorkingSet::on_host(const OpaqueTile& tile) {
+    std::optional<Lease> lease = share(nullptr, tile.bytes.size());
+    if (!lease) return std::nullopt;
+    Lease held = std::move(*lease);
+    auto host = running_.cache().allocate(tile.bytes.size(), {});
+    if (!host) return std::nullopt;
+    copy_bytes(tile.bytes, host->bytes(), running_);
+    return Kept{{host->bytes(), tile.rows}, nullptr, std::move(host), nullptr, std::move(held)};
+}
+
+bool WorkingSet::keep(const OpaqueTile& tile) {
+    if (tile.rows == 0) return true;
+    std::optional<Kept> kept = on_gpu(tile);
+    if (!kept) kept = on_host(tile);
+    if (kept) tiles_.push_back(std::move(*kept));
+    return kept.has_value();
+}
+
+// A job starts on the host, and moves to the GPUs once it has shown enough work for them.
+void WorkingSet::place() {
+    if (placement_.on_gpu() || job_.recodes() != prepared_) return;
+    placement_ = running_.place(bytes_ / sizeof(float), 1, false);
+}
+
+void WorkingSet::count(const OpaqueTile& tile) {
+    job_.admit(tile, running_);
+    running_.stats().rows += tile.rows;
+    bytes_ += tile.bytes.size();
+    place();
+}
+
+std::span<std::byte> WorkingSet::staging() {
+    if (!staging_) staging_ = running_.host_buffer(kMaxCopyBytes);
+    return staging_->bytes();
+}
+
+OpaqueTile WorkingSet::recode(const OpaqueTile& tile) {
+    return job_.recode(tile, staging(), running_);
+}
+
+protocol::TileFate WorkingSet::accept(protocol::OpaqueHeader header, std::span<std::byte> slot) {
+    if (settled_) throw protocol::violation("a tile came after the first pass");
+    OpaqueTile tile{slot.first(header.bytes), header.rows};
+    running_.stats().bytes_copied += header.bytes;
+    if (prepared_) {
+        tile = recode(tile);
+    } else {
+        count(tile);
+    }
+    if (keep(tile)) return {true, header};
+    if (tile.bytes.data() != slot.data()) copy_to(tile.bytes, slot.data());
+    ++spooled_;
+    return {false, {header.ring_slot, tile.rows, tile.bytes.size()}};
+}
+
+// A marked row is one that the backend's snapshot sees. VACUUM cannot take it, so it is in the same
+// slot of every later version of the segment.
+void WorkingSet::accept_cached(const protocol::MaskRequest& request,
+                               std::span<std::uint64_t> slots) {
+    const Segment segment = running_.cache().find(request.key, request.segment);
+    if (segment.version < request.version) return;
+    std::vector<Row> rows;
+    Segment::for_tiles(segment, [&](const TilePtr& tile) {
+        for (std::uint32_t i = 0; !tile->view.codes_only() && i < tile->view.rows(); ++i) {
+            if (protocol::is_marked(slots, tile->view.slot(i))) rows.push_back(tile->view.row(i));
+        }
+    });
+    for (std::span<const Row> rest = rows; !rest.empty();) {
+        const std::size_t row_bytes = rest.front().values.size_bytes();
+        const auto some = rest.first(std::min(rest.size(), protocol::plain_tile_rows(row_bytes)));
+        const std::span<std::byte> bytes = staging().first(some.size() * row_bytes);
+        running_.run_ranges(some.size(), ceil_div(256 * kKiB, row_bytes),
+                            [&](std::size_t begin, std::size_t end) {
+                                for (std::size_t i = begin; i < end; ++i) {
+                                    copy_to(std::as_bytes(some[i].values), &bytes[i * row_bytes]);
+                                }
+                            });
+        if (placement_.on_gpu()) staging_->pin(placement_.gpus.front()->device());
+        const OpaqueTile tile{bytes, static_cast<std::uint32_t>(some.size())};
+        if (!keep(tile)) return;
+        count(tile);
+        for (const Row& row : some) protocol::flip_mark(slots, row.slot);
+        rest = rest.subspan(some.size());
+    }
+}
+
+// A tile that was kept has no spool to fall back on, so its recoded form is kept whatever the
+// share.
+void WorkingSet::prepare(protocol::Message&& arguments) {
+    if (job_.is_led()) return job_.prepare(std::move(arguments), running_);
+    if (!job_.recodes() || prepared_ || settled_) throw protocol::violation("nothing to prepare");
+    job_.prepare(std::move(arguments), running_);
+    prepared_ = true;
+    spooled_ = 0;
+    place();
+    for (Kept& old : std::exchange(tiles_, {})) {
+        running_.checkpoint();
+        OpaqueTile tile = recode(old.tile);
+        if (tile.bytes.data() == old.tile.bytes.data()) {
+            tiles_.push_back(std::move(old));
+            continue;
+        }
+        old = {};
+        if (keep(tile)) continue;
+        std::shared_ptr<HostBuffer> host = running_.host_buffer(tile.bytes.size());
+        copy_to(tile.bytes, host->bytes().data());
+        tile.bytes = host->bytes();
+        tiles_.push_back({tile, nullptr, std::move(host)});
+    }
+}
+
+void WorkingSet::add_row_state(Kept& kept) {
+    const std::size_t bytes = kept.tile.rows * job_.row_state_bytes();
+    std::optional<Lease> lease =
+        bytes > 0 && !placement_.on_gpu() ? share(nullptr, bytes) : std::nullopt;
+    if (!lease) return;
+    kept.row_state_buffer = running_.cache().allocate(bytes, {});
+    if (!kept.row_state_buffer) return;
+    std::ranges::fill(kept.row_state_buffer->bytes(), std::byte{});
+    kept.row_state = kept.row_state_buffer->bytes();
+    kept.share.absorb(std::move(*lease));
+}
+
+void WorkingSet::settle() {
+    if (job_.recodes() != prepared_) throw protocol::violation("a job was not prepared");
+    settled_ = true;
+    job_.place(placement_);
+    staging_ = nullptr;
+    std::vector<PlacedTileRef> tile_refs;
+    for (Kept& kept : tiles_) {
+        running_.checkpoint();
+        if (auto moved = kept.host ? on_gpu(kept.tile) : std::nullopt) kept = std::move(*moved);
+        add_row_state(kept);
+        tile_refs.emplace_back(tile_ref_of(kept.tile, kept.gpu, kept.host.get()))
+            .tile_ref.metadata = &kept.row_state;
+        protocol::JobStats& stats = running_.stats();
+        ++(kept.host && placement_.on_gpu() ? stats.tiles_streamed : stats.tiles_resident);
+    }
+    running_.stats().tiles_streamed += spooled_;
+    work_lists_ = assign_tiles(tile_refs, placement_.gpus, [&] { running_.checkpoint(); });
+}
+
+void WorkingSet::run_pass(std::span<const WorkList> work_lists) {
+    running_.run_pass(nullptr, work_lists, [&](const PassInput& input) {
+        job_.pass_tiles(input, running_);
+        return RowMarks();
+    });
+}
+
+bool WorkingSet::advance() {
+    if (!settled_) settle();
+    while (job_.next_pass(running_)) {
+        running_.checkpoint();
+        run_pass(work_lists_);
+        if (spooled_ > 0) return false;
+    }
+    if (job_.is_led()) return true;
+    work_lists_.clear();
+    tiles_.clear();
+    return true;
+}
+
+// The running job picks the GPU for a single tile.
+void WorkingSet::pass_spooled(const OpaqueTile& tile) {
+    if (!settled_) throw protocol::violation("a spooled tile came before its pass");
+    running_.stats().bytes_copied += tile.bytes.size();
+    const WorkList work_list{placement_.on_gpu() ? placement_.gpus.front() : nullptr,
+                             {tile_ref_of(tile, nullptr, nullptr).tile_ref},
+                             {0}};
+    run_pass(std::span(&work_list, 1));
+}
+
+}  // namespace quarry::engine

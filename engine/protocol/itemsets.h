@@ -1,0 +1,31 @@
+// What a backend says to the job of this feature, and what it gets back.
+#pragma once
+
+#include "engine/protocol/wire.h"
+#include "kernels/itemsets/lattice.h"
+
+namespace quarry::itemsets {
+
+// An iterative job over tiles of codes. It opens without arguments, and is prepared with a
+// Spec, the Rank of each code, and the count of each rank. Result: a Lattice.
+inline constexpr const char* kItemsetsJob = "itemsets";
+
+inline void put_lattice(protocol::Writer& out, const Lattice& lattice) {
+    for (const Level& level : lattice) {
+        out.put_array(std::span(level.starts))
+            .put_array(std::span(level.last_items))
+            .put_array(std::span(level.counts));
+    }
+}
+
+inline Lattice get_lattice(protocol::Message& message) {
+    const auto next = [&] {
+        const auto array = message.get_array<std::uint32_t>();
+        return std::vector(array.begin(), array.end());
+    };
+    Lattice lattice;
+    while (!message.exhausted()) lattice.push_back({next(), next(), next()});
+    return lattice;
+}
+
+}  // namespace quarry::itemsets

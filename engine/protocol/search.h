@@ -1,0 +1,118 @@
+// What a backend says to open the jobs of this feature, and what it gets back.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/protocol/wire.h"
+#include "kernels/search/ranking.h"
+
+namespace quarry::search {
+
+// Arguments: SearchArguments. Result: Hits.
+inline constexpr const char* kSearchJob = "search";
+inline constexpr const char* kTensorSearchJob = "tensor search";
+
+// The spans point into the message that they were read from.
+struct SearchArguments {
+    Spec spec;
+    std::span<const Rank> after;  // the ranks to resume after, if any
+    QueryList queries;
+    std::string_view label = {};  // see Ranking::restrict_to
+
+    static SearchArguments get(protocol::Message& message) {
+        SearchArguments arguments{message.get<Spec>(), message.get_array<Rank>(), {}};
+        arguments.label = message.get_text();
+        arguments.queries.ends = message.get_array<std::size_t>();
+        arguments.queries.values = message.get_array<float>();
+        return arguments;
+    }
+
+    void put(protocol::Writer& out) const {
+        out.put(spec).put_array(after).put_text(label);
+        out.put_array(queries.ends).lend_array(queries.values);
+    }
+};
+
+// The hits of a batch in three flat arrays, each query's nearest first.
+class Hits {
+public:
+    Hits() = default;
+
+    Hits(Ranking& ranking, Executor& executor) {
+        ranking.sort(executor);
+        std::size_t total = 0;
+        for (std::size_t query = 0; query < ranking.size(); ++query) {
+            total += ranking.best(query).hits().size();
+        }
+        hits_.reserve(total);
+        payloads_.reserve(total * sizeof(Rank));
+        for (std::size_t query = 0; query < ranking.size(); ++query) {
+            for (const Hit& hit : ranking.best(query).hits()) {
+                payloads_ += hit.payload;
+                hits_.push_back({hit.rank, payloads_.size()});
+            }
+            starts_.push_back(hits_.size());
+        }
+    }
+
+    explicit Hits(protocol::Message& message) {
+        const auto starts = message.get_array<std::size_t>();
+        starts_.assign(starts.begin(), starts.end());
+        append(hits_, message.get_array<Packed>());
+        payloads_ = message.get_text();
+    }
+
+    void put(protocol::Writer& out) const {
+        out.put_array<std::size_t>(starts_).put_array<Packed>(hits_).put_text(payloads_);
+    }
+
+    // Adds a query, with the first k of another's hits whose payloads start with the label.
+    struct Choice {
+        std::size_t k = SIZE_MAX;
+        std::string_view label = {};
+    };
+    void add_query(const Hits& from, std::size_t query, const Choice& choice) {
+        for (std::size_t hit = from.begin(query);
+             hit < from.end(query) && hits_.size() - starts_.back() < choice.k; ++hit) {
+            if (!from.payload(hit).starts_with(choice.label)) continue;
+            payloads_ += from.payload(hit);
+            hits_.push_back({from.rank(hit), payloads_.size()});
+        }
+        starts_.push_back(hits_.size());
+    }
+
+    std::size_t queries() const { return starts_.size() - 1; }
+    std::size_t count(std::size_t query) const { return end(query) - begin(query); }
+
+    // Hits are numbered through the whole batch.
+    std::size_t size() const { return hits_.size(); }
+    std::size_t begin(std::size_t query) const { return starts_[query]; }
+    std::size_t end(std::size_t query) const { return starts_[query + 1]; }
+
+    const Rank& rank(std::size_t hit) const { return hits_[hit].rank; }
+    std::string_view payload(std::size_t hit) const {
+        const std::size_t begin = hit == 0 ? 0 : hits_[hit - 1].payload_end;
+        return std::string_view(payloads_).substr(begin, hits_[hit].payload_end - begin);
+    }
+
+private:
+    struct Packed {
+        Rank rank;
+        std::size_t payload_end;
+    };
+
+    std::vector<std::size_t> starts_{0};
+    BigVector<Packed> hits_;
+    std::string payloads_;
+};
+
+// Arguments: Warming. No result.
+inline constexpr const char* kWarmJob = "warm";
+inline constexpr const char* kTensorWarmJob = "tensor warm";
+
+struct Warming {
+    Metric metric;
+    bool for_batches;  // the copy that joins read on a GPU, if it fits beside the other
+};
+
+}  // namespace quarry::search

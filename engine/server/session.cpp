@@ -1,0 +1,197 @@
+#include "engine/server/session.h"
+
+namespace quarry::engine {
+
+using protocol::Kind;
+
+Session::Wait Session::serve() noexcept {
+    try {
+        return handle_messages();
+    } catch (const protocol::Disconnected&) {
+        return Wait::closed;
+    } catch (const DeviceLost& error) {
+        stop(error.what(), 1);
+    } catch (const Error& error) {
+        fail(error);
+    } catch (const std::bad_alloc&) {
+        fail({sqlstate::out_of_memory,
+              {"quarry's engine is out of memory", "The operating system refused it more.",
+               "Free some of the machine's memory, or lower quarry.host_memory."}});
+    } catch (const std::exception& error) {
+        fail({sqlstate::internal_error, {concat("quarry's engine failed: ", error.what())}});
+    }
+    return Wait::closed;
+}
+
+// Little can be queued before a job's result, so the socket's buffer has room for this.
+void Session::fail(const Error& error) noexcept {
+    try {
+        channel_.send(Kind::error).put_error(error);
+        channel_.flush();
+    } catch (const std::exception&) {
+        return;  // The backend sees the connection close.
+    }
+}
+
+Session::Wait Session::handle_messages() {
+    while (channel_.flush()) {
+        // Only now has the result left the engine's memory.
+        if (finished_) end_job();
+        std::optional<protocol::Message> message = channel_.receive();
+        if (!message) return Wait::readable;
+        engine_.note_work();
+        if (job_) job_->wake();
+        handle(std::move(*message));
+        if (job_) job_->rest();
+    }
+    return Wait::writable;
+}
+
+void Session::handle(protocol::Message&& message) {
+    if (!greeted_ && message.kind() != Kind::hello) throw protocol::violation("no greeting");
+    switch (message.kind()) {
+        case Kind::hello:
+            engine_.hello(message);
+            greeted_ = true;
+            channel_.send(Kind::result);
+            return;
+        case Kind::settings:
+            return engine_.configure(message.get<protocol::Settings>());
+        case Kind::open:
+            end_job();
+            job_ = std::make_unique<RunningJob>(engine_, channel_, std::move(message));
+            return;
+        case Kind::ring:
+            ring_ = Mapping(channel_.take_attached(), protocol::kRingBytes);
+            return;
+        case Kind::tile:
+            return accept_tile(message);
+        case Kind::fill:
+            return fill_tile(message.get<protocol::FillRequest>());
+        case Kind::scan:
+            scan_ = std::make_unique<IndexScan>(job(), message.get<protocol::ScanRequest>());
+            return advance_scan();
+        case Kind::manifest:
+            scan().set_manifest(message.get_array<protocol::SegmentState>());
+            return advance_scan();
+        case Kind::resume:
+            return advance_scan();
+        case Kind::keep:
+        case Kind::mask:
+        case Kind::prepare:
+        case Kind::passes:
+        case Kind::spooled:
+            return handle_iterative(std::move(message));
+        case Kind::finish:
+            return finish();
+        case Kind::devices:
+            return engine_.describe_devices(channel_.send(Kind::result));
+        case Kind::cache: {
+            const std::vector<protocol::CacheRow> rows = engine_.cache().list();
+            channel_.send(Kind::result).put_array(std::span(rows));
+            return;
+        }
+        case Kind::evict:
+            engine_.cache().evict(message.get<protocol::IndexKey>());
+            channel_.send(Kind::result);
+            return;
+        default:
+            throw protocol::violation("an unknown message");
+    }
+}
+
+void Session::accept_tile(protocol::Message& message) {
+    const auto header = message.get<protocol::TileHeader>();
+    const TileShape& shape = header.shape;
+    if (shape.rows > shape.capacity || shape.rows > tile_rows(shape.dimensions) ||
+        shape.dimensions > kMaxDimensions || shape.bytes() > kTileBufferBytes) {
+        throw protocol::violation("a tile lies outside the ring");
+    }
+    const TileView tile(shape, ring_slot(header.ring_slot));
+    if (tile.values().size_bytes() > shape.value_bytes()) {
+        throw protocol::violation("a tile's rows lie outside it");
+    }
+    protocol::JobStats& stats = job().stats();
+    stats.bytes_copied += tile.values().size_bytes() + shape.trimmed().head_bytes();
+    if (header.answers) {
+        scan().accept(header.request, tile, message.get_array<std::uint32_t>());
+    } else if (scan_) {
+        job().pass_fetched(tile);
+    } else {
+        job().pass_unindexed(tile);
+    }
+    channel_.send(Kind::tile_done);
+}
+
+std::span<std::byte> Session::ring_slot(std::uint32_t slot) const {
+    if (ring_.bytes().empty() || slot >= protocol::kRingSlots) {
+        throw protocol::violation("a tile lies outside the ring");
+    }
+    return ring_.bytes().subspan(slot * kTileBufferBytes, kTileBufferBytes);
+}
+
+void Session::fill_tile(const protocol::FillRequest& request) {
+    job().fill(request, ring_slot(request.ring_slot));
+    channel_.send(Kind::tile_done);
+}
+
+// Each answer is begun only when its work is done, which may send frames of progress.
+void Session::handle_iterative(protocol::Message&& message) {
+    if (!kept_) kept_ = std::make_unique<WorkingSet>(job());
+    const Kind kind = message.kind();
+    if (kind == Kind::passes) {
+        if (kept_->advance()) return kept_->put_partial_result(channel_.send(Kind::scanned));
+        channel_.send(Kind::need_spool);
+    } else if (kind == Kind::prepare) {
+        kept_->prepare(std::move(message));
+        channel_.send(Kind::scanned);
+    } else if (kind == Kind::mask) {
+        const auto request = message.get<protocol::MaskRequest>();
+        auto slots = message.get<protocol::SlotMarks>();
+        kept_->accept_cached(request, slots);
+        channel_.send(Kind::masked).put(slots);
+    } else {
+        const auto header = message.get<protocol::OpaqueHeader>();
+        if (header.bytes > kMaxCopyBytes) throw protocol::violation("a tile is too large");
+        const std::span<std::byte> slot = ring_slot(header.ring_slot);
+        if (kind == Kind::keep) {
+            const protocol::TileFate fate = kept_->accept(header, slot);
+            channel_.send(Kind::tile_done).put(fate);
+        } else {
+            kept_->pass_spooled({slot.first(header.bytes), header.rows});
+            channel_.send(Kind::tile_done);
+        }
+    }
+}
+
+void Session::advance_scan() {
+    if (!scan().advance(channel_)) return;
+    const bool last = scan_->request().last;
+    scan_ = nullptr;
+    if (last) finish();
+}
+
+void Session::finish() {
+    job().put_result();
+    finished_ = true;
+}
+
+void Session::end_job() {
+    scan_ = nullptr;
+    kept_ = nullptr;
+    job_ = nullptr;
+    ring_ = {};
+    finished_ = false;
+}
+
+RunningJob& Session::job() const {
+    if (!job_) throw protocol::violation("no job is open");
+    return *job_;
+}
+
+IndexScan& Session::scan() const {
+    if (!scan_) throw protocol::violation("no scan is under way");
+    return *scan_;
+}
+
+}  // namespace quarry::engine

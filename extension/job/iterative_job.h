@@ -1,0 +1,58 @@
+// The backend's part in an iterative job: it supplies each tile once, spools those that the
+// engine has no room for, and sends them again in each pass.
+//
+//     client::retrying([&] {
+//         client::IterativeJob job(name, put_arguments, activity);
+//         while (...) job.keep(pack(job.tile_buffer()), rows);
+//         return job.run(stats);
+//     });
+//
+// The engine holds the only copy of what it keeps, so after a restart the rows are read again.
+#pragma once
+
+#include "extension/job/job.h"
+#include "extension/pg/temp_file.h"
+#include "kernels/core/layout.h"
+
+namespace quarry::client {
+
+class IterativeJob final : private EngineJob {
+public:
+    using EngineJob::EngineJob;
+
+    // kMaxCopyBytes to build the next tile in.
+    std::span<std::byte> tile_buffer() { return buffer(kMaxCopyBytes); }
+    void keep(std::size_t bytes, std::uint32_t rows);
+
+    // For a job whose tiles are plain float32 rows. Has the engine take the marked rows of a
+    // segment from its cache, and returns the marks of those that it did not take.
+    protocol::SlotMarks keep_cached(const protocol::MaskRequest& request,
+                                    const protocol::SlotMarks& slots);
+
+    // For a job that recodes its tiles, after the last of them.
+    void prepare(const std::function<void(protocol::Writer&)>& put_arguments);
+
+    // Runs all the passes, and returns the job's own result.
+    protocol::Message run(protocol::JobStats& stats);
+
+    // Instead, for a job that the backend leads: any number of steps, which return its partial
+    // results.
+    protocol::Message step(const std::function<void(protocol::Writer&)>& put_order);
+    using EngineJob::finish;
+
+private:
+    struct Spool {
+        pg::TempFile file;
+        std::vector<protocol::OpaqueHeader> tiles;
+    };
+
+    void on_tile_done(protocol::Message& message) override;
+    void send_opaque(protocol::Kind kind, protocol::OpaqueHeader header);
+    void replay(const Spool& spool, protocol::Kind kind);
+    protocol::Message run_passes();
+    protocol::Message expect(protocol::Kind kind);
+
+    std::unique_ptr<Spool> spool_ = std::make_unique<Spool>();
+};
+
+}  // namespace quarry::client

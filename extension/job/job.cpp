@@ -1,0 +1,131 @@
+#include "extension/job/job.h"
+
+#include "extension/client/settings.h"
+
+namespace quarry::client {
+
+using protocol::Kind;
+
+EngineJob::EngineJob(const char* name, const std::function<void(protocol::Writer&)>& put_arguments,
+                     Activity& activity)
+    : activity_(activity) {
+    put_arguments(connection_.send(Kind::open).put(session_options()).put_text(name));
+}
+
+protocol::Message EngineJob::receive() {
+    protocol::Message message = connection_.receive();
+    if (message.kind() == Kind::tile_done) {
+        on_tile_done(message);
+        ++tiles_done_;
+    }
+    if (message.kind() == Kind::progress) {
+        const auto done = message.get<std::uint64_t>();
+        activity_.advance(done - std::exchange(work_done_, done));
+    }
+    return message;
+}
+
+protocol::Message EngineJob::receive_answer() {
+    while (true) {
+        protocol::Message message = receive();
+        if (message.kind() != Kind::tile_done && message.kind() != Kind::progress) return message;
+    }
+}
+
+std::span<std::byte> EngineJob::buffer(std::size_t bytes) {
+    if (!ring_) {
+        ring_ = std::make_unique<Ring>();
+        connection_.attach(ring_->share());
+        connection_.send(Kind::ring);
+    }
+    while (tiles_sent_ - tiles_done_ == protocol::kRingSlots) receive();
+    return ring_->reserve(tiles_sent_, bytes);
+}
+
+std::uint32_t EngineJob::take_slot() {
+    return static_cast<std::uint32_t>(tiles_sent_++ % protocol::kRingSlots);
+}
+
+void EngineJob::send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied) {
+    header.ring_slot = take_slot();
+    connection_.send(Kind::tile).put(header).put_array(emptied);
+    connection_.flush();
+}
+
+void EngineJob::submit(const TileShape& shape) { send_tile({0, shape, false, {}}, {}); }
+
+void EngineJob::order_tile(std::uint64_t first_row, std::uint32_t rows) {
+    connection_.send(Kind::fill).put(protocol::FillRequest{take_slot(), rows, first_row});
+    connection_.flush();
+}
+
+std::span<const std::byte> EngineJob::take_tile() {
+    while (tiles_done_ == tiles_taken_) receive();
+    return ring_slot(tiles_taken_++);
+}
+
+void EngineJob::send_segments(index::Reader& index,
+                              std::span<const protocol::SegmentRequest> requests) {
+    const Activity::Phase phase(activity_, "loading");
+    for (const protocol::SegmentRequest& request : requests) {
+        const index::Reader::Changes changes = index.read_segment(request, *this);
+        send_tile({0, changes.written, true, request}, changes.emptied);
+    }
+}
+
+void EngineJob::send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
+                          const ScanOptions& options) {
+    pg::TilePacker packer(*this, index.meta().dimensions, requests.size());
+    std::optional<std::uint32_t> segment;
+    for (const protocol::RowRequest& request : requests) {
+        if (options.by_list && std::exchange(segment, request.segment) != request.segment) {
+            packer.begin_list(index.segment(request.segment).list);
+        }
+        std::optional<Row> row = index.read_row(request);
+        if (!row) throw RowVanished();
+        row->id += options.id_base;
+        packer.add(*row);
+    }
+    packer.flush();
+}
+
+void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
+    finishing_ = options.last;
+    connection_.send(Kind::scan)
+        .put(protocol::ScanRequest{index.key(), RelationGetRelid(index.relation()),
+                                   index.meta().dimensions, index.mean_length(),
+                                   index.meta().version, options.id_base, options.whole_tiles,
+                                   options.centroids, options.last});
+    while (true) {
+        protocol::Message message = receive_answer();
+        switch (message.kind()) {
+            case Kind::need_manifest: {
+                const std::vector<protocol::SegmentState> manifest = index.manifest();
+                connection_.send(Kind::manifest).put_array(std::span(manifest));
+                continue;
+            }
+            case Kind::need_segments:
+                send_segments(index, message.get_array<protocol::SegmentRequest>());
+                break;
+            case Kind::need_rows:
+                send_rows(index, message.get_array<protocol::RowRequest>(), options);
+                break;
+            case Kind::scanned:
+                return;
+            default:
+                throw protocol::violation("an unexpected answer to a scan");
+        }
+        connection_.send(Kind::resume);
+    }
+}
+
+protocol::Message EngineJob::finish(protocol::JobStats& stats) {
+    if (!finishing_) connection_.send(Kind::finish);
+    protocol::Message result = receive_answer();
+    if (result.kind() != Kind::result) throw protocol::violation("a job ended without a result");
+    connection_.done();
+    stats = result.get<protocol::JobStats>();
+    return result;
+}
+
+}  // namespace quarry::client

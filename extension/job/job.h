@@ -1,0 +1,85 @@
+// A job in the engine, and the backend's part in it: supplying the rows that the engine lacks.
+#pragma once
+
+#include <functional>
+
+#include "extension/client/activity.h"
+#include "extension/client/connection.h"
+#include "extension/job/ring.h"
+#include "extension/storage/reader.h"
+#include "extension/storage/tile_sink.h"
+
+namespace quarry::client {
+
+// VACUUM took a row that the job had counted on. Start again, with ScanRequest::whole_tiles.
+class RowVanished : public Error {
+public:
+    RowVanished() : Error(sqlstate::internal_error, {"an index changed under a search"}) {}
+};
+
+// Runs a job that scans indexes, and again if the engine stops or a row vanishes under it.
+// `attempt` takes ScanOptions::whole_tiles.
+template <typename Attempt>
+auto scanning(const Attempt& attempt) {
+    try {
+        return retrying([&] { return attempt(false); });
+    } catch (const RowVanished&) {
+        return retrying([&] { return attempt(true); });
+    }
+}
+
+class EngineJob : public pg::TileSink {
+public:
+    EngineJob(const char* name, const std::function<void(protocol::Writer&)>& put_arguments,
+              Activity& activity);
+
+    struct ScanOptions {
+        std::uint64_t id_base = 0;
+        bool whole_tiles = false;
+        bool last = false;       // promises that finish() comes next, which saves a round trip
+        bool by_list = false;    // the job chooses lists
+        bool centroids = false;  // it does not, and wants those too
+    };
+    void scan(index::Reader& index, const ScanOptions& options);
+
+    // Rows that come from no index.
+    std::span<std::byte> buffer(std::size_t bytes) override;
+    void submit(const TileShape& shape) override;
+
+    // Rows that the job makes, in what buffer() has just returned. Up to kRingSlots tiles may be on
+    // order, the one being read among them; they come in the order of their orders.
+    void order_tile(std::uint64_t first_row, std::uint32_t rows);
+    std::span<const std::byte> take_tile();
+
+    // Returns the job's own result.
+    protocol::Message finish(protocol::JobStats& stats);
+
+protected:
+    Connection& connection() { return connection_; }
+    std::span<std::byte> ring_slot(std::uint64_t tile) const { return ring_->slot(tile); }
+
+    // Counts what buffer() returned as sent, and returns its number.
+    std::uint32_t take_slot();
+
+    // The next message that is neither progress nor the end of a tile.
+    protocol::Message receive_answer();
+    virtual void on_tile_done(protocol::Message& /*message*/) {}
+
+private:
+    protocol::Message receive();
+    void send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied);
+    void send_segments(index::Reader& index, std::span<const protocol::SegmentRequest> requests);
+    void send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
+                   const ScanOptions& options);
+
+    Connection connection_;
+    Activity& activity_;
+    std::unique_ptr<Ring> ring_;
+    std::uint64_t tiles_sent_ = 0;
+    std::uint64_t tiles_done_ = 0;
+    std::uint64_t tiles_taken_ = 0;
+    std::uint64_t work_done_ = 0;
+    bool finishing_ = false;
+};
+
+}  // namespace quarry::client

@@ -1,0 +1,26 @@
+// SQL values that travel with a row, as bytes that need no alignment. Indexes store these, so the
+// format is part of theirs: for each value a uint32 length (all ones for NULL) and its bytes, which
+// for a varlena are its detoasted data without the header.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "extension/pg/function.h"
+
+namespace quarry::pg {
+
+struct Storage {
+    std::int16_t length;
+    bool by_value;
+
+    static Storage of(Oid type);
+};
+
+// Throws if the payload would outgrow kMaxPayloadBytes.
+void append_payload(std::string& payload, Storage storage, Value value);
+
+// The value at `position`, copied into the current memory context if need be.
+Value read_payload(std::string_view payload, int position, Storage storage);
+
+}  // namespace quarry::pg

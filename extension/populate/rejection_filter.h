@@ -1,0 +1,72 @@
+// Finds the rows that are to be rejected: those whose key is taken, or that break a known rule.
+#pragma once
+
+#include "extension/populate/references.h"
+
+struct IndexScanDescData;
+struct ScanKeyData;
+
+namespace quarry::populate {
+
+// Why a row cannot be written.
+struct Refusal {
+    const char* sqlstate;
+    std::string constraint;  // empty for partition bounds
+};
+
+class RejectionFilter {
+public:
+    struct Probing {
+        bool wanted;
+        Columns fresh;  // whose values lie beyond all that the table has
+    };
+    // What it prepares lives in the current memory context.
+    RejectionFilter(const Target& target, const Keys& keys, const Probing& probing);
+    RejectionFilter(const RejectionFilter&) = delete;
+    RejectionFilter& operator=(const RejectionFilter&) = delete;
+    ~RejectionFilter();
+
+    // That it reads.
+    const Columns& columns() const { return columns_; }
+
+    // These raise PostgreSQL's errors. The second asks the keys that have a closing reference.
+    const Refusal* refusal(Row row);
+    const Refusal* closing_refusal(Row row);
+
+private:
+    struct Probe {
+        Refusal refusal;
+        pg::OpenRelation index;
+        bool closing;
+        IndexInfo* info = nullptr;
+        ScanKeyData* keys = nullptr;
+        IndexScanDescData* scan = nullptr;
+    };
+
+    // A table or a partition, and a row in its layout.
+    struct Leaf {
+        pg::OpenRelation table;
+        std::vector<AttrNumber> numbers;  // of columns_
+        TupleTableSlot* row = nullptr;
+        TupleTableSlot* found = nullptr;
+        ExprState* bounds = nullptr;
+        std::vector<Probe> probes = {};
+    };
+
+    void add_probes(Leaf& leaf, const Target& target, const Keys& keys, const Columns& fresh);
+    void prepare(Leaf& leaf, const Target& target);
+    void prepare(Probe& probe, Relation table);
+    void store(Row row, const Leaf& leaf) const;
+    bool is_taken(const Probe& probe, const Leaf& leaf) const;
+    const Refusal* probe(Row row, bool closing);
+
+    EState* state_;
+    Snapshot snapshot_ = nullptr;
+    Columns columns_;
+    bool routes_ = true;  // whether a row's partition is known
+    std::vector<std::pair<Refusal, ExprState*>> checks_;
+    std::optional<Leaf> root_;
+    std::vector<Leaf> leaves_;
+};
+
+}  // namespace quarry::populate

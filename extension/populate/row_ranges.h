@@ -1,0 +1,39 @@
+// Which of a load's rows go to which partition, told without making them. That is possible where
+// the table is partitioned by ranges of columns that only ever grow, or shrink, with the row's
+// number.
+#pragma once
+
+#include "extension/populate/rows.h"
+
+namespace quarry::shards {
+
+struct ShardRange {
+    generate::RowRange rows;
+    Oid table;  // that holds rows; InvalidOid if there is none, or it cannot be told
+};
+
+class Course {
+public:
+    // Looks up what the job's serials must start beyond.
+    explicit Course(const populate::Job& job);
+
+    const populate::Whole& whole() const { return whole_; }
+
+    // Whether a column is a serial of constants, in steps that its type keeps in order.
+    bool is_steady(std::size_t column) const { return steady_[column]; }
+    // Of such a column, in the current memory context.
+    Datum value(std::size_t column, std::int64_t row) const;
+
+    // All the job's rows, in order. Their tables are locked as an insert would.
+    std::vector<ShardRange> ranges() const;
+
+private:
+    void split(Oid oid, generate::RowRange rows, std::vector<ShardRange>& found) const;
+    std::optional<std::size_t> steady_key(Relation table) const;
+
+    const populate::Job& job_;
+    populate::Whole whole_;
+    std::vector<bool> steady_;
+};
+
+}  // namespace quarry::shards

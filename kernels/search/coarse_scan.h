@@ -1,0 +1,140 @@
+// The inner pass of a search: the part that differs between processors. A coarse scan keeps every
+// row whose lower key is within its query's limit, and lowers the limits as it goes.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/core/device.h"
+#include "kernels/core/executor.h"
+#include "kernels/core/feed.h"
+#include "kernels/search/bounds.h"
+
+namespace quarry::search {
+
+inline constexpr std::size_t kMaxCoarseScanQueries = 16384;
+
+struct alignas(16) Candidate {
+    std::uint32_t query;
+    std::uint32_t tile;
+    std::uint32_t row;
+    float lower;
+};
+
+// The queries that a tile is for: a range of CoarseScanTask::members.
+struct ProbingQueries {
+    std::uint32_t first = 0;
+    std::uint32_t count = 0;
+};
+
+// A batch of tiles is one sequence of blocks, and a Run says where a tile stands in it.
+struct alignas(16) Run {
+    const std::byte* codes;
+    std::uint32_t first_block;
+    std::uint32_t tile;
+    std::uint32_t rows = 0;  // of the tile
+    // These are for tasks that have probing queries.
+    std::uint32_t skipped_blocks = 0;  // of the tile, before the run starts
+    ProbingQueries probing = {};
+};
+
+// Serves anything that has a first_block.
+template <typename Range>
+QUARRY_PORTABLE const Range& run_of(const Range* runs, std::uint32_t count, std::uint32_t block) {
+    while (count > 1) {
+        const std::uint32_t half = count / 2;
+        if (runs[half].first_block <= block) runs += half;
+        count -= half;
+    }
+    return *runs;
+}
+
+struct Blocks {
+    std::uint32_t first;
+    std::uint32_t count;
+};
+
+// For one query against a copy whose signs are followed by the tile's int8 copy. A coarse scan may
+// then drop a row if k rows with no more differing bits are surely nearer, since no radius would
+// return it.
+struct Refinement {
+    std::span<const std::byte> codes = {};  // of the query; none if there is no such copy
+    QueryTerms terms = {};
+    std::uint32_t dimensions = 0;
+    std::uint32_t k = 0;
+
+    static constexpr std::uint32_t kMaxK = 256;
+};
+
+struct CoarseScanTask {
+    Precision precision;
+    std::uint32_t dimensions;
+    float curvature;
+    std::uint32_t k;
+    std::uint32_t slot_bits;
+    std::uint32_t capacity;  // candidates; at least a block's worth for every query
+    std::span<const std::byte> codes;
+    std::span<const QueryTerms> terms;
+    std::span<const float> limits;
+
+    // One for each tile, or none if every query meets every tile. A GPU needs fp16 for these.
+    std::span<const ProbingQueries> probing_queries = {};
+    std::span<const std::uint32_t> members = {};
+
+    Refinement refinement = {};
+
+    // How many queries meet the average tile.
+    std::size_t mean_probing() const {
+        if (probing_queries.empty()) return terms.size();
+        std::size_t total = 0;
+        for (const ProbingQueries& probing : probing_queries) total += probing.count;
+        return total / probing_queries.size() + 1;
+    }
+};
+
+// How a processor likes its work cut.
+struct BatchSizing {
+    std::size_t seed_rows;       // looked at first, to get limits worth testing against
+    std::size_t growth;          // each scan may take this many times the rows seen so far
+    std::size_t batch_bytes;     // about as much as it gets through in a turn
+    std::size_t least_rows = 0;  // that are worth a scan of their own
+};
+
+class CoarseScan {
+public:
+    CoarseScan() = default;
+    CoarseScan(const CoarseScan&) = delete;
+    CoarseScan& operator=(const CoarseScan&) = delete;
+    virtual ~CoarseScan() = default;
+
+    // What a task's arrays may add up to.
+    virtual std::size_t scratch_bytes() const = 0;
+
+    virtual BatchSizing begin(const CoarseScanTask& task) = 0;
+    virtual std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
+                                       std::size_t batch_bytes) = 0;
+    virtual void load(std::span<const Run> runs) = 0;
+
+    // Lowers the limits, and keeps nothing.
+    virtual void seed(Blocks blocks) = 0;
+
+    // Keeps candidates and lowers the limits. Returns how many it holds; more than the capacity
+    // means that some were lost, and the caller must rewind.
+    virtual std::size_t scan(Blocks blocks) = 0;
+    virtual void rewind(std::size_t held) = 0;
+
+    // Hands over the candidates that are still within their limits, and those limits.
+    virtual void drain(std::vector<Candidate>& candidates, std::span<float> limits) = 0;
+    virtual void set_limits(std::span<const float> limits) = 0;
+};
+
+// Reads int8 and signs.
+std::unique_ptr<CoarseScan> make_cpu_coarse_scan(Executor& executor);
+
+// Exported by the CUDA module. Its coarse scans read any precision, and use the device's workspace.
+using GpuCoarseScanFactory = CoarseScan*(Device&, std::size_t workspace_bytes);
+inline constexpr const char* kGpuCoarseScanFactory = "quarry_gpu_coarse_scan";
+
+}  // namespace quarry::search

@@ -1,0 +1,459 @@
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <climits>
+#include <numeric>
+#include <stdexcept>
+
+#include "kernels/core/big_vector.h"
+#include "kernels/search/coarse_scan.h"
+
+#ifndef QUARRY_SIEVE_CPU_ONCE  // Highway reads this file again for each instruction set.
+#define QUARRY_SIEVE_CPU_ONCE
+namespace quarry::search {
+
+inline constexpr std::uint32_t kQueriesAtOnce = 6;
+
+// What the threads of a scan share.
+struct CpuPass {
+    CoarseScanTask task{};
+    std::vector<float> limits;
+    std::vector<std::uint32_t> slots;
+    BigVector<Candidate> candidates;
+    std::atomic<std::size_t> held{0};
+    bool collect = false;
+
+    void offer(const Candidate& candidate, float norm, float row_error) {
+        const QueryTerms& terms = task.terms[candidate.query];
+        const float upper =
+            upper_key(candidate.lower, task.curvature, norm, terms, row_error + terms.error);
+        if (upper < terms.floor) return;
+        if (candidate.lower > terms.floor && upper < limits[candidate.query]) {
+            std::atomic_ref slot(slots[(std::size_t{candidate.query} << task.slot_bits) +
+                                       slot_of(candidate.tile, candidate.row, task.slot_bits)]);
+            std::uint32_t least = slot.load(std::memory_order_relaxed);
+            while (ordered(upper) < least &&
+                   !slot.compare_exchange_weak(least, ordered(upper), std::memory_order_relaxed)) {
+            }
+        }
+        if (!collect || held.load(std::memory_order_relaxed) > task.capacity) return;
+        const std::size_t at = held.fetch_add(1, std::memory_order_relaxed);
+        if (at < task.capacity) candidates[at] = candidate;
+    }
+};
+
+struct RowGroup {
+    const std::byte* codes;
+    std::uint32_t tile;
+    std::uint32_t first_row;
+};
+
+}  // namespace quarry::search
+#endif
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/search/coarse_scan_cpu.cpp"
+#include <hwy/cache_control.h>
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace quarry::search::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+// One lane is one row.
+using Ints = hn::CappedTag<std::int32_t, 16>;
+using Floats = hn::Rebind<float, Ints>;
+using Sums = hn::Vec<Ints>;
+constexpr std::size_t kLanes = hn::MaxLanes(Ints());
+
+#if HWY_TARGET == HWY_SCALAR
+using Pairs = std::array<int, 2>;
+HWY_INLINE Pairs load_rows(const std::byte* at) {
+    return {static_cast<std::int8_t>(at[0]), static_cast<std::int8_t>(at[1])};
+}
+HWY_INLINE Sums multiply_add(Pairs rows, std::int32_t query, Sums sums) {
+    return hn::Add(sums, hn::Set(Ints(), rows[0] * static_cast<std::int16_t>(query) +
+                                             rows[1] * (query >> 16)));
+}
+#else
+using Shorts = hn::Repartition<std::int16_t, Ints>;
+using Pairs = hn::Vec<Shorts>;
+HWY_INLINE Pairs load_rows(const std::byte* at) {
+    const hn::Rebind<std::int8_t, Shorts> bytes;
+    return hn::PromoteTo(Shorts(), hn::LoadU(bytes, reinterpret_cast<const std::int8_t*>(at)));
+}
+HWY_INLINE Sums multiply_add(Pairs rows, std::int32_t query, Sums sums) {
+    const Pairs both = hn::BitCast(Shorts(), hn::Set(Ints(), query));
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX3_DL
+    // Highway checks that this target has VNNI, but does not tell the compiler.
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(rows.raw), "v"(both.raw));
+    return sums;
+#elif HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
+    Sums unused = sums;  // pmaddwd adds each pair by itself
+    sums = hn::ReorderWidenMulAccumulate(Ints(), rows, both, sums, unused);
+    // Or else GCC forms all the products first, and spills the sums: that halves the speed.
+    asm volatile("" : "+v"(sums.raw));
+    return sums;
+#else
+    Sums odd = hn::Zero(Ints());
+    const Sums even = hn::ReorderWidenMulAccumulate(Ints(), rows, both, hn::Zero(Ints()), odd);
+    return hn::Add(sums, hn::RearrangeToOddPlusEven(even, odd));
+#endif
+}
+#endif
+
+// What a group keeps for one vector of its rows, beside their codes.
+class RowVector {
+public:
+    HWY_INLINE RowVector(const CpuPass& pass, const RowGroup& group, std::size_t lane) {
+        const std::uint32_t pairs = int8::pairs(pass.task.dimensions);
+        norms = reinterpret_cast<const float*>(group.codes + int8::norms_at(pairs)) + lane;
+        scales =
+            reinterpret_cast<const std::uint32_t*>(group.codes + int8::scales_at(pairs)) + lane;
+    }
+
+    // Which rows are within a query's limit, if pairs that `dots` lacks add `rest` to their
+    // cosines. This is most_cosine and lower_key, a vector at a time.
+    HWY_INLINE hn::Mask<Floats> within(const CpuPass& pass, std::uint32_t query, Sums dots,
+                                       float rest) const {
+        const Floats f;
+        const hn::Rebind<std::uint32_t, Ints> u;
+        const QueryTerms& terms = pass.task.terms[query];
+        const auto packed = hn::LoadU(u, scales);
+        const auto step = hn::BitCast(f, hn::And(packed, hn::Set(u, 0xffff0000U)));
+        const auto error =
+            hn::Add(hn::BitCast(f, hn::ShiftLeft<16>(packed)), hn::Set(f, terms.error + rest));
+        const auto cosine =
+            hn::MulAdd(hn::ConvertTo(f, dots), hn::Mul(step, hn::Set(f, terms.step)), error);
+        const auto norm = hn::LoadU(f, norms);
+        const auto lower =
+            hn::Mul(norm, hn::NegMulAdd(hn::Set(f, terms.weight), cosine,
+                                        hn::Mul(hn::Set(f, pass.task.curvature), norm)));
+        return hn::Le(lower, hn::Set(f, pass.limits[query]));
+    }
+
+    const float* norms;
+    const std::uint32_t* scales;
+};
+
+// Tests one vector of rows, starting at `lane` of the group, against one query.
+HWY_INLINE void judge(CpuPass& pass, const RowGroup& group, std::size_t lane, std::uint32_t query,
+                      const std::int32_t* dots) {
+    const RowVector rows(pass, group, lane);
+    const auto within = rows.within(pass, query, hn::LoadU(Ints(), dots), 0);
+    if (HWY_LIKELY(hn::AllFalse(Floats(), within))) return;
+
+    const QueryTerms& terms = pass.task.terms[query];
+    std::array<std::int32_t, kLanes> passed{};
+    hn::StoreU(hn::BitCast(Ints(), hn::VecFromMask(Floats(), within)), Ints(), passed.data());
+    for (std::size_t i = 0; i < kLanes; ++i) {
+        if (passed[i] == 0) continue;
+        const int8::Bound bound =
+            int8::narrow(int8::most_cosine(dots[i], rows.scales[i], terms), rows.scales[i], terms);
+        const float key = lower_key(pass.task.curvature, rows.norms[i], terms.weight, bound.cosine);
+        const auto row = static_cast<std::uint32_t>(group.first_row + lane + i);
+        if (key <= pass.limits[query])
+            pass.offer({query, group.tile, row, key}, rows.norms[i], bound.error);
+    }
+}
+
+// A group against `Queries` queries, `Vectors` vectors of rows at a time, all sums in registers.
+template <std::size_t Vectors, std::size_t Queries>
+HWY_NOINLINE void scan_queries(CpuPass& pass, const RowGroup& group, const std::uint32_t* numbers) {
+    const std::uint32_t pairs = int8::pairs(pass.task.dimensions);
+    const std::size_t stage_pairs = int8::stage_pairs(pairs);
+    const auto* rests = reinterpret_cast<const float*>(group.codes + int8::rests_at(pairs));
+    std::array<const std::int32_t*, Queries> queries{};
+    for (std::size_t i = 0; i < Queries; ++i) {
+        queries[i] = reinterpret_cast<const std::int32_t*>(pass.task.codes.data()) +
+                     std::size_t{numbers[i]} * int8::query_words(pairs);
+    }
+    for (std::size_t lane = 0; lane < int8::kGroupRows; lane += Vectors * kLanes) {
+        std::array<Sums, Vectors * Queries> sums;
+        HWY_UNROLL(24)
+        for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = hn::Zero(Ints());
+        const std::byte* at = group.codes + 2 * lane;
+        bool hopeful = true;
+        for (std::size_t pair = 0, stage = 0; hopeful; ++stage) {
+            const std::size_t end = std::min<std::size_t>(pairs, pair + stage_pairs);
+            for (; pair < end; ++pair, at += int8::kPairBytes) {
+                std::array<Pairs, Vectors> rows;
+                HWY_UNROLL(8)
+                for (std::size_t v = 0; v < Vectors; ++v) rows[v] = load_rows(at + 2 * v * kLanes);
+                HWY_UNROLL(24)
+                for (std::size_t i = 0; i < sums.size(); ++i) {
+                    sums[i] = multiply_add(rows[i % Vectors], queries[i / Vectors][pair], sums[i]);
+                }
+            }
+            if (pair == pairs) break;
+            hopeful = false;
+            HWY_UNROLL(24)
+            for (std::size_t i = 0; i < sums.size(); ++i) {
+                if (hopeful) continue;
+                const float rest =
+                    rests[stage] * bits_as<float>(queries[i / Vectors][pairs + stage]);
+                const RowVector rows(pass, group, lane + i % Vectors * kLanes);
+                hopeful =
+                    !hn::AllFalse(Floats(), rows.within(pass, numbers[i / Vectors], sums[i], rest));
+            }
+        }
+        if (!hopeful) continue;
+        // Apart from the sums, or GCC keeps those in memory.
+        std::array<std::int32_t, Vectors * Queries * kLanes> dots;
+        HWY_UNROLL(24)
+        for (std::size_t i = 0; i < sums.size(); ++i)
+            hn::StoreU(sums[i], Ints(), &dots[i * kLanes]);
+        for (std::size_t i = 0; i < sums.size(); ++i) {
+            judge(pass, group, lane + i % Vectors * kLanes, numbers[i / Vectors],
+                  &dots[i * kLanes]);
+        }
+    }
+}
+
+void scan_group(CpuPass& pass, const RowGroup& group, std::span<const std::uint32_t> queries) {
+    // The sums, the rows, a query and a product fill the 32 or 16 vector registers.
+    constexpr std::size_t kVectors = kLanes == 16 ? 4 : 2;
+
+    for (; queries.size() >= kQueriesAtOnce; queries = queries.subspan(kQueriesAtOnce)) {
+        scan_queries<kVectors, kQueriesAtOnce>(pass, group, queries.data());
+    }
+    for (; queries.size() >= 2; queries = queries.subspan(2)) {
+        scan_queries<4, 2>(pass, group, queries.data());
+    }
+    if (!queries.empty()) {
+        scan_queries<std::min<std::size_t>(8, int8::kGroupRows / kLanes), 1>(pass, group,
+                                                                             queries.data());
+    }
+}
+
+// The differing bits of `Vectors` vectors of rows.
+template <std::size_t Vectors>
+HWY_INLINE std::array<Sums, Vectors> hamming_distances(const std::uint32_t* rows,
+                                                       std::span<const std::uint32_t> query) {
+    const hn::Rebind<std::uint32_t, Ints> u;
+#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_SCALAR
+    const auto count = [](auto bits) HWY_ATTR { return hn::PopulationCount(bits); };
+    const auto widen = [](auto counts) HWY_ATTR { return counts; };
+#else
+    // Without an instruction for it, counting a word is counting its bytes and summing them. The
+    // sum can wait while no byte overflows.
+    const auto count = [&](auto bits) HWY_ATTR {
+        return hn::BitCast(
+            u, hn::PopulationCount(hn::BitCast(hn::Repartition<std::uint8_t, Ints>(), bits)));
+    };
+    const auto widen = [&](auto counts) HWY_ATTR {
+        const auto even = hn::Set(u, 0x00ff00ffU);
+        const auto halves =
+            hn::Add(hn::And(counts, even), hn::And(hn::ShiftRight<8>(counts), even));
+        return hn::And(hn::Add(halves, hn::ShiftRight<16>(halves)), hn::Set(u, 0xffffU));
+    };
+#endif
+    constexpr std::size_t kWordsAtOnce = UINT8_MAX / CHAR_BIT;
+    std::array<Sums, Vectors> sums;
+    HWY_UNROLL(8)
+    for (Sums& sum : sums) sum = hn::Zero(Ints());
+    for (std::size_t word = 0; word < query.size();) {
+        std::array<hn::Vec<decltype(u)>, Vectors> counts;
+        HWY_UNROLL(8)
+        for (auto& own : counts) own = hn::Zero(u);
+        for (const std::size_t end = std::min(query.size(), word + kWordsAtOnce); word < end;
+             ++word, rows += kBlockRows) {
+            const auto bits = hn::Set(u, query[word]);
+            // These strides hide the stream from the processor's own prefetcher.
+            HWY_UNROLL(8)
+            for (std::size_t row = 0; row < Vectors * kLanes; row += 16)
+                hwy::Prefetch(rows + query.size() * kBlockRows + row);
+            HWY_UNROLL(8)
+            for (std::size_t v = 0; v < Vectors; ++v) {
+                counts[v] =
+                    hn::Add(counts[v], count(hn::Xor(hn::LoadU(u, rows + v * kLanes), bits)));
+            }
+        }
+        HWY_UNROLL(8)
+        for (std::size_t v = 0; v < Vectors; ++v)
+            sums[v] = hn::Add(sums[v], hn::BitCast(Ints(), widen(counts[v])));
+    }
+    return sums;
+}
+
+// A block of signs, of which the first `rows` are not padding.
+void scan_signs(CpuPass& pass, const RowGroup& block, std::uint32_t rows,
+                std::span<const std::uint32_t> queries) {
+    constexpr std::size_t kVectors = 8;
+    const std::size_t words = pass.task.dimensions;
+    const auto* codes = reinterpret_cast<const std::uint32_t*>(block.codes);
+    for (const std::uint32_t query : queries) {
+        const auto* own =
+            reinterpret_cast<const std::uint32_t*>(pass.task.codes.data()) + query * words;
+        // A seed has no use for a row that would not lower the limit.
+        const float limit =
+            pass.limits[query] - (pass.collect ? 0 : pass.task.terms[query].slack + 1);
+        for (std::uint32_t first = 0; first < rows; first += kVectors * kLanes) {
+            const auto sums = hamming_distances<kVectors>(codes + first, {own, words});
+            HWY_UNROLL(8)
+            for (std::size_t v = 0; v < kVectors; ++v) {
+                const auto found = hn::ConvertTo(Floats(), sums[v]);
+                if (HWY_LIKELY(hn::AllFalse(Floats(), hn::Le(found, hn::Set(Floats(), limit))))) {
+                    continue;
+                }
+                std::array<float, kLanes> keys{};
+                hn::StoreU(found, Floats(), keys.data());
+                for (std::size_t i = 0; i < kLanes; ++i) {
+                    const auto row = static_cast<std::uint32_t>(first + v * kLanes + i);
+                    if (keys[i] > limit || row >= rows) continue;
+                    pass.offer({query, block.tile, block.first_row + row, keys[i]}, 0, 0);
+                }
+            }
+        }
+    }
+}
+
+}  // namespace quarry::search::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quarry::search {
+
+HWY_EXPORT(scan_group);
+HWY_EXPORT(scan_signs);
+
+namespace {
+
+class CpuCoarseScan final : public CoarseScan {
+public:
+    explicit CpuCoarseScan(Executor& executor) : executor_(executor) {}
+
+    std::size_t scratch_bytes() const override { return SIZE_MAX; }
+
+    BatchSizing begin(const CoarseScanTask& task) override {
+        if (task.precision == Precision::fp16) throw std::logic_error("a CPU sieve got fp16");
+        pass_.task = task;
+        probing_ = task.mean_probing();
+        everyone_.resize(task.probing_queries.empty() ? task.terms.size() : 0);
+        std::iota(everyone_.begin(), everyone_.end(), 0);
+        set_limits(task.limits);
+        pass_.slots.assign(task.terms.size() << task.slot_bits, kEmptySlot);
+        pass_.candidates.resize(task.capacity);
+        pass_.held = 0;
+        // A thread does about 1e9 multiply-adds in 15 ms, or reads a fifth as many bytes.
+        const std::size_t queries = std::max<std::size_t>(probing_, 5);
+        return {.seed_rows = 512,
+                .growth = task.precision == Precision::signs && queries <= 16 ? 16U : 4U,
+                .batch_bytes = (std::size_t{executor_.width()} << 30) / queries,
+                .least_rows = queries <= 16 ? 8192U : 0U};
+    }
+
+    std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
+                               std::size_t batch_bytes) override {
+        return std::make_unique<HostFeed>(copies, batch_bytes);
+    }
+
+    void load(std::span<const Run> runs) override { runs_ = runs; }
+
+    void seed(Blocks blocks) override { pass(blocks, false); }
+
+    std::size_t scan(Blocks blocks) override {
+        pass(blocks, true);
+        return pass_.held;
+    }
+
+    void rewind(std::size_t held) override { pass_.held = held; }
+
+    void drain(std::vector<Candidate>& candidates, std::span<float> limits) override {
+        for (const Candidate& candidate :
+             std::span(pass_.candidates.data(), pass_.held.exchange(0))) {
+            if (candidate.lower <= pass_.limits[candidate.query]) candidates.push_back(candidate);
+        }
+        std::ranges::copy(pass_.limits, limits.begin());
+    }
+
+    void set_limits(std::span<const float> limits) override {
+        pass_.limits.assign(limits.begin(), limits.end());
+    }
+
+private:
+    // A task's queries stay in the L2 cache while each group of rows, in L1, meets them all.
+    static constexpr std::size_t kTaskQueryBytes = 160 * kKiB;
+    // Multiply-adds that are worth waking a thread for, and that keep the last task short.
+    static constexpr std::size_t kTaskWork = std::size_t{1} << 19;
+
+    void pass(Blocks blocks, bool collect) {
+        pass_.collect = collect;
+        const std::size_t queries = pass_.task.terms.size();
+        const std::size_t dimensions = pass_.task.dimensions;
+        const bool grouped = !pass_.task.probing_queries.empty();
+        const std::size_t task_queries =
+            grouped ? probing_
+                    : std::min(queries, round_up<std::size_t>(kTaskQueryBytes / (2 * dimensions),
+                                                              kQueriesAtOnce));
+        const std::size_t query_tasks = grouped ? 1 : ceil_div(queries, task_queries);
+        const std::size_t task_blocks =
+            ceil_div(kTaskWork, task_queries * std::max<std::size_t>(dimensions, 32) * kBlockRows);
+        const std::size_t row_tasks = ceil_div<std::size_t>(blocks.count, task_blocks);
+        executor_.run(query_tasks * row_tasks, [&](std::size_t task) {
+            const auto rest = std::span(everyone_).subspan(task / row_tasks * task_queries);
+            const std::size_t first = task % row_tasks * task_blocks;
+            for (std::size_t i = first;
+                 i < std::min<std::size_t>(first + task_blocks, blocks.count); ++i) {
+                scan_block(blocks.first + static_cast<std::uint32_t>(i),
+                           rest.first(std::min(rest.size(), task_queries)));
+            }
+        });
+        executor_.run_ranges(queries, 256, [&](std::size_t begin, std::size_t end) {
+            std::vector<std::uint32_t> below;
+            for (std::size_t query = begin; query < end; ++query) tighten(query, below);
+        });
+    }
+
+    // A tile's own probing queries, if it has one, takes the place of `queries`.
+    void scan_block(std::uint32_t block, std::span<const std::uint32_t> queries) {
+        const CoarseScanTask& task = pass_.task;
+        const Run& run = run_of(runs_.data(), static_cast<std::uint32_t>(runs_.size()), block);
+        if (!task.probing_queries.empty()) {
+            queries = task.members.subspan(run.probing.first, run.probing.count);
+        }
+        const std::uint32_t own = block - run.first_block + run.skipped_blocks;
+        const std::uint32_t first = own * kBlockRows;
+        const std::uint32_t end = std::min(run.rows, first + kBlockRows);
+        if (task.precision == Precision::signs) {
+            const RowGroup signs{run.codes + own * signs::block_bytes(task.dimensions), run.tile,
+                                 first};
+            return HWY_DYNAMIC_DISPATCH(scan_signs)(pass_, signs, end - first, queries);
+        }
+        const std::size_t group_bytes = int8::group_bytes(int8::pairs(task.dimensions));
+        for (std::uint32_t row = first; row < end; row += int8::kGroupRows) {
+            const RowGroup group{run.codes + row / int8::kGroupRows * group_bytes, run.tile, row};
+            HWY_DYNAMIC_DISPATCH(scan_group)(pass_, group, queries);
+        }
+    }
+
+    void tighten(std::size_t query, std::vector<std::uint32_t>& below) {
+        const CoarseScanTask& task = pass_.task;
+        const std::uint32_t limit = ordered(pass_.limits[query]);
+        below.clear();
+        std::ranges::copy_if(
+            std::span(pass_.slots)
+                .subspan(query << task.slot_bits, std::size_t{1} << task.slot_bits),
+            std::back_inserter(below), [&](std::uint32_t slot) { return slot < limit; });
+        if (below.size() < task.k) return;
+        const auto kth = below.begin() + (task.k - 1);
+        std::ranges::nth_element(below, kth);
+        pass_.limits[query] = unordered(*kth);
+    }
+
+    Executor& executor_;
+    CpuPass pass_;
+    std::span<const Run> runs_;
+    std::size_t probing_ = 0;  // of the average tile
+    std::vector<std::uint32_t> everyone_;
+};
+
+}  // namespace
+
+std::unique_ptr<CoarseScan> make_cpu_coarse_scan(Executor& executor) {
+    return std::make_unique<CpuCoarseScan>(executor);
+}
+
+}  // namespace quarry::search
+#endif

@@ -1,6 +1,6 @@
 // What runs when the library is loaded. It starts nothing: the first job does.
 #include "extension/client/settings.h"
-#include "extension/pg/server.h"
+#include "extension/pg/temp_file.h"
 #include "extension/planner/limit.h"
 #include "extension/storage/options.h"
 
@@ -13,5 +13,6 @@ PGDLLEXPORT void _PG_init() {
     quarry::client::define_settings();
     quarry::index::define_options();
     quarry::index::watch_limits();
+    quarry::pg::TempFile::watch_transactions();
 }
 }

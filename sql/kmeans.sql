@@ -33,29 +33,41 @@ COMMENT ON FUNCTION quarry.centroids IS 'a row for each cluster of a model';
 -- The whole algorithm as an aggregate. It runs in the leader, whose quarry.last_job it sets.
 
 CREATE FUNCTION quarry.kmeans_transition(internal, real[], int) RETURNS internal
-    AS 'MODULE_PATHNAME', 'quarry_kmeans_transition' LANGUAGE c IMMUTABLE PARALLEL RESTRICTED;
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_transition' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 CREATE FUNCTION quarry.kmeans_transition(internal, real[], int, bigint) RETURNS internal
-    AS 'MODULE_PATHNAME', 'quarry_kmeans_transition' LANGUAGE c IMMUTABLE PARALLEL RESTRICTED;
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_transition' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 CREATE FUNCTION quarry.kmeans_transition(internal, real[], int, bigint, text) RETURNS internal
-    AS 'MODULE_PATHNAME', 'quarry_kmeans_transition' LANGUAGE c IMMUTABLE PARALLEL RESTRICTED;
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_transition' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 CREATE FUNCTION quarry.kmeans_final(internal) RETURNS quarry.kmeans_model
-    AS 'MODULE_PATHNAME', 'quarry_kmeans_final' LANGUAGE c IMMUTABLE STRICT PARALLEL RESTRICTED
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_final' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE
     COST 1000;
 COMMENT ON FUNCTION quarry.kmeans_transition(internal, real[], int) IS 'part of quarry.kmeans';
 COMMENT ON FUNCTION quarry.kmeans_transition(internal, real[], int, bigint) IS 'part of quarry.kmeans';
 COMMENT ON FUNCTION quarry.kmeans_transition(internal, real[], int, bigint, text) IS
     'part of quarry.kmeans';
 COMMENT ON FUNCTION quarry.kmeans_final IS 'part of quarry.kmeans';
+CREATE FUNCTION quarry.kmeans_rows_combine(internal, internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_rows_combine' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+CREATE FUNCTION quarry.kmeans_rows_serialize(internal) RETURNS bytea
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_rows_serialize' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+CREATE FUNCTION quarry.kmeans_rows_deserialize(bytea, internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_rows_deserialize' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.kmeans_rows_combine IS 'part of quarry.kmeans';
+COMMENT ON FUNCTION quarry.kmeans_rows_serialize IS 'part of quarry.kmeans';
+COMMENT ON FUNCTION quarry.kmeans_rows_deserialize IS 'part of quarry.kmeans';
 
 CREATE AGGREGATE quarry.kmeans(vector real[], k int) (
     SFUNC = quarry.kmeans_transition, STYPE = internal, SSPACE = 256,
-    FINALFUNC = quarry.kmeans_final, PARALLEL = RESTRICTED);
+    FINALFUNC = quarry.kmeans_final, COMBINEFUNC = quarry.kmeans_rows_combine,
+    SERIALFUNC = quarry.kmeans_rows_serialize, DESERIALFUNC = quarry.kmeans_rows_deserialize, PARALLEL = SAFE);
 CREATE AGGREGATE quarry.kmeans(vector real[], k int, seed bigint) (
     SFUNC = quarry.kmeans_transition, STYPE = internal, SSPACE = 256,
-    FINALFUNC = quarry.kmeans_final, PARALLEL = RESTRICTED);
+    FINALFUNC = quarry.kmeans_final, COMBINEFUNC = quarry.kmeans_rows_combine,
+    SERIALFUNC = quarry.kmeans_rows_serialize, DESERIALFUNC = quarry.kmeans_rows_deserialize, PARALLEL = SAFE);
 CREATE AGGREGATE quarry.kmeans(vector real[], k int, seed bigint, metric text) (
     SFUNC = quarry.kmeans_transition, STYPE = internal, SSPACE = 256,
-    FINALFUNC = quarry.kmeans_final, PARALLEL = RESTRICTED);
+    FINALFUNC = quarry.kmeans_final, COMBINEFUNC = quarry.kmeans_rows_combine,
+    SERIALFUNC = quarry.kmeans_rows_serialize, DESERIALFUNC = quarry.kmeans_rows_deserialize, PARALLEL = SAFE);
 COMMENT ON AGGREGATE quarry.kmeans(real[], int) IS 'clusters a group''s vectors with k-means';
 COMMENT ON AGGREGATE quarry.kmeans(real[], int, bigint) IS 'k-means from a given seed';
 COMMENT ON AGGREGATE quarry.kmeans(real[], int, bigint, text) IS

@@ -9,6 +9,7 @@
 
 #include "engine/cache/cache.h"
 #include "engine/jobs/batches.h"
+#include "engine/jobs/shared_job.h"
 #include "engine/protocol/wire.h"
 #include "engine/runtime/gpus.h"
 #include "engine/runtime/threads.h"
@@ -35,6 +36,7 @@ public:
     Gpus& gpus() { return gpus_; }
     Threads& threads() { return threads_; }
     Batches& batches() { return batches_; }
+    SharedJobs& shared_jobs() { return shared_jobs_; }
     std::size_t host_room() const { return host_.room(); }
 
     // The right to a buffer for one tile's copy. There are few enough to leave room for passes.
@@ -75,6 +77,7 @@ private:
     Cache cache_{host_};
     Threads threads_;
     Batches batches_;
+    SharedJobs shared_jobs_;
     std::atomic<std::chrono::steady_clock::time_point> worked_at_{std::chrono::steady_clock::now()};
 
     mutable std::mutex mutex_;

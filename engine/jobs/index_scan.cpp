@@ -10,17 +10,38 @@ using protocol::Kind;
 
 // Between requests the scan looks again for what other sessions have loaded.
 constexpr std::size_t kSegmentsPerRequest = 16;
+// Few, so that the processes of a parallel load end together.
+constexpr std::size_t kSegmentsPerLoad = 4;
 constexpr std::size_t kRowsPerRequest = 64 * kKiB;
+
+std::shared_ptr<ScanProgress> leaders_scan(SharedJob& job) {
+    const std::lock_guard lock(job.mutex);
+    if (std::shared_ptr<ScanProgress> scan = job.scan.lock()) return scan;
+    throw protocol::Disconnected();
+}
 
 }  // namespace
 
-IndexScan::IndexScan(RunningJob& job, const protocol::ScanRequest& request)
+IndexScan::IndexScan(RunningJob& job, std::shared_ptr<ScanProgress> shared)
     : job_(job),
       list_job_(dynamic_cast<ListJob*>(&job.job())),
       cache_(job.cache()),
-      request_(request),
-      entry_(cache_.open(request.key, request.index)),
-      filler_(job, *entry_, placement_) {
+      shared_(std::move(shared)),
+      filler_(job, *entry_, placement_) {}
+
+IndexScan::IndexScan(RunningJob& job) : IndexScan(job, leaders_scan(job.shared())) {
+    placement_ = job_.place(manifest_->rows, request_.mean_length, true);
+    const std::optional<LayoutId> id = job_.job().layout_for(placement_);
+    if (!id) throw protocol::Disconnected();  // The GPUs have changed, so the job starts again.
+    cache_.with([&] { filler_.adopt_layout(*id, progress_.size()); });
+}
+
+IndexScan::IndexScan(RunningJob& job, const protocol::ScanRequest& request)
+    : IndexScan(job, std::make_shared<ScanProgress>(
+                         ScanProgress{request, job.cache().open(request.key, request.index)})) {
+    std::unique_lock lock(job.shared().mutex);
+    job.shared().scan = shared_;
+    lock.unlock();
     // Rows that are newer than the backend's snapshot do no harm: it cannot see them.
     auto known = cache_.with([&] { return entry_->manifest; });
     if (known && known->version >= request.version) start(std::move(known));
@@ -101,7 +122,7 @@ void IndexScan::accept(const protocol::SegmentRequest& answered, const TileView&
     }
     if (answered.since != 0) return filler_.store_change(answered, tile, emptied);
 
-    Progress& progress = progress_[answered.segment];
+    ScanProgress::Segment& progress = progress_[answered.segment];
     if (const auto stored = filler_.store_whole(answered, tile)) {
         // Many tiles make a better pass than one.
         if (stored->with_values && progress.asked == 1) return;
@@ -151,7 +172,8 @@ void IndexScan::prepare_cached() {
 
 PlacedTileRef IndexScan::enter(std::size_t index, TileView tile, const EncodedTile& copy) {
     protocol::JobStats& stats = job_.stats();
-    const bool resident = !filler_.moved(index) && copy.ref.on_device == placement_.on_gpu();
+    const bool resident = !filler_.moved(index) && progress_[index].asked == 0 &&
+                          copy.ref.on_device == placement_.on_gpu();
     ++(resident ? stats.tiles_resident : stats.tiles_streamed);
     tile.set_list(manifest_->segments[index].list);
     if (tile.list() != kCentroids) stats.rows += tile.rows();
@@ -213,14 +235,33 @@ void IndexScan::pass_resident() {
     progress_.clear();
 }
 
-std::vector<protocol::SegmentRequest> IndexScan::next_segments() {
+// Under the lock.
+bool IndexScan::absent(std::size_t index) const {
+    return progress_[index].asked == 0 && !progress_[index].done &&
+           entry_->segments[index].version == 0;
+}
+
+std::uint64_t IndexScan::absent_bytes() const {
+    std::uint64_t rows = 0;
+    cache_.with([&] {
+        for (const std::uint32_t i : chosen_) rows += absent(i) ? manifest_->segments[i].rows : 0;
+    });
+    return rows * request_.mean_length * sizeof(float);
+}
+
+void IndexScan::ask_for_absent(protocol::Channel& channel) {
+    const auto segments = next_segments(Which::absent, kSegmentsPerLoad);
+    channel.send(Kind::need_segments).put_array(std::span(segments));
+}
+
+std::vector<protocol::SegmentRequest> IndexScan::next_segments(Which which, std::size_t most) {
     std::vector<protocol::SegmentRequest> requests;
     cache_.with([&] {
         const auto first = static_cast<std::size_t>(
             std::ranges::lower_bound(chosen_, entry_->next_to_load) - chosen_.begin());
-        for (std::size_t n = 0; n < chosen_.size() && requests.size() < kSegmentsPerRequest; ++n) {
+        for (std::size_t n = 0; n < chosen_.size() && requests.size() < most; ++n) {
             const std::size_t i = chosen_[(first + n) % chosen_.size()];
-            if (progress_[i].done) continue;
+            if (which == Which::absent ? !absent(i) : progress_[i].done) continue;
             const std::uint64_t cached = entry_->segments[i].version;
             const std::uint64_t version = manifest_->segments[i].version;
             const bool change_will_do = progress_[i].asked++ == 0 && cached < version;
@@ -248,9 +289,11 @@ bool IndexScan::ask(protocol::Channel& channel) {
         channel.send(Kind::need_rows).put_array(std::span(rows));
         return true;
     }
-    const std::vector<protocol::SegmentRequest> segments = next_segments();
-    if (!segments.empty()) channel.send(Kind::need_segments).put_array(std::span(segments));
-    return !segments.empty();
+    const auto segments = next_segments(Which::unpassed, kSegmentsPerRequest);
+    if (segments.empty()) return false;
+    const std::uint64_t absent = absent_bytes();
+    channel.send(Kind::need_segments).put_array(std::span(segments)).put(absent);
+    return true;
 }
 
 bool IndexScan::advance(protocol::Channel& channel) {

@@ -14,9 +14,26 @@
 
 namespace quarry::engine {
 
+// What a scan shares with the sessions of its workers. They only load segments, each its own, and
+// the scan does not go on until they have finished.
+struct ScanProgress {
+    struct Segment {
+        bool done = false;
+        std::uint8_t asked = 0;  // under the cache's lock
+    };
+
+    protocol::ScanRequest request;
+    EntryPtr entry;
+    std::shared_ptr<const Manifest> manifest = nullptr;
+    std::vector<Segment> segments = {};
+    std::vector<std::uint32_t> chosen = {};
+};
+
 class IndexScan {
 public:
     IndexScan(RunningJob& job, const protocol::ScanRequest& request);
+    // For a worker: joins the scan that its leader has under way.
+    explicit IndexScan(RunningJob& job);
 
     const protocol::ScanRequest& request() const { return request_; }
 
@@ -27,11 +44,11 @@ public:
     // Passes what is cached, then tells the backend what is needed. Returns whether it is done.
     bool advance(protocol::Channel& channel);
 
+    // Asks for a few of the segments that are neither cached nor on their way, if there are any.
+    void ask_for_absent(protocol::Channel& channel);
+
 private:
-    struct Progress {
-        bool done = false;
-        std::uint8_t asked = 0;
-    };
+    IndexScan(RunningJob& job, std::shared_ptr<ScanProgress> shared);
 
     // Rows of a codes-only tile that the job needs with their values.
     struct Wanted {
@@ -45,6 +62,8 @@ private:
     bool choose_lists();
     bool ask(protocol::Channel& channel);
     bool usable(std::size_t index) const;
+    bool absent(std::size_t index) const;
+    std::uint64_t absent_bytes() const;
 
     void prepare_cached();
     void prepare(std::size_t index);
@@ -52,20 +71,22 @@ private:
     void pass_resident();
     void pass_now(std::size_t index, const TileView& tile, const EncodedTile& copy);
     PlacedTileRef enter(std::size_t index, TileView tile, const EncodedTile& copy);
-    std::vector<protocol::SegmentRequest> next_segments();
+    enum class Which : std::uint8_t { unpassed, absent };
+    std::vector<protocol::SegmentRequest> next_segments(Which which, std::size_t most);
     std::vector<protocol::RowRequest> next_rows();
 
     RunningJob& job_;
     ListJob* list_job_;  // the same, if it is one
     Cache& cache_;
-    protocol::ScanRequest request_;
-    EntryPtr entry_;
-    std::shared_ptr<const Manifest> manifest_;
+    std::shared_ptr<ScanProgress> shared_;
+    const protocol::ScanRequest& request_ = shared_->request;
+    const EntryPtr& entry_ = shared_->entry;
+    std::shared_ptr<const Manifest>& manifest_ = shared_->manifest;
+    std::vector<ScanProgress::Segment>& progress_ = shared_->segments;
+    std::vector<std::uint32_t>& chosen_ = shared_->chosen;
     Placement placement_;
     CacheFiller filler_;
     std::shared_ptr<const ResidentScan> resident_;
-    std::vector<Progress> progress_;  // of every segment
-    std::vector<std::uint32_t> chosen_;
     std::deque<Wanted> wanted_;
 };
 

@@ -10,12 +10,14 @@ namespace quarry::engine {
 struct OpaqueTile {
     std::span<const std::byte> bytes;
     std::uint32_t rows = 0;
+    std::size_t reader = 0;  // see OpaqueHeader
 };
 
 // For `auto`, intensity() counts the work of all passes on each four bytes of a tile.
 class IterativeJob : public Job {
 public:
-    // Sees each tile once, on the host, as it arrives.
+    // Sees each tile once, on the host, as it arrives. The sessions of parallel workers call this
+    // at the same time.
     virtual void admit(const OpaqueTile& /*tile*/, Resources& /*resources*/) {}
 
     // For a job whose layout depends on all the rows. After the last tile its backend sends further

@@ -95,6 +95,9 @@ public:
         throw protocol::violation("nothing to read");
     }
 
+    // Whether fill() reads rows from the start of its tile, as protocol/piped_rows.h lays them out.
+    virtual bool reads_piped_rows() const { return false; }
+
     // For a job that makes rows rather than reading them.
     virtual void fill(const FillInput& /*input*/) { throw protocol::violation("nothing to make"); }
 

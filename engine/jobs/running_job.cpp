@@ -18,16 +18,6 @@ void pause() {
     std::this_thread::sleep_for(2ms);
 }
 
-// As a backend would have sent them.
-protocol::Message message_of(const search::SearchArguments& arguments) {
-    protocol::Writer out;
-    arguments.put(out.begin(protocol::Kind::open));
-    out.sent(sizeof(protocol::FrameHeader));
-    BigVector<std::byte> body;
-    for (; !out.unsent().empty(); out.sent(out.unsent().size())) append(body, out.unsent());
-    return {protocol::Kind::open, std::move(body)};
-}
-
 // Gives a variable another value for as long as it lives.
 template <typename T>
 class Swapped {
@@ -56,11 +46,10 @@ bool streams(const WorkList& work_list) {
 }  // namespace
 
 RunningJob::RunningJob(Engine& engine, protocol::Channel& channel, protocol::Message&& open)
-    : engine_(engine),
-      channel_(channel),
-      options_(open.get<protocol::JobOptions>()),
-      name_(open.get_text()) {
-    job_ = JobType::open(name_, std::move(open));
+    : engine_(engine), channel_(channel), shared_(std::make_shared<SharedJob>()) {
+    shared_->options = open.get<protocol::JobOptions>();
+    shared_->name = open.get_text();
+    job_ = shared_->job = JobType::open(shared_->name, std::move(open));
     reserve_state();
     if (const std::size_t bytes = job_->parked_bytes(); bytes > 0) {
         std::optional<Lease> lease = cache().lease_for_parked_job(bytes);
@@ -68,18 +57,33 @@ RunningJob::RunningJob(Engine& engine, protocol::Channel& channel, protocol::Mes
             throw Error(sqlstate::out_of_memory, {"quarry's engine has no room for a ring"});
         parked_ = std::move(*lease);
     }
-    if (options_.processor == protocol::Processor::gpu) {
+    if (shared_->options.processor == protocol::Processor::gpu) {
         stats_.used_gpu = place(0, 0, false).on_gpu();
     }
 }
 
+RunningJob::RunningJob(Engine& engine, protocol::Channel& channel, protocol::JobId id)
+    : engine_(engine), channel_(channel), shared_(engine.shared_jobs().find(id)), is_worker_(true) {
+    if (!shared_) throw protocol::Disconnected();
+    job_ = shared_->job;
+}
+
 unsigned RunningJob::width() const {
     const unsigned size = engine_.threads().size();
-    return options_.threads == 0 ? size : std::min(options_.threads, size);
+    return shared_->options.threads == 0 ? size : std::min(shared_->options.threads, size);
 }
 
 void RunningJob::run(std::size_t count, const std::function<void(std::size_t)>& task) {
+    std::unique_lock lock(shared_->threads_mutex, std::defer_lock);
+    if (shared_->has_workers && shared_->options.threads != 0) lock.lock();
     engine_.threads().run(width(), count, task);
+}
+
+// Its holder is working, and not waiting for any backend.
+std::unique_lock<std::mutex> RunningJob::await_pass_right() {
+    if (!shared_->has_workers) return {};
+    const Timed timed(&Times::waiting);
+    return std::unique_lock(shared_->pass_mutex);
 }
 
 void RunningJob::checkpoint() {
@@ -94,7 +98,7 @@ void RunningJob::check_own_backend() {
     checked_at_ = now;
     if (channel_.peer_closed()) throw protocol::Disconnected();
     if (!channel_.flush()) return;
-    channel_.send(protocol::Kind::progress).put(work_done_.load());
+    channel_.send(protocol::Kind::progress).put(shared_->work_done.load());
     channel_.flush();
 }
 
@@ -124,21 +128,27 @@ Lease RunningJob::reserve(Job::PassBytes bytes) {
 }
 
 bool RunningJob::try_hold(std::size_t bytes) {
-    if (bytes <= state_.bytes()) {
-        state_.shrink(bytes);
+    const std::lock_guard lock(shared_->state_mutex);
+    Lease& state = shared_->state;
+    if (bytes <= state.bytes()) {
+        state.shrink(bytes);
         return true;
     }
-    std::optional<Lease> more = try_reserve({bytes - state_.bytes(), bytes - state_.bytes()});
-    if (more) state_.absorb(std::move(*more));
+    std::optional<Lease> more = try_reserve({bytes - state.bytes(), bytes - state.bytes()});
+    if (more) state.absorb(std::move(*more));
     return more.has_value();
 }
 
-void RunningJob::hold(std::size_t bytes) {
-    if (bytes <= state_.bytes()) return state_.shrink(bytes);
-    state_.absorb(reserve({bytes - state_.bytes(), bytes - state_.bytes()}));
+void RunningJob::hold_at_least(std::size_t bytes) {
+    const std::lock_guard lock(shared_->state_mutex);
+    const std::size_t more = bytes - std::min(bytes, shared_->state.bytes());
+    if (more > 0) shared_->state.absorb(reserve({more, more}));
 }
 
-void RunningJob::reserve_state() { hold(std::max(job_->state_bytes(), state_.bytes())); }
+void RunningJob::hold(std::size_t bytes) {
+    hold_at_least(bytes);
+    try_hold(bytes);
+}
 
 std::shared_ptr<DeviceBuffer> RunningJob::device_buffer(Gpu& gpu, std::size_t bytes) {
     return cache().reserve(gpu, bytes);
@@ -154,9 +164,9 @@ double RunningJob::work(std::uint64_t rows, std::uint32_t dimensions) const {
 
 Placement RunningJob::place(std::uint64_t rows, std::uint32_t dimensions, bool cached) {
     Placement placement{{}, rows, dimensions, cached};
-    const bool forced = options_.processor == protocol::Processor::gpu;
+    const bool forced = shared_->options.processor == protocol::Processor::gpu;
 
-    if (forced || (options_.processor == protocol::Processor::automatic &&
+    if (forced || (shared_->options.processor == protocol::Processor::automatic &&
                    work(rows, dimensions) >= kGpuWork)) {
         placement.gpus = gpus_ = engine_.gpus().usable();
     }
@@ -202,7 +212,8 @@ EncodedTile RunningJob::encode(const std::shared_ptr<const Layout>& layout, cons
 
 RowMarks RunningJob::pass(const std::shared_ptr<const Layout>& layout,
                           std::span<const WorkList> work_lists) {
-    search::Ranking* ranking = layout ? job_->plain_ranking() : nullptr;
+    const std::unique_lock right = await_pass_right();
+    search::Ranking* ranking = layout && !shared_->has_workers ? job_->plain_ranking() : nullptr;
     if (ranking != nullptr && Batches::suits(*ranking, work_lists)) {
         return pass_in_batch(layout, work_lists, *ranking);
     }
@@ -220,7 +231,9 @@ RowMarks RunningJob::pass_in_batch(const std::shared_ptr<const Layout>& layout,
     bool led = false;
     const auto lead = [&](const search::Spec& spec, search::QueryList queries,
                           const Batches::Hooks& hooks) {
-        std::unique_ptr<Job> batch = JobType::open(name_, message_of({spec, {}, queries}));
+        protocol::Writer arguments;
+        search::SearchArguments{spec, {}, queries}.put(arguments.begin(protocol::Kind::open));
+        std::shared_ptr<Job> batch = JobType::open(shared_->name, arguments.take());
         const Swapped job(job_, std::move(batch));
         const Swapped hooked(batch_, &hooks);
         const Swapped sharers(sharers_, queries.ends.size());
@@ -346,14 +359,18 @@ void RunningJob::pass_uncached(const TileView& tile, const Placement& placement)
         pass(nullptr, assign_tiles(std::span(&tile_ref, 1), {}));
         return;
     }
-    if (!unindexed_layout_ || unindexed_id_ != *id)
-        unindexed_layout_ = job_->fit_layout(unindexed_id_ = *id, tile);
-    const EncodedTile copy = encode(unindexed_layout_, tile);
+    std::unique_lock lock(shared_->mutex);
+    if (!shared_->unindexed_layout || shared_->unindexed_id != *id)
+        shared_->unindexed_layout = job_->fit_layout(shared_->unindexed_id = *id, tile);
+    const std::shared_ptr<const Layout> layout = shared_->unindexed_layout;
+    lock.unlock();
+    const EncodedTile copy = encode(layout, tile);
     const PlacedTileRef tile_ref{{tile, copy.ref, &copy.metadata}, nullptr, copy.host.get()};
-    pass(unindexed_layout_, assign_tiles(std::span(&tile_ref, 1), placement.gpus));
+    pass(layout, assign_tiles(std::span(&tile_ref, 1), placement.gpus));
 }
 
 void RunningJob::fill(const protocol::FillRequest& request, std::span<std::byte> tile) {
+    const std::unique_lock right = await_pass_right();
     const Placement placement = place(request.rows, 1, false);
     const Lease memory = reserve(job_->pass_bytes());
     const Engine::ScopedCount running(engine_.running_passes);
@@ -368,9 +385,10 @@ void RunningJob::fill(const protocol::FillRequest& request, std::span<std::byte>
 }
 
 void RunningJob::put_result() {
-    stats_.rows_rescored = job_->rows_rescored() + rescored_in_batches_;
+    if (!is_worker_) stats_.rows_rescored = job_->rows_rescored() + rescored_in_batches_;
     stats_.times += meter_.take();
-    job_->put_result(channel_.send(protocol::Kind::result).put(stats_), *this);
+    protocol::Writer& out = channel_.send(protocol::Kind::result).put(stats_);
+    if (!is_worker_) job_->put_result(out, *this);
 }
 
 }  // namespace quarry::engine

@@ -1,4 +1,4 @@
-// A job between its `open` and its result: its memory, its processors and its counts.
+// One session's part in a job: its memory, its processors and its counts.
 #pragma once
 
 #include <chrono>
@@ -15,12 +15,14 @@ namespace quarry::engine {
 class RunningJob final : public Resources {
 public:
     RunningJob(Engine& engine, protocol::Channel& channel, protocol::Message&& open);
+    // For a parallel worker.
+    RunningJob(Engine& engine, protocol::Channel& channel, protocol::JobId id);
     ~RunningJob() override { engine_.note_work(); }
 
     unsigned width() const override;
     void run(std::size_t count, const std::function<void(std::size_t)>& task) override;
     void checkpoint() override;
-    void credit(std::size_t work) override { work_done_ += work / sharers_; }
+    void credit(std::size_t work) override { shared_->work_done += work / sharers_; }
 
     bool try_hold(std::size_t bytes) override;
     void hold(std::size_t bytes) override;
@@ -28,6 +30,14 @@ public:
 
     // From the memory that is set aside for jobs.
     std::unique_ptr<HostBuffer> host_buffer(std::size_t bytes);
+
+    // Lets workers attach.
+    void share(protocol::JobId id) { engine_.shared_jobs().add(id, shared_); }
+    SharedJob& shared() const { return *shared_; }
+    bool is_worker() const { return is_worker_; }
+
+    // One that place() has chosen, if any.
+    Gpu* some_gpu() const { return gpus_.empty() ? nullptr : gpus_.front(); }
 
     Job& job() const { return *job_; }
     Cache& cache() const { return engine_.cache(); }
@@ -74,10 +84,12 @@ private:
     RowMarks pass_alone(const std::shared_ptr<const Layout>& layout,
                         std::span<const WorkList> work_lists);
     void check_own_backend();
+    std::unique_lock<std::mutex> await_pass_right();
     Gpu& least_busy_gpu();
     std::optional<Lease> try_reserve(Job::PassBytes bytes);
     Lease reserve(Job::PassBytes bytes);
-    void reserve_state();
+    void hold_at_least(std::size_t bytes);
+    void reserve_state() { hold_at_least(job_->state_bytes()); }
     Lease await_copy_right(std::size_t bytes);
     void drop_scratch();
 
@@ -85,11 +97,10 @@ private:
     protocol::Channel& channel_;
     Engine::ScopedCount open_{engine_.open_jobs};
     Meter meter_;
-    protocol::JobOptions options_;
-    std::string name_;
-    Lease state_;
     Lease parked_;
-    std::unique_ptr<Job> job_;
+    std::shared_ptr<SharedJob> shared_;
+    std::shared_ptr<Job> job_;  // the shared one, except while this leads a batch
+    bool is_worker_ = false;
     protocol::JobStats stats_;
 
     std::vector<Gpu*> gpus_;
@@ -103,10 +114,7 @@ private:
 
     Lease scratch_right_;
     std::shared_ptr<HostBuffer> scratch_;
-    LayoutId unindexed_id_;
-    std::shared_ptr<const Layout> unindexed_layout_;
 
-    std::atomic<std::uint64_t> work_done_{0};
     std::mutex channel_mutex_;
     std::chrono::steady_clock::time_point checked_at_ = std::chrono::steady_clock::now();
 };

@@ -16,16 +16,24 @@ PlacedTileRef tile_ref_of(const OpaqueTile& tile, Gpu* gpu, HostBuffer* buffer) 
     return {{rows, {tile.bytes.data(), tile.bytes.size(), gpu != nullptr}}, gpu, buffer};
 }
 
+KeptTiles& kept_tiles(SharedJob& shared) {
+    const std::lock_guard lock(shared.mutex);
+    if (!shared.kept) shared.kept = std::make_shared<KeptTiles>();
+    return *shared.kept;
+}
+
 }  // namespace
 
-WorkingSet::WorkingSet(RunningJob& running) : running_(running), job_(iterative(running.job())) {}
+WorkingSet::WorkingSet(RunningJob& running)
+    : running_(running), job_(iterative(running.job())), kept_(kept_tiles(running.shared())) {}
 
 // Kept tiles cannot be evicted. So a job takes at most three quarters of what other jobs have left,
 // and the rest serves indexes, the state of jobs, and whoever comes next.
 std::optional<Lease> WorkingSet::share(Gpu* gpu, std::size_t bytes) {
     Budget& all = gpu != nullptr ? gpu->kept() : running_.cache().kept();
     const std::size_t limit = (gpu != nullptr ? gpu->budget() : running_.cache().budget()).limit();
-    Budget& own = own_.try_emplace(gpu, &all).first->second;
+    const std::lock_guard lock(kept_.mutex);
+    Budget& own = kept_.own.try_emplace(gpu, &all).first->second;
     const std::size_t others = std::min(limit, all.used() - own.used());
     if (own.used() + bytes > (limit - others) / 4 * 3) return std::nullopt;
     return own.overdraw(bytes);
@@ -33,14 +41,15 @@ std::optional<Lease> WorkingSet::share(Gpu* gpu, std::size_t bytes) {
 
 std::optional<WorkingSet::Kept> WorkingSet::on_gpu(const OpaqueTile& tile) {
     for (std::size_t i = 0; i < placement_.gpus.size(); ++i) {
-        Gpu* gpu = placement_.gpus[next_gpu_++ % placement_.gpus.size()];
+        Gpu* gpu = placement_.gpus[kept_.next_gpu++ % placement_.gpus.size()];
         std::optional<Lease> lease = share(gpu, tile.bytes.size());
         if (!lease) continue;
         Lease held = std::move(*lease);
         if (auto device = running_.cache().upload(*gpu, tile.bytes, {})) {
             running_.stats().bytes_copied += tile.bytes.size();
             const std::span bytes(device->data(), tile.bytes.size());
-            return Kept{{bytes, tile.rows}, gpu, nullptr, std::move(device), std::move(held)};
+            return Kept{
+                {bytes, tile.rows, tile.reader}, gpu, nullptr, std::move(device), std::move(held)};
         }
     }
     return std::nullopt;
@@ -53,27 +62,33 @@ std::optional<WorkingSet::Kept> WorkingSet::on_host(const OpaqueTile& tile) {
     auto host = running_.cache().allocate(tile.bytes.size(), {});
     if (!host) return std::nullopt;
     copy_bytes(tile.bytes, host->bytes(), running_);
-    return Kept{{host->bytes(), tile.rows}, nullptr, std::move(host), nullptr, std::move(held)};
+    return Kept{{host->bytes(), tile.rows, tile.reader},
+                nullptr,
+                std::move(host),
+                nullptr,
+                std::move(held)};
 }
 
 bool WorkingSet::keep(const OpaqueTile& tile) {
     if (tile.rows == 0) return true;
     std::optional<Kept> kept = on_gpu(tile);
     if (!kept) kept = on_host(tile);
-    if (kept) tiles_.push_back(std::move(*kept));
-    return kept.has_value();
+    if (!kept) return false;
+    const std::lock_guard lock(kept_.mutex);
+    kept_.tiles.push_back(std::move(*kept));
+    return true;
 }
 
 // A job starts on the host, and moves to the GPUs once it has shown enough work for them.
 void WorkingSet::place() {
     if (placement_.on_gpu() || job_.recodes() != prepared_) return;
-    placement_ = running_.place(bytes_ / sizeof(float), 1, false);
+    placement_ = running_.place(kept_.bytes / sizeof(float), 1, false);
 }
 
 void WorkingSet::count(const OpaqueTile& tile) {
     job_.admit(tile, running_);
     running_.stats().rows += tile.rows;
-    bytes_ += tile.bytes.size();
+    kept_.bytes += tile.bytes.size();
     place();
 }
 
@@ -88,7 +103,7 @@ OpaqueTile WorkingSet::recode(const OpaqueTile& tile) {
 
 protocol::TileFate WorkingSet::accept(protocol::OpaqueHeader header, std::span<std::byte> slot) {
     if (settled_) throw protocol::violation("a tile came after the first pass");
-    OpaqueTile tile{slot.first(header.bytes), header.rows};
+    OpaqueTile tile{slot.first(header.bytes), header.rows, header.reader};
     running_.stats().bytes_copied += header.bytes;
     if (prepared_) {
         tile = recode(tile);
@@ -97,8 +112,8 @@ protocol::TileFate WorkingSet::accept(protocol::OpaqueHeader header, std::span<s
     }
     if (keep(tile)) return {true, header};
     if (tile.bytes.data() != slot.data()) copy_to(tile.bytes, slot.data());
-    ++spooled_;
-    return {false, {header.ring_slot, tile.rows, tile.bytes.size()}};
+    ++kept_.spooled;
+    return {false, {header.ring_slot, tile.rows, tile.bytes.size(), header.reader}};
 }
 
 // A marked row is one that the backend's snapshot sees. VACUUM cannot take it, so it is in the same
@@ -139,13 +154,13 @@ void WorkingSet::prepare(protocol::Message&& arguments) {
     if (!job_.recodes() || prepared_ || settled_) throw protocol::violation("nothing to prepare");
     job_.prepare(std::move(arguments), running_);
     prepared_ = true;
-    spooled_ = 0;
+    kept_.spooled = 0;
     place();
-    for (Kept& old : std::exchange(tiles_, {})) {
+    for (Kept& old : std::exchange(kept_.tiles, {})) {
         running_.checkpoint();
         OpaqueTile tile = recode(old.tile);
         if (tile.bytes.data() == old.tile.bytes.data()) {
-            tiles_.push_back(std::move(old));
+            kept_.tiles.push_back(std::move(old));
             continue;
         }
         old = {};
@@ -153,7 +168,7 @@ void WorkingSet::prepare(protocol::Message&& arguments) {
         std::shared_ptr<HostBuffer> host = running_.host_buffer(tile.bytes.size());
         copy_to(tile.bytes, host->bytes().data());
         tile.bytes = host->bytes();
-        tiles_.push_back({tile, nullptr, std::move(host)});
+        kept_.tiles.push_back({tile, nullptr, std::move(host)});
     }
 }
 
@@ -172,10 +187,11 @@ void WorkingSet::add_row_state(Kept& kept) {
 void WorkingSet::settle() {
     if (job_.recodes() != prepared_) throw protocol::violation("a job was not prepared");
     settled_ = true;
+    place();
     job_.place(placement_);
     staging_ = nullptr;
     std::vector<PlacedTileRef> tile_refs;
-    for (Kept& kept : tiles_) {
+    for (Kept& kept : kept_.tiles) {
         running_.checkpoint();
         if (auto moved = kept.host ? on_gpu(kept.tile) : std::nullopt) kept = std::move(*moved);
         add_row_state(kept);
@@ -184,7 +200,7 @@ void WorkingSet::settle() {
         protocol::JobStats& stats = running_.stats();
         ++(kept.host && placement_.on_gpu() ? stats.tiles_streamed : stats.tiles_resident);
     }
-    running_.stats().tiles_streamed += spooled_;
+    running_.stats().tiles_streamed += kept_.spooled;
     work_lists_ = assign_tiles(tile_refs, placement_.gpus, [&] { running_.checkpoint(); });
 }
 
@@ -200,11 +216,11 @@ bool WorkingSet::advance() {
     while (job_.next_pass(running_)) {
         running_.checkpoint();
         run_pass(work_lists_);
-        if (spooled_ > 0) return false;
+        if (kept_.spooled > 0) return false;
     }
     if (job_.is_led()) return true;
     work_lists_.clear();
-    tiles_.clear();
+    kept_.tiles.clear();
     return true;
 }
 

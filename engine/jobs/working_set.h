@@ -10,6 +10,26 @@
 
 namespace quarry::engine {
 
+// The sessions of a job's workers add to these too. They have all finished before the first pass.
+struct KeptTiles {
+    struct Kept {
+        OpaqueTile tile;
+        Gpu* gpu = nullptr;
+        std::shared_ptr<HostBuffer> host = nullptr;
+        std::shared_ptr<DeviceBuffer> device = nullptr;
+        Lease share = {};
+        std::shared_ptr<HostBuffer> row_state_buffer = nullptr;
+        std::any row_state = {};
+    };
+
+    std::mutex mutex;
+    std::map<Gpu*, Budget> own;  // by place, with null for the host; each counts into its total
+    std::vector<Kept> tiles;
+    std::atomic<std::uint64_t> bytes{0};
+    std::atomic<std::uint64_t> spooled{0};
+    std::atomic<std::size_t> next_gpu{0};
+};
+
 class WorkingSet {
 public:
     explicit WorkingSet(RunningJob& running);
@@ -30,15 +50,7 @@ public:
     void put_partial_result(protocol::Writer& out) { job_.put_partial_result(out); }
 
 private:
-    struct Kept {
-        OpaqueTile tile;
-        Gpu* gpu = nullptr;
-        std::shared_ptr<HostBuffer> host = nullptr;
-        std::shared_ptr<DeviceBuffer> device = nullptr;
-        Lease share = {};
-        std::shared_ptr<HostBuffer> row_state_buffer = nullptr;
-        std::any row_state = {};
-    };
+    using Kept = KeptTiles::Kept;
 
     bool keep(const OpaqueTile& tile);
     std::optional<Kept> on_gpu(const OpaqueTile& tile);
@@ -55,13 +67,9 @@ private:
     RunningJob& running_;
     IterativeJob& job_;
     Placement placement_;
-    std::map<Gpu*, Budget> own_;  // by place, with null for the host; each counts into its total
-    std::vector<Kept> tiles_;
+    KeptTiles& kept_;
     std::vector<WorkList> work_lists_;
     std::unique_ptr<HostBuffer> staging_;
-    std::uint64_t bytes_ = 0;
-    std::uint64_t spooled_ = 0;
-    std::size_t next_gpu_ = 0;
     bool prepared_ = false;
     bool settled_ = false;
 };

@@ -7,7 +7,8 @@
 namespace quarry::itemsets {
 
 // An iterative job over tiles of codes. It opens without arguments, and is prepared with a
-// Spec, the Rank of each code, and the count of each rank. Result: a Lattice.
+// Spec, the count of each rank, and for each reader the Rank of each of its codes. Result: a
+// Lattice.
 inline constexpr const char* kItemsetsJob = "itemsets";
 
 inline void put_lattice(protocol::Writer& out, const Lattice& lattice) {
@@ -19,10 +20,7 @@ inline void put_lattice(protocol::Writer& out, const Lattice& lattice) {
 }
 
 inline Lattice get_lattice(protocol::Message& message) {
-    const auto next = [&] {
-        const auto array = message.get_array<std::uint32_t>();
-        return std::vector(array.begin(), array.end());
-    };
+    const auto next = [&] { return message.get_vector<std::uint32_t>(); };
     Lattice lattice;
     while (!message.exhausted()) lattice.push_back({next(), next(), next()});
     return lattice;

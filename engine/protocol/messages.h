@@ -55,6 +55,9 @@ struct Settings {
 
 enum class Processor : std::uint8_t { automatic, cpu, gpu };
 
+// Random, so that no job of a later engine has it.
+using JobId = std::uint64_t;
+
 struct JobOptions {
     Processor processor = Processor::automatic;
     std::uint32_t threads = 0;  // 0 for as many as the engine has
@@ -140,6 +143,7 @@ struct OpaqueHeader {
     std::uint32_t ring_slot = 0;
     std::uint32_t rows = 0;
     std::uint64_t bytes = 0;
+    std::uint64_t reader = 0;  // the process that made it: 0 for the leader, or a worker's number
 };
 
 struct TileFate {

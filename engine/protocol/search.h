@@ -27,9 +27,12 @@ struct SearchArguments {
         return arguments;
     }
 
-    void put(protocol::Writer& out) const {
-        out.put(spec).put_array(after).put_text(label);
-        out.put_array(queries.ends).lend_array(queries.values);
+    // Lent queries must end the frame.
+    enum class Queries : std::uint8_t { lent, copied };
+    void put(protocol::Writer& out, Queries how = Queries::lent) const {
+        out.put(spec).put_array(after).put_text(label).put_array(queries.ends);
+        if (how == Queries::lent) return out.lend_array(queries.values);
+        out.put_array(queries.values);
     }
 };
 

@@ -8,14 +8,8 @@
 namespace quarry::trees {
 
 // An iterative job over rows of keys, each with its class last. It opens without arguments, and
-// is prepared with Options, a Problem and a Recoding. Result: an Outcome.
+// is prepared with Options, a Problem and a Recoding for each reader. Result: an Outcome.
 inline constexpr const char* kTreeJob = "tree_fit";
-
-template <typename T>
-std::vector<T> get_vector(protocol::Message& message) {
-    const std::span<const T> array = message.get_array<T>();
-    return {array.begin(), array.end()};
-}
 
 inline void put_problem(protocol::Writer& out, const Problem& problem) {
     out.put_array<Feature>(problem.features)
@@ -24,7 +18,7 @@ inline void put_problem(protocol::Writer& out, const Problem& problem) {
 }
 
 inline Problem get_problem(protocol::Message& message) {
-    return {get_vector<Feature>(message), get_vector<std::uint64_t>(message),
+    return {message.get_vector<Feature>(), message.get_vector<std::uint64_t>(),
             message.get<std::uint64_t>()};
 }
 
@@ -35,11 +29,11 @@ inline void put_recoding(protocol::Writer& out, const Recoding& recoding) {
 }
 
 inline Recoding get_recoding(protocol::Message& message) {
-    Recoding recoding{message.get<std::uint32_t>(), get_vector<std::uint32_t>(message), {}, {}};
+    Recoding recoding{message.get<std::uint32_t>(), message.get_vector<std::uint32_t>(), {}, {}};
     while (recoding.numbers.size() < recoding.sent_planes.size()) {
-        recoding.numbers.push_back(get_vector<Word>(message));
+        recoding.numbers.push_back(message.get_vector<Word>());
     }
-    recoding.labels = get_vector<Word>(message);
+    recoding.labels = message.get_vector<Word>();
     return recoding;
 }
 
@@ -65,11 +59,11 @@ inline Outcome get_outcome(protocol::Message& message) {
         node.size = message.get<std::uint32_t>();
         if (node.size > 1) {
             node.test = std::make_shared<Test>(Test{
-                {message.get<std::uint32_t>(), get_vector<Word>(message), message.get<bool>()}});
+                {message.get<std::uint32_t>(), message.get_vector<Word>(), message.get<bool>()}});
         } else {
             node.label = message.get<std::uint32_t>();
             node.histogram = std::make_shared<ClassHistogram>(
-                ClassHistogram{get_vector<ClassCount>(message), {}});
+                ClassHistogram{message.get_vector<ClassCount>(), {}});
         }
     }
     return outcome;

@@ -25,12 +25,15 @@ enum class Kind : std::uint32_t {
     // From the backend, each with its answer.
     settings,  // Settings                                     none
     open,      // JobOptions, the job's name, its arguments    none
+    share,     // a JobId for the open job                     result
+    attach,    // a JobId, in the place of `open`              none
     ring,      // a memfd of kRingSlots tile buffers           none
     tile,      // TileHeader, the slots that were emptied      tile_done
     fill,      // FillRequest                                  tile_done
     scan,      // ScanRequest                                  any need_*, or scanned
     manifest,  // SegmentState[]                               likewise
     resume,    // (what was needed has been sent)              likewise
+    load,      // (any segments that nobody has been asked for) need_segments
     keep,      // OpaqueHeader                                 tile_done, with a TileFate
     mask,      // MaskRequest, SlotMarks                       masked
     prepare,   // an iterative job's further arguments          scanned
@@ -43,7 +46,7 @@ enum class Kind : std::uint32_t {
 
     // From the engine.
     need_manifest,
-    need_segments,  // SegmentRequest[]
+    need_segments,  // SegmentRequest[], and the bytes that the cache lacks besides
     need_rows,      // RowRequest[]
     need_spool,     // every tile that was refused, and then `passes` again
     masked,         // SlotMarks: the rows that were not taken
@@ -61,6 +64,8 @@ struct FrameHeader {
 
 template <typename T>
 concept Plain = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>;
+
+class Message;
 
 // Appends frames to a buffer. Every field starts at a multiple of 8, so arrays are read in place.
 class Writer {
@@ -116,6 +121,9 @@ public:
         if (unsent().empty()) *this = {};
     }
 
+    // Takes out the one frame that it holds, as its receiver would get it.
+    Message take();
+
 private:
     void reserve(std::size_t bytes) {
         BigVector<std::byte> larger;
@@ -152,6 +160,7 @@ public:
     Message(Kind kind, BigVector<std::byte> body) : kind_(kind), body_(std::move(body)) {}
 
     Kind kind() const { return kind_; }
+    std::span<const std::byte> bytes() const { return body_; }
     bool exhausted() const { return at_ == body_.size(); }
 
     template <Plain T>
@@ -165,6 +174,12 @@ public:
     std::span<const T> get_array() {
         const auto count = get<std::uint64_t>();
         return {reinterpret_cast<const T*>(take(count, sizeof(T))), count};
+    }
+
+    template <Plain T>
+    std::vector<T> get_vector() {
+        const std::span<const T> array = get_array<T>();
+        return {array.begin(), array.end()};
     }
 
     std::string_view get_text() {
@@ -190,5 +205,15 @@ private:
     BigVector<std::byte> body_;
     std::size_t at_ = 0;
 };
+
+inline Message Writer::take() {
+    FrameHeader header{};
+    std::memcpy(&header, buffer_.data(), sizeof header);
+    BigVector<std::byte> body;
+    body.reserve(header.bytes);
+    for (sent(sizeof header); !unsent().empty(); sent(unsent().size()))
+        quarry::append(body, unsent());
+    return {header.kind, std::move(body)};
+}
 
 }  // namespace quarry::protocol

@@ -61,8 +61,16 @@ void Session::handle(protocol::Message&& message) {
             end_job();
             job_ = std::make_unique<RunningJob>(engine_, channel_, std::move(message));
             return;
+        case Kind::share:
+            job().share(message.get<protocol::JobId>());
+            channel_.send(Kind::result);
+            return;
+        case Kind::attach:
+            end_job();
+            job_ = std::make_unique<RunningJob>(engine_, channel_, message.get<protocol::JobId>());
+            return;
         case Kind::ring:
-            ring_ = Mapping(channel_.take_attached(), protocol::kRingBytes);
+            ring_ = std::make_unique<Ring>(channel_.take_attached());
             return;
         case Kind::tile:
             return accept_tile(message);
@@ -76,6 +84,9 @@ void Session::handle(protocol::Message&& message) {
             return advance_scan();
         case Kind::resume:
             return advance_scan();
+        case Kind::load:
+            if (!scan_ && job().is_worker()) scan_ = std::make_unique<IndexScan>(job());
+            return scan().ask_for_absent(channel_);
         case Kind::keep:
         case Kind::mask:
         case Kind::prepare:
@@ -107,7 +118,7 @@ void Session::accept_tile(protocol::Message& message) {
         shape.dimensions > kMaxDimensions || shape.bytes() > kTileBufferBytes) {
         throw protocol::violation("a tile lies outside the ring");
     }
-    const TileView tile(shape, ring_slot(header.ring_slot));
+    const TileView tile(shape, ring().slot(header.ring_slot));
     if (tile.values().size_bytes() > shape.value_bytes()) {
         throw protocol::violation("a tile's rows lie outside it");
     }
@@ -123,15 +134,9 @@ void Session::accept_tile(protocol::Message& message) {
     channel_.send(Kind::tile_done);
 }
 
-std::span<std::byte> Session::ring_slot(std::uint32_t slot) const {
-    if (ring_.bytes().empty() || slot >= protocol::kRingSlots) {
-        throw protocol::violation("a tile lies outside the ring");
-    }
-    return ring_.bytes().subspan(slot * kTileBufferBytes, kTileBufferBytes);
-}
-
 void Session::fill_tile(const protocol::FillRequest& request) {
-    job().fill(request, ring_slot(request.ring_slot));
+    const Gpu* gpu = job().job().reads_piped_rows() ? job().some_gpu() : nullptr;
+    job().fill(request, ring().slot_for_upload(request.ring_slot, gpu));
     channel_.send(Kind::tile_done);
 }
 
@@ -153,7 +158,8 @@ void Session::handle_iterative(protocol::Message&& message) {
     } else {
         const auto header = message.get<protocol::OpaqueHeader>();
         if (header.bytes > kMaxCopyBytes) throw protocol::violation("a tile is too large");
-        const std::span<std::byte> slot = ring_slot(header.ring_slot);
+        const std::span<std::byte> slot =
+            ring().slot_for_upload(header.ring_slot, job().some_gpu());
         if (kind == Kind::keep) {
             const protocol::TileFate fate = kept_->accept(header, slot);
             channel_.send(Kind::tile_done).put(fate);
@@ -180,13 +186,18 @@ void Session::end_job() {
     scan_ = nullptr;
     kept_ = nullptr;
     job_ = nullptr;
-    ring_ = {};
+    ring_ = nullptr;
     finished_ = false;
 }
 
 RunningJob& Session::job() const {
     if (!job_) throw protocol::violation("no job is open");
     return *job_;
+}
+
+Ring& Session::ring() const {
+    if (!ring_) throw protocol::violation("a tile came before the ring");
+    return *ring_;
 }
 
 IndexScan& Session::scan() const {

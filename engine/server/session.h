@@ -5,6 +5,7 @@
 
 #include "engine/jobs/index_scan.h"
 #include "engine/jobs/working_set.h"
+#include "engine/runtime/ring.h"
 
 namespace quarry::engine {
 
@@ -25,19 +26,19 @@ private:
     void accept_tile(protocol::Message& message);
     void fill_tile(const protocol::FillRequest& request);
     void handle_iterative(protocol::Message&& message);
-    std::span<std::byte> ring_slot(std::uint32_t slot) const;
     void advance_scan();
     void finish();
     void end_job();
     void fail(const Error& error) noexcept;
     RunningJob& job() const;
     IndexScan& scan() const;
+    Ring& ring() const;
 
     Engine& engine_;
     protocol::Channel channel_;
     bool greeted_ = false;
     bool finished_ = false;
-    Mapping ring_;
+    std::unique_ptr<Ring> ring_;
     std::unique_ptr<RunningJob> job_;
     std::unique_ptr<IndexScan> scan_;
     std::unique_ptr<WorkingSet> kept_;

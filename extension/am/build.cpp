@@ -35,15 +35,10 @@ IndexBuildResult* build(Relation table, Relation index, IndexInfo* info) {
         check_method(index, options.method);
         auto* result = static_cast<IndexBuildResult*>(pg::call(palloc, sizeof(IndexBuildResult)));
         client::Activity activity("index build", "scanning");
-        TableScan scan(table, index, info, activity);
+        IndexRows scan(table, index, info, activity);
         client::retrying([&] {
             Builder builder(index, MAIN_FORKNUM);
-            if (options.method == Method::exact) {
-                scan.read_all([&](const Tuple& tuple) { builder.add(tuple); });
-                builder.finish();
-            } else {
-                approximate::build({options, metric_of(index), scan, builder, activity});
-            }
+            approximate::build({options, metric_of(index), scan, builder, activity});
             result->index_tuples = static_cast<double>(builder.meta().rows + builder.meta().nulls);
         });
         result->heap_tuples = scan.table_rows();

@@ -90,7 +90,7 @@ Meta reopen(Relation index) {
     if (forget) {
         meta.dimensions = 0;
         meta.lists = 0;
-        meta.build_id = new_build_id();
+        meta.build_id = random_id();
     }
     Change change(index);
     change.put({kMetaBlock, 0}, PageKind::meta, meta);

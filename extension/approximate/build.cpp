@@ -3,8 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "extension/approximate/list_sorter.h"
-#include "extension/approximate/tag_pipe.h"
+#include "extension/approximate/build_encoder.h"
 #include "extension/client/settings.h"
 #include "extension/kmeans/engine_fit.h"
 #include "extension/kmeans/local_fit.h"
@@ -146,82 +145,37 @@ BigVector<float> train(const Build& build, const FirstSample& sample, protocol::
         [&] { return run(kmeans::LocalFit(options, seeds)); });
 }
 
-// Gives each tuple to `receive` with its tag, or with none if it is NULL.
-using Tagged = std::function<void(Tuple&, std::span<const std::byte> tag)>;
-
-Calibration tag_rows(const Build& build, Tagging tagging, std::span<const float> arrays,
-                     const Tagged& receive, protocol::JobStats& stats) {
-    std::unique_ptr<TagPipe<Tuple>> pipe;
-    const auto answer = [&](Vector row, Tuple& tuple, std::span<const std::byte> tag) {
-        tuple.value = row;
-        receive(tuple, tag);
-    };
-    build.scan.read_all([&](Tuple& tuple) {
-        if (tuple.value.empty()) return receive(tuple, {});
-        if (!pipe) {
-            tagging.hashing.dimensions = tuple.dimensions();
-            pipe = std::make_unique<TagPipe<Tuple>>(tagging, arrays, answer, build.activity);
-        }
-        const Vector row = tuple.value;
-        pipe->add(row, std::move(tuple));
-    });
-    if (!pipe) return {};
-    protocol::JobStats own;
-    const Calibration calibration = pipe->finish(own);
-    stats.rows = 0;
-    stats += own;
-    return calibration;
-}
-
-Calibration build_signatures(const Build& build, const FirstSample& sample,
-                             protocol::JobStats& stats) {
-    const auto add = [&](Tuple& tuple, std::span<const std::byte> signature) {
-        tuple.add_signature(signature);
-        build.builder.add(tuple);
-    };
-    return tag_rows(build, {build.metric, {build.options.seed, build.options.bits}},
-                    sample.queries().values, add, stats);
-}
-
-Calibration build_lists(const Build& build, const FirstSample& sample, protocol::JobStats& stats) {
-    BigVector<float> arrays =
-        sample.seeds().rows() > 0 ? train(build, sample, stats) : BigVector<float>();
-    if (arrays.empty()) {
-        build.scan.read_all([&](const Tuple& tuple) { build.builder.add(tuple); });
-        return {};
-    }
-    const Matrix centroids{arrays, sample.dimensions()};
-    const auto lists = static_cast<std::uint32_t>(centroids.rows());
-    for (std::size_t i = 0; i < lists; ++i) build.builder.add_centroid(centroids.row(i));
-    append(arrays, sample.queries().values);
-
-    const std::size_t held = std::min(memory_bytes() / 2, 2 * arrays.size() * sizeof(float));
-    ListSorter sorter(
-        {lists, sample.dimensions(), build.scan.estimate_rows(), memory_bytes() - held});
-    const auto add = [&](const Tuple& tuple, std::span<const std::byte> list) {
-        sorter.add(tuple, list.empty() ? kNoList : *reinterpret_cast<const Word*>(list.data()));
-    };
-    const Calibration calibration = tag_rows(build, {build.metric, {}, lists}, arrays, add, stats);
-
-    build.activity.begin("writing", stats.rows);
-    for (std::uint32_t i = 1; i <= lists + 1; ++i) {
-        const std::uint32_t list = i <= lists ? i : kNoList;
-        sorter.read(list, [&](const Tuple& tuple) { build.builder.add(tuple, list); });
-        build.activity.reach(build.builder.meta().rows);
-    }
-    return calibration;
-}
-
 }  // namespace
 
 void build(const Build& build) {
+    BuildEncoder encoder(build.builder);
+    if (build.options.method == Method::exact) {
+        build.scan.feed(encoder);
+        return build.builder.finish();
+    }
+
     client::JobRecord record;
     const client::JobTimer timer(record);
     build.activity.begin("sampling", 0);
     const FirstSample sample(build);
-    build.builder.finish(build.options.method == Method::lists
-                             ? build_lists(build, sample, record.stats)
-                             : build_signatures(build, sample, record.stats));
+    Tagging tagging{build.metric, {}};
+    BigVector<float> arrays;
+    if (build.options.method == Method::lsh) {
+        tagging.hashing = {build.options.seed, build.options.bits};
+    } else if (sample.seeds().rows() > 0) {
+        arrays = train(build, sample, record.stats);
+        const Matrix centroids{arrays, sample.dimensions()};
+        tagging.lists = static_cast<std::uint32_t>(centroids.rows());
+        for (std::size_t i = 0; i < tagging.lists; ++i)
+            build.builder.add_centroid(centroids.row(i));
+    }
+    append(arrays, sample.queries().values);
+    tagging.hashing.dimensions = sample.dimensions();
+    const std::size_t held = std::min(memory_bytes() / 2, 2 * arrays.size() * sizeof(float));
+    if (tagging.lists != 0 || tagging.hashing.bits != 0)
+        encoder.tag(tagging, arrays, memory_bytes() - held, build.activity);
+    build.scan.feed(encoder);
+    build.builder.finish(encoder.finish_tags(build.activity, record.stats));
 }
 
 }  // namespace quarry::approximate

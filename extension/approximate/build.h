@@ -13,7 +13,7 @@ inline constexpr std::uint64_t kMinListedRows = 1000;
 struct Build {
     index::Options options;
     Metric metric;
-    index::TableScan& scan;
+    index::IndexRows& scan;
     index::Builder& builder;
     client::Activity& activity;
 };

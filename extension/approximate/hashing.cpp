@@ -2,10 +2,9 @@
 #include "engine/protocol/approximate.h"
 #include "extension/approximate/tag_pipe.h"
 #include "extension/pg/keys.h"
-#include "extension/pg/payload.h"
-#include "extension/pg/source.h"
 #include "extension/pg/vectors.h"
 #include "extension/search/signatures.h"
+#include "extension/source/vectors.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -33,7 +32,88 @@ Datum bucket_of(const Word* words, std::uint32_t bits) {
     return pg::bigint_datum(bucket);
 }
 
+// The keys are integers, and so passed by value.
+struct Hashed {
+    pg::Value key;
+    Datum bucket;
+};
+
+class HashEncoder final : public source::VectorEncoder {
+public:
+    using Results = source::ResultQueue<Hashed>;
+
+    HashEncoder(Relation relation, const source::VectorColumns& columns, const Hashing& hashing,
+                Results::Receive receive, client::Activity& activity)
+        : VectorEncoder(relation, columns),
+          hashing_(hashing),
+          activity_(&activity),
+          results_(std::move(receive)) {}
+
+    explicit HashEncoder(client::Worker& worker)
+        : VectorEncoder(worker),
+          results_(worker),
+          pipe_(std::make_unique<Pipe>(worker, receiver())) {
+        hashing_ = pipe_->tagging().hashing;
+    }
+
+    void finish() override {
+        if (!pipe_) return;
+        pipe_->drain();
+        if (activity_ == nullptr) {
+            pipe_->job()->detach();
+        } else {
+            pipe_->finish(stats);
+        }
+        results_.flush();
+    }
+
+    const char* worker_name() const override { return "lsh_hash"; }
+    bool can_share() const override { return pipe_ && pipe_->job() != nullptr; }
+    client::EngineJob* job() override { return pipe_->job(); }
+    void share(protocol::Writer& out) const override {
+        VectorEncoder::share(out);
+        pipe_->share(out);
+    }
+    void combine(std::size_t /*worker*/, protocol::Message& report) override {
+        results_.combine(report);
+    }
+
+    protocol::JobStats stats;
+
+private:
+    using Pipe = TagPipe<pg::Value>;
+
+    client::RowPipe<pg::Value>::Receive receiver() {
+        return [this](Vector /*row*/, pg::Value key, std::span<const std::byte> words) {
+            results_.add(
+                {key, bucket_of(reinterpret_cast<const Word*>(words.data()), hashing_.bits)});
+        };
+    }
+
+    void add_vector(Vector vector, const source::Row& row) override {
+        if (!pipe_) {
+            hashing_.dimensions = static_cast<std::uint32_t>(vector.size());
+            pipe_ = std::make_unique<Pipe>(Tagging{.hashing = hashing_}, Vector(), receiver(),
+                                           *activity_);
+        }
+        if (vector.size() != hashing_.dimensions)
+            throw pg::length_mismatch("vector", vector.size(), "an earlier one",
+                                      hashing_.dimensions);
+        pipe_->add(vector, key_of(row));
+    }
+
+    Hashing hashing_;
+    client::Activity* activity_ = nullptr;  // null in a worker
+    Results results_;
+    std::unique_ptr<Pipe> pipe_;
+};
+
 }  // namespace
+
+QUARRY_WORKER(lsh_hash) {
+    HashEncoder encoder(worker);
+    source::feed(worker, encoder);
+}
 
 // quarry.lsh_signature(vector, bits, seed)
 QUARRY_FUNCTION(lsh_signature) {
@@ -56,40 +136,26 @@ QUARRY_FUNCTION(lsh_signature) {
 QUARRY_FUNCTION(lsh_hash) {
     client::JobRecord record;
     const client::JobTimer timer(record);
-    const pg::OpenRelation source = pg::open_table(DatumGetObjectId(call.next_required("source")));
-    Tagging tagging{.hashing = next_hashing(call, kBucketBits)};
-    const pg::Column vector = pg::vector_column(source.get(), {"vector_column", call.next_name()});
+    source::Source source(DatumGetObjectId(call.next_required("source")));
+    const Hashing hashing = next_hashing(call, kBucketBits);
+    const pg::Column vector =
+        pg::vector_column(source.relation(), {"vector_column", call.next_name()});
     const pg::Column key =
-        pg::integer_key(source.get(), {"key_column", call.next_name()},
+        pg::integer_key(source.relation(), {"key_column", call.next_name()},
                         {"lsh_hash", "quarry.lsh_signature(vector, bits, seed)"});
-    pg::require_select(source.get(), std::array{vector.number, key.number});
+    const source::VectorColumns columns{vector, key};
+    source.select(columns.numbers());
     const pg::KeyCast cast(key, INT8OID);
-    const pg::Storage storage = pg::Storage::of(key.type);
 
     pg::Rows rows(call);
-    const auto emit = [&](Vector /*row*/, pg::Value id, std::span<const std::byte> words) {
-        rows.add({cast(id),
-                  bucket_of(reinterpret_cast<const Word*>(words.data()), tagging.hashing.bits)});
-    };
+    const auto emit = [&](const Hashed& row) { rows.add({cast(row.key), row.bucket}); };
     client::Activity activity("lsh_hash", "hashing");
-    std::uint32_t& dimensions = tagging.hashing.dimensions;
     client::retrying([&] {
-        activity.begin("hashing", pg::estimated_rows(source.get()));
+        activity.begin("hashing", source.estimated_rows());
         rows.clear();
-        std::unique_ptr<TagPipe<pg::Value>> pipe;
-        pg::read_vectors({source.get(), {vector, key}}, [&](const Row& row) {
-            if (!pipe) {
-                dimensions = static_cast<std::uint32_t>(row.values.size());
-                pipe = std::make_unique<TagPipe<pg::Value>>(tagging, Vector(), emit, activity);
-            }
-            if (row.values.size() != dimensions) {
-                throw pg::length_mismatch("vector", row.values.size(), "an earlier one",
-                                          dimensions);
-            }
-            pipe->add(row.values, pg::read_payload(row.payload, 0, storage));
-            activity.step();
-        });
-        if (pipe) pipe->finish(record.stats);
+        HashEncoder encoder(source.relation(), columns, hashing, emit, activity);
+        source.feed(encoder, &activity);
+        record.stats = encoder.stats;
     });
     return pg::Rows::done();
 }

@@ -15,16 +15,24 @@ public:
     // `arrays` is as a Tagger takes it.
     TagPipe(const Tagging& tagging, std::span<const float> arrays, typename Pipe::Receive receive,
             client::Activity& activity)
-        : receive_(std::move(receive)) {
-        const auto in_engine = [&] {
-            pipe_ = std::make_unique<Pipe>(
-                kTagJob, [&](protocol::Writer& out) { out.put(tagging).lend_array(arrays); },
-                typename Pipe::Shape{tagging.hashing.dimensions, tagging.words() * sizeof(Word)},
-                receive_, activity);
-        };
-        client::with_fallback(in_engine,
-                              [&] { tagger_ = std::make_unique<Tagger>(tagging, arrays); });
+        : tagging_(tagging), receive_(std::move(receive)) {
+        const auto put = [&](protocol::Writer& out) { out.put(tagging).lend_array(arrays); };
+        client::with_fallback(
+            [&] { pipe_through(std::make_unique<client::EngineJob>(kTagJob, put, activity)); },
+            [&] { tagger_ = std::make_unique<Tagger>(tagging, arrays); });
     }
+
+    // A worker's, from what the leader's has shared.
+    TagPipe(client::Worker& worker, typename Pipe::Receive receive)
+        : tagging_(worker.arguments().get<Tagging>()), receive_(std::move(receive)) {
+        pipe_through(std::make_unique<client::EngineJob>(worker));
+    }
+
+    const Tagging& tagging() const { return tagging_; }
+
+    // Null if there is no engine, and then no worker can help.
+    client::EngineJob* job() const { return pipe_ ? &pipe_->job() : nullptr; }
+    void share(protocol::Writer& out) const { out.put(tagging_); }
 
     void add(Vector row, Note note) {
         if (pipe_) return pipe_->add(row, std::move(note));
@@ -33,14 +41,26 @@ public:
         if (notes_.size() == protocol::piped_tile_rows(row.size())) tag_here();
     }
 
-    Calibration finish(protocol::JobStats& stats) {
-        if (pipe_) return pipe_->finish(stats).template get<Calibration>();
+    // Hands out all the tags that are still to come.
+    void drain() {
+        if (pipe_) return pipe_->drain();
         if (!notes_.empty()) tag_here();
+    }
+
+    // For the leader, once all are drained.
+    Calibration finish(protocol::JobStats& stats) {
+        if (pipe_) return pipe_->job().finish(stats).template get<Calibration>();
         stats.rows = rows_;
         return tagger_->finish(executor_);
     }
 
 private:
+    void pipe_through(std::unique_ptr<client::EngineJob> job) {
+        const typename Pipe::Shape shape{tagging_.hashing.dimensions,
+                                         tagging_.words() * sizeof(Word)};
+        pipe_ = std::make_unique<Pipe>(std::move(job), shape, receive_);
+    }
+
     void tag_here() {
         const Matrix rows{values_, tagger_->tagging().hashing.dimensions};
         const std::size_t words = tagger_->tagging().words();
@@ -60,6 +80,7 @@ private:
         notes_.clear();
     }
 
+    Tagging tagging_;
     typename Pipe::Receive receive_;
     std::unique_ptr<Pipe> pipe_;
 

@@ -12,6 +12,7 @@
 
 extern "C" {
 #include <access/parallel.h>
+#include <postmaster/bgworker_internals.h>
 #include <utils/guc.h>
 #include <utils/guc_tables.h>
 #include <utils/timestamp.h>
@@ -52,12 +53,18 @@ int max_threads = 0;
 int idle_seconds = 3600;
 double target_recall = 0.95;
 int probes = 0;
+int parallel_workers = -1;
 
 constexpr std::array kClusterSettings{"quarry.gpus", "quarry.device_memory", "quarry.host_memory",
                                       "quarry.max_threads", "quarry.idle_timeout"};
 
 // The engine takes these from whoever has read the file last, but not if it was at this time.
 TimestampTz doubtful_reload = 0;
+
+const HostLimits& this_host() {
+    static const HostLimits host = host_limits();
+    return host;
+}
 
 std::string_view trimmed(std::string_view text) {
     text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
@@ -128,6 +135,11 @@ void define_settings() {
                             "The most CPU threads for one of this session's jobs.",
                             "0 means quarry.max_threads.", &threads, threads, 0, kMaxThreads,
                             PGC_USERSET, 0, nullptr, nullptr, nullptr);
+    DefineCustomIntVariable(
+        "quarry.parallel_workers",
+        "How many parallel workers help this session to read a table or an index.",
+        "-1 goes by its size. max_parallel_workers limits the number.", &parallel_workers,
+        parallel_workers, -1, MAX_PARALLEL_WORKER_LIMIT, PGC_USERSET, 0, nullptr, nullptr, nullptr);
     DefineCustomEnumVariable(
         "quarry.reduction_strategy", "How the threads of this session's jobs share a result.",
         "auto goes by the result's size, the threads and the memory limit.", &strategy, strategy,
@@ -164,8 +176,17 @@ void define_settings() {
     MarkGUCPrefixReserved("quarry");
 }
 
+// A worker takes about as long to start as a process does to read this much.
+unsigned workers_for(std::uint64_t bytes) {
+    constexpr std::uint64_t kBytesEach = 24 * kMiB;
+    const std::uint64_t wanted =
+        parallel_workers >= 0 ? static_cast<std::uint64_t>(parallel_workers)
+                              : std::min<std::uint64_t>(bytes / kBytesEach, this_host().cores - 1);
+    return static_cast<unsigned>(std::min<std::uint64_t>(wanted, max_parallel_workers));
+}
+
 protocol::Settings cluster_settings() {
-    static const HostLimits host = host_limits();
+    const HostLimits& host = this_host();
     const auto bytes = [](int mib) { return static_cast<std::uint64_t>(mib) * kMiB; };
     // A parallel worker has its leader's values, and the postmaster's time.
     const bool doubtful = PgReloadTime == doubtful_reload || IsParallelWorker();

@@ -13,6 +13,9 @@ protocol::Settings cluster_settings();
 protocol::JobOptions session_options();
 reduction::Strategy reduction_strategy();
 
+// By quarry.parallel_workers, to read this much.
+unsigned workers_for(std::uint64_t bytes);
+
 struct Effort {
     double target_recall;
     std::uint32_t probes;  // 0 to go by the target

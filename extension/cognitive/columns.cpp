@@ -1,19 +1,9 @@
 #include "extension/cognitive/columns.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
-#include <charconv>
 #include <iomanip>
 
 #include "extension/pg/excerpt.h"
-
-extern "C" {
-#include <lib/stringinfo.h>
-#include <utils/builtins.h>
-#include <utils/json.h>
-#include <utils/jsonb.h>
-}
+#include "extension/pg/json.h"
 
 namespace quarry::cognitive {
 namespace {
@@ -29,84 +19,15 @@ bool looks_null(std::string_view value) {
     return value == kNullSpelling;
 }
 
-std::string json_text(const std::string& text) {
-    return pg::guard([&] {
-        StringInfo out = makeStringInfo();
-        escape_json(out, text.c_str());
-        return out->data;
-    });
+// A model's owner can change a stored description, so every step is checked.
+template <typename Read>
+auto elements(const pg::Json& array, const Read& read) {
+    std::vector<std::invoke_result_t<Read, pg::Json>> values;
+    array.for_each_element([&](const pg::Json& own) { values.push_back(std::invoke(read, own)); });
+    return values;
 }
-
-// The fewest digits that read back as the same number.
-template <typename Number>
-std::string json_number(Number number) {
-    std::array<char, 32> digits;
-    return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
-}
-
-template <typename Range, typename Write>
-std::string json_array(const Range& values, const Write& write) {
-    std::string array;
-    for (const auto& value : values) array += (array.empty() ? "" : ",") + write(value);
-    return '[' + array + ']';
-}
-
-// A part of a stored description. Its owner can change that, so every step is checked.
-class Json {
-public:
-    explicit Json(const JsonbValue* value) : value_(value) { expect(value != nullptr); }
-
-    Json operator[](std::string_view key) const {
-        expect(value_->type == jbvBinary && JsonContainerIsObject(value_->val.binary.data));
-        return Json(pg::call(getKeyJsonValueFromContainer, value_->val.binary.data, key.data(),
-                             static_cast<int>(key.size()), nullptr));
-    }
-
-    template <typename Read>
-    auto each(const Read& read) const {
-        expect(value_->type == jbvBinary && JsonContainerIsArray(value_->val.binary.data));
-        JsonbContainer* array = value_->val.binary.data;
-        std::vector<std::invoke_result_t<Read, Json>> values;
-        for (uint32 i = 0; i < JsonContainerSize(array); ++i) {
-            pg::check_interrupts();
-            values.push_back(
-                std::invoke(read, Json(pg::call(getIthJsonbValueFromContainer, array, i))));
-        }
-        return values;
-    }
-
-    std::string text() const {
-        expect(value_->type == jbvString);
-        return {value_->val.string.val, static_cast<std::size_t>(value_->val.string.len)};
-    }
-
-    bool truth() const {
-        expect(value_->type == jbvBool);
-        return value_->val.boolean;
-    }
-
-    template <typename Number>
-    Number number() const {
-        expect(value_->type == jbvNumeric);
-        const std::string_view digits = pg::call(numeric_normalize, value_->val.numeric);
-        Number number{};
-        expect(std::from_chars(digits.begin(), digits.end(), number).ec == std::errc());
-        return number;
-    }
-
-    static void expect(bool holds) {
-        if (!holds) throw std::invalid_argument("not a column's description");
-    }
-
-private:
-    const JsonbValue* value_;
-};
 
 }  // namespace
-
-std::uint64_t hash_of(std::string_view bytes, std::uint64_t seed) {
-    return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
-}
 
 std::string quoted_if(std::string_view name, std::string_view marks) {
     if (name.find('"') == name.npos && name.find_first_of(marks) == name.npos)
@@ -170,37 +91,42 @@ std::optional<std::string> ModelColumn::spelling_for(std::string_view text) cons
 }
 
 Datum ModelColumn::to_json() const {
-    const auto origin = [](const Origin& own) {
-        return concat(R"({"table":)", json_text(own.table), R"(,"column":)", json_text(own.column),
-                      R"(,"key":)", std::boolalpha, own.key, '}');
-    };
-    const std::string json =
-        concat(R"({"kind":")", name_of(kind), R"(","tokens":)", tokens, R"(,"repeated":)", repeated,
-               R"(,"origins":)", json_array(origins, origin), R"(,"edges":)",
-               json_array(edges, json_number<double>), R"(,"bins":)", json_array(bins, json_text),
-               R"(,"centroid":)", json_array(centroid, json_number<float>), '}');
-    return pg::guard([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(json.c_str())); });
+    pg::JsonText out;
+    out.open('{').key("kind").string(name_of(kind)).key("tokens").count(tokens);
+    out.key("repeated").count(repeated).key("origins").open('[');
+    for (const Origin& own : origins) {
+        out.open('{').key("table").string(own.table).key("column").string(own.column);
+        out.key("key").boolean(own.key).close('}');
+    }
+    out.close(']').key("edges").open('[');
+    for (const double edge : edges) out.number(edge);
+    out.close(']').key("bins").open('[');
+    for (const std::string& bin : bins) out.string(bin);
+    out.close(']').key("centroid").open('[');
+    for (const float value : centroid) out.number(value);
+    return out.close(']').close('}').jsonb();
 }
 
 ModelColumn ModelColumn::from_json(std::string name, Datum json) {
-    JsonbValue root{};
-    pg::guard([&] { JsonbToJsonbValue(DatumGetJsonbP(json), &root); });
-    const Json all(&root);
-    const std::optional<Kind> kind = kind_named(all["kind"].text());
-    Json::expect(kind.has_value());
-    ModelColumn column{
-        std::move(name),
-        kind.value_or(Kind::text),
-        all["origins"].each([](const Json& own) {
-            return Origin{own["table"].text(), own["column"].text(), own["key"].truth()};
-        }),
-        all["edges"].each(&Json::number<double>),
-        all["bins"].each(&Json::text),
-        all["tokens"].number<std::uint64_t>(),
-        all["repeated"].number<std::uint64_t>(),
-        all["centroid"].each(&Json::number<float>)};
-    Json::expect(column.bins.empty() ||
-                 (is_ordered(column.kind) && column.edges.size() == column.bins.size() + 1));
+    using pg::Json;
+    const Json all(json, [](std::string fault) -> Error { throw std::invalid_argument(fault); });
+    const std::optional<Kind> kind = kind_named(all["kind"].string());
+    if (!kind) throw all.error("has an unknown kind");
+    const auto origin = [](const Json& own) {
+        return Origin{own["table"].string(), own["column"].string(), own["key"].boolean()};
+    };
+    ModelColumn column{std::move(name),
+                       *kind,
+                       elements(all["origins"], origin),
+                       elements(all["edges"], &Json::number<double>),
+                       elements(all["bins"], &Json::string),
+                       all["tokens"].count(),
+                       all["repeated"].count(),
+                       elements(all["centroid"], &Json::number<float>)};
+    if (!column.bins.empty() &&
+        (!is_ordered(column.kind) || column.edges.size() != column.bins.size() + 1)) {
+        throw all.error("has bins that do not suit it");
+    }
     return column;
 }
 

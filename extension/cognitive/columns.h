@@ -8,13 +8,15 @@
 #include <vector>
 
 #include "extension/cognitive/values.h"
+#include "extension/pg/dictionary.h"
 #include "kernels/cognitive/quantiles.h"
 
 namespace quarry::cognitive {
 
 inline constexpr std::string_view kNullSpelling = "NULL";
 
-std::uint64_t hash_of(std::string_view bytes, std::uint64_t seed = 0);
+using pg::Dictionary;
+using pg::hash_of;
 
 // In double quotes, as SQL would write it, if it has one or any of `marks`.
 std::string quoted_if(std::string_view name, std::string_view marks);

@@ -95,7 +95,7 @@ bool Directory::fetch_row(Relation table, ItemPointerData tid, TupleTableSlot* s
 std::optional<std::string_view> Directory::token_in(TupleTableSlot* slot) const {
     bool null = false;
     const Datum text = pg::call(slot_getattr, slot, token_, &null);
-    return null ? std::nullopt : std::optional(pg::payload(text));
+    return null ? std::nullopt : std::optional(pg::detoasted_bytes(text));
 }
 
 std::size_t Directory::first_cell(std::uint64_t hash) const {

@@ -1,10 +1,10 @@
 // quarry.import_model: the text formats of GloVe, word2vec and fastText.
 #include <charconv>
 
-#include "extension/cognitive/spill.h"
+#include "extension/cognitive/partitions.h"
 #include "extension/cognitive/sql.h"
 #include "extension/cognitive/writer.h"
-#include "extension/pg/select.h"
+#include "extension/source/source.h"
 #include "kernels/core/tile.h"
 
 extern "C" {
@@ -39,8 +39,8 @@ std::optional<float> parse_real(std::string_view field) {
 // The lines of a table, in the order of its heap.
 class Lines {
 public:
-    explicit Lines(Oid oid) : table_(pg::open_table(oid)) {
-        const std::vector<pg::Column> columns = pg::columns_of(table_.get());
+    explicit Lines(Oid oid) : table_(oid) {
+        const std::vector<pg::Column> columns = pg::columns_of(table_.relation());
         if (columns.size() != 1 || !ValueReader(columns.front().type, true).is_string()) {
             throw Error(
                 sqlstate::datatype_mismatch,
@@ -49,11 +49,11 @@ public:
                  "Each row is one line of the file."});
         }
         column_ = columns.front();
-        pg::require_select(table_.get(), std::span(&column_.number, 1));
+        table_.select({column_.number});
     }
 
-    std::string name() const { return pg::name_of(table_.get()); }
-    SourceColumns source() const { return {RelationGetRelid(table_.get()), {column_.number}}; }
+    std::string name() const { return pg::name_of(table_.relation()); }
+    SourceColumns source() const { return {RelationGetRelid(table_.relation()), {column_.number}}; }
     std::uint64_t number() const { return number_; }  // of the current line, from 1
 
     // Calls visit(word) for each line but the blank ones and the header.
@@ -62,21 +62,13 @@ public:
         number_ = 0;
         dimensions_ = 0;
         ValueReader reader(column_.type, true);
-        const int settings = NewGUCNestLevel();
-        for (const auto& [setting, value] :
-             {std::pair{"synchronize_seqscans", "off"}, {"max_parallel_workers_per_gather", "0"}}) {
-            pg::call(set_config_option, setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
-                     true, 0, false);
-        }
-        pg::run_select({table_.get(), std::span(&column_.number, 1)},
-                       [&](std::span<const pg::Value> row) {
-                           ++number_;
-                           const pg::Value line = row[0];
-                           if (!line) return;
-                           split(reader.text(*line));
-                           if (!fields_.empty() && !take_header()) visit(shortened(word()));
-                       });
-        pg::call(AtEOXact_GUC, true, settings);
+        table_.read([&](const source::Row& row) {
+            ++number_;
+            const pg::Value line = row.values[0];
+            if (!line) return;
+            split(reader.text(*line));
+            if (!fields_.empty() && !take_header()) visit(shortened(word()));
+        });
     }
 
     // Of the current line.
@@ -148,7 +140,7 @@ private:
         return {word.front().begin(), word.back().end()};
     }
 
-    pg::OpenRelation table_;
+    source::Source table_;
     pg::Column column_{};
     std::uint64_t number_ = 0;
     std::size_t dimensions_ = 0;
@@ -164,18 +156,18 @@ struct TokenTotals {
 };
 
 TokenTotals count_tokens(Lines& lines, client::Activity& activity) {
-    Spill all;
+    Partitions all;
     lines.read([&](std::string_view word) {
         all.add(0, {field_of(lines.number()), word});
         if (lines.number() % 1024 == 0) activity.reach(lines.number());
     });
-    Spill shares = std::move(all).partitioned(
+    Partitions shares = std::move(all).partitioned(
         [](std::string_view record) { return hash_of(record.substr(sizeof(std::uint64_t))); });
 
     TokenTotals totals{0, std::vector<bool>(lines.number() + 1)};
     std::uint64_t repeats = 0;
     std::pair<std::uint64_t, std::string> first{UINT64_MAX, ""};
-    for (std::size_t share = 0; share < shares.streams(); ++share) {
+    for (std::size_t share = 0; share < shares.size(); ++share) {
         Dictionary seen;
         shares.for_each(share, [&](std::string_view record) {
             const auto line = take<std::uint64_t>(record);

@@ -1,8 +1,8 @@
 // From what a user types to a model's token.
 #pragma once
 
-#include "extension/cognitive/dictionary.h"
 #include "extension/cognitive/model.h"
+#include "extension/pg/dictionary.h"
 #include "kernels/vector/distance.h"
 
 namespace quarry::cognitive {

@@ -16,7 +16,6 @@ extern "C" {
 #include <catalog/pg_am.h>
 #include <catalog/pg_opfamily.h>
 #include <executor/nodeHash.h>
-#include <executor/spi.h>
 #include <optimizer/plancat.h>
 #include <utils/array.h>
 #include <utils/fmgroids.h>
@@ -101,29 +100,8 @@ private:
     IndexScanDesc scan_ = nullptr;
 };
 
-class SpiConnection {
-public:
-    SpiConnection() { pg::call(SPI_connect); }
-    SpiConnection(const SpiConnection&) = delete;
-    SpiConnection& operator=(const SpiConnection&) = delete;
-    ~SpiConnection() {
-        pg::release([] { SPI_finish(); });
-    }
-};
-
-// For the session: a policy may call these functions while one of their plans runs. PostgreSQL
-// plans it again after a change of the model, its policies or the role.
-SPIPlanPtr kept_plan(const std::string& sql) {
-    static std::map<std::string, SPIPlanPtr> plans;
-    SPIPlanPtr& plan = plans[sql];
-    if (plan != nullptr) return plan;
-    return plan = pg::guard([&] {
-               Oid type = TEXTOID;
-               SPIPlanPtr made = SPI_prepare_cursor(sql.c_str(), 1, &type, CURSOR_OPT_GENERIC_PLAN);
-               if (made == nullptr || SPI_keepplan(made) != 0)
-                   elog(ERROR, "could not plan a query of quarry's");
-               return made;
-           });
+void query(const std::string& sql, pg::Value parameter, const pg::Receive& receive) {
+    pg::run_query(sql, receive, {.active_snapshot = true, .parameter = parameter});
 }
 
 }  // namespace
@@ -204,29 +182,6 @@ void Model::scan_index(Oid index, pg::Value token, const Visit& visit) const {
     }
 }
 
-void Model::query(const std::string& sql, pg::Value parameter,
-                  const std::function<void(std::span<const pg::Value>)>& visit) const {
-    const SpiConnection connection;
-    SPIPlanPtr plan = kept_plan(sql);
-    const SPITupleTable* rows = pg::guard([&] {
-        Datum value = parameter.value_or(0);
-        if (SPI_execute_plan(plan, &value, parameter ? " " : "n", true, 0) != SPI_OK_SELECT) {
-            elog(ERROR, "a query of quarry's failed");
-        }
-        return SPI_tuptable;
-    });
-    std::vector<pg::Value> values(rows->tupdesc->natts);
-    for (HeapTuple row : std::span(rows->vals, rows->numvals)) {
-        pg::check_interrupts();
-        for (int i = 0; i < rows->tupdesc->natts; ++i) {
-            bool null = false;
-            const Datum value = pg::call(SPI_getbinval, row, rows->tupdesc, i + 1, &null);
-            values[i] = null ? std::nullopt : pg::Value(value);
-        }
-        visit(values);
-    }
-}
-
 // Rows that lack a part are no tokens.
 void Model::visit_token_row(const Values& values, const Visit& visit) const {
     const int format = DatumGetInt16(values[attribute::format].value_or(0));
@@ -258,15 +213,15 @@ void Model::select(Oid index, const char* condition, pg::Value token, const Visi
 TokenPtr Model::fetch(std::string_view token) {
     TokenPtr found;
     const Visit keep = [&](const Values& values) {
-        const std::string_view text = pg::payload(values[attribute::token].value_or(0));
+        const std::string_view text = pg::detoasted_bytes(values[attribute::token].value_or(0));
         const pg::Value value = values[attribute::value];
         try {
             const Vector vector = pg::real_vector(values[attribute::vector].value_or(0));
             found = std::make_shared<const Token>(
                 Token{std::string(text),
-                      std::string(pg::payload(values[attribute::column_name].value_or(0))),
+                      std::string(pg::detoasted_bytes(values[attribute::column_name].value_or(0))),
                       DatumGetInt64(values[attribute::count].value_or(0)),
-                      value && pg::payload(*value) == text,
+                      value && pg::detoasted_bytes(*value) == text,
                       {vector.begin(), vector.end()}});
         } catch (Error& error) {
             error.set_detail(concat("Row (token)=(", pg::clipped(text), ") of ", name_, "."));
@@ -292,7 +247,7 @@ std::span<const ModelColumn> Model::columns() {
     const pg::Scratch::Use use(memory);
     std::vector<ModelColumn> columns;
     select(about_index_, "about IS NOT NULL", std::nullopt, [&](const Values& values) {
-        const std::string name(pg::payload(values[attribute::column_name].value_or(0)));
+        const std::string name(pg::detoasted_bytes(values[attribute::column_name].value_or(0)));
         try {
             columns.push_back(ModelColumn::from_json(name, values[attribute::about].value_or(0)));
         } catch (const std::invalid_argument&) {
@@ -316,7 +271,7 @@ void Model::sample(std::span<const std::string> texts,
                    const std::function<void(std::string_view)>& visit) const {
     const std::string from = "(SELECT token FROM " + qualified_name(schema_, own_name_.c_str());
     const auto take = [&](std::span<const pg::Value> row) {
-        if (const pg::Value token = row[0]) visit(pg::payload(*token));
+        if (const pg::Value token = row[0]) visit(pg::detoasted_bytes(*token));
     };
     query(from + " LIMIT 100000)", std::nullopt, take);
     for (const std::string& text : texts) {

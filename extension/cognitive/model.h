@@ -57,8 +57,6 @@ private:
     Values values_in(TupleTableSlot* slot) const;
     void visit_token_row(const Values& values, const Visit& visit) const;
     void scan_index(Oid index, pg::Value token, const Visit& visit) const;
-    void query(const std::string& sql, pg::Value parameter,
-               const std::function<void(std::span<const pg::Value>)>& visit) const;
     void select(Oid index, const char* condition, pg::Value token, const Visit& visit) const;
 
     Oid oid_;

@@ -202,21 +202,21 @@ Datum array_of(Vector vector) {
 // quarry.similarity(model, a, b)
 QUARRY_FUNCTION(similarity) {
     Lexicon& lexicon = lexicon_of(call);
-    const TokenPtr a = lexicon.find(pg::payload(call[1]));
-    const TokenPtr b = lexicon.find(pg::payload(call[2]));
+    const TokenPtr a = lexicon.find(pg::detoasted_bytes(call[1]));
+    const TokenPtr b = lexicon.find(pg::detoasted_bytes(call[2]));
     return a && b ? Float8GetDatum(cosine_similarity(a->vector, b->vector)) : null(call);
 }
 
 // quarry.embedding(model, token)
 QUARRY_FUNCTION(embedding) {
-    const TokenPtr token = lexicon_of(call).find(pg::payload(call[1]));
+    const TokenPtr token = lexicon_of(call).find(pg::detoasted_bytes(call[1]));
     return token ? array_of(token->vector) : null(call);
 }
 
 // quarry.commonality(model, token)
 QUARRY_FUNCTION(commonality) {
     Lexicon& lexicon = lexicon_of(call);
-    const TokenPtr token = lexicon.find(pg::payload(call[1]));
+    const TokenPtr token = lexicon.find(pg::detoasted_bytes(call[1]));
     if (!token) return null(call);
     const ModelColumn* column = lexicon.model().column(token->column);
     if (column == nullptr) {
@@ -236,7 +236,7 @@ QUARRY_FUNCTION(odd_one_out) {
     std::vector<TokenPtr> tokens;
     ValueReader(TEXTARRAYOID, false).for_each(call[1], [&](pg::Value given) {
         texts.push_back(given.value_or(0));
-        tokens.push_back(given ? lexicon.find(pg::payload(*given)) : nullptr);
+        tokens.push_back(given ? lexicon.find(pg::detoasted_bytes(*given)) : nullptr);
     });
     if (tokens.empty() || std::ranges::count(tokens, nullptr) > 0) return null(call);
     const std::vector<float> mean = direction_of(tokens);
@@ -246,7 +246,7 @@ QUARRY_FUNCTION(odd_one_out) {
         const double similarity = cosine_similarity(token->vector, mean);
         return std::isnan(similarity) ? -2 : similarity;
     });
-    return pg::text_datum(pg::payload(texts[odd - tokens.begin()]));
+    return pg::text_datum(pg::detoasted_bytes(texts[odd - tokens.begin()]));
 }
 
 // quarry.token(model, column_name, value)
@@ -256,7 +256,7 @@ QUARRY_FUNCTION(token) {
     const pg::Value value = call.next();
     if (!model || !column) return null(call);
     const TokenPtr token = lexicon_of(call).token_for(
-        *column, value ? std::optional(pg::payload(*value)) : std::nullopt);
+        *column, value ? std::optional(pg::detoasted_bytes(*value)) : std::nullopt);
     return token ? pg::text_datum(token->text) : null(call);
 }
 

@@ -71,7 +71,7 @@ public:
         std::uint64_t found = 0;
         search::Corpus corpus = open(scope);
         find(corpus, query, k, accuracy, [&](const search::Neighbour& row) {
-            add(pg::payload(row.key.value_or(0)), sign * (1 - row.distance));
+            add(pg::detoasted_bytes(row.key.value_or(0)), sign * (1 - row.distance));
             ++found;
         });
         return found;
@@ -93,7 +93,7 @@ public:
             find(corpus, probes, depth, Accuracy::exact, [&](const search::Neighbour& row) {
                 last[row.query] = 1 - row.distance;
                 reached = std::max(reached, row.rank);
-                const TokenPtr token = lexicon_.exact(pg::payload(row.key.value_or(0)));
+                const TokenPtr token = lexicon_.exact(pg::detoasted_bytes(row.key.value_or(0)));
                 if (!token || !wanted(*token)) return;
                 best.insert({score.score(token->vector), token->text});
                 if (best.size() > k) best.erase(std::prev(best.end()));
@@ -141,7 +141,7 @@ private:
         spec.k = std::min(spec.k, search::largest_round(spec, length, queries.size() / length));
         activity_.begin("searching", corpus.estimated_rows() * (queries.size() / length));
         const auto excluded = [&](std::size_t /*query*/, pg::Value key) {
-            return !key || left_out_.contains(pg::payload(*key));
+            return !key || left_out_.contains(pg::detoasted_bytes(*key));
         };
         search::find_neighbours(corpus,
                                 {spec, k, {queries}, excluded, emit, accuracy == Accuracy::exact},
@@ -185,7 +185,7 @@ QUARRY_FUNCTION(analogy) {
     const bool given = search.take_inputs(call, 3);
     const std::uint32_t k = call.next_count("k", {0});
     const std::optional<std::string> among = call.next_name();
-    const std::string method(pg::payload(call.next_required("method")));
+    const std::string method(pg::detoasted_bytes(call.next_required("method")));
     const bool adds = pg_strcasecmp(method.c_str(), "3cosadd") == 0;
     if (!adds && pg_strcasecmp(method.c_str(), "3cosmul") != 0) {
         throw Error(sqlstate::invalid_parameter_value,

@@ -1,7 +1,5 @@
 #include "extension/cognitive/sentences.h"
 
-#include "extension/pg/select.h"
-
 namespace quarry::cognitive {
 namespace {
 
@@ -38,7 +36,7 @@ void count_in(std::uint32_t& count, std::uint64_t more) {
 // The foreign keys of each row whose own key is trained.
 class Links {
 public:
-    void begin_table(const Source& table, std::size_t columns) {
+    void begin_table(const SourceTable& table, std::size_t columns) {
         roles_.assign(columns, Role::none);
         for (const Field& field : table.fields) {
             if (field.refers()) roles_[field.column] = Role::reference;
@@ -100,7 +98,7 @@ public:
           min_count_(min_count),
           seed_(seed),
           activity_(activity),
-          result_{0, 0, {}, {}, Spill(1, kRowChunkBytes), Spill(columns_.size())} {}
+          result_{0, 0, {}, {}, Partitions(1, kRowChunkBytes), Partitions(columns_.size())} {}
 
     Sentences build() && {
         read();
@@ -154,7 +152,7 @@ private:
         }
     }
 
-    void read_row(Source& table, std::span<const pg::Value> values) {
+    void read_row(SourceTable& table, std::span<const pg::Value> values) {
         for (std::size_t i = 0; i < values.size(); ++i) {
             Field& field = table.fields[i];
             const std::uint32_t column = values[i] ? field.column : field.null_column;
@@ -175,8 +173,9 @@ private:
         step(result_.source_rows);
     }
 
-    [[noreturn]] static void refuse_row(const Source& table, std::span<const pg::Value> values) {
-        Relation relation = table.relation.get();
+    [[noreturn]] static void refuse_row(const SourceTable& table,
+                                        std::span<const pg::Value> values) {
+        Relation relation = table.source.relation();
         Error error(sqlstate::program_limit_exceeded,
                     {.message = concat("a row of ", pg::name_of(relation), " has more than ",
                                        kMaxRowTokens, " distinct tokens"),
@@ -196,11 +195,10 @@ private:
             for (const std::string& bin : columns_[column].bins) enter(key_of(column, bin));
         }
         activity_.begin("reading", sources_.estimated_rows());
-        for (Source& table : sources_.tables()) {
+        for (SourceTable& table : sources_.tables()) {
             first_rows_.push_back(result_.source_rows);
             if (table.fields.empty()) continue;
-            pg::run_select({table.relation.get(), table.attributes},
-                           [&](std::span<const pg::Value> values) { read_row(table, values); });
+            table.source.read([&](const source::Row& row) { read_row(table, row.values); });
         }
     }
 
@@ -211,7 +209,7 @@ private:
                                     bytes_of(tokens), spellings});
     }
 
-    void judge_share(Spill& shares, std::size_t share) {
+    void judge_share(Partitions& shares, std::size_t share) {
         Dictionary keys;
         std::vector<std::uint64_t> counts;
         shares.for_each(share, [&](std::string_view record) {
@@ -260,7 +258,7 @@ private:
     }
 
     void count_tokens() {
-        Spill entries;
+        Partitions entries;
         strays_.for_each(0, [&](std::string_view record) { entries.add(0, {record}); });
         for (std::uint32_t code = 0; code < dictionary_.size(); ++code) {
             pg::check_interrupts();
@@ -269,11 +267,11 @@ private:
         }
         row_counts_ = std::vector<RowCount>();
         fates_.resize(dictionary_.size());
-        verdicts_ = Spill(stray_count_ / verdict_span_ + 1);
-        Spill shares = std::move(entries).partitioned(
+        verdicts_ = Partitions(stray_count_ / verdict_span_ + 1);
+        Partitions shares = std::move(entries).partitioned(
             [](std::string_view record) { return hash_of(key_in(record)); });
-        activity_.begin("counting", shares.streams());
-        for (std::size_t share = 0; share < shares.streams(); ++share) {
+        activity_.begin("counting", shares.size());
+        for (std::size_t share = 0; share < shares.size(); ++share) {
             judge_share(shares, share);
             activity_.advance(1);
         }
@@ -317,10 +315,10 @@ private:
         }
     }
 
-    Spill recode() {
+    Partitions recode() {
         activity_.begin("numbering", result_.source_rows);
-        Spill rows;
-        Spill::Reader strays(strays_, 0);
+        Partitions rows;
+        Partitions::Reader strays(strays_[0]);
         std::vector<TokenId> tokens;
         std::vector<std::string> singles;
         std::uint64_t done = 0;
@@ -353,7 +351,7 @@ private:
         });
         links_.seal();
         dictionary_ = {};
-        coded_rows_ = Spill();
+        coded_rows_ = Partitions();
         return rows;
     }
 
@@ -370,11 +368,11 @@ private:
         }
     }
 
-    void shuffle(Spill rows) {
-        Spill shares =
+    void shuffle(Partitions rows) {
+        Partitions shares =
             std::move(rows).partitioned([&](std::string_view row) { return hash_of(row, seed_); });
-        activity_.begin("shuffling", shares.streams());
-        for (std::size_t share = 0; share < shares.streams(); ++share) {
+        activity_.begin("shuffling", shares.size());
+        for (std::size_t share = 0; share < shares.size(); ++share) {
             Dictionary distinct;
             std::vector<std::uint64_t> copies;
             shares.for_each(share, [&](std::string_view row) {
@@ -406,15 +404,15 @@ private:
     std::vector<std::uint32_t> row_codes_;
     Dictionary row_strays_;
 
-    Spill coded_rows_;                       // each a number of strays, and codes
+    Partitions coded_rows_;                  // each a number of strays, and codes
     std::vector<std::uint64_t> first_rows_;  // of each table
     Links links_;
-    Spill strays_;
+    Partitions strays_;
     std::uint64_t stray_count_ = 0;
 
     // The fates of the strays that are not single, in a stream for each span of their numbers.
     std::uint64_t verdict_span_ = working_bytes() / 8 / sizeof(Fate);
-    Spill verdicts_;
+    Partitions verdicts_;
     std::vector<Fate> stray_fates_;
 };
 

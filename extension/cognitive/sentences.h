@@ -8,8 +8,8 @@
 // album's artist. Without that, little of what tracks are like would get through to artists.
 #pragma once
 
+#include "extension/cognitive/partitions.h"
 #include "extension/cognitive/sources.h"
-#include "extension/cognitive/spill.h"
 #include "kernels/cognitive/word2vec.h"
 
 namespace quarry::cognitive {
@@ -34,10 +34,10 @@ struct Sentences {
     std::vector<Adjacent> bins;
 
     // Records for Trainer::learn. Equal rows lie together, so an epoch must mix the chunks.
-    Spill rows;
+    Partitions rows;
 
     // A stream for each column.
-    Spill groups;
+    Partitions groups;
 };
 
 // Also counts each column's tokens.

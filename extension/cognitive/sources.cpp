@@ -4,7 +4,6 @@
 #include <set>
 
 #include "extension/cognitive/sql.h"
-#include "extension/pg/select.h"
 
 extern "C" {
 #include <utils/lsyscache.h>
@@ -17,16 +16,16 @@ using Place = std::pair<Oid, AttrNumber>;
 
 // What each column refers to. Of several foreign keys, one to a source counts, and then the oldest:
 // those to the partitions of a table come after that to the table.
-std::map<Place, Place> foreign_keys(std::span<const Source> tables) {
+std::map<Place, Place> foreign_keys(std::span<const SourceTable> tables) {
     const auto rank = [&](const ForeignKeyCacheInfo& key) {
-        const bool outside = std::ranges::none_of(tables, [&](const Source& table) {
-            return RelationGetRelid(table.relation.get()) == key.confrelid;
+        const bool outside = std::ranges::none_of(tables, [&](const SourceTable& table) {
+            return RelationGetRelid(table.source.relation()) == key.confrelid;
         });
         return std::tuple(outside, key.nkeys, key.conoid);
     };
     std::map<Place, Place> targets;
-    for (const Source& table : tables) {
-        const List* list = pg::call(RelationGetFKeyList, table.relation.get());
+    for (const SourceTable& table : tables) {
+        const List* list = pg::call(RelationGetFKeyList, table.source.relation());
         std::vector<ForeignKeyCacheInfo> keys;
         keys.reserve(list_length(list));
         for (int i = 0; i < list_length(list); ++i) {
@@ -150,7 +149,7 @@ struct Surveyed {
 Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
     Namer namer(arguments.qualified);
     for (const Oid oid : std::set(arguments.tables.begin(), arguments.tables.end())) {
-        tables_.push_back({pg::open_table(oid)});
+        tables_.push_back({source::Source(oid)});
         namer.add(oid);
     }
     const std::map<Place, Place> targets = foreign_keys(tables_);
@@ -167,8 +166,8 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
     std::map<std::string, Planned> planned;
     std::vector<std::pair<std::string, std::string>> fed;  // by each field, and by its NULL
     std::set<std::string> all_names;
-    for (Source& table : tables_) {
-        Relation relation = table.relation.get();
+    for (SourceTable& table : tables_) {
+        Relation relation = table.source.relation();
         const std::optional<pg::Column> key =
             arguments.key_column ? pg::named_column(relation, *arguments.key_column)
                                  : pg::default_key(relation);
@@ -213,7 +212,7 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
     for (const Names& names : {arguments.columns, arguments.text_columns}) {
         for (const std::string& name : names.value_or(std::vector<std::string>())) {
             if (all_names.contains(name)) continue;
-            if (!arguments.qualified) pg::named_column(tables_.front().relation.get(), name);
+            if (!arguments.qualified) pg::named_column(tables_.front().source.relation(), name);
             throw Error(sqlstate::undefined_column,
                         {.message = concat("no source has a column ", pg::excerpt(name)),
                          .hint = "Write each as table.column."});
@@ -228,8 +227,8 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
         return static_cast<std::uint32_t>(
             std::ranges::lower_bound(columns_, name, {}, &ModelColumn::name) - columns_.begin());
     };
-    for (std::size_t i = 0; Source & table : tables_) {
-        pg::require_select(table.relation.get(), table.attributes);
+    for (std::size_t i = 0; SourceTable & table : tables_) {
+        table.source.select(table.attributes);
         for (Field& field : table.fields) {
             field.column = number_of(fed[i].first);
             field.null_column = number_of(fed[i++].second);
@@ -239,8 +238,8 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
 
 std::uint64_t Sources::estimated_rows() const {
     std::uint64_t rows = 0;
-    for (const Source& table : tables_) {
-        rows += pg::estimated_rows(table.relation.get());
+    for (const SourceTable& table : tables_) {
+        rows += table.source.estimated_rows();
     }
     return rows;
 }
@@ -250,7 +249,7 @@ void Sources::survey(client::Activity& activity) {
     constexpr std::size_t kAllCells = 512 * kKiB;
     constexpr int kMaxPasses = 3;
     activity.begin("surveying", estimated_rows());
-    for (Source& table : tables_) {
+    for (SourceTable& table : tables_) {
         const std::size_t cells =
             std::max<std::size_t>(std::min(kAllCells / (table.fields.size() + 1), 16 * kKiB),
                                   std::size_t{4} * bins_ + 256);
@@ -264,8 +263,10 @@ void Sources::survey(client::Activity& activity) {
         for (int pass = 1; !open.empty(); ++pass) {
             std::vector<AttrNumber> attributes(open.size());
             std::ranges::transform(open, attributes.begin(), &Surveyed::attribute);
-            pg::run_select({table.relation.get(), attributes}, [&](std::span<const pg::Value> row) {
-                for (std::size_t i = 0; i < row.size(); ++i) open[i].add(row[i]);
+            source::Source some(RelationGetRelid(table.source.relation()));
+            some.select(std::move(attributes));
+            some.read([&](const source::Row& row) {
+                for (std::size_t i = 0; i < open.size(); ++i) open[i].add(row.values[i]);
                 activity.step();
             });
             for (Surveyed& column : std::exchange(open, {})) {

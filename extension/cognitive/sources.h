@@ -3,7 +3,7 @@
 
 #include "extension/client/activity.h"
 #include "extension/cognitive/columns.h"
-#include "extension/pg/relation.h"
+#include "extension/source/source.h"
 
 namespace quarry::cognitive {
 
@@ -27,8 +27,8 @@ struct Field {
     bool refers() const { return column != null_column; }
 };
 
-struct Source {
-    pg::OpenRelation relation;
+struct SourceTable {
+    source::Source source;
     std::vector<AttrNumber> attributes = {};
     std::vector<Field> fields = {};       // one for each
     std::optional<std::size_t> key = {};  // among those
@@ -42,14 +42,14 @@ public:
     // Reads the columns that may need bins or may be text, and settles that.
     void survey(client::Activity& activity);
 
-    std::span<Source> tables() { return tables_; }
+    std::span<SourceTable> tables() { return tables_; }
     std::uint64_t estimated_rows() const;
 
     // By name, so that the order of the tables and of their columns changes nothing.
     std::vector<ModelColumn>& columns() { return columns_; }
 
 private:
-    std::vector<Source> tables_;
+    std::vector<SourceTable> tables_;
     std::vector<ModelColumn> columns_;
     std::vector<bool> settled_;  // by column: whether its values are tokens as they are, or words
     std::uint32_t bins_;

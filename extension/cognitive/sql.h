@@ -5,6 +5,7 @@
 
 #include "extension/cognitive/values.h"
 #include "extension/pg/excerpt.h"
+#include "extension/pg/query.h"
 
 extern "C" {
 #include <catalog/pg_type.h>

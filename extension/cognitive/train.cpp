@@ -32,16 +32,17 @@ public:
 
     // Each epoch takes the chunks in another order, and the engine shuffles the rows of an order.
     void learn() {
-        const std::span<const Spill::Chunk> chunks = sentences_.rows.chunks(0);
-        std::vector<std::size_t> order(chunks.size());
+        Partitions::Reader rows(sentences_.rows[0]);
+        std::vector<std::size_t> order(rows.chunks());
         std::iota(order.begin(), order.end(), 0);
         for (std::uint32_t epoch = 0; epoch < spec_.epochs; ++epoch) {
             random::Sequence rng({spec_.seed, kChunkStream, epoch});
             for (std::size_t i = order.size(); i > 1; --i)
                 std::swap(order[i - 1], order[rng.below(i)]);
             for (const std::size_t i : order) {
-                if (!has_room(chunks[i].bytes)) send(Order::Kind::learn);
-                sentences_.rows.read(chunks[i], reserve(chunks[i].bytes));
+                const std::string_view chunk = rows.chunk(i);
+                if (!has_room(chunk.size())) send(Order::Kind::learn);
+                copy_to(std::as_bytes(std::span(chunk)), reserve(chunk.size()));
             }
             if (used_ > 0) send(Order::Kind::learn);
         }
@@ -123,7 +124,7 @@ private:
 std::uint64_t review(Sources& sources, const Sentences& sentences, bool qualified,
                      std::uint32_t min_count) {
     const std::string subject =
-        qualified ? "the sources" : pg::name_of(sources.tables().front().relation.get());
+        qualified ? "the sources" : pg::name_of(sources.tables().front().source.relation());
     if (sentences.source_rows == 0) {
         throw Error(sqlstate::data_exception,
                     {concat("there are no rows in ", subject, " to learn from")});
@@ -145,7 +146,7 @@ std::uint64_t review(Sources& sources, const Sentences& sentences, bool qualifie
 
 void check_columns(Sources& sources, bool qualified) {
     const std::vector<ModelColumn>& columns = sources.columns();
-    const std::string first = pg::name_of(sources.tables().front().relation.get());
+    const std::string first = pg::name_of(sources.tables().front().source.relation());
     if (std::ranges::all_of(columns, &ModelColumn::is_key) && columns.size() < 2) {
         throw Error(sqlstate::undefined_column, {concat(first, " has no column to learn from",
                                                         columns.empty() ? "" : " but its key")});
@@ -154,10 +155,10 @@ void check_columns(Sources& sources, bool qualified) {
         pg::notice(
             concat(first, " has no key, so its rows get no tokens; name one with key_column"));
     }
-    for (Source& table : sources.tables()) {
+    for (SourceTable& table : sources.tables()) {
         if (!qualified || table.key || std::ranges::any_of(table.fields, &Field::refers)) continue;
         pg::notice(
-            concat(pg::name_of(table.relation.get()), " has no key, so its rows get no tokens"),
+            concat(pg::name_of(table.source.relation()), " has no key, so its rows get no tokens"),
             "Give it a primary key, or train it alone with key_column.");
     }
 }
@@ -182,8 +183,8 @@ Datum train(pg::Call& call, Datum name, SourceArguments arguments) {
     std::optional<Sources> opened(arguments);
     Sources& sources = *opened;
     check_columns(sources, arguments.qualified);
-    for (const Source& source : sources.tables())
-        destination.add_source({RelationGetRelid(source.relation.get()), source.attributes});
+    for (const SourceTable& table : sources.tables())
+        destination.add_source({RelationGetRelid(table.source.relation()), table.attributes});
     sources.survey(activity);
     Sentences sentences = read_sentences(sources, min_count, spec.seed, activity);
     const std::uint64_t tokens = review(sources, sentences, arguments.qualified, min_count);

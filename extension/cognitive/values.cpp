@@ -277,9 +277,9 @@ std::string_view ValueReader::text(Datum value) {
     switch (type_) {
         case TEXTOID:
         case VARCHAROID:
-            return pg::payload(value);
+            return pg::detoasted_bytes(value);
         case BPCHAROID: {
-            const std::string_view padded = pg::payload(value);
+            const std::string_view padded = pg::detoasted_bytes(value);
             return padded.substr(0, padded.find_last_not_of(' ') + 1);
         }
         case BOOLOID:

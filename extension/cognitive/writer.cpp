@@ -10,7 +10,6 @@ extern "C" {
 #include <access/xact.h>
 #include <catalog/namespace.h>
 #include <commands/tablecmds.h>
-#include <executor/spi.h>
 #include <nodes/makefuncs.h>
 #include <storage/lmgr.h>
 #include <tcop/utility.h>
@@ -24,15 +23,6 @@ namespace {
 // Enough to fill some pages at once.
 constexpr std::size_t kBatchRows = 256;
 constexpr std::size_t kBatchBytes = 256 * kKiB;
-
-void run_sql(const std::string& statements) {
-    pg::guard([&] {
-        SPI_connect();
-        if (SPI_execute(statements.c_str(), false, 0) < 0)
-            elog(ERROR, "a statement of quarry's failed");
-        SPI_finish();
-    });
-}
 
 // Rows go straight into the heap, past anything that an INSERT would have to honour.
 Attributes require_plain_model(Relation table) {
@@ -120,7 +110,7 @@ Oid Destination::clear() {
         pg::call(LockRelationOid, existing_, AccessExclusiveLock);
         // Its schema may have been renamed since.
         sql_name_ = qualified_name(schema_, pg::call(get_rel_name, existing_));
-        run_sql("TRUNCATE ONLY " + sql_name_);
+        pg::run_query("TRUNCATE ONLY " + sql_name_);
     }
     review_grants(is_new);
     return existing_;
@@ -133,7 +123,7 @@ void Destination::review_grants(bool is_new) {
     for (const std::string& role : grantees_without_access(existing_, std::exchange(sources_, {})))
         roles += concat(roles.empty() ? "" : ", ", role);
     if (roles.empty()) return;
-    if (is_new) run_sql(concat("REVOKE ALL ON ", sql_name_, " FROM ", roles));
+    if (is_new) pg::run_query(concat("REVOKE ALL ON ", sql_name_, " FROM ", roles));
     const std::string hint = concat(
         "The model holds its sources' values. ",
         is_new
@@ -151,10 +141,10 @@ void Destination::create() {
         columns += concat(columns.empty() ? "" : ", ", own.name, ' ', own.definition);
     }
     sql_name_ = qualified_name(schema_, name_.c_str());
-    run_sql(concat("CREATE TABLE ", sql_name_, " (", columns, ")"));
-    run_sql(concat("CREATE INDEX ON ", sql_name_,
-                   " USING quarry (vector) INCLUDE (column_name, token);", "CREATE INDEX ON ",
-                   sql_name_, " (column_name) WHERE about IS NOT NULL"));
+    pg::run_query(concat("CREATE TABLE ", sql_name_, " (", columns, ")"));
+    pg::run_query(concat("CREATE INDEX ON ", sql_name_,
+                         " USING quarry (vector) INCLUDE (column_name, token);", "CREATE INDEX ON ",
+                         sql_name_, " (column_name) WHERE about IS NOT NULL"));
     existing_ = pg::call(get_relname_relid, name_.c_str(), schema_);
 }
 
@@ -265,7 +255,7 @@ Oid ModelWriter::finish() {
     pg::call(table_finish_bulk_insert, relation_, TABLE_INSERT_SKIP_FSM | TABLE_INSERT_FROZEN);
     close();
     activity_.begin("indexing", 0);
-    run_sql("REINDEX TABLE " + destination_.sql_name());
+    pg::run_query("REINDEX TABLE " + destination_.sql_name());
     return oid_;
 }
 

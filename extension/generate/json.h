@@ -1,4 +1,4 @@
-// The `columns` document, {"name": "generator", ...}, and the JSON that it takes.
+// The `columns` document, {"name": "generator", ...}.
 #pragma once
 
 #include <functional>
@@ -6,11 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "extension/pg/guard.h"
-
-extern "C" {
-#include <utils/jsonb.h>
-}
+#include "extension/pg/json.h"
 
 namespace quarry::generate {
 
@@ -19,15 +15,13 @@ struct ColumnText {
     std::string text;
 };
 
-std::vector<ColumnText> column_texts(const JsonbValue& columns);
-std::string json_of(std::span<const ColumnText> columns);
+pg::Json json_value(Datum jsonb);
 
-// It lasts as long as the argument and the current memory context.
-JsonbValue json_value(Datum jsonb);
-std::string json_string(const std::string& text);
+std::vector<ColumnText> column_texts(const pg::Json& columns);
+pg::JsonText& write_columns(std::span<const ColumnText> columns, pg::JsonText& out);
 
 // For anything but an object, it throws "`what` must be a JSON object" with the hint.
-void each_member(const JsonbValue& object, const char* what, const char* hint,
-                 const std::function<void(const std::string& name, const JsonbValue&)>& visit);
+void each_member(const pg::Json& object, const char* what, const char* hint,
+                 const std::function<void(const std::string& name, const pg::Json&)>& visit);
 
 }  // namespace quarry::generate

@@ -1,7 +1,7 @@
 #include "extension/itemsets/baskets.h"
 
 #include "extension/itemsets/grouping.h"
-#include "extension/pg/select.h"
+#include "extension/pg/spill.h"
 
 extern "C" {
 #include <access/tupmacs.h>
@@ -68,10 +68,10 @@ void for_each_element(Datum datum, const ValueType& type, const Visit& visit) {
     for (int i = 0; i < ARR_NDIM(array); ++i) count *= ARR_DIMS(array)[i];
     const bits8* present = ARR_NULLBITMAP(array);
     const char* at = ARR_DATA_PTR(array);
-    const int length = type.length();
+    const int length = type.storage().length;
     const char alignment = type.alignment();
     // The commonest kind of basket, in a loop without the tests below.
-    if (present == nullptr && type.by_value() && length == sizeof(int32) && count < kMiB) {
+    if (present == nullptr && type.storage().by_value && length == sizeof(int32) && count < kMiB) {
         for (const int32 element : std::span(reinterpret_cast<const int32*>(at), count)) {
             visit(Int32GetDatum(element));
         }
@@ -80,126 +80,252 @@ void for_each_element(Datum datum, const ValueType& type, const Visit& visit) {
     for (std::size_t i = 0; i < count; ++i) {
         if (present != nullptr && (present[i / 8] >> i % 8 & 1) == 0) continue;
         pg::check_interrupts();
-        visit(type.untoasted(fetch_att(at, type.by_value(), length)));
+        visit(fetch_att(at, type.storage().by_value, length));
         at = att_addlength_pointer(at, length, at);
         at = reinterpret_cast<const char*>(att_align_nominal(at, alignment));
     }
 }
 
-}  // namespace
+std::string describe(Relation relation, const pg::Column& column) {
+    return concat("column ", pg::quoted(column.name), " of ", pg::name_of(relation));
+}
 
-// The one that is being read.
-class BasketSource::Basket {
+ValueType type_of(Relation relation, const pg::Column& column, Oid type) {
+    return {type, TupleDescAttr(relation->rd_att, column.number - 1)->attcollation,
+            describe(relation, column)};
+}
+
+Items items_of(Relation relation, const pg::Column& column, bool long_form) {
+    return {type_of(relation, column, long_form ? column.type : element_type(column)),
+            describe(relation, column)};
+}
+
+// Counts baskets, and packs them into tiles.
+class BasketWriter {
 public:
-    Basket(Relation relation, Dictionary& items, const Receive& receive)
-        : relation_(relation), items_(items), receive_(receive) {}
+    BasketWriter(Relation relation, Items& items, client::IterativeJob& job)
+        : relation_(relation), items_(items), job_(job) {}
 
-    std::uint32_t ended() const { return ended_; }
+    const BasketTotals& totals() const { return totals_; }
 
     [[gnu::always_inline]] void add(Code code) {
-        Dictionary::Entry& item = items_.entries()[code];
-        if (item.last_basket == ended_ + 1) return;
-        item.last_basket = ended_ + 1;
+        Items::Entry& item = items_.entries()[code];
+        if (item.last_basket == own_ + 1) return;
+        item.last_basket = own_ + 1;
         ++item.baskets;
         codes_.push_back(code);
     }
 
-    void end() {
+    void end_basket() {
         if (codes_.size() > kMaxBasketItems) {
             throw Error(sqlstate::program_limit_exceeded,
                         {concat("a basket of ", pg::name_of(relation_), " has ", codes_.size(),
                                 " distinct items, but the limit is ", kMaxBasketItems)});
         }
-        if (ended_ == UINT32_MAX) {
-            throw Error(sqlstate::program_limit_exceeded,
-                        {.message = concat(pg::name_of(relation_), " has more than ", UINT32_MAX,
-                                           " baskets"),
-                         .hint = "Take a sample in a view."});
+        const auto length = static_cast<double>(codes_.size());
+        count({1, length, length * length});
+        ++own_;
+        if (codes_.size() >= 2) {
+            if (!packer_.fits(codes_.size())) {
+                flush();
+                packer_.start(job_.tile_buffer().first(kBasketTileBytes));
+            }
+            packer_.add(codes_);
         }
-        receive_(codes_);
         codes_.clear();
-        ++ended_;
+    }
+
+    void count(const BasketTotals& more) {
+        totals_ = {totals_.baskets + more.baskets, totals_.items + more.items,
+                   totals_.squared_lengths + more.squared_lengths};
+        if (totals_.baskets <= UINT32_MAX) return;
+        throw Error(
+            sqlstate::program_limit_exceeded,
+            {.message = concat(pg::name_of(relation_), " has more than ", UINT32_MAX, " baskets"),
+             .hint = "Take a sample in a view."});
+    }
+
+    void flush() {
+        if (const std::uint32_t rows = packer_.baskets(); rows > 0)
+            job_.keep(packer_.finish().size(), rows);
     }
 
 private:
     Relation relation_;
-    Dictionary& items_;
-    const Receive& receive_;
+    Items& items_;
+    client::IterativeJob& job_;
+    BasketPacker packer_;
     std::vector<Code> codes_;
-    std::uint32_t ended_ = 0;
+    BasketTotals totals_;
+    std::uint32_t own_ = 0;  // baskets of this process
 };
+
+// An array is a basket, and goes straight to the job. In the long form, rows that follow each other
+// with one key make a run, and the leader sorts the runs of all processes by key.
+class BasketEncoder final : public source::Encoder {
+public:
+    struct Spec {
+        Oid relation;
+        AttrNumber items;
+        Oid key_type;  // InvalidOid for arrays
+    };
+
+    // Only the leader has a Grouping, and only a worker a Worker.
+    BasketEncoder(const Spec& spec, Relation relation, Items& items, client::IterativeJob& job,
+                  Grouping* grouping, client::Worker* worker)
+        : spec_(spec),
+          items_(items),
+          job_(job),
+          writer_(relation, items, job),
+          grouping_(grouping),
+          worker_(worker),
+          run_{static_cast<Code>(worker != nullptr ? worker->number() : 0)} {
+        if (OidIsValid(spec.key_type)) key_storage_ = pg::Storage::of(spec.key_type);
+    }
+
+    void add(const source::Row& row) override {
+        const pg::Value items = row.values[0];
+        if (OidIsValid(spec_.key_type)) return add_to_run(row.values[1], items);
+        if (!items) return;
+        for_each_element(*items, items_.type(),
+                         [&](Datum item) { writer_.add(items_.code_of(item)); });
+        writer_.end_basket();
+    }
+
+    void finish() override {
+        end_run();
+        writer_.flush();
+        if (worker_ == nullptr) return;
+        job_.detach();
+        worker_->report(
+            [&](protocol::Writer& out) { items_.save(out.put_text(runs_).put(writer_.totals())); });
+    }
+
+    const char* worker_name() const override {
+        return items_.type().parallel_safe() ? "itemsets" : nullptr;
+    }
+    client::EngineJob* job() override { return &job_; }
+    void share(protocol::Writer& out) const override { out.put(spec_); }
+
+    // Runs, and in the last report more.
+    void combine(std::size_t worker, protocol::Message& report) override {
+        for (std::string_view runs = report.get_text(); !runs.empty();) {
+            const auto [key_bytes, words] = pg::take<RunHeader>(runs);
+            const std::span<const Code> run = pg::take_array<Code>(runs, words);
+            grouping_->add(runs.substr(0, key_bytes), run);
+            runs.remove_prefix(round_up(key_bytes, sizeof(Code)));
+        }
+        if (report.exhausted()) return;
+        writer_.count(report.get<BasketTotals>());
+        codes_.resize(std::max(codes_.size(), worker));
+        codes_[worker - 1] = items_.combine(report);
+    }
+
+    // For the leader, at the end.
+    SentBaskets close(client::Activity& activity) {
+        if (grouping_ == nullptr) return {writer_.totals(), std::move(codes_)};
+        activity.begin("grouping", 0);
+        bool open = false;
+        grouping_->read([&](std::span<const Code> run, bool first) {
+            if (first && std::exchange(open, true)) {
+                writer_.end_basket();
+                activity.step();
+            }
+            for (const Code code : run.subspan(1))
+                writer_.add(run[0] == 0 ? code : codes_[run[0] - 1][code]);
+        });
+        if (open) writer_.end_basket();
+        writer_.flush();
+        return {writer_.totals(), {}};
+    }
+
+private:
+    // Followed by the run, the key, and zeros up to a multiple of 4.
+    struct RunHeader {
+        std::size_t key_bytes;
+        std::size_t words;
+    };
+
+    void add_to_run(pg::Value key, pg::Value item) {
+        constexpr std::size_t kLongestRun = 1024;
+        if (!key) return;
+        const std::string_view bytes = key_storage_.bytes_of(*key);
+        if (!in_run_ || run_.size() > kLongestRun || key_ != bytes) {
+            end_run();
+            key_ = bytes;
+            in_run_ = true;
+        }
+        if (item) run_.push_back(items_.code_of(*item));
+    }
+
+    void end_run() {
+        if (!std::exchange(in_run_, false)) return;
+        if (worker_ == nullptr) {
+            grouping_->add(key_, run_);
+        } else {
+            runs_.append(pg::field_of(RunHeader{key_.size(), run_.size()}));
+            runs_.append(pg::bytes_of(std::span(run_))).append(key_);
+            runs_.resize(round_up(runs_.size(), sizeof(Code)));
+        }
+        run_.resize(1);
+        if (runs_.size() < 64 * kKiB) return;
+        worker_->report([&](protocol::Writer& out) { out.put_text(runs_); });
+        runs_.clear();
+    }
+
+    Spec spec_;
+    Items& items_;
+    client::IterativeJob& job_;
+    BasketWriter writer_;
+    Grouping* grouping_;
+    client::Worker* worker_;
+    std::vector<std::vector<Code>> codes_;
+
+    pg::Storage key_storage_{};
+    bool in_run_ = false;
+    std::string key_;
+    std::vector<Code> run_;  // the number of this process, and then its codes
+    std::string runs_;       // on their way to the leader
+};
+
+}  // namespace
+
+QUARRY_WORKER(itemsets) {
+    const auto spec = worker.arguments().get<BasketEncoder::Spec>();
+    const pg::OpenRelation relation(spec.relation);
+    Items items = items_of(relation.get(), pg::column_at(relation.get(), spec.items),
+                           OidIsValid(spec.key_type));
+    client::IterativeJob job(worker);
+    BasketEncoder encoder(spec, relation.get(), items, job, nullptr, &worker);
+    source::feed(worker, encoder);
+}
 
 BasketSource::BasketSource(Oid relation, const std::optional<std::string>& items_column,
                            const std::optional<std::string>& basket_column)
-    : relation_(pg::open_table(relation)),
-      key_(basket_column ? std::optional(pg::named_column(relation_.get(), *basket_column))
+    : source_(relation),
+      key_(basket_column ? std::optional(pg::named_column(source_.relation(), *basket_column))
                          : std::nullopt),
-      items_(find_items(relation_.get(), items_column, key_)) {
-    pg::require_select(relation_.get(), std::array{items_.number, key_.value_or(items_).number});
+      items_(find_items(source_.relation(), items_column, key_)) {
+    source_.select(key_ ? std::vector{items_.number, key_->number} : std::vector{items_.number});
 }
 
-std::string BasketSource::describe(const pg::Column& column) const {
-    return concat("column ", pg::quoted(column.name), " of ", pg::name_of(relation_.get()));
+Items BasketSource::new_items() const {
+    return items_of(source_.relation(), items_, key_.has_value());
 }
 
-ValueType BasketSource::type_of(const pg::Column& column, Oid type) const {
-    return {type, TupleDescAttr(relation_->rd_att, column.number - 1)->attcollation,
-            describe(column)};
-}
-
-Dictionary BasketSource::new_dictionary() const {
-    return {type_of(items_, key_ ? items_.type : element_type(items_)), describe(items_)};
-}
-
-std::uint32_t BasketSource::read(Dictionary& items, client::Activity& activity,
-                                 const Receive& receive) const {
-    Basket basket(relation_.get(), items, receive);
-    if (key_) {
-        read_rows(*key_, items, activity, basket);
-    } else {
-        read_arrays(items, activity, basket);
-    }
-    return basket.ended();
-}
-
-void BasketSource::read_arrays(Dictionary& items, client::Activity& activity,
-                               Basket& basket) const {
+SentBaskets BasketSource::send(Items& items, client::IterativeJob& job,
+                               client::Activity& activity) const {
+    Relation relation = source_.relation();
+    std::unique_ptr<Grouping> grouping;
+    if (key_)
+        grouping = std::make_unique<Grouping>(type_of(relation, *key_, key_->type),
+                                              describe(relation, *key_));
+    BasketEncoder encoder(
+        {RelationGetRelid(relation), items_.number, key_ ? key_->type : InvalidOid}, relation,
+        items, job, grouping.get(), nullptr);
     activity.begin("reading", 0);
-    pg::run_select({relation_.get(), std::span(&items_.number, 1)},
-                   [&](std::span<const pg::Value> row) {
-                       activity.step();
-                       const pg::Value array = row[0];
-                       if (!array) return;
-                       for_each_element(*array, items.type(),
-                                        [&](Datum item) { basket.add(items.code_of(item)); });
-                       basket.end();
-                   });
-}
-
-void BasketSource::read_rows(const pg::Column& key_column, Dictionary& items,
-                             client::Activity& activity, Basket& basket) const {
-    Grouping grouping(type_of(key_column, key_column.type), describe(key_column));
-    activity.begin("reading", 0);
-    const std::array columns{key_column.number, items_.number};
-    pg::run_select({relation_.get(), columns}, [&](std::span<const pg::Value> row) {
-        activity.step();
-        const pg::Value key = row[0];
-        const pg::Value item = row[1];
-        if (!key) return;
-        grouping.add(*key, item ? std::optional(items.code_of(items.type().untoasted(*item)))
-                                : std::nullopt);
-    });
-
-    activity.begin("grouping", 0);
-    bool open = false;
-    grouping.read([&](std::span<const Code> codes, bool first) {
-        if (first && std::exchange(open, true)) {
-            basket.end();
-            activity.step();
-        }
-        for (const Code code : codes) basket.add(code);
-    });
-    if (open) basket.end();
+    source_.feed(encoder, &activity);
+    return encoder.close(activity);
 }
 
 }  // namespace quarry::itemsets

@@ -1,13 +1,23 @@
 // A relation as baskets: an array in each row, or an item in each row beside its basket's key.
 #pragma once
 
-#include <functional>
-
-#include "extension/client/activity.h"
-#include "extension/itemsets/dictionary.h"
-#include "extension/pg/relation.h"
+#include "extension/itemsets/items.h"
+#include "extension/job/iterative_job.h"
+#include "extension/source/source.h"
 
 namespace quarry::itemsets {
+
+struct BasketTotals {
+    std::uint64_t baskets = 0;
+    double items = 0;
+    double squared_lengths = 0;
+};
+
+struct SentBaskets {
+    BasketTotals totals;
+    // For each worker, from 1 on: the leader's code for each of those in its tiles.
+    std::vector<std::vector<Code>> codes;
+};
 
 class BasketSource {
 public:
@@ -15,23 +25,14 @@ public:
     BasketSource(Oid relation, const std::optional<std::string>& items_column,
                  const std::optional<std::string>& basket_column);
 
-    Dictionary new_dictionary() const;
+    Items new_items() const;
 
-    // Passes on each basket, without repeats, and counts it in the dictionary. A NULL array or key
-    // is no basket. Returns their number.
-    using Receive = std::function<void(std::span<const Code>)>;
-    std::uint32_t read(Dictionary& items, client::Activity& activity, const Receive& receive) const;
+    // Sends each basket that has a pair, without repeats, and counts all in `items`. A NULL array
+    // or key is no basket.
+    SentBaskets send(Items& items, client::IterativeJob& job, client::Activity& activity) const;
 
 private:
-    class Basket;
-
-    void read_arrays(Dictionary& items, client::Activity& activity, Basket& basket) const;
-    void read_rows(const pg::Column& key_column, Dictionary& items, client::Activity& activity,
-                   Basket& basket) const;
-    std::string describe(const pg::Column& column) const;
-    ValueType type_of(const pg::Column& column, Oid type) const;
-
-    pg::OpenRelation relation_;
+    source::Source source_;
     std::optional<pg::Column> key_;
     pg::Column items_;
 };

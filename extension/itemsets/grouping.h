@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "extension/itemsets/dictionary.h"
+#include "extension/itemsets/items.h"
 
 struct Tuplesortstate;
 struct TupleTableSlot;
@@ -21,22 +21,18 @@ public:
     Grouping& operator=(const Grouping&) = delete;
     ~Grouping();
 
-    void add(Datum key, std::optional<Code> item);
+    // A run is any words that belong to a key, which comes as its bytes.
+    void add(std::string_view key, std::span<const Code> run);
 
-    // Calls receive(items, first) for each run, by key. `first` tells that its key is a new one.
-    using Receive = std::function<void(std::span<const Code> items, bool first)>;
+    // Calls receive(run, first) for each run, by key. `first` tells that its key is a new one.
+    using Receive = std::function<void(std::span<const Code> run, bool first)>;
     void read(const Receive& receive);
 
 private:
-    bool is_current(Datum key) const;
-    void make_current(Datum key);
-    void end_run();
-
-    std::optional<Dictionary> numbers_;  // stand in for the keys of a type that has no order
+    pg::Storage key_storage_;
+    std::unique_ptr<Items> numbers_;  // stand in for the keys of a type that has no order
     ValueType type_;
-    pg::Scratch key_memory_;
-    std::optional<Datum> key_;
-    std::vector<Code> run_{0};  // a bytea: room for its header, and then the items
+    pg::Scratch memory_;
     TupleTableSlot* in_ = nullptr;
     TupleTableSlot* out_ = nullptr;
     Tuplesortstate* sort_ = nullptr;

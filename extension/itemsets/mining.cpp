@@ -5,6 +5,7 @@
 #include "engine/protocol/itemsets.h"
 #include "extension/client/settings.h"
 #include "extension/job/iterative_job.h"
+#include "extension/pg/text_cast.h"
 #include "kernels/itemsets/spec.h"
 
 extern "C" {
@@ -19,36 +20,6 @@ namespace {
 // spare.
 constexpr std::size_t kShortWords = 8;
 
-struct BasketTotals {
-    std::uint32_t baskets = 0;
-    double items = 0;
-    double squared_lengths = 0;
-};
-
-BasketTotals send_baskets(const BasketSource& source, Dictionary& items, client::IterativeJob& job,
-                          client::Activity& activity) {
-    BasketTotals totals;
-    BasketPacker packer;
-    const auto flush = [&] {
-        if (const std::uint32_t rows = packer.baskets(); rows > 0) {
-            job.keep(packer.finish().size(), rows);
-        }
-    };
-    totals.baskets = source.read(items, activity, [&](std::span<const Code> basket) {
-        const auto length = static_cast<double>(basket.size());
-        totals.items += length;
-        totals.squared_lengths += length * length;
-        if (basket.size() < 2) return;
-        if (!packer.fits(basket.size())) {
-            flush();
-            packer.start(job.tile_buffer().first(kBasketTileBytes));
-        }
-        packer.add(basket);
-    });
-    flush();
-    return totals;
-}
-
 struct FrequentItem {
     Code code;
     std::uint32_t baskets;
@@ -56,19 +27,29 @@ struct FrequentItem {
     std::string text;
 };
 
-// In the order of their type, or of their text if it has none. A merge sort stays within its array
-// whatever a type's comparison answers.
-std::vector<FrequentItem> frequent_items(Dictionary& items, std::uint32_t min_count) {
+// In the order of their type, or of their text if it has none. Of equal values, the one with the
+// shortest text names them, so that the order of the scan does not matter. A merge sort stays
+// within its array whatever a type's comparison answers.
+std::vector<FrequentItem> frequent_items(Items& items, std::uint32_t min_count) {
     const ValueType& type = items.type();
+    const pg::TextCast cast(type.oid());
     const pg::Scratch memory;
     std::vector<FrequentItem> frequent;
     for (Code code = 0; code < items.entries().size(); ++code) {
-        const Dictionary::Entry& entry = items.entries()[code];
-        if (entry.baskets < min_count) continue;
-        const pg::Scratch::Use use(memory);
+        const Code item = items.entries()[code].item;
+        const std::uint32_t baskets = items.entries()[item].baskets;
+        if (baskets < min_count) continue;
         pg::check_interrupts();
-        frequent.push_back(
-            {code, entry.baskets, entry.value, std::string(type.as_text(entry.value))});
+        const Datum value = items.value(code);
+        const pg::Scratch::Use use(memory);
+        const std::string_view text = cast(value);
+        if (item == code) {
+            frequent.push_back({code, baskets, value, std::string(text)});
+            continue;
+        }
+        std::string& name = std::ranges::lower_bound(frequent, item, {}, &FrequentItem::code)->text;
+        if (std::pair(text.size(), text) < std::pair(name.size(), std::string_view(name)))
+            name = text;
     }
     std::ranges::stable_sort(frequent, [&](const FrequentItem& a, const FrequentItem& b) {
         const pg::Scratch::Use use(memory);
@@ -113,19 +94,23 @@ private:
 Frequent mine_once(const BasketSource& source, const Threshold& support, std::uint32_t max_size,
                    client::Activity& activity, protocol::JobStats& stats) {
     Stopwatch watch;
-    Dictionary items = source.new_dictionary();
+    const pg::Scratch memory;
+    const pg::Scratch::Use use(memory);
+    Items items = source.new_items();
     client::IterativeJob job(
         kItemsetsJob, [](protocol::Writer&) {}, activity);
-    const BasketTotals totals = send_baskets(source, items, job, activity);
+    const SentBaskets sent = source.send(items, job, activity);
+    const BasketTotals& totals = sent.totals;
+    const auto baskets = static_cast<std::uint32_t>(totals.baskets);
     const double reading = watch.lap();
 
     activity.begin("counting", 0);
-    const std::uint32_t min_count = totals.baskets == 0 ? 1 : support.least_of(totals.baskets);
+    const std::uint32_t min_count = baskets == 0 ? 1 : support.least_of(baskets);
     const std::vector<FrequentItem> frequent = frequent_items(items, min_count);
     Ranking ranking(frequent, items.entries().size(), max_size > 1);
     const double kept = std::accumulate(ranking.counts.begin(), ranking.counts.end(), 0.0);
     const Spec spec{
-        .baskets = totals.baskets,
+        .baskets = baskets,
         .min_count = min_count,
         .max_size = max_size,
         .basket_length =
@@ -135,13 +120,19 @@ Frequent mine_once(const BasketSource& source, const Threshold& support, std::ui
         .result_bytes = maintenance_work_mem * kKiB,
         .strategy = client::reduction_strategy()};
     job.prepare([&](protocol::Writer& out) {
-        out.put(spec).put_array<Rank>(ranking.ranks).put_array<std::uint32_t>(ranking.counts);
+        out.put(spec).put_array<std::uint32_t>(ranking.counts).put_array<Rank>(ranking.ranks);
+        for (const std::vector<Code>& codes : sent.codes) {
+            std::vector<Rank> ranks(codes.size());
+            std::ranges::transform(codes, ranks.begin(),
+                                   [&](Code code) { return ranking.ranks[code]; });
+            out.put_array<Rank>(ranks);
+        }
     });
     const double recoding = watch.lap();
 
     protocol::Message result = job.run(stats);
-    stats.rows = totals.baskets;
-    Frequent found{totals.baskets, get_lattice(result), {}};
+    stats.rows = baskets;
+    Frequent found{baskets, get_lattice(result), {}};
     for (const FrequentItem& item : frequent) found.names.add(item.text);
     found.names.set_places(std::move(ranking.places));
     const double counting = watch.lap();

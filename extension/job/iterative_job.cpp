@@ -9,8 +9,17 @@ void IterativeJob::on_tile_done(protocol::Message& message) {
     if (message.exhausted()) return;
     const auto [kept, tile] = message.get<protocol::TileFate>();
     if (kept) return;
-    spool_->file.append(ring_slot(tile.ring_slot).first(tile.bytes));
-    spool_->tiles.push_back(tile);
+    const std::span<const std::byte> bytes = ring_slot(tile.ring_slot).first(tile.bytes);
+    if (worker() == nullptr) return spool_->add(tile, bytes);
+    worker()->report(
+        [&, &header = tile](protocol::Writer& out) { out.put(header).lend_array(bytes); },
+        Kind::spooled);
+}
+
+void IterativeJob::take_report(protocol::Message& report) {
+    if (report.kind() != Kind::spooled) return EngineJob::take_report(report);
+    const auto tile = report.get<protocol::OpaqueHeader>();
+    spool_->add(tile, report.get_array<std::byte>());
 }
 
 void IterativeJob::send_opaque(Kind kind, protocol::OpaqueHeader header) {
@@ -20,7 +29,7 @@ void IterativeJob::send_opaque(Kind kind, protocol::OpaqueHeader header) {
 }
 
 void IterativeJob::keep(std::size_t bytes, std::uint32_t rows) {
-    send_opaque(Kind::keep, {0, rows, bytes});
+    send_opaque(Kind::keep, {0, rows, bytes, worker() != nullptr ? worker()->number() : 0});
 }
 
 protocol::Message IterativeJob::expect(Kind kind) {
@@ -44,7 +53,7 @@ void IterativeJob::replay(const Spool& spool, Kind kind) {
 }
 
 // Spooled tiles are offered again, since recoding may have made room for them.
-void IterativeJob::prepare(const std::function<void(protocol::Writer&)>& put_arguments) {
+void IterativeJob::prepare(const Put& put_arguments) {
     put_arguments(connection().send(Kind::prepare));
     expect(Kind::scanned);
     const std::unique_ptr<Spool> first = std::exchange(spool_, std::make_unique<Spool>());
@@ -66,7 +75,7 @@ protocol::Message IterativeJob::run(protocol::JobStats& stats) {
     return finish(stats);
 }
 
-protocol::Message IterativeJob::step(const std::function<void(protocol::Writer&)>& put_order) {
+protocol::Message IterativeJob::step(const Put& put_order) {
     put_order(connection().send(Kind::prepare));
     expect(Kind::scanned);
     return run_passes();

@@ -3,24 +3,32 @@
 //
 //     client::retrying([&] {
 //         client::IterativeJob job(name, put_arguments, activity);
-//         while (...) job.keep(pack(job.tile_buffer()), rows);
+//         client::TileWriter tiles = job.writer(limits);
+//         while (...) tiles.add(row);
+//         tiles.flush();
 //         return job.run(stats);
 //     });
 //
 // The engine holds the only copy of what it keeps, so after a restart the rows are read again.
 #pragma once
 
-#include "extension/job/job.h"
+#include "extension/job/tile_writer.h"
 #include "extension/pg/temp_file.h"
 #include "kernels/core/layout.h"
 
 namespace quarry::client {
 
-class IterativeJob final : private EngineJob {
+class IterativeJob final : public EngineJob {
 public:
     using EngineJob::EngineJob;
 
-    // kMaxCopyBytes to build the next tile in.
+    // For tiles of up to kMaxCopyBytes.
+    TileWriter writer(TileWriter::Limits limits) {
+        return {*this, limits,
+                [this](std::size_t bytes, std::uint32_t rows) { keep(bytes, rows); }};
+    }
+
+    // Instead, for a tile with a layout of its own.
     std::span<std::byte> tile_buffer() { return buffer(kMaxCopyBytes); }
     void keep(std::size_t bytes, std::uint32_t rows);
 
@@ -30,20 +38,27 @@ public:
                                     const protocol::SlotMarks& slots);
 
     // For a job that recodes its tiles, after the last of them.
-    void prepare(const std::function<void(protocol::Writer&)>& put_arguments);
+    void prepare(const Put& put_arguments);
 
     // Runs all the passes, and returns the job's own result.
     protocol::Message run(protocol::JobStats& stats);
 
     // Instead, for a job that the backend leads: any number of steps, which return its partial
     // results.
-    protocol::Message step(const std::function<void(protocol::Writer&)>& put_order);
-    using EngineJob::finish;
+    protocol::Message step(const Put& put_order);
+
+    // A worker passes the tiles that the engine refuses on to its leader.
+    void take_report(protocol::Message& report) override;
 
 private:
     struct Spool {
         pg::TempFile file;
         std::vector<protocol::OpaqueHeader> tiles;
+
+        void add(const protocol::OpaqueHeader& tile, std::span<const std::byte> bytes) {
+            file.append(bytes);
+            tiles.push_back(tile);
+        }
     };
 
     void on_tile_done(protocol::Message& message) override;

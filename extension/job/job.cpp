@@ -1,15 +1,36 @@
 #include "extension/job/job.h"
 
 #include "extension/client/settings.h"
+#include "extension/pg/relation.h"
 
 namespace quarry::client {
 
 using protocol::Kind;
 
-EngineJob::EngineJob(const char* name, const std::function<void(protocol::Writer&)>& put_arguments,
-                     Activity& activity)
-    : activity_(activity) {
+EngineJob::EngineJob(const char* name, const Put& put_arguments, Activity& activity)
+    : activity_(&activity) {
     put_arguments(connection_.send(Kind::open).put(session_options()).put_text(name));
+}
+
+EngineJob::EngineJob(Worker& worker) : worker_(&worker) {
+    connection_.send(Kind::attach).put(worker.job());
+}
+
+void EngineJob::detach() {
+    protocol::JobStats stats;
+    finish(stats);
+    worker_->report([&](protocol::Writer& out) { out.put(stats); }, Kind::finish);
+}
+
+protocol::JobId EngineJob::share() {
+    const protocol::JobId id = index::random_id();
+    connection_.send(Kind::share).put(id);
+    receive_answer();
+    return id;
+}
+
+void EngineJob::take_report(protocol::Message& report) {
+    workers_stats_ += report.get<protocol::JobStats>();
 }
 
 protocol::Message EngineJob::receive() {
@@ -18,9 +39,9 @@ protocol::Message EngineJob::receive() {
         on_tile_done(message);
         ++tiles_done_;
     }
-    if (message.kind() == Kind::progress) {
+    if (message.kind() == Kind::progress && activity_ != nullptr) {
         const auto done = message.get<std::uint64_t>();
-        activity_.advance(done - std::exchange(work_done_, done));
+        activity_->advance(done - std::exchange(work_done_, done));
     }
     return message;
 }
@@ -66,11 +87,50 @@ std::span<const std::byte> EngineJob::take_tile() {
 
 void EngineJob::send_segments(index::Reader& index,
                               std::span<const protocol::SegmentRequest> requests) {
-    const Activity::Phase phase(activity_, "loading");
     for (const protocol::SegmentRequest& request : requests) {
         const index::Reader::Changes changes = index.read_segment(request, *this);
         send_tile({0, changes.written, true, request}, changes.emptied);
     }
+}
+
+void EngineJob::load(index::Reader& index, const std::function<void()>& meanwhile) {
+    while (worker_ == nullptr || !worker_->stopped()) {
+        connection_.send(Kind::load);
+        protocol::Message need = receive_answer();
+        const auto requests = need.get_array<protocol::SegmentRequest>();
+        if (requests.empty()) return;
+        send_segments(index, requests);
+        meanwhile();
+    }
+}
+
+// Workers help if the cache lacks much more than the engine has asked for.
+void EngineJob::answer_need(index::Reader& index, protocol::Message& need) {
+    const Activity::Phase phase(*activity_, "loading");
+    const auto requests = need.get_array<protocol::SegmentRequest>();
+    const auto absent_bytes = need.get<std::uint64_t>();
+    const unsigned count =
+        absent_bytes == 0
+            ? 0
+            : Workers::wanted(absent_bytes, RelationUsesLocalBuffers(index.relation()));
+    if (count == 0) return send_segments(index, requests);
+
+    Workers workers("load", count, 0);
+    const auto put = [&](protocol::Writer& out) {
+        out.put(RelationGetRelid(index.relation())).put(index.meta());
+    };
+    workers.launch(this, put, nullptr);
+    send_segments(index, requests);
+    load(index, [&] { workers.poll(); });
+    workers.finish();
+}
+
+QUARRY_WORKER(load) {
+    const pg::OpenRelation index(worker.arguments().get<Oid>());
+    index::Reader reader(index.get(), worker.arguments().get<index::Meta>());
+    EngineJob job(worker);
+    job.load(reader, [] {});
+    job.detach();
 }
 
 void EngineJob::send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
@@ -105,7 +165,7 @@ void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
                 continue;
             }
             case Kind::need_segments:
-                send_segments(index, message.get_array<protocol::SegmentRequest>());
+                answer_need(index, message);
                 break;
             case Kind::need_rows:
                 send_rows(index, message.get_array<protocol::RowRequest>(), options);
@@ -125,6 +185,7 @@ protocol::Message EngineJob::finish(protocol::JobStats& stats) {
     if (result.kind() != Kind::result) throw protocol::violation("a job ended without a result");
     connection_.done();
     stats = result.get<protocol::JobStats>();
+    stats += workers_stats_;
     return result;
 }
 

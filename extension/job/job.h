@@ -6,6 +6,7 @@
 #include "extension/client/activity.h"
 #include "extension/client/connection.h"
 #include "extension/job/ring.h"
+#include "extension/job/workers.h"
 #include "extension/storage/reader.h"
 #include "extension/storage/tile_sink.h"
 
@@ -30,8 +31,15 @@ auto scanning(const Attempt& attempt) {
 
 class EngineJob : public pg::TileSink {
 public:
-    EngineJob(const char* name, const std::function<void(protocol::Writer&)>& put_arguments,
-              Activity& activity);
+    EngineJob(const char* name, const Put& put_arguments, Activity& activity);
+
+    // A parallel worker's part in its leader's job. It ends with detach(), and not with finish().
+    explicit EngineJob(Worker& worker);
+    void detach();
+
+    // For Workers.
+    protocol::JobId share();
+    virtual void take_report(protocol::Message& report);
 
     struct ScanOptions {
         std::uint64_t id_base = 0;
@@ -41,6 +49,8 @@ public:
         bool centroids = false;  // it does not, and wants those too
     };
     void scan(index::Reader& index, const ScanOptions& options);
+    // Sends segments of that scan until the engine has asked some process for each.
+    void load(index::Reader& index, const std::function<void()>& meanwhile);
 
     // Rows that come from no index.
     std::span<std::byte> buffer(std::size_t bytes) override;
@@ -56,6 +66,7 @@ public:
 
 protected:
     Connection& connection() { return connection_; }
+    Worker* worker() const { return worker_; }
     std::span<std::byte> ring_slot(std::uint64_t tile) const { return ring_->slot(tile); }
 
     // Counts what buffer() returned as sent, and returns its number.
@@ -69,11 +80,14 @@ private:
     protocol::Message receive();
     void send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied);
     void send_segments(index::Reader& index, std::span<const protocol::SegmentRequest> requests);
+    void answer_need(index::Reader& index, protocol::Message& need);
     void send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
                    const ScanOptions& options);
 
     Connection connection_;
-    Activity& activity_;
+    Activity* activity_ = nullptr;  // null in a worker
+    Worker* worker_ = nullptr;
+    protocol::JobStats workers_stats_;
     std::unique_ptr<Ring> ring_;
     std::uint64_t tiles_sent_ = 0;
     std::uint64_t tiles_done_ = 0;

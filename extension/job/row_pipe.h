@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "engine/protocol/piped_rows.h"
-#include "extension/job/job.h"
+#include "extension/job/tile_writer.h"
 #include "kernels/vector/distance.h"
 
 namespace quarry::client {
@@ -21,41 +21,41 @@ public:
     // Called in the order of the rows. An answer is aligned as in an array of them.
     using Receive = std::function<void(Vector row, Note& note, std::span<const std::byte> answer)>;
 
-    RowPipe(const char* job, const std::function<void(protocol::Writer&)>& put_arguments,
-            Shape shape, Receive receive, Activity& activity)
-        : shape_(shape), receive_(std::move(receive)), job_(job, put_arguments, activity) {}
+    RowPipe(std::unique_ptr<EngineJob> job, Shape shape, Receive receive)
+        : shape_(shape),
+          receive_(std::move(receive)),
+          job_(std::move(job)),
+          tiles_(*job_, limits_for(shape),
+                 [this](std::size_t, std::uint32_t rows) { order(rows); }) {}
+
+    EngineJob& job() const { return *job_; }
 
     // The row must have the shape's dimensions.
     void add(Vector row, Note note) {
-        if (notes_.empty()) {
-            if (ordered_.size() == protocol::kRingSlots) take();
-            tile_ = reinterpret_cast<float*>(job_.buffer(tile_bytes()).data());
-        }
-        copy_to(row, tile_ + notes_.size() * shape_.dimensions);
+        tiles_.add(std::as_bytes(row));
         notes_.push_back(std::move(note));
-        if (notes_.size() == protocol::piped_tile_rows(shape_.dimensions)) order();
     }
 
-    // Returns the job's own result.
-    protocol::Message finish(protocol::JobStats& stats) {
-        if (!notes_.empty()) order();
+    // Hands out all the answers that are still to come.
+    void drain() {
+        tiles_.flush();
         while (!ordered_.empty()) take();
-        return job_.finish(stats);
     }
 
 private:
-    std::size_t tile_bytes() const {
-        return protocol::kAnswersAt +
-               protocol::piped_tile_rows(shape_.dimensions) * shape_.answer_bytes;
+    static TileWriter::Limits limits_for(Shape shape) {
+        const std::size_t rows = protocol::piped_tile_rows(shape.dimensions);
+        return {protocol::kAnswersAt, rows, protocol::kAnswersAt + rows * shape.answer_bytes};
     }
 
-    void order() {
-        job_.order_tile(0, static_cast<std::uint32_t>(notes_.size()));
+    void order(std::uint32_t rows) {
+        job_->order_tile(0, rows);
         ordered_.push_back(std::exchange(notes_, {}));
+        if (ordered_.size() == protocol::kRingSlots) take();
     }
 
     void take() {
-        const std::span<const std::byte> tile = job_.take_tile();
+        const std::span<const std::byte> tile = job_->take_tile();
         const auto* row = reinterpret_cast<const float*>(tile.data());
         const std::byte* answer = &tile[protocol::kAnswersAt];
         for (Note& note : ordered_.front()) {
@@ -68,8 +68,8 @@ private:
 
     Shape shape_;
     Receive receive_;
-    EngineJob job_;
-    float* tile_ = nullptr;
+    std::unique_ptr<EngineJob> job_;
+    TileWriter tiles_;
     std::vector<Note> notes_;
     std::deque<std::vector<Note>> ordered_;
 };

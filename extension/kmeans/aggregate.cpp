@@ -5,6 +5,8 @@
 #include "extension/kmeans/model.h"
 #include "extension/kmeans/notices.h"
 #include "extension/pg/memory.h"
+#include "extension/pg/payload.h"
+#include "extension/pg/varlena.h"
 #include "extension/pg/vectors.h"
 
 namespace quarry::kmeans {
@@ -37,15 +39,31 @@ void check_same(const Options& first, const Options& now) {
                 {concat(changed, " must be the same for all rows of a group")});
 }
 
-std::shared_ptr<GroupRows::Pool> pool_of(const pg::Call& call) {
-    using Shared = std::weak_ptr<GroupRows::Pool>;
-    FmgrInfo& function = *call.info()->flinfo;
-    if (function.fn_extra == nullptr) function.fn_extra = pg::make_in<Shared>(function.fn_mcxt);
-    Shared& shared = *static_cast<Shared*>(function.fn_extra);
-    std::shared_ptr<GroupRows::Pool> pool = shared.lock();
-    if (!pool) shared = pool = std::make_shared<GroupRows::Pool>();
-    return pool;
+// It ends with the last of the groups that use it, and its file with it.
+std::shared_ptr<pg::Spill> spill_of(const pg::Call& call) {
+    auto& shared = pg::kept_between_calls<std::weak_ptr<pg::Spill>>(call);
+    std::shared_ptr<pg::Spill> spill = shared.lock();
+    if (spill) return spill;
+    shared = spill = std::make_shared<pg::Spill>(work_mem * kKiB);
+    spill->file().make_shareable();
+    return spill;
 }
+
+GroupRows& rows_of(Group& group, std::size_t dimensions,
+                   const std::function<std::shared_ptr<pg::Spill>()>& spill) {
+    if (!group.rows) {
+        check_model_size(group.options.k, dimensions);
+        return group.rows.emplace(spill(), static_cast<std::uint32_t>(dimensions));
+    }
+    if (dimensions == group.rows->dimensions()) return *group.rows;
+    throw pg::length_mismatch("vector", dimensions, "an earlier one", group.rows->dimensions());
+}
+
+// What the combine function keeps until the query ends.
+struct Combining {
+    AdoptedFiles files;
+    std::shared_ptr<pg::Spill> spill = std::make_shared<pg::Spill>(work_mem * kKiB);
+};
 
 bool is_small(const Options& options, const GroupRows& rows) {
     const double values = static_cast<double>(rows.rows()) * rows.dimensions();
@@ -59,10 +77,7 @@ Model fit_in_engine(const Options& options, const GroupRows& rows, client::Activ
     return client::retrying([&] {
         activity.begin("reading rows", rows.rows());
         EngineFit fit(options, {}, activity);
-        rows.read([&](const Matrix& some) {
-            pg::check_interrupts();
-            for (std::size_t i = 0; i < some.rows(); ++i) fit.add(some.row(i));
-        });
+        rows.send(fit);
         return fit.run(stats);
     });
 }
@@ -81,17 +96,49 @@ QUARRY_FUNCTION(kmeans_transition) {
 
     if (const std::optional<Vector> row =
             vector ? pg::complete_real_vector(*vector) : std::nullopt) {
-        if (!group.rows) {
-            check_model_size(options.k, row->size());
-            group.rows.emplace(pool_of(call), static_cast<std::uint32_t>(row->size()));
-        }
-        if (row->size() != group.rows->dimensions()) {
-            throw pg::length_mismatch("vector", row->size(), "an earlier one",
-                                      group.rows->dimensions());
-        }
-        group.rows->add(*row);
+        rows_of(group, row->size(), [&] { return spill_of(call); }).add(*row);
     } else {
         ++group.nulls;
+    }
+    return PointerGetDatum(&group);
+}
+
+QUARRY_FUNCTION(kmeans_rows_serialize) {
+    pg::group_context(call);
+    Group& group = *reinterpret_cast<Group*>(DatumGetPointer(call[0]));
+    protocol::Writer out;
+    out.begin(protocol::Kind::result).put(group.options).put(group.nulls);
+    if (group.rows) group.rows->save(out.put(group.rows->dimensions()));
+    const protocol::Message saved = out.take();
+    return pg::Storage{-1, false}.value_of(pg::bytes_of(saved.bytes()));
+}
+
+// The state stays in that form until the combine function, which is the only one to get it.
+QUARRY_FUNCTION(kmeans_rows_deserialize) {
+    pg::group_context(call);
+    return call[0];
+}
+
+QUARRY_FUNCTION(kmeans_rows_combine) {
+    MemoryContext context = pg::group_context(call);
+    const pg::Value state = call.next();
+    const pg::Value other = call.next();
+    call.info()->isnull = !state && !other;
+    if (!other) return state.value_or(0);
+
+    BigVector<std::byte> bytes;
+    append(bytes, std::as_bytes(std::span(pg::detoasted_bytes(*other))));
+    protocol::Message saved(protocol::Kind::result, std::move(bytes));
+    const auto options = saved.get<Options>();
+    Group& group = state ? *reinterpret_cast<Group*>(DatumGetPointer(*state))
+                         : *pg::make_in<Group>(context, options);
+    check_same(group.options, options);
+    group.nulls += saved.get<std::uint64_t>();
+    if (!saved.exhausted()) {
+        auto& kept = pg::kept_between_calls<Combining>(call);
+        rows_of(group, saved.get<std::uint32_t>(), [&] {
+            return kept.spill;
+        }).load(saved, kept.files);
     }
     return PointerGetDatum(&group);
 }

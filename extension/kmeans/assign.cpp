@@ -5,8 +5,8 @@
 #include "extension/kmeans/model.h"
 #include "extension/kmeans/notices.h"
 #include "extension/pg/keys.h"
-#include "extension/pg/source.h"
-#include "extension/pg/vectors.h"
+#include "extension/pg/varlena.h"
+#include "extension/source/vectors.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -18,33 +18,86 @@ namespace {
 // Up to this many multiply-adds, a row is assigned here in less time than it takes to read.
 constexpr std::size_t kMaxLocalValues = 2048;
 
-using Emit = std::function<void(pg::Value key, const Assignment&)>;
-
-using Read = std::function<void(const std::function<void(Vector, pg::Value)>&)>;
-
 // The keys are integers, and so passed by value.
-void assign_in_engine(const Model& model, const Read& read, const Emit& emit,
-                      client::Activity& activity, protocol::JobStats& stats) {
-    client::RowPipe<pg::Value> pipe(
-        kAssignJob,
-        [&](protocol::Writer& out) {
-            out.put(model.metric).put(model.dimensions).lend_array<float>(model.centroids);
-        },
-        {model.dimensions, sizeof(Assignment)},
-        [&](Vector /*row*/, pg::Value key, std::span<const std::byte> answer) {
-            emit(key, *reinterpret_cast<const Assignment*>(answer.data()));
-        },
-        activity);
-    read([&](Vector row, pg::Value key) {
-        if (row.size() != model.dimensions) {
-            throw pg::length_mismatch("vector", row.size(), "the model", model.dimensions);
+struct Assigned {
+    pg::Value key;
+    Assignment found;
+};
+
+// Each process assigns its rows itself, or has the engine do it.
+class AssignEncoder final : public source::VectorEncoder {
+public:
+    using Results = source::ResultQueue<Assigned>;
+
+    AssignEncoder(Relation relation, const source::VectorColumns& columns, Results::Receive receive)
+        : VectorEncoder(relation, columns), results_(std::move(receive)) {}
+
+    void assign_here(Datum model) {
+        stored_model_ = pg::detoasted_bytes(model);
+        local_ = std::make_unique<LocalModel>(model);
+    }
+
+    void assign_in(std::unique_ptr<client::EngineJob> job, std::uint32_t dimensions) {
+        dimensions_ = dimensions;
+        pipe_ = std::make_unique<Pipe>(
+            std::move(job), Pipe::Shape{dimensions, sizeof(Assignment)},
+            [this](Vector /*row*/, pg::Value key, std::span<const std::byte> answer) {
+                results_.add({key, *reinterpret_cast<const Assignment*>(answer.data())});
+            });
+    }
+
+    explicit AssignEncoder(client::Worker& worker)
+        : VectorEncoder(worker), worker_(&worker), results_(worker) {
+        const auto dimensions = worker.arguments().get<std::uint32_t>();
+        const std::string_view model = worker.arguments().get_text();
+        if (model.empty()) {
+            assign_in(std::make_unique<client::EngineJob>(worker), dimensions);
+        } else {
+            assign_here(pg::Storage{-1, false}.value_of(model));
         }
-        pipe.add(row, key);
-    });
-    pipe.finish(stats);
-}
+    }
+
+    void finish() override {
+        if (pipe_) pipe_->drain();
+        if (pipe_ && worker_ != nullptr) pipe_->job().detach();
+        results_.flush([&](protocol::Writer& out) { out.put(skipped); });
+    }
+
+    const char* worker_name() const override { return "kmeans_assign"; }
+    client::EngineJob* job() override { return pipe_ ? &pipe_->job() : nullptr; }
+    void share(protocol::Writer& out) const override {
+        VectorEncoder::share(out);
+        out.put(dimensions_).put_text(stored_model_);
+    }
+    void combine(std::size_t /*worker*/, protocol::Message& report) override {
+        results_.combine(report);
+        if (!report.exhausted()) skipped += report.get<std::uint64_t>();
+    }
+
+private:
+    using Pipe = client::RowPipe<pg::Value>;
+
+    void add_vector(Vector vector, const source::Row& row) override {
+        if (local_) return results_.add({key_of(row), local_->assign(vector)});
+        if (vector.size() != dimensions_)
+            throw pg::length_mismatch("vector", vector.size(), "the model", dimensions_);
+        pipe_->add(vector, key_of(row));
+    }
+
+    client::Worker* worker_ = nullptr;
+    Results results_;
+    std::string_view stored_model_;
+    std::unique_ptr<LocalModel> local_;
+    std::uint32_t dimensions_ = 0;
+    std::unique_ptr<Pipe> pipe_;
+};
 
 }  // namespace
+
+QUARRY_WORKER(kmeans_assign) {
+    AssignEncoder encoder(worker);
+    source::feed(worker, encoder);
+}
 
 // quarry.assign(model, vector)
 QUARRY_FUNCTION(assign) {
@@ -59,48 +112,49 @@ QUARRY_FUNCTION(assign) {
 QUARRY_FUNCTION(kmeans_assign) {
     client::JobRecord record;
     const client::JobTimer timer(record);
-    const pg::OpenRelation source = pg::open_table(DatumGetObjectId(call.next_required("source")));
+    source::Source source(DatumGetObjectId(call.next_required("source")));
     const pg::Value given = call.next();
-    const pg::Column vector = pg::vector_column(source.get(), {"vector_column", call.next_name()});
-    const pg::Column key = pg::integer_key(source.get(), {"key_column", call.next_name()},
+    const pg::Column vector =
+        pg::vector_column(source.relation(), {"vector_column", call.next_name()});
+    const pg::Column key = pg::integer_key(source.relation(), {"key_column", call.next_name()},
                                            {"kmeans_assign", "quarry.assign(model, vector)"});
-    pg::require_select(source.get(), std::array{vector.number, key.number});
+    const source::VectorColumns columns{vector, key, {}, source::VectorColumns::Kind::points};
+    source.select(columns.numbers());
     const pg::KeyCast cast(key, INT8OID);
 
     pg::Rows rows(call);
     if (!given) return pg::Rows::done();
     Notices notices;
-    const Emit emit = [&](pg::Value id, const Assignment& found) {
-        if (found.cluster == kNoCluster) return notices.skip_zero();
-        rows.add({cast(id), Int32GetDatum(static_cast<int>(found.cluster + 1)),
-                  Float8GetDatum(found.distance)});
-    };
-    const auto read = [&](const std::function<void(Vector, pg::Value)>& receive) {
-        notices.skip_null(pg::read_points({source.get(), vector, key}, receive));
+    const auto emit = [&](const Assigned& row) {
+        ++record.stats.rows;
+        if (row.found.cluster == kNoCluster) return notices.skip_zero();
+        rows.add({cast(row.key), Int32GetDatum(static_cast<int>(row.found.cluster + 1)),
+                  Float8GetDatum(row.found.distance)});
     };
 
     client::Activity activity("kmeans_assign", "assigning");
-    activity.begin("assigning", pg::estimated_rows(source.get()));
     const Model model = read_model(*given);
-    const auto here = [&] {
-        LocalModel local(*given);
-        read([&](Vector row, pg::Value id) {
-            emit(id, local.assign(row));
-            ++record.stats.rows;
-            activity.step();
-        });
+    const auto put_model = [&](protocol::Writer& out) {
+        out.put(model.metric).put(model.dimensions).lend_array<float>(model.centroids);
     };
-    if (client::session_options().processor == protocol::Processor::automatic &&
-        model.centroids.size() <= kMaxLocalValues) {
-        here();
-    } else {
-        const auto in_engine = [&] { assign_in_engine(model, read, emit, activity, record.stats); };
-        client::retrying([&] {
-            rows.clear();
-            notices = {};
-            client::with_fallback(in_engine, here);
-        });
-    }
+    const bool small = client::session_options().processor == protocol::Processor::automatic &&
+                       model.centroids.size() <= kMaxLocalValues;
+    client::retrying([&, stored = *given] {
+        activity.begin("assigning", source.estimated_rows());
+        rows.clear();
+        notices = {};
+        record.stats = {};
+        AssignEncoder encoder(source.relation(), columns, emit);
+        const auto here = [&] { encoder.assign_here(stored); };
+        const auto in_engine = [&] {
+            encoder.assign_in(std::make_unique<client::EngineJob>(kAssignJob, put_model, activity),
+                              model.dimensions);
+        };
+        small ? here() : client::with_fallback(in_engine, here);
+        source.feed(encoder, &activity);
+        if (client::EngineJob* job = encoder.job()) job->finish(record.stats);
+        notices.skip_null(encoder.skipped);
+    });
     notices.report();
     return pg::Rows::done();
 }

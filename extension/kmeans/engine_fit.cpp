@@ -17,47 +17,42 @@ std::uint64_t marked(const protocol::SlotMarks& slots) {
 
 }  // namespace
 
-client::IterativeJob& EngineRows::job_for(std::size_t dimensions) {
+RowWriter::RowWriter(client::IterativeJob& job, std::uint32_t dimensions)
+    : dimensions_(dimensions),
+      tiles_(job.writer({kMaxCopyBytes, protocol::plain_tile_rows(dimensions * sizeof(float))})) {}
+
+void RowWriter::add(Vector row) {
+    if (row.size() != dimensions_)
+        throw pg::length_mismatch("vector", row.size(), "an earlier one", dimensions_);
+    tiles_.add(std::as_bytes(row));
+}
+
+client::IterativeJob& EngineRows::open(std::size_t dimensions) {
     if (job_) {
         if (dimensions == dimensions_) return *job_;
         throw pg::length_mismatch("vector", dimensions, "an earlier one", dimensions_);
     }
     check_model_size(options_.k, dimensions);
     dimensions_ = static_cast<std::uint32_t>(dimensions);
-    return job_.emplace(
+    job_ = std::make_unique<client::IterativeJob>(
         name_, [&](protocol::Writer& out) { put_arguments(out.put(options_).put(dimensions_)); },
         activity_);
-}
-
-void EngineRows::count(std::uint64_t rows) {
-    rows_ += rows;
-    activity_.advance(rows);
+    writer_ = std::make_unique<RowWriter>(*job_, dimensions_);
+    return *job_;
 }
 
 void EngineRows::add(Vector row) {
-    client::IterativeJob& job = job_for(row.size());
-    if (tile_.empty()) {
-        tile_ = {reinterpret_cast<float*>(job.tile_buffer().data()),
-                 protocol::plain_tile_rows(row.size_bytes()) * row.size()};
-    }
-    copy_to(row, &tile_[filled_]);
-    filled_ += row.size();
-    if (filled_ == tile_.size()) flush();
-}
-
-void EngineRows::flush() {
-    if (!job_ || filled_ == 0) return;
-    const std::size_t rows = filled_ / dimensions_;
-    job_->keep(std::exchange(filled_, 0) * sizeof(float), static_cast<std::uint32_t>(rows));
-    tile_ = {};
-    count(rows);
+    if (!job_) open(row.size());
+    writer_->add(row);
+    ++rows_;
 }
 
 void EngineRows::add_segment(index::Reader& index, const protocol::MaskRequest& segment,
                              const protocol::SlotMarks& slots) {
     if (marked(slots) == 0) return;
-    const protocol::SlotMarks rest = job_for(index.meta().dimensions).keep_cached(segment, slots);
+    const protocol::SlotMarks rest = open(index.meta().dimensions).keep_cached(segment, slots);
     count(marked(slots) - marked(rest));
+    activity_.advance(marked(slots));
     if (marked(rest) == 0) return;
     if (!segment_) {
         segment_ = std::make_unique<pg::LocalSink>([this](const TileView& tile) {
@@ -71,8 +66,8 @@ void EngineRows::add_segment(index::Reader& index, const protocol::MaskRequest& 
 }
 
 client::IterativeJob* EngineRows::loaded_job() {
-    flush();
-    return job_ ? &*job_ : nullptr;
+    if (writer_) writer_->flush();
+    return job();
 }
 
 void check_initial(const Matrix& initial, std::size_t dimensions) {

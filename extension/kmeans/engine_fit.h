@@ -8,7 +8,20 @@
 
 namespace quarry::kmeans {
 
-// The job opens with the first row, whose length all must have.
+// Sends rows, which must all have one length, to a job.
+class RowWriter {
+public:
+    RowWriter(client::IterativeJob& job, std::uint32_t dimensions);
+
+    void add(Vector row);
+    void flush() { tiles_.flush(); }
+
+private:
+    std::uint32_t dimensions_;
+    client::TileWriter tiles_;
+};
+
+// The job opens with the first row.
 class EngineRows {
 public:
     EngineRows(const EngineRows&) = delete;
@@ -17,10 +30,17 @@ public:
 
     void add(Vector row);
 
+    // For workers to attach to. Null until it has been opened.
+    client::IterativeJob* job() const { return job_.get(); }
+    client::IterativeJob& open(std::size_t dimensions);
+    void count(std::uint64_t rows) { rows_ += rows; }
+
     // The rows of a segment that a mask marks: from the engine's cache if it has them, and else
     // from the index's pages.
     void add_segment(index::Reader& index, const protocol::MaskRequest& segment,
                      const protocol::SlotMarks& slots);
+
+    client::Activity& activity() const { return activity_; }
 
     // Both hold once all the rows have been sent. Without rows they are 0.
     std::uint64_t rows() const { return rows_; }
@@ -37,21 +57,15 @@ protected:
     client::IterativeJob* loaded_job();
 
     const Options& options() const { return options_; }
-    client::Activity& activity() const { return activity_; }
 
 private:
-    client::IterativeJob& job_for(std::size_t dimensions);
-    void flush();
-    void count(std::uint64_t rows);
-
     const char* name_;
     Options options_;
     client::Activity& activity_;
-    std::optional<client::IterativeJob> job_;
+    std::unique_ptr<client::IterativeJob> job_;
+    std::unique_ptr<RowWriter> writer_;
     std::uint32_t dimensions_ = 0;
     std::uint64_t rows_ = 0;
-    std::span<float> tile_;
-    std::size_t filled_ = 0;                  // values of the tile
     std::unique_ptr<pg::LocalSink> segment_;  // takes the rows of a segment that `wanted_` marks
     protocol::SlotMarks wanted_{};
 };

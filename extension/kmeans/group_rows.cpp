@@ -3,67 +3,98 @@
 namespace quarry::kmeans {
 namespace {
 
-// A chunk is no larger than this and a row, and small chunks are written together.
-constexpr std::size_t kWriteBytes = 256 * kKiB;
+constexpr std::size_t kMaxInlineBytes = 64 * kKiB;
 
-// Of a buffer, to malloc and to the pool's set.
-constexpr std::size_t kBufferOverhead = 64;
+Matrix rows_in(std::string_view chunk, std::uint32_t dimensions) {
+    return {pg::take_array<float>(chunk, chunk.size() / sizeof(float)), dimensions};
+}
 
-std::size_t cost(std::size_t capacity) {
-    return capacity == 0 ? 0 : capacity * sizeof(float) + kBufferOverhead;
+// Processes take the chains in turn, by a counter in their shared memory.
+void send_chains(std::span<const GroupRows::Chain> chains, std::byte* shared,
+                 client::IterativeJob& job, std::uint32_t dimensions,
+                 const std::function<void(std::uint64_t rows)>& advance) {
+    std::atomic_ref next(*reinterpret_cast<std::uint64_t*>(shared));
+    RowWriter writer(job, dimensions);
+    for (std::uint64_t i = next++; i < chains.size(); i = next++) {
+        pg::TempFile file;
+        file.borrow(chains[i].file);
+        pg::Spill::read_chain(file, chains[i].last, [&](std::string_view chunk) {
+            const Matrix some = rows_in(chunk, dimensions);
+            for (std::size_t row = 0; row < some.rows(); ++row) writer.add(some.row(row));
+            advance(some.rows());
+        });
+    }
+    writer.flush();
 }
 
 }  // namespace
 
-GroupRows::~GroupRows() {
-    pool_->buffering.erase(this);
-    pool_->bytes -= cost(buffer_.capacity());
+QUARRY_WORKER(kmeans) {
+    const auto dimensions = worker.arguments().get<std::uint32_t>();
+    client::IterativeJob job(worker);
+    send_chains(worker.arguments().get_array<GroupRows::Chain>(), worker.shared(), job, dimensions,
+                [&](std::uint64_t rows) { worker.count(rows); });
+    job.detach();
 }
 
-// While a buffer grows, the old one and the new one both exist.
-void GroupRows::add(Vector row) {
-    if (buffer_.size() + row.size() > buffer_.capacity()) {
-        const auto grown = [&] { return std::max(2 * buffer_.capacity(), row.size()); };
-        if (pool_->bytes + cost(grown()) > static_cast<std::size_t>(work_mem) * kKiB) spill(*pool_);
-        const std::size_t before = cost(buffer_.capacity());
-        pool_->buffering.insert(this);
-        buffer_.reserve(grown());
-        pool_->bytes += cost(buffer_.capacity()) - before;
-    }
-    buffer_.insert(buffer_.end(), row.begin(), row.end());
-    ++rows_;
+void GroupRows::add(std::span<const float> values) {
+    if (!values.empty()) stream_.append(pg::bytes_of(values));
+    rows_ += values.size() / dimensions_;
 }
 
-void GroupRows::spill(Pool& pool) {
-    BigVector<std::byte> pending;
-    for (GroupRows* group : pool.buffering) {
-        const std::size_t most =
-            round_up<std::size_t>(kWriteBytes / sizeof(float), group->dimensions_);
-        for (std::span<const float> rest = group->buffer_; !rest.empty();) {
-            const Chunk chunk{pool.file.size() + pending.size(), std::min(most, rest.size())};
-            append(pending, std::as_bytes(rest.first(chunk.values)));
-            append(pending, std::as_bytes(std::span<const Chunk>(&group->last_, 1)));
-            group->last_ = chunk;
-            rest = rest.subspan(chunk.values);
-            if (pending.size() < kWriteBytes) continue;
-            pool.file.append(pending);
-            pending.clear();
-        }
-        pool.bytes -= cost(std::exchange(group->buffer_, {}).capacity());
+void GroupRows::save(protocol::Writer& out) {
+    std::vector<Chain> chains = chains_;
+    std::uint64_t own = rows_;
+    for (const Chain& chain : chains) own -= chain.rows;
+    std::string values;
+    if (stream_.spilled() || own * dimensions_ * sizeof(float) > kMaxInlineBytes) {
+        const pg::Spill::Link last = stream_.flush();
+        chains.push_back({stream_.file().hand_over(), last, own});
+    } else {
+        stream_.for_each_chunk([&](std::string_view chunk) { values += chunk; });
     }
-    pool.buffering.clear();
-    if (!pending.empty()) pool.file.append(pending);
+    out.put_array<Chain>(chains).put_text(values);
 }
 
-void GroupRows::read(const std::function<void(const Matrix&)>& visit) const {
-    visit({buffer_, dimensions_});
-    std::vector<float> values;
-    for (Chunk chunk = last_; chunk.values > 0;) {
-        values.resize(chunk.values + sizeof chunk / sizeof(float));
-        pool_->file.read(chunk.offset, std::as_writable_bytes(std::span(values)));
-        visit({std::span(values).first(chunk.values), dimensions_});
-        std::memcpy(static_cast<void*>(&chunk), &values[chunk.values], sizeof chunk);
+void GroupRows::load(protocol::Message& saved, AdoptedFiles& files) {
+    files_ = &files;
+    for (const Chain& chain : saved.get_array<Chain>()) {
+        if (const auto [file, is_new] = files.try_emplace(chain.file); is_new)
+            file->second.adopt(chain.file);
+        chains_.push_back(chain);
+        rows_ += chain.rows;
     }
+    add(rows_in(saved.get_text(), dimensions_).values);
+}
+
+void GroupRows::read(const Visit& visit) const {
+    const auto visit_chunk = [&](std::string_view chunk) { visit(rows_in(chunk, dimensions_)); };
+    stream_.for_each_chunk(visit_chunk);
+    for (const Chain& chain : chains_)
+        pg::Spill::read_chain(files_->at(chain.file), chain.last, visit_chunk);
+}
+
+void GroupRows::send(EngineRows& fit) const {
+    const Visit add_rows = [&](const Matrix& some) {
+        for (std::size_t i = 0; i < some.rows(); ++i) fit.add(some.row(i));
+        fit.activity().advance(some.rows());
+    };
+    const auto count =
+        std::min<std::size_t>(client::Workers::wanted(rows_ * dimensions_ * sizeof(float), false),
+                              chains_.empty() ? 0 : chains_.size() - 1);
+    if (count == 0) return read(add_rows);
+
+    client::IterativeJob& job = fit.open(dimensions_);
+    client::Workers workers("kmeans", static_cast<unsigned>(count), sizeof(std::uint64_t));
+    const auto put = [&](protocol::Writer& out) { out.put(dimensions_).put_array<Chain>(chains_); };
+    workers.launch(&job, put, nullptr);
+    send_chains(chains_, workers.shared(), job, dimensions_, [&](std::uint64_t rows) {
+        workers.poll();
+        fit.activity().advance(rows + workers.take_progress());
+    });
+    workers.finish([&] { fit.activity().advance(workers.take_progress()); });
+    for (const Chain& chain : chains_) fit.count(chain.rows);
+    stream_.for_each_chunk([&](std::string_view chunk) { add_rows(rows_in(chunk, dimensions_)); });
 }
 
 }  // namespace quarry::kmeans

@@ -1,55 +1,51 @@
-// The rows of an aggregate's groups. Together they take at most work_mem, and past that they go to
-// one temporary file, in which each group is a chain of chunks. A group then costs a few words of
-// memory, however many groups there are and however their rows are interleaved.
+// The rows of one of an aggregate's groups. All groups share one Spill, and so work_mem. In a
+// parallel plan, a group also takes over the rows that other processes have left in their files.
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <unordered_set>
-#include <vector>
+#include <map>
 
-#include "extension/pg/temp_file.h"
-#include "kernels/kmeans/model.h"
+#include "extension/kmeans/engine_fit.h"
+#include "extension/pg/spill.h"
 
 namespace quarry::kmeans {
 
+// The files of other processes, for as long as the query may need them.
+using AdoptedFiles = std::map<pg::TempFile::Name, pg::TempFile>;
+
 class GroupRows {
 public:
-    // What the groups share. It ends with the last of them, and its file with it.
-    struct Pool {
-        pg::TempFile file;
-        std::unordered_set<GroupRows*> buffering;
-        std::size_t bytes = 0;
-    };
-
-    GroupRows(std::shared_ptr<Pool> pool, std::uint32_t dimensions)
-        : pool_(std::move(pool)), dimensions_(dimensions) {}
-    GroupRows(const GroupRows&) = delete;
-    GroupRows& operator=(const GroupRows&) = delete;
-    ~GroupRows();
+    GroupRows(std::shared_ptr<pg::Spill> spill, std::uint32_t dimensions)
+        : stream_(std::move(spill)), dimensions_(dimensions) {}
 
     std::uint32_t dimensions() const { return dimensions_; }
     std::uint64_t rows() const { return rows_; }
 
-    void add(Vector row);
+    // Whole rows.
+    void add(std::span<const float> values);
+
+    // Few rows travel in the message, and more in the Spill's file, which must be shareable.
+    void save(protocol::Writer& out);
+    void load(protocol::Message& saved, AdoptedFiles& files);
 
     // Visits all rows, in no particular order. More may be added afterwards.
-    void read(const std::function<void(const Matrix&)>& visit) const;
+    using Visit = std::function<void(const Matrix&)>;
+    void read(const Visit& visit) const;
 
-private:
-    // In the file a chunk is its values, and then the Chunk before it.
-    struct Chunk {
-        std::uint64_t offset = 0;
-        std::uint64_t values = 0;  // 0 ends the chain
+    // Parallel workers help with the files of other processes.
+    void send(EngineRows& fit) const;
+
+    struct Chain {
+        pg::TempFile::Name file;
+        pg::Spill::Link last;
+        std::uint64_t rows;
     };
 
-    static void spill(Pool& pool);
-
-    std::shared_ptr<Pool> pool_;
+private:
+    pg::Spill::Stream stream_;
     std::uint32_t dimensions_;
     std::uint64_t rows_ = 0;
-    std::vector<float> buffer_;
-    Chunk last_;
+    std::vector<Chain> chains_;
+    AdoptedFiles* files_ = nullptr;
 };
 
 }  // namespace quarry::kmeans

@@ -45,7 +45,8 @@ void LocalFit::add(Vector row) {
     if (!rows_) {
         check_model_size(options_.k, row.size());
         check_initial(initial_, row.size());
-        rows_.emplace(std::make_shared<GroupRows::Pool>(), static_cast<std::uint32_t>(row.size()));
+        rows_.emplace(std::make_shared<pg::Spill>(work_mem * kKiB),
+                      static_cast<std::uint32_t>(row.size()));
     }
     if (row.size() != rows_->dimensions())
         throw pg::length_mismatch("vector", row.size(), "an earlier one", rows_->dimensions());

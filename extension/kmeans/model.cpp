@@ -240,9 +240,7 @@ LocalModel& LocalModel::cached(const pg::Call& call, Datum value) {
         std::string bytes;
         std::optional<LocalModel> model;
     };
-    FmgrInfo& function = *call.info()->flinfo;
-    if (function.fn_extra == nullptr) function.fn_extra = pg::make_in<Cache>(function.fn_mcxt);
-    Cache& cache = *static_cast<Cache*>(function.fn_extra);
+    auto& cache = pg::kept_between_calls<Cache>(call);
 
     const std::string_view bytes = pg::stored_bytes(value);
     if (cache.model && cache.bytes == bytes) return *cache.model;

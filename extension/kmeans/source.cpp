@@ -1,6 +1,5 @@
 #include "extension/kmeans/source.h"
 
-#include "extension/pg/source.h"
 #include "extension/storage/catalog.h"
 #include "extension/storage/row_mask.h"
 
@@ -31,59 +30,107 @@ std::uint64_t read_index(Relation table, Relation index, EngineRows& fit) {
     return nulls;
 }
 
+class FitEncoder final : public source::VectorEncoder {
+public:
+    FitEncoder(Relation relation, const source::VectorColumns& columns, EngineRows& fit)
+        : VectorEncoder(relation, columns), fit_(fit) {}
+
+    const char* worker_name() const override { return "kmeans_fit"; }
+    bool can_share() const override { return fit_.job() != nullptr; }
+    client::EngineJob* job() override { return fit_.job(); }
+    void share(protocol::Writer& out) const override {
+        VectorEncoder::share(out);
+        out.put(fit_.dimensions());
+    }
+    void combine(std::size_t /*worker*/, protocol::Message& report) override {
+        fit_.count(report.get<std::uint64_t>());
+        skipped += report.get<std::uint64_t>();
+    }
+
+private:
+    void add_vector(Vector vector, const source::Row& /*row*/) override { fit_.add(vector); }
+
+    EngineRows& fit_;
+};
+
+class WorkerFitEncoder final : public source::VectorEncoder {
+public:
+    explicit WorkerFitEncoder(client::Worker& worker)
+        : VectorEncoder(worker),
+          worker_(worker),
+          job_(worker),
+          writer_(job_, worker.arguments().get<std::uint32_t>()) {}
+
+    void finish() override {
+        writer_.flush();
+        job_.detach();
+        worker_.report([&](protocol::Writer& out) { out.put(rows_).put(skipped); });
+    }
+
+private:
+    void add_vector(Vector vector, const source::Row& /*row*/) override {
+        writer_.add(vector);
+        ++rows_;
+    }
+
+    client::Worker& worker_;
+    client::IterativeJob job_;
+    RowWriter writer_;
+    std::uint64_t rows_ = 0;
+};
+
+class LocalEncoder final : public source::VectorEncoder {
+public:
+    LocalEncoder(Relation relation, const source::VectorColumns& columns,
+                 const Source::Receive& receive)
+        : VectorEncoder(relation, columns), receive_(receive) {}
+
+private:
+    void add_vector(Vector vector, const source::Row& /*row*/) override { receive_(vector); }
+
+    const Source::Receive& receive_;
+};
+
 }  // namespace
 
+QUARRY_WORKER(kmeans_fit) {
+    WorkerFitEncoder encoder(worker);
+    source::feed(worker, encoder);
+}
+
 Source::Source(const Arguments& arguments)
-    : relation_(pg::open_table(arguments.oid)),
-      vector_(pg::vector_column(relation_.get(), arguments.vector)) {
-    Relation relation = relation_.get();
-    pg::require_select(relation, std::array{vector_.number});
-    if (!arguments.is_shard) key_ = pg::default_key(relation);
-    if (arguments.key) key_ = pg::find_column(relation, *arguments.key);
-    if (key_ && !pg::may_select(relation, std::array{key_->number})) key_.reset();
-    // Policies are expressions, which only a real query can apply.
-    const bool by_query = pg::under_row_security(relation);
-    std::vector<pg::OpenRelation> tables = pg::tables_under(relation);
-    if (!by_query && !arguments.is_shard) shards_ = shards::take_shards(tables);
-    for (pg::OpenRelation& table : tables) {
-        Part& part = parts_.emplace_back(std::move(table));
-        if (!by_query) find_index(part);
+    : source_(arguments.oid),
+      columns_{.vector = pg::vector_column(source_.relation(), arguments.vector),
+               .key = std::nullopt,
+               .kind = source::VectorColumns::Kind::points} {
+    Relation relation = source_.relation();
+    std::optional<pg::Column>& key = columns_.key;
+    if (!arguments.is_shard) key = pg::default_key(relation);
+    if (arguments.key) key = pg::find_column(relation, *arguments.key);
+    if (key && !pg::may_select(relation, std::array{key->number})) key.reset();
+    source_.select(columns_.numbers());
+    if (!arguments.is_shard) source_.take_shards();
+    for (std::size_t i = 0; i < source_.parts().size(); ++i) {
+        std::vector<pg::OpenRelation> indexes = source_.indexes(i, vector());
+        if (indexes.empty()) continue;
+        indexed_.push_back({source_.parts()[i].get(), std::move(indexes.front())});
+        source_.leave_out(i);
     }
-}
-
-void Source::find_index(Part& part) const {
-    Relation table = part.table.get();
-    for (pg::OpenRelation& index :
-         index::indexes_on(table, pg::same_column(table, vector_).number)) {
-        if (!part.index && index::covers_table(table, index.get()))
-            part.index.emplace(std::move(index));
-    }
-}
-
-std::uint64_t Source::estimated_rows() const {
-    std::uint64_t rows = 0;
-    for (const Part& part : parts_) rows += pg::estimated_rows(part.table.get());
-    return rows;
 }
 
 std::uint64_t Source::read(EngineRows& fit) const {
-    const Receive add = [&](Vector row) { fit.add(row); };
-    if (shards_.empty() &&
-        std::ranges::none_of(parts_, [](const Part& part) { return part.index.has_value(); })) {
-        return scan(add);
-    }
-    std::uint64_t skipped = 0;
-    for (const Part& part : parts_) {
-        skipped += part.index ? read_index(part.table.get(), part.index->get(), fit)
-                              : scan(part.table.get(), true, add);
-    }
-    return skipped;
+    FitEncoder encoder(source_.relation(), columns_, fit);
+    source_.feed(encoder, &fit.activity());
+    for (const auto& [table, index] : indexed_) encoder.skipped += read_index(table, index.get(), fit);
+    return encoder.skipped;
 }
 
-std::uint64_t Source::scan(Relation table, bool as_partition, const Receive& receive) const {
-    const auto key = key_ ? std::optional(pg::same_column(table, *key_)) : std::nullopt;
-    return pg::read_points({table, pg::same_column(table, vector_), key, as_partition},
-                           [&](Vector row, pg::Value /*key*/) { receive(row); });
+std::uint64_t Source::scan(const Receive& receive) const {
+    source::Source whole(RelationGetRelid(source_.relation()));
+    whole.select(columns_.numbers());
+    LocalEncoder encoder(whole.relation(), columns_, receive);
+    whole.feed(encoder);
+    return encoder.skipped;
 }
 
 }  // namespace quarry::kmeans

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "extension/kmeans/engine_fit.h"
-#include "extension/shards/shard.h"
+#include "extension/source/vectors.h"
 
 namespace quarry::kmeans {
 
@@ -23,37 +23,30 @@ public:
     };
     explicit Source(const Arguments& arguments);
 
-    const pg::Column& vector() const { return vector_; }
-    const std::optional<pg::Column>& key() const { return key_; }
+    const pg::Column& vector() const { return columns_.vector; }
+    const std::optional<pg::Column>& key() const { return columns_.key; }
 
     // Their rows are left out of what follows.
-    std::span<const shards::Shard> shards() const { return shards_; }
+    std::span<const shards::Shard> shards() const { return source_.shards(); }
 
-    std::uint64_t estimated_rows() const;
+    std::uint64_t estimated_rows() const { return source_.estimated_rows(); }
 
     // Returns how many rows it skipped.
     std::uint64_t read(EngineRows& fit) const;
 
-    // Likewise, but by a query that reads every row, those of the shards too.
+    // Likewise, but in this process, and from the tables, those of the shards too.
     using Receive = std::function<void(Vector)>;
-    std::uint64_t scan(const Receive& receive) const {
-        return scan(relation_.get(), false, receive);
-    }
+    std::uint64_t scan(const Receive& receive) const;
 
 private:
-    struct Part {
-        pg::OpenRelation table;
-        std::optional<pg::OpenRelation> index = std::nullopt;
+    struct Indexed {
+        Relation table;
+        pg::OpenRelation index;
     };
 
-    void find_index(Part& part) const;
-    std::uint64_t scan(Relation table, bool as_partition, const Receive& receive) const;
-
-    pg::OpenRelation relation_;
-    pg::Column vector_;
-    std::optional<pg::Column> key_;  // only for errors
-    std::vector<Part> parts_;
-    std::vector<shards::Shard> shards_;
+    source::Source source_;
+    source::VectorColumns columns_;  // the key is only for errors
+    std::vector<Indexed> indexed_;
 };
 
 }  // namespace quarry::kmeans

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "extension/pg/guard.h"
+#include "extension/pg/function.h"
 
 namespace quarry::pg {
 
@@ -18,6 +18,14 @@ T* make_in(MemoryContext context, Arguments&&... arguments) {
     callback->arg = object;
     MemoryContextRegisterResetCallback(context, callback);
     return object;
+}
+
+// The one T of the expression that makes this call.
+template <typename T>
+T& kept_between_calls(const Call& call) {
+    FmgrInfo& function = *call.info()->flinfo;
+    if (function.fn_extra == nullptr) function.fn_extra = make_in<T>(function.fn_mcxt);
+    return *static_cast<T*>(function.fn_extra);
 }
 
 // A context for what PostgreSQL allocates on the way, such as detoasted values.

@@ -1,5 +1,6 @@
 #include "extension/pg/payload.h"
 
+#include "extension/pg/varlena.h"
 #include "kernels/core/tile.h"
 
 extern "C" {
@@ -10,7 +11,7 @@ extern "C" {
 namespace quarry::pg {
 namespace {
 
-// fetch_att and store_att_byval need no guard: the catalogs hold no length that they refuse.
+// fetch_att needs no guard: the catalogs hold no length that it refuses.
 
 constexpr std::uint32_t kNull = UINT32_MAX;
 
@@ -21,7 +22,7 @@ Error damaged() {
 }
 
 // Takes the first value's bytes off `payload`.
-std::optional<std::string_view> take(std::string_view& payload) {
+std::optional<std::string_view> take_value(std::string_view& payload) {
     std::uint32_t length = 0;
     if (payload.size() < sizeof length) throw damaged();
     std::memcpy(&length, payload.data(), sizeof length);
@@ -41,21 +42,31 @@ Storage Storage::of(Oid type) {
     return storage;
 }
 
-void append_payload(std::string& payload, Storage storage, Value value) {
-    Datum packed = 0;
-    std::string_view bytes;
-    if (value && storage.by_value) {
-        store_att_byval(&packed, *value, storage.length);
-        bytes = {reinterpret_cast<const char*>(&packed), static_cast<std::size_t>(storage.length)};
-    } else if (value && storage.length == -1) {
-        const varlena* flat =
-            call(pg_detoast_datum_packed, reinterpret_cast<varlena*>(DatumGetPointer(*value)));
-        bytes = {VARDATA_ANY(flat), VARSIZE_ANY_EXHDR(flat)};
-    } else if (value) {
-        const char* data = DatumGetCString(*value);
-        bytes = {data,
-                 storage.length > 0 ? static_cast<std::size_t>(storage.length) : std::strlen(data)};
+std::string_view Storage::bytes_of(Datum& value) const {
+    if (by_value) {
+        static_assert(std::endian::native == std::endian::little);
+        return {reinterpret_cast<const char*>(&value), static_cast<std::size_t>(length)};
     }
+    if (length == -1) return detoasted_bytes(value);
+    const char* data = DatumGetCString(value);
+    return {data, length > 0 ? static_cast<std::size_t>(length) : std::strlen(data)};
+}
+
+Datum Storage::value_of(std::string_view bytes) const {
+    if (by_value) {
+        Datum packed = 0;
+        std::memcpy(&packed, bytes.data(), bytes.size());
+        return fetch_att(&packed, true, length);
+    }
+    const std::size_t header = length == -1 ? VARHDRSZ : 0;
+    auto* copy = static_cast<char*>(call(palloc0, header + bytes.size() + 1));
+    bytes.copy(copy + header, bytes.size());
+    if (header > 0) SET_VARSIZE(copy, header + bytes.size());
+    return PointerGetDatum(copy);
+}
+
+void append_payload(std::string& payload, Storage storage, Value value) {
+    const std::string_view bytes = value ? storage.bytes_of(*value) : "";
     const std::uint32_t length = value ? static_cast<std::uint32_t>(bytes.size()) : kNull;
     if (const std::size_t total = payload.size() + sizeof length + bytes.size();
         total > kMaxPayloadBytes) {
@@ -67,20 +78,11 @@ void append_payload(std::string& payload, Storage storage, Value value) {
 }
 
 Value read_payload(std::string_view payload, int position, Storage storage) {
-    for (int i = 0; i < position; ++i) take(payload);
-    const std::optional<std::string_view> bytes = take(payload);
+    for (int i = 0; i < position; ++i) take_value(payload);
+    const std::optional<std::string_view> bytes = take_value(payload);
     if (!bytes) return std::nullopt;
     if (storage.length > 0 && std::ssize(*bytes) != storage.length) throw damaged();
-    if (storage.by_value) {
-        Datum packed = 0;
-        std::memcpy(&packed, bytes->data(), bytes->size());
-        return fetch_att(&packed, true, storage.length);
-    }
-    const std::size_t header = storage.length == -1 ? VARHDRSZ : 0;
-    auto* copy = static_cast<char*>(call(palloc0, header + bytes->size() + 1));
-    bytes->copy(copy + header, bytes->size());
-    if (header > 0) SET_VARSIZE(copy, header + bytes->size());
-    return PointerGetDatum(copy);
+    return storage.value_of(*bytes);
 }
 
 }  // namespace quarry::pg

@@ -15,6 +15,11 @@ struct Storage {
     bool by_value;
 
     static Storage of(Oid type);
+
+    // They may lie in `value` itself, or in the current memory context.
+    std::string_view bytes_of(Datum& value) const;
+    // In the current memory context.
+    Datum value_of(std::string_view bytes) const;
 };
 
 // Throws if the payload would outgrow kMaxPayloadBytes.

@@ -15,6 +15,7 @@ extern "C" {
 #include <catalog/pg_authid.h>
 #include <catalog/pg_constraint.h>
 #include <catalog/pg_inherits.h>
+#include <storage/bufmgr.h>
 #include <utils/acl.h>
 #include <utils/builtins.h>
 #include <utils/lsyscache.h>
@@ -41,6 +42,11 @@ std::string listed(std::span<const Column> columns) {
     for (const Column& column : columns)
         list += (list.empty() ? "" : ", ") + pg::quoted(column.name);
     return list;
+}
+
+Column column_at(Relation relation, AttrNumber number) {
+    const FormData_pg_attribute& attribute = *TupleDescAttr(relation->rd_att, number - 1);
+    return {number, attribute.atttypid, NameStr(attribute.attname)};
 }
 
 Column named_column(Relation relation, const std::string& name) {
@@ -193,6 +199,13 @@ bool under_row_security(Relation relation) {
 }
 
 bool may_read_all_stats() { return call(has_privs_of_role, GetUserId(), ROLE_PG_READ_ALL_STATS); }
+
+std::uint64_t size_of(Relation table) {
+    const std::uint64_t own =
+        std::uint64_t{call(RelationGetNumberOfBlocksInFork, table, MAIN_FORKNUM)} * BLCKSZ;
+    const Oid toast = table->rd_rel->reltoastrelid;
+    return OidIsValid(toast) ? own + size_of(OpenRelation(toast).get()) : own;
+}
 
 std::string text_of(Datum value, Oid type) {
     return guard([&] {

@@ -46,6 +46,7 @@ struct Column {
 std::vector<Column> columns_of(Relation relation);
 std::vector<Column> columns_of(TupleDesc row);
 std::optional<Column> find_column(Relation relation, const std::string& name);
+Column column_at(Relation relation, AttrNumber number);
 Column named_column(Relation relation, const std::string& name);  // throws if there is none
 std::string listed(std::span<const Column> columns);              // for messages
 
@@ -84,6 +85,9 @@ bool may_read_all_stats();
 inline std::uint64_t estimated_rows(Relation relation) {
     return static_cast<std::uint64_t>(std::max(relation->rd_rel->reltuples, 0.0F));
 }
+
+// In bytes, with its TOAST table.
+std::uint64_t size_of(Relation table);
 
 // By the type's output function.
 std::string text_of(Datum value, Oid type);

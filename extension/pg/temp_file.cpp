@@ -3,8 +3,13 @@
 #include <vector>
 
 extern "C" {
+#include <access/parallel.h>
+#include <access/xact.h>
+#include <catalog/pg_tablespace_d.h>
 #include <commands/tablespace.h>
 #include <storage/fd.h>
+#include <storage/fileset.h>
+#include <storage/proc.h>
 #include <utils/wait_event.h>
 }
 
@@ -15,6 +20,24 @@ namespace {
 constexpr std::size_t kMaxBytesAtOnce = std::size_t{16} << 20;
 
 std::vector<TempFile*> open_files;
+bool may_have_files = false;  // in this transaction's file set
+
+// The leader of a parallel query and its workers all arrive at the same set. PostgreSQL numbers its
+// own sets below 2^31.
+FileSet file_set(Oid tablespace) {
+    FileSet set{};
+    set.creator_pid = IsParallelWorker() ? MyProc->lockGroupLeader->pid : MyProcPid;
+    set.number = UINT32_MAX;
+    set.ntablespaces = 1;
+    set.tablespaces[0] = tablespace;
+    return set;
+}
+
+std::array<char, 32> file_name(const TempFile::Name& name) {
+    std::array<char, 32> text{};
+    pg_snprintf(text.data(), text.size(), "quarry.%d.%u", name.process, name.number);
+    return text;
+}
 
 // `move` takes bytes and their offset, and returns how many it moved.
 template <typename Move>
@@ -40,10 +63,13 @@ void move_all(std::span<std::byte> bytes, std::uint64_t offset, const char* acti
 
 }  // namespace
 
-// Closing a temporary file raises no error.
+// Closing or deleting a temporary file raises no error.
 TempFile::~TempFile() {
     std::erase(open_files, this);
     if (file_ >= 0) FileClose(file_);
+    if (!owns_name_ || name_.process == 0) return;
+    FileSet set = file_set(name_.tablespace);
+    FileSetDelete(&set, file_name(name_).data(), false);
 }
 
 void TempFile::forget(ResourceReleasePhase /*phase*/, bool /*commit*/, bool /*top_level*/,
@@ -53,14 +79,63 @@ void TempFile::forget(ResourceReleasePhase /*phase*/, bool /*commit*/, bool /*to
     }
 }
 
-void TempFile::open() {
+void TempFile::track() {
     static bool registered = false;
     if (!registered) call(RegisterResourceReleaseCallback, forget, nullptr);
     registered = true;
     open_files.push_back(this);
-    call(PrepareTempTablespaces);
-    file_ = call(OpenTemporaryFile, false);
     owner_ = CurrentResourceOwner;
+}
+
+void TempFile::create() {
+    static std::uint32_t count = 0;
+    track();
+    call(PrepareTempTablespaces);
+    if (!owns_name_) {
+        file_ = call(OpenTemporaryFile, false);
+        return;
+    }
+    const Oid chosen = GetNextTempTableSpace();
+    name_ = {OidIsValid(chosen) ? chosen : MyDatabaseTableSpace, MyProcPid, count++};
+    FileSet set = file_set(name_.tablespace);
+    may_have_files = true;
+    file_ = call(FileSetCreate, &set, file_name(name_).data());
+}
+
+void TempFile::borrow(const Name& name) {
+    track();
+    FileSet set = file_set(name.tablespace);
+    file_ = call(FileSetOpen, &set, file_name(name).data(), O_RDONLY);
+    if (file_ < 0) throw Error(sqlstate::system_error, {"a shared temporary file has vanished"});
+    name_ = name;
+}
+
+void TempFile::adopt(const Name& name) {
+    borrow(name);
+    owns_name_ = true;
+}
+
+TempFile::Name TempFile::hand_over() {
+    owns_name_ = false;
+    return name_;
+}
+
+// A leader cannot know whether its workers have left files, so one that has ever had workers looks.
+void TempFile::watch_transactions() {
+    const auto at_end = [](XactEvent event, void* /*unused*/) {
+        if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
+            return;
+        if (!std::exchange(may_have_files, false) && MyProc->lockGroupLeader != MyProc) return;
+        FileSet set = file_set(DEFAULTTABLESPACE_OID);
+        FileSetDeleteAll(&set);
+        DIR* links = opendir("pg_tblspc");
+        while (const dirent* link = links != nullptr ? readdir(links) : nullptr) {
+            set.tablespaces[0] = atooid(link->d_name);
+            if (OidIsValid(set.tablespaces[0])) FileSetDeleteAll(&set);
+        }
+        if (links != nullptr) closedir(links);
+    };
+    RegisterXactCallback(at_end, nullptr);
 }
 
 void TempFile::require_open() const {
@@ -68,7 +143,7 @@ void TempFile::require_open() const {
 }
 
 void TempFile::append(std::span<const std::byte> bytes) {
-    if (owner_ == nullptr) open();
+    if (owner_ == nullptr) create();
     require_open();
     // On 15, FileWrite takes no pointer to const.
     move_all({const_cast<std::byte*>(bytes.data()), bytes.size()}, size_, "write to",

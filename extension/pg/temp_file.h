@@ -21,6 +21,23 @@ public:
     TempFile& operator=(const TempFile&) = delete;
     ~TempFile();
 
+    // A file that the other processes of a parallel query can open too. Call one of these first.
+    // The first two delete it in the end, unless it has been handed over.
+    struct Name {
+        Oid tablespace = InvalidOid;
+        int process = 0;
+        std::uint32_t number = 0;
+
+        friend auto operator<=>(const Name&, const Name&) = default;
+    };
+    void make_shareable() { owns_name_ = true; }
+    void adopt(const Name& name);
+    void borrow(const Name& name);
+    // Another process, or this one, is to adopt it. If none does, the transaction's end deletes it.
+    Name hand_over();
+
+    static void watch_transactions();
+
     std::uint64_t size() const { return size_; }
 
     void append(std::span<const std::byte> bytes);
@@ -28,12 +45,15 @@ public:
 
 private:
     static void forget(ResourceReleasePhase phase, bool commit, bool top_level, void* unused);
-    void open();
+    void track();
+    void create();
     void require_open() const;
 
     int file_ = -1;
     ResourceOwner owner_ = nullptr;
     std::uint64_t size_ = 0;
+    Name name_;
+    bool owns_name_ = false;
 };
 
 }  // namespace quarry::pg

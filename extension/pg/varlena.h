@@ -8,7 +8,7 @@
 namespace quarry::pg {
 
 // Without the header, and not aligned. A toasted value is fetched into the current memory context.
-inline std::string_view payload(Datum value) {
+inline std::string_view detoasted_bytes(Datum value) {
     auto* stored = reinterpret_cast<varlena*>(DatumGetPointer(value));
     if (VARATT_IS_COMPRESSED(stored) || VARATT_IS_EXTERNAL(stored)) {
         stored = call(pg_detoast_datum_packed, stored);

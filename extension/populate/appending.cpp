@@ -26,11 +26,12 @@ auto as_owner(Oid table, const Work& work) {
 // table's privileges, which cover its parts.
 std::vector<std::int64_t> ask_all(Relation table, const shards::Aggregate& aggregate) {
     const auto ask_part = [](Oid part, const std::string& query) {
-        return as_owner(part, [&] { return ask(query); });
+        return as_owner(part, [&] { return pg::ask(query); });
     };
     if (auto values = shards::by_parts(table, aggregate, ask_part)) return std::move(*values);
-    const std::optional<std::int64_t> value = ask(aggregate.query(
-        aggregate.column ? aggregate.column->name : "", qualified_name(RelationGetRelid(table))));
+    const std::optional<std::int64_t> value =
+        pg::ask(aggregate.query(aggregate.column ? aggregate.column->name : "",
+                                pg::qualified_name(RelationGetRelid(table))));
     return value ? std::vector{*value} : std::vector<std::int64_t>();
 }
 

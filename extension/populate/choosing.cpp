@@ -397,7 +397,7 @@ private:
             const bool above = pair.right == column;
             const std::size_t other = above ? pair.left : pair.right;
             if ((!above && pair.left != column) || !can_be_read(other) || own.limits.null) continue;
-            std::string name = identifier(columns_[other].name);
+            std::string name = pg::identifier(columns_[other].name);
             if (pair.kind == Kind::equal) return name;
             const auto grid = Grid::of(own.type);
             const auto theirs = Grid::of(columns_[other].type);
@@ -460,8 +460,8 @@ private:
         const auto email = with("email()");
         if (first != columns_.end() && last != columns_.end() && email != columns_.end() &&
             contains(chosen_, email - columns_.begin()))
-            email->text =
-                concat("email(", identifier(first->name), ", ", identifier(last->name), ")");
+            email->text = concat("email(", pg::identifier(first->name), ", ",
+                                 pg::identifier(last->name), ")");
     }
 
     std::vector<TargetColumn>& columns_;

@@ -79,12 +79,12 @@ std::string repeated(char character, std::size_t length) {
 }
 
 std::string choice_of(const std::vector<std::string>& values) {
-    return values.size() == 1 ? values[0] : concat("choice(ARRAY[", joined(values), "])");
+    return values.size() == 1 ? values[0] : concat("choice(ARRAY[", pg::joined(values), "])");
 }
 
 std::vector<std::string> literals(const std::vector<std::string>& values) {
     std::vector<std::string> texts(values.size());
-    std::ranges::transform(values, texts.begin(), literal);
+    std::ranges::transform(values, texts.begin(), pg::literal);
     return texts;
 }
 
@@ -207,7 +207,7 @@ std::string DefaultGenerator::uniform(const Spans& spans) const {
         }
     }
     if (size_of(spans) == std::ssize(spans) || spans.size() == 1) return choice_of(options);
-    return concat("choice(ARRAY[", joined(options), "], ARRAY[", joined(weights), "])");
+    return concat("choice(ARRAY[", pg::joined(options), "], ARRAY[", pg::joined(weights), "])");
 }
 
 // Many values with gaps between them are assigned with the gaps, whose rows are then rejected. A
@@ -221,7 +221,7 @@ std::string DefaultGenerator::key(Spans spans, std::int64_t stride) const {
             for (std::int64_t i = 0; i < span.size(); ++i)
                 points.push_back(grid.point(span.low + i));
         }
-        return concat("key(choice(ARRAY[", joined(points), "]))");
+        return concat("key(choice(ARRAY[", pg::joined(points), "]))");
     }
     Span all{spans.front().low, spans.back().high};
     if (type.oid != type.base || size_of(spans) < all.size() / 100)
@@ -293,7 +293,7 @@ std::optional<std::string> DefaultGenerator::any_key() const {
         return key(spans, step);
     }
     if (limits.values && !limits.values->empty())
-        return concat("key(choice(ARRAY[", joined(literals(*limits.values)), "]))");
+        return concat("key(choice(ARRAY[", pg::joined(literals(*limits.values)), "]))");
     if (is_text() || type.base == BYTEAOID) {
         const std::int64_t length =
             std::max(limits.length.low, std::min<std::int64_t>(limits.length.high, 10));

@@ -39,12 +39,12 @@ std::string advice(const Job& job, const Columns& columns) {
         if (!column.computed) texts.push_back({column.name, pg::clipped(column.shown())});
     }
     if (texts.empty()) return "";
-    std::string json = json_of(texts);
-    if (job.job_of)
-        json =
-            concat('{', generate::json_string(job.target.name()), R"(: {"columns": )", json, "}}");
+    pg::JsonText json;
+    if (job.job_of) json.open('{').key(job.target.name()).open('{').key("columns");
+    write_columns(texts, json);
+    if (job.job_of) json.close('}').close('}');
     return concat("Write generators that satisfy it in the place of these: ",
-                  job.job_of ? "tables" : "columns", " => ", literal(json));
+                  job.job_of ? "tables" : "columns", " => ", pg::literal(json.text()));
 }
 
 // For the error that PostgreSQL has raised, if a constraint of the table did.

@@ -31,8 +31,8 @@ std::string equality(const Target& target, const ForeignKey& key, std::size_t pl
     const pg::OpenRelation parent(key.parent);
     const FormData_pg_attribute& theirs = *TupleDescAttr(
         parent->rd_att, pg::named_column(parent.get(), key.parent_columns[place]).number - 1);
-    const std::string left = "p." + identifier(key.parent_columns[place]);
-    const std::string right = "c." + identifier(column.name);
+    const std::string left = "p." + pg::identifier(key.parent_columns[place]);
+    const std::string right = "c." + pg::identifier(column.name);
     return pg::guard([&] {
         StringInfo text = makeStringInfo();
         generate_operator_clause(text, left.c_str(), theirs.atttypid, key.operators[place],
@@ -49,33 +49,34 @@ std::string orphans_query(const Target& target, const ForeignKey& key) {
     std::string checked;
     std::string matches;
     for (std::size_t place = 0; place < key.columns.size(); ++place) {
-        const std::string column = "c." + identifier(target.columns[key.columns[place]].name);
+        const std::string column = "c." + pg::identifier(target.columns[key.columns[place]].name);
         const char* joint = place == 0 ? "" : key.match_full ? " OR " : " AND ";
         columns += ", " + column;
         // IS NOT NULL would look into a composite value.
         checked += concat(joint, column, " IS DISTINCT FROM NULL");
         matches += concat(place == 0 ? "" : " AND ", equality(target, key, place));
     }
-    return concat("SELECT c.xmin, c.cmin, c.xmax, c.tableoid", columns, rows_of(target.oid()),
-                  " c WHERE (", checked, ") AND NOT EXISTS (SELECT", rows_of(key.parent),
+    return concat("SELECT c.xmin, c.cmin, c.xmax, c.tableoid", columns, pg::rows_of(target.oid()),
+                  " c WHERE (", checked, ") AND NOT EXISTS (SELECT", pg::rows_of(key.parent),
                   " p WHERE ", matches, ")");
 }
 
 [[noreturn]] void report(const Target& target, const ForeignKey& key, Oid table,
-                         std::span<const NullableDatum> values) {
+                         std::span<const pg::Value> values) {
     std::vector<std::string> names;
     std::vector<std::string> texts;
     for (const std::size_t position : key.columns) {
         const TargetColumn& column = target.columns[position];
-        const NullableDatum value = values[names.size()];
-        texts.push_back(value.isnull ? "null" : pg::text_of(value.value, column.type.oid));
+        const pg::Value value = values[names.size()];
+        texts.push_back(value ? pg::text_of(*value, column.type.oid) : "null");
         names.push_back(column.name);
     }
     const std::string detail =
-        std::ranges::any_of(values, &NullableDatum::isnull)
+        !std::ranges::all_of(values, &pg::Value::has_value)
             ? "MATCH FULL does not allow mixing of null and nonnull key values."
-            : concat("Key (", joined(names), ")=(", joined(texts), ") is not present in table ",
-                     pg::quoted(pg::call(get_rel_name, key.parent)), ".");
+            : concat("Key (", pg::joined(names), ")=(", pg::joined(texts),
+                     ") is not present in table ", pg::quoted(pg::call(get_rel_name, key.parent)),
+                     ".");
     const pg::OpenRelation leaf(table);
     pg::guard([&] {
         ereport(ERROR, errcode(ERRCODE_FOREIGN_KEY_VIOLATION),
@@ -100,15 +101,15 @@ void refuse_orphans(const Target& target, const ForeignKey& key, const LoadStart
         PushActiveSnapshot(GetLatestSnapshot());
     });
     ErrorContextCallback* const callers = error_context_stack;
-    const auto refuse_if_new = [&](std::span<const NullableDatum> row) {
-        if (DatumGetTransactionId(row[0].value) == start.transaction &&
-            (DatumGetCommandId(row[1].value) >= start.command ||
-             DatumGetTransactionId(row[2].value) != InvalidTransactionId)) {
+    const auto refuse_if_new = [&](std::span<const pg::Value> row) {
+        if (DatumGetTransactionId(row[0].value_or(0)) == start.transaction &&
+            (DatumGetCommandId(row[1].value_or(0)) >= start.command ||
+             DatumGetTransactionId(row[2].value_or(0)) != InvalidTransactionId)) {
             error_context_stack = callers;  // The query is not the user's.
-            report(target, key, DatumGetObjectId(row[3].value), row.subspan(4));
+            report(target, key, DatumGetObjectId(row[3].value_or(0)), row.subspan(4));
         }
     };
-    run_query(orphans_query(target, key), refuse_if_new, QuerySnapshot::active);
+    pg::run_query(orphans_query(target, key), refuse_if_new, {.active_snapshot = true});
     pg::call(PopActiveSnapshot);
 }
 

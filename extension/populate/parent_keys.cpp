@@ -84,17 +84,18 @@ void ParentKeys::describe_columns(const Request& request) {
 
 std::string ParentKeys::query(const Request& request) const {
     std::string text =
-        "SELECT " + joined(columns_, [](const Column& column) { return identifier(column.name); }) +
-        rows_of(request.source.key->parent);
+        "SELECT " +
+        pg::joined(columns_, [](const Column& column) { return pg::identifier(column.name); }) +
+        pg::rows_of(request.source.key->parent);
     if (!request.source.one_to_one) return text;
     const auto name = [&](std::size_t column) {
-        return identifier(request.child.columns[column].name);
+        return pg::identifier(request.child.columns[column].name);
     };
-    return text + " EXCEPT SELECT " + joined(request.source.columns(), name) +
-           rows_of(request.child.oid());
+    return text + " EXCEPT SELECT " + pg::joined(request.source.columns(), name) +
+           pg::rows_of(request.child.oid());
 }
 
-void ParentKeys::each_precomputed(const Request& request, const Receive& receive) const {
+void ParentKeys::each_precomputed(const Request& request, const pg::Receive& receive) const {
     std::vector<std::string> names(columns_.size());
     std::ranges::transform(columns_, names.begin(), &Column::name);
     if (request.precomputed) request.precomputed(names, receive);
@@ -112,16 +113,17 @@ bool ParentKeys::find_consecutive(const Request& request) {
         count += more;
     };
     if (request.existing) {
-        run_query("SELECT pg_catalog.min(k), pg_catalog.max(k), pg_catalog.count(k) FROM (" +
-                      query(request) + ") keys (k)",
-                  [&](std::span<const NullableDatum> row) {
-                      if (!row[0].isnull)
-                          add(row[0].value, row[1].value, DatumGetInt64(row[2].value));
-                  });
+        pg::run_query("SELECT pg_catalog.min(k), pg_catalog.max(k), pg_catalog.count(k) FROM (" +
+                          query(request) + ") keys (k)",
+                      [&](std::span<const pg::Value> row) {
+                          if (row[0])
+                              add(row[0].value_or(0), row[1].value_or(0),
+                                  DatumGetInt64(row[2].value_or(0)));
+                      });
     }
     if (count > 0 && all.size() != count) return false;
-    each_precomputed(request, [&](std::span<const NullableDatum> row) {
-        if (!row[0].isnull) add(row[0].value, row[0].value, 1);
+    each_precomputed(request, [&](std::span<const pg::Value> row) {
+        if (row[0]) add(row[0].value_or(0), row[0].value_or(0), 1);
     });
     if (count > 0 && all.size() != count) return false;
     first_ = all.low;
@@ -155,16 +157,17 @@ void ParentKeys::sort(const Request& request) {
                                     nulls_first.data(), maintenance_work_mem / 2, nullptr,
                                     TUPLESORT_NONE);
     });
-    const Receive put = [&](std::span<const NullableDatum> row) {
-        if (std::ranges::any_of(row, &NullableDatum::isnull)) return;
+    const pg::Receive put = [&](std::span<const pg::Value> row) {
+        if (!std::ranges::all_of(row, &pg::Value::has_value)) return;
         pg::guard([&] {
             ExecClearTuple(in);
-            std::ranges::transform(row, in->tts_values, &NullableDatum::value);
+            std::ranges::transform(row, in->tts_values,
+                                   [](pg::Value value) { return value.value_or(0); });
             std::fill_n(in->tts_isnull, count, false);
             tuplesort_puttupleslot(sorter, ExecStoreVirtualTuple(in));
         });
     };
-    if (request.existing) run_query(query(request), put);
+    if (request.existing) pg::run_query(query(request), put);
     each_precomputed(request, put);
 
     if (std::ranges::all_of(columns_, [](const Column& column) { return column.bytes > 0; })) {

@@ -14,7 +14,7 @@ namespace quarry::populate {
 
 // Calls its argument with the named columns of each row that is yet to be written.
 using PrecomputedKeys =
-    std::function<void(const std::vector<std::string>& columns, const Receive&)>;
+    std::function<void(const std::vector<std::string>& columns, const pg::Receive&)>;
 
 // But for the constructor, methods raise PostgreSQL's errors.
 class ParentKeys {
@@ -78,7 +78,7 @@ private:
 
     void describe_columns(const Request& request);
     std::string query(const Request& request) const;
-    void each_precomputed(const Request& request, const Receive& receive) const;
+    void each_precomputed(const Request& request, const pg::Receive& receive) const;
     bool find_consecutive(const Request& request);
     void sort(const Request& request);
     void pack(const Datum* values);

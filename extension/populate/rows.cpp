@@ -18,7 +18,7 @@ constexpr std::int64_t kMaxCounted = 10'000'000;
 constexpr std::uint64_t kMaxAttempts = 100;
 
 PrecomputedKeys precomputed_of(const Job& job) {
-    return [&job](const std::vector<std::string>& names, const Receive& receive) {
+    return [&job](const std::vector<std::string>& names, const pg::Receive& receive) {
         const pg::Scratch memory;
         const pg::Scratch::Use use(memory);
         const std::vector<const TargetColumn*> supplied = job.target.supplied();
@@ -34,12 +34,13 @@ PrecomputedKeys precomputed_of(const Job& job) {
                 "Give that column a generator, or the columns that refer to it.");
         }
         Rows rows(job, Rows::Purpose::precomputed);
-        std::vector<NullableDatum> row(names.size());
+        std::vector<pg::Value> row(names.size());
         while (const std::size_t count = rows.next()) {
             for (std::size_t number = 0; number < count; ++number) {
                 for (std::size_t i = 0; i < row.size(); ++i) {
                     const generate::Datums& column = rows.columns()[wanted[i]];
-                    row[i] = {column.values[number], column.is_null(number)};
+                    row[i] =
+                        column.is_null(number) ? std::nullopt : pg::Value(column.values[number]);
                 }
                 receive(row);
             }

@@ -14,7 +14,7 @@ std::string Aggregate::query(const std::string& name, const std::string& from) c
         return concat("::", pg::call(format_type_be_qualified, type));
     };
     return concat("SELECT pg_catalog.", function, "(",
-                  column ? populate::identifier(name) + cast(column->type) : "*", ")", cast(result),
+                  column ? pg::identifier(name) + cast(column->type) : "*", ")", cast(result),
                   " FROM ", from);
 }
 
@@ -40,14 +40,14 @@ std::optional<std::vector<std::int64_t>> by_parts(Relation table, const Aggregat
     for (const pg::OpenRelation& part : others) {
         const Oid oid = RelationGetRelid(part.get());
         if (const auto value =
-                ask_here(oid, aggregate.query(name, "ONLY " + populate::qualified_name(oid))))
+                ask_here(oid, aggregate.query(name, "ONLY " + pg::qualified_name(oid))))
             values.push_back(*value);
     }
     KeyText text(aggregate.result);
     for (std::size_t i = 0; i < list.size(); ++i) {
         if (const pg::Value value = calls.next(i))
             values.push_back(
-                DatumGetInt64(text.read(std::string(pg::payload(*value))).value_or(0)));
+                DatumGetInt64(text.read(std::string(pg::detoasted_bytes(*value))).value_or(0)));
     }
     calls.close();
     return values;

@@ -83,7 +83,7 @@ State* new_state(const pg::Call& call, Operation operation, std::size_t cells) {
 }
 
 Operation parse_operation(Datum datum) {
-    const std::string_view name = pg::payload(datum);
+    const std::string_view name = pg::detoasted_bytes(datum);
     const auto* found = std::ranges::find(kOperations, name);
     if (found != kOperations.end()) return static_cast<Operation>(found - kOperations.begin());
     throw Error(sqlstate::invalid_parameter_value,

@@ -22,7 +22,7 @@ using populate::ForeignKey;
 using populate::Target;
 
 std::string list_of(const std::vector<std::string>& values) {
-    return concat("ARRAY[", populate::joined(values, populate::literal), "]");
+    return concat("ARRAY[", pg::joined(values, pg::literal), "]");
 }
 
 std::string with_nulls(const std::string& text, const Statistics& statistics) {
@@ -62,10 +62,10 @@ public:
           statistics_(std::move(seen)),
           rows_(rows_of(table)) {
         if (rows_ < 0 || (statistics_.empty() && !(options.whole_schema && rows_ == 0))) {
-            throw Error(sqlstate::object_not_in_prerequisite_state,
-                        {concat(pg::name_of(table.relation()), " has no statistics"), "",
-                         concat("Run ANALYZE ", populate::qualified_name(table.oid()),
-                                ", once it has rows.")});
+            throw Error(
+                sqlstate::object_not_in_prerequisite_state,
+                {concat(pg::name_of(table.relation()), " has no statistics"), "",
+                 concat("Run ANALYZE ", pg::qualified_name(table.oid()), ", once it has rows.")});
         }
         for (auto& [column, statistics] : statistics_) conceal(column, statistics);
         for (const ForeignKey& key : table.foreign_keys) refer(key);
@@ -285,16 +285,14 @@ private:
             for (std::size_t i = 0; const std::string& value : statistics.common)
                 sorted[{own.is_text() ? 0 : std::ranges::find(labels, value) - labels.begin(),
                         value}] += statistics.shares[i++];
-            arguments.push_back(
-                concat("common => ARRAY[",
-                       populate::joined(
-                           sorted,
-                           [](const auto& entry) { return populate::literal(entry.first.second); }),
-                       "]"));
+            arguments.push_back(concat(
+                "common => ARRAY[",
+                pg::joined(sorted,
+                           [](const auto& entry) { return pg::literal(entry.first.second); }),
+                "]"));
             arguments.push_back(concat(
                 "shares => ARRAY[",
-                populate::joined(sorted, [](const auto& entry) { return shown(entry.second); }),
-                "]"));
+                pg::joined(sorted, [](const auto& entry) { return shown(entry.second); }), "]"));
         }
         if (!statistics.bounds.empty())
             arguments.push_back("bounds => " + list_of(statistics.bounds));
@@ -305,7 +303,7 @@ private:
             arguments.push_back("correlation => " +
                                 shown(std::clamp(*statistics.correlation, -1.0, 1.0)));
         if (width) arguments.push_back(concat("width => ", *width));
-        return concat("profile(", populate::joined(arguments), ")");
+        return concat("profile(", pg::joined(arguments), ")");
     }
 
     const Target& table_;

@@ -13,15 +13,14 @@ namespace {
 
 using generate::each_member;
 using generate::invalid;
-using generate::json_string;
-using populate::joined;
 
 constexpr const char* kForm =
     R"(Write {"table": {"rows": 1000, "columns": {"name": "generator", ...}}, ...}.)";
 
-TableSpec read_spec(const JsonbValue& entry) {
+TableSpec read_spec(const pg::Json& entry) {
     TableSpec spec;
-    each_member(entry, "its entry", kForm, [&](const std::string& name, const JsonbValue& value) {
+    each_member(entry, "its entry", kForm, [&](const std::string& name, const pg::Json& json) {
+        const JsonbValue& value = json.value();
         if (name == "rows") {
             if (value.type != jbvNumeric) throw invalid("rows must be a JSON number", kForm);
             spec.rows = generate::row_count(PointerGetDatum(value.val.numeric));
@@ -29,7 +28,7 @@ TableSpec read_spec(const JsonbValue& entry) {
             if (value.type != jbvBool) throw invalid("or_fewer must be true or false");
             spec.or_fewer = value.val.boolean;
         } else if (name == "columns") {
-            spec.columns = generate::column_texts(value);
+            spec.columns = generate::column_texts(json);
         } else {
             throw invalid(
                 concat(pg::excerpt(name), R"( is none of "rows", "or_fewer" and "columns")"),
@@ -39,36 +38,32 @@ TableSpec read_spec(const JsonbValue& entry) {
     return spec;
 }
 
-Datum parsed(const std::string& json) {
-    return pg::call(DirectFunctionCall1Coll, jsonb_in, InvalidOid, CStringGetDatum(json.c_str()));
-}
-
 }  // namespace
 
 TableSpecs read_specs(Datum jsonb) {
     TableSpecs specs;
     each_member(generate::json_value(jsonb), "tables", kForm,
-                [&](const std::string& name, const JsonbValue& entry) {
+                [&](const std::string& name, const pg::Json& entry) {
                     for_table(name, [&] { specs[name] = read_spec(entry); });
                 });
     return specs;
 }
 
 Datum to_jsonb(const std::vector<generate::ColumnText>& columns) {
-    return parsed(json_of(columns));
+    pg::JsonText out;
+    return write_columns(columns, out).jsonb();
 }
 
 Datum to_jsonb(const TableSpecs& specs) {
-    return parsed(concat('{',
-                         joined(specs,
-                                [](const auto& entry) {
-                                    const TableSpec& spec = entry.second;
-                                    return concat(json_string(entry.first), R"(: {"rows": )",
-                                                  spec.rows.value_or(0),
-                                                  spec.or_fewer ? R"(, "or_fewer": true)" : "",
-                                                  R"(, "columns": )", json_of(spec.columns), '}');
-                                }),
-                         '}'));
+    pg::JsonText out;
+    out.open('{');
+    for (const auto& [name, spec] : specs) {
+        out.key(name).open('{').key("rows").count(
+            static_cast<std::uint64_t>(spec.rows.value_or(0)));
+        if (spec.or_fewer) out.key("or_fewer").boolean(true);
+        write_columns(spec.columns, out.key("columns")).close('}');
+    }
+    return out.close('}').jsonb();
 }
 
 std::map<std::string, Oid> tables_in(Oid schema) {
@@ -79,17 +74,17 @@ std::map<std::string, Oid> tables_in(Oid schema) {
     });
     pg::require_schema(schema);
     std::map<std::string, Oid> tables;
-    populate::run_query(
+    pg::run_query(
         concat("SELECT oid, relname, relkind FROM pg_catalog.pg_class WHERE NOT relispartition AND "
                "relnamespace OPERATOR(pg_catalog.=) '",
                schema, "'"),
-        [&](std::span<const NullableDatum> row) {
-            const Oid oid = DatumGetObjectId(row[0].value);
-            const char kind = DatumGetChar(row[2].value);
+        [&](std::span<const pg::Value> row) {
+            const Oid oid = DatumGetObjectId(row[0].value_or(0));
+            const char kind = DatumGetChar(row[2].value_or(0));
             if ((kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) &&
                 oid >= FirstNormalObjectId &&
                 pg::call(getExtensionOfObject, RelationRelationId, oid) == InvalidOid) {
-                tables.emplace(NameStr(*DatumGetName(row[1].value)), oid);
+                tables.emplace(NameStr(*DatumGetName(row[1].value_or(0))), oid);
             }
         });
     return tables;

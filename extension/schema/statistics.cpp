@@ -13,11 +13,11 @@ namespace quarry::schema {
 namespace {
 
 template <typename Convert>
-auto elements(NullableDatum array, const Convert& convert) {
+auto elements(pg::Value array, const Convert& convert) {
     std::vector<decltype(convert(Datum{}))> all;
-    if (array.isnull) return all;
+    if (!array) return all;
     ArrayIterator iterator = pg::guard(
-        [&] { return array_create_iterator(DatumGetArrayTypeP(array.value), 0, nullptr); });
+        [value = *array] { return array_create_iterator(DatumGetArrayTypeP(value), 0, nullptr); });
     for (NullableDatum element{};
          pg::call(array_iterate, iterator, &element.value, &element.isnull);)
         all.push_back(convert(element.value));
@@ -46,23 +46,22 @@ std::size_t characters(const std::string& text) { return pg::call(pg_mbstrlen, t
 // Casting through text keeps a float4's short form.
 std::map<std::size_t, Statistics> statistics_of(const populate::Target& table) {
     std::map<std::size_t, Statistics> all;
-    populate::run_query(
+    pg::run_query(
         concat("SELECT attname, null_frac::text::float8, avg_width, n_distinct::text::float8, "
                "most_common_vals::text::text[], most_common_freqs::text::float8[], "
                "histogram_bounds::text::text[], correlation::text::float8 FROM pg_stats WHERE ",
                table.partitioned() ? "" : "NOT ",
-               "inherited AND tablename = ", populate::literal(table.name()), " AND schemaname = ",
-               populate::literal(
-                   pg::call(get_namespace_name, RelationGetNamespace(table.relation())))),
-        [&](std::span<const NullableDatum> row) {
-            all[table.position(NameStr(*DatumGetName(row[0].value)))] = {
-                number_of(row[1].value),
-                DatumGetInt32(row[2].value),
-                number_of(row[3].value),
+               "inherited AND tablename = ", pg::literal(table.name()), " AND schemaname = ",
+               pg::literal(pg::call(get_namespace_name, RelationGetNamespace(table.relation())))),
+        [&](std::span<const pg::Value> row) {
+            all[table.position(NameStr(*DatumGetName(row[0].value_or(0))))] = {
+                number_of(row[1].value_or(0)),
+                DatumGetInt32(row[2].value_or(0)),
+                number_of(row[3].value_or(0)),
                 elements(row[4], text_of),
                 elements(row[5], number_of),
                 elements(row[6], text_of),
-                row[7].isnull ? std::nullopt : std::optional(number_of(row[7].value))};
+                !row[7] ? std::nullopt : std::optional(number_of(row[7].value_or(0)))};
         });
     // Statistics that were restored may be anything.
     for (auto& [column, own] : all) own.shares.resize(own.common.size());

@@ -17,38 +17,31 @@ extern "C" {
 namespace quarry::search {
 namespace {
 
-bool has_tids(Relation table) { return RELKIND_HAS_STORAGE(table->rd_rel->relkind); }
-
 constexpr pg::ColumnKind kTensorColumn{"tensors", "A tensor column has type quarry.tensor.",
                                        tensor::is_tensor_type};
 
-pg::VectorColumns find_columns(Relation relation, const RelationArguments& arguments) {
-    if (!arguments.tensors) {
-        pg::VectorColumns columns{pg::vector_column(relation, arguments.vector),
-                                  pg::key_column(relation, arguments.key)};
-        if (arguments.label) columns.label = pg::named_column(relation, arguments.label->column);
-        return columns;
-    }
-    return {pg::column_of_kind(relation, arguments.vector, kTensorColumn),
-            pg::key_column(relation, arguments.key), read_tensor};
+source::VectorColumns find_columns(Relation relation, const RelationArguments& arguments) {
+    source::VectorColumns columns{
+        arguments.tensors ? pg::column_of_kind(relation, arguments.vector, kTensorColumn)
+                          : pg::vector_column(relation, arguments.vector),
+        pg::key_column(relation, arguments.key)};
+    if (arguments.label) columns.label = pg::named_column(relation, arguments.label->column);
+    if (arguments.tensors) columns.kind = source::VectorColumns::Kind::tensors;
+    return columns;
 }
 
 }  // namespace
 
-Vector read_tensor(Datum value) { return tensor::as_row(tensor::view_of(value)); }
-
 Readable::Readable(const RelationArguments& arguments)
-    : relation(pg::open_table(arguments.oid)), columns(find_columns(relation.get(), arguments)) {
-    pg::require_select(relation.get(), std::array{columns.vector.number, columns.key.number,
-                                                  columns.label.value_or(columns.key).number});
+    : source(arguments.oid),
+      columns(find_columns(source.relation(), arguments)),
+      key(columns.key.value_or(pg::Column())) {
+    source.select(columns.numbers());
 }
 
-Corpus::Part::Part(pg::OpenRelation opened, const pg::VectorColumns& named)
-    : table(std::move(opened)),
-      columns{pg::same_column(table.get(), named.vector), pg::same_column(table.get(), named.key),
-              named.read_ragged},
-      heap(table.get()) {
-    if (named.label) columns.label = pg::same_column(table.get(), *named.label);
+Corpus::Part::Part(Relation own, const Readable& named)
+    : table(own), key(pg::same_column(table, named.key)), heap(table) {
+    if (named.columns.label) label = pg::same_column(table, *named.columns.label);
 }
 
 Corpus::Corpus(const RelationArguments& arguments)
@@ -57,53 +50,41 @@ Corpus::Corpus(const RelationArguments& arguments)
         pg::append_payload(label_, pg::Storage::of(named_.columns.label->type),
                            arguments.label->value);
     }
-    // Policies are expressions, which only a real query can apply.
-    const bool may_use_indexes = !pg::under_row_security(relation());
-    open_parts(arguments.with_shards && may_use_indexes);
-    std::vector<std::vector<pg::OpenRelation>> found;
-    for (const Part& part : parts_) {
-        found.push_back(index::indexes_on(part.table.get(), part.columns.vector.number));
-        for (const pg::OpenRelation& index : found.back())
-            metrics_.push_back(index::metric_of(index.get()));
-    }
-    if (!arguments.metric && !shards_.empty() && std::ranges::count(metrics_, Metric::cosine) == 0)
-        std::ranges::copy(shards::metrics_on(shards_, vector()), std::back_inserter(metrics_));
-    const std::optional<Metric> metric = arguments.metric ? arguments.metric : usual_metric();
-    for (std::size_t i = 0; i < parts_.size(); ++i) {
-        Part& part = parts_[i];
-        for (pg::OpenRelation& index : found[i]) {
-            if (may_use_indexes && index::covers_table(part.table.get(), index.get())) {
-                consider(part, std::move(index), metric);
-            }
-        }
-        if (part.index) use_index(part, part.index->get(), std::uint64_t{i} << pg::kTidBits);
-    }
-    any_scan_ = is_scanned_whole() ||
-                std::ranges::any_of(parts_, [](const Part& part) { return !part.index; });
-}
-
-// In the order of their OIDs, so that ties break as ORDER BY tableoid, ctid would.
-void Corpus::open_parts(bool with_shards) {
-    std::vector<pg::OpenRelation> tables = pg::tables_under(relation());
-    if (with_shards) shards_ = shards::take_shards(tables);
-    for (pg::OpenRelation& table : tables) parts_.emplace_back(std::move(table), named_.columns);
-    if (parts_.size() >= pg::kMaxPartitions) {
+    source::Source& source = named_.source;
+    if (arguments.with_shards) source.take_shards();
+    if (source.parts().size() >= pg::kMaxPartitions) {
         throw Error(sqlstate::program_limit_exceeded,
                     {concat(pg::name_of(relation()), " has more than ", pg::kMaxPartitions - 1,
                             " partitions")});
     }
+    for (const pg::OpenRelation& table : source.parts()) {
+        parts_.emplace_back(table.get(), named_);
+        for (const pg::OpenRelation& index :
+             index::indexes_on(table.get(), pg::same_column(table.get(), vector()).number)) {
+            metrics_.push_back(index::metric_of(index.get()));
+        }
+    }
+    if (!arguments.metric && !shards().empty() && std::ranges::count(metrics_, Metric::cosine) == 0)
+        std::ranges::copy(shards::metrics_on(shards(), vector()), std::back_inserter(metrics_));
+    const std::optional<Metric> metric = arguments.metric ? arguments.metric : usual_metric();
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+        Part& part = parts_[i];
+        for (pg::OpenRelation& index : source.indexes(i, vector()))
+            consider(part, std::move(index), metric);
+        if (!part.index) continue;
+        use_index(part, part.index->get(), std::uint64_t{i} << pg::kTidBits);
+        source.leave_out(i);
+    }
+    if (source.has_rows_to_scan()) unindexed_.emplace(source, named_.columns, label_);
 }
 
 // An index holds the plain vectors, and so serves any metric exactly. One that may answer
 // approximately is best, and after that one that includes the key.
 void Corpus::consider(Part& part, pg::OpenRelation index, std::optional<Metric> metric) {
     // Neither an index nor the table stores a virtual column, which only a query computes.
-    if (TupleDescAttr(part.table->rd_att, part.columns.key.number - 1)->attgenerated == 'v') return;
-    if (part.columns.label &&
-        index::included_position(index.get(), part.columns.label->number) != 0)
-        return;
-    const std::optional<int> key_position =
-        index::included_position(index.get(), part.columns.key.number);
+    if (TupleDescAttr(part.table->rd_att, part.key.number - 1)->attgenerated == 'v') return;
+    if (part.label && index::included_position(index.get(), part.label->number) != 0) return;
+    const std::optional<int> key_position = index::included_position(index.get(), part.key.number);
     const bool approximate = index::PageReader(index.get()).meta().can_approximate() &&
                              index::metric_of(index.get()) == metric &&
                              !client::search_effort().exact();
@@ -115,7 +96,7 @@ void Corpus::consider(Part& part, pg::OpenRelation index, std::optional<Metric> 
 }
 
 void Corpus::use_index(Part& part, Relation index, std::uint64_t id_base) {
-    index::begin_whole_scan(part.table.get(), index);
+    index::begin_whole_scan(part.table, index);
     index::Reader& reader = part.reader.emplace(index);
     if (reader.meta().rows > 0) indexes_.push_back({&reader, id_base});
     any_index_ = true;
@@ -143,75 +124,34 @@ bool Corpus::can_approximate() const {
 }
 
 bool Corpus::needs_payloads() const {
-    return any_scan_ || std::ranges::any_of(
-                            parts_, [](const Part& part) { return part.key_position.has_value(); });
+    return unindexed_ || std::ranges::any_of(parts_, [](const Part& part) {
+               return part.key_position.has_value();
+           });
 }
 
 void Corpus::expect_dimensions(std::uint32_t dimensions) {
     std::erase_if(indexes_, [&](const IndexSource& source) {
         return !can_search(dimensions, *source.reader, GetActiveSnapshot());
     });
-    dimensions_ = dimensions;
-}
-
-void Corpus::scan(const std::function<void(const Row&)>& receive) {
-    const auto checked = [&](const Row& row) {
-        if (!row.payload.starts_with(label_)) return;
-        if (named_.dimensions_of(row.values) != dimensions_) {
-            throw pg::length_mismatch("vector", row.values.size(), "the query", dimensions_);
-        }
-        receive(row);
-    };
-    std::vector<Oid> tables;
-    for (const Part& part : parts_) {
-        if (has_tids(part.table.get())) tables.push_back(RelationGetRelid(part.table.get()));
-    }
-    if (is_scanned_whole()) {
-        if (tables.size() < parts_.size()) tables.clear();
-        return pg::read_vectors({relation(), named_.columns, tables}, checked);
-    }
-    for (std::size_t i = 0; i < parts_.size(); ++i) {
-        const Part& part = parts_[i];
-        if (part.index) continue;
-        const Oid oid = RelationGetRelid(part.table.get());
-        pg::read_vectors(
-            {part.table.get(), part.columns, std::span(&oid, has_tids(part.table.get()) ? 1 : 0),
-             std::uint64_t{i} << pg::kTidBits, true},
-            checked);
-    }
+    if (unindexed_) unindexed_->expect_dimensions(dimensions);
 }
 
 void Corpus::keep_rows() {
-    if (!any_scan_ || kept_) return;
-    pg::Spool& spool = kept_.emplace();
-    scan([&](const Row& row) { spool.add(row); });
+    if (unindexed_) unindexed_->keep();
 }
 
 std::optional<std::uint64_t> Corpus::rows() const {
-    if (any_scan_ && !kept_) return std::nullopt;
-    std::uint64_t rows = kept_ ? kept_->rows() : 0;
-    for (const IndexSource& source : indexes_) rows += source.reader->meta().rows;
+    std::optional<std::uint64_t> rows = unindexed_ ? unindexed_->kept_rows() : 0;
+    if (!rows) return rows;
+    for (const IndexSource& source : indexes_) *rows += source.reader->meta().rows;
     return rows;
 }
 
 std::uint64_t Corpus::estimated_rows() const {
-    std::uint64_t estimate = 0;
-    for (const Part& part : parts_) {
-        estimate += pg::estimated_rows(part.table.get());
-    }
-    return rows().value_or(estimate);
+    return rows().value_or(named_.source.estimated_rows());
 }
 
-Sources Corpus::sources() {
-    if (!any_scan_) return {indexes_, nullptr, label_};
-    return {indexes_,
-            [this](const std::function<void(const Row&)>& receive) {
-                if (!kept_) return scan(receive);
-                kept_->rewind();
-                while (const std::optional<Row> row = kept_->next()) receive(*row);
-            },
-            label_};
-}
+Sources Corpus::sources() { return {indexes_, unindexed_ ? &*unindexed_ : nullptr, label_}; }
 
 Corpus::Part* Corpus::indexed_part(std::uint64_t id) {
     if (!any_index_) return nullptr;
@@ -248,7 +188,7 @@ Corpus::Resolved Corpus::resolve(const Hits& hits, std::size_t hit) {
     }
     if (!part->heap.fetch(pg::tid_of(id), GetActiveSnapshot())) return {false, std::nullopt};
     pg::guard([&] { pgstat_count_heap_fetch(part->index->get()); });
-    return {true, part->heap.value(part->columns.key.number)};
+    return {true, part->heap.value(part->key.number)};
 }
 
 }  // namespace quarry::search

@@ -8,10 +8,7 @@
 
 #include "extension/pg/heap.h"
 #include "extension/pg/payload.h"
-#include "extension/pg/source.h"
-#include "extension/pg/spool.h"
 #include "extension/search/round.h"
-#include "extension/shards/shard.h"
 
 namespace quarry::search {
 
@@ -32,32 +29,27 @@ struct RelationArguments {
     bool with_shards = false;  // whether the caller has shards search their own rows
 };
 
-// A tensor as a ragged row. It may point into the current memory context.
-Vector read_tensor(Datum value);
+using source::read_tensor;
 
 // A relation whose columns the caller may read.
 struct Readable {
     explicit Readable(const RelationArguments& arguments);
 
-    pg::OpenRelation relation;
-    pg::VectorColumns columns;
-
-    // Of the rows that are like this one.
-    std::uint32_t dimensions_of(Vector row) const {
-        return columns.read_ragged != nullptr ? kRagged : static_cast<std::uint32_t>(row.size());
-    }
+    source::Source source;
+    source::VectorColumns columns;
+    pg::Column key;
 };
 
 class Corpus {
 public:
     explicit Corpus(const RelationArguments& arguments);
 
-    Relation relation() const { return named_.relation.get(); }
-    const pg::Column& key() const { return named_.columns.key; }
+    Relation relation() const { return named_.source.relation(); }
+    const pg::Column& key() const { return named_.key; }
     const pg::Column& vector() const { return named_.columns.vector; }
 
     // Their rows are left out of everything else here.
-    std::span<const shards::Shard> shards() const { return shards_; }
+    std::span<const shards::Shard> shards() const { return named_.source.shards(); }
     bool has_parts() const { return !parts_.empty(); }
 
     // That of its index, or else cosine.
@@ -92,10 +84,11 @@ public:
 private:
     // A table that holds rows: the relation itself, a partition or a child.
     struct Part {
-        Part(pg::OpenRelation opened, const pg::VectorColumns& named);
+        Part(Relation own, const Readable& named);
 
-        pg::OpenRelation table;
-        pg::VectorColumns columns;
+        Relation table;
+        pg::Column key;
+        std::optional<pg::Column> label;
         std::optional<pg::OpenRelation> index;
         std::optional<index::Reader> reader;
         int merit = 0;  // of the index
@@ -103,25 +96,19 @@ private:
         pg::HeapFetcher heap;
     };
 
-    void open_parts(bool with_shards);
-    bool is_scanned_whole() const { return !any_index_ && shards_.empty(); }
     std::optional<Metric> usual_metric() const;
     static void consider(Part& part, pg::OpenRelation index, std::optional<Metric> metric);
     void use_index(Part& part, Relation index, std::uint64_t id_base);
-    void scan(const std::function<void(const Row&)>& receive);
     Part* indexed_part(std::uint64_t id);
 
     Readable named_;
     pg::Storage key_storage_;
     std::string label_;  // as a payload starts
     std::deque<Part> parts_;
-    std::vector<shards::Shard> shards_;
     std::vector<IndexSource> indexes_;
     std::vector<Metric> metrics_;
     bool any_index_ = false;
-    bool any_scan_ = true;
-    std::uint32_t dimensions_ = 0;
-    std::optional<pg::Spool> kept_;
+    std::optional<UnindexedRows> unindexed_;
     std::vector<bool> all_visible_;
 };
 

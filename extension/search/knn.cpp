@@ -119,10 +119,10 @@ Datum knn_join(pg::Call& call, const Family& family, KeyType query_key_type, Key
                          {family.query_column, call.next_name()},
                          {"query_key_column", call.next_name()},
                          family.tensors});
-    const pg::Column& query_key = left.columns.key;
+    const pg::Column& query_key = left.key;
     if (!key_type) {
-        require_integer_keys(family.join,
-                             {{left.relation.get(), query_key}, {corpus.relation(), corpus.key()}});
+        require_integer_keys(
+            family.join, {{left.source.relation(), query_key}, {corpus.relation(), corpus.key()}});
     }
     const pg::KeyCast query_cast(query_key, query_key_type.value_or(INT8OID));
     const pg::KeyCast cast(corpus.key(), key_type.value_or(INT8OID));

@@ -8,10 +8,8 @@ namespace quarry::search {
 Queries::Queries(const Readable& from, const std::function<void(std::uint32_t)>& on_first,
                  client::Activity& activity)
     : Queries(
-          [&](const auto& receive) {
-              pg::read_vectors({from.relation.get(), from.columns}, receive);
-          },
-          from.columns.read_ragged != nullptr, on_first, activity) {}
+          [&](const auto& receive) { source::read_vectors(from.source, from.columns, receive); },
+          from.columns.kind == source::VectorColumns::Kind::tensors, on_first, activity) {}
 
 Queries::Queries(const Supply& supply, bool ragged,
                  const std::function<void(std::uint32_t)>& on_first, client::Activity& activity)

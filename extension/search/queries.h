@@ -53,7 +53,7 @@ private:
     QueryBatch held_;
     std::size_t held_bytes_ = 0;
     std::size_t most_bytes_;
-    pg::Spool spool_;
+    RowSpool spool_;
     bool started_ = false;
 };
 

@@ -29,111 +29,58 @@ bool is_small(const Round& round, const Sources& sources) {
         work += static_cast<double>(source.reader->meta().rows) *
                 static_cast<double>(round.size()) * source.reader->mean_length();
     }
-    return work <= kMaxLocalWork && (!sources.stream || round.size() <= kMaxLocalQueries);
+    return work <= kMaxLocalWork &&
+           (sources.unindexed == nullptr || round.size() <= kMaxLocalQueries);
 }
 
-using Receiver = std::function<void(const Row&)>;
-
-void score_row(Ranking& ranking, const Row& row, client::Activity& activity) {
-    for (std::size_t query = 0; query < ranking.size(); ++query) {
-        pg::check_interrupts();
-        ranking.score_row(query, row);
-    }
-    activity.advance(ranking.size());
-}
-
-// Sends the rows that no index has to `sink`, and every row that no tile takes to `oversized`.
-void send_unindexed_rows(const Round& round, const Sources& sources, pg::TileSink& sink,
-                         const Receiver& oversized) {
+// Gives the scorer what the engine cannot have in its cache.
+void score_uncached(const Sources& sources, Scorer& scorer) {
     for (const IndexSource& source : sources.indexes) {
         source.reader->read_oversized([&](Row row) {
             row.id += source.id_base;
-            oversized(row);
+            scorer.add(row);
         });
     }
-    if (!sources.stream) return;
-    pg::TilePacker packer(sink, round.spec.dimensions);
-    sources.stream([&](const Row& row) {
-        if (is_oversized(row.values.size_bytes())) return oversized(row);
-        packer.add(row);
-    });
-    packer.flush();
+    if (sources.unindexed != nullptr) sources.unindexed->score(scorer);
 }
 
-Hits run_here(const Round& round, const Sources& sources, client::Activity& activity,
+Hits run_here(const SearchArguments& arguments, const Sources& sources, client::Activity& activity,
               protocol::JobStats& stats) {
-    Ranking ranking(round.spec, round.queries, round.after,
-                    round.spec.dimensions == kRagged ? tensor::row_distance : distance);
-    ranking.restrict_to(sources.label);
-    SerialExecutor executor(pg::check_interrupts);
-    std::uint64_t id_base = 0;
-    pg::LocalSink sink([&](TileView tile) {
-        tile.set_id_base(id_base);
-        ranking.score_all(tile, 0, ranking.size(), executor);
-        activity.advance(tile.rows() * ranking.size());
-        stats.rows += tile.rows();
-        ++stats.tiles_streamed;
-    });
-    send_unindexed_rows(round, sources, sink, [&](const Row& row) {
-        score_row(ranking, row, activity);
-        ++stats.rows;
-    });
-    for (const IndexSource& source : sources.indexes) {
-        id_base = source.id_base;
-        source.reader->read_all(sink);
-    }
-    stats.rows_rescored = ranking.rows_scored();
-    return {ranking, executor};
+    Scorer scorer(arguments, nullptr, &activity);
+    score_uncached(sources, scorer);
+    for (const IndexSource& source : sources.indexes) scorer.read(*source.reader, source.id_base);
+    stats = scorer.stats();
+    return scorer.hits();
 }
 
-void offer_all(const Hits& hits, Ranking& ranking) {
-    for (std::size_t query = 0; query < ranking.size(); ++query) {
-        for (std::size_t hit = hits.begin(query); hit < hits.end(query); ++hit) {
-            ranking.offer(query, hits.rank(hit), hits.payload(hit));
-        }
-    }
-}
-
-Hits run_in_engine(const Round& round, const Sources& sources, bool whole_tiles,
+Hits run_in_engine(const SearchArguments& arguments, const Sources& sources, bool whole_tiles,
                    client::Activity& activity, protocol::JobStats& stats) {
     client::EngineJob job(
-        round.spec.dimensions == kRagged ? kTensorSearchJob : kSearchJob,
-        [&](protocol::Writer& out) {
-            SearchArguments{round.spec, round.after, round.queries, sources.label}.put(out);
-        },
-        activity);
+        arguments.spec.dimensions == kRagged ? kTensorSearchJob : kSearchJob,
+        [&](protocol::Writer& out) { arguments.put(out); }, activity);
     for (const IndexSource& source : sources.indexes) {
-        const bool last = !sources.stream && &source == &sources.indexes.back();
+        const bool last = sources.unindexed == nullptr && &source == &sources.indexes.back();
         job.scan(*source.reader, {source.id_base, whole_tiles, last});
     }
-    std::unique_ptr<Ranking> own;  // of the oversized rows
-    std::uint64_t own_rows = 0;
-    send_unindexed_rows(round, sources, job, [&](const Row& row) {
-        if (!own)
-            own = std::make_unique<Ranking>(round.spec, round.queries, round.after,
-                                            tensor::row_distance);
-        score_row(*own, row, activity);
-        ++own_rows;
-    });
+    Scorer scorer(arguments, &job, &activity);
+    score_uncached(sources, scorer);
     protocol::Message result = job.finish(stats);
     Hits hits(result);
-    if (!own) return hits;
-
-    stats.rows += own_rows;
-    stats.rows_rescored += own->rows_scored();
-    offer_all(hits, *own);
-    SerialExecutor executor(pg::check_interrupts);
-    return {*own, executor};
+    if (!scorer.has_hits()) return hits;
+    stats += scorer.stats();
+    scorer.offer(hits);
+    return scorer.hits();
 }
 
 // Adds to `total`.
 Hits run_exact(const Round& round, const Sources& sources, client::Activity& activity,
                protocol::JobStats& total) {
     protocol::JobStats stats;
-    const auto here = [&] { return run_here(round, sources, activity, stats); };
+    const SearchArguments arguments{round.spec, round.after, round.queries, sources.label};
+    const auto here = [&] { return run_here(arguments, sources, activity, stats); };
     const auto in_engine = [&] {
         return client::scanning([&](bool whole_tiles) {
-            return run_in_engine(round, sources, whole_tiles, activity, stats);
+            return run_in_engine(arguments, sources, whole_tiles, activity, stats);
         });
     };
     Hits hits = is_small(round, sources) ? here() : client::with_fallback(in_engine, here);
@@ -172,7 +119,7 @@ Hits complete(Hits hits, const Round& round, const Sources& source, client::Acti
 // Each approximate index has a calibration of its own, and so a job of its own.
 Hits run_round(const Round& round, const Sources& sources, client::Activity& activity,
                client::JobRecord& record) {
-    const bool alone = sources.indexes.size() == 1 && !sources.stream;
+    const bool alone = sources.indexes.size() == 1 && sources.unindexed == nullptr;
     protocol::JobStats total;
     std::optional<Ranking> merged;
     std::vector<IndexSource> exact;
@@ -196,8 +143,8 @@ Hits run_round(const Round& round, const Sources& sources, client::Activity& act
         offer_all(*hits, *merged);
     }
     Hits hits;
-    if (!merged || !exact.empty() || sources.stream) {
-        hits = run_exact(round, {exact, sources.stream, sources.label}, activity, total);
+    if (!merged || !exact.empty() || sources.unindexed != nullptr) {
+        hits = run_exact(round, {exact, sources.unindexed, sources.label}, activity, total);
         if (merged) offer_all(hits, *merged);
     }
     record.add_round(total);

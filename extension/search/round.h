@@ -7,7 +7,7 @@
 
 #include "engine/protocol/search.h"
 #include "extension/client/activity.h"
-#include "extension/storage/reader.h"
+#include "extension/search/unindexed.h"
 
 namespace quarry::search {
 
@@ -30,8 +30,7 @@ struct IndexSource {
 
 struct Sources {
     std::span<const IndexSource> indexes;
-    // Supplies the rows that no index has. Called again if the round must be repeated.
-    std::function<void(const std::function<void(const Row&)>&)> stream = nullptr;
+    UnindexedRows* unindexed = nullptr;
     // Only rows whose payloads start with this count. Not for tensors.
     std::string_view label = {};
 };

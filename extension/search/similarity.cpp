@@ -113,10 +113,10 @@ Datum similarity_join(pg::Call& call, KeyType query_key_type, KeyType key_type) 
     const Readable left({queries_oid,
                          {"query_vector_column", call.next_name()},
                          {"query_key_column", call.next_name()}});
-    const pg::Column& left_key = left.columns.key;
+    const pg::Column& left_key = left.key;
     if (!key_type) {
-        require_integer_keys(kName,
-                             {{left.relation.get(), left_key}, {corpus.relation(), corpus.key()}});
+        require_integer_keys(
+            kName, {{left.source.relation(), left_key}, {corpus.relation(), corpus.key()}});
     }
     const pg::KeyCast query_cast(left_key, query_key_type.value_or(INT8OID));
     const pg::KeyCast cast(corpus.key(), key_type.value_or(INT8OID));

@@ -129,7 +129,7 @@ Calls::Calls(std::span<const Call> calls, int fetch_rows) : state_(pg::call(Crea
         Scan& scan = scans_.emplace_back(call.shard);
         scan.sent_bytes = call.query.size();
         for (const auto& [type, value] : call.parameters) {
-            if (value && type == TEXTOID) scan.sent_bytes += pg::payload(*value).size();
+            if (value && type == TEXTOID) scan.sent_bytes += pg::detoasted_bytes(*value).size();
         }
         on(scan, [&] {
             scan.request = static_cast<AsyncRequest*>(palloc0(sizeof(AsyncRequest)));
@@ -180,7 +180,7 @@ pg::Value Calls::next(std::size_t call) {
     bool null = false;
     const Datum text = pg::call(slot_getattr, row, 1, &null);
     if (null) return std::nullopt;
-    scan.received_bytes += pg::payload(text).size();
+    scan.received_bytes += pg::detoasted_bytes(text).size();
     return text;
 }
 

@@ -146,7 +146,7 @@ std::string_view Answer::more() {
     if (!text) return {};
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
-    return chunk_ = pg::payload(recoded(binary_decode, *text));
+    return chunk_ = pg::detoasted_bytes(recoded(binary_decode, *text));
 }
 
 const char* Answer::converted(const std::string& text) const {
@@ -159,7 +159,7 @@ Exchange::Exchange(std::span<const Call> calls, int fetch_rows) : calls_(calls, 
     for (const Call& call : calls) answers_.emplace_back(calls_, answers_.size(), *call.shard);
 }
 
-Received::Received(Datum request) : bytes_(pg::payload(request)) {
+Received::Received(Datum request) : bytes_(pg::detoasted_bytes(request)) {
     const auto format = get<std::uint32_t>();
     if (format == kFormat) return;
     throw Error(

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "engine/protocol/wire.h"
 #include "extension/storage/page_writer.h"
 #include "extension/storage/tuple.h"
 
@@ -10,7 +11,13 @@ namespace quarry::index {
 
 class Builder {
 public:
+    // A build that starts again gets an empty file again.
     Builder(Relation index, ForkNumber fork);
+
+    // A parallel worker's writes only segments, and ends with save(). The leader's combines that.
+    explicit Builder(Relation index);
+    void save(protocol::Writer& out);
+    void combine(protocol::Message& saved);
 
     const Meta& meta() const { return meta_; }
 
@@ -25,11 +32,11 @@ private:
     void append(const Tuple& tuple, std::uint32_t list);
     void close_segment();
     void write_segment(std::uint32_t capacity);
-    void write_directory(BlockNumber next);
+    void write_directory(BlockNumber first_extra);
 
     PageWriter pages_;
     Meta meta_;
-    std::vector<Segment> directory_;  // its last page
+    std::vector<Segment> directory_;
     Segment segment_{};
     std::vector<Entry> entries_;
     std::string data_;

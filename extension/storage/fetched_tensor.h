@@ -102,12 +102,4 @@ private:
     Buffer buffer_{};
 };
 
-// The one T of the expression that makes this call.
-template <typename T>
-T& kept_between_calls(const pg::Call& call) {
-    FmgrInfo& function = *call.info()->flinfo;
-    if (function.fn_extra == nullptr) function.fn_extra = pg::make_in<T>(function.fn_mcxt);
-    return *static_cast<T*>(function.fn_extra);
-}
-
 }  // namespace quarry::tensor

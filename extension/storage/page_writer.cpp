@@ -7,6 +7,7 @@
 extern "C" {
 #include <access/xlog.h>
 #include <access/xloginsert.h>
+#include <storage/lmgr.h>
 #include <storage/smgr.h>
 }
 
@@ -16,35 +17,47 @@ PageWriter::PageWriter(Relation index, ForkNumber fork)
     : index_(index),
       fork_(fork),
       logged_(fork == INIT_FORKNUM || RelationNeedsWAL(index)),
-      checkpoint_(GetRedoRecPtr()),
-      written_(pg::call(RelationGetNumberOfBlocksInFork, index, fork)) {
+      checkpoint_(GetRedoRecPtr()) {
     // Aligned for direct I/O.
     auto* memory = static_cast<char*>(pg::call(palloc, (kBatchPages + 1) * BLCKSZ));
     memory += BLCKSZ - reinterpret_cast<std::uintptr_t>(memory) % BLCKSZ;
     for (std::size_t i = 0; i < kBatchPages; ++i) pages_[i] = memory + i * BLCKSZ;
 }
 
+// Writing the last of them sets the file's length.
+BlockNumber PageWriter::reserve(BlockNumber count) {
+    flush();
+    return pg::guard([&] {
+        std::memset(pages_[0], 0, BLCKSZ);
+        LockRelationForExtension(index_, ExclusiveLock);
+        const BlockNumber first = smgrnblocks(RelationGetSmgr(index_), fork_);
+        smgrextend(RelationGetSmgr(index_), fork_, first + count - 1, pages_[0], true);
+        UnlockRelationForExtension(index_, ExclusiveLock);
+        return first;
+    });
+}
+
 void PageWriter::write(BlockNumber block, const Content& content) {
-    // One record cannot hold a page twice.
-    if (waiting_ == kBatchPages || block < blocks_) flush();
+    if (waiting_ == kBatchPages || block != numbers_[0] + waiting_ || block % RELSEG_SIZE == 0)
+        flush();
     Page page = pages_[waiting_];
     numbers_[waiting_++] = block;
     init_page(page, content.kind);
     put_content(page, 0, content.bytes);
     tail_of(page).next_directory = content.next_directory;
-    blocks_ = std::max(blocks_, block + 1);
 }
 
-void PageWriter::append(PageKind kind, std::span<const std::byte> bytes, std::size_t page_bytes,
-                        BlockNumber end) {
-    while (blocks_ < end) {
+void PageWriter::spread(PageKind kind, std::span<const std::byte> bytes, std::size_t page_bytes,
+                        Blocks blocks) {
+    for (BlockNumber block = blocks.first; block < blocks.end; ++block) {
         const std::size_t count = std::min(bytes.size(), page_bytes);
-        write(blocks_, {kind, bytes.first(count)});
+        write(block, {kind, bytes.first(count)});
         bytes = bytes.subspan(count);
     }
 }
 
 void PageWriter::flush() {
+    if (waiting_ == 0) return;
     pg::guard([&] {
         CHECK_FOR_INTERRUPTS();
 #if PG_VERSION_NUM >= 160000
@@ -56,19 +69,21 @@ void PageWriter::flush() {
             log_newpages(file, fork_, static_cast<int>(waiting_), numbers_.data(), pages_.data(),
                          true);
         }
-        for (std::size_t i = 0; i < waiting_; ++i) {
-            PageSetChecksumInplace(pages_[i], numbers_[i]);
-            if (numbers_[i] < written_) {
-                smgrwrite(RelationGetSmgr(index_), fork_, numbers_[i], pages_[i], false);
-            } else {
-                smgrextend(RelationGetSmgr(index_), fork_, written_++, pages_[i], false);
-            }
-        }
+        for (std::size_t i = 0; i < waiting_; ++i) PageSetChecksumInplace(pages_[i], numbers_[i]);
+#if PG_VERSION_NUM >= 170000
+        std::array<const void*, kBatchPages> buffers{};
+        std::ranges::copy(pages_, buffers.begin());
+        smgrwritev(RelationGetSmgr(index_), fork_, numbers_[0], buffers.data(),
+                   static_cast<BlockNumber>(waiting_), false);
+#else
+        for (std::size_t i = 0; i < waiting_; ++i)
+            smgrwrite(RelationGetSmgr(index_), fork_, numbers_[i], pages_[i], i + 1 < waiting_);
+#endif
     });
     waiting_ = 0;
 }
 
-// Each write has asked the next checkpoint to sync the file. But a checkpoint that began during the
+// Each batch has asked the next checkpoint to sync the file. But a checkpoint that began during the
 // build may have come between a page's WAL record and its write, and recovery would then have
 // neither.
 void PageWriter::finish() {

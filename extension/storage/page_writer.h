@@ -1,5 +1,5 @@
 // Writes the pages of an index that nobody else can see yet straight to its file, past shared
-// buffers, and logs each once.
+// buffers, and logs each once. The processes of a parallel build each have one.
 #pragma once
 
 #include <array>
@@ -17,7 +17,8 @@ class PageWriter {
 public:
     PageWriter(Relation index, ForkNumber fork);
 
-    BlockNumber blocks() const { return blocks_; }
+    // Adds blocks to the file, all of which the caller then writes. Returns the first.
+    BlockNumber reserve(BlockNumber count);
 
     struct Content {
         PageKind kind;
@@ -25,12 +26,15 @@ public:
         BlockNumber next_directory = InvalidBlockNumber;
     };
 
-    // `block` has been written before, or is the next.
     void write(BlockNumber block, const Content& content);
 
-    // Spreads bytes over new pages, up to block `end`.
-    void append(PageKind kind, std::span<const std::byte> bytes, std::size_t page_bytes,
-                BlockNumber end);
+    // Spreads bytes over the pages from `first` up to `end`.
+    struct Blocks {
+        BlockNumber first;
+        BlockNumber end;
+    };
+    void spread(PageKind kind, std::span<const std::byte> bytes, std::size_t page_bytes,
+                Blocks blocks);
 
     void finish();
 
@@ -44,10 +48,9 @@ private:
     ForkNumber fork_;
     bool logged_;
     XLogRecPtr checkpoint_;
-    BlockNumber written_;  // a build that starts again finds the pages of its first try
-    BlockNumber blocks_ = 0;
     std::array<Page, kBatchPages> pages_{};
-    std::array<BlockNumber, kBatchPages> numbers_{};
+    std::array<BlockNumber, kBatchPages>
+        numbers_{};  // consecutive, and in one of the relation's files
     std::size_t waiting_ = 0;
 };
 

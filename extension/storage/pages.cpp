@@ -81,7 +81,7 @@ Error damaged(Relation index, std::string_view what) {
              .hint = "REINDEX it."}};
 }
 
-std::uint64_t new_build_id() {
+std::uint64_t random_id() {
     std::uint64_t id = 0;
     if (!pg_strong_random(&id, sizeof id)) {
         throw Error(sqlstate::system_error, {"could not generate a random id"});
@@ -93,7 +93,7 @@ Meta new_meta(Relation index) {
     Meta meta{};
     meta.magic = kMagic;
     meta.format = format_for(index);
-    meta.build_id = new_build_id();
+    meta.build_id = random_id();
     meta.version = 1;
     meta.last_directory = kFirstDirectoryBlock;
     meta.reuse = kNoSegment;

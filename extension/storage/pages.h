@@ -19,7 +19,7 @@ namespace quarry::index {
 Error damaged(Relation index, std::string_view what);
 
 Meta new_meta(Relation index);
-std::uint64_t new_build_id();
+std::uint64_t random_id();
 
 void init_page(Page page, PageKind kind);
 void put_content(Page page, std::size_t offset, std::span<const std::byte> bytes);

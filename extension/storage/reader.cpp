@@ -22,27 +22,20 @@ std::uint64_t database_birth() {
     return static_cast<std::uint64_t>(file.st_mtim.tv_sec * 1'000'000'000 + file.st_mtim.tv_nsec);
 }
 
-// Keeps the reading of a large index from flushing shared buffers, as a sequential scan does.
-class BulkRead {
-public:
-    explicit BulkRead(const Meta& meta) {
-        const std::uint64_t pages =
-            (meta.rows * meta.dimensions * sizeof(float) + meta.ragged_bytes) / BLCKSZ;
-        if (pages > static_cast<std::uint64_t>(NBuffers) / 4) {
-            strategy_ = pg::call(GetAccessStrategy, BAS_BULKREAD);
-        }
-    }
-    BulkRead(const BulkRead&) = delete;
-    BulkRead& operator=(const BulkRead&) = delete;
-    ~BulkRead() {
-        pg::release([&] { FreeAccessStrategy(strategy_); });
-    }
-
-    BufferAccessStrategy get() const { return strategy_; }
-
-private:
-    BufferAccessStrategy strategy_ = nullptr;
-};
+// Keeps the reading of a large index from flushing shared buffers, as a sequential scan does. A
+// ring pins nothing, so the process keeps one for all its reads.
+BufferAccessStrategy strategy_for(const Meta& meta) {
+    const std::uint64_t pages =
+        (meta.rows * meta.dimensions * sizeof(float) + meta.ragged_bytes) / BLCKSZ;
+    if (pages <= static_cast<std::uint64_t>(NBuffers) / 4) return nullptr;
+    static BufferAccessStrategyData* const ring = pg::guard([] {
+        MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);
+        BufferAccessStrategy made = GetAccessStrategy(BAS_BULKREAD);
+        MemoryContextSwitchTo(outer);
+        return made;
+    });
+    return ring;
+}
 
 }  // namespace
 
@@ -156,8 +149,7 @@ Reader::Changes Reader::copy_segment(PageReader& pages, const Segment& segment,
 // A slot that VACUUM empties during the copy may be filled again, and so be copied torn. VACUUM
 // visits a segment once for each of its entry pages, so the repeats end.
 Reader::Changes Reader::read_segment(const protocol::SegmentRequest& request, pg::TileSink& sink) {
-    const BulkRead strategy(meta_);
-    PageReader pages(index_, strategy.get());
+    PageReader pages(index_, strategy_for(meta_));
     const SegmentRef ref = ref_of(pages, request.segment);
     while (true) {
         const Segment segment = pages.segment(ref);

@@ -21,6 +21,9 @@ class Reader {
 public:
     explicit Reader(Relation index) : index_(index), meta_(PageReader(index).meta()) {}
 
+    // For a worker, with what its leader has read.
+    Reader(Relation index, const Meta& meta) : index_(index), meta_(meta) {}
+
     Relation relation() const { return index_; }
     const Meta& meta() const { return meta_; }
     protocol::IndexKey key() const;

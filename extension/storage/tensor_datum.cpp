@@ -41,7 +41,7 @@ const Header& checked_header(const varlena* value, std::size_t bytes) {
 std::pair<View, View> pair_of(const pg::Call& call) {
     if (!Fetched::suits(call[0]) && !Fetched::suits(call[1]))
         return {view_of(call[0]), view_of(call[1])};
-    auto& [a, b] = kept_between_calls<std::array<Fetched, 2>>(call);
+    auto& [a, b] = pg::kept_between_calls<std::array<Fetched, 2>>(call);
     return {a.view(call[0]), b.view(call[1])};
 }
 
@@ -83,7 +83,7 @@ Datum datum_of(std::span<const Term> terms, Progress& progress) {
 std::string_view to_utf8(std::string_view text) { return convert(pg_server_to_any, text); }
 std::string_view from_utf8(std::string_view text) { return convert(pg_any_to_server, text); }
 
-std::string_view utf8_of(Datum text) { return to_utf8(pg::payload(text)); }
+std::string_view utf8_of(Datum text) { return to_utf8(pg::detoasted_bytes(text)); }
 
 void Work::report(const char* phase, std::uint64_t done, std::uint64_t total) {
     pg::check_interrupts();

@@ -29,19 +29,19 @@ public:
 // Hands each tile to a function in this process. Small tiles stay in the processor's cache.
 class LocalSink final : public TileSink {
 public:
-    explicit LocalSink(std::function<void(const TileView&)> consume,
-                       std::size_t value_bytes = 256 * kKiB)
-        : consume_(std::move(consume)), value_bytes_(value_bytes) {}
+    static constexpr std::size_t kValueBytes = 256 * kKiB;
+
+    explicit LocalSink(std::function<void(const TileView&)> consume)
+        : consume_(std::move(consume)) {}
 
     std::span<std::byte> buffer(std::size_t bytes) override {
         return std::span(*buffer_).first(bytes);
     }
     void submit(const TileShape& shape) override { consume_(TileView(shape, *buffer_)); }
-    std::size_t value_bytes() const override { return value_bytes_; }
+    std::size_t value_bytes() const override { return kValueBytes; }
 
 private:
     std::function<void(const TileView&)> consume_;
-    std::size_t value_bytes_;
     // Not a BigVector: a small tile touches few pages, and a huge one would take long to clear.
     using Storage = std::array<std::byte, kTileBufferBytes>;
     std::unique_ptr<Storage> buffer_ = std::make_unique_for_overwrite<Storage>();

@@ -130,7 +130,7 @@ QUARRY_FUNCTION(tensor_agg_serialize) {
 
 QUARRY_FUNCTION(tensor_agg_deserialize) {
     Work work("tensor_agg");
-    const std::string_view bytes = pg::payload(call[0]);
+    const std::string_view bytes = pg::detoasted_bytes(call[0]);
     const std::size_t count = bytes.size() / sizeof(Term);
     State* state = State::make(CurrentMemoryContext);
     state->sum().expect(count);
@@ -152,7 +152,7 @@ QUARRY_FUNCTION(tensor_match_step) {
     if (is_skipped(call)) return same_state(call);
     double score = call.info()->args[0].isnull ? 0 : DatumGetFloat8(call[0]);
     const Term term = term_in(call);
-    const View query = Fetched::suits(call[3]) ? kept_between_calls<Queries>(call).view(call[3])
+    const View query = Fetched::suits(call[3]) ? pg::kept_between_calls<Queries>(call).view(call[3])
                                                : view_of(call[3]);
     if (const std::optional<std::uint32_t> at = find(query, term.hash)) {
         score = add_product(score, term.coefficient, query.coefficients[*at]);

@@ -145,7 +145,7 @@ Datum fit_once(TrainingTable& table, const Request& request, client::Activity& a
     activity.begin("sampling", 0);
     job.prepare([&](protocol::Writer& out) {
         put_problem(out.put(options), survey.problem);
-        put_recoding(out, survey.recoding);
+        for (const Recoding& recoding : survey.recodings) put_recoding(out, recoding);
     });
     const double sampled = seconds_since(request.start);
 

@@ -219,10 +219,12 @@ void write_model(const Model& model, JsonText& out) {
 Model read_model(Datum jsonb) {
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
-    JsonbValue root{};
-    root.type = jbvBinary;
-    root.val.binary.data = &pg::guard([&] { return DatumGetJsonbP(jsonb); })->root;
-    return ModelReader().read({root, ""});
+    const auto malformed = [](std::string fault) {
+        return Error(sqlstate::invalid_parameter_value,
+                     {"the tree is malformed", std::move(fault),
+                      "Pass a tree that quarry.tree_fit returned."});
+    };
+    return ModelReader().read({jsonb, malformed});
 }
 
 }  // namespace quarry::trees

@@ -1,11 +1,14 @@
 // A fitted tree in SQL's terms, and its form as jsonb, which docs/trees.md describes.
 #pragma once
 
-#include "extension/trees/json.h"
+#include "extension/pg/json.h"
 #include "extension/trees/types.h"
 #include "kernels/trees/tree.h"
 
 namespace quarry::trees {
+
+using pg::Json;
+using pg::JsonText;
 
 struct Model {
     // Of one that is read, which may have been edited.

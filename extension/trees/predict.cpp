@@ -1,9 +1,11 @@
 // quarry.tree_predict, quarry.tree_probabilities and quarry.tree_score.
 #include <map>
+#include <unordered_map>
 
 #include "extension/pg/excerpt.h"
 #include "extension/pg/varlena.h"
-#include "extension/trees/table.h"
+#include "extension/trees/labelled.h"
+#include "extension/trees/model.h"
 
 extern "C" {
 #include <access/htup_details.h>
@@ -173,6 +175,69 @@ private:
     std::unique_ptr<Predictor> predictor_;
 };
 
+// Counts the rows of each class by the class that the tree predicts.
+class ScoreEncoder final : public LabelledEncoder {
+public:
+    // The tree must outlive this.
+    ScoreEncoder(Relation relation, const Model& model, Datum tree)
+        : LabelledEncoder(relation, pg::named_column(relation, model.target)),
+          tree_(pg::detoasted_bytes(tree)),
+          model_(model) {}
+
+    explicit ScoreEncoder(client::Worker& worker)
+        : LabelledEncoder(worker),
+          worker_(&worker),
+          tree_(worker.arguments().get_text()),
+          model_(read_model(pg::Storage{-1, false}.value_of(tree_))) {}
+
+    using LabelledEncoder::target;
+    const std::vector<pg::Column>& columns() const { return predictor_.columns(); }
+
+    struct Cell {
+        Word code;            // of the true class
+        std::uint32_t label;  // the model's number for the predicted one
+        std::uint64_t rows;
+    };
+    std::vector<Cell> cells() const {
+        std::vector<Cell> cells;
+        cells.reserve(counts_.size());
+        for (const auto& [key, rows] : counts_)
+            cells.push_back({static_cast<Word>(key >> 32), static_cast<std::uint32_t>(key), rows});
+        return cells;
+    }
+
+    void finish() override {
+        if (worker_ == nullptr) return;
+        worker_->report([&](protocol::Writer& out) { save_classes(out.put_array<Cell>(cells())); });
+    }
+
+    const char* worker_name() const override { return "tree_score"; }
+    void share(protocol::Writer& out) const override {
+        LabelledEncoder::share(out);
+        out.put_text(tree_);
+    }
+    void combine(std::size_t /*worker*/, protocol::Message& report) override {
+        const auto theirs = report.get_array<Cell>();
+        const std::vector<Word> codes = combine_classes(report);
+        for (const Cell& cell : theirs) count({codes[cell.code], cell.label, cell.rows});
+    }
+
+private:
+    void add_row(std::span<const pg::Value> values, Word code) override {
+        count({code, predictor_.leaf([&](std::size_t column) { return values[column]; }).label, 1});
+    }
+
+    void count(const Cell& cell) {
+        counts_[std::uint64_t{cell.code} << 32 | cell.label] += cell.rows;
+    }
+
+    client::Worker* worker_ = nullptr;
+    std::string_view tree_;
+    Model model_;
+    Predictor predictor_{model_, pg::columns_of(relation()), pg::name_of(relation())};
+    std::unordered_map<std::uint64_t, std::uint64_t> counts_;
+};
+
 // 2, 2.0 and 2.00 are one class, and other rows may write it otherwise than the training rows did.
 void spell_as_model(std::span<std::string> numbers, const Model& model) {
     std::map<std::string_view, std::string_view> spellings;
@@ -185,6 +250,11 @@ void spell_as_model(std::span<std::string> numbers, const Model& model) {
 }
 
 }  // namespace
+
+QUARRY_WORKER(tree_score) {
+    ScoreEncoder encoder(worker);
+    source::feed(worker, encoder);
+}
 
 // (tree, source_row)
 QUARRY_FUNCTION(tree_predict) {
@@ -211,25 +281,22 @@ QUARRY_FUNCTION(tree_probabilities) {
 // (tree, source)
 QUARRY_FUNCTION(tree_score) {
     const Model model = read_model(call[0]);
-    const Labelled table(DatumGetObjectId(call[1]), model.target);
-    const Predictor predictor(model, pg::columns_of(table.relation()),
-                              pg::name_of(table.relation()));
+    source::Source source(DatumGetObjectId(call[1]));
+    ScoreEncoder encoder(source.relation(), model, call[0]);
+    select_labelled(source, encoder.target(), encoder.columns());
     pg::Rows rows(call);
 
     client::Activity activity("tree_score", "reading");
-    std::map<std::pair<Word, std::uint32_t>, std::uint64_t> by_code;
-    Labelled::Classes classes = table.read(
-        predictor.columns(), activity, [&](std::span<const pg::Value> values, Word code) {
-            ++by_code[{code,
-                       predictor.leaf([&](std::size_t column) { return values[column]; }).label}];
-        });
-    table.report_skipped(classes);
-    const FeatureType* type = FeatureType::of(table.target().type);
+    activity.begin("reading", source.estimated_rows());
+    source.feed(encoder, &activity);
+    Classes classes = encoder.classes();
+    report_skipped(encoder.target(), classes);
+    const FeatureType* type = FeatureType::of(encoder.target().type);
     if (type != nullptr && type->is_number()) spell_as_model(classes.texts, model);
 
-    std::map<std::pair<Word, std::uint32_t>, std::uint64_t> counts;
-    for (const auto& [pair, count] : by_code)
-        counts[{classes.places[pair.first], pair.second}] += count;
+    std::map<std::pair<Word, std::size_t>, std::uint64_t> counts;
+    for (const auto& [code, label, count] : encoder.cells())
+        counts[{classes.places[code], label}] += count;
     const pg::Scratch memory;
     for (const auto& [pair, count] : counts) {
         pg::check_interrupts();

@@ -44,7 +44,7 @@ std::uint16_t numeric_head(std::string_view bytes) {
 }
 
 std::uint32_t encode_numeric(Datum value, std::span<Word> key) {
-    const std::string_view bytes = pg::payload(value);
+    const std::string_view bytes = pg::detoasted_bytes(value);
     const std::uint16_t head = numeric_head(bytes);
     const bool is_long = head < 0x8000;
     const std::size_t count = bytes.size() / 2 - (is_long ? 2 : 1);
@@ -108,7 +108,7 @@ const FeatureType* FeatureType::named(std::string_view name) {
 bool FeatureType::is_nan(Datum value) const {
     if (kind == Kind::float32) return std::isnan(DatumGetFloat4(value));
     if (kind == Kind::float64) return std::isnan(DatumGetFloat8(value));
-    return kind == Kind::decimal && numeric_head(pg::payload(value)) == kNumericNan;
+    return kind == Kind::decimal && numeric_head(pg::detoasted_bytes(value)) == kNumericNan;
 }
 
 std::int64_t FeatureType::whole(Datum value) const {
@@ -168,32 +168,6 @@ std::string FeatureType::text(Datum value) const {
         const int utc = 0;
         return JsonEncodeDateTime(nullptr, value, oid, &utc);
     });
-}
-
-TextCast::TextCast(Oid type) {
-    pg::guard([&] {
-        const Oid base = getBaseType(type);
-        Oid function = InvalidOid;
-        const CoercionPathType path =
-            find_coercion_pathway(TEXTOID, base, COERCION_EXPLICIT, &function);
-        if (path == COERCION_PATH_RELABELTYPE) {
-            way_ = Way::as_it_is;
-            return;
-        }
-        if (path == COERCION_PATH_FUNC && function < FirstNormalObjectId) {
-            way_ = Way::cast;
-        } else {
-            bool is_varlena = false;
-            getTypeOutputInfo(base, &function, &is_varlena);
-        }
-        fmgr_info(function, &function_);
-    });
-}
-
-std::string_view TextCast::operator()(Datum value) const {
-    if (way_ == Way::output) return pg::call(OutputFunctionCall, &function_, value);
-    return pg::payload(
-        way_ == Way::cast ? pg::call(FunctionCall1Coll, &function_, InvalidOid, value) : value);
 }
 
 }  // namespace quarry::trees

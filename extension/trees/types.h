@@ -6,6 +6,7 @@
 #include <string>
 
 #include "extension/pg/function.h"
+#include "extension/pg/text_cast.h"
 #include "kernels/trees/keys.h"
 
 namespace quarry::trees {
@@ -48,19 +49,6 @@ struct FeatureType {
 inline constexpr const char* kFeatureTypesHint =
     "A feature is a number, a date, a timestamp, a boolean, a string or an enum.";
 
-// Gives `value::text`, which for a few of the server's own types is not their output.
-class TextCast {
-public:
-    explicit TextCast(Oid type);
-
-    // In the current memory context.
-    std::string_view operator()(Datum value) const;
-
-private:
-    enum class Way : std::uint8_t { as_it_is, cast, output };
-
-    Way way_ = Way::output;
-    mutable FmgrInfo function_{};
-};
+using pg::TextCast;
 
 }  // namespace quarry::trees

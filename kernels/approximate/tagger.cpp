@@ -42,9 +42,8 @@ kmeans::Listener Tagger::list_writer(Word* tags) {
 
 void Tagger::tag(Matrix rows, Word* tags, Executor& executor) {
     if (tagging_.lists == 0) return planes(executor).sign(rows, tags, executor);
-    if (!assigner_) assigner_ = kmeans::make_cpu_assigner({centroids(executor), executor});
     const EncodedRef tile{std::as_bytes(rows.values).data(), rows.values.size_bytes()};
-    assigner_->list({&tile, 1}, list_writer(tags));
+    kmeans::make_cpu_assigner({centroids(executor), executor})->list({&tile, 1}, list_writer(tags));
 }
 
 Calibration Tagger::finish(Executor& executor) {

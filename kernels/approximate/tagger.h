@@ -33,7 +33,7 @@ public:
     // All that it holds, with tiles of up to `rows`.
     std::size_t bytes(std::size_t rows) const;
 
-    // On the CPU. The executor must be the same in every call.
+    // On the CPU.
     void tag(Matrix rows, Word* tags, Executor& executor);
 
     // What a GPU needs to do the same.
@@ -53,7 +53,6 @@ private:
     Matrix centroids_;
     Matrix queries_;
     std::unique_ptr<kmeans::CentringTransform> centring_;
-    std::unique_ptr<kmeans::Assigner> assigner_;
     std::unique_ptr<Planes> planes_;
     std::unique_ptr<Calibrator> calibrator_;
 };

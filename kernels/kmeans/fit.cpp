@@ -24,8 +24,8 @@ std::size_t Fit::bytes(std::uint64_t rows, unsigned threads) const {
            accumulation_.bytes({k, dimensions_}, threads);
 }
 
-void Fit::admit(Matrix rows, Executor& executor) {
-    sample_.add(rows, executor);
+void Fit::admit(Matrix rows, std::span<const Sample::Candidate> candidates) {
+    sample_.add(rows, candidates);
     accumulation_.expect(rows.rows());
 }
 

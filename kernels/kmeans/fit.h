@@ -26,7 +26,9 @@ public:
     // The memory that it takes with this many rows, a CPU assigner's included.
     std::size_t bytes(std::uint64_t rows, unsigned threads) const;
 
-    void admit(Matrix rows, Executor& executor);
+    const Sample& sample() const { return sample_; }
+    void admit(Matrix rows, std::span<const Sample::Candidate> candidates);
+    void admit(Matrix rows, Executor& executor) { admit(rows, sample_.candidates(rows, executor)); }
     // Instead, for rows that are elsewhere: their sample, and their number.
     void admit(WeightedRows sample, std::uint64_t rows);
     std::uint64_t rows() const { return accumulation_.rows(); }

@@ -3,12 +3,12 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "kernels/core/tile.h"
 #include "kernels/kmeans/step.h"
 
 namespace quarry::kmeans {
 namespace {
 
-constexpr std::size_t kHashedAtOnce = 64 * kKiB;
 constexpr std::uint64_t kNoDirection = UINT64_MAX;  // no row's hash, since those have 63 bits
 constexpr std::size_t kMemberBytes = 96;
 
@@ -21,12 +21,12 @@ std::uint64_t hash_values(std::span<const float> values, std::uint64_t seed) {
 std::size_t Sample::bytes(std::uint64_t rows) const {
     return std::min<std::uint64_t>(rows, capacity_) *
                (2 * sizeof(float) * dimensions_ + kMemberBytes) +
-           kHashedAtOnce * sizeof(std::uint64_t);
+           kMaxTileRows * sizeof(Candidate);
 }
 
 void Sample::offer(std::uint64_t hash, Vector row) {
     const bool full = members_.size() == capacity_;
-    if (hash == kNoDirection || (full && hash > members_.rbegin()->first)) return;
+    if (full && hash > members_.rbegin()->first) return;
     const auto [member, fresh] = members_.try_emplace(hash, Member{members_.size(), 0});
     ++member->second.count;
     if (!fresh) return;
@@ -38,21 +38,25 @@ void Sample::offer(std::uint64_t hash, Vector row) {
     make_centroid(metric_, row, {&values_[member->second.place * dimensions_], dimensions_});
 }
 
-void Sample::add(Matrix rows, Executor& executor) {
-    std::vector<std::uint64_t> hashes;
-    for (std::size_t first = 0; first < rows.rows(); first += kHashedAtOnce) {
-        hashes.resize(std::min(kHashedAtOnce, rows.rows() - first));
-        for_row_ranges(executor, hashes.size(), 4 * dimensions_ + 64,
-                       [&](std::size_t begin, std::size_t end) {
-                           std::vector<float> plain(dimensions_);
-                           for (std::size_t i = begin; i < end; ++i) {
-                               hashes[i] = make_centroid(metric_, rows.row(first + i), plain)
-                                               ? hash_values(plain, seed_) >> 1
-                                               : kNoDirection;
-                           }
-                       });
-        for (std::size_t i = 0; i < hashes.size(); ++i) offer(hashes[i], rows.row(first + i));
-    }
+std::vector<Sample::Candidate> Sample::candidates(Matrix rows, Executor& executor) const {
+    std::vector<Candidate> all(rows.rows());
+    for_row_ranges(
+        executor, all.size(), 4 * dimensions_ + 64, [&](std::size_t begin, std::size_t end) {
+            std::vector<float> plain(dimensions_);
+            for (std::size_t i = begin; i < end; ++i) {
+                const bool has_direction = make_centroid(metric_, rows.row(i), plain);
+                all[i] = {has_direction ? hash_values(plain, seed_) >> 1 : kNoDirection, i};
+            }
+        });
+    std::erase_if(all, [highest = highest_wanted_.load()](const Candidate& candidate) {
+        return candidate.hash > highest;
+    });
+    return all;
+}
+
+void Sample::add(Matrix rows, std::span<const Candidate> candidates) {
+    for (const auto& [hash, row] : candidates) offer(hash, rows.row(row));
+    if (members_.size() == capacity_) highest_wanted_ = members_.rbegin()->first;
 }
 
 std::vector<Sample::HashCount> Sample::hash_counts() const {

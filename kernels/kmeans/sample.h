@@ -2,6 +2,7 @@
 // in whatever order and in whatever tiles the rows come.
 #pragma once
 
+#include <atomic>
 #include <map>
 
 #include "kernels/kmeans/model.h"
@@ -25,7 +26,15 @@ public:
     // What it takes, at most, once it has seen this many rows; take() included.
     std::size_t bytes(std::uint64_t rows) const;
 
-    void add(Matrix rows, Executor& executor);
+    // The rows that may belong. Any thread may call this, also during another's add().
+    struct Candidate {
+        std::uint64_t hash;
+        std::size_t row;
+    };
+    std::vector<Candidate> candidates(Matrix rows, Executor& executor) const;
+
+    void add(Matrix rows, std::span<const Candidate> candidates);
+    void add(Matrix rows, Executor& executor) { add(rows, candidates(rows, executor)); }
 
     // Samples of parts of the rows merge by these: the lowest hashes of all are the whole's sample.
     struct HashCount {
@@ -51,6 +60,7 @@ private:
     std::size_t capacity_;
     std::map<std::uint64_t, Member> members_;  // rows with one hash count as equal
     BigVector<float> values_;
+    std::atomic<std::uint64_t> highest_wanted_{UINT64_MAX - 1};
 };
 
 // A hash of vectors' bits.

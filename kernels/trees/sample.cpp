@@ -129,8 +129,7 @@ void Sample::index(std::span<const Word* const> rows, Executor& executor) {
 }
 
 // Classes get equal shares, and what the small ones cannot use goes to the others.
-Sampler::Sampler(const Problem& problem, Recoding recoding)
-    : problem_(problem), recoding_(std::move(recoding)), classes_(problem.classes()) {
+Sampler::Sampler(const Problem& problem) : problem_(problem), classes_(problem.classes()) {
     std::vector<std::uint32_t> by_size(classes_.size());
     std::iota(by_size.begin(), by_size.end(), 0);
     std::ranges::stable_sort(by_size, {}, [&](auto label) { return problem.class_rows[label]; });
@@ -175,12 +174,12 @@ void Sampler::draw(Class& from, std::uint64_t hash, Planes planes, std::uint32_t
     if (from.drawn.size() > 2 * from.quota) from.trim();
 }
 
-std::size_t Sampler::make_tile(std::span<const Word> sent, std::span<std::byte> out,
-                               Executor& executor) {
-    const std::size_t stride = recoding_.sent_words + 1;
+std::size_t Sampler::make_tile(std::span<const Word> sent, const Recoding& recoding,
+                               std::span<std::byte> out, Executor& executor) {
+    const std::size_t stride = recoding.sent_words + 1;
     const auto rows = static_cast<std::uint32_t>(sent.size() / stride);
     const auto label_of = [&](std::size_t row) {
-        return recoding_.labels[sent[row * stride + stride - 1]];
+        return recoding.labels[sent[row * stride + stride - 1]];
     };
 
     std::vector<std::uint32_t> places(classes_.size());
@@ -212,8 +211,8 @@ std::size_t Sampler::make_tile(std::span<const Word> sent, std::span<std::byte> 
             const auto [first, label] = runs[r];
             const std::uint32_t stop = runs[r + 1].first;
             for (std::size_t plane = 0; plane < row_words; ++plane) {
-                const Word* from = &sent[recoding_.sent_planes[plane]];
-                const std::vector<Word>& numbers = recoding_.numbers[plane];
+                const Word* from = &sent[recoding.sent_planes[plane]];
+                const std::vector<Word>& numbers = recoding.numbers[plane];
                 for (std::size_t row = first; row < stop; ++row) {
                     const Word word = from[sources_[row] * stride];
                     words[plane * rows + row] = numbers.empty() ? word : numbers[word];

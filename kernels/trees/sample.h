@@ -138,13 +138,14 @@ struct Recoding {
 // distinct rows with the least hashes, each as often as its repeats deserve.
 class Sampler {
 public:
-    Sampler(const Problem& problem, Recoding recoding);
+    explicit Sampler(const Problem& problem);
 
     // An upper bound for it and its sample together.
     static std::size_t bytes(const Problem& problem);
 
     // Returns how many of kMaxCopyBytes it wrote.
-    std::size_t make_tile(std::span<const Word> sent, std::span<std::byte> out, Executor& executor);
+    std::size_t make_tile(std::span<const Word> sent, const Recoding& recoding,
+                          std::span<std::byte> out, Executor& executor);
 
     Sample finish(Executor& executor);
 
@@ -164,7 +165,6 @@ private:
     void draw(Class& from, std::uint64_t hash, Planes planes, std::uint32_t row);
 
     const Problem& problem_;
-    Recoding recoding_;
     std::vector<Class> classes_;
     std::vector<std::uint32_t> sources_;  // for each row of the tile being made, where it was
 };

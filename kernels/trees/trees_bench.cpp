@@ -116,7 +116,8 @@ private:
             ones += own;
         });
         problem_ = board_.problem({rows_ - ones, ones}, board_.points.seed);
-        Sampler sampler(problem_, no_recoding(problem_));
+        Sampler sampler(problem_);
+        const Recoding recoding = no_recoding(problem_);
         const std::size_t stride = board_.features + 1;
         const std::uint64_t most = sent_tile_rows(board_.features);
         BigVector<Word> sent;
@@ -127,7 +128,7 @@ private:
             cores_.run_ranges(sent.size() / stride, kGrain, [&](std::size_t i, std::size_t end) {
                 for (; i < end; ++i) board_.write(first + i, &sent[i * stride]);
             });
-            const std::span bytes(tile.data(), sampler.make_tile(sent, tile, cores_));
+            const std::span bytes(tile.data(), sampler.make_tile(sent, recoding, tile, cores_));
             const std::byte* kept = device_ ? device_->upload(bytes)
                                             : host_.emplace_back(bytes.begin(), bytes.end()).data();
             if (kept == nullptr) throw std::bad_alloc();

@@ -20,11 +20,12 @@ public:
         std::ranges::fill(problem_.class_rows, 0);
         for (std::size_t i = 0; i < size(); ++i) ++problem_.class_rows[label(i)];
         SerialExecutor serial;
-        Sampler sampler(problem_, no_recoding(problem_));
+        Sampler sampler(problem_);
+        const Recoding recoding = no_recoding(problem_);
         std::vector<std::byte> out(kMaxCopyBytes);
         for (std::size_t first = 0; first < size(); first += tile_rows) {
             const std::span sent(row(first), std::min(tile_rows, size() - first) * stride());
-            const std::span tile(out.data(), sampler.make_tile(sent, out, serial));
+            const std::span tile(out.data(), sampler.make_tile(sent, recoding, out, serial));
             tiles_.push_back({bytes_.emplace_back(tile.begin(), tile.end()).data(), tile.size()});
         }
         sample_ = std::make_unique<Sample>(sampler.finish(serial));

@@ -12,3 +12,31 @@ RETURNS jsonb
     AS 'MODULE_PATHNAME', 'quarry_describe_schema' LANGUAGE c VOLATILE PARALLEL UNSAFE
     SET search_path = pg_catalog, pg_temp
     SET datestyle = ISO SET intervalstyle = postgres SET extra_float_digits = 3;
+
+-- quarry.kmeans runs in parallel plans.
+ALTER FUNCTION quarry.kmeans_transition(internal, real[], int) PARALLEL SAFE;
+ALTER FUNCTION quarry.kmeans_transition(internal, real[], int, bigint) PARALLEL SAFE;
+ALTER FUNCTION quarry.kmeans_transition(internal, real[], int, bigint, text) PARALLEL SAFE;
+ALTER FUNCTION quarry.kmeans_final PARALLEL SAFE;
+CREATE FUNCTION quarry.kmeans_rows_combine(internal, internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_rows_combine' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+CREATE FUNCTION quarry.kmeans_rows_serialize(internal) RETURNS bytea
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_rows_serialize' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+CREATE FUNCTION quarry.kmeans_rows_deserialize(bytea, internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_kmeans_rows_deserialize' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.kmeans_rows_combine IS 'part of quarry.kmeans';
+COMMENT ON FUNCTION quarry.kmeans_rows_serialize IS 'part of quarry.kmeans';
+COMMENT ON FUNCTION quarry.kmeans_rows_deserialize IS 'part of quarry.kmeans';
+
+CREATE OR REPLACE AGGREGATE quarry.kmeans(vector real[], k int) (
+    SFUNC = quarry.kmeans_transition, STYPE = internal, SSPACE = 256,
+    FINALFUNC = quarry.kmeans_final, COMBINEFUNC = quarry.kmeans_rows_combine,
+    SERIALFUNC = quarry.kmeans_rows_serialize, DESERIALFUNC = quarry.kmeans_rows_deserialize, PARALLEL = SAFE);
+CREATE OR REPLACE AGGREGATE quarry.kmeans(vector real[], k int, seed bigint) (
+    SFUNC = quarry.kmeans_transition, STYPE = internal, SSPACE = 256,
+    FINALFUNC = quarry.kmeans_final, COMBINEFUNC = quarry.kmeans_rows_combine,
+    SERIALFUNC = quarry.kmeans_rows_serialize, DESERIALFUNC = quarry.kmeans_rows_deserialize, PARALLEL = SAFE);
+CREATE OR REPLACE AGGREGATE quarry.kmeans(vector real[], k int, seed bigint, metric text) (
+    SFUNC = quarry.kmeans_transition, STYPE = internal, SSPACE = 256,
+    FINALFUNC = quarry.kmeans_final, COMBINEFUNC = quarry.kmeans_rows_combine,
+    SERIALFUNC = quarry.kmeans_rows_serialize, DESERIALFUNC = quarry.kmeans_rows_deserialize, PARALLEL = SAFE);

@@ -28,6 +28,8 @@ public:
         return (tagging.lists + tagging.hashing.bits + tagger_.queries()) * dimensions();
     }
 
+    bool reads_piped_rows() const override { return true; }
+
     void fill(const engine::FillInput& input) override {
         const Matrix rows{protocol::piped_values(input.tile, input.rows, dimensions()),
                           dimensions()};

@@ -30,9 +30,9 @@ public:
     void prepare(protocol::Message&& arguments, Resources& resources) override {
         arguments_ = std::move(arguments);
         spec_ = arguments_.get<Spec>();
-        ranks_ = arguments_.get_array<Rank>();
         const auto counts = arguments_.get_array<std::uint32_t>();
-        const std::size_t own = ranks_.size_bytes() + counts.size_bytes();
+        while (!arguments_.exhausted()) ranks_.push_back(arguments_.get_array<Rank>());
+        const std::size_t own = arguments_.bytes().size();
         resources.hold(held_ = own);
         apriori_.emplace(spec_, counts, [this, own, &resources](std::size_t bytes) {
             if (!resources.try_hold(own + bytes)) return false;
@@ -43,7 +43,8 @@ public:
 
     OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> out,
                       Executor& executor) override {
-        const std::size_t bytes = itemsets::recode(tile.bytes.data(), ranks_, out, executor);
+        const std::size_t bytes =
+            itemsets::recode(tile.bytes.data(), ranks_.at(tile.reader), out, executor);
         return {out.first(bytes), Baskets<Rank>(out.data()).size()};
     }
 
@@ -79,7 +80,7 @@ private:
 
     protocol::Message arguments_;
     Spec spec_;
-    std::span<const Rank> ranks_;
+    std::vector<std::span<const Rank>> ranks_;  // by reader
     std::vector<Profile> gpus_;
     std::optional<Apriori> apriori_;
     std::size_t held_ = 0;

@@ -51,15 +51,13 @@ public:
         if (input.gpu != nullptr) {
             return gpus_.make(task, *input.gpu, input.executor)->list({&tile, 1}, listener);
         }
-        if (!cpu_) cpu_ = make_cpu_assigner(task);
-        cpu_->list({&tile, 1}, listener);
+        make_cpu_assigner(task)->list({&tile, 1}, listener);
     }
 
 private:
     Metric metric_;
     Matrix centroids_;
     std::optional<CentringTransform> centring_;
-    std::unique_ptr<Assigner> cpu_;
     GpuAssigners gpus_;
 };
 

@@ -52,6 +52,7 @@ protected:
 
     Options options_;
     std::uint32_t dimensions_;
+    std::mutex admitting_;
 
 private:
     GpuAssigners gpus_;
@@ -66,9 +67,12 @@ public:
           fit_(options_, dimensions_, initial_) {}
 
     void admit(const engine::OpaqueTile& tile, engine::Resources& resources) override {
+        const Matrix rows = rows_of(tile);
+        const std::vector<Sample::Candidate> candidates = fit_.sample().candidates(rows, resources);
+        const std::lock_guard lock(admitting_);
         resources.hold(initial_.size_bytes() +
                        fit_.bytes(fit_.rows() + tile.rows, resources.width()));
-        fit_.admit(rows_of(tile), resources);
+        fit_.admit(rows, candidates);
     }
 
     bool next_pass(engine::Resources& resources) override { return fit_.next_pass(resources); }
@@ -96,9 +100,12 @@ public:
     bool is_led() const override { return true; }
 
     void admit(const engine::OpaqueTile& tile, engine::Resources& resources) override {
+        const Matrix rows = rows_of(tile);
+        const std::vector<Sample::Candidate> candidates = sample_.candidates(rows, resources);
+        const std::lock_guard lock(admitting_);
         accumulation_.expect(tile.rows);
         resources.hold(sample_.bytes(accumulation_.rows()));
-        sample_.add(rows_of(tile), resources);
+        sample_.add(rows, candidates);
     }
 
     void prepare(protocol::Message&& step, engine::Resources& resources) override {
@@ -208,6 +215,8 @@ public:
 
     std::size_t state_bytes() const override { return assigner_.bytes(); }
     std::uint64_t intensity() const override { return centroids_.size(); }
+
+    bool reads_piped_rows() const override { return true; }
 
     void fill(const engine::FillInput& input) override {
         auto* out = reinterpret_cast<Assignment*>(&input.tile[protocol::kAnswersAt]);

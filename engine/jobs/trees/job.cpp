@@ -24,10 +24,10 @@ public:
         start_ = Evolution::Clock::now();
         options_ = arguments.get<Options>();
         problem_ = get_problem(arguments);
-        Recoding recoding = get_recoding(arguments);
-        sent_row_bytes_ = (recoding.sent_words + 1) * sizeof(Word);
+        while (!arguments.exhausted()) recodings_.push_back(get_recoding(arguments));
+        sent_row_bytes_ = (recodings_.at(0).sent_words + 1) * sizeof(Word);
         resources.hold(held_ = Sampler::bytes(problem_));
-        sampler_.emplace(problem_, std::move(recoding));
+        sampler_.emplace(problem_);
     }
 
     OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> out,
@@ -38,7 +38,8 @@ public:
         }
         const std::span sent(reinterpret_cast<const Word*>(tile.bytes.data()),
                              tile.bytes.size() / sizeof(Word));
-        return {out.first(sampler_->make_tile(sent, out, executor)), tile.rows};
+        return {out.first(sampler_->make_tile(sent, recodings_.at(tile.reader), out, executor)),
+                tile.rows};
     }
 
     bool next_pass(Resources& resources) override {
@@ -78,6 +79,7 @@ private:
     Evolution::Clock::time_point start_;
     Options options_;
     Problem problem_;
+    std::vector<Recoding> recodings_;  // by reader
     std::size_t sent_row_bytes_ = 0;
     std::optional<Sampler> sampler_;
     std::optional<Sample> sample_;

@@ -1,10 +1,9 @@
-#include "extension/trees/distinct.h"
+#include "extension/trees/categories.h"
 
-#include <cstring>
 #include <numeric>
+#include <unordered_map>
 
 #include "extension/pg/plain_text.h"
-#include "extension/pg/varlena.h"
 
 extern "C" {
 #include <utils/lsyscache.h>
@@ -13,64 +12,55 @@ extern "C" {
 
 namespace quarry::trees {
 
-Distinct::Distinct(Oid type, Limits limits) : type_(pg::call(getBaseType, type)), limits_(limits) {
-    pg::call(get_typlenbyval, type_, &length_, &by_value_);
-    const pg::Scratch::Use use(memory_);
-    copies_ = CurrentMemoryContext;
+Categories::Categories(Oid type, Limits limits)
+    : type_(pg::call(getBaseType, type)), limits_(limits), values_(type_) {}
+
+bool Categories::admit(Word code) {
+    constexpr std::size_t kEntryBytes = 96;
+    bytes_ += kEntryBytes + 2 * values_.bytes(code).size();
+    overflowed_ = rows_.size() == limits_.values || bytes_ > limits_.bytes;
+    if (!overflowed_) rows_.push_back(0);
+    return !overflowed_;
 }
 
-std::optional<Word> Distinct::look_up(Datum value) {
-    constexpr std::size_t kEntryBytes = 96;
-    if (overflowed_) return std::nullopt;
+// After an overflow the last value has no count. It makes the leader's overflow too.
+void Categories::save(protocol::Writer& out) const {
+    values_.save(out.put_array<std::uint64_t>(rows_));
+}
 
-    // Functions differ in what they leave in the bits of a Datum that its type does not use.
-    const Datum bits = by_value_ ? value & ~Datum{0} >> 8 * (sizeof(Datum) - length_) : 0;
-    std::string_view bytes(reinterpret_cast<const char*>(&bits), sizeof bits);
-    if (length_ == -1) {
-        bytes = pg::payload(value);
-    } else if (!by_value_) {
-        bytes = {DatumGetPointer(value), static_cast<std::size_t>(length_)};
-    }
-
-    auto found = codes_.find(bytes);
-    if (found == codes_.end()) {
-        bytes_ += kEntryBytes + 2 * bytes.size();
-        overflowed_ = entries_.size() == limits_.values || bytes_ > limits_.bytes;
-        if (overflowed_) {
-            recent_ = {};
-            return std::nullopt;
-        }
-        const std::size_t head = length_ == -1 ? VARHDRSZ : 0;
-        auto* copy = static_cast<char*>(pg::call(MemoryContextAlloc, copies_, head + bytes.size()));
-        if (length_ == -1) SET_VARSIZE(copy, head + bytes.size());
-        std::memcpy(copy + head, bytes.data(), bytes.size());
-        found = codes_.emplace(std::string_view(copy + head, bytes.size()), entries_.size()).first;
-        entries_.push_back({by_value_ ? value : PointerGetDatum(copy), 0});
-    }
-    if (by_value_) recent_[place(value)] = {value, found->second};
-    ++entries_[found->second].rows;
-    return found->second;
+std::vector<Word> Categories::combine(protocol::Message& saved) {
+    const auto rows = saved.get_array<std::uint64_t>();
+    std::vector<Word> codes;
+    values_.load(saved, [&](Datum value) {
+        codes.push_back(
+            add(value, codes.size() < rows.size() ? rows[codes.size()] : 0).value_or(0));
+    });
+    return codes;
 }
 
 // Of equal values, the one with the shortest text names them. A merge sort stays within its array
 // whatever a type's comparison answers.
-Distinct::Sorted Distinct::sorted(const Compare& compare) const {
+Categories::Sorted Categories::sorted(const Compare& compare) const {
     const TextCast cast(type_);
+    const pg::Scratch value_memory;
+    const pg::Scratch::Use keep(value_memory);
     const pg::Scratch memory;
+    std::vector<Datum> values;
     std::vector<std::string> texts;
-    for (const Entry& entry : entries_) {
+    for (Word code = 0; code < size(); ++code) {
+        values.push_back(values_.value(code));
         const pg::Scratch::Use use(memory);
         pg::check_interrupts();
         const pg::PlainSettings plain;
-        texts.emplace_back(cast(entry.value));
+        texts.emplace_back(cast(values.back()));
     }
     const auto order = [&](Word a, Word b) {
         pg::check_interrupts();
         if (!compare) return texts[a].compare(texts[b]);
         const pg::Scratch::Use use(memory);
-        return compare(entries_[a].value, entries_[b].value);
+        return compare(values[a], values[b]);
     };
-    std::vector<Word> codes(entries_.size());
+    std::vector<Word> codes(size());
     std::iota(codes.begin(), codes.end(), 0);
     std::ranges::stable_sort(codes, [&](Word a, Word b) { return order(a, b) < 0; });
 
@@ -89,14 +79,14 @@ Distinct::Sorted Distinct::sorted(const Compare& compare) const {
             result.rows.push_back(0);
         }
         for (const Word code : std::span(first, end)) {
-            result.rows[place->second] += entries_[code].rows;
+            result.rows[place->second] += rows_[code];
             result.places[code] = place->second;
         }
     }
     return result;
 }
 
-Distinct::Sorted Distinct::by_type(Oid collation) const {
+Categories::Sorted Categories::by_type(Oid collation) const {
     TypeCacheEntry* type = pg::call(lookup_type_cache, type_, TYPECACHE_CMP_PROC_FINFO);
     if (!OidIsValid(type->cmp_proc)) return by_text();
     return sorted([&](Datum a, Datum b) {

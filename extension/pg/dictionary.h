@@ -1,11 +1,19 @@
 // Strings of bytes, numbered from 0 in the order that they come.
 #pragma once
 
+#include <optional>
 #include <vector>
 
-#include "extension/cognitive/columns.h"
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
-namespace quarry::cognitive {
+#include "extension/pg/guard.h"
+
+namespace quarry::pg {
+
+inline std::uint64_t hash_of(std::string_view bytes, std::uint64_t seed = 0) {
+    return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
 
 // Its keys lie end to end, so arrays of words stay aligned among their like.
 class Dictionary {
@@ -95,4 +103,4 @@ private:
     std::vector<Slot> slots_ = std::vector<Slot>(kFirstSlots);  // at most half full
 };
 
-}  // namespace quarry::cognitive
+}  // namespace quarry::pg

@@ -1,0 +1,59 @@
+// Reads a heap table a page at a time, through shared buffers. PostgreSQL's own scan fetches each
+// page, decides what the snapshot sees, and takes the predicate locks.
+#pragma once
+
+#include "extension/pg/memory.h"
+#include "extension/source/select.h"
+
+extern "C" {
+#include <access/heapam.h>
+#include <executor/executor.h>
+}
+
+namespace quarry::source {
+
+class HeapScan {
+public:
+    // `shared` is a parallel scan's description, or null.
+    HeapScan(const TableScan& scan, std::byte* shared);
+    HeapScan(const HeapScan&) = delete;
+    HeapScan& operator=(const HeapScan&) = delete;
+    ~HeapScan();
+
+    // Reads the next page or, if its expressions take much memory, a part of it. Returns false at
+    // the end. A batch may have no rows, and lasts until the next call.
+    bool next_batch() {
+        return pg::guard([&] { return fill(); });
+    }
+    std::size_t rows() const { return rows_; }
+    Row row(std::size_t i) const {
+        return {std::span(values_).subspan(i * width_, width_), ids_[i]};
+    }
+
+private:
+    void prepare(const TableScan& scan, std::byte* shared);
+    bool next_page();
+    bool fill();
+
+    pg::OpenRelation table_;
+    pg::Scratch memory_;
+    std::uint64_t id_base_;
+    std::size_t width_;
+    HeapScanDesc heap_ = nullptr;
+    TupleTableSlot* slot_ = nullptr;
+    HeapTupleData tuple_{};
+    int next_ = 0;  // of the page's visible tuples
+    int visible_ = 0;
+
+    ExprContext* context_ = nullptr;
+    ExprState* filter_ = nullptr;
+    ProjectionInfo* projection_ = nullptr;  // null if every target is a plain column
+    std::vector<int> positions_;  // of the targets, in the table's row or the projection's
+    int last_column_ = 0;
+
+    std::size_t rows_ = 0;
+    std::vector<pg::Value> values_;
+    std::array<std::uint64_t, MaxHeapTuplesPerPage> ids_{};
+};
+
+}  // namespace quarry::source

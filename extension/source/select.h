@@ -1,0 +1,49 @@
+// A SELECT of some columns of a relation. PostgreSQL rewrites and plans it, so views, row security,
+// partition pruning and privileges are its work. If the plan only scans tables, quarry reads their
+// pages itself; otherwise the executor runs it.
+#pragma once
+
+#include "extension/pg/relation.h"
+#include "extension/source/encoder.h"
+
+namespace quarry::source {
+
+struct Select {
+    Relation relation;
+    std::vector<AttrNumber> columns;
+
+    // The tables under it, which number the rows: see Source::parts().
+    std::span<const pg::OpenRelation> parts;
+    std::uint64_t id_base = 0;
+
+    // Reads just this table, as a part of a parent that the caller has checked. As in a query on
+    // the parent, its own privileges and policies then do not apply.
+    bool as_partition = false;
+};
+
+// The rows of one heap table that pass some conditions, and expressions of each.
+struct TableScan {
+    Oid table = InvalidOid;
+    List* conditions = NIL;
+    List* targets = NIL;
+    std::uint64_t id_base = 0;
+    std::size_t shared_at = 0;  // its place in the memory of a parallel scan
+
+    // For the leader only.
+    std::uint64_t bytes = 0;  // with its TOAST table
+    bool temporary = false;
+
+    void put(protocol::Writer& out) const;
+    static TableScan get(protocol::Message& message);
+};
+
+enum class Order : std::uint8_t { any, kept };
+
+// Nothing unless those are all that it does, and any process may evaluate their expressions. They
+// are in the current memory context, and the caller's privileges have been checked.
+std::optional<std::vector<TableScan>> table_scans(const Select& select, Order order);
+
+// Under the statement's snapshot. In any order, the plan may be a parallel one.
+void run_select(const Select& select, Order order, const std::function<void(const Row&)>& receive);
+
+}  // namespace quarry::source

@@ -1,0 +1,67 @@
+// Reading a column of vectors or tensors.
+#pragma once
+
+#include "extension/pg/payload.h"
+#include "extension/pg/vectors.h"
+#include "extension/source/source.h"
+#include "kernels/core/tile.h"
+
+namespace quarry::source {
+
+// A tensor as a ragged row. It may point into the current memory context.
+Vector read_tensor(Datum value);
+
+struct VectorColumns {
+    enum class Kind : std::uint8_t {
+        vectors,
+        points,  // a vector with a NULL in it counts as NULL, where otherwise it is an error
+        tensors
+    };
+
+    pg::Column vector;
+    std::optional<pg::Column> key;
+    std::optional<pg::Column> label = std::nullopt;
+    Kind kind = Kind::vectors;
+
+    // For Source::select().
+    std::vector<AttrNumber> numbers() const;
+};
+
+// Skips NULL vectors. An error that a vector causes, in add_vector() too if it is a data_exception,
+// names the row.
+class VectorEncoder : public Encoder {
+public:
+    VectorEncoder(Relation relation, VectorColumns columns);
+    explicit VectorEncoder(client::Worker& worker);
+
+    void add(const Row& row) final;
+    void share(protocol::Writer& out) const override;
+
+    std::uint64_t skipped = 0;
+
+protected:
+    virtual void add_vector(Vector vector, const Row& row) = 0;
+
+    const VectorColumns& columns() const { return columns_; }
+    static pg::Value key_of(const Row& row) { return row.values[1]; }
+
+    // The label, if there is one, and the key. It lasts until the next call.
+    std::string_view payload_of(const Row& row);
+
+private:
+    void prepare();
+    std::optional<Vector> read(Datum value);
+
+    pg::OpenRelation relation_;
+    VectorColumns columns_;
+    std::optional<pg::VectorReader> reader_;
+    pg::Storage key_storage_{};
+    pg::Storage label_storage_{};
+    std::string payload_;
+};
+
+// In this process alone, as the rows of tiles.
+void read_vectors(const Source& source, const VectorColumns& columns,
+                  const std::function<void(const quarry::Row&)>& receive);
+
+}  // namespace quarry::source

@@ -98,7 +98,9 @@ std::span<std::byte> WorkingSet::staging() {
 }
 
 OpaqueTile WorkingSet::recode(const OpaqueTile& tile) {
-    return job_.recode(tile, staging(), running_);
+    const OpaqueTile recoded = job_.recode(tile, staging(), running_);
+    if (placement_.on_gpu()) staging_->pin(placement_.gpus.front()->device());
+    return recoded;
 }
 
 protocol::TileFate WorkingSet::accept(protocol::OpaqueHeader header, std::span<std::byte> slot) {

@@ -117,7 +117,9 @@ void EngineJob::answer_need(index::Reader& index, protocol::Message& need) {
 
     Workers workers("load", count, 0);
     const auto put = [&](protocol::Writer& out) {
-        out.put(RelationGetRelid(index.relation())).put(index.meta());
+        out.put(index.relation()->rd_index->indrelid)
+            .put(RelationGetRelid(index.relation()))
+            .put(index.meta());
     };
     workers.launch(this, put, nullptr);
     send_segments(index, requests);
@@ -126,6 +128,7 @@ void EngineJob::answer_need(index::Reader& index, protocol::Message& need) {
 }
 
 QUARRY_WORKER(load) {
+    const pg::OpenRelation table(worker.arguments().get<Oid>());
     const pg::OpenRelation index(worker.arguments().get<Oid>());
     index::Reader reader(index.get(), worker.arguments().get<index::Meta>());
     EngineJob job(worker);

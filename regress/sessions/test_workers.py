@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from harness import eventually
 
-QUERY = "(SELECT v FROM quarry.generate_vectors(1, 24, 9) g (id, v))"
+QUERY = "(SELECT vector FROM quarry.generate_vectors(1, 24, 9))"
 MODEL = "quarry.kmeans_fit('seeds', {})"
 
 # Wide rows, so that few of them fill many pages. Some are NULL, deleted or updated.
@@ -134,7 +134,7 @@ def test_a_view_needs_its_owners_privileges(facts):
     [
         ("SELECT id, v FROM facts WHERE id < 9000", True),
         ("SELECT id, v FROM facts WHERE id < 9000 OR id > 11000", True),
-        ("SELECT id, v FROM low UNION ALL SELECT -id, v FROM high WHERE id % 2 = 0", True),
+        ("SELECT id, v FROM low UNION ALL SELECT -id, v FROM high", True),
         ("SELECT id, v FROM facts WHERE id < 20", False),
         ("SELECT id, v FROM facts WHERE unsafe(id)", False),
         ("SELECT id, v FROM facts WHERE id IN (SELECT id FROM seeds)", False),

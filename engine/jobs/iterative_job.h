@@ -35,6 +35,8 @@ public:
     virtual bool is_led() const { return false; }
     virtual void put_partial_result(protocol::Writer& /*out*/) {}
 
+    virtual bool runs_on_gpus() const { return true; }
+
     // Tells which processors all the passes will run on.
     virtual void place(const Placement& /*placement*/) {}
 

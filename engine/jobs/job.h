@@ -106,8 +106,7 @@ public:
     virtual search::Ranking* plain_ranking() { return nullptr; }
 
     virtual std::uint64_t rows_rescored() const { return 0; }
-    // Must not call the executor's checkpoint, which would write into the middle of the centred
-    // space.
+    // Must not call the executor's checkpoint, which would write into the middle of the frame.
     virtual void put_result(protocol::Writer& /*out*/, Executor& /*executor*/) {}
 };
 

@@ -81,7 +81,7 @@ bool WorkingSet::keep(const OpaqueTile& tile) {
 
 // A job starts on the host, and moves to the GPUs once it has shown enough work for them.
 void WorkingSet::place() {
-    if (placement_.on_gpu() || job_.recodes() != prepared_) return;
+    if (placement_.on_gpu() || job_.recodes() != prepared_ || !job_.runs_on_gpus()) return;
     placement_ = running_.place(kept_.bytes / sizeof(float), 1, false);
 }
 

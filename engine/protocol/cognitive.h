@@ -3,26 +3,19 @@
 
 #include "engine/protocol/wire.h"
 #include "kernels/cognitive/word2vec.h"
-#include "kernels/core/tile.h"
+#include "kernels/core/layout.h"
 
 namespace quarry::cognitive {
 
+// An iterative job over tiles of the Trainer's records for rows, with a pass for each epoch.
 // Arguments: a Spec, the Adjacent bins, and each token's count. No result.
 //
-// The engine holds only the vectors. The backend writes an Order into each tile that it asks to
-// have filled: first the rows of every epoch, and then the lists of tokens whose means it wants.
+// After the passes the backend asks for means. It begins a tile with the records of some lists of
+// tokens, and has it filled with as many `rows` as those have words.
 inline constexpr const char* kWord2vecJob = "word2vec";
 
-struct Order {
-    enum class Kind : std::uint32_t { learn, average };
-
-    Kind kind;
-    std::uint32_t words;  // of the Trainer's records, which follow
-};
-
-// An order and its records take the first part of the tile, and the means the rest.
-inline constexpr std::size_t kOrderBytes = 5 * kMiB;
-inline constexpr std::size_t kMaxOrderWords = (kOrderBytes - sizeof(Order)) / sizeof(TokenId);
-inline constexpr std::size_t kMaxMeanFloats = (kTileBufferBytes - kOrderBytes) / sizeof(float);
+// The records take the first part of such a tile, and the means the rest.
+inline constexpr std::size_t kMeansAt = kMaxCopyBytes;
+inline constexpr std::size_t kMaxMeanFloats = (kTileBufferBytes - kMeansAt) / sizeof(float);
 
 }  // namespace quarry::cognitive

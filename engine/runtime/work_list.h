@@ -37,8 +37,7 @@ std::vector<WorkList> assign_tiles(
 // those.
 class WorkStealingQueue {
 public:
-    // Each of `gpus` is a device, with or without a work list. The work lists must outlive the
-    // table.
+    // Each of `gpus` takes part, with or without a work list. The work lists must outlive this.
     WorkStealingQueue(std::span<const WorkList> work_lists, std::span<Gpu* const> gpus);
 
     std::size_t devices() const { return queues_.size(); }

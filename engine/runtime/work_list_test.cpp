@@ -58,8 +58,8 @@ protected:
     // Each GPU takes `costs` for a tile, and claims more when it is done. Checks that every tile
     // is played once, and a resident one at home.
     Played run_pass(std::span<const double> costs) const {
-        const std::vector<WorkList> dealt = work_lists();
-        WorkStealingQueue shared_work(dealt, gpus_);
+        const std::vector<WorkList> assigned = work_lists();
+        WorkStealingQueue shared_work(assigned, gpus_);
         Played ran{std::vector<std::size_t>(gpus_.size())};
         std::vector<double> clocks(shared_work.devices());
         std::vector<int> seen(tile_refs_.size());

@@ -8,7 +8,7 @@
 namespace quarry::engine {
 
 // Idle threads all wait on one epoll set, and the one that is woken serves the session itself, so
-// no work list-over adds to a query's time. There is always one more thread than busy sessions.
+// no hand-over adds to a query's time. There is always one more thread than busy sessions.
 class Server {
 public:
     Server(Engine& engine, Descriptor listener);

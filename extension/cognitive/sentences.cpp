@@ -3,10 +3,10 @@
 namespace quarry::cognitive {
 namespace {
 
-// A row must fit in an order to the engine.
+// A row must fit in a tile.
 constexpr std::size_t kMaxRowTokens = 1'000'000;
 
-// Small enough for one order to mix some hundreds.
+// Small enough for one tile to mix some hundreds.
 constexpr std::size_t kRowChunkBytes = 8 * kKiB;
 
 // What becomes of a token: its TokenId, or one of these.

@@ -33,7 +33,7 @@ struct Sentences {
     std::vector<std::uint32_t> counts;  // by trained token
     std::vector<Adjacent> bins;
 
-    // Records for Trainer::learn. Equal rows lie together, so an epoch must mix the chunks.
+    // Records for Trainer::learn. Equal rows lie together, so a tile must mix chunks.
     Partitions rows;
 
     // A stream for each column.

@@ -5,7 +5,7 @@
 #include "extension/cognitive/sentences.h"
 #include "extension/cognitive/sql.h"
 #include "extension/cognitive/writer.h"
-#include "extension/job/job.h"
+#include "extension/job/iterative_job.h"
 #include "kernels/core/random.h"
 
 namespace quarry::cognitive {
@@ -30,94 +30,63 @@ public:
               },
               activity) {}
 
-    // Each epoch takes the chunks in another order, and the engine shuffles the rows of an order.
+    // Equal rows lie together, so the chunks go in a shuffled order. In each epoch the engine
+    // shuffles the rows of a tile.
     void learn() {
         Partitions::Reader rows(sentences_.rows[0]);
         std::vector<std::size_t> order(rows.chunks());
         std::iota(order.begin(), order.end(), 0);
-        for (std::uint32_t epoch = 0; epoch < spec_.epochs; ++epoch) {
-            random::Sequence rng({spec_.seed, kChunkStream, epoch});
-            for (std::size_t i = order.size(); i > 1; --i)
-                std::swap(order[i - 1], order[rng.below(i)]);
-            for (const std::size_t i : order) {
-                const std::string_view chunk = rows.chunk(i);
-                if (!has_room(chunk.size())) send(Order::Kind::learn);
-                copy_to(std::as_bytes(std::span(chunk)), reserve(chunk.size()));
-            }
-            if (used_ > 0) send(Order::Kind::learn);
-        }
-        while (ordered_ > 0) take();
+        random::Sequence rng({spec_.seed, kChunkStream, 0});
+        for (std::size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[rng.below(i)]);
+        client::TileWriter tiles = job_.writer({kMaxCopyBytes});
+        for (const std::size_t i : order) tiles.add(std::as_bytes(std::span(rows.chunk(i))));
+        tiles.flush();
+        job_.run_passes();
     }
 
     void write_column(std::size_t column, ModelWriter& writer) {
         std::vector<std::pair<std::uint64_t, std::string>> waiting;
         std::size_t waiting_bytes = 0;
-        const auto write_waiting = [&] {
-            send(Order::Kind::average);
-            const auto* mean = reinterpret_cast<const float*>(&take()[kOrderBytes]);
-            for (const auto& [count, spellings] : waiting) {
+        const auto write_waiting = [&](std::size_t bytes, std::uint32_t /*lists*/) {
+            job_.order_tile(0, static_cast<std::uint32_t>(bytes / sizeof(TokenId)));
+            const auto* mean = reinterpret_cast<const float*>(&job_.take_tile()[kMeansAt]);
+            for (const auto& [count, spellings] : std::exchange(waiting, {})) {
                 for (std::size_t at = 0; at < spellings.size(); at = spellings.find('\0', at) + 1) {
                     writer.add(&spellings[at], count, {mean, spec_.dimensions});
                 }
                 mean += spec_.dimensions;
             }
-            waiting.clear();
             waiting_bytes = 0;
         };
+        client::TileWriter lists(
+            job_, {kMeansAt, kMaxMeanFloats / spec_.dimensions, kTileBufferBytes}, write_waiting);
         sentences_.groups.for_each(column, [&](std::string_view record) {
             const TokenGroup group = TokenGroup::read(record);
             const auto bytes = static_cast<std::uint32_t>(group.list.size_bytes());
-            if (!has_room(sizeof bytes + bytes) || waiting_bytes > kMiB ||
-                (waiting.size() + 1) * spec_.dimensions > kMaxMeanFloats) {
-                write_waiting();
-            }
-            std::memcpy(reserve(sizeof bytes), &bytes, sizeof bytes);
-            std::memcpy(reserve(bytes), group.list.data(), bytes);
+            if (waiting_bytes > kMiB) lists.flush();
+            std::byte* out = lists.reserve(sizeof bytes + bytes);
+            std::memcpy(out, &bytes, sizeof bytes);
+            std::memcpy(out + sizeof bytes, group.list.data(), bytes);
+            lists.commit(sizeof bytes + bytes);
             waiting.emplace_back(group.count, group.spellings);
             waiting_bytes += sizeof waiting.front() + group.spellings.size();
         });
-        if (!waiting.empty()) write_waiting();
+        lists.flush();
     }
 
     // No GPU takes part, whatever quarry.processor says.
     protocol::JobStats finish() {
         protocol::JobStats stats;
         job_.finish(stats);
-        return {.rows = sentences_.source_rows,
-                .tiles_streamed = stats.tiles_streamed,
-                .bytes_copied = sent_,
-                .times = stats.times};
+        stats.used_gpu = false;
+        stats.rows = sentences_.source_rows;
+        return stats;
     }
 
 private:
-    bool has_room(std::size_t bytes) const {
-        return used_ + bytes <= kMaxOrderWords * sizeof(TokenId);
-    }
-
-    std::byte* reserve(std::size_t bytes) {
-        if (ordered_ == protocol::kRingSlots) take();
-        return &job_.buffer(kTileBufferBytes)[sizeof(Order) + std::exchange(used_, used_ + bytes)];
-    }
-
-    void send(Order::Kind kind) {
-        const Order order{kind, static_cast<std::uint32_t>(used_ / sizeof(TokenId))};
-        std::memcpy(job_.buffer(kTileBufferBytes).data(), &order, sizeof order);
-        job_.order_tile(0, 0);
-        sent_ += std::exchange(used_, 0);
-        ++ordered_;
-    }
-
-    std::span<const std::byte> take() {
-        --ordered_;
-        return job_.take_tile();
-    }
-
     Spec spec_;
     Sentences& sentences_;
-    client::EngineJob job_;
-    std::size_t used_ = 0;  // bytes of the next order
-    std::uint32_t ordered_ = 0;
-    std::uint64_t sent_ = 0;
+    client::IterativeJob job_;
 };
 
 // Returns how many tokens the model will have.

@@ -43,6 +43,9 @@ public:
     // Runs all the passes, and returns the job's own result.
     protocol::Message run(protocol::JobStats& stats);
 
+    // Only the passes, for a job that is then asked to fill tiles.
+    protocol::Message run_passes();
+
     // Instead, for a job that the backend leads: any number of steps, which return its partial
     // results.
     protocol::Message step(const Put& put_order);
@@ -64,7 +67,6 @@ private:
     void on_tile_done(protocol::Message& message) override;
     void send_opaque(protocol::Kind kind, protocol::OpaqueHeader header);
     void replay(const Spool& spool, protocol::Kind kind);
-    protocol::Message run_passes();
     protocol::Message expect(protocol::Kind kind);
 
     std::unique_ptr<Spool> spool_ = std::make_unique<Spool>();

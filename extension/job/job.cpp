@@ -76,6 +76,7 @@ void EngineJob::send_tile(protocol::TileHeader header, std::span<const std::uint
 void EngineJob::submit(const TileShape& shape) { send_tile({0, shape, false, {}}, {}); }
 
 void EngineJob::order_tile(std::uint64_t first_row, std::uint32_t rows) {
+    if (!std::exchange(filling_, true)) tiles_taken_ = tiles_sent_;
     connection_.send(Kind::fill).put(protocol::FillRequest{take_slot(), rows, first_row});
     connection_.flush();
 }

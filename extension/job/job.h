@@ -93,6 +93,7 @@ private:
     std::uint64_t tiles_done_ = 0;
     std::uint64_t tiles_taken_ = 0;
     std::uint64_t work_done_ = 0;
+    bool filling_ = false;
     bool finishing_ = false;
 };
 

@@ -9,6 +9,10 @@
 #include "extension/pg/varlena.h"
 #include "extension/pg/vectors.h"
 
+extern "C" {
+#include <nodes/execnodes.h>
+}
+
 namespace quarry::kmeans {
 namespace {
 
@@ -45,7 +49,10 @@ std::shared_ptr<pg::Spill> spill_of(const pg::Call& call) {
     std::shared_ptr<pg::Spill> spill = shared.lock();
     if (spill) return spill;
     shared = spill = std::make_shared<pg::Spill>(work_mem * kKiB);
-    spill->file().make_shareable();
+    const Node* node = call.info()->context;
+    if (IsA(node, AggState) &&
+        DO_AGGSPLIT_SERIALIZE(reinterpret_cast<const AggState*>(node)->aggsplit))
+        spill->file().make_shareable();
     return spill;
 }
 

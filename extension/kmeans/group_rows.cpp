@@ -43,13 +43,11 @@ void GroupRows::add(std::span<const float> values) {
 }
 
 void GroupRows::save(protocol::Writer& out) {
-    std::vector<Chain> chains = chains_;
-    std::uint64_t own = rows_;
-    for (const Chain& chain : chains) own -= chain.rows;
+    std::vector<Chain> chains;
     std::string values;
-    if (stream_.spilled() || own * dimensions_ * sizeof(float) > kMaxInlineBytes) {
+    if (stream_.spilled() || rows_ * dimensions_ * sizeof(float) > kMaxInlineBytes) {
         const pg::Spill::Link last = stream_.flush();
-        chains.push_back({stream_.file().hand_over(), last, own});
+        chains.push_back({stream_.file().hand_over(), last, rows_});
     } else {
         stream_.for_each_chunk([&](std::string_view chunk) { values += chunk; });
     }

@@ -1,5 +1,7 @@
 #include "extension/pg/temp_file.h"
 
+#include <unistd.h>
+
 #include <vector>
 
 extern "C" {
@@ -7,8 +9,8 @@ extern "C" {
 #include <access/xact.h>
 #include <catalog/pg_tablespace_d.h>
 #include <commands/tablespace.h>
+#include <common/file_utils.h>
 #include <storage/fd.h>
-#include <storage/fileset.h>
 #include <storage/proc.h>
 #include <utils/wait_event.h>
 }
@@ -20,23 +22,45 @@ namespace {
 constexpr std::size_t kMaxBytesAtOnce = std::size_t{16} << 20;
 
 std::vector<TempFile*> open_files;
-bool may_have_files = false;  // in this transaction's file set
+bool may_have_files = false;  // that this transaction has handed over
 
-// The leader of a parallel query and its workers all arrive at the same set. PostgreSQL numbers its
-// own sets below 2^31.
-FileSet file_set(Oid tablespace) {
-    FileSet set{};
-    set.creator_pid = IsParallelWorker() ? MyProc->lockGroupLeader->pid : MyProcPid;
-    set.number = UINT32_MAX;
-    set.ntablespaces = 1;
-    set.tablespaces[0] = tablespace;
-    return set;
+using Path = std::array<char, MAXPGPATH>;
+
+Path folder_of(Oid tablespace) {
+    Path path{};
+    TempTablespacePath(path.data(), tablespace);
+    return path;
 }
 
-std::array<char, 32> file_name(const TempFile::Name& name) {
-    std::array<char, 32> text{};
-    pg_snprintf(text.data(), text.size(), "quarry.%d.%u", name.process, name.number);
+// The same for the leader of a parallel query and its workers.
+Path shared_prefix() {
+    Path text{};
+    pg_snprintf(text.data(), text.size(), PG_TEMP_FILE_PREFIX "%d.quarry.",
+                IsParallelWorker() ? MyProc->lockGroupLeader->pid : MyProcPid);
     return text;
+}
+
+Path path_of(const TempFile::Name& name) {
+    Path path{};
+    pg_snprintf(path.data(), path.size(), "%s/%s%d.%u", folder_of(name.tablespace).data(),
+                shared_prefix().data(), name.process, name.number);
+    return path;
+}
+
+// Raises no error, since the transaction has ended.
+template <typename Visit>
+void for_each_entry(const char* folder, const Visit& visit) {
+    DIR* entries = opendir(folder);
+    if (entries == nullptr) return;
+    while (const dirent* entry = readdir(entries)) visit(dirfd(entries), entry->d_name);
+    closedir(entries);
+}
+
+void delete_shared_files(Oid tablespace) {
+    const Path prefix = shared_prefix();
+    for_each_entry(folder_of(tablespace).data(), [&](int folder, const char* name) {
+        if (std::string_view(name).starts_with(prefix.data())) unlinkat(folder, name, 0);
+    });
 }
 
 // `move` takes bytes and their offset, and returns how many it moved.
@@ -67,9 +91,7 @@ void move_all(std::span<std::byte> bytes, std::uint64_t offset, const char* acti
 TempFile::~TempFile() {
     std::erase(open_files, this);
     if (file_ >= 0) FileClose(file_);
-    if (!owns_name_ || name_.process == 0) return;
-    FileSet set = file_set(name_.tablespace);
-    FileSetDelete(&set, file_name(name_).data(), false);
+    if (owns_name_ && name_.process != 0) PathNameDeleteTemporaryFile(path_of(name_).data(), false);
 }
 
 void TempFile::forget(ResourceReleasePhase /*phase*/, bool /*commit*/, bool /*top_level*/,
@@ -97,15 +119,13 @@ void TempFile::create() {
     }
     const Oid chosen = GetNextTempTableSpace();
     name_ = {OidIsValid(chosen) ? chosen : MyDatabaseTableSpace, MyProcPid, count++};
-    FileSet set = file_set(name_.tablespace);
-    may_have_files = true;
-    file_ = call(FileSetCreate, &set, file_name(name_).data());
+    MakePGDirectory(folder_of(name_.tablespace).data());  // If that fails, so does the next call.
+    file_ = call(PathNameCreateTemporaryFile, path_of(name_).data(), true);
 }
 
 void TempFile::borrow(const Name& name) {
     track();
-    FileSet set = file_set(name.tablespace);
-    file_ = call(FileSetOpen, &set, file_name(name).data(), O_RDONLY);
+    file_ = call(PathNameOpenTemporaryFile, path_of(name).data(), O_RDONLY);
     if (file_ < 0) throw Error(sqlstate::system_error, {"a shared temporary file has vanished"});
     name_ = name;
 }
@@ -117,6 +137,7 @@ void TempFile::adopt(const Name& name) {
 
 TempFile::Name TempFile::hand_over() {
     owns_name_ = false;
+    may_have_files = true;
     return name_;
 }
 
@@ -126,14 +147,11 @@ void TempFile::watch_transactions() {
         if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
             return;
         if (!std::exchange(may_have_files, false) && MyProc->lockGroupLeader != MyProc) return;
-        FileSet set = file_set(DEFAULTTABLESPACE_OID);
-        FileSetDeleteAll(&set);
-        DIR* links = opendir("pg_tblspc");
-        while (const dirent* link = links != nullptr ? readdir(links) : nullptr) {
-            set.tablespaces[0] = atooid(link->d_name);
-            if (OidIsValid(set.tablespaces[0])) FileSetDeleteAll(&set);
-        }
-        if (links != nullptr) closedir(links);
+        delete_shared_files(DEFAULTTABLESPACE_OID);
+        for_each_entry("pg_tblspc", [](int /*folder*/, const char* name) {
+            if (const Oid tablespace = atooid(name); OidIsValid(tablespace))
+                delete_shared_files(tablespace);
+        });
     };
     RegisterXactCallback(at_end, nullptr);
 }

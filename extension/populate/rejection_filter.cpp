@@ -29,7 +29,7 @@ RejectionFilter::RejectionFilter(const Target& target, const Keys& keys, const P
             if (!leaf.probes.empty()) leaves_.push_back(std::move(leaf));
         }
     }
-    // It sees no row of this load, and so a precomputed key is rejected as the real rows are.
+    // It sees no row of this load, and so it rejects the same rows when keys are precomputed.
     if (!leaves_.empty()) {
         snapshot_ = pg::guard([] {
             CommandCounterIncrement();

@@ -45,8 +45,8 @@ public:
 
 class Rows {
 public:
-    // A precomputed keys has the keys of the rows that will be written, and passes over the same
-    // ones. Rows that are only counted take no numbers from a sequence.
+    // Precomputed keys are those of the rows that will be written, after the same rejections.
+    // Rows that are only counted take no numbers from a sequence.
     enum class Purpose : std::uint8_t { writing, precomputed, counting };
     // What it prepares lives in the current memory context.
     Rows(const Job& job, Purpose purpose);

@@ -17,7 +17,7 @@ struct Statistics {
 
     double distinct(double rows) const { return n_distinct < 0 ? -n_distinct * rows : n_distinct; }
 
-    // The s of the Zipf's distribution that gives the most frequent parents their share; 0 if
+    // The s of the Zipf distribution that gives the most frequent parents their share; 0 if
     // chance could.
     double skew(double rows, double parents) const;
 };

@@ -80,7 +80,8 @@ DigitAssignment DigitAssignment::skewed(std::uint64_t count, std::uint64_t seed,
 }
 
 // The earlier digits shift this one, so it is spread over its values even where the combinations
-// never reach it. A skewed deal has its frequent leaders first, and so is scattered once more.
+// never reach it. A skewed assignment has its frequent leaders first, and so is scattered once
+// more.
 void Digit::read(std::int64_t first_row, std::span<std::uint64_t> values) const {
     const DigitAssigner assigner(assign);
     const Permutation shift(kMaxCombinations, seed);

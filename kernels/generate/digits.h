@@ -14,7 +14,7 @@ inline constexpr std::uint64_t kMaxCombinations = std::uint64_t{1} << 62;
 struct DigitAssignment {
     static DigitAssignment even(std::uint64_t count, std::uint64_t seed);
 
-    // Among the first `rows`, combination % `leaders` follows Zipf's distribution as far as
+    // Among the first `rows`, combination % `leaders` follows Zipf's law as far as
     // distinct combinations allow: no leader has more than count / leaders. That must be whole.
     struct Skew {
         std::uint64_t leaders;

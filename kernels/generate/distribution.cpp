@@ -209,14 +209,14 @@ Sampler::Variant law_of(Distribution distribution, const Reader& given) {
 std::span<const Signature> signatures() { return kSignatures; }
 
 Sampler::Sampler(Distribution distribution, Parameters parameters, std::uint64_t seed)
-    : law_(law_of(distribution, {distribution, parameters})),
+    : variant_(law_of(distribution, {distribution, parameters})),
       seed_(seed),
       stream_(static_cast<random::Stream>(
           static_cast<std::uint32_t>(random::Stream::first_distribution) +
           static_cast<std::uint32_t>(distribution))) {}
 
 std::uint64_t Sampler::draw(std::uint64_t row) const {
-    return std::visit([&](const auto& dist) { return draw_row(dist, source(row)); }, law_);
+    return std::visit([&](const auto& dist) { return draw_row(dist, source(row)); }, variant_);
 }
 
 std::string shown(double x) {

@@ -64,11 +64,11 @@ public:
     std::uint64_t draw(std::uint64_t row) const;
     void draw(std::uint64_t first_row, std::span<std::uint64_t> values) const;
 
-    const Variant& dist() const { return law_; }
+    const Variant& variant() const { return variant_; }
     random::Source source(std::uint64_t row) const { return {seed_, stream_, row}; }
 
 private:
-    Variant law_;
+    Variant variant_;
     std::uint64_t seed_;
     random::Stream stream_;
 };

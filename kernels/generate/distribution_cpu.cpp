@@ -259,7 +259,7 @@ void draw_rows(const Sampler& sampler, std::uint64_t first_row, std::span<std::u
             [&](const auto& dist) {
                 draw_batch(dist, sampler.source(first_row), values.first(count));
             },
-            sampler.dist());
+            sampler.variant());
         first_row += count;
         values = values.subspan(count);
     }

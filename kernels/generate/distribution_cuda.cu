@@ -67,7 +67,7 @@ void launch(cuda::CudaDevice& device, const Sampler& sampler, std::uint64_t firs
             draw_rows<<<blocks, kThreads, 0, device.stream()>>>(dist, sampler.source(first_row),
                                                                 values.size(), values.data());
         },
-        sampler.dist());
+        sampler.variant());
     cuda::check(cudaGetLastError(), "start drawing values");
 }
 

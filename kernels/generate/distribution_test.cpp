@@ -244,7 +244,7 @@ TEST(LargeCount, LiesBetweenItsSqueezeAndItsHat) {
         for (const Sampler& each :
              {sampler(D::poisson, mean), sampler(D::binomial, std::ceil(2 * mean), 0.5),
               sampler(D::binomial, std::ceil(5 * mean) + 1, 0.2)}) {
-            const auto& dist = std::get<LargeCount>(each.dist());
+            const auto& dist = std::get<LargeCount>(each.variant());
             for (int step = -999; step < 1000; ++step) {
                 const double u = step / 2000.0;
                 const double edge = 0.5 - std::fabs(u);
@@ -376,7 +376,7 @@ void expect_scalar_values(
             draw(dist, first, std::span(words).first(count));
             for (std::size_t i = 0; i < count; ++i) {
                 ASSERT_EQ(words[i], dist.draw(first + i))
-                    << "law " << dist.dist().index() << ", row " << first + i;
+                    << "distribution " << dist.variant().index() << ", row " << first + i;
             }
             ASSERT_EQ(words.back(), 0xbad);
         }
@@ -403,7 +403,8 @@ TEST(Sampler, GivesTheSameBitsOnAGpu) {
     std::vector<std::uint64_t> words(3'000'001);
     for (const Sampler& dist : every_distribution()) {
         draw(*gpu.device, dist, 1, words);
-        EXPECT_TRUE(words == words_of(dist, words.size())) << "law " << dist.dist().index();
+        EXPECT_TRUE(words == words_of(dist, words.size()))
+            << "distribution " << dist.variant().index();
     }
 }
 

@@ -327,7 +327,8 @@ public:
     std::size_t scratch_bytes() const override { return SIZE_MAX; }
 
     BatchSizing begin(const CoarseScanTask& task) override {
-        if (task.precision == Precision::fp16) throw std::logic_error("a CPU sieve got fp16");
+        if (task.precision == Precision::fp16)
+            throw std::logic_error("a coarse scan on the CPU got fp16");
         pass_.task = task;
         probing_ = task.mean_probing();
         everyone_.resize(task.probing_queries.empty() ? task.terms.size() : 0);
@@ -406,7 +407,7 @@ private:
         });
     }
 
-    // A tile's own probing queries, if it has one, takes the place of `queries`.
+    // A tile's own probing queries, if it has any, take the place of `queries`.
     void scan_block(std::uint32_t block, std::span<const std::uint32_t> queries) {
         const CoarseScanTask& task = pass_.task;
         const Run& run = run_of(runs_.data(), static_cast<std::uint32_t>(runs_.size()), block);

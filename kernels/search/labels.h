@@ -24,7 +24,7 @@ struct SharedPrefixes {
 
 // The rows of some tiles that have a label.
 struct Labelled {
-    // The tiles' metadata are those of Codes.
+    // The tiles' metadata is that of Codes.
     Labelled(std::span<const TileRef> tile_refs, std::string_view label);
 
     struct Place {

@@ -127,11 +127,11 @@ void Ranking::for_queries(std::span<const std::size_t> starts, Executor& executo
                           const std::function<void(std::size_t, Executor&)>& task,
                           const std::function<void(std::size_t)>& announce) const {
     const std::size_t count = starts.size() - 1;
-    const std::size_t turn_rows = executor.width() * kTimeSliceValues / row_cost_;
+    const std::size_t slice_rows = executor.width() * kTimeSliceValues / row_cost_;
     for (std::size_t first = 0, end = 0; first < count; first = end) {
         executor.checkpoint();
         end = first + 1;
-        while (end < count && starts[end + 1] - starts[first] <= turn_rows) ++end;
+        while (end < count && starts[end + 1] - starts[first] <= slice_rows) ++end;
         const std::size_t values = (starts[end] - starts[first]) * row_cost_;
         if (end - first < std::size_t{2} * executor.width()) {
             for (std::size_t i = first; i < end; ++i) task(i, executor);

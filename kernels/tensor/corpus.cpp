@@ -135,7 +135,7 @@ std::size_t CorpusSearch::take_turn(const Pass& pass, std::span<const Group> gro
     std::vector<EncodedRef> copies(pass.tile_refs.size() - first);
     std::ranges::transform(pass.tile_refs.subspan(first), copies.begin(), &TileRef::copy);
     const std::unique_ptr<Feed> feed = pass.coarse.feed(
-        copies, pass.coarse.turn_bytes() / ceil_div<std::size_t>(groups.size(), 4));
+        copies, pass.coarse.slice_bytes() / ceil_div<std::size_t>(groups.size(), 4));
     std::vector<search::Run> runs;
     std::size_t next = first;
     do {

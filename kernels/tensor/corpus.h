@@ -65,7 +65,7 @@ public:
     virtual ~KeyScan() = default;
 
     // The copies that it gets through in a turn, for a few groups of queries.
-    virtual std::size_t turn_bytes() const = 0;
+    virtual std::size_t slice_bytes() const = 0;
     virtual std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
                                        std::size_t batch_bytes) = 0;
 

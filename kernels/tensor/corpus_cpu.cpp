@@ -185,7 +185,7 @@ class CpuKeyScan final : public KeyScan {
 public:
     explicit CpuKeyScan(Executor& executor) : executor_(executor) {}
 
-    std::size_t turn_bytes() const override { return std::size_t{executor_.width()} * 128 * kMiB; }
+    std::size_t slice_bytes() const override { return std::size_t{executor_.width()} * 128 * kMiB; }
 
     std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
                                std::size_t batch_bytes) override {

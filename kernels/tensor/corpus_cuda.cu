@@ -96,7 +96,7 @@ public:
         mailed_keys_ = mailbox.take<QueryKey>(kMailedKeys);
     }
 
-    std::size_t turn_bytes() const override { return std::size_t{16} << 30; }
+    std::size_t slice_bytes() const override { return std::size_t{16} << 30; }
 
     std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
                                std::size_t batch_bytes) override {

@@ -114,7 +114,7 @@ def test_a_build_reports_its_progress(cluster, db):
     )
     eventually(lambda: db.rows("SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
     assert db.rows("""SELECT tuples_done, tuples_total, blocks_done > 0
-                      FROM pg_stat_progress_create_index""") == [(2048, 5000, True)]
-    assert db.rows("SELECT job, done, total FROM quarry.activity") == [("index build", 2048, 5000)]
+                      FROM pg_stat_progress_create_index""") == [(2944, 5000, True)]
+    assert db.rows("SELECT job, done, total FROM quarry.activity") == [("index build", 2944, 5000)]
     db.run("SELECT pg_advisory_unlock(1)")
     build.result()

@@ -81,9 +81,9 @@ def test_idle_cursors_stay_within_the_limit_and_starve_no_search(cluster, db):
     db.run("BEGIN")
     for number in range(16):
         db.run(f"DECLARE c{number} CURSOR FOR {rows}; MOVE 150000 c{number}")
-    maps = Path(f"/proc/{cluster.engine}/maps").read_text()
-    rings = re.findall(r"^(\w+)-(\w+) .*memfd:quarry", maps, re.MULTILINE)
-    assert 4 < sum(int(end, 16) - int(start, 16) for start, end in rings) / MB < 128 / 4
+    maps = Path(f"/proc/{cluster.engine}/smaps").read_text()
+    rings = re.findall(r"memfd:quarry.*?^Rss: +(\d+)", maps, re.MULTILINE | re.DOTALL)
+    assert 4 < sum(map(int, rings)) / 1024 < 128 / 4
     assert db.rows("FETCH c0") == db.rows("FETCH c15")
     cluster.session().assert_exact("docs", db.vector(1, 100))
 
@@ -179,6 +179,7 @@ def test_the_least_recently_used_index_gives_way(cluster, db):
 
 
 def test_prewarm_and_evict(db):
+    db.run("SET quarry.parallel_workers = 0")
     db.make("docs", 20000, 300)
     db.make("queries", 50, 300, index=False)
     assert db.value("SELECT quarry.prewarm('docs_index')") == 20000

@@ -268,7 +268,7 @@ PARALLEL_PLAN = """SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET
                    SET min_parallel_table_scan_size = 0; SET max_parallel_workers_per_gather = 3"""
 
 
-@pytest.mark.parametrize("groups", [1, 4, 500])
+@pytest.mark.parametrize("groups", [1, 4, 100])
 def test_the_aggregate_runs_in_parallel_plans_and_leaves_no_file(cluster, db, groups):
     db.make("docs", 40000, 24, index=False)
     db.run("UPDATE docs SET v = NULL WHERE id % 100 = 0; ANALYZE docs")

@@ -1,12 +1,11 @@
 // The engine's side of training.
-#include "engine/jobs/job.h"
-
+#include "engine/jobs/iterative_job.h"
 #include "engine/protocol/cognitive.h"
 
 namespace quarry::cognitive {
 namespace {
 
-class Word2vecJob final : public engine::Job {
+class Word2vecJob final : public engine::IterativeJob {
 public:
     explicit Word2vecJob(protocol::Message&& arguments)
         : arguments_(std::move(arguments)),
@@ -16,33 +15,53 @@ public:
 
     std::uint64_t intensity() const override { return 0; }
 
-    void fill(const engine::FillInput& input) override {
-        Order order{};
-        std::memcpy(&order, input.tile.data(), sizeof order);
-        if (order.words > kMaxOrderWords) throw protocol::violation("an order outgrew its tile");
-        const std::span records(reinterpret_cast<std::uint32_t*>(&input.tile[sizeof order]),
-                                order.words);
-        engine::Resources& executor = input.executor;
-        if (!trainer_) {
-            // A row of two tokens takes 12 bytes in an order, and 32 in the lists that shuffle it.
-            const std::size_t sentences = 3 * std::min(kOrderBytes, 8 * spec_.occurrences);
-            executor.hold(sentences + Trainer::bytes(spec_, counts_.size(), executor.width()));
-            trainer_.emplace(spec_, counts_, executor);
+    bool runs_on_gpus() const override { return false; }
+
+    // The vectors come first, so that rows are spooled if there is no room for both.
+    void admit(const engine::OpaqueTile& /*tile*/, engine::Resources& resources) override {
+        trainer(resources);
+    }
+
+    bool next_pass(engine::Resources& resources) override {
+        if (epoch_++ < spec_.epochs && spec_.occurrences > 0) return true;
+        trainer(resources).finish(bins_, resources);
+        return false;
+    }
+
+    // The Trainer reorders a long row, so it gets a copy.
+    void pass_tiles(const engine::PassInput& input, engine::Resources& resources) override {
+        for (const TileRef& tile : input.tile_refs) {
+            const auto* words = reinterpret_cast<const std::uint32_t*>(tile.copy.data);
+            rows_.assign(words, words + tile.copy.bytes / sizeof(std::uint32_t));
+            trainer(resources).learn(rows_, resources);
         }
-        if (order.kind == Order::Kind::learn) return trainer_->learn(records, executor);
-        if (!std::exchange(finished_, true)) trainer_->finish(bins_, executor);
-        trainer_->average(records,
-                          {reinterpret_cast<float*>(&input.tile[kOrderBytes]), kMaxMeanFloats},
-                          executor);
+    }
+
+    void fill(const engine::FillInput& input) override {
+        if (input.rows * sizeof(TokenId) > kMeansAt)
+            throw protocol::violation("a tile is too large");
+        trainer(input.executor)
+            .average({reinterpret_cast<const std::uint32_t*>(input.tile.data()), input.rows},
+                     {reinterpret_cast<float*>(&input.tile[kMeansAt]), kMaxMeanFloats},
+                     input.executor);
     }
 
 private:
+    Trainer& trainer(engine::Resources& resources) {
+        if (trainer_) return *trainer_;
+        // A row of two tokens takes 12 bytes in a tile, and 32 in the lists that shuffle it.
+        const std::size_t rows = 4 * std::min(kMaxCopyBytes, 8 * spec_.occurrences);
+        resources.hold(rows + Trainer::bytes(spec_, counts_.size(), resources.width()));
+        return trainer_.emplace(spec_, counts_, resources);
+    }
+
     protocol::Message arguments_;
     Spec spec_;
     std::span<const Adjacent> bins_;
     std::span<const std::uint32_t> counts_;
     std::optional<Trainer> trainer_;
-    bool finished_ = false;
+    std::vector<std::uint32_t> rows_;
+    std::uint32_t epoch_ = 0;
 };
 
 const engine::JobType word2vec_job(kWord2vecJob, engine::JobType::make<Word2vecJob>);

@@ -62,7 +62,9 @@ def compare(db: Database, label: str, sql: str, expected: Any, peer: Timing) -> 
     timing = timed(db, sql, expected)
     show(label, timing, f"{timing.median / peer.median:.2f}x the scan")
     if CORES - 1 > DEFAULT_WORKERS:
-        db.run(f"SET max_parallel_workers = {DEFAULT_WORKERS}; RESET max_parallel_workers_per_gather")
+        db.run(
+            f"SET max_parallel_workers = {DEFAULT_WORKERS}; RESET max_parallel_workers_per_gather"
+        )
         show("  with default workers", timed(db, sql, expected))
         db.run(f"RESET max_parallel_workers; SET max_parallel_workers_per_gather = {CORES - 1}")
 
@@ -72,7 +74,11 @@ def nearest(db: Database, cast: str = "") -> tuple[str, str, Any]:
     query = db.value("SELECT vector::real[]::text FROM t LIMIT 1")
     by_operator = f"""SELECT array_agg(id) FROM (
         SELECT id FROM t ORDER BY (vector <=> '{query}'::real[]{cast}) + 0 LIMIT 10) s"""
-    return f"SELECT array_agg(id) FROM quarry.knn('t', '{query}')", by_operator, db.value(by_operator)
+    return (
+        f"SELECT array_agg(id) FROM quarry.knn('t', '{query}')",
+        by_operator,
+        db.value(by_operator),
+    )
 
 
 def build(db: Database, search: str, expected: Any, operators: str = "") -> None:

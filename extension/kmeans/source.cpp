@@ -121,7 +121,8 @@ Source::Source(const Arguments& arguments)
 std::uint64_t Source::read(EngineRows& fit) const {
     FitEncoder encoder(source_.relation(), columns_, fit);
     source_.feed(encoder, &fit.activity());
-    for (const auto& [table, index] : indexed_) encoder.skipped += read_index(table, index.get(), fit);
+    for (const auto& [table, index] : indexed_)
+        encoder.skipped += read_index(table, index.get(), fit);
     return encoder.skipped;
 }
 

@@ -69,8 +69,10 @@ class Workload:
         self.cluster = cluster
         self.db = db = cluster.session()
         make_samples(db, ROWS)
-        db.run("""CREATE VIEW samples.seen AS TABLE samples.docs;
-                  CREATE VIEW samples.large AS SELECT vector FROM samples.docs,
+        copies = scaled(20, 1)  # to pass the least work_mem
+        db.run(f"""CREATE VIEW samples.seen AS
+                   SELECT d.* FROM samples.docs d, generate_series(1, {copies})""")
+        db.run("""CREATE VIEW samples.large AS SELECT vector FROM samples.docs,
                       array_fill(x::real, ARRAY[4000]) vector WHERE id <= 1200""")
         queries = dict(OTHER_QUERIES)
         for own in functions(db, ROWS):

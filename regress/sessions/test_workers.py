@@ -16,13 +16,14 @@ FACTS = """
     CREATE TABLE seeds AS SELECT * FROM quarry.generate_vectors(400, 24, 3);
     CREATE TABLE queries AS SELECT * FROM quarry.generate_vectors(40, 24, 4);
     CREATE TABLE facts (gone int, id bigint, v real[], items text[], amounts numeric[], basket text,
-                        item int, x float8, price numeric, colour text, class text, t quarry.tensor)
+        item int, x float8, price numeric, colour text, class text, t quarry.tensor)
         WITH (fillfactor = 20, autovacuum_enabled = off);
     ALTER TABLE facts DROP gone;
     INSERT INTO facts
-    SELECT id, CASE WHEN id % 97 > 0 THEN vector END, ARRAY['a' || id % 3, 'b' || id % 7, 'c' || id / 900],
-           ARRAY[round(id % 4, (id / 500 % 3)::int), id % 5], 'basket ' || id % 1500, id * id % 23, vector[1],
-           CASE WHEN id = 11000 THEN 1e40 ELSE id % 50 END, 'colour ' || id / 1000,
+    SELECT id, CASE WHEN id % 97 > 0 THEN vector END,
+           ARRAY['a' || id % 3, 'b' || id % 7, 'c' || id / 900],
+           ARRAY[round(id % 4, (id / 500 % 3)::int), id % 5], 'basket ' || id % 1500, id * id % 23,
+           vector[1], CASE WHEN id = 11000 THEN 1e40 ELSE id % 50 END, 'colour ' || id / 1000,
            CASE WHEN id % 53 > 0 THEN (vector[1] > 0) || ' ' || id / 5000 END,
            quarry.to_tensor('(w' || id % 31 || ' w' || id % 17 || ')')
     FROM quarry.generate_vectors(12000, 24, 1, 20);
@@ -30,15 +31,18 @@ FACTS = """
     UPDATE facts SET item = item + 1 WHERE id % 13 = 0;
     ALTER TABLE facts ADD late int DEFAULT 7;
 
-    CREATE VIEW filtered AS SELECT id + late AS id, v[:] AS v, items, amounts, basket, item, x, price,
-        colour, class, t FROM facts WHERE id % 3 > 0;
+    CREATE VIEW filtered AS SELECT id + late AS id, v[:] AS v, items, amounts, basket, item, x,
+        price, colour, class, t FROM facts WHERE id % 3 > 0;
     CREATE TABLE parted (LIKE facts) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF parted FOR VALUES FROM (MINVALUE) TO (4000)
+        WITH (fillfactor = 20);
     CREATE TABLE high (late int, t quarry.tensor, class text, colour text, price numeric, x float8,
-        item int, basket text, amounts numeric[], items text[], v real[], id bigint) WITH (fillfactor = 20);
+        item int, basket text, amounts numeric[], items text[], v real[], id bigint)
+        WITH (fillfactor = 20);
     ALTER TABLE parted ATTACH PARTITION high FOR VALUES FROM (4000) TO (MAXVALUE);
-    CREATE TABLE low PARTITION OF parted FOR VALUES FROM (MINVALUE) TO (4000) WITH (fillfactor = 20);
     INSERT INTO parted SELECT * FROM facts;
-    CREATE TABLE tree AS SELECT quarry.tree_fit('facts', 'class', '{x, colour}', max_generations => 5) tree;
+    CREATE TABLE tree AS
+        SELECT quarry.tree_fit('facts', 'class', '{x, colour}', max_generations => 5) tree;
     ANALYZE"""
 
 JOBS = {
@@ -46,14 +50,16 @@ JOBS = {
     "knn_join": "SELECT * FROM quarry.knn_join('queries', '{}', 3, 'v')",
     "tensor_search": "SELECT * FROM quarry.tensor_search('{}', quarry.to_tensor('(w3 w4)'), 30)",
     "kmeans_fit": "SELECT sizes, iterations FROM quarry.kmeans_fit('{}', 12, 'v')",
-    "kmeans_assign": f"SELECT * FROM quarry.kmeans_assign('{{}}', {MODEL.format(5)}, 'v') ORDER BY 1",
+    "kmeans_assign": f"""SELECT * FROM quarry.kmeans_assign('{{}}', {MODEL.format(5)}, 'v')
+                         ORDER BY 1""",
     "kmeans_assign, many": f"""SELECT * FROM quarry.kmeans_assign('{{}}', {MODEL.format(200)}, 'v')
                                ORDER BY 1""",
     "lsh_hash": "SELECT * FROM quarry.lsh_hash('{}', 20, 1, 'v') ORDER BY 1",
     "itemsets": "SELECT * FROM quarry.frequent_itemsets('{}', 0.002, 'items')",
     "itemsets, equal numbers": "SELECT * FROM quarry.frequent_itemsets('{}', 0.002, 'amounts')",
     "itemsets, long form": "SELECT * FROM quarry.frequent_itemsets('{}', 0.05, 'item', 'basket')",
-    "tree_fit": "SELECT quarry.tree_fit('{}', 'class', '{{x, price, colour}}', max_generations => 8)",
+    "tree_fit": """SELECT quarry.tree_fit('{}', 'class', '{{x, price, colour}}',
+                                          max_generations => 8)""",
     "tree_score": "SELECT s.* FROM tree, quarry.tree_score(tree, '{}') s",
 }
 
@@ -89,9 +95,6 @@ def test_a_job_gives_what_it_gives_when_a_query_reads_for_it(facts, source, job)
                   CREATE VIEW by_query AS SELECT * FROM {source} LIMIT 1000000""")
     expected, launched = with_workers(facts, 3, JOBS[job].format("by_query"))
     assert expected
-    if (source, job) == ("parted", "tensor_search"):
-        expected = facts.rows(f"""SELECT id, quarry.tensor_match(t, quarry.to_tensor('(w3 w4)'))
-                                  FROM parted ORDER BY 2 DESC, tableoid, ctid LIMIT 30""")
     alone, none = with_workers(facts, 0, JOBS[job].format(source))
     helped, more = with_workers(facts, 3, JOBS[job].format(source))
     assert (none, more >= launched + 3) == (0, True)
@@ -145,7 +148,8 @@ def test_only_simple_views_are_read_by_workers(facts, view, parallel):
     with facts.connection.transaction(force_rollback=True):
         facts.run(f"""CREATE INDEX ON facts (id); SET LOCAL enable_seqscan = off;
             CREATE TEMP TABLE scratch AS SELECT id, v FROM facts;
-            CREATE FUNCTION unsafe(n bigint) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RETURN n > 9; END';
+            CREATE FUNCTION unsafe(n bigint) RETURNS bool LANGUAGE plpgsql
+                AS 'BEGIN RETURN n > 9; END';
             CREATE TEMP VIEW chosen AS {view}""")
         rows, launched = with_workers(facts, 2, "SELECT id FROM quarry.lsh_hash('chosen', 5, 1)")
         assert sorted(rows) == facts.rows("SELECT id FROM chosen WHERE v IS NOT NULL ORDER BY 1")
@@ -191,7 +195,9 @@ def test_a_cancel_or_an_error_ends_the_workers_and_the_session_goes_on(cluster, 
     assert not watcher.rows(WORKERS)
 
     db.run("SET app.pause = '0.002'; SET app.bad = 29001")
-    db.run(f"DO $$ BEGIN PERFORM ({fit}); ASSERT false; EXCEPTION WHEN division_by_zero THEN END $$")
+    db.run(
+        f"DO $$ BEGIN PERFORM ({fit}); ASSERT false; EXCEPTION WHEN division_by_zero THEN END $$"
+    )
     db.run("SET app.bad = 0; UPDATE docs SET v = v[:5] WHERE id % 1000 = 0")
     with pytest.raises(psycopg.errors.DataException, match="has 5 dimensions") as error:
         db.value(fit)
@@ -221,7 +227,9 @@ def test_tiles_that_the_engine_refuses_reach_the_leaders_spool(cluster, db):
 
 
 @pytest.mark.parametrize("how", ["", "CONCURRENTLY"])
-@pytest.mark.parametrize("options", ["method = exact", "method = lsh", "method = lists, lists = 400"])
+@pytest.mark.parametrize(
+    "options", ["method = exact", "method = lsh", "method = lists, lists = 400"]
+)
 def test_an_index_that_workers_built_has_every_row_and_takes_more(db, options, how):
     db.make("docs", 20000, 100, index=False)
     db.run("UPDATE docs SET v = NULL WHERE id % 50 = 0; DELETE FROM docs WHERE id % 7 = 0")
@@ -260,7 +268,9 @@ def test_workers_load_an_index_and_leave_shared_buffers_alone(new_cluster, memor
     assert (found, launched) == (expected, 2)
     assert db.last_job()["rows"] == 170000
     db.run("CREATE EXTENSION pg_buffercache")
-    taken = "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('docs_index')"
+    taken = (
+        "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('docs_index')"
+    )
     assert db.value(taken) < 1000
 
 

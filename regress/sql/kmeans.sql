@@ -184,7 +184,7 @@ GRANT SELECT (v) ON indexed, parts TO kmeans_reader;
 SET LOCAL ROLE kmeans_reader;
 SELECT same('the vector column of the parent is enough', quarry.kmeans_fit('parts', 9, tolerance => 0), :'l2');
 SELECT alike(t.error(format('SELECT quarry.kmeans_assign(''parts'', %L)', :'l2')), '42501: %', 'but not to return keys');
-SELECT alike(t.error('SELECT quarry.kmeans_fit(''parts'', 1, initial => ''{{1}}'')'), '22000: % | A row of "low". | %', 'or to name one');
+SELECT alike(t.error('SELECT quarry.kmeans_fit(''parts'', 1, initial => ''{{1}}'')'), '22000: % | A row of "parts". | %', 'or to name one');
 RESET ROLE;
 ALTER TABLE indexed ENABLE ROW LEVEL SECURITY;
 CREATE POLICY few ON indexed USING (id IN (2, 4, 5));

@@ -121,7 +121,7 @@ def kmeans(db: Database, options: Options) -> None:
     total = "SELECT sum(n) FROM unnest(({}).sizes) n"
     with table(db, vectors(128), rows):
         peer = scan(db, "id + vector[1]")
-        fit = "quarry.kmeans_fit('t', 1024, max_iterations => 20, tolerance => 0)"
+        fit = "SELECT quarry.kmeans_fit('t', 1024, max_iterations => 20, tolerance => 0)"
         compare(db, "kmeans_fit, k = 1024", total.format(fit), rows, peer)
         aggregate = total.format("SELECT quarry.kmeans(vector, 16) FROM t")
         compare(db, "the aggregate, k = 16", aggregate, rows, peer)

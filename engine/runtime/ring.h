@@ -14,7 +14,8 @@ public:
     Ring& operator=(const Ring&) = delete;
     ~Ring() {
         for (std::uint32_t i = 0; i < protocol::kRingSlots; ++i) {
-            if (pinned_by_[i] != nullptr) pinned_by_[i]->unpin(slot(i).first(kMaxCopyBytes));
+            if (pinned_by_[i] != nullptr)
+                pinned_by_[i]->unpin(pages_.bytes().subspan(i * kTileBufferBytes, kMaxCopyBytes));
         }
     }
 

@@ -13,7 +13,7 @@ public:
     using Pipe = client::RowPipe<Note>;
 
     // `arrays` is as a Tagger takes it.
-    TagPipe(const Tagging& tagging, std::span<const float> arrays, typename Pipe::Receive receive,
+    TagPipe(const Tagging& tagging, std::span<const float> arrays, Pipe::Receive receive,
             client::Activity& activity)
         : tagging_(tagging), receive_(std::move(receive)) {
         const auto put = [&](protocol::Writer& out) { out.put(tagging).lend_array(arrays); };
@@ -23,7 +23,7 @@ public:
     }
 
     // A worker's, from what the leader's has shared.
-    TagPipe(client::Worker& worker, typename Pipe::Receive receive)
+    TagPipe(client::Worker& worker, Pipe::Receive receive)
         : tagging_(worker.arguments().get<Tagging>()), receive_(std::move(receive)) {
         pipe_through(std::make_unique<client::EngineJob>(worker));
     }
@@ -81,7 +81,7 @@ private:
     }
 
     Tagging tagging_;
-    typename Pipe::Receive receive_;
+    Pipe::Receive receive_;
     std::unique_ptr<Pipe> pipe_;
 
     SerialExecutor executor_{pg::check_interrupts};

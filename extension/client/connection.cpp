@@ -149,7 +149,7 @@ void send_settings(protocol::Channel& channel) {
 
 void do_without_engine(const EngineUnavailable& error) {
     static bool warned = false;
-    if (session_options().processor != protocol::Processor::automatic) throw error;
+    if (session_options().processor != protocol::Processor::automatic) throw;
     if (std::exchange(warned, true)) return;
     pg::report(WARNING, {error.sqlstate(),
                          {concat(error.what(), ", so this session does its work alone, and slowly"),

@@ -68,7 +68,8 @@ auto retrying(const Attempt& attempt) {
     }
 }
 
-// Throws the error, unless quarry.processor is auto. Then it warns, once in a session.
+// For a handler of that error: throws it on, unless quarry.processor is auto. Then it warns, once
+// in a session.
 void do_without_engine(const EngineUnavailable& error);
 
 // Returns what `in_engine` does or, if there is no engine, what `in_backend` does.

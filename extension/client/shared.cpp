@@ -8,14 +8,13 @@ extern "C" {
 namespace quarry::client {
 
 Shared& shared() {
-    // Sessions of another release may still run, so a new layout needs a new name.
-    constexpr const char* kName = "quarry 2";
     static Shared* state = nullptr;
     if (state != nullptr) return *state;
     state = pg::guard([] {
         bool found = false;
         LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-        auto* attached = static_cast<Shared*>(ShmemInitStruct(kName, sizeof(Shared), &found));
+        // Sessions of another release may still run, so a new layout needs a new name.
+        auto* attached = static_cast<Shared*>(ShmemInitStruct("quarry 2", sizeof(Shared), &found));
         if (!found) {
             *attached = {};
             SpinLockInit(&attached->lock);

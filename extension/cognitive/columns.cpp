@@ -109,7 +109,8 @@ Datum ModelColumn::to_json() const {
 
 ModelColumn ModelColumn::from_json(std::string name, Datum json) {
     using pg::Json;
-    const Json all(json, [](std::string fault) -> Error { throw std::invalid_argument(fault); });
+    const Json all(json,
+                   [](const std::string& fault) -> Error { throw std::invalid_argument(fault); });
     const std::optional<Kind> kind = kind_named(all["kind"].string());
     if (!kind) throw all.error("has an unknown kind");
     const auto origin = [](const Json& own) {

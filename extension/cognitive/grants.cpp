@@ -7,6 +7,7 @@ extern "C" {
 #include <optimizer/optimizer.h>
 #include <rewrite/rewriteHandler.h>
 #include <utils/acl.h>
+#include <utils/array.h>
 #include <utils/builtins.h>
 #include <utils/rls.h>
 #include <utils/syscache.h>

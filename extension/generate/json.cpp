@@ -22,7 +22,7 @@ std::string generator_text(const std::string& name, const pg::Json& json) {
 }  // namespace
 
 pg::Json json_value(Datum jsonb) {
-    return {jsonb, [](std::string fault) { return invalid(std::move(fault)); }};
+    return {jsonb, [](const std::string& fault) { return invalid(fault); }};
 }
 
 std::vector<ColumnText> column_texts(const pg::Json& columns) {

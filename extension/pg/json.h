@@ -78,7 +78,7 @@ inline Datum JsonText::jsonb() const {
 class Json {
 public:
     // Makes the error for a sentence such as "nodes[3] is not an object."
-    using Complain = Error (*)(std::string fault);
+    using Complain = Error (*)(const std::string& fault);
 
     // It lasts as long as the argument and the current memory context.
     Json(Datum jsonb, Complain complain) : complain_(complain) {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <filesystem>
 #include <vector>
 
 extern "C" {
@@ -47,19 +48,18 @@ Path path_of(const TempFile::Name& name) {
     return path;
 }
 
-// Raises no error, since the transaction has ended.
+// These raise no error, since the transaction has ended.
 template <typename Visit>
 void for_each_entry(const char* folder, const Visit& visit) {
-    DIR* entries = opendir(folder);
-    if (entries == nullptr) return;
-    while (const dirent* entry = readdir(entries)) visit(dirfd(entries), entry->d_name);
-    closedir(entries);
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
+         entry.increment(error))
+        visit(entry->path());
 }
 
 void delete_shared_files(Oid tablespace) {
-    const Path prefix = shared_prefix();
-    for_each_entry(folder_of(tablespace).data(), [&](int folder, const char* name) {
-        if (std::string_view(name).starts_with(prefix.data())) unlinkat(folder, name, 0);
+    for_each_entry(folder_of(tablespace).data(), [](const std::filesystem::path& path) {
+        if (path.filename().native().starts_with(shared_prefix().data())) unlink(path.c_str());
     });
 }
 
@@ -148,8 +148,8 @@ void TempFile::watch_transactions() {
             return;
         if (!std::exchange(may_have_files, false) && MyProc->lockGroupLeader != MyProc) return;
         delete_shared_files(DEFAULTTABLESPACE_OID);
-        for_each_entry("pg_tblspc", [](int /*folder*/, const char* name) {
-            if (const Oid tablespace = atooid(name); OidIsValid(tablespace))
+        for_each_entry("pg_tblspc", [](const std::filesystem::path& link) {
+            if (const Oid tablespace = atooid(link.filename().c_str()); OidIsValid(tablespace))
                 delete_shared_files(tablespace);
         });
     };

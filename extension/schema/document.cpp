@@ -84,7 +84,7 @@ std::map<std::string, Oid> tables_in(Oid schema) {
             if ((kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) &&
                 oid >= FirstNormalObjectId &&
                 pg::call(getExtensionOfObject, RelationRelationId, oid) == InvalidOid) {
-                tables.emplace(NameStr(*DatumGetName(row[1].value_or(0))), oid);
+                tables.emplace(DatumGetCString(row[1].value_or(PointerGetDatum(""))), oid);
             }
         });
     return tables;

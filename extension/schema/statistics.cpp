@@ -54,7 +54,7 @@ std::map<std::size_t, Statistics> statistics_of(const populate::Target& table) {
                "inherited AND tablename = ", pg::literal(table.name()), " AND schemaname = ",
                pg::literal(pg::call(get_namespace_name, RelationGetNamespace(table.relation())))),
         [&](std::span<const pg::Value> row) {
-            all[table.position(NameStr(*DatumGetName(row[0].value_or(0))))] = {
+            all[table.position(DatumGetCString(row[0].value_or(PointerGetDatum(""))))] = {
                 number_of(row[1].value_or(0)),
                 DatumGetInt32(row[2].value_or(0)),
                 number_of(row[3].value_or(0)),

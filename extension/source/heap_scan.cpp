@@ -66,9 +66,9 @@ HeapScan::~HeapScan() {
 bool HeapScan::next_page() {
     if (heap_getnext(&heap_->rs_base, ForwardScanDirection) == nullptr) return false;
     next_ = 0;
-    visible_ = static_cast<int>(heap_->rs_ntuples);
+    visible_ = heap_->rs_ntuples;
     heap_->rs_cindex = heap_->rs_ntuples - 1;
-    for (int i = 1; i < visible_; ++i) pgstat_count_heap_getnext(table_.get());
+    for (std::int64_t i = 1; i < visible_; ++i) pgstat_count_heap_getnext(table_.get());
     return true;
 }
 

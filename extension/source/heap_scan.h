@@ -42,8 +42,8 @@ private:
     HeapScanDesc heap_ = nullptr;
     TupleTableSlot* slot_ = nullptr;
     HeapTupleData tuple_{};
-    int next_ = 0;  // of the page's visible tuples
-    int visible_ = 0;
+    std::int64_t next_ = 0;  // of the page's visible tuples
+    std::int64_t visible_ = 0;
 
     ExprContext* context_ = nullptr;
     ExprState* filter_ = nullptr;

@@ -129,8 +129,8 @@ void Source::feed(Encoder& encoder, client::Activity* activity) const {
     const pg::Scratch::Use use(plan_memory);
     std::uint64_t unshown = 0;
     const auto advance = [&](std::uint64_t rows) {
-        if ((unshown += rows) >= 256 && activity != nullptr)
-            activity->advance(std::exchange(unshown, 0));
+        unshown += rows;
+        if (unshown >= 256 && activity != nullptr) activity->advance(std::exchange(unshown, 0));
     };
     const bool may_share = encoder.worker_name() != nullptr;
     std::vector<TableScan> scans;

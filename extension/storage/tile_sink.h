@@ -60,8 +60,7 @@ public:
     // The row must not be oversized.
     void add(const Row& row) {
         if (builder_ && !builder_->fits(row)) flush();
-        if (!builder_) start(row);
-        builder_->add(row);
+        (builder_ ? *builder_ : start(row)).add(row);
     }
 
     void flush() {
@@ -80,7 +79,7 @@ public:
 private:
     // The payloads get room to be twice as long as the first row's, and a tile ends early if they
     // are longer yet.
-    void start(const Row& first) {
+    TileBuilder& start(const Row& first) {
         const std::size_t ragged_room =
             dimensions_ == kRagged
                 ? std::max(sink_.value_bytes() / sizeof(float), first.values.size())
@@ -89,8 +88,8 @@ private:
                               static_cast<std::uint32_t>(ragged_room)};
         const std::size_t bytes =
             empty.bytes() + 2 * first.payload.size() * capacity_ + kMaxPayloadBytes;
-        builder_.emplace(sink_.buffer(std::min(bytes, kTileBufferBytes)), dimensions_, capacity_,
-                         ragged_room);
+        return builder_.emplace(sink_.buffer(std::min(bytes, kTileBufferBytes)), dimensions_,
+                                capacity_, ragged_room);
     }
 
     TileSink& sink_;

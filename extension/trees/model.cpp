@@ -219,10 +219,10 @@ void write_model(const Model& model, JsonText& out) {
 Model read_model(Datum jsonb) {
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
-    const auto malformed = [](std::string fault) {
-        return Error(sqlstate::invalid_parameter_value,
-                     {"the tree is malformed", std::move(fault),
-                      "Pass a tree that quarry.tree_fit returned."});
+    const auto malformed = [](const std::string& fault) {
+        return Error(
+            sqlstate::invalid_parameter_value,
+            {"the tree is malformed", fault, "Pass a tree that quarry.tree_fit returned."});
     };
     return ModelReader().read({jsonb, malformed});
 }

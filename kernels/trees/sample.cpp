@@ -182,15 +182,30 @@ std::size_t Sampler::make_tile(std::span<const Word> sent, const Recoding& recod
         return recoding.labels[sent[row * stride + stride - 1]];
     };
 
-    std::vector<std::uint32_t> places(classes_.size());
-    for (std::uint32_t row = 0; row < rows; ++row) ++places[label_of(row)];
+    // A stable counting sort by class. With few classes, parts of the rows take it side by side.
+    const std::size_t classes = classes_.size();
+    const std::size_t grain = std::max<std::size_t>(16 * kKiB, 64 * classes);
+    std::vector<std::vector<std::uint32_t>> places(ceil_div<std::size_t>(rows, grain));
+    executor.run_ranges(rows, grain, [&](std::size_t begin, std::size_t end) {
+        std::vector<std::uint32_t> counts(classes);
+        for (std::size_t row = begin; row < end; ++row) ++counts[label_of(row)];
+        places[begin / grain] = std::move(counts);
+    });
     std::vector<Run> runs;
-    for (std::uint32_t label = 0, first = 0; label < places.size(); ++label) {
-        const std::uint32_t end = first + std::exchange(places[label], first);
+    for (std::uint32_t label = 0, first = 0; label < classes; ++label) {
+        std::uint32_t end = first;
+        for (std::vector<std::uint32_t>& part : places) {
+            const std::uint32_t count = std::exchange(part[label], end);
+            end += count;
+        }
         for (; first < end; first = std::min(first + kRunRows, end)) runs.push_back({first, label});
     }
     sources_.resize(rows);
-    for (std::uint32_t row = 0; row < rows; ++row) sources_[places[label_of(row)]++] = row;
+    executor.run_ranges(rows, grain, [&](std::size_t begin, std::size_t end) {
+        std::vector<std::uint32_t> next = places[begin / grain];
+        for (std::size_t row = begin; row < end; ++row)
+            sources_[next[label_of(row)]++] = static_cast<std::uint32_t>(row);
+    });
 
     const std::uint32_t row_words = problem_.row_words();
     const std::size_t count = runs.size();

@@ -232,6 +232,7 @@ def test_tiles_that_the_engine_refuses_reach_the_leaders_spool(cluster, db):
 )
 def test_an_index_that_workers_built_has_every_row_and_takes_more(db, options, how):
     db.make("docs", 20000, 100, index=False)
+    db.run("ALTER TABLE docs RESET (autovacuum_enabled)")  # or 18 leaves reltuples alone
     db.run("UPDATE docs SET v = NULL WHERE id % 50 = 0; DELETE FROM docs WHERE id % 7 = 0")
     create = f"CREATE INDEX {how} docs_index ON docs USING quarry (v) INCLUDE (id) WITH ({options})"
     assert with_workers(db, 3, create)[1] == 3

@@ -31,8 +31,8 @@ public:
     // The Trainer reorders a long row, so it gets a copy.
     void pass_tiles(const engine::PassInput& input, engine::Resources& resources) override {
         for (const TileRef& tile : input.tile_refs) {
-            const auto* words = reinterpret_cast<const std::uint32_t*>(tile.copy.data);
-            rows_.assign(words, words + tile.copy.bytes / sizeof(std::uint32_t));
+            rows_.resize(tile.copy.bytes / sizeof(std::uint32_t));
+            std::memcpy(rows_.data(), tile.copy.data, tile.copy.bytes);
             trainer(resources).learn(rows_, resources);
         }
     }

@@ -57,6 +57,7 @@ private:
             library->module().count();
             device = library->module().open(0);
         } catch (const Error& error) {
+            // NOLINTNEXTLINE(concurrency-mt-unsafe): no test sets a variable
             if (std::getenv("QUARRY_REQUIRE_GPU") != nullptr) throw;
             reason = error.what();
         }

@@ -62,6 +62,12 @@ public:
         number_ = 0;
         dimensions_ = 0;
         ValueReader reader(column_.type, true);
+        const int settings = NewGUCNestLevel();
+        for (const auto& [setting, value] :
+             {std::pair{"synchronize_seqscans", "off"}, {"max_parallel_workers_per_gather", "0"}}) {
+            pg::call(set_config_option, setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+                     true, 0, false);
+        }
         table_.read([&](const source::Row& row) {
             ++number_;
             const pg::Value line = row.values[0];
@@ -69,6 +75,7 @@ public:
             split(reader.text(*line));
             if (!fields_.empty() && !take_header()) visit(shortened(word()));
         });
+        pg::call(AtEOXact_GUC, true, settings);
     }
 
     // Of the current line.

@@ -56,6 +56,16 @@ Query* build_query(const Select& select, std::span<const AttrNumber> columns) {
     return select.as_partition ? query : linitial_node(Query, QueryRewrite(query));
 }
 
+// An index scan may be all that a view's ORDER BY leaves in the plan.
+bool is_ordered(const Query* query) {
+    check_stack_depth();
+    for (int i = 0; i < list_length(query->rtable); ++i) {
+        const RangeTblEntry* entry = list_nth_node(RangeTblEntry, query->rtable, i);
+        if (entry->rtekind == RTE_SUBQUERY && is_ordered(entry->subquery)) return true;
+    }
+    return query->sortClause != NIL;
+}
+
 void waive_privileges(PlannedStmt* plan) {
     for (int i = 0; i < list_length(plan->rtable); ++i) {
 #if PG_VERSION_NUM >= 160000
@@ -87,19 +97,17 @@ std::optional<List*> index_conditions(const Plan* node) {
 }
 
 // Returns whether the node is made of scans of heap tables.
-bool add_scans(const PlannedStmt* plan, const Plan* node, Order order,
-               std::vector<TableScan>& scans) {
+bool add_scans(const PlannedStmt* plan, const Plan* node, std::vector<TableScan>& scans) {
     pg::call(check_stack_depth);
     if (IsA(node, Append)) {
         const List* children = reinterpret_cast<const Append*>(node)->appendplans;
         for (int i = 0; i < list_length(children); ++i) {
-            if (!add_scans(plan, static_cast<Plan*>(list_nth(children, i)), order, scans))
-                return false;
+            if (!add_scans(plan, static_cast<Plan*>(list_nth(children, i)), scans)) return false;
         }
         return true;
     }
     const bool by_index = IsA(node, IndexScan) || IsA(node, BitmapHeapScan);
-    if (!IsA(node, SeqScan) && (!by_index || order == Order::kept)) return false;
+    if (!IsA(node, SeqScan) && !by_index) return false;
     const Index position = reinterpret_cast<const Scan*>(node)->scanrelid;
     const pg::OpenRelation table(rt_fetch(position, plan->rtable)->relid);
     if (table->rd_tableam != GetHeapamTableAmRoutine() || !RelationIsScannable(table.get()))
@@ -149,15 +157,17 @@ TableScan TableScan::get(protocol::Message& message) {
     return scan;
 }
 
-std::optional<std::vector<TableScan>> table_scans(const Select& select, Order order) {
+std::optional<std::vector<TableScan>> table_scans(const Select& select) {
     const PlannedStmt* plan = pg::guard([&]() -> PlannedStmt* {
         Query* query = build_query(select, select.columns);
-        if (query->hasSubLinks || max_parallel_hazard(query) != PROPARALLEL_SAFE) return nullptr;
+        if (query->hasSubLinks || is_ordered(query) ||
+            max_parallel_hazard(query) != PROPARALLEL_SAFE)
+            return nullptr;
         return pg_plan_query(query, kQueryText, 0, nullptr);
     });
     std::vector<TableScan> scans;
     if (plan == nullptr || plan->subplans != NIL || plan->paramExecTypes != NIL ||
-        plan->rowMarks != NIL || !add_scans(plan, plan->planTree, order, scans) ||
+        plan->rowMarks != NIL || !add_scans(plan, plan->planTree, scans) ||
         scans.size() >= pg::kMaxPartitions) {
         return std::nullopt;
     }
@@ -168,16 +178,15 @@ std::optional<std::vector<TableScan>> table_scans(const Select& select, Order or
     return scans;
 }
 
-void run_select(const Select& select, Order order, const std::function<void(const Row&)>& receive) {
+void run_select(const Select& select, const std::function<void(const Row&)>& receive) {
     std::vector<AttrNumber> columns = select.columns;
     const std::size_t width = columns.size();
     const bool numbered = has_tids(select);
     if (numbered)
         columns.insert(columns.end(), {SelfItemPointerAttributeNumber, TableOidAttributeNumber});
     PlannedStmt* plan = pg::guard([&] {
-        PlannedStmt* made =
-            pg_plan_query(build_query(select, columns), kQueryText,
-                          order == Order::any ? CURSOR_OPT_PARALLEL_OK : 0, nullptr);
+        PlannedStmt* made = pg_plan_query(build_query(select, columns), kQueryText,
+                                          CURSOR_OPT_PARALLEL_OK, nullptr);
         if (select.as_partition) waive_privileges(made);
         return made;
     });

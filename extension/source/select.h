@@ -37,13 +37,11 @@ struct TableScan {
     static TableScan get(protocol::Message& message);
 };
 
-enum class Order : std::uint8_t { any, kept };
-
 // Nothing unless those are all that it does, and any process may evaluate their expressions. They
 // are in the current memory context, and the caller's privileges have been checked.
-std::optional<std::vector<TableScan>> table_scans(const Select& select, Order order);
+std::optional<std::vector<TableScan>> table_scans(const Select& select);
 
-// Under the statement's snapshot. In any order, the plan may be a parallel one.
-void run_select(const Select& select, Order order, const std::function<void(const Row&)>& receive);
+// Under the statement's snapshot, in a parallel plan if the planner likes.
+void run_select(const Select& select, const std::function<void(const Row&)>& receive);
 
 }  // namespace quarry::source

@@ -135,11 +135,11 @@ void Source::feed(Encoder& encoder, client::Activity* activity) const {
     const bool may_share = encoder.worker_name() != nullptr;
     std::vector<TableScan> scans;
     for (const Select& select : selects()) {
-        if (const auto own = table_scans(select, may_share ? Order::any : Order::kept)) {
+        if (const auto own = table_scans(select)) {
             scans.insert(scans.end(), own->begin(), own->end());
             continue;
         }
-        run_select(select, may_share ? Order::any : Order::kept, [&](const Row& row) {
+        run_select(select, [&](const Row& row) {
             encoder.add(row);
             advance(1);
         });

@@ -40,7 +40,7 @@ public:
     // With parallel workers, if the relation and the encoder allow. The activity counts the rows.
     void feed(Encoder& encoder, client::Activity* activity = nullptr) const;
 
-    // In this process alone, and in the order of the tables' pages or of the view.
+    // Without workers of its own. A table's rows come in the order of its pages.
     void read(const std::function<void(const Row&)>& receive) const;
 
 private:

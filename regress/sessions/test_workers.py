@@ -139,6 +139,7 @@ def test_a_view_needs_its_owners_privileges(facts):
         ("SELECT id, v FROM facts WHERE id < 9000 OR id > 11000", True),
         ("SELECT id, v FROM low UNION ALL SELECT -id, v FROM high", True),
         ("SELECT id, v FROM facts WHERE id < 20", False),
+        ("SELECT id, v FROM facts ORDER BY id DESC", False),
         ("SELECT id, v FROM facts WHERE unsafe(id)", False),
         ("SELECT id, v FROM facts WHERE id IN (SELECT id FROM seeds)", False),
         ("SELECT id, v FROM scratch", False),

@@ -1,5 +1,5 @@
 // A job that passes over its tiles again and again. It supplies the pass and the stopping rule, and
-// KeptTiles does the rest.
+// WorkingSet does the rest.
 #pragma once
 
 #include "engine/jobs/job.h"
@@ -22,13 +22,11 @@ public:
 
     // For a job whose layout depends on all the rows. After the last tile its backend sends further
     // arguments to prepare(). Then recode() rewrites each tile once, into kMaxCopyBytes at `out`,
-    // and the passes read only that. A tile that is left without rows is dropped.
+    // and the passes read only that. Several threads call it at once. A tile that is left without
+    // rows is dropped.
     virtual bool recodes() const { return false; }
     virtual void prepare(protocol::Message&& /*arguments*/, Resources& /*resources*/) {}
-    virtual OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> /*out*/,
-                              Executor& /*executor*/) {
-        return tile;
-    }
+    virtual OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> /*out*/) { return tile; }
 
     // For a job that its backend leads, a step at a time. prepare() gets each step's order, the
     // passes follow, and then this answers it. The tiles stay until the job ends.

@@ -74,6 +74,7 @@ unsigned RunningJob::width() const {
 }
 
 void RunningJob::run(std::size_t count, const std::function<void(std::size_t)>& task) {
+    if (runs_inline_) return SerialExecutor().run(count, task);
     std::unique_lock lock(shared_->threads_mutex, std::defer_lock);
     if (shared_->has_workers && shared_->options.threads != 0) lock.lock();
     engine_.threads().run(width(), count, task);
@@ -117,14 +118,17 @@ std::optional<Lease> RunningJob::try_reserve(Job::PassBytes bytes) {
     return std::nullopt;
 }
 
+Error RunningJob::out_of_memory(std::size_t bytes) const {
+    return {sqlstate::out_of_memory,
+            {"quarry's engine is out of memory",
+             concat("The job needs ", ceil_div(bytes, kKiB), " kB more, and open jobs hold the ",
+                    engine_.settings().host_bytes / kMiB, " MB that the engine may use."),
+             "Raise quarry.host_memory."}};
+}
+
 Lease RunningJob::reserve(Job::PassBytes bytes) {
     if (std::optional<Lease> lease = try_reserve(bytes)) return std::move(*lease);
-    throw Error(
-        sqlstate::out_of_memory,
-        {"quarry's engine is out of memory",
-         concat("The job needs ", ceil_div(bytes.least, kKiB), " kB more, and open jobs hold the ",
-                engine_.settings().host_bytes / kMiB, " MB that the engine may use."),
-         "Raise quarry.host_memory."});
+    throw out_of_memory(bytes.least);
 }
 
 bool RunningJob::try_hold(std::size_t bytes) {
@@ -139,15 +143,17 @@ bool RunningJob::try_hold(std::size_t bytes) {
     return more.has_value();
 }
 
-void RunningJob::hold_at_least(std::size_t bytes) {
+void RunningJob::hold(std::size_t bytes) {
+    if (try_hold(bytes)) return;
+    const std::lock_guard lock(shared_->state_mutex);
+    throw out_of_memory(bytes - std::min(bytes, shared_->state.bytes()));
+}
+
+void RunningJob::reserve_state() {
+    const std::size_t bytes = job_->state_bytes();
     const std::lock_guard lock(shared_->state_mutex);
     const std::size_t more = bytes - std::min(bytes, shared_->state.bytes());
     if (more > 0) shared_->state.absorb(reserve({more, more}));
-}
-
-void RunningJob::hold(std::size_t bytes) {
-    hold_at_least(bytes);
-    try_hold(bytes);
 }
 
 std::shared_ptr<DeviceBuffer> RunningJob::device_buffer(Gpu& gpu, std::size_t bytes) {
@@ -156,6 +162,20 @@ std::shared_ptr<DeviceBuffer> RunningJob::device_buffer(Gpu& gpu, std::size_t by
 
 std::unique_ptr<HostBuffer> RunningJob::host_buffer(std::size_t bytes) {
     return std::make_unique<HostBuffer>(reserve({bytes, bytes}));
+}
+
+std::vector<std::unique_ptr<HostBuffer>> RunningJob::host_buffers(std::size_t bytes,
+                                                                  std::size_t wanted) {
+    std::vector<std::unique_ptr<HostBuffer>> buffers;
+    buffers.push_back(host_buffer(bytes));
+    while (buffers.size() <
+               std::min<std::size_t>(wanted, engine_.settings().pass_bytes() / bytes) &&
+           engine_.host_room() >= 2 * bytes) {
+        std::optional<Lease> lease = cache().lease_for_job(bytes);
+        if (!lease) break;
+        buffers.push_back(std::make_unique<HostBuffer>(std::move(*lease)));
+    }
+    return buffers;
 }
 
 double RunningJob::work(std::uint64_t rows, std::uint32_t dimensions) const {

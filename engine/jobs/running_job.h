@@ -30,6 +30,23 @@ public:
 
     // From the memory that is set aside for jobs.
     std::unique_ptr<HostBuffer> host_buffer(std::size_t bytes);
+    // At least one, and no more than a pass may take.
+    std::vector<std::unique_ptr<HostBuffer>> host_buffers(std::size_t bytes, std::size_t wanted);
+
+    // The sessions of parallel workers already fill the cores, so while one takes in a tile it runs
+    // its tasks itself.
+    class TakingIn {
+    public:
+        explicit TakingIn(RunningJob& job) : job_(job) {
+            job.runs_inline_ = job.shared_->has_workers && job.shared_->options.threads == 0;
+        }
+        TakingIn(const TakingIn&) = delete;
+        TakingIn& operator=(const TakingIn&) = delete;
+        ~TakingIn() { job_.runs_inline_ = false; }
+
+    private:
+        RunningJob& job_;
+    };
 
     // Lets workers attach.
     void share(protocol::JobId id) { engine_.shared_jobs().add(id, shared_); }
@@ -87,9 +104,9 @@ private:
     std::unique_lock<std::mutex> await_pass_right();
     Gpu& least_busy_gpu();
     std::optional<Lease> try_reserve(Job::PassBytes bytes);
+    Error out_of_memory(std::size_t bytes) const;
     Lease reserve(Job::PassBytes bytes);
-    void hold_at_least(std::size_t bytes);
-    void reserve_state() { hold_at_least(job_->state_bytes()); }
+    void reserve_state();
     Lease await_copy_right(std::size_t bytes);
     void drop_scratch();
 
@@ -101,6 +118,7 @@ private:
     std::shared_ptr<SharedJob> shared_;
     std::shared_ptr<Job> job_;  // the shared one, except while this leads a batch
     bool is_worker_ = false;
+    bool runs_inline_ = false;
     protocol::JobStats stats_;
 
     std::vector<Gpu*> gpus_;

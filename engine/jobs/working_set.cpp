@@ -46,6 +46,7 @@ std::optional<WorkingSet::Kept> WorkingSet::on_gpu(const OpaqueTile& tile) {
         if (!lease) continue;
         Lease held = std::move(*lease);
         if (auto device = running_.cache().upload(*gpu, tile.bytes, {})) {
+            const std::lock_guard lock(kept_.mutex);
             running_.stats().bytes_copied += tile.bytes.size();
             const std::span bytes(device->data(), tile.bytes.size());
             return Kept{
@@ -55,13 +56,13 @@ std::optional<WorkingSet::Kept> WorkingSet::on_gpu(const OpaqueTile& tile) {
     return std::nullopt;
 }
 
-std::optional<WorkingSet::Kept> WorkingSet::on_host(const OpaqueTile& tile) {
+std::optional<WorkingSet::Kept> WorkingSet::on_host(const OpaqueTile& tile, Executor& executor) {
     std::optional<Lease> lease = share(nullptr, tile.bytes.size());
     if (!lease) return std::nullopt;
     Lease held = std::move(*lease);
     auto host = running_.cache().allocate(tile.bytes.size(), {});
     if (!host) return std::nullopt;
-    copy_bytes(tile.bytes, host->bytes(), running_);
+    copy_bytes(tile.bytes, host->bytes(), executor);
     return Kept{{host->bytes(), tile.rows, tile.reader},
                 nullptr,
                 std::move(host),
@@ -69,10 +70,10 @@ std::optional<WorkingSet::Kept> WorkingSet::on_host(const OpaqueTile& tile) {
                 std::move(held)};
 }
 
-bool WorkingSet::keep(const OpaqueTile& tile) {
+bool WorkingSet::keep(const OpaqueTile& tile, Executor& executor) {
     if (tile.rows == 0) return true;
     std::optional<Kept> kept = on_gpu(tile);
-    if (!kept) kept = on_host(tile);
+    if (!kept) kept = on_host(tile, executor);
     if (!kept) return false;
     const std::lock_guard lock(kept_.mutex);
     kept_.tiles.push_back(std::move(*kept));
@@ -92,27 +93,28 @@ void WorkingSet::count(const OpaqueTile& tile) {
     place();
 }
 
-std::span<std::byte> WorkingSet::staging() {
+HostBuffer& WorkingSet::staging() {
     if (!staging_) staging_ = running_.host_buffer(kMaxCopyBytes);
-    return staging_->bytes();
+    return *staging_;
 }
 
-OpaqueTile WorkingSet::recode(const OpaqueTile& tile) {
-    const OpaqueTile recoded = job_.recode(tile, staging(), running_);
-    if (placement_.on_gpu()) staging_->pin(placement_.gpus.front()->device());
+OpaqueTile WorkingSet::recode(const OpaqueTile& tile, HostBuffer& out) {
+    const OpaqueTile recoded = job_.recode(tile, out.bytes());
+    if (placement_.on_gpu()) out.pin(placement_.gpus.front()->device());
     return recoded;
 }
 
 protocol::TileFate WorkingSet::accept(protocol::OpaqueHeader header, std::span<std::byte> slot) {
     if (settled_) throw protocol::violation("a tile came after the first pass");
+    const RunningJob::TakingIn taking_in(running_);
     OpaqueTile tile{slot.first(header.bytes), header.rows, header.reader};
     running_.stats().bytes_copied += header.bytes;
     if (prepared_) {
-        tile = recode(tile);
+        tile = recode(tile, staging());
     } else {
         count(tile);
     }
-    if (keep(tile)) return {true, header};
+    if (keep(tile, running_)) return {true, header};
     if (tile.bytes.data() != slot.data()) copy_to(tile.bytes, slot.data());
     ++kept_.spooled;
     return {false, {header.ring_slot, tile.rows, tile.bytes.size(), header.reader}};
@@ -133,7 +135,7 @@ void WorkingSet::accept_cached(const protocol::MaskRequest& request,
     for (std::span<const Row> rest = rows; !rest.empty();) {
         const std::size_t row_bytes = rest.front().values.size_bytes();
         const auto some = rest.first(std::min(rest.size(), protocol::plain_tile_rows(row_bytes)));
-        const std::span<std::byte> bytes = staging().first(some.size() * row_bytes);
+        const std::span<std::byte> bytes = staging().bytes().first(some.size() * row_bytes);
         running_.run_ranges(some.size(), ceil_div(256 * kKiB, row_bytes),
                             [&](std::size_t begin, std::size_t end) {
                                 for (std::size_t i = begin; i < end; ++i) {
@@ -142,15 +144,40 @@ void WorkingSet::accept_cached(const protocol::MaskRequest& request,
                             });
         if (placement_.on_gpu()) staging_->pin(placement_.gpus.front()->device());
         const OpaqueTile tile{bytes, static_cast<std::uint32_t>(some.size())};
-        if (!keep(tile)) return;
+        if (!keep(tile, running_)) return;
         count(tile);
         for (const Row& row : some) protocol::flip_mark(slots, row.slot);
         rest = rest.subspan(some.size());
     }
 }
 
-// A tile that was kept has no spool to fall back on, so its recoded form is kept whatever the
-// share.
+// Each thread recodes a tile into a buffer of its own. A tile that was kept has no spool to fall
+// back on, so its recoded form is kept whatever the share.
+void WorkingSet::recode_kept() {
+    std::vector<Kept> rest = std::exchange(kept_.tiles, {});
+    if (rest.empty()) return;
+    const std::vector<std::unique_ptr<HostBuffer>> buffers =
+        running_.host_buffers(kMaxCopyBytes, std::min<std::size_t>(running_.width(), rest.size()));
+    while (!rest.empty()) {
+        running_.checkpoint();
+        std::vector<OpaqueTile> refused(std::min(buffers.size(), rest.size()));
+        const std::size_t first = rest.size() - refused.size();
+        running_.run(refused.size(), [&](std::size_t i) {
+            const OpaqueTile tile = recode(rest[first + i].tile, *buffers[i]);
+            rest[first + i] = {};
+            if (SerialExecutor serial; !keep(tile, serial)) refused[i] = tile;
+        });
+        rest.resize(first);
+        for (OpaqueTile& tile : refused) {
+            if (tile.rows == 0) continue;
+            std::shared_ptr<HostBuffer> host = running_.host_buffer(tile.bytes.size());
+            copy_to(tile.bytes, host->bytes().data());
+            tile.bytes = host->bytes();
+            kept_.tiles.push_back({tile, nullptr, std::move(host)});
+        }
+    }
+}
+
 void WorkingSet::prepare(protocol::Message&& arguments) {
     if (job_.is_led()) return job_.prepare(std::move(arguments), running_);
     if (!job_.recodes() || prepared_ || settled_) throw protocol::violation("nothing to prepare");
@@ -158,20 +185,7 @@ void WorkingSet::prepare(protocol::Message&& arguments) {
     prepared_ = true;
     kept_.spooled = 0;
     place();
-    for (Kept& old : std::exchange(kept_.tiles, {})) {
-        running_.checkpoint();
-        OpaqueTile tile = recode(old.tile);
-        if (tile.bytes.data() == old.tile.bytes.data()) {
-            kept_.tiles.push_back(std::move(old));
-            continue;
-        }
-        old = {};
-        if (keep(tile)) continue;
-        std::shared_ptr<HostBuffer> host = running_.host_buffer(tile.bytes.size());
-        copy_to(tile.bytes, host->bytes().data());
-        tile.bytes = host->bytes();
-        kept_.tiles.push_back({tile, nullptr, std::move(host)});
-    }
+    recode_kept();
 }
 
 void WorkingSet::add_row_state(Kept& kept) {

@@ -52,12 +52,13 @@ public:
 private:
     using Kept = KeptTiles::Kept;
 
-    bool keep(const OpaqueTile& tile);
+    bool keep(const OpaqueTile& tile, Executor& executor);
     std::optional<Kept> on_gpu(const OpaqueTile& tile);
-    std::optional<Kept> on_host(const OpaqueTile& tile);
+    std::optional<Kept> on_host(const OpaqueTile& tile, Executor& executor);
     std::optional<Lease> share(Gpu* gpu, std::size_t bytes);
-    OpaqueTile recode(const OpaqueTile& tile);
-    std::span<std::byte> staging();
+    OpaqueTile recode(const OpaqueTile& tile, HostBuffer& out);
+    void recode_kept();
+    HostBuffer& staging();
     void count(const OpaqueTile& tile);
     void place();
     void add_row_state(Kept& kept);

@@ -2,7 +2,7 @@
 #include <optional>
 
 #include "extension/generate/range.h"
-#include "extension/pg/function.h"
+#include "extension/pg/memory.h"
 #include "kernels/generate/permutation.h"
 #include "kernels/generate/step.h"
 
@@ -19,12 +19,7 @@ const T& remembered(const pg::Call& call, std::array<Datum, 3> arguments, const 
         std::array<Datum, 3> arguments;
         std::optional<T> value;
     };
-    static_assert(std::is_trivially_destructible_v<Memo>);
-    FmgrInfo& site = *call.info()->flinfo;
-    if (site.fn_extra == nullptr) {
-        site.fn_extra = new (pg::call(MemoryContextAlloc, site.fn_mcxt, sizeof(Memo))) Memo{};
-    }
-    Memo& memo = *static_cast<Memo*>(site.fn_extra);
+    Memo& memo = pg::kept_between_calls<Memo>(call);
     if (memo.value && memo.arguments == arguments) return *memo.value;
     memo.value.reset();
     memo.arguments = arguments;

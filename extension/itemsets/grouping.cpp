@@ -40,7 +40,7 @@ void Grouping::add(std::string_view key, std::span<const Code> run) {
     const pg::Scratch::Use use(memory_);
     const Datum value = key_storage_.value_of(key);
     const std::array values{numbers_ ? UInt32GetDatum(numbers_->code_of(value)) : value,
-                            pg::Storage{-1, false}.value_of(pg::bytes_of(run))};
+                            pg::varlena_of(pg::bytes_of(run))};
     pg::guard([&] {
         ExecClearTuple(in_);
         std::ranges::copy(values, in_->tts_values);

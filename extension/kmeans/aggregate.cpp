@@ -5,7 +5,6 @@
 #include "extension/kmeans/model.h"
 #include "extension/kmeans/notices.h"
 #include "extension/pg/memory.h"
-#include "extension/pg/payload.h"
 #include "extension/pg/varlena.h"
 #include "extension/pg/vectors.h"
 
@@ -117,7 +116,7 @@ QUARRY_FUNCTION(kmeans_rows_serialize) {
     out.begin(protocol::Kind::result).put(group.options).put(group.nulls);
     if (group.rows) group.rows->save(out.put(group.rows->dimensions()));
     const protocol::Message saved = out.take();
-    return pg::Storage{-1, false}.value_of(pg::bytes_of(saved.bytes()));
+    return pg::varlena_of(pg::bytes_of(saved.bytes()));
 }
 
 // The state stays in that form until the combine function, which is the only one to get it.

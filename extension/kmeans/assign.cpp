@@ -53,7 +53,7 @@ public:
         if (model.empty()) {
             assign_in(std::make_unique<client::EngineJob>(worker), dimensions);
         } else {
-            assign_here(pg::Storage{-1, false}.value_of(model));
+            assign_here(pg::varlena_of(model));
         }
     }
 

@@ -79,18 +79,6 @@ private:
     std::uint64_t rows_ = 0;
 };
 
-class LocalEncoder final : public source::VectorEncoder {
-public:
-    LocalEncoder(Relation relation, const source::VectorColumns& columns,
-                 const Source::Receive& receive)
-        : VectorEncoder(relation, columns), receive_(receive) {}
-
-private:
-    void add_vector(Vector vector, const source::Row& /*row*/) override { receive_(vector); }
-
-    const Source::Receive& receive_;
-};
-
 }  // namespace
 
 QUARRY_WORKER(kmeans_fit) {
@@ -129,9 +117,7 @@ std::uint64_t Source::read(EngineRows& fit) const {
 std::uint64_t Source::scan(const Receive& receive) const {
     source::Source whole(RelationGetRelid(source_.relation()));
     whole.select(columns_.numbers());
-    LocalEncoder encoder(whole.relation(), columns_, receive);
-    whole.feed(encoder);
-    return encoder.skipped;
+    return source::read_vectors(whole, columns_, [&](const Row& row) { receive(row.values); });
 }
 
 }  // namespace quarry::kmeans

@@ -78,9 +78,4 @@ void Rows::clear() {
     pg::call(tuplestore_clear, reinterpret_cast<ReturnSetInfo*>(info_->resultinfo)->setResult);
 }
 
-Datum text_datum(std::string_view text) {
-    return PointerGetDatum(
-        call(cstring_to_text_with_len, text.data(), static_cast<int>(text.size())));
-}
-
 }  // namespace quarry::pg

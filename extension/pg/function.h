@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "extension/pg/guard.h"
+#include "extension/pg/varlena.h"
 
 // Defines the C function quarry_NAME, whose body takes a pg::Call named `call` and returns a Datum.
 #define QUARRY_FUNCTION(name)                                          \
@@ -73,7 +73,7 @@ private:
     FunctionCallInfo info_;
 };
 
-Datum text_datum(std::string_view text);
+inline Datum text_datum(std::string_view text) { return varlena_of(text); }
 inline Datum bigint_datum(std::uint64_t value) { return Int64GetDatum(static_cast<int64>(value)); }
 
 }  // namespace quarry::pg

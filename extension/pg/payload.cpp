@@ -58,10 +58,9 @@ Datum Storage::value_of(std::string_view bytes) const {
         std::memcpy(&packed, bytes.data(), bytes.size());
         return fetch_att(&packed, true, length);
     }
-    const std::size_t header = length == -1 ? VARHDRSZ : 0;
-    auto* copy = static_cast<char*>(call(palloc0, header + bytes.size() + 1));
-    bytes.copy(copy + header, bytes.size());
-    if (header > 0) SET_VARSIZE(copy, header + bytes.size());
+    if (length == -1) return varlena_of(bytes);
+    auto* copy = static_cast<char*>(call(palloc0, bytes.size() + 1));
+    bytes.copy(copy, bytes.size());
     return PointerGetDatum(copy);
 }
 

@@ -16,6 +16,14 @@ inline std::string_view detoasted_bytes(Datum value) {
     return {VARDATA_ANY(stored), VARSIZE_ANY_EXHDR(stored)};
 }
 
+// In the current memory context.
+inline Datum varlena_of(std::string_view bytes) {
+    auto* value = static_cast<varlena*>(call(palloc, VARHDRSZ + bytes.size()));
+    SET_VARSIZE(value, VARHDRSZ + bytes.size());
+    bytes.copy(VARDATA(value), bytes.size());
+    return PointerGetDatum(value);
+}
+
 // Bytes that are the same, within one query, only for equal values. They are had without reading
 // a TOAST table, and so suit a cache of what was made from an argument.
 inline std::string_view stored_bytes(Datum value) {

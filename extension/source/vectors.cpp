@@ -6,19 +6,18 @@
 namespace quarry::source {
 namespace {
 
-class TileRowReader final : public VectorEncoder {
+class VectorReceiver final : public VectorEncoder {
 public:
-    using Receive = std::function<void(const quarry::Row&)>;
-
-    TileRowReader(Relation relation, const VectorColumns& columns, const Receive& receive)
+    VectorReceiver(Relation relation, const VectorColumns& columns, const ReceiveVector& receive)
         : VectorEncoder(relation, columns), receive_(receive) {}
 
 private:
     void add_vector(Vector vector, const Row& row) override {
-        receive_({row.id, 0, vector, payload_of(row)});
+        const bool has_payload = columns().key && columns().kind != VectorColumns::Kind::points;
+        receive_({row.id, 0, vector, has_payload ? payload_of(row) : ""});
     }
 
-    const Receive& receive_;
+    const ReceiveVector& receive_;
 };
 
 }  // namespace
@@ -91,10 +90,11 @@ std::string_view VectorEncoder::payload_of(const Row& row) {
     return payload_;
 }
 
-void read_vectors(const Source& source, const VectorColumns& columns,
-                  const std::function<void(const quarry::Row&)>& receive) {
-    TileRowReader reader(source.relation(), columns, receive);
-    source.feed(reader);
+std::uint64_t read_vectors(const Source& source, const VectorColumns& columns,
+                           const ReceiveVector& receive) {
+    VectorReceiver receiver(source.relation(), columns, receive);
+    source.feed(receiver);
+    return receiver.skipped;
 }
 
 }  // namespace quarry::source

@@ -60,8 +60,9 @@ private:
     std::string payload_;
 };
 
-// In this process alone, as the rows of tiles.
-void read_vectors(const Source& source, const VectorColumns& columns,
-                  const std::function<void(const quarry::Row&)>& receive);
+// In this process alone, as the rows of tiles; points have no payload. Returns how many it skipped.
+using ReceiveVector = std::function<void(const quarry::Row&)>;
+std::uint64_t read_vectors(const Source& source, const VectorColumns& columns,
+                           const ReceiveVector& receive);
 
 }  // namespace quarry::source

@@ -188,7 +188,7 @@ public:
         : LabelledEncoder(worker),
           worker_(&worker),
           tree_(worker.arguments().get_text()),
-          model_(read_model(pg::Storage{-1, false}.value_of(tree_))) {}
+          model_(read_model(pg::varlena_of(tree_))) {}
 
     using LabelledEncoder::target;
     const std::vector<pg::Column>& columns() const { return predictor_.columns(); }

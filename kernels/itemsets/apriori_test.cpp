@@ -87,7 +87,7 @@ public:
             while (basket != baskets.end() && packer.fits(basket->size())) packer.add(*basket++);
             const std::span<const std::byte> tile = packer.finish();
             std::vector<std::byte>& copy = copies_.emplace_back(tile.size());
-            tiles_.push_back({copy.data(), recode(tile.data(), ranks, copy, executor_)});
+            tiles_.push_back({copy.data(), recode(tile.data(), ranks, copy)});
         }
         spec.baskets = static_cast<std::uint32_t>(baskets.size());
         apriori_ = std::make_unique<Apriori>(spec, frequent, [](std::size_t) { return true; });

@@ -34,72 +34,42 @@ void sort_into(const Rank* ranks, std::size_t count, Rank* sorted) {
     std::sort(sorted, std::copy_n(ranks, count, sorted));
 }
 
-// Some baskets, ranked but not yet sorted.
-struct RankedPart {
-    std::vector<Rank> ranks;
-    std::vector<std::uint32_t> starts{0};
-    TileSize before;
-};
-
-RankedPart rank(const Baskets<Code>& tile, std::size_t first, std::size_t end,
-                std::span<const Rank> rank_of_code) {
-    RankedPart part;
-    part.ranks.resize(static_cast<std::size_t>(tile.begin(end) - tile.begin(first)) + kMaxPlaced);
-    part.starts.reserve(end - first + 1);
-    for (std::size_t basket = first; basket < end; ++basket) {
-        std::uint32_t at = part.starts.back();
-        for (const Code code : tile[basket]) {
-            part.ranks[at] = rank_of_code[code];
-            at += rank_of_code[code] != kNoRank ? 1 : 0;
-        }
-        if (at - part.starts.back() >= 2) part.starts.push_back(at);
-    }
-    return part;
+// Completes a tile whose items have been written.
+template <typename Item>
+std::span<std::byte> seal(std::span<std::byte> tile, std::span<const std::uint32_t> starts) {
+    const TileSize size{static_cast<std::uint32_t>(starts.size() - 1), starts.back()};
+    std::memcpy(tile.data(), &size, sizeof size);
+    copy_to(std::as_bytes(starts), &tile[Baskets<Item>::starts_at(size.items)]);
+    return tile.first(Baskets<Item>::bytes(size.baskets, size.items));
 }
 
 }  // namespace
 
 std::span<const std::byte> BasketPacker::finish() {
-    const TileSize size{baskets(), starts_.back()};
-    std::memcpy(buffer_.data(), &size, sizeof size);
-    copy_to(std::as_bytes(std::span(starts_)), &buffer_[Baskets<Code>::starts_at(size.items)]);
-    starts_.assign(1, 0);
-    return std::exchange(buffer_, {}).first(Baskets<Code>::bytes(size.baskets, size.items));
+    return seal<Code>(std::exchange(buffer_, {}), std::exchange(starts_, {0}));
 }
 
 std::size_t recode(const std::byte* tile, std::span<const Rank> rank_of_code,
-                   std::span<std::byte> copy, Executor& executor) {
-    constexpr std::size_t kParts = 32;
+                   std::span<std::byte> copy) {
     const Baskets<Code> baskets(tile);
-    const std::size_t grain =
-        std::max<std::size_t>(ceil_div<std::size_t>(baskets.size(), kParts), 512);
-    std::vector<RankedPart> parts(ceil_div<std::size_t>(baskets.size(), grain));
-    executor.run_ranges(baskets.size(), grain, [&](std::size_t first, std::size_t end) {
-        parts[first / grain] = rank(baskets, first, end, rank_of_code);
-    });
-
-    TileSize size;
-    for (RankedPart& part : parts) {
-        part.before = size;
-        size.baskets += static_cast<std::uint32_t>(part.starts.size() - 1);
-        size.items += part.starts.back();
-    }
-    const std::size_t bytes = Baskets<Rank>::bytes(size.baskets, size.items);
-    if (bytes > copy.size()) throw std::length_error("a tile outgrew its buffer");
-    std::memcpy(copy.data(), &size, sizeof size);
-    auto* items = reinterpret_cast<Rank*>(&copy[sizeof size]);
-    auto* starts = reinterpret_cast<std::uint32_t*>(&copy[Baskets<Rank>::starts_at(size.items)]);
-    starts[size.baskets] = size.items;
-    executor.run(parts.size(), [&](std::size_t index) {
-        const RankedPart& part = parts[index];
-        for (std::size_t i = 0; i + 1 < part.starts.size(); ++i) {
-            const std::uint32_t start = part.before.items + part.starts[i];
-            starts[part.before.baskets + i] = start;
-            sort_into(&part.ranks[part.starts[i]], part.starts[i + 1] - part.starts[i],
-                      items + start);
+    if (Baskets<Rank>::bytes(baskets.size(), baskets.items()) > copy.size())
+        throw std::length_error("a tile outgrew its buffer");
+    auto* items = reinterpret_cast<Rank*>(&copy[sizeof(TileSize)]);
+    std::vector<std::uint32_t> starts{0};
+    starts.reserve(baskets.size() + 1);
+    std::vector<Rank> ranks;
+    for (std::size_t basket = 0; basket < baskets.size(); ++basket) {
+        ranks.resize(std::max(ranks.size(), baskets[basket].size() + kMaxPlaced));
+        std::uint32_t count = 0;
+        for (const Code code : baskets[basket]) {
+            ranks[count] = rank_of_code[code];
+            count += rank_of_code[code] != kNoRank ? 1 : 0;
         }
-    });
-    return bytes;
+        if (count < 2) continue;
+        sort_into(ranks.data(), count, items + starts.back());
+        starts.push_back(starts.back() + count);
+    }
+    return seal<Rank>(copy, starts).size();
 }
 
 }  // namespace quarry::itemsets

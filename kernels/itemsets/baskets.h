@@ -2,12 +2,13 @@
 // are known, each tile is recoded to their ranks, and every level reads that copy.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include "kernels/core/executor.h"
+#include "kernels/core/portable.h"
 
 namespace quarry::itemsets {
 
@@ -98,6 +99,6 @@ private:
 // Leaves out the items without a rank, and the baskets that then hold no pair. Returns the bytes
 // that it wrote, which are no more than the tile's.
 std::size_t recode(const std::byte* tile, std::span<const Rank> rank_of_code,
-                   std::span<std::byte> copy, Executor& executor);
+                   std::span<std::byte> copy);
 
 }  // namespace quarry::itemsets

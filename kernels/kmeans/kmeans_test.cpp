@@ -371,6 +371,31 @@ TEST_P(KMeans, GivesASeedOneResultInAnyOrderTilesAndThreads) {
     EXPECT_NE(fit({.k = 20, .max_iterations = 4, .seed = 8}, points).sizes, model.sizes);
 }
 
+TEST(KMeansSeeding, GpuChoosesTheSeedsThatTheCpuDoes) {
+    if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
+    Device& device = *TestGpu::get().device;
+    auto* factory = TestGpu::get().library->function<GpuPotentialsFactory>(kGpuPotentialsFactory);
+    ThreadExecutor executor(2);
+    TimeSlice time_slice;
+    for (const auto& [shape, k] : {std::pair<Shape, std::uint32_t>{{5, 1}, 5},
+                                   {{1000, 3, 40}, 40},
+                                   {{3333, 300, 200}, 150},
+                                   {{250'000, 2, 9}, 9}}) {
+        WeightedRows sample;
+        append(sample.values, mixture(shape).matrix().values);
+        for (std::size_t i = 0; i < shape.rows; ++i) sample.weights.push_back(1 + i % 7);
+        const std::size_t bytes = gpu_seeding_bytes(shape.rows, shape.dimensions);
+        std::byte* memory = device.reserve(bytes);
+        const auto on_gpu = [&](const SeedingSample& own) {
+            return std::unique_ptr<Potentials>(factory(own, device, time_slice, {memory, bytes}));
+        };
+        const Options options{.k = k, .seed = 3};
+        EXPECT_EQ(choose_seeds_with(on_gpu, options, 1, sample, executor),
+                  choose_seeds(options, 1, sample, executor));
+        device.release(memory);
+    }
+}
+
 TEST_P(KMeans, FindsSeparateClustersNearAMillionAsNearZero) {
     for (const double offset : {0.0, 1e6}) {
         const Model model = fit({.k = 40}, mixture({4000, 16, 40, 0.05, offset, 4}));

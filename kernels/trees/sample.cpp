@@ -147,8 +147,7 @@ std::size_t Sampler::bytes(const Problem& problem) {
     const std::size_t rows = std::min<std::uint64_t>(
         sample_rows(problem), std::reduce(problem.class_rows.begin(), problem.class_rows.end()));
     return rows * (2 * kEntryBytes + 4 * problem.row_words() * sizeof(Word)) +
-           problem.classes() * (sizeof(Class) + sizeof(Sample::Class)) +
-           sent_tile_rows(problem.row_words()) * sizeof(std::uint32_t);
+           problem.classes() * (sizeof(Class) + sizeof(Sample::Class));
 }
 
 // Returns the hashes that stay, in order. The limit only falls, so each of them has had all its
@@ -175,37 +174,21 @@ void Sampler::draw(Class& from, std::uint64_t hash, Planes planes, std::uint32_t
 }
 
 std::size_t Sampler::make_tile(std::span<const Word> sent, const Recoding& recoding,
-                               std::span<std::byte> out, Executor& executor) {
+                               std::span<std::byte> out) {
     const std::size_t stride = recoding.sent_words + 1;
     const auto rows = static_cast<std::uint32_t>(sent.size() / stride);
     const auto label_of = [&](std::size_t row) {
         return recoding.labels[sent[row * stride + stride - 1]];
     };
 
-    // A stable counting sort by class. With few classes, parts of the rows take it side by side.
-    const std::size_t classes = classes_.size();
-    const std::size_t grain = std::max<std::size_t>(16 * kKiB, 64 * classes);
-    std::vector<std::vector<std::uint32_t>> places(ceil_div<std::size_t>(rows, grain));
-    executor.run_ranges(rows, grain, [&](std::size_t begin, std::size_t end) {
-        std::vector<std::uint32_t> counts(classes);
-        for (std::size_t row = begin; row < end; ++row) ++counts[label_of(row)];
-        places[begin / grain] = std::move(counts);
-    });
+    // A stable counting sort by class.
+    std::vector<std::uint32_t> places(classes_.size());
+    for (std::size_t row = 0; row < rows; ++row) ++places[label_of(row)];
     std::vector<Run> runs;
-    for (std::uint32_t label = 0, first = 0; label < classes; ++label) {
-        std::uint32_t end = first;
-        for (std::vector<std::uint32_t>& part : places) {
-            const std::uint32_t count = std::exchange(part[label], end);
-            end += count;
-        }
+    for (std::uint32_t label = 0, first = 0; label < places.size(); ++label) {
+        const std::uint32_t end = first + std::exchange(places[label], first);
         for (; first < end; first = std::min(first + kRunRows, end)) runs.push_back({first, label});
     }
-    sources_.resize(rows);
-    executor.run_ranges(rows, grain, [&](std::size_t begin, std::size_t end) {
-        std::vector<std::uint32_t> next = places[begin / grain];
-        for (std::size_t row = begin; row < end; ++row)
-            sources_[next[label_of(row)]++] = static_cast<std::uint32_t>(row);
-    });
 
     const std::uint32_t row_words = problem_.row_words();
     const std::size_t count = runs.size();
@@ -216,31 +199,39 @@ std::size_t Sampler::make_tile(std::span<const Word> sent, const Recoding& recod
     std::memcpy(&tile[2], runs.data(), runs.size() * sizeof(Run));
     std::ranges::fill(tile.last(kRunRows), 0);
 
+    // Rows go in blocks that stay in the cache while each plane takes its word of them.
     Word* words = &tile[Tile::planes_at(count)];
-    const Planes planes{words, rows};
-    const RowHash hash_of{problem_.seed, row_words};
-    constexpr std::size_t kTaskRuns = 16;
-    std::vector<std::vector<std::pair<std::uint32_t, std::uint64_t>>> wanted(count);
-    executor.run_ranges(count, kTaskRuns, [&](std::size_t begin, std::size_t end) {
-        for (std::size_t r = begin; r < end; ++r) {
-            const auto [first, label] = runs[r];
-            const std::uint32_t stop = runs[r + 1].first;
-            for (std::size_t plane = 0; plane < row_words; ++plane) {
-                const Word* from = &sent[recoding.sent_planes[plane]];
-                const std::vector<Word>& numbers = recoding.numbers[plane];
-                for (std::size_t row = first; row < stop; ++row) {
-                    const Word word = from[sources_[row] * stride];
-                    words[plane * rows + row] = numbers.empty() ? word : numbers[word];
-                }
-            }
-            for (std::uint32_t row = first; row < stop; ++row) {
-                const std::uint64_t hash = hash_of(planes, row, label);
-                if (hash < classes_[label].limit) wanted[r].emplace_back(row, hash);
+    std::array<std::uint32_t, 512> targets;
+    for (std::size_t first = 0; first < rows; first += targets.size()) {
+        const std::size_t block = std::min(targets.size(), rows - first);
+        for (std::size_t i = 0; i < block; ++i) targets[i] = places[label_of(first + i)]++;
+        for (std::size_t plane = 0; plane < row_words; ++plane) {
+            const Word* from = &sent[first * stride + recoding.sent_planes[plane]];
+            const std::vector<Word>& numbers = recoding.numbers[plane];
+            for (std::size_t i = 0; i < block; ++i) {
+                const Word word = from[i * stride];
+                words[plane * rows + targets[i]] = numbers.empty() ? word : numbers[word];
             }
         }
-    });
-    for (std::size_t r = 0; r < count; ++r) {
-        for (const auto& [row, hash] : wanted[r]) draw(classes_[runs[r].label], hash, planes, row);
+    }
+
+    const Planes planes{words, rows};
+    const RowHash hash_of{problem_.seed, row_words};
+    std::vector<std::uint64_t> limits(classes_.size());
+    std::unique_lock lock(mutex_);
+    std::ranges::transform(classes_, limits.begin(), &Class::limit);
+    lock.unlock();
+    std::vector<std::pair<std::uint32_t, std::uint64_t>> wanted;
+    for (std::size_t r = 0; r < count; ++r, wanted.clear()) {
+        const auto [first, label] = runs[r];
+        for (std::uint32_t row = first; row < runs[r + 1].first; ++row) {
+            const std::uint64_t hash = hash_of(planes, row, label);
+            if (hash < limits[label]) wanted.emplace_back(row, hash);
+        }
+        if (wanted.empty()) continue;
+        const std::lock_guard drawing(mutex_);
+        for (const auto& [row, hash] : wanted) draw(classes_[label], hash, planes, row);
+        limits[label] = classes_[label].limit;
     }
     return tile.size_bytes();
 }
@@ -280,7 +271,6 @@ Sample Sampler::finish(Executor& executor) {
     sample.faithful_ = astray < 0.01 * all_rows;
     sample.index(rows, executor);
     classes_ = {};
-    sources_ = {};
     return sample;
 }
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <bit>
+#include <mutex>
 #include <unordered_map>
 
 #include "kernels/trees/tile.h"
@@ -143,9 +144,9 @@ public:
     // An upper bound for it and its sample together.
     static std::size_t bytes(const Problem& problem);
 
-    // Returns how many of kMaxCopyBytes it wrote.
+    // Returns how many of kMaxCopyBytes it wrote. Several threads may call it at once.
     std::size_t make_tile(std::span<const Word> sent, const Recoding& recoding,
-                          std::span<std::byte> out, Executor& executor);
+                          std::span<std::byte> out);
 
     Sample finish(Executor& executor);
 
@@ -166,7 +167,7 @@ private:
 
     const Problem& problem_;
     std::vector<Class> classes_;
-    std::vector<std::uint32_t> sources_;  // for each row of the tile being made, where it was
+    std::mutex mutex_;  // guards the classes
 };
 
 }  // namespace quarry::trees

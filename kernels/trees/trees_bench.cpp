@@ -128,7 +128,7 @@ private:
             cores_.run_ranges(sent.size() / stride, kGrain, [&](std::size_t i, std::size_t end) {
                 for (; i < end; ++i) board_.write(first + i, &sent[i * stride]);
             });
-            const std::span bytes(tile.data(), sampler.make_tile(sent, recoding, tile, cores_));
+            const std::span bytes(tile.data(), sampler.make_tile(sent, recoding, tile));
             const std::byte* kept = device_ ? device_->upload(bytes)
                                             : host_.emplace_back(bytes.begin(), bytes.end()).data();
             if (kept == nullptr) throw std::bad_alloc();

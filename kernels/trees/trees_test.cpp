@@ -25,7 +25,7 @@ public:
         std::vector<std::byte> out(kMaxCopyBytes);
         for (std::size_t first = 0; first < size(); first += tile_rows) {
             const std::span sent(row(first), std::min(tile_rows, size() - first) * stride());
-            const std::span tile(out.data(), sampler.make_tile(sent, recoding, out, serial));
+            const std::span tile(out.data(), sampler.make_tile(sent, recoding, out));
             tiles_.push_back({bytes_.emplace_back(tile.begin(), tile.end()).data(), tile.size()});
         }
         sample_ = std::make_unique<Sample>(sampler.finish(serial));

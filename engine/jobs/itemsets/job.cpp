@@ -41,10 +41,8 @@ public:
         });
     }
 
-    OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> out,
-                      Executor& executor) override {
-        const std::size_t bytes =
-            itemsets::recode(tile.bytes.data(), ranks_.at(tile.reader), out, executor);
+    OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> out) override {
+        const std::size_t bytes = itemsets::recode(tile.bytes.data(), ranks_.at(tile.reader), out);
         return {out.first(bytes), Baskets<Rank>(out.data()).size()};
     }
 

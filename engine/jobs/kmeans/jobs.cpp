@@ -64,7 +64,11 @@ public:
         : PassingJob(arguments),
           arguments_(std::move(arguments)),
           initial_(arguments_.get_array<float>()),
-          fit_(options_, dimensions_, initial_) {}
+          fit_(options_, dimensions_, initial_, std::bind_front(&FitJob::seed, this)) {}
+
+    void place(const engine::Placement& placement) override {
+        if (placement.on_gpu()) seeding_gpu_ = placement.gpus.front();
+    }
 
     void admit(const engine::OpaqueTile& tile, engine::Resources& resources) override {
         const Matrix rows = rows_of(tile);
@@ -75,7 +79,10 @@ public:
         fit_.admit(rows, candidates);
     }
 
-    bool next_pass(engine::Resources& resources) override { return fit_.next_pass(resources); }
+    bool next_pass(engine::Resources& resources) override {
+        resources_ = &resources;
+        return fit_.next_pass(resources);
+    }
     PassBytes pass_bytes() const override { return bytes_for(fit_.accumulation()); }
 
     void put_result(protocol::Writer& out, Executor& /*executor*/) override {
@@ -85,6 +92,25 @@ public:
 private:
     Accumulation& accumulation() override { return fit_.accumulation(); }
 
+    // The sample needs memory of its own on a GPU. Without that, the CPU chooses the same seeds.
+    BigVector<float> seed(const Options& options, std::uint32_t run, const WeightedRows& sample,
+                          Executor& executor) {
+        const std::size_t bytes = gpu_seeding_bytes(sample.weights.size(), dimensions_);
+        const auto memory =
+            seeding_gpu_ != nullptr ? resources_->device_buffer(*seeding_gpu_, bytes) : nullptr;
+        if (!memory) return choose_seeds(options, run, sample, executor);
+        engine::GpuTimeSlice time_slice(*seeding_gpu_);
+        const auto on_gpu = [&](const SeedingSample& own) {
+            auto* factory =
+                seeding_gpu_->library().function<GpuPotentialsFactory>(kGpuPotentialsFactory);
+            return std::unique_ptr<Potentials>(
+                factory(own, seeding_gpu_->device(), time_slice, memory->bytes()));
+        };
+        return choose_seeds_with(on_gpu, options, run, sample, executor);
+    }
+
+    engine::Gpu* seeding_gpu_ = nullptr;
+    engine::Resources* resources_ = nullptr;
     protocol::Message arguments_;
     std::span<const float> initial_;
     Fit fit_;

@@ -30,16 +30,14 @@ public:
         sampler_.emplace(problem_);
     }
 
-    OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> out,
-                      Executor& executor) override {
+    OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> out) override {
         if (!sampler_ || tile.bytes.size() != tile.rows * sent_row_bytes_ ||
             tile.rows > sent_tile_rows(problem_.row_words())) {
             throw protocol::violation("a tile does not suit its job");
         }
         const std::span sent(reinterpret_cast<const Word*>(tile.bytes.data()),
                              tile.bytes.size() / sizeof(Word));
-        return {out.first(sampler_->make_tile(sent, recodings_.at(tile.reader), out, executor)),
-                tile.rows};
+        return {out.first(sampler_->make_tile(sent, recodings_.at(tile.reader), out)), tile.rows};
     }
 
     bool next_pass(Resources& resources) override {

@@ -162,7 +162,8 @@ def train(db: Database, options: Options) -> None:
     rows = rows_for(options, 3_000_000)
     print(f"\nreading: train on {rows} rows of 8 columns")
     make_source(db, rows, 8)
-    show("train", measure(db.run, ["SELECT quarry.train('model', 'source')"]))
+    statement = "SELECT quarry.train('model', 'source', replace => true)"
+    show("train", measure(db.run, [statement] * RUNS))
     if db.value("SELECT count(*) FROM model WHERE column_name = 'id'") != rows:
         raise RuntimeError("the model lacks some keys")
     db.run("DROP TABLE source, model")

@@ -164,12 +164,16 @@ struct TokenTotals {
 
 TokenTotals count_tokens(Lines& lines, client::Activity& activity) {
     Partitions all;
+    std::uint64_t bytes = 0;
     lines.read([&](std::string_view word) {
         all.add(0, {field_of(lines.number()), word});
+        bytes += 12 + word.size();
         if (lines.number() % 1024 == 0) activity.reach(lines.number());
     });
-    Partitions shares = std::move(all).partitioned(
-        [](std::string_view record) { return hash_of(record.substr(sizeof(std::uint64_t))); });
+    Partitions shares = Partitions::for_hashing(bytes);
+    std::exchange(all, Partitions()).for_each(0, [&](std::string_view record) {
+        shares.add(shares.share_of(hash_of(record.substr(sizeof(std::uint64_t)))), {record});
+    });
 
     TokenTotals totals{0, std::vector<bool>(lines.number() + 1)};
     std::uint64_t repeats = 0;

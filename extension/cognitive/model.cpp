@@ -202,7 +202,7 @@ void Model::select(Oid index, const char* condition, pg::Value token, const Visi
     std::string sql;
     for (const AttributeFacts& own : kAttributes)
         sql += (sql.empty() ? "SELECT " : ", ") + std::string(own.name);
-    sql += " FROM " + qualified_name(schema_, own_name_.c_str()) + " WHERE " + condition;
+    sql += " FROM " + pg::qualified_name(schema_, own_name_.c_str()) + " WHERE " + condition;
     query(sql, token, [&](std::span<const pg::Value> row) {
         Values values;
         std::ranges::copy(row, values.begin());
@@ -269,7 +269,7 @@ const ModelColumn* Model::column(std::string_view name) {
 
 void Model::sample(std::span<const std::string> texts,
                    const std::function<void(std::string_view)>& visit) const {
-    const std::string from = "(SELECT token FROM " + qualified_name(schema_, own_name_.c_str());
+    const std::string from = "(SELECT token FROM " + pg::qualified_name(schema_, own_name_.c_str());
     const auto take = [&](std::span<const pg::Value> row) {
         if (const pg::Value token = row[0]) visit(pg::detoasted_bytes(*token));
     };

@@ -32,14 +32,20 @@ public:
         while (streams_.size() < count) streams_.emplace_back(spill);
     }
 
+    // Shares of records that take `bytes` in all, each of which fits in memory with a Dictionary.
+    static Partitions for_hashing(std::uint64_t bytes) {
+        constexpr std::uint64_t kMaxShares = 4096;
+        return Partitions(std::min(bytes / (working_bytes() / 16) + 1, kMaxShares));
+    }
+    // Hashes rise from one share to the next.
+    std::size_t share_of(std::uint64_t hash) const {
+        return static_cast<std::size_t>(static_cast<__uint128_t>(hash) * size() >> 64);
+    }
+
     std::size_t size() const { return streams_.size(); }
     const pg::Spill::Stream& operator[](std::size_t stream) const { return streams_[stream]; }
 
-    void add(std::size_t stream, pg::Spill::Stream::Parts parts) {
-        streams_[stream].add(parts);
-        for (const std::string_view part : parts) bytes_ += part.size();
-        bytes_ += sizeof(std::uint32_t);
-    }
+    void add(std::size_t stream, pg::Spill::Stream::Parts parts) { streams_[stream].add(parts); }
 
     template <typename Visit>
     void for_each(std::size_t stream, const Visit& visit) const {
@@ -47,24 +53,8 @@ public:
         while (const std::optional<std::string_view> record = reader.next()) visit(*record);
     }
 
-    // Splits a single stream into shares that fit in memory with a Dictionary. Hashes rise from one
-    // share to the next, and within each the records keep their order.
-    template <typename Hash>
-    Partitions partitioned(const Hash& hash) && {
-        constexpr std::uint64_t kMaxShares = 4096;
-        const std::uint64_t shares = std::min(bytes_ / (working_bytes() / 16) + 1, kMaxShares);
-        Partitions all = std::move(*this);
-        if (shares == 1) return all;
-        Partitions result(shares);
-        all.for_each(0, [&](std::string_view record) {
-            result.add(static_cast<__uint128_t>(hash(record)) * shares >> 64, {record});
-        });
-        return result;
-    }
-
 private:
     std::deque<pg::Spill::Stream> streams_;
-    std::uint64_t bytes_ = 0;
 };
 
 }  // namespace quarry::cognitive

@@ -168,14 +168,8 @@ struct Memory {
     }
 };
 
-Memory& memory_of(pg::Call& call) {
-    FmgrInfo& function = *call.info()->flinfo;
-    if (function.fn_extra == nullptr) function.fn_extra = pg::make_in<Memory>(function.fn_mcxt);
-    return *static_cast<Memory*>(function.fn_extra);
-}
-
 Lexicon& lexicon_of(pg::Call& call) {
-    Memory& memory = memory_of(call);
+    Memory& memory = pg::kept_between_calls<Memory>(call);
     if (!ActiveSnapshotSet()) throw std::logic_error("a model was read without a snapshot");
     const Circumstances now = Circumstances::now(DatumGetObjectId(call[0]));
     if (memory.lexicon && memory.circumstances == now && memory.lexicon->model().is_plain()) {
@@ -288,8 +282,8 @@ QUARRY_FUNCTION(embed_row) {
         }
     });
 
-    RowReader& reader =
-        memory_of(call).reader_for(lexicon.model(), row, call.info()->flinfo->fn_mcxt);
+    RowReader& reader = pg::kept_between_calls<Memory>(call).reader_for(
+        lexicon.model(), row, call.info()->flinfo->fn_mcxt);
     const std::vector<TokenPtr> tokens = reader.tokens(lexicon, values);
     if (tokens.empty()) return null(call);
     std::vector<double> sum(tokens.front()->vector.size());

@@ -1,10 +1,9 @@
 #include "extension/cognitive/sentences.h"
 
+#include "extension/cognitive/tokenizer.h"
+
 namespace quarry::cognitive {
 namespace {
-
-// A row must fit in a tile.
-constexpr std::size_t kMaxRowTokens = 1'000'000;
 
 // Small enough for one tile to mix some hundreds.
 constexpr std::size_t kRowChunkBytes = 8 * kKiB;
@@ -14,19 +13,12 @@ using Fate = std::uint32_t;
 constexpr Fate kSingle = UINT32_MAX;
 constexpr Fate kDropped = UINT32_MAX - 1;
 
-// A key is a token as its column's number and its spelling. While the dictionary has room, a row
-// holds its codes. Later keys are strays, which are written out wherever they occur, and numbered
-// by occurrence. The counting pass counts both kinds, from records that are this and a key.
+// Tokens are counted from records that are this and a key. A ticket numbers the codes of all the
+// vocabularies, and then the strays in the order that they occur.
 struct Entry {
-    static constexpr std::uint64_t kCoded = std::uint64_t{1} << 63;
-
-    std::uint64_t ticket;  // a stray's number, or a code with kCoded
+    std::uint64_t ticket;
     std::uint64_t count;
 };
-
-std::uint32_t column_in(std::string_view key) { return take<std::uint32_t>(key); }
-std::string_view spelling_in(std::string_view key) { return key.substr(sizeof(std::uint32_t)); }
-std::string_view key_in(std::string_view entry) { return entry.substr(sizeof(Entry)); }
 
 // These counts only weigh tokens against each other.
 void count_in(std::uint32_t& count, std::uint64_t more) {
@@ -98,10 +90,11 @@ public:
           min_count_(min_count),
           seed_(seed),
           activity_(activity),
-          result_{0, 0, {}, {}, Partitions(1, kRowChunkBytes), Partitions(columns_.size())} {}
+          rows_(std::make_unique<TokenizedRows>(sources, activity)),
+          result_{rows_->totals().rows,       0, {}, {}, Partitions(1, kRowChunkBytes),
+                  Partitions(columns_.size())} {}
 
     Sentences build() && {
-        read();
         count_tokens();
         pair_bins();
         shuffle(recode());
@@ -109,98 +102,10 @@ public:
     }
 
 private:
-    struct RowCount {
-        std::uint64_t rows = 0;
-        std::uint64_t last_row = 0;  // counting from 1
-    };
-
     struct Verdict {
         std::uint32_t place;  // of a stray, among those of its stream
         Fate fate;
     };
-
-    std::string_view key_of(std::uint32_t column, std::string_view spelling) {
-        const std::size_t length = sizeof column + spelling.size();
-        if (key_.size() < length) key_.resize(length);
-        std::memcpy(key_.data(), &column, sizeof column);
-        copy_to(spelling, key_.data() + sizeof column);
-        return {key_.data(), length};
-    }
-
-    std::uint32_t enter(std::string_view key) {
-        const std::uint32_t code = dictionary_.add(key);
-        row_counts_.resize(dictionary_.size());
-        return code;
-    }
-
-    void step(std::uint64_t& done) {
-        if (++done % 1024 == 0) activity_.reach(done);
-    }
-
-    void add_token(std::string_view key) {
-        std::optional<std::uint32_t> code = dictionary_.find(key);
-        if (!code &&
-            dictionary_.bytes() + row_counts_.size() * sizeof(RowCount) < dictionary_bytes_) {
-            code = enter(key);
-        }
-        if (!code) {
-            row_strays_.add(key);
-        } else if (RowCount& row_count = row_counts_[*code];
-                   row_count.last_row <= result_.source_rows) {
-            row_count = {row_count.rows + 1, result_.source_rows + 1};
-            row_codes_.push_back(*code);
-        }
-    }
-
-    void read_row(SourceTable& table, std::span<const pg::Value> values) {
-        for (std::size_t i = 0; i < values.size(); ++i) {
-            Field& field = table.fields[i];
-            const std::uint32_t column = values[i] ? field.column : field.null_column;
-            columns_[column].for_each_spelling(
-                field.reader, values[i], [&](std::string_view spelling) {
-                    add_token(key_of(column, spelling));
-                    if (row_codes_.size() + row_strays_.size() > kMaxRowTokens)
-                        refuse_row(table, values);
-                });
-        }
-        const std::uint32_t strays = row_strays_.size();
-        for (std::uint32_t i = 0; i < strays; ++i) {
-            strays_.add(0, {field_of(Entry{stray_count_++, 1}), row_strays_[i]});
-        }
-        coded_rows_.add(0, {field_of(strays), bytes_of(std::span(row_codes_))});
-        row_codes_.clear();
-        if (strays > 0) row_strays_.clear();
-        step(result_.source_rows);
-    }
-
-    [[noreturn]] static void refuse_row(const SourceTable& table,
-                                        std::span<const pg::Value> values) {
-        Relation relation = table.source.relation();
-        Error error(sqlstate::program_limit_exceeded,
-                    {.message = concat("a row of ", pg::name_of(relation), " has more than ",
-                                       kMaxRowTokens, " distinct tokens"),
-                     .hint = "Leave its longest column out with columns, or cut it in a view."});
-        if (const std::optional<std::size_t> key = table.key) {
-            const FormData_pg_attribute& own =
-                *TupleDescAttr(relation->rd_att, table.attributes[*key] - 1);
-            error.set_detail(pg::describe_row(
-                relation, {own.attnum, own.atttypid, NameStr(own.attname)}, values[*key]));
-        }
-        throw Error(error);
-    }
-
-    // Bins are entered first, so that pair_bins() finds them.
-    void read() {
-        for (std::uint32_t column = 0; column < columns_.size(); ++column) {
-            for (const std::string& bin : columns_[column].bins) enter(key_of(column, bin));
-        }
-        activity_.begin("reading", sources_.estimated_rows());
-        for (SourceTable& table : sources_.tables()) {
-            first_rows_.push_back(result_.source_rows);
-            if (table.fields.empty()) continue;
-            table.source.read([&](const source::Row& row) { read_row(table, row.values); });
-        }
-    }
 
     void add_group(std::uint32_t column, std::uint64_t count, std::uint32_t salt,
                    std::span<const TokenId> tokens, std::string_view spellings) {
@@ -212,11 +117,18 @@ private:
     void judge_share(Partitions& shares, std::size_t share) {
         Dictionary keys;
         std::vector<std::uint64_t> counts;
+        std::vector<bool> strayed;
+        std::vector<std::pair<std::uint64_t, std::uint32_t>> coded;  // tickets, and codes here
         shares.for_each(share, [&](std::string_view record) {
             const auto entry = take<Entry>(record);
             const std::uint32_t code = keys.add(record);
-            if (code == counts.size()) counts.push_back(0);
+            if (code == counts.size()) {
+                counts.push_back(0);
+                strayed.push_back(false);
+            }
             counts[code] += entry.count;
+            if (entry.ticket < fates_.size()) return void(coded.emplace_back(entry.ticket, code));
+            strayed[code] = true;
         });
         std::vector<Fate> fates(keys.size(), kSingle);
         for (std::uint32_t code = 0; code < keys.size(); ++code) {
@@ -245,32 +157,49 @@ private:
             add_group(column, counts[code], 0, std::span(&fates[code], 1),
                       std::string(spelling_in(keys[code])) + '\0');
         }
+        for (const auto& [ticket, code] : coded) fates_[ticket] = fates[code];
+        bool has_verdicts = false;
+        for (std::uint32_t code = 0; code < keys.size(); ++code) {
+            has_verdicts |= strayed[code] && fates[code] != kSingle;
+            const std::uint32_t column = column_in(keys[code]);
+            if (fates[code] < kDropped && !columns_[column].bins.empty())
+                bin_fates_[{column, std::string(spelling_in(keys[code]))}] = fates[code];
+        }
+        if (!has_verdicts) return;
         shares.for_each(share, [&](std::string_view record) {
             const std::uint64_t ticket = take<Entry>(record).ticket;
-            const Fate fate = fates[keys.add(record)];
-            if (ticket >= Entry::kCoded) {
-                fates_[ticket - Entry::kCoded] = fate;
-            } else if (fate != kSingle) {
-                const Verdict verdict{static_cast<std::uint32_t>(ticket % verdict_span_), fate};
-                verdicts_.add(ticket / verdict_span_, {field_of(verdict)});
-            }
+            const Fate fate = ticket < fates_.size() ? kSingle : fates[keys.add(record)];
+            if (fate == kSingle) return;
+            const std::uint64_t stray = ticket - fates_.size();
+            const Verdict verdict{static_cast<std::uint32_t>(stray % verdict_span_), fate};
+            verdicts_.add(stray / verdict_span_, {field_of(verdict)});
         });
     }
 
     void count_tokens() {
-        Partitions entries;
-        strays_.for_each(0, [&](std::string_view record) { entries.add(0, {record}); });
-        for (std::uint32_t code = 0; code < dictionary_.size(); ++code) {
-            pg::check_interrupts();
-            entries.add(0, {field_of(Entry{Entry::kCoded | code, row_counts_[code].rows}),
-                            dictionary_[code]});
-        }
-        row_counts_ = std::vector<RowCount>();
-        fates_.resize(dictionary_.size());
-        verdicts_ = Partitions(stray_count_ / verdict_span_ + 1);
-        Partitions shares = std::move(entries).partitioned(
-            [](std::string_view record) { return hash_of(key_in(record)); });
+        const TokenizedRows::Totals& totals = rows_->totals();
+        std::uint64_t bytes = totals.strays * (sizeof(Entry) + 4) + totals.stray_bytes;
+        for (const Vocabulary& vocabulary : rows_->vocabularies()) bytes += vocabulary.keys.bytes();
+        Partitions shares = Partitions::for_hashing(bytes);
         activity_.begin("counting", shares.size());
+        std::uint64_t ticket = 0;
+        const auto enter = [&](std::string_view key, std::uint64_t count) {
+            shares.add(shares.share_of(hash_of(key)), {field_of(Entry{ticket++, count}), key});
+        };
+        for (const Vocabulary& vocabulary : rows_->vocabularies()) {
+            first_tickets_.push_back(ticket);
+            for (std::uint32_t code = 0; code < vocabulary.keys.size(); ++code) {
+                pg::check_interrupts();
+                enter(vocabulary.keys[code], vocabulary.rows[code]);
+            }
+        }
+        fates_.resize(ticket);
+        if (totals.strays > 0) {
+            rows_->for_each([&](const TokenizedRow& row) {
+                for (const std::string_view key : row.strays) enter(key, 1);
+            });
+        }
+        verdicts_ = Partitions(totals.strays / verdict_span_ + 1);
         for (std::size_t share = 0; share < shares.size(); ++share) {
             judge_share(shares, share);
             activity_.advance(1);
@@ -280,7 +209,8 @@ private:
     void pair_bins() {
         for (std::uint32_t column = 0; column < columns_.size(); ++column) {
             for (Fate lower = kDropped; const std::string& bin : columns_[column].bins) {
-                const Fate upper = fates_[dictionary_.add(key_of(column, bin))];
+                const auto found = bin_fates_.find({column, bin});
+                const Fate upper = found != bin_fates_.end() ? found->second : kDropped;
                 if (lower < kDropped && upper < kDropped) result_.bins.push_back({lower, upper});
                 lower = upper;
             }
@@ -290,7 +220,7 @@ private:
     // Strays must be asked for in their order.
     Fate fate_of_stray(std::uint64_t ticket) {
         if (ticket % verdict_span_ == 0) {
-            stray_fates_.assign(std::min(verdict_span_, stray_count_ - ticket), kSingle);
+            stray_fates_.assign(std::min(verdict_span_, rows_->totals().strays - ticket), kSingle);
             verdicts_.for_each(ticket / verdict_span_, [&](std::string_view record) {
                 const auto verdict = take<Verdict>(record);
                 stray_fates_[verdict.place] = verdict.fate;
@@ -299,11 +229,11 @@ private:
         return stray_fates_[ticket % verdict_span_];
     }
 
-    void group_for_singles(std::span<std::string> keys, std::span<const TokenId> tokens) {
+    void group_for_singles(std::span<std::string_view> keys, std::span<const TokenId> tokens) {
         std::ranges::sort(keys);
         std::uint64_t salt = 0;
         if (tokens.empty()) {
-            for (const std::string& key : keys) salt = hash_of(key, salt);
+            for (const std::string_view key : keys) salt = hash_of(key, salt);
         }
         std::string spellings;
         for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -317,42 +247,38 @@ private:
 
     Partitions recode() {
         activity_.begin("numbering", result_.source_rows);
-        Partitions rows;
-        Partitions::Reader strays(strays_[0]);
+        Partitions shares = Partitions::for_hashing(
+            (rows_->totals().rows + rows_->totals().tokens) * sizeof(TokenId));
         std::vector<TokenId> tokens;
-        std::vector<std::string> singles;
+        std::vector<std::string_view> singles;
         std::uint64_t done = 0;
+        std::uint64_t strays = 0;
         const auto meet = [&](Fate fate, std::string_view key) {
-            if (fate == kSingle) singles.emplace_back(key);
+            if (fate == kSingle) singles.push_back(key);
             if (fate >= kDropped) return;
             tokens.push_back(fate);
             links_.see(column_in(key), fate);
         };
-        std::size_t table = 0;
-        coded_rows_.for_each(0, [&](std::string_view row) {
-            for (; table < first_rows_.size() && first_rows_[table] == done; ++table) {
+        std::size_t table = SIZE_MAX;
+        rows_->for_each([&](const TokenizedRow& row) {
+            if (std::exchange(table, row.table) != row.table)
                 links_.begin_table(sources_.tables()[table], columns_.size());
-            }
             tokens.clear();
             singles.clear();
-            for (auto left = take<std::uint32_t>(row); left > 0; --left) {
-                std::string_view record = strays.next().value_or("");
-                const Fate fate = fate_of_stray(take<Entry>(record).ticket);
-                meet(fate, record);
-            }
-            for (const std::uint32_t code : take_words(row, row.size() / sizeof(std::uint32_t))) {
-                meet(fates_[code], dictionary_[code]);
-            }
+            for (const std::string_view key : row.strays) meet(fate_of_stray(strays++), key);
+            const Dictionary& keys = rows_->vocabularies()[row.vocabulary].keys;
+            const Fate* fates = fates_.data() + first_tickets_[row.vocabulary];
+            for (const std::uint32_t code : row.codes) meet(fates[code], keys[code]);
             links_.end_row();
             std::ranges::sort(tokens);
             group_for_singles(singles, tokens);
-            if (!tokens.empty()) rows.add(0, {bytes_of(std::span(tokens))});
-            step(done);
+            const std::string_view record = bytes_of(std::span(tokens));
+            if (!tokens.empty()) shares.add(shares.share_of(hash_of(record, seed_)), {record});
+            if (++done % 1024 == 0) activity_.reach(done);
         });
         links_.seal();
-        dictionary_ = {};
-        coded_rows_ = Partitions();
-        return rows;
+        rows_.reset();
+        return shares;
     }
 
     void add_sentence(std::string_view row, std::uint64_t copies) {
@@ -368,9 +294,7 @@ private:
         }
     }
 
-    void shuffle(Partitions rows) {
-        Partitions shares =
-            std::move(rows).partitioned([&](std::string_view row) { return hash_of(row, seed_); });
+    void shuffle(const Partitions& shares) {
         activity_.begin("shuffling", shares.size());
         for (std::size_t share = 0; share < shares.size(); ++share) {
             Dictionary distinct;
@@ -392,23 +316,13 @@ private:
     std::uint64_t min_count_;
     std::uint64_t seed_;
     client::Activity& activity_;
+    std::unique_ptr<TokenizedRows> rows_;
     Sentences result_;
 
-    // Its arrays double as they grow.
-    std::size_t dictionary_bytes_ = working_bytes() / 4;
-    Dictionary dictionary_;
-    std::vector<RowCount> row_counts_;  // by code
-    std::vector<Fate> fates_;           // likewise
-
-    std::vector<char> key_;
-    std::vector<std::uint32_t> row_codes_;
-    Dictionary row_strays_;
-
-    Partitions coded_rows_;                  // each a number of strays, and codes
-    std::vector<std::uint64_t> first_rows_;  // of each table
+    std::vector<Fate> fates_;                   // by ticket, of the vocabularies' codes
+    std::vector<std::uint64_t> first_tickets_;  // of each vocabulary
+    std::map<std::pair<std::uint32_t, std::string>, Fate> bin_fates_;
     Links links_;
-    Partitions strays_;
-    std::uint64_t stray_count_ = 0;
 
     // The fates of the strays that are not single, in a stream for each span of their numbers.
     std::uint64_t verdict_span_ = working_bytes() / 8 / sizeof(Fate);

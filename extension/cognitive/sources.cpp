@@ -81,69 +81,6 @@ bool lists(const Names& names, const std::string& name) {
     return names && std::ranges::count(*names, name) > 0;
 }
 
-// Tells a column of phrases from one of labels, in a way that no order of rows changes.
-class Phrases {
-public:
-    void add(std::string_view value) {
-        ++values_;
-        for (std::size_t at = 0; at < value.size(); ++at) {
-            words_ += is_letter(value[at]) && (at == 0 || is_blank(value[at - 1])) ? 1 : 0;
-        }
-        const std::uint64_t hash = hash_of(value);
-        if (least_.size() == kKept && hash >= least_.back()) return;
-        const auto place = std::ranges::lower_bound(least_, hash);
-        if (place != least_.end() && *place == hash) return;
-        least_.insert(place, hash);
-        if (least_.size() > kKept) least_.pop_back();
-    }
-
-    // Labels such as "Bank transfer (automatic)" have some words too, but few of them differ.
-    bool are_text() const {
-        const double distinct = least_.size() < kKept
-                                    ? static_cast<double>(least_.size())
-                                    : kKept * 0x1p64 / static_cast<double>(least_.back());
-        const bool varied = distinct >= std::min(static_cast<double>(values_) / 2, 100.0);
-        return values_ > 0 && words_ >= (varied ? 3 : 6) * values_;
-    }
-
-private:
-    static constexpr std::size_t kKept = 128;
-
-    static bool is_letter(char c) {
-        return IS_HIGHBIT_SET(c) || ((c | ' ') >= 'a' && (c | ' ') <= 'z');
-    }
-    static bool is_blank(char c) { return static_cast<unsigned char>(c) <= ' '; }
-
-    std::uint64_t values_ = 0;
-    std::uint64_t words_ = 0;
-    std::vector<std::uint64_t> least_;  // hashes, in order
-};
-
-struct Surveyed {
-    AttrNumber attribute;
-    ValueReader* reader;
-    ModelColumn* column;
-    Quantiles quantiles;
-    Phrases phrases = {};
-
-    void add(pg::Value whole) {
-        reader->for_each(whole, [&](pg::Value value) {
-            if (!value) return;
-            if (column->kind == Kind::text) return phrases.add(reader->text(*value));
-            const double position = reader->position(*value);
-            if (std::isfinite(position)) quantiles.add(position);
-        });
-    }
-
-    void settle(std::uint32_t bins) const {
-        if (column->kind == Kind::text) {
-            if (phrases.are_text()) column->kind = Kind::words;
-        } else if (column->kind >= Kind::date || quantiles.distinct_at_least() > bins) {
-            column->set_edges(quantiles.edges(bins));
-        }
-    }
-};
-
 }  // namespace
 
 Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
@@ -242,42 +179,6 @@ std::uint64_t Sources::estimated_rows() const {
         rows += table.source.estimated_rows();
     }
     return rows;
-}
-
-void Sources::survey(client::Activity& activity) {
-    // A cell takes up to 72 bytes. The number is no function of a setting, since bins must not be.
-    constexpr std::size_t kAllCells = 512 * kKiB;
-    constexpr int kMaxPasses = 3;
-    activity.begin("surveying", estimated_rows());
-    for (SourceTable& table : tables_) {
-        const std::size_t cells =
-            std::max<std::size_t>(std::min(kAllCells / (table.fields.size() + 1), 16 * kKiB),
-                                  std::size_t{4} * bins_ + 256);
-        std::vector<Surveyed> open;
-        for (std::size_t i = 0; i < table.fields.size(); ++i) {
-            Field& field = table.fields[i];
-            if (settled_[field.column]) continue;
-            open.push_back(
-                {table.attributes[i], &field.reader, &columns_[field.column], Quantiles(cells)});
-        }
-        for (int pass = 1; !open.empty(); ++pass) {
-            std::vector<AttrNumber> attributes(open.size());
-            std::ranges::transform(open, attributes.begin(), &Surveyed::attribute);
-            source::Source some(RelationGetRelid(table.source.relation()));
-            some.select(std::move(attributes));
-            some.read([&](const source::Row& row) {
-                for (std::size_t i = 0; i < open.size(); ++i) open[i].add(row.values[i]);
-                activity.step();
-            });
-            for (Surveyed& column : std::exchange(open, {})) {
-                if (pass < kMaxPasses && column.quantiles.end_pass(bins_)) {
-                    open.push_back(std::move(column));
-                } else {
-                    column.settle(bins_);
-                }
-            }
-        }
-    }
 }
 
 }  // namespace quarry::cognitive

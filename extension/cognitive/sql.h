@@ -15,11 +15,6 @@ extern "C" {
 
 namespace quarry::cognitive {
 
-// For the text of a statement.
-inline std::string qualified_name(Oid schema, const char* name) {
-    return pg::guard([&] { return quote_qualified_identifier(get_namespace_name(schema), name); });
-}
-
 // The elements of an array, as read(reader, element) makes them.
 template <typename Read>
 auto elements_of(Datum array, Oid type, const char* name, const Read& read) {

@@ -10,6 +10,7 @@
 
 extern "C" {
 #include <catalog/pg_collation.h>
+#include <catalog/pg_proc.h>
 #include <catalog/pg_type.h>
 #include <mb/pg_wchar.h>
 #include <parser/parse_coerce.h>
@@ -233,7 +234,8 @@ void for_each_word(std::string_view text, const std::function<void(std::string_v
     end_word();
 }
 
-ValueReader::ValueReader(Oid type, bool whole) : type_(pg::call(getBaseType, type)) {
+ValueReader::ValueReader(Oid type, bool whole)
+    : arguments_{type, whole}, type_(pg::call(getBaseType, type)) {
     pg::guard([&] {
         if (const Oid element = get_element_type(type_); OidIsValid(element) && !whole) {
             array_ = true;
@@ -249,6 +251,10 @@ ValueReader::ValueReader(Oid type, bool whole) : type_(pg::call(getBaseType, typ
     const auto* known = std::ranges::find(kKinds, type_, &KindFacts::type);
     if (known != kKinds.end()) kind_ = static_cast<Kind>(known - kKinds.begin());
     if (is_integer() || type_ == NUMERICOID || type_ == MONEYOID) kind_ = Kind::number;
+}
+
+bool ValueReader::is_parallel_safe() const {
+    return pg::call(func_parallel, output_.fn_oid) == PROPARALLEL_SAFE;
 }
 
 bool ValueReader::is_integer() const {

@@ -49,6 +49,14 @@ public:
     // Unless `whole`, an array is read by its elements.
     ValueReader(Oid type, bool whole);
 
+    // For a parallel worker to make the same.
+    struct Arguments {
+        Oid type;
+        bool whole;
+    };
+    Arguments arguments() const { return arguments_; }
+    bool is_parallel_safe() const;
+
     Kind kind() const { return kind_; }
     bool is_array() const { return array_; }
     bool is_string() const { return string_; }
@@ -76,6 +84,7 @@ private:
     };
     Elements elements(Datum array) const;
 
+    Arguments arguments_;
     Oid type_;
     bool array_ = false;
     bool string_ = false;

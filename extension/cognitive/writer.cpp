@@ -99,7 +99,7 @@ Destination::Destination(Datum name, bool replace) {
                          .hint = "Choose another name."});
         }
     }
-    sql_name_ = qualified_name(schema_, name_.c_str());
+    sql_name_ = pg::qualified_name(schema_, name_.c_str());
 }
 
 Oid Destination::clear() {
@@ -109,7 +109,7 @@ Oid Destination::clear() {
     } else {
         pg::call(LockRelationOid, existing_, AccessExclusiveLock);
         // Its schema may have been renamed since.
-        sql_name_ = qualified_name(schema_, pg::call(get_rel_name, existing_));
+        sql_name_ = pg::qualified_name(schema_, pg::call(get_rel_name, existing_));
         pg::run_query("TRUNCATE ONLY " + sql_name_);
     }
     review_grants(is_new);
@@ -140,7 +140,7 @@ void Destination::create() {
     for (const AttributeFacts& own : kAttributes) {
         columns += concat(columns.empty() ? "" : ", ", own.name, ' ', own.definition);
     }
-    sql_name_ = qualified_name(schema_, name_.c_str());
+    sql_name_ = pg::qualified_name(schema_, name_.c_str());
     pg::run_query(concat("CREATE TABLE ", sql_name_, " (", columns, ")"));
     pg::run_query(concat("CREATE INDEX ON ", sql_name_,
                          " USING quarry (vector) INCLUDE (column_name, token);", "CREATE INDEX ON ",

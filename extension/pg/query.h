@@ -15,11 +15,12 @@ extern "C" {
 
 namespace quarry::pg {
 
+inline std::string qualified_name(Oid schema, const char* name) {
+    return guard([&] { return quote_qualified_identifier(get_namespace_name(schema), name); });
+}
+
 inline std::string qualified_name(Oid relation) {
-    return guard([&] {
-        return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)),
-                                          get_rel_name(relation));
-    });
+    return qualified_name(call(get_rel_namespace, relation), call(get_rel_name, relation));
 }
 
 // " FROM" the rows that a foreign key on the table covers: its partitions', but not its heirs'.

@@ -1,5 +1,6 @@
 // What a feature supplies to read a relation. The leader has one encoder, and each parallel worker
-// makes another from what the leader's shares. They get the rows between them, in no fixed order.
+// makes another from what the leader's shares. They get the rows between them. Where there are
+// workers, each process gets its share in the order of the rows' ids.
 #pragma once
 
 #include "extension/job/workers.h"

@@ -42,9 +42,9 @@ void read_in_parallel(std::span<TableScan> scans, unsigned count, Encoder& encod
     client::Workers workers(encoder.worker_name(), count, bytes);
     for (const TableScan& scan : scans) {
         const pg::OpenRelation table(scan.table);
-        pg::call(table_parallelscan_initialize, table.get(),
-                 reinterpret_cast<ParallelTableScanDesc>(workers.shared() + scan.shared_at),
-                 GetActiveSnapshot());
+        auto* shared = reinterpret_cast<ParallelTableScanDesc>(workers.shared() + scan.shared_at);
+        pg::call(table_parallelscan_initialize, table.get(), shared, GetActiveSnapshot());
+        shared->phs_syncscan = false;
     }
     const auto launch_if_ready = [&] {
         if (workers.launched() || !encoder.can_share()) return;
@@ -145,6 +145,7 @@ void Source::feed(Encoder& encoder, client::Activity* activity) const {
         });
     }
 
+    std::ranges::stable_sort(scans, {}, &TableScan::id_base);
     std::uint64_t bytes = 0;
     for (const TableScan& scan : scans) bytes += scan.bytes;
     const bool temporary = std::ranges::any_of(scans, &TableScan::temporary);

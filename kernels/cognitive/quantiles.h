@@ -17,6 +17,12 @@ namespace quarry::cognitive {
 
 class Quantiles {
 public:
+    struct Cell {
+        double low = 0;
+        double high = 0;
+        std::uint64_t count = 0;
+    };
+
     explicit Quantiles(std::size_t most_cells) : most_cells_(most_cells) {}
 
     // The value must be finite.
@@ -25,6 +31,16 @@ public:
         if (!closed_) return count({value, value, 1});
         const auto part = std::ranges::lower_bound(parts_, value, {}, &Quantiles::high_);
         if (part != parts_.end() && part->low_ <= value) part->add(value);
+    }
+
+    // During the first pass, takes in the cells() of others that saw some of the values.
+    std::span<const Cell> cells() const { return slots_; }
+    unsigned dropped_bits() const { return dropped_bits_; }
+    void merge(std::span<const Cell> cells, unsigned dropped_bits) {
+        if (dropped_bits > dropped_bits_) rehash(dropped_bits, slots_.size());
+        for (const Cell& cell : cells) {
+            if (cell.count > 0) count(cell);
+        }
     }
 
     // Ends a pass over the values. Returns whether a cell is too full for so many bins, in which
@@ -63,12 +79,6 @@ public:
     }
 
 private:
-    struct Cell {
-        double low = 0;
-        double high = 0;
-        std::uint64_t count = 0;
-    };
-
     std::uint64_t key_of(double value) const {
         const auto bits = bits_as<std::uint64_t>(value);
         return (bits >> 63 != 0 ? ~bits : bits | std::uint64_t{1} << 63) >> dropped_bits_;
@@ -91,17 +101,18 @@ private:
         }
     }
 
+    void rehash(unsigned dropped_bits, std::size_t slots) {
+        dropped_bits_ = dropped_bits;
+        used_ = 0;
+        for (const Cell& old : std::exchange(slots_, std::vector<Cell>(slots))) {
+            if (old.count > 0) place(old);
+        }
+    }
+
     void count(const Cell& cell) {
         place(cell);
-        while (used_ > most_cells_ || 3 * used_ > 2 * slots_.size()) {
-            const bool coarser = used_ > most_cells_;
-            dropped_bits_ += coarser ? 1 : 0;
-            used_ = 0;
-            for (const Cell& old :
-                 std::exchange(slots_, std::vector<Cell>(slots_.size() * (coarser ? 1 : 2)))) {
-                if (old.count > 0) place(old);
-            }
-        }
+        while (used_ > most_cells_) rehash(dropped_bits_ + 1, slots_.size());
+        if (3 * used_ > 2 * slots_.size()) rehash(dropped_bits_, 2 * slots_.size());
     }
 
     bool close(std::uint64_t fullest) {

@@ -102,6 +102,21 @@ def test_a_job_gives_what_it_gives_when_a_query_reads_for_it(facts, source, job)
     assert helped == expected
 
 
+@pytest.mark.parametrize("source", ["facts", "filtered", "parted"])
+@pytest.mark.parametrize("memory", ["1MB", "64MB"])
+def test_a_model_is_the_same_row_for_row_with_workers(facts, source, memory):
+    facts.run(f"SET quarry.threads = 1; SET maintenance_work_mem = '{memory}'")
+    train = f"""SELECT quarry.train('model', '{source}', '{{items, basket, x, price, class}}', 'id',
+                                    dimensions => 8, epochs => 1, replace => true)"""
+    models = []
+    for workers in 0, 3:
+        assert (with_workers(facts, workers, train)[1] >= 6) == (workers == 3)
+        models.append(facts.rows("SELECT ctid, * FROM model ORDER BY ctid"))
+    facts.run("RESET quarry.threads; RESET maintenance_work_mem")
+    assert len(models[0]) > facts.value(f"SELECT count(*) FROM {source}")
+    assert models[0] == models[1]
+
+
 def test_a_search_of_few_queries_needs_no_engine_in_any_process(facts):
     facts.run("SET quarry.processor = auto")
     found, launched = with_workers(facts, 3, JOBS["knn"].format("facts"))

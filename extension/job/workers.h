@@ -56,6 +56,7 @@ public:
     using Receive = std::function<void(std::size_t worker, protocol::Message& report)>;
     void launch(EngineJob* job, const Put& put_arguments, Receive receive);
     bool launched() const { return arguments_ != nullptr; }
+    std::size_t count() const { return queues_.size(); }
 
     // Both take the reports that have come, and throw a worker's error. Call the first often, since
     // a worker waits while its queue is full.

@@ -9,21 +9,16 @@ Matrix rows_in(std::string_view chunk, std::uint32_t dimensions) {
     return {pg::take_array<float>(chunk, chunk.size() / sizeof(float)), dimensions};
 }
 
-// Processes take the chains in turn, by a counter in their shared memory.
-void send_chains(std::span<const GroupRows::Chain> chains, std::byte* shared,
-                 client::IterativeJob& job, std::uint32_t dimensions,
-                 const std::function<void(std::uint64_t rows)>& advance) {
-    std::atomic_ref next(*reinterpret_cast<std::uint64_t*>(shared));
+void send_chain(const GroupRows::Chain& chain, client::IterativeJob& job, std::uint32_t dimensions,
+                const std::function<void(std::uint64_t rows)>& advance) {
     RowWriter writer(job, dimensions);
-    for (std::uint64_t i = next++; i < chains.size(); i = next++) {
-        pg::TempFile file;
-        file.borrow(chains[i].file);
-        pg::Spill::read_chain(file, chains[i].last, [&](std::string_view chunk) {
-            const Matrix some = rows_in(chunk, dimensions);
-            for (std::size_t row = 0; row < some.rows(); ++row) writer.add(some.row(row));
-            advance(some.rows());
-        });
-    }
+    pg::TempFile file;
+    file.borrow(chain.file);
+    pg::Spill::read_chain(file, chain.last, [&](std::string_view chunk) {
+        const Matrix some = rows_in(chunk, dimensions);
+        for (std::size_t row = 0; row < some.rows(); ++row) writer.add(some.row(row));
+        advance(some.rows());
+    });
     writer.flush();
 }
 
@@ -32,8 +27,8 @@ void send_chains(std::span<const GroupRows::Chain> chains, std::byte* shared,
 QUARRY_WORKER(kmeans) {
     const auto dimensions = worker.arguments().get<std::uint32_t>();
     client::IterativeJob job(worker);
-    send_chains(worker.arguments().get_array<GroupRows::Chain>(), worker.shared(), job, dimensions,
-                [&](std::uint64_t rows) { worker.count(rows); });
+    send_chain(worker.arguments().get_array<GroupRows::Chain>()[worker.number()], job, dimensions,
+               [&](std::uint64_t rows) { worker.count(rows); });
     job.detach();
 }
 
@@ -77,20 +72,23 @@ void GroupRows::send(EngineRows& fit) const {
         for (std::size_t i = 0; i < some.rows(); ++i) fit.add(some.row(i));
         fit.activity().advance(some.rows());
     };
-    const auto count =
-        std::min<std::size_t>(client::Workers::wanted(rows_ * dimensions_ * sizeof(float), false),
-                              chains_.empty() ? 0 : chains_.size() - 1);
-    if (count == 0) return read(add_rows);
+    const unsigned wanted = client::Workers::wanted(rows_ * dimensions_ * sizeof(float), false);
+    if (wanted == 0 || chains_.size() < 2) return read(add_rows);
 
+    // Each process takes one chain in a round. The query's own workers may still hold their slots
+    // during the first.
     client::IterativeJob& job = fit.open(dimensions_);
-    client::Workers workers("kmeans", static_cast<unsigned>(count), sizeof(std::uint64_t));
-    const auto put = [&](protocol::Writer& out) { out.put(dimensions_).put_array<Chain>(chains_); };
-    workers.launch(&job, put, nullptr);
-    send_chains(chains_, workers.shared(), job, dimensions_, [&](std::uint64_t rows) {
-        workers.poll();
-        fit.activity().advance(rows + workers.take_progress());
-    });
-    workers.finish([&] { fit.activity().advance(workers.take_progress()); });
+    for (std::span<const Chain> rest = chains_; !rest.empty();) {
+        client::Workers workers("kmeans", std::min<unsigned>(wanted, rest.size() - 1), 0);
+        const auto put = [&](protocol::Writer& out) { out.put(dimensions_).put_array(rest); };
+        workers.launch(&job, put, nullptr);
+        send_chain(rest.front(), job, dimensions_, [&](std::uint64_t rows) {
+            workers.poll();
+            fit.activity().advance(rows + workers.take_progress());
+        });
+        workers.finish([&] { fit.activity().advance(workers.take_progress()); });
+        rest = rest.subspan(1 + workers.count());
+    }
     for (const Chain& chain : chains_) fit.count(chain.rows);
     stream_.for_each_chunk([&](std::string_view chunk) { add_rows(rows_in(chunk, dimensions_)); });
 }

@@ -1,6 +1,7 @@
 // Strings of bytes, numbered from 0 in the order that they come.
 #pragma once
 
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -55,14 +56,11 @@ public:
     // depend on the order of the records, nor on the number of shares.
     template <typename Wanted>
     std::vector<std::uint32_t> by_hash(std::uint64_t seed, const Wanted& wanted) const {
-        std::vector<std::pair<std::uint64_t, std::uint32_t>> hashed;
+        std::vector<Hashed> hashed;
         for (std::uint32_t code = 0; code < size(); ++code) {
             if (wanted(code)) hashed.emplace_back(hash_of((*this)[code], seed), code);
         }
-        std::ranges::sort(hashed, [&](const auto& a, const auto& b) {
-            pg::check_interrupts();
-            return a.first != b.first ? a.first < b.first : (*this)[a.second] < (*this)[b.second];
-        });
+        sort_hashed(hashed);
         std::vector<std::uint32_t> codes;
         codes.reserve(hashed.size());
         for (const auto& entry : hashed) codes.push_back(entry.second);
@@ -73,6 +71,8 @@ private:
     static constexpr std::uint32_t kFree = UINT32_MAX;
     static constexpr std::size_t kFirstSlots = 16;
 
+    using Hashed = std::pair<std::uint64_t, std::uint32_t>;  // a hash and a code
+
     struct Slot {
         std::uint32_t hash = 0;
         std::uint32_t code = kFree;
@@ -80,6 +80,31 @@ private:
 
     static std::uint32_t short_hash(std::string_view key) {
         return static_cast<std::uint32_t>(hash_of(key));
+    }
+
+    // Hashes are spread evenly over their range, so a counting sort leaves few to compare.
+    void sort_hashed(std::vector<Hashed>& all) const {
+        if (all.size() < 2) return;
+        const auto [low, high] = std::ranges::minmax(all);
+        const std::uint64_t width = (high.first - low.first) / all.size() + 1;
+        const auto bucket_of = [&, least = low.first](const Hashed& one) {
+            return (one.first - least) / width;
+        };
+        std::vector<std::uint32_t> ends(all.size() + 1);
+        for (const Hashed& one : all) ++ends[bucket_of(one) + 1];
+        std::partial_sum(ends.begin(), ends.end(), ends.begin());
+        for (const Hashed& one : std::vector(all)) {
+            check_interrupts();
+            all[ends[bucket_of(one)]++] = one;
+        }
+        for (std::uint32_t begin = 0; const std::uint32_t end : ends) {
+            check_interrupts();
+            std::sort(all.begin() + std::exchange(begin, end), all.begin() + end,
+                      [&](const Hashed& a, const Hashed& b) {
+                          return a.first != b.first ? a.first < b.first
+                                                    : (*this)[a.second] < (*this)[b.second];
+                      });
+        }
     }
 
     std::size_t place_of(std::string_view key, std::uint32_t hash) const {

@@ -45,6 +45,8 @@ void HeapScan::prepare(const TableScan& scan, std::byte* shared) {
         const Expr* target = list_nth_node(TargetEntry, scan.targets, static_cast<int>(i))->expr;
         const int column = IsA(target, Var) ? reinterpret_cast<const Var*>(target)->varattno : 0;
         plain &= column > 0;
+        if (column <= 0 || !TupleDescAttr(table->rd_att, column - 1)->attbyval)
+            wanted_bytes_ = BLCKSZ;
         positions_[i] = column - 1;
         last_column_ = std::max(last_column_, column);
     }
@@ -69,6 +71,16 @@ bool HeapScan::next_page() {
     visible_ = heap_->rs_ntuples;
     heap_->rs_cindex = heap_->rs_ntuples - 1;
     for (std::int64_t i = 1; i < visible_; ++i) pgstat_count_heap_getnext(table_.get());
+
+    // Tuples lie from the page's end downward, each to be read upward. That defeats the processor's
+    // own prefetching.
+    Page page = BufferGetPage(heap_->rs_cbuf);
+    for (std::int64_t i = 0; i < visible_; ++i) {
+        ItemId item = PageGetItemId(page, heap_->rs_vistuples[i]);
+        const char* tuple = page + ItemIdGetOffset(item);
+        const std::size_t bytes = std::min<std::size_t>(ItemIdGetLength(item), wanted_bytes_);
+        for (std::size_t at = 0; at < bytes; at += 64) __builtin_prefetch(tuple + at, 0, 2);
+    }
     return true;
 }
 

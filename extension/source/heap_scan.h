@@ -50,6 +50,7 @@ private:
     ProjectionInfo* projection_ = nullptr;  // null if every target is a plain column
     std::vector<int> positions_;  // of the targets, in the table's row or the projection's
     int last_column_ = 0;
+    std::size_t wanted_bytes_ = 64;  // about how much of a tuple will be read
 
     std::size_t rows_ = 0;
     std::vector<pg::Value> values_;

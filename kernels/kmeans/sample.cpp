@@ -26,15 +26,19 @@ std::size_t Sample::bytes(std::uint64_t rows) const {
 
 void Sample::offer(std::uint64_t hash, Vector row) {
     const bool full = members_.size() == capacity_;
-    if (full && hash > members_.rbegin()->first) return;
+    if (full && hash > hashes_.front()) return;
     const auto [member, fresh] = members_.try_emplace(hash, Member{members_.size(), 0});
     ++member->second.count;
     if (!fresh) return;
     if (full) {
-        member->second.place = members_.extract(std::prev(members_.end())).mapped().place;
+        std::ranges::pop_heap(hashes_);
+        member->second.place = members_.extract(hashes_.back()).mapped().place;
+        hashes_.pop_back();
     } else {
         values_.resize(values_.size() + dimensions_);
     }
+    hashes_.push_back(hash);
+    std::ranges::push_heap(hashes_);
     make_centroid(metric_, row, {&values_[member->second.place * dimensions_], dimensions_});
 }
 
@@ -56,22 +60,24 @@ std::vector<Sample::Candidate> Sample::candidates(Matrix rows, Executor& executo
 
 void Sample::add(Matrix rows, std::span<const Candidate> candidates) {
     for (const auto& [hash, row] : candidates) offer(hash, rows.row(row));
-    if (members_.size() == capacity_) highest_wanted_ = members_.rbegin()->first;
+    if (members_.size() == capacity_) highest_wanted_ = hashes_.front();
 }
 
 std::vector<Sample::HashCount> Sample::hash_counts() const {
     std::vector<HashCount> all;
     all.reserve(members_.size());
     for (const auto& [hash, member] : members_) all.push_back({hash, member.count});
+    std::ranges::sort(all, {}, &HashCount::hash);
     return all;
 }
 
 WeightedRows Sample::take(Executor& executor) {
     WeightedRows rows;
     rows.values.reserve(values_.size());
-    for (; !members_.empty(); members_.erase(members_.begin())) {
+    std::ranges::sort(hashes_);
+    for (const std::uint64_t hash : std::exchange(hashes_, {})) {
         if (members_.size() % 1024 == 0) executor.checkpoint();
-        const Member& member = members_.begin()->second;
+        const Member member = members_.extract(hash).mapped();
         append(rows.values, Matrix{values_, dimensions_}.row(member.place));
         rows.weights.push_back(static_cast<float>(member.count));
     }

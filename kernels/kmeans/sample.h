@@ -3,7 +3,7 @@
 #pragma once
 
 #include <atomic>
-#include <map>
+#include <unordered_map>
 
 #include "kernels/kmeans/model.h"
 
@@ -58,7 +58,8 @@ private:
     std::uint64_t seed_;
     std::uint32_t dimensions_;
     std::size_t capacity_;
-    std::map<std::uint64_t, Member> members_;  // rows with one hash count as equal
+    std::unordered_map<std::uint64_t, Member> members_;  // rows with one hash count as equal
+    std::vector<std::uint64_t> hashes_;  // theirs, as a heap with the highest on top
     BigVector<float> values_;
     std::atomic<std::uint64_t> highest_wanted_{UINT64_MAX - 1};
 };

@@ -1,7 +1,7 @@
 // What runs when the library is loaded. It starts nothing: the first job does.
 #include "extension/client/settings.h"
 #include "extension/pg/temp_file.h"
-#include "extension/planner/limit.h"
+#include "extension/planner/paths.h"
 #include "extension/storage/options.h"
 
 extern "C" {
@@ -12,7 +12,7 @@ PG_MODULE_MAGIC;
 PGDLLEXPORT void _PG_init() {
     quarry::client::define_settings();
     quarry::index::define_options();
-    quarry::index::watch_limits();
+    quarry::planner::install_hooks();
     quarry::pg::TempFile::watch_transactions();
 }
 }

@@ -34,6 +34,22 @@ RETURNS TABLE (query_id anycompatible, id anyelement, distance float8, rank int)
 COMMENT ON FUNCTION quarry.knn_join_as IS
     'knn_join for keys of any types, passed first as in NULL::text, NULL::uuid';
 
+CREATE FUNCTION quarry.knn_groups(
+    source regclass, query real[], group_column name, k int DEFAULT 10,
+    vector_column name DEFAULT NULL, key_column name DEFAULT NULL, metric text DEFAULT NULL)
+RETURNS TABLE (group_id bigint, id bigint, distance float8)
+    AS 'MODULE_PATHNAME', 'quarry_knn_groups' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10;
+COMMENT ON FUNCTION quarry.knn_groups IS 'the k groups of rows nearest to a query, each with its nearest row';
+
+CREATE FUNCTION quarry.knn_groups_as(
+    group_type anycompatible, key_type anyelement,
+    source regclass, query real[], group_column name, k int DEFAULT 10,
+    vector_column name DEFAULT NULL, key_column name DEFAULT NULL, metric text DEFAULT NULL)
+RETURNS TABLE (group_id anycompatible, id anyelement, distance float8)
+    AS 'MODULE_PATHNAME', 'quarry_knn_groups_as' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10;
+COMMENT ON FUNCTION quarry.knn_groups_as IS
+    'knn_groups for a group and a key of any types, passed first as in NULL::uuid, NULL::text';
+
 CREATE FUNCTION quarry.prewarm(index regclass) RETURNS bigint
     AS 'MODULE_PATHNAME', 'quarry_prewarm' LANGUAGE c VOLATILE STRICT PARALLEL RESTRICTED;
 COMMENT ON FUNCTION quarry.prewarm IS

@@ -75,14 +75,22 @@ std::vector<Cut> cuts_for(const CacheEntry& entry, const Gpu* gpu, const Claim& 
 
 }  // namespace
 
-EntryPtr Cache::open(const protocol::IndexKey& key, std::uint32_t index) {
+EntryPtr Cache::open(const protocol::ScanRequest& request) {
     const std::lock_guard lock(mutex_);
-    EntryPtr& entry = entries_[key];
+    EntryPtr& entry = entries_[request.key];
     if (!entry) {
         entry = std::make_shared<CacheEntry>();
         entry->bookkeeping = budget_.overdraw(kEntryBytes);
+        entry->layouts = std::make_shared<FittedLayouts>();
+        if (request.family != 0) {
+            std::erase_if(families_, [](const auto& family) { return family.second.expired(); });
+            const std::array<std::uint64_t, 3> name{request.key.database, request.family,
+                                                    request.dimensions};
+            if (auto shared = families_[name].lock()) entry->layouts = std::move(shared);
+            families_[name] = entry->layouts;
+        }
     }
-    entry->index = index;
+    entry->index = request.index;
     entry->last_used = ++clock_;
     return entry;
 }

@@ -41,18 +41,20 @@ struct ResidentScan {
     std::vector<WorkList> work_lists = {};
 };
 
+struct FittedLayout {
+    std::shared_ptr<const Layout> layout;
+    std::uint64_t rows = 0;  // that the index had when the layout was fitted to it
+};
+using FittedLayouts = std::map<LayoutId, FittedLayout>;
+
 // Read it under Cache::with(), and change its segments under Cache::change().
 struct CacheEntry {
-    struct Fitted {
-        std::shared_ptr<const Layout> layout;
-        std::uint64_t rows = 0;  // that the index had when the layout was fitted to it
-    };
-
     std::uint32_t index = 0;
     std::uint64_t last_used = 0;
     std::shared_ptr<const Manifest> manifest;
     std::vector<Segment> segments;
-    std::map<LayoutId, Fitted> layouts;
+    std::shared_ptr<FittedLayouts> layouts;                        // of its family
+    std::map<LayoutId, std::shared_ptr<const Layout>> encoded_by;  // those that made its copies
     std::shared_ptr<const ResidentScan> resident;
     std::uint64_t changes = 0;
     std::size_t next_to_load = 0;  // so that sessions that load at once load different segments
@@ -86,7 +88,7 @@ public:
     Budget& kept() { return kept_; }
 
     // Finds or makes an index's entry, and counts that as a use.
-    EntryPtr open(const protocol::IndexKey& key, std::uint32_t index);
+    EntryPtr open(const protocol::ScanRequest& request);
     void set_manifest(CacheEntry& entry, const std::shared_ptr<const Manifest>& manifest);
 
     // What is cached of a segment, which may be nothing. Counts as a use.
@@ -132,6 +134,8 @@ private:
     Budget parked_{&budget_};
     std::mutex mutex_;
     std::map<protocol::IndexKey, EntryPtr> entries_;
+    // By database, family and dimensions.
+    std::map<std::array<std::uint64_t, 3>, std::weak_ptr<FittedLayouts>> families_;
     std::uint64_t clock_ = 0;
 };
 

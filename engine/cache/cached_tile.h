@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/runtime/buffers.h"
+#include "kernels/core/columns.h"
 #include "kernels/core/layout.h"
 
 namespace quarry::engine {
@@ -26,6 +27,7 @@ struct CachedTile {
     std::shared_ptr<HostBuffer> head;
     std::shared_ptr<HostBuffer> values;  // null when the tile is codes-only
     std::vector<EncodedTile> copies = {};
+    std::shared_ptr<ColumnCache> columns = nullptr;
 
     // A copy of ragged rows bounds their distances from one side only, which cannot tell a job the
     // few rows to fetch. So such a tile is cached whole or not at all.

@@ -32,6 +32,10 @@ std::shared_ptr<CachedTile> build(Cache& cache, const Claim& claim, std::span<co
         dimensions, shape.capacity, shape.ragged_room);
     for (const Row& row : rows) builder.add(row);
     tile->view = builder.view();
+    tile->columns = std::make_shared<ColumnCache>(
+        [&budget = cache.budget(), lease = std::make_shared<Lease>()](std::size_t bytes) {
+            lease->absorb(budget.overdraw(bytes));
+        });
     return tile;
 }
 

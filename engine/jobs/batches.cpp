@@ -194,12 +194,14 @@ std::shared_ptr<const Batches::Answers> Batches::run_together(std::unique_lock<s
     search::Spec spec = leader.ranking.spec();
     std::vector<float> values;
     std::vector<std::size_t> ends;
+    std::vector<search::FilterPtr> filters;
     for (const MemberPtr& member : members) {
         const search::Ranking& ranking = member->request->ranking;
         spec.k = std::max(spec.k, ranking.spec().k);
         spec.with_payloads |= ranking.spec().with_payloads;
         values.insert(values.end(), ranking.queries().begin(), ranking.queries().end());
         ends.push_back(values.size());
+        filters.push_back(ranking.filters().empty() ? nullptr : ranking.filters().front());
     }
     lock.unlock();
     const auto checkpoint = [&] {
@@ -225,7 +227,7 @@ std::shared_ptr<const Batches::Answers> Batches::run_together(std::unique_lock<s
         line.waiting.front()->changed.notify_one();
     };
     return std::make_shared<Answers>(
-        leader.run_together(spec, {values, ends}, {checkpoint, gpu_is_free}));
+        leader.run_together(spec, {values, ends, std::move(filters)}, {checkpoint, gpu_is_free}));
 }
 
 }  // namespace quarry::engine

@@ -1,4 +1,5 @@
-// Single queries that wait at the same moment for the same tiles run as one batch.
+// Single queries that wait at the same moment for the same tiles run as one batch, whatever their
+// filters.
 //
 // One batch runs over those tiles at a time, and whoever comes meanwhile waits for the next. The
 // first in line leads it, on its own thread. A batch works on copies of the queries, so any other
@@ -53,7 +54,8 @@ public:
         // The job's own pass.
         std::function<void()> run_alone;
         // A pass for several.
-        std::function<Answers(const search::Spec&, search::QueryList, const Hooks&)> run_together;
+        std::function<Answers(const search::Spec&, const search::QueryList&, const Hooks&)>
+            run_together;
     };
 
     // Whether such a pass gains by company, and holds up no others by it.

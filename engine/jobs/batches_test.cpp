@@ -72,7 +72,7 @@ private:
         const std::function<void()> checkpoint = [&] {
             if (own.cancelled) throw std::domain_error("cancelled");
         };
-        const auto together = [&](const search::Spec& spec, search::QueryList queries,
+        const auto together = [&](const search::Spec& spec, const search::QueryList& queries,
                                   const Batches::Hooks& hooks) {
             pass(queries.values, [&] {
                 hooks.checkpoint();

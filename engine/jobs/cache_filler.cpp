@@ -11,18 +11,24 @@ constexpr std::uint64_t kSettledRows = 1024;
 
 }  // namespace
 
-void CacheFiller::adopt_layout(LayoutId id, std::size_t segments) {
+void CacheFiller::adopt_layout(LayoutId id, const Manifest& manifest) {
     layout_id_ = id;
-    moved_.resize(segments);
-    CacheEntry::Fitted& fitted = entry_.layouts[id];
-    if (fitted.layout && fitted.rows < kSettledRows && placement_.rows >= 4 * fitted.rows) {
-        Cache::drop_copies(entry_, std::exchange(fitted.layout, nullptr).get());
-    }
-    layout_ = fitted.layout;
+    rows_ = manifest.rows;
+    moved_.resize(manifest.segments.size());
+    FittedLayout& fitted = (*entry_.layouts)[id];
+    if (fitted.rows < kSettledRows && rows_ >= 4 * fitted.rows) fitted.layout = nullptr;
+    take_up(fitted.layout);
+}
+
+void CacheFiller::take_up(const std::shared_ptr<const Layout>& layout) {
+    layout_ = layout;
+    const std::shared_ptr<const Layout> before =
+        std::exchange(entry_.encoded_by[layout_id_], layout);
+    if (before && before != layout) Cache::drop_copies(entry_, before.get());
 }
 
 void CacheFiller::refresh_layout() {
-    if (!layout_) layout_ = entry_.layouts[layout_id_].layout;
+    if (!layout_) take_up((*entry_.layouts)[layout_id_].layout);
 }
 
 void CacheFiller::make_way_for_values(std::span<const std::uint32_t> segments) {
@@ -41,9 +47,9 @@ void CacheFiller::ensure_layout(const TileView& sample) {
     if (layout_) return;
     const auto fitted = job_.job().fit_layout(layout_id_, sample);
     cache_.with([&] {
-        CacheEntry::Fitted& shared = entry_.layouts[layout_id_];
-        if (!shared.layout) shared = {fitted, placement_.rows};
-        layout_ = shared.layout;
+        FittedLayout& shared = (*entry_.layouts)[layout_id_];
+        if (!shared.layout) shared = {fitted, rows_};
+        take_up(shared.layout);
     });
 }
 

@@ -17,7 +17,7 @@ public:
     // These are for use under the cache's lock.
 
     // Takes up the entry's layout of this id, unless the index has outgrown it.
-    void adopt_layout(LayoutId id, std::size_t segments);
+    void adopt_layout(LayoutId id, const Manifest& manifest);
     // Another session may have fitted one meanwhile.
     void refresh_layout();
     // Drops codes-only tiles while there is room to spare, so that they are loaded again with their
@@ -50,6 +50,7 @@ public:
 
 private:
     Claim claim() const { return {&entry_, layout_.get()}; }
+    void take_up(const std::shared_ptr<const Layout>& layout);
     void ensure_layout(const TileView& sample);
     void install(const protocol::SegmentRequest& answered, TilePtr base);
     std::optional<EncodedTile> keep(std::size_t segment, const EncodedTile& copy);
@@ -59,6 +60,7 @@ private:
     CacheEntry& entry_;
     const Placement& placement_;
     LayoutId layout_id_;
+    std::uint64_t rows_ = 0;
     std::shared_ptr<const Layout> layout_;
     std::vector<bool> moved_;
     unsigned gpu_refusals_ = 0;

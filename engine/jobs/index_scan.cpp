@@ -30,15 +30,16 @@ IndexScan::IndexScan(RunningJob& job, std::shared_ptr<ScanProgress> shared)
       filler_(job, *entry_, placement_) {}
 
 IndexScan::IndexScan(RunningJob& job) : IndexScan(job, leaders_scan(job.shared())) {
-    placement_ = job_.place(manifest_->rows, request_.mean_length, true);
+    placement_ =
+        job_.place(std::max(manifest_->rows, request_.rows_in_job), request_.mean_length, true);
     const std::optional<LayoutId> id = job_.job().layout_for(placement_);
     if (!id) throw protocol::Disconnected();  // The GPUs have changed, so the job starts again.
-    cache_.with([&] { filler_.adopt_layout(*id, progress_.size()); });
+    cache_.with([&] { filler_.adopt_layout(*id, *manifest_); });
 }
 
 IndexScan::IndexScan(RunningJob& job, const protocol::ScanRequest& request)
-    : IndexScan(job, std::make_shared<ScanProgress>(
-                         ScanProgress{request, job.cache().open(request.key, request.index)})) {
+    : IndexScan(job,
+                std::make_shared<ScanProgress>(ScanProgress{request, job.cache().open(request)})) {
     std::unique_lock lock(job.shared().mutex);
     job.shared().scan = shared_;
     lock.unlock();
@@ -64,13 +65,14 @@ void IndexScan::set_manifest(std::span<const protocol::SegmentState> segments) {
 
 void IndexScan::start(std::shared_ptr<const Manifest> manifest) {
     manifest_ = std::move(manifest);
-    placement_ = job_.place(manifest_->rows, request_.mean_length, true);
+    placement_ =
+        job_.place(std::max(manifest_->rows, request_.rows_in_job), request_.mean_length, true);
     const std::optional<LayoutId> id = job_.job().layout_for(placement_);
     if (!id) return;
     progress_.resize(manifest_->segments.size());
 
     cache_.with([&] {
-        filler_.adopt_layout(*id, progress_.size());
+        filler_.adopt_layout(*id, *manifest_);
         if (const auto& resident = entry_->resident;
             resident && list_job_ == nullptr && !request_.centroids &&
             resident->version == manifest_->version && resident->id_base == request_.id_base &&
@@ -207,6 +209,7 @@ void IndexScan::pass_cached() {
                 scan->rows += tile->view.rows();
                 scan->pins.push_back(tile);
                 tile_refs.push_back(enter(i, tile->view, copy));
+                tile_refs.back().tile_ref.columns = tile->columns.get();
                 origins.push_back({i, segment.version, {}});
             });
             progress_[i].done = true;
@@ -294,6 +297,44 @@ bool IndexScan::ask(protocol::Channel& channel) {
     const std::uint64_t absent = absent_bytes();
     channel.send(Kind::need_segments).put_array(std::span(segments)).put(absent);
     return true;
+}
+
+std::vector<std::uint32_t> pass_resident_indexes(RunningJob& job,
+                                                 std::span<const protocol::ScanRequest> requests) {
+    struct Joined {
+        std::vector<std::shared_ptr<const ResidentScan>> scans;
+        std::vector<WorkList> work_lists;
+    };
+    std::map<std::shared_ptr<const Layout>, Joined> by_layout;
+    std::vector<std::uint32_t> left;
+    for (std::uint32_t i = 0; i < requests.size(); ++i) {
+        const protocol::ScanRequest& request = requests[i];
+        const Placement placement = job.place(request.rows_in_job, request.mean_length, true);
+        const std::optional<LayoutId> id = job.job().layout_for(placement);
+        const EntryPtr entry = job.cache().open(request);
+        const auto [scan, layout] = job.cache().with([&] {
+            return std::pair(entry->resident, id ? (*entry->layouts)[*id].layout : nullptr);
+        });
+        if (!scan || scan->version < request.version || scan->layout != layout.get() ||
+            scan->gpus != placement.gpus) {
+            left.push_back(i);
+            continue;
+        }
+        job.stats().rows += scan->rows;
+        job.stats().tiles_resident += scan->pins.size();
+        Joined& joined = by_layout[layout];
+        joined.scans.push_back(scan);
+        for (const WorkList& own : scan->work_lists) {
+            auto all = std::ranges::find(joined.work_lists, own.gpu, &WorkList::gpu);
+            if (all == joined.work_lists.end()) all = joined.work_lists.insert(all, {own.gpu});
+            for (const TileRef& tile_ref : own.tile_refs) {
+                all->origins.push_back(all->origins.size());  // Resident tiles get no marks.
+                all->tile_refs.emplace_back(tile_ref).tile.set_id_base(request.id_base);
+            }
+        }
+    }
+    for (const auto& [layout, joined] : by_layout) job.pass(layout, joined.work_lists);
+    return left;
 }
 
 bool IndexScan::advance(protocol::Channel& channel) {

@@ -90,4 +90,9 @@ private:
     std::deque<Wanted> wanted_;
 };
 
+// Takes a job through those of several indexes that are wholly in place, in one pass for each
+// quantizer. Returns the numbers of the others.
+std::vector<std::uint32_t> pass_resident_indexes(RunningJob& job,
+                                                 std::span<const protocol::ScanRequest> requests);
+
 }  // namespace quarry::engine

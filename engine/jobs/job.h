@@ -101,8 +101,8 @@ public:
     // For a job that makes rows rather than reading them.
     virtual void fill(const FillInput& /*input*/) { throw protocol::violation("nothing to make"); }
 
-    // Where its hits go, if it is a search that its Spec and its queries describe in full. Jobs of
-    // one such query share their passes.
+    // Where its hits go, if it is a search that its Spec and its QueryList describe in full. Jobs
+    // of one such query share their passes.
     virtual search::Ranking* plain_ranking() { return nullptr; }
 
     virtual std::uint64_t rows_rescored() const { return 0; }

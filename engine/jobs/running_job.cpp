@@ -249,7 +249,7 @@ RowMarks RunningJob::pass_in_batch(const std::shared_ptr<const Layout>& layout,
                                    std::span<const WorkList> work_lists, search::Ranking& ranking) {
     RowMarks own;
     bool led = false;
-    const auto lead = [&](const search::Spec& spec, search::QueryList queries,
+    const auto lead = [&](const search::Spec& spec, const search::QueryList& queries,
                           const Batches::Hooks& hooks) {
         protocol::Writer arguments;
         search::SearchArguments{spec, {}, queries}.put(arguments.begin(protocol::Kind::open));

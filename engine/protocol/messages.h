@@ -71,6 +71,7 @@ struct JobStats {
     std::uint64_t tiles_streamed = 0;
     std::uint64_t bytes_copied = 0;
     std::uint64_t rows_rescored = 0;
+    std::uint64_t lists_probed = 0;
     std::uint64_t batch_size = 1;  // the most jobs that shared one of its passes
     Times times = {};
 
@@ -82,6 +83,7 @@ struct JobStats {
         tiles_streamed += other.tiles_streamed;
         bytes_copied += other.bytes_copied;
         rows_rescored += other.rows_rescored;
+        lists_probed += other.lists_probed;
         batch_size = std::max(batch_size, other.batch_size);
         times += other.times;
         return *this;
@@ -106,9 +108,13 @@ struct ScanRequest {
     std::uint32_t mean_length = 0;  // of its rows: the dimensions, unless they are ragged
     std::uint64_t version = 0;
     std::uint64_t id_base = 0;
-    bool whole_tiles = false;  // never ask for single rows
-    bool centroids = false;    // pass those too, if the job does not choose its lists
-    bool last = false;         // finish the job after this scan, unasked
+    // The indexes of a table's partitions share their quantizers, so that one pass can read them
+    // all. This is the same for all of those, and 0 for any other index.
+    std::uint64_t family = 0;
+    std::uint64_t rows_in_job = 0;  // if it scans several indexes, which then share a processor
+    bool whole_tiles = false;       // never ask for single rows
+    bool centroids = false;         // pass those too, if the job does not choose its lists
+    bool last = false;              // finish the job after this scan, unasked
 };
 
 struct SegmentState {

@@ -12,16 +12,63 @@ namespace quarry::search {
 inline constexpr const char* kSearchJob = "search";
 inline constexpr const char* kTensorSearchJob = "tensor search";
 
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the condition, which the backend limits
+inline void put_condition(protocol::Writer& out, const Condition& condition) {
+    out.put(condition.kind).put(condition.column).put(condition.passes_null);
+    out.put(condition.edges.size()).put(condition.parts.size());
+    for (const std::string& edge : condition.edges) out.put_text(edge);
+    for (const Condition& part : condition.parts) put_condition(out, part);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): likewise
+inline Condition get_condition(protocol::Message& in) {
+    Condition condition{.kind = in.get<Condition::Kind>()};
+    condition.column = in.get<ColumnId>();
+    condition.passes_null = in.get<bool>();
+    const auto edges = in.get<std::size_t>();
+    const auto parts = in.get<std::size_t>();
+    while (condition.edges.size() < edges) condition.edges.emplace_back(in.get_text());
+    while (condition.parts.size() < parts) condition.parts.push_back(get_condition(in));
+    return condition;
+}
+
+inline void put_filter(protocol::Writer& out, const FilterPtr& filter) {
+    out.put(filter ? filter->tables.size() : 0);
+    if (!filter) return;
+    for (const auto& [number, table] : filter->tables) {
+        put_condition(out.put(number), table.condition);
+        out.put(table.ids != nullptr);
+        if (table.ids) out.put(table.ids->stride_bits()).put_array(table.ids->words());
+    }
+}
+
+// Every row of a table will be looked up in its ids, so these become a bitmap if that is small.
+inline FilterPtr get_filter(protocol::Message& in) {
+    constexpr std::size_t kMaxBitmapBytes = 8 * kMiB;
+    const auto tables = in.get<std::size_t>();
+    auto filter = tables > 0 ? std::make_shared<Filter>() : nullptr;
+    for (std::size_t i = 0; i < tables; ++i) {
+        Filter::Table& table = filter->tables[in.get<std::uint64_t>()];
+        table.condition = get_condition(in);
+        if (!in.get<bool>()) continue;
+        const auto stride_bits = in.get<unsigned>();
+        IdSet ids(in.get_array<std::uint64_t>(), stride_bits);
+        ids.make_dense(kMaxBitmapBytes / tables);
+        table.ids = std::make_shared<IdSet>(std::move(ids));
+    }
+    return filter;
+}
+
 // The spans point into the message that they were read from.
 struct SearchArguments {
     Spec spec;
     std::span<const Rank> after;  // the ranks to resume after, if any
     QueryList queries;
-    std::string_view label = {};  // see Ranking::restrict_to
 
     static SearchArguments get(protocol::Message& message) {
         SearchArguments arguments{message.get<Spec>(), message.get_array<Rank>(), {}};
-        arguments.label = message.get_text();
+        arguments.queries.filters.resize(message.get<std::size_t>());
+        for (FilterPtr& filter : arguments.queries.filters) filter = get_filter(message);
         arguments.queries.ends = message.get_array<std::size_t>();
         arguments.queries.values = message.get_array<float>();
         return arguments;
@@ -30,7 +77,9 @@ struct SearchArguments {
     // Lent queries must end the frame.
     enum class Queries : std::uint8_t { lent, copied };
     void put(protocol::Writer& out, Queries how = Queries::lent) const {
-        out.put(spec).put_array(after).put_text(label).put_array(queries.ends);
+        out.put(spec).put_array(after).put(queries.filters.size());
+        for (const FilterPtr& filter : queries.filters) put_filter(out, filter);
+        out.put_array(queries.ends);
         if (how == Queries::lent) return out.lend_array(queries.values);
         out.put_array(queries.values);
     }
@@ -69,15 +118,17 @@ public:
         out.put_array<std::size_t>(starts_).put_array<Packed>(hits_).put_text(payloads_);
     }
 
-    // Adds a query, with the first k of another's hits whose payloads start with the label.
+    // Adds a query, with the first k of another's hits that pass a filter.
     struct Choice {
         std::size_t k = SIZE_MAX;
-        std::string_view label = {};
+        const Filter* filter = nullptr;
     };
     void add_query(const Hits& from, std::size_t query, const Choice& choice) {
         for (std::size_t hit = from.begin(query);
              hit < from.end(query) && hits_.size() - starts_.back() < choice.k; ++hit) {
-            if (!from.payload(hit).starts_with(choice.label)) continue;
+            if (choice.filter != nullptr &&
+                !choice.filter->admits(from.rank(hit).id, from.payload(hit)))
+                continue;
             payloads_ += from.payload(hit);
             hits_.push_back({from.rank(hit), payloads_.size()});
         }

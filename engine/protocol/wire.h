@@ -31,6 +31,7 @@ enum class Kind : std::uint32_t {
     tile,      // TileHeader, the slots that were emptied      tile_done
     fill,      // FillRequest                                  tile_done
     scan,      // ScanRequest                                  any need_*, or scanned
+    scan_all,  // ScanRequest[], of which it takes the resident  scanned, with the others' numbers
     manifest,  // SegmentState[]                               likewise
     resume,    // (what was needed has been sent)              likewise
     load,      // (any segments that nobody has been asked for) need_segments

@@ -79,6 +79,8 @@ void Session::handle(protocol::Message&& message) {
         case Kind::scan:
             scan_ = std::make_unique<IndexScan>(job(), message.get<protocol::ScanRequest>());
             return advance_scan();
+        case Kind::scan_all:
+            return scan_resident(message.get_array<protocol::ScanRequest>());
         case Kind::manifest:
             scan().set_manifest(message.get_array<protocol::SegmentState>());
             return advance_scan();
@@ -168,6 +170,12 @@ void Session::handle_iterative(protocol::Message&& message) {
             channel_.send(Kind::tile_done);
         }
     }
+}
+
+void Session::scan_resident(std::span<const protocol::ScanRequest> requests) {
+    const std::vector<std::uint32_t> left = pass_resident_indexes(job(), requests);
+    channel_.send(Kind::scanned).put_array<std::uint32_t>(left);
+    if (left.empty() && !requests.empty() && requests.back().last) finish();
 }
 
 void Session::advance_scan() {

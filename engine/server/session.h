@@ -26,6 +26,7 @@ private:
     void accept_tile(protocol::Message& message);
     void fill_tile(const protocol::FillRequest& request);
     void handle_iterative(protocol::Message&& message);
+    void scan_resident(std::span<const protocol::ScanRequest> requests);
     void advance_scan();
     void finish();
     void end_job();

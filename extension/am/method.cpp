@@ -63,7 +63,7 @@ QUARRY_FUNCTION(index_handler) {
     method->aminsert = insert;
     method->ambulkdelete = bulk_delete;
     method->amvacuumcleanup = vacuum_cleanup;
-    method->amcostestimate = estimate_cost;
+    method->amcostestimate = planner::estimate_cost;
     method->amoptions = parse_options;
     method->amvalidate = validate_class;
     method->ambeginscan = begin_scan;

@@ -21,6 +21,7 @@ struct Slot {
 std::span<Slot> slots;
 std::vector<const Activity*> alive;
 std::optional<JobRecord> last;
+bool used_gpu = false;
 
 void show(const ActivityRow& row) {
     const auto number = static_cast<std::size_t>(MyProc - ProcGlobal->allProcs);
@@ -126,8 +127,10 @@ JobTimer::~JobTimer() {
     record_.time += std::chrono::steady_clock::now() - started_;
     record_.role = GetUserId();
     if (std::uncaught_exceptions() == 0) last = record_;
+    used_gpu |= record_.stats.used_gpu;
 }
 
 const std::optional<JobRecord>& last_job() { return last; }
+bool has_used_gpu() { return used_gpu; }
 
 }  // namespace quarry::client

@@ -92,5 +92,6 @@ private:
 };
 
 const std::optional<JobRecord>& last_job();
+bool has_used_gpu();
 
 }  // namespace quarry::client

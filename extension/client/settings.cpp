@@ -54,6 +54,7 @@ int idle_seconds = 3600;
 double target_recall = 0.95;
 int probes = 0;
 int parallel_workers = -1;
+bool enable_custom_scan = true;
 
 constexpr std::array kClusterSettings{"quarry.gpus", "quarry.device_memory", "quarry.host_memory",
                                       "quarry.max_threads", "quarry.idle_timeout"};
@@ -153,6 +154,10 @@ void define_settings() {
         "quarry.probes", "How far an approximate index searches, whatever the recall.",
         "Lists, or for lsh bits beyond the expected. 0 goes by quarry.target_recall.", &probes,
         probes, 0, INT_MAX, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
+    DefineCustomBoolVariable(
+        "quarry.enable_custom_scan", "Lets the planner use quarry's own scan of its indexes.",
+        "Without it, an index serves only ORDER BY its operator, exactly.", &enable_custom_scan,
+        enable_custom_scan, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
     DefineCustomStringVariable("quarry.gpus", "The GPUs that the engine uses.",
                                "all, none, or a list of device numbers.", &gpus, "all", PGC_SIGHUP,
                                0, check_gpus, nullptr, nullptr);
@@ -175,6 +180,8 @@ void define_settings() {
                             0, INT_MAX, PGC_SIGHUP, GUC_UNIT_S, nullptr, nullptr, nullptr);
     MarkGUCPrefixReserved("quarry");
 }
+
+bool custom_scan_enabled() { return enable_custom_scan; }
 
 // A worker takes about as long to start as a process does to read this much.
 unsigned workers_for(std::uint64_t bytes) {

@@ -13,6 +13,8 @@ protocol::Settings cluster_settings();
 protocol::JobOptions session_options();
 reduction::Strategy reduction_strategy();
 
+bool custom_scan_enabled();
+
 // By quarry.parallel_workers, to read this much.
 unsigned workers_for(std::uint64_t bytes);
 

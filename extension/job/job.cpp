@@ -2,6 +2,7 @@
 
 #include "extension/client/settings.h"
 #include "extension/pg/relation.h"
+#include "extension/storage/catalog.h"
 
 namespace quarry::client {
 
@@ -153,13 +154,46 @@ void EngineJob::send_rows(index::Reader& index, std::span<const protocol::RowReq
     packer.flush();
 }
 
+protocol::ScanRequest EngineJob::request_for(const index::Reader& index,
+                                             const ScanOptions& options) {
+    return {index.key(),
+            RelationGetRelid(index.relation()),
+            index.meta().dimensions,
+            index.mean_length(),
+            index.meta().version,
+            options.id_base,
+            index::memo_of(index.relation()).family,
+            options.rows_in_job,
+            options.whole_tiles,
+            options.centroids,
+            options.last};
+}
+
+void EngineJob::scan(std::span<const IndexSource> indexes, ScanOptions options) {
+    const bool last = options.last;
+    std::vector<std::uint32_t> left(indexes.size());
+    if (indexes.size() > 1) {
+        for (const IndexSource& index : indexes) options.rows_in_job += index.reader->meta().rows;
+        std::vector<protocol::ScanRequest> requests;
+        for (const IndexSource& index : indexes) {
+            options.id_base = index.id_base;
+            requests.push_back(request_for(*index.reader, options));
+        }
+        connection_.send(Kind::scan_all).put_array<protocol::ScanRequest>(requests);
+        left = receive_answer().get_vector<std::uint32_t>();
+        finishing_ = last;
+    }
+    for (const std::uint32_t& i : left) {
+        options.id_base = indexes[i].id_base;
+        options.last = last && &i == &left.back();
+        scan(*indexes[i].reader, options);
+    }
+}
+
 void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
     finishing_ = options.last;
-    connection_.send(Kind::scan)
-        .put(protocol::ScanRequest{index.key(), RelationGetRelid(index.relation()),
-                                   index.meta().dimensions, index.mean_length(),
-                                   index.meta().version, options.id_base, options.whole_tiles,
-                                   options.centroids, options.last});
+    const protocol::ScanRequest request = request_for(index, options);
+    connection_.send(Kind::scan).put(request);
     while (true) {
         protocol::Message message = receive_answer();
         switch (message.kind()) {

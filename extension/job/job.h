@@ -47,8 +47,17 @@ public:
         bool last = false;       // promises that finish() comes next, which saves a round trip
         bool by_list = false;    // the job chooses lists
         bool centroids = false;  // it does not, and wants those too
+        std::uint64_t rows_in_job = 0;
     };
     void scan(index::Reader& index, const ScanOptions& options);
+
+    // Those that are in place share one pass. Each has an id_base of its own.
+    struct IndexSource {
+        index::Reader* reader;
+        std::uint64_t id_base;
+    };
+    void scan(std::span<const IndexSource> indexes, ScanOptions options);
+
     // Sends segments of that scan until the engine has asked some process for each.
     void load(index::Reader& index, const std::function<void()>& meanwhile);
 
@@ -77,6 +86,8 @@ protected:
     virtual void on_tile_done(protocol::Message& /*message*/) {}
 
 private:
+    static protocol::ScanRequest request_for(const index::Reader& index,
+                                             const ScanOptions& options);
     protocol::Message receive();
     void send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied);
     void send_segments(index::Reader& index, std::span<const protocol::SegmentRequest> requests);

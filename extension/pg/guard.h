@@ -20,6 +20,7 @@ struct ServerError {};
 
 namespace detail {
 inline ErrorData* pending_error = nullptr;
+inline bool abandoning = false;  // see make_in
 
 void run_guarded(void (*function)(void*), void* argument);
 void record_exception() noexcept;
@@ -67,6 +68,7 @@ auto entry(const Function& function) -> decltype(function()) {
 // An error of its own is raised by the next guard() or at the end of the entry().
 template <typename Function>
 void release(const Function& function) noexcept {
+    if (detail::abandoning) return;
     try {
         guard(function);
     } catch (...) {

@@ -10,7 +10,7 @@ namespace quarry::pg {
 
 HeapFetcher::~HeapFetcher() {
     release([&] {
-        if (slot_ != nullptr) ExecDropSingleTupleTableSlot(slot_);
+        if (owns_slot_ && slot_ != nullptr) ExecDropSingleTupleTableSlot(slot_);
         if (fetch_ != nullptr) table_index_fetch_end(fetch_);
         if (BufferIsValid(map_)) ReleaseBuffer(map_);
     });
@@ -20,7 +20,7 @@ bool HeapFetcher::fetch(ItemPointerData tid, Snapshot snapshot) {
     return guard([&] {
         if (fetch_ == nullptr) {
             MemoryContext outer = MemoryContextSwitchTo(context_);
-            slot_ = table_slot_create(table_, nullptr);
+            if (owns_slot_) slot_ = table_slot_create(table_, nullptr);
             fetch_ = table_index_fetch_begin(table_);
             MemoryContextSwitchTo(outer);
         }

@@ -27,7 +27,9 @@ inline ItemPointerData tid_of(std::uint64_t id) {
 
 class HeapFetcher {
 public:
-    explicit HeapFetcher(Relation table) : table_(table), context_(CurrentMemoryContext) {}
+    // Rows go into `slot`, or else into one of its own.
+    explicit HeapFetcher(Relation table, TupleTableSlot* slot = nullptr)
+        : table_(table), context_(CurrentMemoryContext), slot_(slot), owns_slot_(slot == nullptr) {}
     HeapFetcher(const HeapFetcher&) = delete;
     HeapFetcher& operator=(const HeapFetcher&) = delete;
     ~HeapFetcher();
@@ -46,7 +48,8 @@ private:
     Relation table_;
     MemoryContext context_;
     IndexFetchTableData* fetch_ = nullptr;
-    TupleTableSlot* slot_ = nullptr;
+    TupleTableSlot* slot_;
+    bool owns_slot_;
     Buffer map_ = InvalidBuffer;
 };
 

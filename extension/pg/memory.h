@@ -8,13 +8,17 @@
 namespace quarry::pg {
 
 // Makes state that outlives a call. It is destroyed with the context, after an error too, so its
-// destructor must not call PostgreSQL.
+// destructor must not call PostgreSQL: release() then does nothing.
 template <typename T, typename... Arguments>
 T* make_in(MemoryContext context, Arguments&&... arguments) {
     auto* callback = static_cast<MemoryContextCallback*>(
         call(MemoryContextAlloc, context, sizeof(MemoryContextCallback)));
     T* object = new T(std::forward<Arguments>(arguments)...);
-    callback->func = [](void* owned) { delete static_cast<T*>(owned); };
+    callback->func = [](void* owned) {
+        const bool outer = std::exchange(detail::abandoning, true);
+        delete static_cast<T*>(owned);
+        detail::abandoning = outer;
+    };
     callback->arg = object;
     MemoryContextRegisterResetCallback(context, callback);
     return object;
@@ -27,6 +31,18 @@ T& kept_between_calls(const Call& call) {
     if (function.fn_extra == nullptr) function.fn_extra = make_in<T>(function.fn_mcxt);
     return *static_cast<T*>(function.fn_extra);
 }
+
+// Makes a context the current one for as long as this lives.
+class InContext {
+public:
+    explicit InContext(MemoryContext context) : outer_(MemoryContextSwitchTo(context)) {}
+    InContext(const InContext&) = delete;
+    InContext& operator=(const InContext&) = delete;
+    ~InContext() { MemoryContextSwitchTo(outer_); }
+
+private:
+    MemoryContext outer_;
+};
 
 // A context for what PostgreSQL allocates on the way, such as detoasted values.
 class Scratch {
@@ -42,18 +58,10 @@ public:
     }
 
     // Empties the context, and makes it the current one for as long as this lives.
-    class Use {
+    class Use : InContext {
     public:
-        explicit Use(const Scratch& scratch) {
-            MemoryContextReset(scratch.context_);
-            outer_ = MemoryContextSwitchTo(scratch.context_);
-        }
-        Use(const Use&) = delete;
-        Use& operator=(const Use&) = delete;
-        ~Use() { MemoryContextSwitchTo(outer_); }
-
-    private:
-        MemoryContext outer_;
+        explicit Use(const Scratch& scratch)
+            : InContext((MemoryContextReset(scratch.context_), scratch.context_)) {}
     };
 
 private:

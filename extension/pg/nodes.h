@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "extension/pg/server.h"
@@ -12,13 +13,31 @@ extern "C" {
 
 namespace quarry::pg {
 
+// Between the types of nodes, which start alike.
+template <typename T>
+T* as(const void* node) {
+    return static_cast<T*>(const_cast<void*>(node));
+}
+
+// The pointers of a list, which must not grow meanwhile.
+template <typename T>
+auto items(const List* list) {
+    return std::span(list != NIL ? list->elements : nullptr, list_length(list)) |
+           std::views::transform([](const ListCell& cell) { return as<T>(cell.ptr_value); });
+}
+
+inline Node* without_relabels(Node* node) {
+    while (node != nullptr && IsA(node, RelabelType)) node = as<Node>(as<RelabelType>(node)->arg);
+    return node;
+}
+
 // Before 16, a walker has a type that only C can call.
-template <typename Visited>
-auto as_walker(bool (*walker)(Visited*, void*)) {
+template <typename Result>
+auto as_walker(Result (*walker)(Node*, void*)) {
 #if PG_VERSION_NUM >= 160000
     return walker;
 #else
-    return reinterpret_cast<bool (*)()>(reinterpret_cast<void (*)()>(walker));
+    return reinterpret_cast<Result (*)()>(reinterpret_cast<void (*)()>(walker));
 #endif
 }
 
@@ -32,6 +51,19 @@ bool any_node(void* tree, const Test& test) {
         }
     };
     return Walk::visit(static_cast<Node*>(tree), const_cast<Test*>(&test));
+}
+
+// A copy, in which each node is what `replace` makes of it, unless that is null.
+template <typename Replace>
+Node* replace_nodes(void* tree, const Replace& replace) {
+    struct Walk {
+        static Node* visit(Node* node, void* own) {
+            if (node == nullptr) return nullptr;
+            Node* other = (*static_cast<const Replace*>(own))(node);
+            return other != nullptr ? other : expression_tree_mutator(node, as_walker(visit), own);
+        }
+    };
+    return Walk::visit(static_cast<Node*>(tree), const_cast<Replace*>(&replace));
 }
 
 // Whether it holds for a function that this very node calls.

@@ -1,6 +1,7 @@
 #include "extension/pg/payload.h"
 
 #include "extension/pg/varlena.h"
+#include "kernels/core/payload.h"
 #include "kernels/core/tile.h"
 
 extern "C" {
@@ -9,32 +10,6 @@ extern "C" {
 }
 
 namespace quarry::pg {
-namespace {
-
-// fetch_att needs no guard: the catalogs hold no length that it refuses.
-
-constexpr std::uint32_t kNull = UINT32_MAX;
-
-Error damaged() {
-    return {sqlstate::index_corrupted,
-            {.message = "a value that was stored with a vector is damaged",
-             .hint = "REINDEX the index."}};
-}
-
-// Takes the first value's bytes off `payload`.
-std::optional<std::string_view> take_value(std::string_view& payload) {
-    std::uint32_t length = 0;
-    if (payload.size() < sizeof length) throw damaged();
-    std::memcpy(&length, payload.data(), sizeof length);
-    payload.remove_prefix(sizeof length);
-    if (length == kNull) return std::nullopt;
-    if (length > payload.size()) throw damaged();
-    const std::string_view bytes = payload.substr(0, length);
-    payload.remove_prefix(length);
-    return bytes;
-}
-
-}  // namespace
 
 Storage Storage::of(Oid type) {
     Storage storage{};
@@ -52,6 +27,7 @@ std::string_view Storage::bytes_of(Datum& value) const {
     return {data, length > 0 ? static_cast<std::size_t>(length) : std::strlen(data)};
 }
 
+// fetch_att needs no guard: the catalogs hold no length that it refuses.
 Datum Storage::value_of(std::string_view bytes) const {
     if (by_value) {
         Datum packed = 0;
@@ -66,7 +42,7 @@ Datum Storage::value_of(std::string_view bytes) const {
 
 void append_payload(std::string& payload, Storage storage, Value value) {
     const std::string_view bytes = value ? storage.bytes_of(*value) : "";
-    const std::uint32_t length = value ? static_cast<std::uint32_t>(bytes.size()) : kNull;
+    const std::uint32_t length = value ? static_cast<std::uint32_t>(bytes.size()) : kNullLength;
     if (const std::size_t total = payload.size() + sizeof length + bytes.size();
         total > kMaxPayloadBytes) {
         throw Error(sqlstate::program_limit_exceeded,
@@ -77,10 +53,9 @@ void append_payload(std::string& payload, Storage storage, Value value) {
 }
 
 Value read_payload(std::string_view payload, int position, Storage storage) {
-    for (int i = 0; i < position; ++i) take_value(payload);
-    const std::optional<std::string_view> bytes = take_value(payload);
+    const std::optional<std::string_view> bytes = payload_value(payload, position);
     if (!bytes) return std::nullopt;
-    if (storage.length > 0 && std::ssize(*bytes) != storage.length) throw damaged();
+    if (storage.length > 0 && std::ssize(*bytes) != storage.length) throw damaged_payload();
     return storage.value_of(*bytes);
 }
 

@@ -1,6 +1,4 @@
-// SQL values that travel with a row, as bytes that need no alignment. Indexes store these, so the
-// format is part of theirs: for each value a uint32 length (all ones for NULL) and its bytes, which
-// for a varlena are its detoasted data without the header.
+// SQL values that travel with a row, in the format of kernels/core/payload.h.
 #pragma once
 
 #include <string>

@@ -1,159 +1,255 @@
-#include "extension/planner/limit.h"
-
-#include <algorithm>
-
-#include "extension/pg/nodes.h"
-#include "extension/planner/cost.h"
-#include "extension/storage/catalog.h"
-#include "extension/storage/pages.h"
+// What the nodes above a scan mean for it: its LIMIT, whether it may be approximate, and whether
+// the scans of partitions can be one search.
+#include "extension/planner/paths.h"
 
 extern "C" {
-#include <access/amapi.h>
-#include <access/genam.h>
-#include <catalog/pg_type.h>
-#include <executor/executor.h>
-#include <miscadmin.h>
-#include <nodes/execnodes.h>
-#include <nodes/makefuncs.h>
-#include <nodes/nodeFuncs.h>
+#include <optimizer/clauses.h>
 #include <optimizer/cost.h>
+#include <optimizer/optimizer.h>
+#include <optimizer/pathnode.h>
 #include <optimizer/paths.h>
+#include <utils/fmgroids.h>
+#include <utils/lsyscache.h>
 }
 
-// All of this is plain data, which an error may jump over.
-namespace quarry::index {
+namespace quarry::planner {
 namespace {
 
-// It travels in the key's function, which only the access method could call.
-struct Note {
-    const LimitState* limit;
-    double passing_rows;
+using pg::as;
+using search::Accuracy;
+
+Plan* make_merge_plan(PlannerInfo* /*root*/, RelOptInfo* /*parent*/, CustomPath* /*path*/,
+                      List* targets, List* /*conditions*/, List* children) {
+    return plan_over(targets, children, kMergeMethods);
+}
+
+constexpr CustomPathMethods kMergePathMethods{"quarry merge", make_merge_plan, nullptr};
+
+template <typename Visit>
+void* with_input(Path* path, const Visit& visit) {
+    switch (nodeTag(path)) {
+        case T_LimitPath:
+            return visit(as<LimitPath>(path), &LimitPath::subpath);
+        case T_LockRowsPath:
+            return visit(as<LockRowsPath>(path), &LockRowsPath::subpath);
+        case T_ProjectionPath:
+            return visit(as<ProjectionPath>(path), &ProjectionPath::subpath);
+        case T_SortPath:
+            return visit(as<SortPath>(path), &SortPath::subpath);
+        case T_IncrementalSortPath:
+            return visit(as<IncrementalSortPath>(path), &SortPath::subpath);
+        case T_WindowAggPath:
+            return visit(as<WindowAggPath>(path), &WindowAggPath::subpath);
+        case T_UpperUniquePath:
+            return visit(as<UpperUniquePath>(path), &UpperUniquePath::subpath);
+        case T_AggPath:
+            return visit(as<AggPath>(path), &AggPath::subpath);
+        case T_SubqueryScanPath:
+            return visit(as<SubqueryScanPath>(path), &SubqueryScanPath::subpath);
+        case T_MemoizePath:
+            return visit(as<MemoizePath>(path), &MemoizePath::subpath);
+        case T_NestPath:
+            return visit(as<NestPath>(path), &JoinPath::outerjoinpath);
+        default:
+            return nullptr;
+    }
+}
+
+// Paths are shared, so one that changes is copied.
+template <typename T>
+Path* copied(const T* path) {
+    return as<Path>(std::memcpy(palloc(sizeof *path), path, sizeof *path));
+}
+
+bool is_rank(const Node* node) {
+    const Oid function = IsA(node, WindowFunc) ? as<WindowFunc>(node)->winfnoid : InvalidOid;
+    return function == F_RANK_ || function == F_DENSE_RANK_ || function == F_ROW_NUMBER;
+}
+
+// Such a window puts out each row as it comes.
+bool only_ranks(const WindowAggPath* window) {
+    return window->winclause->partitionClause == NIL && window->qual == NIL &&
+           !pg::any_node(window->path.pathtarget->exprs,
+                         [](Node* node) { return IsA(node, WindowFunc) && !is_rank(node); });
+}
+
+// Under whatever projection.
+const ScanPath* scan_in(const Path* path) {
+    return ScanPath::of(IsA(path, ProjectionPath) ? as<ProjectionPath>(path)->subpath : path);
+}
+
+bool can_merge(const PlannerInfo* root, const Path* path, const List* parts) {
+    if (list_length(parts) < 2 || root->rowMarks != NIL || path->parallel_aware ||
+        contain_volatile_functions(as<Node>(path->pathtarget->exprs)))
+        return false;
+    const ScanPath* first = scan_in(as<Path>(linitial(parts)));
+    return std::ranges::all_of(pg::items<Path>(parts), [&](const Path* part) {
+        const ScanPath* own = scan_in(part);
+        return own != nullptr && own->index->opfamily[0] == first->index->opfamily[0] &&
+               own->score.form == first->score.form &&
+               own->settings.is_ordered == first->settings.is_ordered &&
+               equal(own->score.query, first->score.query) &&
+               // Rows of several tables are ordered by the call, so the arithmetic on it must be
+               // the same.
+               own->index->rel->top_parent_relids != nullptr &&
+               root->simple_rte_array[bms_singleton_member(own->index->rel->top_parent_relids)]
+                       ->rtekind == RTE_RELATION &&
+               (path->pathkeys == NIL || pathkeys_contained_in(path->pathkeys, part->pathkeys)) &&
+               std::ranges::none_of(pg::items<RestrictInfo>(part->parent->baserestrictinfo),
+                                    &RestrictInfo::pseudoconstant);
+    });
+}
+
+struct Demand {
+    Node* offset = nullptr;
+    Node* count = nullptr;
+    Accuracy accuracy = Accuracy::exact;
 };
 
-set_rel_pathlist_hook_type earlier_path_hook = nullptr;
-ExecutorStart_hook_type earlier_start_hook = nullptr;
-
-// The planner makes Limit nodes of its own, for min() and DISTINCT, which look like a user's. So
-// the count of one that may be approximate is marked by a cast from bigint to bigint. The planner
-// has removed all others, and this one does nothing, and reaches cached plans and parallel workers.
-Node* mark(Node* count) {
-    return reinterpret_cast<Node*>(makeRelabelType(reinterpret_cast<Expr*>(count), INT8OID, -1,
-                                                   InvalidOid, COERCE_IMPLICIT_CAST));
-}
-
-bool is_marked(const Node* count) {
-    return count != nullptr && IsA(count, RelabelType) &&
-           exprType(reinterpret_cast<Node*>(reinterpret_cast<const RelabelType*>(count)->arg)) ==
-               INT8OID;
-}
-
-bool is_plain_top_n(const PlannerInfo* root) {
-    const Query* query = root->parse;
-    const Node* count = query->limitCount;
-    return count != nullptr &&
-           !(IsA(count, Const) && reinterpret_cast<const Const*>(count)->constisnull) &&
-           query->limitOption != LIMIT_OPTION_WITH_TIES && root->rowMarks == NIL &&
-           !query->hasAggs && query->groupClause == NIL && query->groupingSets == NIL &&
-           !root->hasHavingQual && !query->hasWindowFuncs && query->distinctClause == NIL &&
-           !query->hasTargetSRFs && bms_membership(root->all_baserels) == BMS_SINGLETON &&
-           root->sort_pathkeys != NIL;
-}
-
-// NULLs come last, so a test for them drops no row that has a place in the order.
-bool filters_rows(const IndexPath* path) {
-    const void* indexed = linitial(static_cast<OpExpr*>(linitial(path->indexorderbys))->args);
-    const List* conditions = path->indexinfo->indrestrictinfo;
-    for (int i = 0; i < list_length(conditions); ++i) {
-        const auto* condition = static_cast<RestrictInfo*>(list_nth(conditions, i));
-        const auto* test = reinterpret_cast<const NullTest*>(condition->clause);
-        const bool not_null =
-            IsA(test, NullTest) && test->nulltesttype == IS_NOT_NULL && equal(test->arg, indexed);
-        if (!condition->pseudoconstant && !not_null) return true;
+// The scan evaluates these a second time.
+Demand demand_of(const PlannerInfo* root, const LimitPath* limit) {
+    for (Node* own : {limit->limitOffset, limit->limitCount}) {
+        if (contain_volatile_functions(own) || contain_subplans(own)) return {};
     }
-    return false;
+    // The planner makes a limit of its own for a DISTINCT that has one row.
+    if (limit->limitCount != root->parse->limitCount) return {};
+    return {limit->limitOffset, limit->limitCount,
+            limit->limitOption == LIMIT_OPTION_WITH_TIES ? Accuracy::ascending : Accuracy::page};
 }
 
-// Every page of such a query must take the same plan, whatever its LIMIT and OFFSET would make
-// cheapest: an exact page could repeat a row of an approximate one.
-void choose_path(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEntry* entry) {
-    if (earlier_path_hook != nullptr) earlier_path_hook(root, table, number, entry);
-    for (int i = 0; i < list_length(table->pathlist); ++i) {
-        auto* path = static_cast<IndexPath*>(list_nth(table->pathlist, i));
-        if (!IsA(path, IndexPath) || !is_approximate(root, path)) continue;
-        table->pathlist = lappend(NIL, path);
-        table->partial_pathlist = NIL;
-        root->parse->limitCount = mark(root->parse->limitCount);
-        return;
+Demand demand_below(const Path* path, Demand demand) {
+    switch (nodeTag(path)) {
+        case T_ProjectionPath:
+            return demand;
+        case T_WindowAggPath:
+            if (!only_ranks(as<WindowAggPath>(path))) return {};
+            [[fallthrough]];
+        case T_IncrementalSortPath:
+        case T_UpperUniquePath:
+            if (demand.accuracy == Accuracy::page) demand.accuracy = Accuracy::ascending;
+            return demand;
+        case T_LockRowsPath:
+        case T_NestPath:
+            return {demand.offset, demand.count};
+        default:
+            return {};
     }
 }
 
-// Goes down through the nodes that take rows in order, and only as they need them.
+// Returns the path itself if nothing under it is a quarry scan.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the plan, and checked
-void pass_down(PlanState* node, Note note) {
+Path* pass_down(PlannerInfo* root, Path* path, Demand demand) {
     check_stack_depth();
-    note.passing_rows = std::min(note.passing_rows, node->plan->plan_rows);
-    if (IsA(node, IndexScanState)) {
-        auto* scan = reinterpret_cast<IndexScanState*>(node);
-        if (scan->iss_RelationDesc == nullptr || scan->iss_NumOrderByKeys != 1 ||
-            !is_quarry_index(scan->iss_RelationDesc)) {
-            return;
+    if (const ScanPath* scan = ScanPath::of(path)) {
+        ScanPath own = *scan;
+        own.offset = demand.offset;
+        own.count = demand.count;
+        if (own.may_approximate) own.settings.accuracy = demand.accuracy;
+        return own.in(path);
+    }
+    if (List** parts = parts_of(path)) {
+        const bool merges = can_merge(root, path, *parts);
+        if (!merges && list_length(*parts) > 1) demand.accuracy = Accuracy::exact;
+        List* changed = NIL;
+        for (Path* part : pg::items<Path>(*parts))
+            changed = lappend(changed, pass_down(root, part, demand));
+        if (std::ranges::equal(pg::items<Path>(changed), pg::items<Path>(*parts))) return path;
+        if (!merges) {
+            Path* copy = IsA(path, AppendPath) ? copied(as<AppendPath>(path))
+                                               : copied(as<MergeAppendPath>(path));
+            *parts_of(copy) = changed;
+            return copy;
         }
-        auto* kept = static_cast<Note*>(MemoryContextAlloc(node->state->es_query_cxt, sizeof note));
-        *kept = note;
-        scan->iss_OrderByKeys->sk_func.fn_extra = kept;
-    } else if (IsA(node, SubqueryScanState)) {
-        pass_down(reinterpret_cast<SubqueryScanState*>(node)->subplan, note);
-    } else if (IsA(node, MergeAppendState)) {
-        const auto* merge = reinterpret_cast<MergeAppendState*>(node);
-        for (int i = 0; i < merge->ms_nplans; ++i) pass_down(merge->mergeplans[i], note);
-    } else if (IsA(node, ResultState) || IsA(node, LockRowsState) || IsA(node, NestLoopState) ||
-               IsA(node, IncrementalSortState)) {
-        if (outerPlanState(node) != nullptr) pass_down(outerPlanState(node), note);
+        AppendPath* append = makeNode(AppendPath);
+        append->path = *path;
+        append->path.type = T_AppendPath;
+        append->path.pathtype = T_Append;
+        append->path.pathkeys = NIL;
+        append->subpaths = changed;
+        append->first_partial_path = list_length(changed);
+        append->limit_tuples = -1;
+        Path* merge = path_over(&append->path, kMergePathMethods);
+        merge->pathkeys = path->pathkeys;
+        return merge;
     }
+    Path** input = input_of(path);
+    if (input == nullptr || IsA(path, SubqueryScanPath)) return path;
+    Path* changed = pass_down(
+        root, *input,
+        IsA(path, LimitPath) ? demand_of(root, as<LimitPath>(path)) : demand_below(path, demand));
+    if (changed == *input) return path;
+    auto* copy = as<Path>(with_input(path, [](auto* own, auto /*member*/) { return copied(own); }));
+    *input_of(copy) = changed;
+    return copy;
 }
 
-bool find_limits(PlanState* node, void* unused) {
-    if (IsA(node, LimitState)) {
-        pass_down(outerPlanState(node),
-                  {reinterpret_cast<LimitState*>(node), outerPlanState(node)->plan->plan_rows});
-    }
-    return planstate_tree_walker(node, pg::as_walker(find_limits), unused);
-}
-
-void start_executor(QueryDesc* query, int flags) {
-    (earlier_start_hook != nullptr ? earlier_start_hook : standard_ExecutorStart)(query, flags);
-    if (query->planstate != nullptr) find_limits(query->planstate, nullptr);
+bool reads_ordered_scan(Path* path) {
+    while (!IsA(path, SortPath) && input_of(path) != nullptr) path = *input_of(path);
+    List** parts = parts_of(path);
+    const ScanPath* scan =
+        scan_in(parts != nullptr && *parts != NIL ? as<Path>(linitial(*parts)) : path);
+    return scan != nullptr && path->pathkeys != NIL;
 }
 
 }  // namespace
 
-void watch_limits() {
-    earlier_path_hook = std::exchange(set_rel_pathlist_hook, choose_path);
-    earlier_start_hook = std::exchange(ExecutorStart_hook, start_executor);
+Path** input_of(Path* path) {
+    return as<Path*>(with_input(path, []<typename Base>(auto* own, Path* Base::*member) {
+        return &(as<Base>(own)->*member);
+    }));
 }
 
-bool is_approximate(const PlannerInfo* root, const IndexPath* path) {
-    const IndexOptInfo* index = path->indexinfo;
-    if (reinterpret_cast<amcostestimate_function>(index->amcostestimate) != estimate_cost ||
-        index->hypothetical || !enable_indexscan || list_length(path->indexorderbys) != 1 ||
-        index->rel->reloptkind != RELOPT_BASEREL || !is_plain_top_n(root) ||
-        !pathkeys_contained_in(root->sort_pathkeys, path->path.pathkeys) || filters_rows(path)) {
-        return false;
+List** parts_of(Path* path) {
+    if (IsA(path, AppendPath)) return &as<AppendPath>(path)->subpaths;
+    return IsA(path, MergeAppendPath) ? &as<MergeAppendPath>(path)->subpaths : nullptr;
+}
+
+// ORDER BY rank() needs no sort, which PostgreSQL does not know.
+void offer_rank_order(PlannerInfo* root, RelOptInfo* windows) {
+    if (root->sort_pathkeys == NIL) return;
+    auto* key = as<PathKey>(linitial(root->sort_pathkeys));
+    const auto* rank =
+        as<Node>(as<EquivalenceMember>(linitial(key->pk_eclass->ec_members))->em_expr);
+    const Oid order = as<SortGroupClause>(linitial(root->parse->sortClause))->sortop;
+    if (!is_rank(rank) || get_opcode(order) != F_INT8LT ||
+        list_length(root->parse->windowClause) == 0)
+        return;
+    for (Path* path : pg::items<Path>(list_copy(windows->pathlist))) {
+        const auto* window = as<WindowAggPath>(path);
+        if (!IsA(path, WindowAggPath) ||
+            window->winclause->winref != as<WindowFunc>(rank)->winref || !only_ranks(window) ||
+            !reads_ordered_scan(path))
+            continue;
+        Path* ranked = copied(window);
+        ranked->pathkeys = lappend(NIL, key);
+        windows->pathlist = lappend(windows->pathlist, ranked);
     }
-    Relation opened = index_open(index->indexoid, NoLock);
-    const bool approximate = pg::entry([&] { return PageReader(opened).meta().can_approximate(); });
-    index_close(opened, NoLock);
-    return approximate;
 }
 
-// A LIMIT may be a parameter, which its node has evaluated by now.
-std::optional<Limit> limit_of(const ScanKeyData& order) {
-    const auto* note = static_cast<const Note*>(order.sk_func.fn_extra);
-    if (note == nullptr || note->limit->noCount) return std::nullopt;
-    const LimitState& limit = *note->limit;
-    return Limit{static_cast<std::uint64_t>(limit.offset), static_cast<std::uint64_t>(limit.count),
-                 note->passing_rows,
-                 is_marked(reinterpret_cast<::Limit*>(limit.ps.plan)->limitCount)};
+// From 16 on, PostgreSQL tries an incremental sort for DISTINCT by itself.
+void offer_sorted_distinct(PlannerInfo* root, RelOptInfo* input, RelOptInfo* distinct) {
+    if (PG_VERSION_NUM >= 160000 || !enable_incremental_sort ||
+        list_length(root->distinct_pathkeys) < 2 || root->parse->hasDistinctOn)
+        return;
+    for (Path* path : pg::items<Path>(input->pathlist)) {
+        int sorted = 0;
+        if (!reads_ordered_scan(path) ||
+            pathkeys_count_contained_in(root->distinct_pathkeys, path->pathkeys, &sorted) ||
+            sorted == 0)
+            continue;
+        auto* sort = as<Path>(create_incremental_sort_path(root, distinct, path,
+                                                           root->distinct_pathkeys, sorted, -1));
+        add_path(distinct,
+                 as<Path>(create_upper_unique_path(
+                     root, distinct, sort, list_length(root->distinct_pathkeys), path->rows)));
+    }
 }
 
-}  // namespace quarry::index
+void pass_limits_down(PlannerInfo* root, RelOptInfo* final) {
+    for (int i = 0; i < list_length(final->pathlist); ++i) {
+        void*& path = list_nth_cell(final->pathlist, i)->ptr_value;
+        path = pass_down(root, as<Path>(path), {});
+    }
+}
+
+}  // namespace quarry::planner

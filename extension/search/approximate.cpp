@@ -13,8 +13,8 @@ namespace {
 using search::Hits;
 using search::Round;
 
-// A search for a label takes this many times the rows, of any label, and keeps those that have it.
-constexpr std::uint32_t kLabelFactor = 4;
+// A search with a filter takes this many times the rows, and keeps those that pass.
+constexpr std::uint32_t kFilterFactor = 4;
 
 std::optional<Plan> plan_lists(const index::Reader& index, double depth,
                                const client::Effort& effort) {
@@ -82,6 +82,7 @@ Hits run_job(const Round& round, const search::IndexSource& source, const Plan& 
         protocol::JobStats stats;
         protocol::Message result = job.finish(stats);
         stats.rows = std::min(stats.rows, meta.rows - std::min(meta.rows, total.rows));
+        stats.lists_probed = round.size() * plan.probing.probes;
         total += stats;
         return Hits(result);
     });
@@ -114,7 +115,7 @@ std::optional<Hits> try_round(const Round& round, const search::Sources& source,
         index::metric_of(index.reader->relation()) != round.spec.metric) {
         return std::nullopt;
     }
-    const std::uint32_t factor = source.label.empty() ? 1 : kLabelFactor;
+    const std::uint32_t factor = source.filter ? kFilterFactor : 1;
     std::optional<Plan> plan = plan_for(*index.reader, *round.depth * factor);
     if (!plan) return std::nullopt;
     Probing& probing = plan->probing;
@@ -123,7 +124,7 @@ std::optional<Hits> try_round(const Round& round, const search::Sources& source,
         return std::nullopt;
     Round part = round;
     part.spec.k *= factor;
-    part.spec.with_payloads |= !source.label.empty();
+    part.spec.with_payloads |= source.filter != nullptr;
 
     const std::size_t dimensions = round.spec.dimensions;
     const std::size_t query_bytes =
@@ -140,8 +141,9 @@ std::optional<Hits> try_round(const Round& round, const search::Sources& source,
         part.queries = {round.queries.values.subspan(first * dimensions, count * dimensions)};
         const Hits hits = run_job(part, index, *plan, activity, stats);
         for (std::size_t query = 0; query < count; ++query) {
-            all.add_query(hits, query,
-                          {is_settled(part, *plan, hits, query) ? round.spec.k : 0, source.label});
+            all.add_query(
+                hits, query,
+                {is_settled(part, *plan, hits, query) ? round.spec.k : 0, source.filter.get()});
         }
     }
     return all;

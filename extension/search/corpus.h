@@ -6,9 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "extension/pg/heap.h"
-#include "extension/pg/payload.h"
-#include "extension/search/round.h"
+#include "extension/search/indexed_tables.h"
+#include "extension/search/unindexed.h"
 
 namespace quarry::search {
 
@@ -25,6 +24,7 @@ struct RelationArguments {
     pg::ColumnArgument key;
     bool tensors = false;  // whether `vector` names a column of those
     std::optional<Label> label = std::nullopt;
+    std::optional<std::string> group = std::nullopt;  // or else a column that comes with the key
     std::optional<Metric> metric = std::nullopt;  // that it will be searched by, if not the default
     bool with_shards = false;  // whether the caller has shards search their own rows
 };
@@ -47,15 +47,20 @@ public:
     Relation relation() const { return named_.source.relation(); }
     const pg::Column& key() const { return named_.key; }
     const pg::Column& vector() const { return named_.columns.vector; }
+    pg::Column group() const { return named_.columns.label.value_or(pg::Column()); }
 
     // Their rows are left out of everything else here.
     std::span<const shards::Shard> shards() const { return named_.source.shards(); }
-    bool has_parts() const { return !parts_.empty(); }
+    bool has_parts() const { return !named_.source.parts().empty(); }
 
     // That of its index, or else cosine.
     Metric default_metric() const;
 
-    bool can_approximate() const;
+    // For a round of so many rows.
+    bool can_approximate(std::uint64_t rows) const;
+
+    // The hits that it takes to find so many rows.
+    std::uint64_t with_rejections(std::uint64_t rows) const;
 
     // Whether any key comes with its hit, and not from the heap.
     bool needs_payloads() const;
@@ -70,46 +75,51 @@ public:
     std::optional<std::uint64_t> rows() const;
     std::uint64_t estimated_rows() const;
 
-    Sources sources();
+    // Chooses how to filter a view's rows, or a policy's, by how the last round went.
+    Hits search(const Round& round, client::Activity& activity, client::JobRecord& record);
 
-    // Call with a round's hits before resolving any.
-    void prepare(const Hits& hits);
-
+    // For the last round's hits. The values are in the current memory context, or last until the
+    // next call.
     struct Resolved {
-        bool visible;
-        pg::Value key;  // in the current memory context, or valid until the next call
+        bool visible = false;
+        pg::Value key = std::nullopt;
+        pg::Value group = std::nullopt;
     };
     Resolved resolve(const Hits& hits, std::size_t hit);
 
 private:
-    // A table that holds rows: the relation itself, a partition or a child.
-    struct Part {
-        Part(Relation own, const Readable& named);
+    // A table that has an index: the relation itself, a partition, a child, or what a view reads.
+    struct Part : IndexedTable {
+        using IndexedTable::IndexedTable;
 
-        Relation table;
-        pg::Column key;
-        std::optional<pg::Column> label;
-        std::optional<pg::OpenRelation> index;
-        std::optional<index::Reader> reader;
-        int merit = 0;  // of the index
+        // Columns of the table or, where those are 0, the outputs of the scan.
+        AttrNumber key = 0;
+        AttrNumber group = 0;
         std::optional<int> key_position;
-        pg::HeapFetcher heap;
     };
 
     std::optional<Metric> usual_metric() const;
-    static void consider(Part& part, pg::OpenRelation index, std::optional<Metric> metric);
-    void use_index(Part& part, Relation index, std::uint64_t id_base);
-    Part* indexed_part(std::uint64_t id);
+    std::optional<pg::OpenRelation> best_index(std::vector<pg::OpenRelation> indexes,
+                                               AttrNumber key, std::optional<Metric> metric) const;
+    void use_own_indexes(std::optional<Metric> metric);
+    bool use_indexes_of_scans(std::optional<Metric> metric);
 
     Readable named_;
+    bool is_grouped_;
     pg::Storage key_storage_;
+    pg::Storage group_storage_{};
     std::string label_;  // as a payload starts
+    FilterPtr label_filter_;
+    std::optional<source::StartedScans> scans_;
     std::deque<Part> parts_;
-    std::vector<IndexSource> indexes_;
+    IndexedTables tables_;
     std::vector<Metric> metrics_;
-    bool any_index_ = false;
     std::optional<UnindexedRows> unindexed_;
+
+    bool begun_ = false;
     std::vector<bool> all_visible_;
+    double passed_ = 0;  // of the last round's hits
+    double rejected_ = 0;
 };
 
 }  // namespace quarry::search

@@ -14,7 +14,8 @@ public:
           task_(task),
           key_storage_(pg::Storage::of(corpus.key().type)),
           queries_(task.queries.size(task.spec.dimensions)),
-          approximate_(!task.exact && task.spec.k >= task.k && corpus.can_approximate()) {}
+          approximate_(!task.exact && task.spec.k >= task.k &&
+                       corpus.can_approximate(task.spec.k)) {}
 
     void run(client::Activity& activity, client::JobRecord& record) {
         std::vector<std::size_t> open(queries_.size());
@@ -25,9 +26,8 @@ public:
         std::vector<Rank> after;
         while (true) {
             if (approximate_) round.depth = round.spec.k;
-            const Hits hits = run_round(round, corpus_.sources(), activity, record);
+            const Hits hits = corpus_.search(round, activity, record);
             const std::size_t count = round.size();
-            corpus_.prepare(hits);
             values.clear();
             ends.clear();
             after.clear();
@@ -52,7 +52,7 @@ public:
             if (ends.empty()) return;
             round = {round.spec, {values, ends}, after};
             const std::uint32_t size = next_round_size(round.spec, round.queries);
-            approximate_ &= size > round.spec.k;
+            approximate_ &= size > round.spec.k && corpus_.can_approximate(size);
             round.spec.k = size;
         }
     }
@@ -70,7 +70,7 @@ private:
         for (std::size_t i = hits.begin(place); i < hits.end(place) && state.found < task_.k; ++i) {
             pg::check_interrupts();
             const pg::Scratch::Use use(row_memory_);
-            const auto [visible, key] = corpus_.resolve(hits, i);
+            const auto [visible, key, group] = corpus_.resolve(hits, i);
             if (!visible || (task_.excluded && task_.excluded(query, key))) continue;
             ++state.found;
             if (query == first_open_ && !approximate_) {
@@ -110,7 +110,7 @@ private:
 
 std::uint32_t first_round_size(const Corpus& corpus, const Spec& spec, std::size_t length,
                                std::uint64_t k) {
-    std::uint64_t size = k + std::max<std::uint64_t>(3, k / 8);
+    std::uint64_t size = corpus.with_rejections(k + std::max<std::uint64_t>(3, k / 8));
     // One more than there are rows shows that none is left.
     if (const auto rows = corpus.rows()) size = std::min(size, *rows + 1);
     return static_cast<std::uint32_t>(

@@ -29,8 +29,7 @@ bool is_small(const Round& round, const Sources& sources) {
         work += static_cast<double>(source.reader->meta().rows) *
                 static_cast<double>(round.size()) * source.reader->mean_length();
     }
-    return work <= kMaxLocalWork &&
-           (sources.unindexed == nullptr || round.size() <= kMaxLocalQueries);
+    return work <= kMaxLocalWork && (!sources.others || round.size() <= kMaxLocalQueries);
 }
 
 // Gives the scorer what the engine cannot have in its cache.
@@ -41,7 +40,7 @@ void score_uncached(const Sources& sources, Scorer& scorer) {
             scorer.add(row);
         });
     }
-    if (sources.unindexed != nullptr) sources.unindexed->score(scorer);
+    if (sources.others) sources.others(scorer);
 }
 
 Hits run_here(const SearchArguments& arguments, const Sources& sources, client::Activity& activity,
@@ -58,10 +57,7 @@ Hits run_in_engine(const SearchArguments& arguments, const Sources& sources, boo
     client::EngineJob job(
         arguments.spec.dimensions == kRagged ? kTensorSearchJob : kSearchJob,
         [&](protocol::Writer& out) { arguments.put(out); }, activity);
-    for (const IndexSource& source : sources.indexes) {
-        const bool last = sources.unindexed == nullptr && &source == &sources.indexes.back();
-        job.scan(*source.reader, {source.id_base, whole_tiles, last});
-    }
+    job.scan(sources.indexes, {.whole_tiles = whole_tiles, .last = !sources.others});
     Scorer scorer(arguments, &job, &activity);
     score_uncached(sources, scorer);
     protocol::Message result = job.finish(stats);
@@ -76,7 +72,8 @@ Hits run_in_engine(const SearchArguments& arguments, const Sources& sources, boo
 Hits run_exact(const Round& round, const Sources& sources, client::Activity& activity,
                protocol::JobStats& total) {
     protocol::JobStats stats;
-    const SearchArguments arguments{round.spec, round.after, round.queries, sources.label};
+    SearchArguments arguments{round.spec, round.after, round.queries};
+    if (sources.filter) arguments.queries.filters = {sources.filter};
     const auto here = [&] { return run_here(arguments, sources, activity, stats); };
     const auto in_engine = [&] {
         return client::scanning([&](bool whole_tiles) {
@@ -119,12 +116,12 @@ Hits complete(Hits hits, const Round& round, const Sources& source, client::Acti
 // Each approximate index has a calibration of its own, and so a job of its own.
 Hits run_round(const Round& round, const Sources& sources, client::Activity& activity,
                client::JobRecord& record) {
-    const bool alone = sources.indexes.size() == 1 && sources.unindexed == nullptr;
+    const bool alone = sources.indexes.size() == 1 && !sources.others;
     protocol::JobStats total;
     std::optional<Ranking> merged;
     std::vector<IndexSource> exact;
     for (const IndexSource& index : sources.indexes) {
-        const Sources source{std::span(&index, 1), nullptr, sources.label};
+        const Sources source{std::span(&index, 1), sources.filter};
         protocol::JobStats stats;
         std::optional<Hits> hits = client::with_fallback(
             [&] { return approximate::try_round(round, source, activity, stats); },
@@ -143,8 +140,8 @@ Hits run_round(const Round& round, const Sources& sources, client::Activity& act
         offer_all(*hits, *merged);
     }
     Hits hits;
-    if (!merged || !exact.empty() || sources.unindexed != nullptr) {
-        hits = run_exact(round, {exact, sources.unindexed, sources.label}, activity, total);
+    if (!merged || !exact.empty() || sources.others) {
+        hits = run_exact(round, {exact, sources.filter, sources.others}, activity, total);
         if (merged) offer_all(hits, *merged);
     }
     record.add_round(total);

@@ -7,7 +7,7 @@
 
 #include "engine/protocol/search.h"
 #include "extension/client/activity.h"
-#include "extension/search/unindexed.h"
+#include "extension/search/scorer.h"
 
 namespace quarry::search {
 
@@ -23,16 +23,13 @@ struct Round {
     std::size_t size() const { return queries.size(spec.dimensions); }
 };
 
-struct IndexSource {
-    index::Reader* reader;
-    std::uint64_t id_base;
-};
+using IndexSource = client::EngineJob::IndexSource;
 
 struct Sources {
     std::span<const IndexSource> indexes;
-    UnindexedRows* unindexed = nullptr;
-    // Only rows whose payloads start with this count. Not for tensors.
-    std::string_view label = {};
+    FilterPtr filter = nullptr;  // for the rows of those
+    // Gives the scorer the rows that come from no index, if there are any.
+    std::function<void(Scorer&)> others = nullptr;
 };
 
 // Small work is done in this process, and the rest by the engine. A query gets fewer than k hits

@@ -17,7 +17,6 @@ Ranking& Scorer::ranking() {
     ranking_ =
         std::make_unique<Ranking>(spec, arguments_.queries, arguments_.after,
                                   spec.dimensions == kRagged ? tensor::row_distance : distance);
-    ranking_->restrict_to(arguments_.label);
     return *ranking_;
 }
 

@@ -66,15 +66,14 @@ private:
     // Returns the queries that filled it.
     std::vector<Open> round(const Round& round, const QueryBatch& batch,
                             std::span<const Open> open) {
-        const Hits hits = run_round(round, corpus_.sources(), activity_, record_);
+        const Hits hits = corpus_.search(round, activity_, record_);
         const client::Activity::Phase phase(activity_, "returning pairs");
-        corpus_.prepare(hits);
         std::vector<Open> filled;
         for (std::size_t i = 0; i < open.size(); ++i) {
             for (std::size_t hit = hits.begin(i); hit < hits.end(i); ++hit) {
                 pg::check_interrupts();
                 const pg::Scratch::Use use(row_memory_);
-                const auto [visible, key] = corpus_.resolve(hits, hit);
+                const auto [visible, key, group] = corpus_.resolve(hits, hit);
                 if (visible) emit_(batch.keys[open[i].query], key, hits.rank(hit).distance);
             }
             if (hits.end(i) - hits.begin(i) < round.spec.k) continue;

@@ -13,11 +13,13 @@ void check_length(const Row& row, std::uint32_t dimensions) {
 
 class ScoringEncoder final : public source::VectorEncoder {
 public:
-    ScoringEncoder(Relation relation, const source::VectorColumns& columns, Scorer& scorer)
-        : VectorEncoder(relation, columns), scorer_(&scorer) {}
+    ScoringEncoder(Relation relation, const source::VectorColumns& columns, std::string_view label,
+                   Scorer& scorer)
+        : VectorEncoder(relation, columns), label_(label), scorer_(&scorer) {}
 
     explicit ScoringEncoder(client::Worker& worker)
         : VectorEncoder(worker),
+          label_(worker.arguments().get_text()),
           worker_(&worker),
           arguments_(SearchArguments::get(worker.arguments())) {
         if (worker.job() != 0) job_ = std::make_unique<client::EngineJob>(worker);
@@ -36,7 +38,7 @@ public:
     client::EngineJob* job() override { return scorer_->job(); }
     void share(protocol::Writer& out) const override {
         VectorEncoder::share(out);
-        scorer_->arguments().put(out, SearchArguments::Queries::copied);
+        scorer_->arguments().put(out.put_text(label_), SearchArguments::Queries::copied);
     }
     void combine(std::size_t /*worker*/, protocol::Message& report) override {
         scorer_->count(report.get<protocol::JobStats>());
@@ -46,7 +48,7 @@ public:
 private:
     void add_vector(Vector vector, const source::Row& row) override {
         const Row own{row.id, 0, vector, payload_of(row)};
-        if (!own.payload.starts_with(scorer_->arguments().label)) return;
+        if (!own.payload.starts_with(label_)) return;
         check_length(own, scorer_->arguments().spec.dimensions);
         scorer_->add(own);
         if (worker_ != nullptr && !job_ && ++rows_ % kRowsPerReport == 0) report(false);
@@ -64,6 +66,7 @@ private:
         });
     }
 
+    std::string_view label_;
     Scorer* scorer_ = nullptr;
 
     // Only a worker has these.
@@ -111,7 +114,7 @@ void UnindexedRows::keep() {
 
 void UnindexedRows::score(Scorer& scorer) {
     if (!kept_) {
-        ScoringEncoder encoder(source_.relation(), columns_, scorer);
+        ScoringEncoder encoder(source_.relation(), columns_, label_, scorer);
         return source_.feed(encoder);
     }
     kept_->rewind();

@@ -20,7 +20,7 @@ constexpr std::size_t kMaxBatchBytes = kMiB;
 
 HeapScan::HeapScan(const TableScan& scan, std::byte* shared)
     : table_(scan.table),
-      id_base_(scan.id_base),
+      scan_(scan),
       width_(static_cast<std::size_t>(list_length(scan.targets))),
       positions_(width_),
       values_(width_ * MaxHeapTuplesPerPage) {
@@ -68,6 +68,7 @@ HeapScan::~HeapScan() {
 bool HeapScan::next_page() {
     if (heap_getnext(&heap_->rs_base, ForwardScanDirection) == nullptr) return false;
     next_ = 0;
+    has_roots_ = false;
     visible_ = heap_->rs_ntuples;
     heap_->rs_cindex = heap_->rs_ntuples - 1;
     for (std::int64_t i = 1; i < visible_; ++i) pgstat_count_heap_getnext(table_.get());
@@ -84,13 +85,26 @@ bool HeapScan::next_page() {
     return true;
 }
 
+std::uint64_t HeapScan::id_of_tuple() {
+    ItemPointerData tid = tuple_.t_self;
+    if (scan_.as_indexed && HeapTupleIsHeapOnly(&tuple_)) {
+        if (!std::exchange(has_roots_, true)) {
+            LockBuffer(heap_->rs_cbuf, BUFFER_LOCK_SHARE);
+            heap_get_root_tuples(BufferGetPage(heap_->rs_cbuf), roots_.data());
+            LockBuffer(heap_->rs_cbuf, BUFFER_LOCK_UNLOCK);
+        }
+        tid.ip_posid = roots_[tid.ip_posid - 1];
+    }
+    return scan_.id_base + pg::id_of(tid);
+}
+
 bool HeapScan::fill() {
     CHECK_FOR_INTERRUPTS();
     ResetExprContext(context_);
     rows_ = 0;
     if (next_ == visible_ && !next_page()) return false;
     Page page = BufferGetPage(heap_->rs_cbuf);
-    const bool computes = filter_ != nullptr || projection_ != nullptr;
+    const bool computes = filter_ != nullptr || projection_ != nullptr || scan_.test;
     while (next_ < visible_) {
         const OffsetNumber offset = heap_->rs_vistuples[next_++];
         ItemId item = PageGetItemId(page, offset);
@@ -98,7 +112,7 @@ bool HeapScan::fill() {
         tuple_.t_len = ItemIdGetLength(item);
         ItemPointerSet(&tuple_.t_self, heap_->rs_cblock, offset);
         TupleTableSlot* row = ExecStoreHeapTuple(&tuple_, slot_, false);
-        if (ExecQual(filter_, context_)) {
+        if (ExecQual(filter_, context_) && (!scan_.test || scan_.test(row, id_of_tuple()))) {
             if (projection_ != nullptr) {
                 row = ExecProject(projection_);
             } else {
@@ -106,7 +120,7 @@ bool HeapScan::fill() {
             }
             for (pg::Value* out = values_.data() + rows_ * width_; const int at : positions_)
                 *out++ = row->tts_isnull[at] ? std::nullopt : pg::Value(row->tts_values[at]);
-            ids_[rows_++] = id_base_ + pg::id_of(tuple_.t_self);
+            ids_[rows_++] = id_of_tuple();
         }
         if (!computes) continue;
         CHECK_FOR_INTERRUPTS();

@@ -14,7 +14,7 @@ namespace quarry::source {
 
 class HeapScan {
 public:
-    // `shared` is a parallel scan's description, or null.
+    // The scan must outlive this. `shared` is a parallel scan's description, or null.
     HeapScan(const TableScan& scan, std::byte* shared);
     HeapScan(const HeapScan&) = delete;
     HeapScan& operator=(const HeapScan&) = delete;
@@ -34,16 +34,19 @@ private:
     void prepare(const TableScan& scan, std::byte* shared);
     bool next_page();
     bool fill();
+    std::uint64_t id_of_tuple();
 
     pg::OpenRelation table_;
     pg::Scratch memory_;
-    std::uint64_t id_base_;
+    const TableScan& scan_;
     std::size_t width_;
     HeapScanDesc heap_ = nullptr;
     TupleTableSlot* slot_ = nullptr;
     HeapTupleData tuple_{};
     std::int64_t next_ = 0;  // of the page's visible tuples
     std::int64_t visible_ = 0;
+    bool has_roots_ = false;
+    std::array<OffsetNumber, MaxHeapTuplesPerPage> roots_{};
 
     ExprContext* context_ = nullptr;
     ExprState* filter_ = nullptr;

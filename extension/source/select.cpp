@@ -1,6 +1,7 @@
 #include "extension/source/select.h"
 
 #include "extension/pg/heap.h"
+#include "extension/pg/nodes.h"
 #include "extension/pg/query.h"
 
 extern "C" {
@@ -10,10 +11,12 @@ extern "C" {
 #include <executor/executor.h>
 #include <nodes/makefuncs.h>
 #include <optimizer/clauses.h>
+#include <optimizer/cost.h>
 #include <parser/parse_relation.h>
 #include <parser/parsetree.h>
 #include <rewrite/rewriteHandler.h>
 #include <tcop/tcopprot.h>
+#include <utils/snapmgr.h>
 }
 
 namespace quarry::source {
@@ -56,15 +59,39 @@ Query* build_query(const Select& select, std::span<const AttrNumber> columns) {
     return select.as_partition ? query : linitial_node(Query, QueryRewrite(query));
 }
 
+// Whether a test holds for a query, or for a view that it reads.
+bool any_level(const Query* query, bool (*test)(const Query*)) {
+    check_stack_depth();
+    for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(query->rtable)) {
+        if (entry->rtekind == RTE_SUBQUERY && any_level(entry->subquery, test)) return true;
+    }
+    return test(query);
+}
+
 // An index scan may be all that a view's ORDER BY leaves in the plan.
 bool is_ordered(const Query* query) {
-    check_stack_depth();
-    for (int i = 0; i < list_length(query->rtable); ++i) {
-        const RangeTblEntry* entry = list_nth_node(RangeTblEntry, query->rtable, i);
-        if (entry->rtekind == RTE_SUBQUERY && is_ordered(entry->subquery)) return true;
-    }
-    return query->sortClause != NIL;
+    return any_level(query, [](const Query* own) { return own->sortClause != NIL; });
 }
+
+bool hides_rows(const Query* query) {
+    return any_level(query, [](const Query* own) {
+        return std::ranges::any_of(pg::items<RangeTblEntry>(own->rtable), [](const auto* entry) {
+            return entry->security_barrier || entry->securityQuals != NIL;
+        });
+    });
+}
+
+// Any index that serves a condition then comes as a bitmap.
+class WithoutIndexScans {
+public:
+    WithoutIndexScans() = default;
+    WithoutIndexScans(const WithoutIndexScans&) = delete;
+    WithoutIndexScans& operator=(const WithoutIndexScans&) = delete;
+    ~WithoutIndexScans() { enable_indexscan = before_; }
+
+private:
+    bool before_ = std::exchange(enable_indexscan, false);
+};
 
 void waive_privileges(PlannedStmt* plan) {
     for (int i = 0; i < list_length(plan->rtable); ++i) {
@@ -144,7 +171,7 @@ bool has_tids(const Select& select) {
 }  // namespace
 
 void TableScan::put(protocol::Writer& out) const {
-    out.put(table).put(id_base).put(shared_at);
+    out.put(table).put(id_base).put(shared_at).put(as_indexed);
     for (List* list : {conditions, targets}) out.put_text(pg::call(nodeToString, list));
 }
 
@@ -152,6 +179,7 @@ TableScan TableScan::get(protocol::Message& message) {
     TableScan scan{.table = message.get<Oid>()};
     scan.id_base = message.get<std::uint64_t>();
     scan.shared_at = message.get<std::size_t>();
+    scan.as_indexed = message.get<bool>();
     for (List** list : {&scan.conditions, &scan.targets})
         *list = static_cast<List*>(pg::call(stringToNode, std::string(message.get_text()).c_str()));
     return scan;
@@ -176,6 +204,43 @@ std::optional<std::vector<TableScan>> table_scans(const Select& select) {
     for (std::uint64_t place = 0; TableScan & scan : scans)
         scan.id_base = numbered ? id_base_of(select, scan.table) : place++ << pg::kTidBits;
     return scans;
+}
+
+StartedScans::StartedScans(const Select& select) {
+    Query* query = pg::guard([&] { return build_query(select, select.columns); });
+    if (pg::call(is_ordered, query)) return;
+    hide_rows_ = pg::call(hides_rows, query);
+    PlannedStmt* plan = [&] {
+        const WithoutIndexScans bitmaps;
+        return pg::call(pg_plan_query, query, kQueryText, 0, nullptr);
+    }();
+    const auto is_scan = [](const Plan* node) {
+        return IsA(node, SeqScan) || IsA(node, BitmapHeapScan);
+    };
+    const bool appends = IsA(plan->planTree, Append);
+    if (plan->rowMarks != NIL ||
+        !(appends ? std::ranges::all_of(
+                        pg::items<Plan>(pg::as<Append>(plan->planTree)->appendplans), is_scan)
+                  : is_scan(plan->planTree))) {
+        return;
+    }
+    pg::guard([&] {
+        query_ = CreateQueryDesc(plan, kQueryText, GetActiveSnapshot(), InvalidSnapshot,
+                                 None_Receiver, nullptr, nullptr, 0);
+        ExecutorStart(query_, 0);
+    });
+    const auto* append = pg::as<AppendState>(query_->planstate);
+    for (int i = 0; i < (appends ? append->as_nplans : 1); ++i)
+        scans_.push_back(pg::as<ScanState>(appends ? append->appendplans[i] : query_->planstate));
+}
+
+StartedScans::~StartedScans() {
+    if (query_ == nullptr) return;
+    pg::release([&] {
+        ExecutorFinish(query_);
+        ExecutorEnd(query_);
+        FreeQueryDesc(query_);
+    });
 }
 
 void run_select(const Select& select, const std::function<void(const Row&)>& receive) {

@@ -6,6 +6,10 @@
 #include "extension/pg/relation.h"
 #include "extension/source/encoder.h"
 
+extern "C" {
+#include <executor/execdesc.h>
+}
+
 namespace quarry::source {
 
 struct Select {
@@ -28,8 +32,11 @@ struct TableScan {
     List* targets = NIL;
     std::uint64_t id_base = 0;
     std::size_t shared_at = 0;  // its place in the memory of a parallel scan
+    bool as_indexed = false;    // a row's id is that of its HOT chain's root, as in an index
 
     // For the leader only.
+    // A further condition, in plain C, for a scan without workers. It gets a row and its id.
+    std::function<bool(TupleTableSlot*, std::uint64_t)> test = nullptr;
     std::uint64_t bytes = 0;  // with its TOAST table
     bool temporary = false;
 
@@ -40,6 +47,26 @@ struct TableScan {
 // Nothing unless those are all that it does, and any process may evaluate their expressions. They
 // are in the current memory context, and the caller's privileges have been checked.
 std::optional<std::vector<TableScan>> table_scans(const Select& select);
+
+// The same, but left to the executor's own nodes, which are started and never run. So their
+// expressions may be any, subqueries too.
+class StartedScans {
+public:
+    explicit StartedScans(const Select& select);
+    StartedScans(const StartedScans&) = delete;
+    StartedScans& operator=(const StartedScans&) = delete;
+    ~StartedScans();
+
+    // Sequential and bitmap scans. None unless those are all that the plan does.
+    std::span<ScanState* const> scans() const { return scans_; }
+    // Whether row security or a security barrier hides the rows that they leave out.
+    bool hide_rows() const { return hide_rows_; }
+
+private:
+    QueryDesc* query_ = nullptr;
+    std::vector<ScanState*> scans_;
+    bool hide_rows_ = false;
+};
 
 // Under the statement's snapshot, in a parallel plan if the planner likes.
 void run_select(const Select& select, const std::function<void(const Row&)>& receive);

@@ -83,14 +83,9 @@ void Source::select(std::vector<AttrNumber> columns) {
 }
 
 std::vector<pg::OpenRelation> Source::indexes(std::size_t part, const pg::Column& column) const {
-    std::vector<pg::OpenRelation> usable;
-    if (pg::under_row_security(relation())) return usable;
+    if (pg::under_row_security(relation())) return {};
     Relation table = parts_.at(part).get();
-    for (pg::OpenRelation& index :
-         index::indexes_on(table, pg::same_column(table, column).number)) {
-        if (index::covers_table(table, index.get())) usable.push_back(std::move(index));
-    }
-    return usable;
+    return index::covering_indexes(table, pg::same_column(table, column).number);
 }
 
 void Source::take_shards() {
@@ -109,8 +104,7 @@ std::uint64_t Source::estimated_rows() const {
 }
 
 std::vector<Select> Source::selects() const {
-    if (shards_.empty() && std::ranges::count(left_out_, true) == 0)
-        return {{relation(), columns_, parts_}};
+    if (shards_.empty() && std::ranges::count(left_out_, true) == 0) return {whole()};
     std::vector<Select> selects;
     for (std::size_t i = 0; i < parts_.size(); ++i) {
         if (left_out_[i]) continue;
@@ -132,7 +126,6 @@ void Source::feed(Encoder& encoder, client::Activity* activity) const {
         unshown += rows;
         if (unshown >= 256 && activity != nullptr) activity->advance(std::exchange(unshown, 0));
     };
-    const bool may_share = encoder.worker_name() != nullptr;
     std::vector<TableScan> scans;
     for (const Select& select : selects()) {
         if (const auto own = table_scans(select)) {
@@ -144,7 +137,13 @@ void Source::feed(Encoder& encoder, client::Activity* activity) const {
             advance(1);
         });
     }
+    scan_tables(scans, encoder, advance);
+    encoder.finish();
+}
 
+void scan_tables(std::span<TableScan> scans, Encoder& encoder,
+                 const std::function<void(std::uint64_t rows)>& advance) {
+    const bool may_share = encoder.worker_name() != nullptr;
     std::ranges::stable_sort(scans, {}, &TableScan::id_base);
     std::uint64_t bytes = 0;
     for (const TableScan& scan : scans) bytes += scan.bytes;
@@ -158,7 +157,6 @@ void Source::feed(Encoder& encoder, client::Activity* activity) const {
             return true;
         });
     }
-    encoder.finish();
 }
 
 void Source::read(const std::function<void(const Row&)>& receive) const {

@@ -24,7 +24,7 @@ public:
     std::span<const pg::OpenRelation> parts() const { return parts_; }
 
     // The quarry indexes on a column that may stand in for a part. Under row security there are
-    // none, since only a scan can apply a policy.
+    // none, since they have the hidden rows too.
     std::vector<pg::OpenRelation> indexes(std::size_t part, const pg::Column& column) const;
     // For a part whose rows the caller takes from such an index.
     void leave_out(std::size_t part) { left_out_.at(part) = true; }
@@ -32,6 +32,8 @@ public:
     // Takes the shards out of the parts, for the caller to ask. Call it before parts().
     void take_shards();
     std::span<const shards::Shard> shards() const { return shards_; }
+
+    Select whole() const { return {relation(), columns_, parts_}; }
 
     // Whether any rows are left for feed() or read().
     bool has_rows_to_scan() const;
@@ -52,6 +54,10 @@ private:
     std::vector<bool> left_out_;
     std::vector<shards::Shard> shards_;
 };
+
+// Reads the pages of tables, with parallel workers if the encoder allows, and does not finish it.
+void scan_tables(std::span<TableScan> scans, Encoder& encoder,
+                 const std::function<void(std::uint64_t rows)>& advance);
 
 // For a QUARRY_WORKER, once its encoder has taken its own arguments: reads the worker's share.
 void feed(client::Worker& worker, Encoder& encoder);

@@ -11,8 +11,10 @@ extern "C" {
 #include <access/transam.h>
 #include <access/xlog.h>
 #include <catalog/index.h>
+#include <catalog/partition.h>
 #include <catalog/pg_inherits.h>
 #include <catalog/pg_type.h>
+#include <common/hashfn.h>
 #include <optimizer/optimizer.h>
 #include <pgstat.h>
 #include <storage/lmgr.h>
@@ -62,6 +64,23 @@ bool is_quarry_index(Relation index) {
            parse_options;
 }
 
+// A family is the root of the partitions, and the name of the indexed column.
+Memo& memo_of(Relation index) {
+    if (index->rd_amcache != nullptr) return *static_cast<Memo*>(index->rd_amcache);
+    return *pg::guard([&] {
+        Memo memo;
+        const Oid table = index->rd_index->indrelid;
+        if (const List* above =
+                get_rel_relispartition(table) ? get_partition_ancestors(table) : NIL) {
+            const AttrNumber column = index->rd_index->indkey.values[0];
+            const char* name = column != 0 ? get_attname(table, column, false) : "";
+            memo.family = std::uint64_t{llast_oid(above)} << 32 | string_hash(name, NAMEDATALEN);
+        }
+        index->rd_amcache = MemoryContextAlloc(index->rd_indexcxt, sizeof memo);
+        return new (index->rd_amcache) Memo(memo);
+    });
+}
+
 bool holds_tensors(Relation index) {
     return index->rd_opcintype[0] != FLOAT4ARRAYOID && !holds_pgvectors(index);
 }
@@ -103,6 +122,14 @@ bool covers_table(Relation table, Relation index) {
         return !too_new && RelationGetIndexPredicate(index) == NIL &&
                !ReindexIsProcessingIndex(RelationGetRelid(index));
     });
+}
+
+std::vector<pg::OpenRelation> covering_indexes(Relation table, AttrNumber column) {
+    std::vector<pg::OpenRelation> found;
+    for (pg::OpenRelation& index : indexes_on(table, column)) {
+        if (covers_table(table, index.get())) found.push_back(std::move(index));
+    }
+    return found;
 }
 
 void begin_whole_scan(Relation table, Relation index) {

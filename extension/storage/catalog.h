@@ -16,6 +16,15 @@ inline constexpr std::array kMetrics{Metric::cosine, Metric::l2, Metric::ip};
 bool is_quarry_index(Relation index);
 Metric metric_of(Relation index);
 
+// What a session knows of an index, until its catalog rows change.
+struct Memo {
+    std::uint64_t family = 0;         // see ScanRequest
+    bool searched = false;            // by the engine
+    std::uint64_t uncached_rows = 0;  // that the cache had no room for, last time
+};
+// It lasts until the next call that may read the catalogs.
+Memo& memo_of(Relation index);
+
 // Nothing but vectors and tensors gets into an index.
 bool holds_tensors(Relation index);
 bool holds_pgvectors(Relation index);
@@ -25,6 +34,7 @@ std::vector<pg::OpenRelation> indexes_on(Relation table, AttrNumber column);
 
 // Whether the index has every row that the statement's snapshot sees: what the planner would check.
 bool covers_table(Relation table, Relation index);
+std::vector<pg::OpenRelation> covering_indexes(Relation table, AttrNumber column);
 
 // For an answer that depends on every row of the table, as a sequential scan's does. Call it before
 // the index is read. A row that is in the table and not yet in the index is then found by its

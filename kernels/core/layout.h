@@ -37,11 +37,14 @@ struct EncodedRef {
     bool on_device = false;
 };
 
+class ColumnCache;
+
 // A tile as a job sees it.
 struct TileRef {
     TileView tile;
     EncodedRef copy = {};
     const std::any* metadata = nullptr;
+    ColumnCache* columns = nullptr;  // if the tile is cached
 };
 
 // For the tiles that have any, by their index: one mark for each row.

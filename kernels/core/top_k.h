@@ -33,9 +33,10 @@ struct Hit {
 class TopK {
 public:
     // Only rows that rank after `after` count, which is how a scan resumes; and only those that
-    // are within `max_distance`.
-    TopK(std::size_t k, std::optional<Rank> after, std::optional<double> max_distance = {})
-        : k_(k), after_(after) {
+    // are within `max_distance`, which NaN is not unless `keeps_nan`.
+    TopK(std::size_t k, std::optional<Rank> after, std::optional<double> max_distance = {},
+         bool keeps_nan = false)
+        : k_(k), after_(after), keeps_nan_(keeps_nan) {
         if (max_distance) until_ = Rank{*max_distance, UINT64_MAX};
         // Here, and not later on threads that would queue for the allocator.
         heap_.reserve(std::min<std::size_t>(k, 256));
@@ -43,16 +44,18 @@ public:
 
     const std::optional<Rank>& after() const { return after_; }
 
-    // The rank to beat, if there is one yet.
+    // The rank for a number to beat, if there is one yet.
     std::optional<Rank> worst() const {
-        if (heap_.empty() || heap_.size() < k_) return until_;
+        if (heap_.empty() || heap_.size() < k_ || (until_ && *until_ < heap_.front().rank))
+            return until_;
         return heap_.front().rank;
     }
 
-    bool wants(Rank rank) const {
-        if ((after_ && !(*after_ < rank)) || (until_ && *until_ < rank)) return false;
-        return heap_.size() < k_ || (k_ > 0 && rank < heap_.front().rank);
+    bool is_too_far(Rank rank) const {
+        if (until_ && *until_ < rank && !(keeps_nan_ && std::isnan(rank.distance))) return true;
+        return heap_.size() == k_ && (k_ == 0 || !(rank < heap_.front().rank));
     }
+    bool wants(Rank rank) const { return (!after_ || *after_ < rank) && !is_too_far(rank); }
 
     // Requires wants(rank).
     void add(Rank rank, std::string_view payload) {
@@ -86,6 +89,7 @@ private:
 
     std::size_t k_;
     std::optional<Rank> after_;
+    bool keeps_nan_;
     std::optional<Rank> until_;
     std::vector<Hit> heap_;
     std::size_t long_payload_bytes_ = 0;

@@ -22,12 +22,30 @@ enum class Precision : std::uint8_t {
     signs  // no bound at all: a row's key is its Hamming distance from the query
 };
 
+// Row masks, as a kernel reads them. Each has `stride` words for every tile of a pass.
+struct MaskView {
+    static constexpr std::uint32_t kNone = 0xffffffffU;  // the offset of a mask that has every row
+
+    const std::uint64_t* words = nullptr;
+    std::uint32_t stride = 0;
+
+    // The bits of the 64 rows that `row` is among.
+    QUARRY_PORTABLE std::uint64_t word(std::uint32_t offset, std::uint32_t tile,
+                                       std::uint32_t row) const {
+        return offset == kNone ? ~std::uint64_t{0} : words[offset + tile * stride + row / 64];
+    }
+    QUARRY_PORTABLE bool has(std::uint32_t offset, std::uint32_t tile, std::uint32_t row) const {
+        return (word(offset, tile, row) >> row % 64 & 1) != 0;
+    }
+};
+
 struct QueryTerms {
     float weight;  // NaN for a query that takes no part
     float error;   // its share of the error in c, with that of the kernel's own sums
     float slack;   // covers the rounding of the float64 distance itself, in units of the key
     float floor;   // rows whose keys are surely below this were returned by an earlier round
     float step;    // int8 passes: the value of one unit of its codes
+    std::uint32_t mask = MaskView::kNone;  // the offset of its row mask
 };
 
 // Rounding n and three operations moves a key by less than 2^-21 (h n^2 + w n). Lowering h by

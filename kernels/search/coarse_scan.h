@@ -1,7 +1,9 @@
 // The inner pass of a search: the part that differs between processors. A coarse scan keeps every
-// row whose lower key is within its query's limit, and lowers the limits as it goes.
+// row whose lower key is within its query's limit, and lowers the limits as it goes. A row that the
+// query's mask lacks does neither.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -85,6 +87,15 @@ struct CoarseScanTask {
 
     Refinement refinement = {};
 
+    // See MaskView.
+    std::span<const std::uint64_t> masks = {};
+    std::uint32_t mask_stride = 0;
+
+    bool has_one_mask() const {
+        return !masks.empty() && std::ranges::count(terms, terms.front().mask, &QueryTerms::mask) ==
+                                     std::ssize(terms);
+    }
+
     // How many queries meet the average tile.
     std::size_t mean_probing() const {
         if (probing_queries.empty()) return terms.size();
@@ -111,6 +122,9 @@ public:
 
     // What a task's arrays may add up to.
     virtual std::size_t scratch_bytes() const = 0;
+
+    // How many rows it scans for so many queries in the time that the host scores one for them.
+    virtual std::size_t rows_per_score(std::size_t queries) const = 0;
 
     virtual BatchSizing begin(const CoarseScanTask& task) = 0;
     virtual std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,

@@ -8,8 +8,8 @@
 #include "kernels/core/big_vector.h"
 #include "kernels/search/coarse_scan.h"
 
-#ifndef QUARRY_SIEVE_CPU_ONCE  // Highway reads this file again for each instruction set.
-#define QUARRY_SIEVE_CPU_ONCE
+#ifndef QUARRY_COARSE_SCAN_CPU_ONCE  // Highway reads this file again for each instruction set.
+#define QUARRY_COARSE_SCAN_CPU_ONCE
 namespace quarry::search {
 
 inline constexpr std::uint32_t kQueriesAtOnce = 6;
@@ -22,6 +22,11 @@ struct CpuPass {
     BigVector<Candidate> candidates;
     std::atomic<std::size_t> held{0};
     bool collect = false;
+
+    std::uint64_t mask(std::uint32_t query, std::uint32_t tile, std::uint32_t row) const {
+        return MaskView{task.masks.data(), task.mask_stride}.word(task.terms[query].mask, tile,
+                                                                  row);
+    }
 
     void offer(const Candidate& candidate, float norm, float row_error) {
         const QueryTerms& terms = task.terms[candidate.query];
@@ -106,7 +111,8 @@ HWY_INLINE Sums multiply_add(Pairs rows, std::int32_t query, Sums sums) {
 // What a group keeps for one vector of its rows, beside their codes.
 class RowVector {
 public:
-    HWY_INLINE RowVector(const CpuPass& pass, const RowGroup& group, std::size_t lane) {
+    HWY_INLINE RowVector(const CpuPass& pass, const RowGroup& group, std::size_t lane)
+        : group_(group), lane_(lane) {
         const std::uint32_t pairs = int8::pairs(pass.task.dimensions);
         norms = reinterpret_cast<const float*>(group.codes + int8::norms_at(pairs)) + lane;
         scales =
@@ -130,11 +136,18 @@ public:
         const auto lower =
             hn::Mul(norm, hn::NegMulAdd(hn::Set(f, terms.weight), cosine,
                                         hn::Mul(hn::Set(f, pass.task.curvature), norm)));
-        return hn::Le(lower, hn::Set(f, pass.limits[query]));
+        const auto near = hn::Le(lower, hn::Set(f, pass.limits[query]));
+        if (terms.mask == MaskView::kNone) return near;
+        const std::uint64_t bits = pass.mask(query, group_.tile, group_.first_row) >> lane_;
+        return hn::And(near, hn::LoadMaskBits(f, reinterpret_cast<const std::uint8_t*>(&bits)));
     }
 
     const float* norms;
     const std::uint32_t* scales;
+
+private:
+    const RowGroup& group_;
+    std::size_t lane_;
 };
 
 // Tests one vector of rows, starting at `lane` of the group, against one query.
@@ -302,6 +315,8 @@ void scan_signs(CpuPass& pass, const RowGroup& block, std::uint32_t rows,
                 for (std::size_t i = 0; i < kLanes; ++i) {
                     const auto row = static_cast<std::uint32_t>(first + v * kLanes + i);
                     if (keys[i] > limit || row >= rows) continue;
+                    if ((pass.mask(query, block.tile, block.first_row + row) >> row % 64 & 1) == 0)
+                        continue;
                     pass.offer({query, block.tile, block.first_row + row, keys[i]}, 0, 0);
                 }
             }
@@ -325,11 +340,13 @@ public:
     explicit CpuCoarseScan(Executor& executor) : executor_(executor) {}
 
     std::size_t scratch_bytes() const override { return SIZE_MAX; }
+    std::size_t rows_per_score(std::size_t /*queries*/) const override { return 24; }
 
     BatchSizing begin(const CoarseScanTask& task) override {
         if (task.precision == Precision::fp16)
             throw std::logic_error("a coarse scan on the CPU got fp16");
         pass_.task = task;
+        has_one_mask_ = task.has_one_mask();
         probing_ = task.mean_probing();
         everyone_.resize(task.probing_queries.empty() ? task.terms.size() : 0);
         std::iota(everyone_.begin(), everyone_.end(), 0);
@@ -425,7 +442,25 @@ private:
         const std::size_t group_bytes = int8::group_bytes(int8::pairs(task.dimensions));
         for (std::uint32_t row = first; row < end; row += int8::kGroupRows) {
             const RowGroup group{run.codes + row / int8::kGroupRows * group_bytes, run.tile, row};
-            HWY_DYNAMIC_DISPATCH(scan_group)(pass_, group, queries);
+            if (task.masks.empty() || has_one_mask_) {
+                if (pass_.mask(0, run.tile, row) != 0)
+                    HWY_DYNAMIC_DISPATCH(scan_group)(pass_, group, queries);
+            } else {
+                scan_for_interested(group, queries);
+            }
+        }
+    }
+
+    // Leaves out the queries whose masks have none of the group's rows.
+    void scan_for_interested(const RowGroup& group, std::span<const std::uint32_t> queries) {
+        std::array<std::uint32_t, 8 * kQueriesAtOnce> some;
+        while (!queries.empty()) {
+            std::size_t count = 0;
+            for (; !queries.empty() && count < some.size(); queries = queries.subspan(1)) {
+                some[count] = queries.front();
+                count += pass_.mask(queries.front(), group.tile, group.first_row) != 0 ? 1 : 0;
+            }
+            HWY_DYNAMIC_DISPATCH(scan_group)(pass_, group, std::span(some).first(count));
         }
     }
 
@@ -448,6 +483,7 @@ private:
     std::span<const Run> runs_;
     std::size_t probing_ = 0;  // of the average tile
     std::vector<std::uint32_t> everyone_;
+    bool has_one_mask_ = false;
 };
 
 }  // namespace

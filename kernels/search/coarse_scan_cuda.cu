@@ -96,14 +96,19 @@ public:
     }
 
     std::size_t scratch_bytes() const override {
-        return scratch_bytes_ - kMaxBatchTiles * sizeof(Run) - 13 * cuda::Carver::kAlignment;
+        return scratch_bytes_ - kMaxBatchTiles * sizeof(Run) - 14 * cuda::Carver::kAlignment;
+    }
+
+    std::size_t rows_per_score(std::size_t queries) const override {
+        return queries <= kMaxStagedQueries ? 512 : 2048;
     }
 
     BatchSizing begin(const CoarseScanTask& task) override {
         device_.select();
         precision_ = task.precision;
         const bool grouped = !task.probing_queries.empty();
-        if (grouped && precision_ != Precision::fp16) throw std::logic_error("audiences need fp16");
+        if (grouped && precision_ != Precision::fp16)
+            throw std::logic_error("probing queries need fp16");
         hopper_ = precision_ == Precision::fp16 && !grouped && has_hopper_product();
         k_ = task.k;
         held_ = 0;
@@ -118,6 +123,8 @@ public:
         if (grouped) pass_.members = upload(scratch, task.members);
         pass_.dimensions = task.dimensions;
         pass_.curvature = task.curvature;
+        if (!task.masks.empty()) pass_.masks = {upload(scratch, task.masks), task.mask_stride};
+        pass_.shared_mask = task.has_one_mask() ? task.terms.front().mask : MaskView::kNone;
         pass_.limits = upload(scratch, task.limits);
         pass_.slots = scratch.take<std::uint32_t>(slots);
         pass_.slot_bits = task.slot_bits;

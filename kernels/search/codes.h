@@ -9,7 +9,6 @@
 #include "kernels/core/layout.h"
 #include "kernels/search/bounds.h"
 #include "kernels/search/centring.h"
-#include "kernels/search/labels.h"
 
 namespace quarry::search {
 
@@ -19,7 +18,6 @@ struct QuantizerMetadata {
     // Rows that the copy marks as padding, and that a search must see to by itself.
     std::vector<std::uint32_t> outliers;
     std::vector<std::uint32_t> blanks;
-    SharedPrefixes prefixes;
 };
 
 inline const QuantizerMetadata& metadata_of(const TileRef& tile_ref) {

@@ -250,7 +250,6 @@ std::any Codes::encode(const TileView& tile, std::span<std::byte> copy, Executor
                          &copy[block * block_bytes(precision_, centring_.dimensions())]);
     });
     QuantizerMetadata all;
-    all.prefixes = SharedPrefixes(tile);
     for (const QuantizerMetadata& block : blocks) {
         all.error = std::max(all.error, block.error);
         all.outliers.insert(all.outliers.end(), block.outliers.begin(), block.outliers.end());

@@ -19,6 +19,8 @@ struct GpuPass {
     const std::uint32_t* members;  // of the runs' probing queries, or null
     std::uint32_t dimensions;
     float curvature;
+    MaskView masks;
+    std::uint32_t shared_mask;  // the offset of the one that all queries have, if they do
 
     float* limits;
     std::uint32_t* slots;
@@ -33,6 +35,7 @@ struct GpuPass {
 __device__ __forceinline__ void offer(const GpuPass& pass, const Candidate& candidate, float norm,
                                       float row_error, bool& keeping) {
     const QueryTerms terms = pass.terms[candidate.query];
+    if (!pass.masks.has(terms.mask, candidate.tile, candidate.row)) return;
     const float upper =
         upper_key(candidate.lower, pass.curvature, norm, terms, row_error + terms.error);
     if (upper < terms.floor) return;

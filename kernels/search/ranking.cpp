@@ -77,14 +77,15 @@ Groups group(std::span<const TileRef> tile_refs, std::span<const Candidate> cand
 }  // namespace
 
 Ranking::Ranking(const Spec& spec, QueryList queries, std::span<const Rank> after, Measure measure)
-    : spec_(spec), queries_(queries), measure_(measure) {
-    const std::size_t count = queries.size(spec.dimensions);
-    if (count > 0) row_cost_ = queries.values.size() / count + kRowOverhead;
+    : spec_(spec), queries_(std::move(queries)), measure_(measure) {
+    const std::size_t count = queries_.size(spec.dimensions);
+    if (std::ranges::none_of(queries_.filters, &FilterPtr::get)) queries_.filters.clear();
+    if (count > 0) row_cost_ = queries_.values.size() / count + kRowOverhead;
     rows_scored_.resize(count);
     best_.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
         best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]),
-                           spec.max_distance);
+                           spec.max_distance, spec.nans == NanOrder::last_past_bound);
     }
 }
 
@@ -103,9 +104,9 @@ void Ranking::offer(std::size_t query, Rank rank, std::string_view payload) {
 }
 
 void Ranking::score_row(std::size_t query, const Row& row) {
-    if (!row.payload.starts_with(label_)) return;
+    if (!admits(query, row)) return;
     ++rows_scored_[query];
-    offer(query, {measure_(spec_.metric, row.values, this->query(query)), row.id}, row.payload);
+    offer(query, {distance_of(row.values, this->query(query)), row.id}, row.payload);
 }
 
 void Ranking::expect_rows_of(std::size_t length) {
@@ -167,7 +168,7 @@ void Ranking::measure_range(Vector query, std::span<const RowRef> rows, double* 
     for (std::size_t i = 0; i < rows.size(); ++i) {
         if (i + kPageLead < rows.size()) prefetch(values(i + kPageLead), 1);
         if (i + kRowLead < rows.size()) prefetch(values(i + kRowLead), kRowLines);
-        distances[i] = measure_(spec_.metric, values(i), query);
+        distances[i] = distance_of(values(i), query);
     }
 }
 
@@ -256,13 +257,19 @@ void Ranking::by_query(std::span<const TileRef> tile_refs, std::span<const Candi
         [&](std::size_t i) { prefetch_query(first + i, groups.of(i)); });
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): once
 void Ranking::score_all(const TileView& tile, std::size_t first, std::size_t end,
                         Executor& executor) {
+    if (filters().size() > 1 && end - first > 1) {
+        for (std::size_t query = first; query < end; ++query)
+            score_all(tile, query, query + 1, executor);
+        return;
+    }
     expect_rows_of(tile.mean_length());
     std::vector<RowRef> rows;
     rows.reserve(tile.rows());
     for (std::uint32_t row = 0; row < tile.rows(); ++row) {
-        if (admits(tile, row)) rows.push_back({&tile, row, 0});
+        if (filters().empty() || admits(first, tile.row(row))) rows.push_back({&tile, row, 0});
     }
     std::vector<std::size_t> starts(end - first + 1);
     for (std::size_t i = 0; i < starts.size(); ++i) starts[i] = i * rows.size();

@@ -10,16 +10,28 @@
 #include "kernels/core/layout.h"
 #include "kernels/core/top_k.h"
 #include "kernels/search/coarse_scan.h"
+#include "kernels/search/filter.h"
 #include "kernels/vector/distance.h"
 
 namespace quarry::search {
+
+// Where rows go whose distance is NaN. In SQL that is greater than any number, so it comes first
+// in a descending order of similarity, and passes any least similarity.
+enum class NanOrder : std::uint8_t {
+    last,
+    last_past_bound,  // though max_distance is given
+    first             // they get a distance of minus infinity
+};
 
 struct Spec {
     Metric metric = Metric::cosine;
     std::uint32_t dimensions = 0;
     std::uint32_t k = 0;
     bool with_payloads = true;                // whether hits carry them
-    std::optional<double> max_distance = {};  // inclusive; not for tensors
+    std::optional<double> max_distance = {};  // inclusive
+    NanOrder nans = NanOrder::last;
+
+    double nan_distance() const { return nans == NanOrder::first ? -HUGE_VAL : std::nan(""); }
 
     friend bool operator==(const Spec&, const Spec&) = default;
 };
@@ -28,6 +40,8 @@ struct Spec {
 struct QueryList {
     std::span<const float> values;
     std::span<const std::size_t> ends = {};  // of each query, if they are ragged
+    // None, one for all the queries, or one for each, which may be null.
+    std::vector<FilterPtr> filters = {};
 
     std::size_t size(std::uint32_t dimensions) const {
         return dimensions == kRagged ? ends.size() : values.size() / dimensions;
@@ -47,12 +61,13 @@ public:
     Ranking(const Spec& spec, QueryList queries, std::span<const Rank> after,
             Measure measure = distance);
 
-    // Leaves out the rows whose payloads do not start with `label`, which must outlive the ranking.
-    // The callers of offer() and score() see to that themselves.
-    void restrict_to(std::string_view label) { label_ = label; }
-    std::string_view label() const { return label_; }
-    bool admits(const TileView& tile, std::uint32_t row) const {
-        return label_.empty() || tile.payload(row).starts_with(label_);
+    // The callers of offer() and score() apply these themselves.
+    std::span<const FilterPtr> filters() const { return queries_.filters; }
+    bool admits(std::size_t query, const Row& row) const {
+        const FilterPtr none;
+        const FilterPtr& filter =
+            filters().empty() ? none : filters()[filters().size() == 1 ? 0 : query];
+        return !filter || filter->admits(row.id, row.payload);
     }
 
     const Spec& spec() const { return spec_; }
@@ -101,6 +116,10 @@ public:
     void sort(Executor& executor);
 
 private:
+    double distance_of(Vector row, Vector query) const {
+        const double found = measure_(spec_.metric, row, query);
+        return std::isnan(found) && spec_.nans == NanOrder::first ? -HUGE_VAL : found;
+    }
     void expect_rows_of(std::size_t length);
     void score_query(std::size_t query, std::span<RowRef> rows, const Limit& limit,
                      Executor& executor);
@@ -114,7 +133,6 @@ private:
     Spec spec_;
     QueryList queries_;
     Measure measure_;
-    std::string_view label_;
     std::size_t row_cost_ = 0;  // of the rows being scored, in values
     std::vector<TopK> best_;
     std::vector<std::uint64_t> rows_scored_;  // for each query, so that threads share no counter

@@ -35,6 +35,7 @@ __global__ __launch_bounds__(kWarps * 32) void scan(const GpuPass pass) {
     const std::uint32_t group = (pass.blocks.first - run.first_block) * kBlockGroups + index;
     const std::uint32_t pairs = int8::pairs(pass.dimensions);
     const std::byte* codes = run.codes + group * int8::group_bytes(pairs);
+    if (pass.masks.word(pass.shared_mask, run.tile, group * int8::kGroupRows) == 0) return;
 
     const unsigned octet = threadIdx.x % 8;
     const unsigned part = threadIdx.x % 32 / 8;
@@ -51,17 +52,22 @@ __global__ __launch_bounds__(kWarps * 32) void scan(const GpuPass pass) {
 
     std::uint32_t numbers[Queries];
     const int* queries[Queries];
+    unsigned marks[Queries];
     int dots[Queries][2] = {};
 #pragma unroll
     for (unsigned q = 0; q < Queries; ++q) {
         numbers[q] = min(blockIdx.y * Queries + q, pass.queries - 1);
         queries[q] = reinterpret_cast<const int*>(pass.query_codes) +
                      std::size_t{numbers[q]} * int8::query_words(pairs);
+        marks[q] =
+            pass.masks.word(pass.terms[numbers[q]].mask, run.tile, group * int8::kGroupRows) >>
+            lane;
     }
     const auto within = [&](unsigned q, unsigned i, float rest) {
         const QueryTerms& terms = pass.terms[numbers[q]];
         const float cosine = int8::most_cosine(dots[q][i], scales[i], terms) + rest;
-        return lower_key(pass.curvature, norms[i], terms.weight, cosine) <= pass.limits[numbers[q]];
+        return (marks[q] >> i & 1) != 0 &&
+               lower_key(pass.curvature, norms[i], terms.weight, cosine) <= pass.limits[numbers[q]];
     };
 
     for (std::uint32_t first = 0, stage = 0; first < pairs; ++stage) {

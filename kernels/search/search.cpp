@@ -63,17 +63,8 @@ Sizes fit(const Spec& spec, std::size_t queries, const Codes& codes, Memory memo
     return {count, slots, std::min(ideal_capacity(count, spec.k), capacity_for(count))};
 }
 
-// From the rows of runs to those of the tiles that they are part of.
-std::vector<Candidate> in_tile_refs(std::span<const Candidate> candidates,
-                                    const Labelled& labelled) {
-    std::vector<Candidate> moved(candidates.begin(), candidates.end());
-    for (Candidate& candidate : moved) {
-        const Labelled::Place start = labelled.starts[candidate.tile];
-        candidate.tile = start.tile_ref;
-        candidate.row += start.row;
-    }
-    return moved;
-}
+// Enough for the masks of 16 million rows. More tiles than fit go through in several parts.
+constexpr std::size_t kIdealMaskBytes = 2 * kMiB;
 
 }  // namespace
 
@@ -81,20 +72,21 @@ std::vector<Candidate> in_tile_refs(std::span<const Candidate> candidates,
 struct Search::Slice {
     const Pass& pass;
     const CodedQueries& coded;
+    const RowMasks* masks;  // null without filters
     RowMarks& wanted;
     float row_error;
     bool has_unscanned_rows;
     std::size_t first = 0;
     std::size_t end = 0;
     Sizes sizes = {};
-    std::optional<Labelled> labelled = std::nullopt;
 };
 
 std::size_t Search::pass_bytes() const {
     const std::size_t queries = std::min(ranking_.size(), kMaxCoarseScanQueries);
     const std::size_t k = ranking_.spec().k;
     return queries * ideal_slots(queries, k) * sizeof(std::uint32_t) +
-           ideal_capacity(queries, k) * kHostBytesPerCandidate;
+           ideal_capacity(queries, k) * kHostBytesPerCandidate +
+           ranking_.filters().size() * kIdealMaskBytes;
 }
 
 std::shared_ptr<const CodedQueries> Search::coded_for(const Pass& pass) {
@@ -109,20 +101,41 @@ std::shared_ptr<const CodedQueries> Search::coded_for(const Pass& pass) {
 }
 
 RowMarks Search::pass(const Pass& pass) {
+    const std::span<const FilterPtr> filters = ranking_.filters();
+    if (filters.empty()) return pass_masked(pass, nullptr);
+    const std::size_t spare = std::min(pass.host_bytes - std::min(pass.host_bytes, kMinPassBytes),
+                                       filters.size() * kIdealMaskBytes);
+    const std::size_t mask_bytes =
+        std::min(std::max(spare, 256 * kKiB), pass.coarse.scratch_bytes() / 2);
+    RowMarks wanted;
+    Pass part = pass;
+    part.host_bytes -= spare;
+    for (std::size_t done = 0; done < pass.tile_refs.size(); done += part.tile_refs.size()) {
+        const std::span<const TileRef> rest = pass.tile_refs.subspan(done);
+        part.tile_refs = rest.first(RowMasks::tiles_within(mask_bytes, rest, filters));
+        const RowMasks masks(part.tile_refs, filters, pass.coarse.rows_per_score(ranking_.size()),
+                             pass.executor);
+        for (auto& [tile, rows] : pass_masked(part, &masks)) wanted[done + tile] = std::move(rows);
+    }
+    return wanted;
+}
+
+RowMarks Search::pass_masked(const Pass& pass, const RowMasks* masks) {
     RowMarks wanted;
     const std::shared_ptr<const CodedQueries> coded = coded_for(pass);
-    Slice slice{pass, *coded, wanted, 0, false};
+    Slice slice{pass, *coded, masks, wanted, 0, false};
     for (const TileRef& tile_ref : pass.tile_refs) {
         const QuantizerMetadata& metadata = metadata_of(tile_ref);
         slice.row_error = std::max(slice.row_error, metadata.error);
         slice.has_unscanned_rows |= !metadata.outliers.empty() || !metadata.blanks.empty();
     }
-    if (!ranking_.label().empty()) slice.labelled.emplace(pass.tile_refs, ranking_.label());
+    const std::size_t mask_bytes = masks != nullptr ? masks->words().size_bytes() : 0;
     for (; slice.first < ranking_.size(); slice.first = slice.end) {
         slice.sizes = fit(ranking_.spec(), ranking_.size() - slice.first, *pass.codes,
-                          {pass.host_bytes, pass.coarse.scratch_bytes(),
+                          {pass.host_bytes, pass.coarse.scratch_bytes() - mask_bytes,
                            pass.routes != nullptr ? pass.routes->lists_per_query() : 0});
         slice.end = slice.first + slice.sizes.queries;
+        if (masks != nullptr) score_directly(slice);
         scan(slice);
     }
     return wanted;
@@ -134,6 +147,22 @@ float Search::limit(const Slice& slice, std::size_t query) const {
     return slice.pass.codes->centring().limit(slice.coded.norms[query], worst->distance);
 }
 
+// Before the coarse scan, which then starts with the limits that these rows have set.
+void Search::score_directly(Slice& slice) {
+    const std::lock_guard lock(mutex_);
+    std::vector<Candidate> candidates;
+    for (std::uint32_t i = 0; i < slice.end - slice.first; ++i) {
+        if (std::isnan(slice.coded.terms[slice.first + i].weight)) continue;
+        for (const auto [tile, row] : slice.masks->scored_directly(slice.first + i)) {
+            candidates.push_back({i, tile, row, -kInfinity});
+            if (candidates.size() < slice.sizes.capacity) continue;
+            rerank(slice, candidates);
+            candidates.clear();
+        }
+    }
+    if (!candidates.empty()) rerank(slice, candidates);
+}
+
 void Search::scan(Slice& slice) {
     const Codes& codes = *slice.pass.codes;
     std::vector<QueryTerms> terms;
@@ -143,6 +172,7 @@ void Search::scan(Slice& slice) {
         for (std::size_t query = slice.first; query < slice.end; ++query) {
             QueryTerms& own = terms.emplace_back(slice.coded.terms[query]);
             own.error += slice.row_error;
+            if (slice.masks != nullptr) own.mask = slice.masks->offset(query);
             if (const auto& after = ranking_.best(query).after();
                 after && !std::isnan(own.weight)) {
                 own.floor = codes.centring().limit(slice.coded.norms[query], after->distance);
@@ -169,20 +199,22 @@ void Search::scan(Slice& slice) {
         .terms = terms,
         .limits = limits,
         .probing_queries = probing_queries,
-        .members = members};
+        .members = members,
+        .masks = slice.masks != nullptr ? slice.masks->words() : std::span<const std::uint64_t>(),
+        .mask_stride = slice.masks != nullptr ? slice.masks->stride() : 0};
     Shortlist shortlist(slice.pass.coarse, task, [&](auto candidates, std::span<float> lowered) {
         const std::lock_guard lock(mutex_);
-        if (slice.labelled) {
-            rerank(slice, in_tile_refs(candidates, *slice.labelled));
-        } else {
-            rerank(slice, candidates);
-        }
+        rerank(slice, candidates);
         for (std::size_t i = 0; i < lowered.size(); ++i) {
             lowered[i] = std::min(lowered[i], limit(slice, slice.first + i));
         }
     });
-    shortlist.run(slice.labelled ? slice.labelled->runs : slice.pass.tile_refs,
-                  slice.pass.time_slice, slice.pass.executor);
+    const Pass& pass = slice.pass;
+    if (slice.masks != nullptr) {
+        shortlist.run(pass.tile_refs, slice.masks->tiles(), pass.time_slice, pass.executor);
+    } else {
+        shortlist.run(pass.tile_refs, pass.time_slice, pass.executor);
+    }
 
     const std::lock_guard lock(mutex_);
     rerank_unscanned(slice, shortlist.limits());
@@ -201,14 +233,14 @@ void Search::rerank(Slice& slice, std::span<const Candidate> candidates) {
 
 // Queries and rows that the centred space cannot hold took no part in the coarse scan. Such a query
 // scores every row. Every query scores the outliers, and one that still lacks k numbers scores the
-// blanks too. Nor did the rows with the label whose blocks have others.
+// blanks too, as does one that puts them first.
 void Search::rerank_unscanned(Slice& slice, std::span<const float> limits) {
     const std::span<const TileRef> tile_refs = slice.pass.tile_refs;
     std::vector<Candidate> candidates;
     const auto add = [&](std::uint32_t query, std::uint32_t tile,
                          std::span<const std::uint32_t> rows) {
         for (const std::uint32_t row : rows) {
-            if (ranking_.admits(tile_refs[tile].tile, row)) {
+            if (slice.masks == nullptr || slice.masks->has(slice.first + query, tile, row)) {
                 candidates.push_back({query, tile, row, -kInfinity});
             }
         }
@@ -219,17 +251,18 @@ void Search::rerank_unscanned(Slice& slice, std::span<const float> limits) {
     for (std::uint32_t i = 0; i < limits.size(); ++i) {
         const std::size_t query = slice.first + i;
         const bool scanned = !std::isnan(slice.coded.terms[query].weight);
-        if (scanned && slice.labelled) {
-            for (const auto& [tile, rows] : slice.labelled->strays) add(i, tile, rows);
-        }
         if (scanned && !slice.has_unscanned_rows) continue;
+        const Spec& spec = ranking_.spec();
+        const bool wants_blanks = spec.nans == NanOrder::last
+                                      ? limits[i] == kInfinity
+                                      : !ranking_.best(query).is_too_far({spec.nan_distance(), 0});
         for (std::uint32_t tile = 0; tile < tile_refs.size(); ++tile) {
             const TileRef& tile_ref = tile_refs[tile];
             const Routes* routes = slice.pass.routes;
             if (routes != nullptr && !routes->leads(query, tile_ref.tile)) continue;
             if (scanned) {
                 add(i, tile, metadata_of(tile_ref).outliers);
-                if (limits[i] == kInfinity) add(i, tile, metadata_of(tile_ref).blanks);
+                if (wants_blanks) add(i, tile, metadata_of(tile_ref).blanks);
             } else if (tile_ref.tile.codes_only()) {
                 slice.wanted[tile].assign(tile_ref.tile.rows(), true);
             } else {

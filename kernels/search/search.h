@@ -11,6 +11,7 @@
 #include "kernels/search/codes.h"
 #include "kernels/search/ranking.h"
 #include "kernels/search/routes.h"
+#include "kernels/search/row_masks.h"
 
 namespace quarry::search {
 
@@ -23,7 +24,7 @@ constexpr std::size_t state_bytes_per_query(const Spec& spec) {
 class Search {
 public:
     Search(const Spec& spec, QueryList queries, std::span<const Rank> after)
-        : ranking_(spec, queries, after) {}
+        : ranking_(spec, std::move(queries), after) {}
 
     Ranking& ranking() { return ranking_; }
     const Ranking& ranking() const { return ranking_; }
@@ -45,7 +46,7 @@ public:
         TimeSlice& time_slice;
         Executor& executor;
         std::size_t host_bytes;
-        // If given, a tile is only for the queries that go to its list. Not with a label.
+        // If given, a tile is only for the queries that go to its list. Not with filters.
         const Routes* routes = nullptr;
     };
 
@@ -58,6 +59,8 @@ private:
     struct Slice;
 
     std::shared_ptr<const CodedQueries> coded_for(const Pass& pass);
+    RowMarks pass_masked(const Pass& pass, const RowMasks* masks);
+    void score_directly(Slice& slice);
     void scan(Slice& slice);
     void rerank(Slice& slice, std::span<const Candidate> candidates);
     void rerank_unscanned(Slice& slice, std::span<const float> limits);

@@ -26,8 +26,10 @@ struct Problem {
     std::size_t host_bytes = 64 * kMiB;
     TimeSlice* time_slice = nullptr;
     std::vector<std::string> payloads = {};  // of the rows, if they have any
-    std::string label = {};
+    std::vector<FilterPtr> filters = {};
     const Routes* routes = nullptr;  // tile i then has list i + 1
+    std::optional<double> max_distance = {};
+    NanOrder nans = NanOrder::last;
 
     std::string_view payload(std::size_t row) const {
         return payloads.empty() ? std::string_view() : payloads[row];
@@ -38,12 +40,19 @@ struct Problem {
 std::vector<Rank> brute_force(const Problem& problem, std::size_t query) {
     std::vector<Rank> ranks;
     for (std::size_t row = 0; row < problem.rows.size(); ++row) {
-        if (!problem.payload(row).starts_with(problem.label)) continue;
+        const FilterPtr filter =
+            problem.filters.empty() ? nullptr : problem.filters[query % problem.filters.size()];
+        if (filter && !filter->admits(row, problem.payload(row))) continue;
         const auto list = static_cast<std::uint32_t>(row / problem.rows_per_tile + 1);
         if (problem.routes != nullptr &&
             std::ranges::count(problem.routes->queries(list), query) == 0)
             continue;
-        const Rank rank{distance(problem.metric, problem.rows[row], problem.queries[query]), row};
+        Rank rank{distance(problem.metric, problem.rows[row], problem.queries[query]), row};
+        if (std::isnan(rank.distance) && problem.nans == NanOrder::first) rank.distance = -HUGE_VAL;
+        if (problem.max_distance &&
+            (std::isnan(rank.distance) ? problem.nans == NanOrder::last
+                                       : rank.distance > *problem.max_distance))
+            continue;
         if (problem.after.empty() || problem.after[query] < rank) ranks.push_back(rank);
     }
     const std::size_t count = std::min<std::size_t>(problem.k, ranks.size());
@@ -136,9 +145,9 @@ protected:
         SCOPED_TRACE(concat("metric ", static_cast<int>(problem.metric), ", ", problem.rows.size(),
                             " x ", problem.rows.dimensions, ", ", problem.queries.size(),
                             " queries, k ", problem.k));
-        Search search({problem.metric, problem.rows.dimensions, problem.k},
-                      {problem.queries.values}, problem.after);
-        search.ranking().restrict_to(problem.label);
+        Search search({problem.metric, problem.rows.dimensions, problem.k, true,
+                       problem.max_distance, problem.nans},
+                      {problem.queries.values, {}, problem.filters}, problem.after);
         pass(search, tiles_of(problem), problem);
         search.ranking().sort(executor_);
         const auto scored = static_cast<double>(search.ranking().rows_scored());
@@ -215,45 +224,100 @@ TEST_P(SearchTest, FindsRowsThatMatchOnlyInTheirLastDimensions) {
     }
 }
 
-TEST_P(SearchTest, FindsOnlyRowsWithTheLabelInAnyOrderOfRows) {
+FilterPtr with_label(const std::string& label) {
+    const Condition equal{.kind = Condition::Kind::test, .edges = {label, Condition::after(label)}};
+    return std::make_shared<Filter>(Filter{{{0, {equal}}}});
+}
+
+FilterPtr with_ids(std::uint64_t rows, std::uint64_t step) {
+    auto ids = std::make_shared<IdSet>();
+    for (std::uint64_t id = step / 2; id < rows; id += step) ids->add(id);
+    ids->seal();
+    return std::make_shared<Filter>(Filter{{{0, {{}, ids}}}});
+}
+
+std::string payload_of(std::string_view label) {
+    const auto length = bits_as<std::array<char, 4>>(static_cast<std::uint32_t>(label.size()));
+    return std::string(length.data(), length.size()).append(label);
+}
+
+// Some rows and one query are zero, and some rows are huge.
+struct OddRows {
     Vectors rows = normal({6000, 24});
     Vectors queries = normal({6, 24, 2});
-    std::ranges::fill(queries.at(5), 0);
-    for (std::size_t row = 0; row < rows.size(); row += 97) {
-        for (float& value : rows.at(row)) value *= row % 2 == 0 ? 0 : 1e30F;
+
+    OddRows() {
+        std::ranges::fill(queries.at(5), 0);
+        for (std::size_t row = 0; row < rows.size(); row += 97) {
+            for (float& value : rows.at(row)) value *= row % 2 == 0 ? 0 : 1e30F;
+        }
     }
+};
+
+TEST_P(SearchTest, FindsOnlyRowsThatPassInAnyOrderOfRows) {
+    const OddRows odd;
     const std::string lengthy(300, 'x');
-    const std::array<std::pair<std::string, int>, 6> labels{{{"a;", 3},
-                                                             {"ab;", 2900},
-                                                             {"b;", 200},
-                                                             {lengthy + "c;", 400},
-                                                             {lengthy + "d;", 2497},
-                                                             {"e;", 0}}};
-    Problem problem{rows, queries};
-    for (const auto& [label, count] : labels) {
-        for (int i = 0; i < count; ++i) problem.payloads.push_back(concat(label, i));
-    }
+    const std::array<std::pair<std::string, int>, 6> labels{{{"a", 3},
+                                                             {"ab", 2900},
+                                                             {"b", 200},
+                                                             {lengthy + "c", 400},
+                                                             {lengthy + "d", 2497},
+                                                             {"e", 0}}};
+    Problem problem{odd.rows, odd.queries};
+    for (const auto& [label, count] : labels)
+        problem.payloads.insert(problem.payloads.end(), count, payload_of(label));
     for (const bool sorted : {true, false}) {
         if (!sorted) std::ranges::shuffle(problem.payloads, std::mt19937(problem.k));
-        for (const auto& label : labels) {
-            problem.label = label.first;
+        for (const auto& [label, count] : labels) {
+            problem.filters = {with_label(label)};
             for (const std::uint32_t k : {10, 3000}) {
                 problem.k = k;
+                EXPECT_EQ(brute_force(problem, 0).size(), std::min<std::size_t>(k, count));
                 expect_exact_in_every_metric(problem);
             }
         }
     }
 }
 
-TEST_P(SearchTest, ScansRowsThatAreSortedByLabel) {
+TEST_P(SearchTest, GivesEachQueryOfABatchItsOwnFilter) {
+    const Vectors rows = normal({5000, 40});
+    const std::array<FilterPtr, 7> filters{
+        with_label("0"),   with_label("1"),    with_label("none"),  nullptr,
+        with_ids(5000, 2), with_ids(5000, 71), with_ids(5000, 4000)};
+    for (const std::size_t count : {2, 5, 70, 300}) {
+        const Vectors queries = normal({count, 40, 2});
+        Problem problem{rows, queries};
+        for (std::size_t row = 0; row < rows.size(); ++row)
+            problem.payloads.push_back(payload_of(concat(row % 9)));
+        for (std::size_t query = 0; query < count; ++query)
+            problem.filters.push_back(filters.at(query % filters.size()));
+        expect_exact(problem);
+    }
+}
+
+TEST_P(SearchTest, PrunesUnderAFilter) {
     const Vectors rows = normal({6000, 24});
     const Vectors queries = normal({3, 24, 2});
     Problem problem{rows, queries};
-    for (std::size_t row = 0; row < rows.size(); ++row) {
-        problem.payloads.push_back(concat(row >= 1100 && row < 4700 ? "in" : "out", row));
-    }
-    problem.label = "in";
+    for (std::size_t row = 0; row < rows.size(); ++row)
+        problem.payloads.push_back(payload_of(row >= 1100 && row < 4700 ? "in" : "out"));
+    problem.filters = {with_label("in")};
     EXPECT_LT(expect_exact(problem), 2 * kBlockRows);
+}
+
+TEST_P(SearchTest, PutsNanWhereSqlDoes) {
+    const OddRows odd;
+    Problem problem{odd.rows, odd.queries};
+    for (const NanOrder nans : {NanOrder::last, NanOrder::last_past_bound, NanOrder::first}) {
+        for (const std::optional<double> bound : {std::optional<double>(), std::optional(0.4)}) {
+            for (const std::uint32_t k : {10, 100}) {
+                problem.nans = nans;
+                problem.max_distance = bound;
+                problem.k = k;
+                expect_exact(problem);
+            }
+        }
+    }
 }
 
 TEST_P(SearchTest, WorksAtAnyNumberOfDimensions) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
+#include <numeric>
 
 namespace quarry::search {
 
@@ -17,9 +18,16 @@ Shortlist::Shortlist(CoarseScan& coarse, const CoarseScanTask& task, Rerank rera
 }
 
 void Shortlist::run(std::span<const TileRef> tile_refs, TimeSlice& time_slice, Executor& executor) {
-    for (std::size_t done = 0; done < tile_refs.size();) {
+    std::vector<std::uint32_t> all(tile_refs.size());
+    std::iota(all.begin(), all.end(), 0);
+    run(tile_refs, all, time_slice, executor);
+}
+
+void Shortlist::run(std::span<const TileRef> tile_refs, std::span<const std::uint32_t> chosen,
+                    TimeSlice& time_slice, Executor& executor) {
+    while (!chosen.empty()) {
         std::unique_lock lock(time_slice);
-        done = take_turn(tile_refs, done, time_slice, executor);
+        chosen = chosen.subspan(take_turn(tile_refs, chosen, time_slice, executor));
         // A job that often gives way gathers many candidates, and nobody should wait for those.
         lock.unlock();
         thin_out();
@@ -29,22 +37,23 @@ void Shortlist::run(std::span<const TileRef> tile_refs, TimeSlice& time_slice, E
 }
 
 // Returns how many tiles are done: all, unless another job wants the processor.
-std::size_t Shortlist::take_turn(std::span<const TileRef> tile_refs, std::size_t first,
-                                 const TimeSlice& time_slice, Executor& executor) {
-    std::vector<EncodedRef> copies(tile_refs.size() - first);
-    std::ranges::transform(tile_refs.subspan(first), copies.begin(), &TileRef::copy);
+std::size_t Shortlist::take_turn(std::span<const TileRef> tile_refs,
+                                 std::span<const std::uint32_t> rest, const TimeSlice& time_slice,
+                                 Executor& executor) {
+    std::vector<EncodedRef> copies(rest.size());
+    for (std::size_t i = 0; i < rest.size(); ++i) copies[i] = tile_refs[rest[i]].copy;
     sizing_ = coarse_.begin(task_);
     const std::unique_ptr<Feed> feed = coarse_.feed(copies, sizing_.batch_bytes);
 
     std::vector<Run> runs;
     runs.reserve(std::min(copies.size(), kMaxBatchTiles));
-    std::size_t next = first;
+    std::size_t next = 0;
     do {
         runs.clear();
         std::uint32_t blocks = 0;
         for (const std::byte* codes : feed->next()) {
-            const std::uint32_t rows = tile_refs[next].tile.rows();
-            runs.push_back({codes, blocks, static_cast<std::uint32_t>(next++), rows});
+            const std::uint32_t rows = tile_refs[rest[next]].tile.rows();
+            runs.push_back({codes, blocks, rest[next++], rows});
             blocks += ceil_div(rows, kBlockRows);
         }
         if (task_.probing_queries.empty()) {
@@ -52,7 +61,7 @@ std::size_t Shortlist::take_turn(std::span<const TileRef> tile_refs, std::size_t
         } else {
             scan_layers(runs, executor);
         }
-    } while (next < tile_refs.size() && !time_slice.contended());
+    } while (next < rest.size() && !time_slice.contended());
     coarse_.drain(candidates_, limits_);
     held_ = 0;
     return next;

@@ -22,13 +22,16 @@ public:
 
     Shortlist(CoarseScan& coarse, const CoarseScanTask& task, Rerank rerank);
 
-    // Candidate::tile is an index into `tiles`. Settles every candidate before it returns.
+    // Candidate::tile is an index into `tile_refs`, of which the second scans only those `chosen`.
+    // Both rerank every candidate before they return.
     void run(std::span<const TileRef> tile_refs, TimeSlice& time_slice, Executor& executor);
+    void run(std::span<const TileRef> tile_refs, std::span<const std::uint32_t> chosen,
+             TimeSlice& time_slice, Executor& executor);
 
     std::span<const float> limits() const { return limits_; }
 
 private:
-    std::size_t take_turn(std::span<const TileRef> tile_refs, std::size_t first,
+    std::size_t take_turn(std::span<const TileRef> tile_refs, std::span<const std::uint32_t> rest,
                           const TimeSlice& time_slice, Executor& executor);
     void seed(std::uint32_t blocks);
     void scan_batch(std::span<const Run> runs, Executor& executor);

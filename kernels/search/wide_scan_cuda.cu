@@ -97,6 +97,7 @@ __global__ __launch_bounds__(kWarps * 32) void wide_scan(const __grid_constant__
         const Run run = run_of(pass.runs, pass.run_count, pass.blocks.first + index / kBlockGroups);
         const std::uint32_t group = (pass.blocks.first - run.first_block) * kBlockGroups + index;
         const std::byte* codes = run.codes + group * int8::group_bytes(pairs);
+        if (pass.masks.word(pass.shared_mask, run.tile, group * int8::kGroupRows) == 0) continue;
 
         // Past the last pair it reads that one again, against zeros.
         const auto load = [&](std::uint32_t step, uint4(&to)[4]) {

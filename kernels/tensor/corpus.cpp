@@ -104,6 +104,18 @@ float CorpusSearch::threshold(std::size_t query) const {
 
 void CorpusSearch::pass(const Pass& pass) {
     if (const std::lock_guard lock(mutex_); groups_.empty()) form_groups(pass.executor);
+    const std::vector<search::FilterPtr> none(1);
+    const auto filters = ranking_.filters().empty() ? std::span(none) : ranking_.filters();
+    Pass part = pass;
+    for (std::span rest = pass.tile_refs; !rest.empty();
+         rest = rest.subspan(part.tile_refs.size())) {
+        part.tile_refs =
+            rest.first(search::RowMasks::tiles_within(KeyScan::kMaxMaskBytes, rest, filters));
+        pass_masked({part, search::RowMasks(part.tile_refs, filters, kMaxTileRows, pass.executor)});
+    }
+}
+
+void CorpusSearch::pass_masked(MaskedPass pass) {
     for (std::size_t first = 0; first < groups_.size(); first += kSliceGroups) {
         const auto slice =
             std::span(groups_).subspan(first, std::min(kSliceGroups, groups_.size() - first));
@@ -111,9 +123,9 @@ void CorpusSearch::pass(const Pass& pass) {
         std::ranges::transform(slice, strides.begin(), [](const Group& group) {
             return std::max(group.size, kMinFirstPairs);
         });
-        for (std::size_t done = 0; done < pass.tile_refs.size();) {
+        for (std::span<const std::uint32_t> rest = pass.masks.tiles(); !rest.empty();) {
             const std::lock_guard lock(pass.time_slice);
-            done = take_turn(pass, slice, done, strides);
+            rest = rest.subspan(take_turn(pass, slice, rest, strides));
         }
     }
     const std::lock_guard lock(mutex_);
@@ -130,42 +142,48 @@ void CorpusSearch::pass(const Pass& pass) {
 }
 
 // Returns how many tiles are done: all, unless another job wants the processor.
-std::size_t CorpusSearch::take_turn(const Pass& pass, std::span<const Group> groups,
-                                    std::size_t first, std::span<std::uint32_t> strides) {
-    std::vector<EncodedRef> copies(pass.tile_refs.size() - first);
-    std::ranges::transform(pass.tile_refs.subspan(first), copies.begin(), &TileRef::copy);
+std::size_t CorpusSearch::take_turn(MaskedPass& pass, std::span<const Group> groups,
+                                    std::span<const std::uint32_t> rest,
+                                    std::span<std::uint32_t> strides) {
+    std::vector<EncodedRef> copies(rest.size());
+    for (std::size_t i = 0; i < rest.size(); ++i) copies[i] = pass.tile_refs[rest[i]].copy;
     const std::unique_ptr<Feed> feed = pass.coarse.feed(
         copies, pass.coarse.slice_bytes() / ceil_div<std::size_t>(groups.size(), 4));
     std::vector<search::Run> runs;
-    std::size_t next = first;
+    std::size_t next = 0;
     do {
         runs.clear();
         std::size_t rows = 0;
         std::uint32_t most_rows = 0;
         for (const std::byte* copy : feed->next()) {
-            runs.push_back({copy, 0, static_cast<std::uint32_t>(next)});
-            rows += pass.tile_refs[next].tile.rows();
-            most_rows = std::max(most_rows, pass.tile_refs[next++].tile.rows());
+            runs.push_back({copy, 0, rest[next]});
+            rows += pass.tile_refs[rest[next]].tile.rows();
+            most_rows = std::max(most_rows, pass.tile_refs[rest[next++]].tile.rows());
         }
         bool loaded = false;
         for (std::size_t i = 0; i < groups.size(); ++i) {
             if (!groups[i].scanned) continue;
-            if (!std::exchange(loaded, true)) pass.coarse.load(runs, most_rows);
+            if (!std::exchange(loaded, true)) {
+                pass.loaded = {pass.coarse.load(runs, most_rows, pass.masks.words()),
+                               pass.masks.stride()};
+            }
             scan(pass, groups[i], runs.size(), strides[i]);
             pass.executor.credit(rows * groups[i].size);
         }
-    } while (next < pass.tile_refs.size() && !pass.time_slice.contended());
+    } while (next < rest.size() && !pass.time_slice.contended());
     return next;
 }
 
 // The stride, in pairs, grows while steps keep few rows. When one keeps too many, as ties make it,
 // it is repeated shorter: that costs time and never a row.
-void CorpusSearch::scan(const Pass& pass, const Group& group, std::size_t tiles,
+void CorpusSearch::scan(const MaskedPass& pass, const Group& group, std::size_t tiles,
                         std::uint32_t& stride) {
     pass.coarse.ask(group.keys);
     std::vector<std::vector<Candidate>> waiting(group.size);
     const auto pairs = static_cast<std::uint32_t>(tiles * group.size);
-    ScanStep step{0, 0, group.size, cosine(), {}, {}};
+    ScanStep step{0, 0, group.size, cosine(), {}, {}, {}, pass.loaded};
+    for (std::uint32_t i = 0; i < group.size; ++i)
+        step.mask_offsets[i] = pass.masks.offset(group.first + i);
     copy_to(group.first_keys, &step.first_keys[0]);
     while (step.first_pair < pairs) {
         pass.executor.checkpoint();
@@ -224,32 +242,33 @@ void CorpusSearch::settle(const Pass& pass, const Group& group,
 // The coarse scan never keeps a row that shares no key with the query. All such rows score 0, or
 // have no cosine, so their ids decide among them, and they count only when fewer than k rows do
 // better.
-void CorpusSearch::add_strangers(const Pass& pass, std::size_t query) {
+void CorpusSearch::add_strangers(const MaskedPass& pass, std::size_t query) {
     const TopK& best = ranking_.best(query);
+    const double blank = ranking_.spec().nan_distance();
     const bool empty = view_of_row(ranking_.query(query)).size == 0;
-    const auto wanted = [&](std::uint64_t id) {
-        if (!cosine()) return best.wants({0, id});
-        return (!empty && best.wants({1, id})) || best.wants({std::nan(""), id});
-    };
-    const auto hopeless = [&](std::uint64_t least_id) {
-        const std::optional<Rank> worst = best.worst();
-        return worst && *worst < Rank{!cosine() ? 0 : empty ? std::nan("") : 1, least_id};
-    };
-    if (hopeless(0)) return;
+    const double distance = !cosine() ? 0 : empty ? blank : 1;
+    const bool has_blanks = cosine() && !empty;
+    if (best.is_too_far({distance, 0}) && (!has_blanks || best.is_too_far({blank, 0}))) return;
 
     std::vector<std::uint64_t> held;
-    for (const TileRef& tile_ref : pass.tile_refs) {
-        if (hopeless(tile_ref.tile.id(metadata_of(tile_ref).least_row))) continue;
-        if (held.empty()) {
-            for (const Hit& hit : best.hits()) held.push_back(hit.rank.id);
-            std::ranges::sort(held);
-        }
-        pass.executor.checkpoint();
-        for (std::uint32_t row = 0; row < tile_ref.tile.rows(); ++row) {
-            const std::uint64_t id = tile_ref.tile.id(row);
-            if (wanted(id) && !std::ranges::binary_search(held, id)) {
-                ranking_.score_row(query, tile_ref.tile.row(row));
+    for (const Hit& hit : best.hits()) held.push_back(hit.rank.id);
+    std::ranges::sort(held);
+    for (const std::uint32_t number : pass.masks.tiles()) {
+        const TileView& tile = pass.tile_refs[number].tile;
+        const KeyLayout::QuantizerMetadata& metadata = metadata_of(pass.tile_refs[number]);
+        const auto add = [&](std::uint32_t row, double own_distance) {
+            if (best.wants({own_distance, tile.id(row)}) && pass.masks.has(query, number, row) &&
+                !std::ranges::binary_search(held, tile.id(row))) {
+                ranking_.score_row(query, tile.row(row));
             }
+        };
+        const auto blanks =
+            std::span(metadata.empty_rows).first(has_blanks ? metadata.empty_rows.size() : 0);
+        for (const std::uint32_t row : blanks) add(row, blank);
+        if (best.is_too_far({distance, tile.id(metadata.least_row)})) continue;
+        pass.executor.checkpoint();
+        for (std::uint32_t row = 0; row < tile.rows(); ++row) {
+            if (!std::ranges::binary_search(blanks, row)) add(row, distance);
         }
     }
 }

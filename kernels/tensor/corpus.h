@@ -10,6 +10,7 @@
 
 #include "kernels/core/time_slice.h"
 #include "kernels/search/ranking.h"
+#include "kernels/search/row_masks.h"
 #include "kernels/tensor/corpus_keys.h"
 #include "kernels/tensor/tensor.h"
 
@@ -35,6 +36,7 @@ class KeyLayout final : public Layout {
 public:
     struct QuantizerMetadata {
         std::uint32_t least_row;  // the one with the least id
+        std::vector<std::uint32_t> empty_rows = {};
     };
 
     // Four terms to a bucket give the filter 8 bits a term. More change nothing but the time.
@@ -56,7 +58,8 @@ public:
     // A step keeps at most this many. One pair of a tile and a query always fits.
     static constexpr std::uint32_t kCapacity = 65536;
 
-    // This many keys fit the least workspace of a GPU.
+    // This many keys and these masks fit the least workspace of a GPU.
+    static constexpr std::size_t kMaxMaskBytes = 2 * kMiB;
     static constexpr std::size_t kMaxKeys = 512 * kKiB;
 
     KeyScan() = default;
@@ -69,8 +72,10 @@ public:
     virtual std::unique_ptr<Feed> feed(std::span<const EncodedRef> copies,
                                        std::size_t batch_bytes) = 0;
 
-    // Both must last until the next such call.
-    virtual void load(std::span<const search::Run> runs, std::uint32_t most_rows) = 0;
+    // What both are given must last until the next such call. The first returns where the masks are
+    // for a ScanStep.
+    virtual const std::uint64_t* load(std::span<const search::Run> runs, std::uint32_t most_rows,
+                                      std::span<const std::uint64_t> masks) = 0;
     virtual void ask(std::span<const QueryKey> keys) = 0;
 
     // The candidates, in any order and until the next call; nothing if they were too many.
@@ -93,7 +98,7 @@ public:
     static constexpr std::size_t kPassBytes = 4 * KeyScan::kCapacity * sizeof(search::Candidate);
 
     CorpusSearch(const search::Spec& spec, search::QueryList queries, std::span<const Rank> after)
-        : ranking_(spec, queries, after, row_distance) {}
+        : ranking_(spec, std::move(queries), after, row_distance) {}
 
     search::Ranking& ranking() { return ranking_; }
     const search::Ranking& ranking() const { return ranking_; }
@@ -120,12 +125,19 @@ private:
 
     void form_groups(Executor& executor);
     void weigh(Group& group);
-    std::size_t take_turn(const Pass& pass, std::span<const Group> groups, std::size_t first,
-                          std::span<std::uint32_t> strides);
-    void scan(const Pass& pass, const Group& group, std::size_t tiles, std::uint32_t& stride);
+    // A pass over as many tiles as have room for their masks.
+    struct MaskedPass : Pass {
+        const search::RowMasks& masks;
+        search::MaskView loaded = {};
+    };
+
+    void pass_masked(MaskedPass pass);
+    std::size_t take_turn(MaskedPass& pass, std::span<const Group> groups,
+                          std::span<const std::uint32_t> rest, std::span<std::uint32_t> strides);
+    void scan(const MaskedPass& pass, const Group& group, std::size_t tiles, std::uint32_t& stride);
     void settle(const Pass& pass, const Group& group,
                 std::span<std::vector<search::Candidate>> waiting, bool last);
-    void add_strangers(const Pass& pass, std::size_t query);
+    void add_strangers(const MaskedPass& pass, std::size_t query);
     float threshold(std::size_t query) const;
     bool cosine() const { return ranking_.spec().metric == Metric::cosine; }
 

@@ -192,8 +192,10 @@ public:
         return std::make_unique<HostFeed>(copies, batch_bytes);
     }
 
-    void load(std::span<const search::Run> runs, std::uint32_t /*most_rows*/) override {
+    const std::uint64_t* load(std::span<const search::Run> runs, std::uint32_t /*most_rows*/,
+                              std::span<const std::uint64_t> masks) override {
         runs_ = runs;
+        return masks.data();
     }
     void ask(std::span<const QueryKey> keys) override { keys_ = keys; }
 
@@ -256,7 +258,8 @@ std::any KeyLayout::encode(const TileView& tile, std::span<std::byte> copy,
     const std::size_t terms = terms_in(tile);
     Encoder(tile, head_for(tile, terms), copy.data()).run(terms, executor);
     QuantizerMetadata metadata{0};
-    for (std::uint32_t row = 1; row < tile.rows(); ++row) {
+    for (std::uint32_t row = 0; row < tile.rows(); ++row) {
+        if (view_of_row(tile.values(row)).size == 0) metadata.empty_rows.push_back(row);
         if (tile.id(row) < tile.id(metadata.least_row)) metadata.least_row = row;
     }
     return metadata;

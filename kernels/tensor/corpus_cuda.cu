@@ -104,7 +104,8 @@ public:
     }
 
     // One copy brings the runs, and zeros for the two counters before them.
-    void load(std::span<const Run> runs, std::uint32_t most_rows) override {
+    const std::uint64_t* load(std::span<const Run> runs, std::uint32_t most_rows,
+                              std::span<const std::uint64_t> masks) override {
         scratch_ = cuda::Carver(device_.scratch());
         Run* head = scratch_.take<Run>(1 + runs.size());
         head_[0] = {};
@@ -114,10 +115,14 @@ public:
         pass_.ended = pass_.held + 1;
         pass_.runs = head + 1;
         shared_bytes_ = most_rows * sizeof(std::uint32_t);
-        if (shared_bytes_ <= 48 * kKiB) return;
-        check(cudaFuncSetAttribute(scan_pairs, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   kMaxTileRows * sizeof(std::uint32_t)),
-              "size shared memory");
+        if (shared_bytes_ > 48 * kKiB) {
+            check(cudaFuncSetAttribute(scan_pairs, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       kMaxTileRows * sizeof(std::uint32_t)),
+                  "size shared memory");
+        }
+        auto* words = scratch_.take<std::uint64_t>(masks.size());
+        if (!masks.empty()) upload(words, masks);
+        return words;
     }
 
     void ask(std::span<const QueryKey> keys) override {

@@ -111,13 +111,16 @@ struct ScanStep {
     // NOLINTBEGIN(modernize-avoid-c-arrays): device code reads them
     std::uint32_t first_keys[kGroupQueries + 1];
     float thresholds[kGroupQueries];
+    std::uint32_t mask_offsets[kGroupQueries];
     // NOLINTEND(modernize-avoid-c-arrays)
+    search::MaskView masks;
 
     // Most rows fail by the tile's largest unit, and their own need not be read.
     template <typename Keep>
     QUARRY_PORTABLE void judge(const KeyTileView& tile, std::uint32_t row, std::uint32_t query,
                                std::uint32_t sum, const Keep& keep) const {
         if (sum == 0 || static_cast<float>(sum) * tile.most_unit < thresholds[query]) return;
+        if (!masks.has(mask_offsets[query], tile.number, row)) return;
         const float bound = static_cast<float>(sum) * tile.units[row];
         if (bound >= thresholds[query]) keep(search::Candidate{query, tile.number, row, -bound});
     }

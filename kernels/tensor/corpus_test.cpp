@@ -58,6 +58,7 @@ struct Problem {
     std::uint32_t k = 10;
     std::size_t bucket_terms = 4;
     std::size_t rows_per_tile = 700;
+    std::vector<search::FilterPtr> filters = {};  // one for each query, if any
 };
 
 // By a plain loop, without filters.
@@ -109,11 +110,16 @@ protected:
             std::vector<std::vector<Rank>> expected;
             expected.reserve(ends.size());
             for (const Tensor& query : problem.queries) {
-                expected.push_back(sorted(problem, query.view(), metric));
+                const auto filter =
+                    problem.filters.empty() ? nullptr : problem.filters[expected.size()];
+                std::erase_if(
+                    expected.emplace_back(sorted(problem, query.view(), metric)),
+                    [&](const Rank& rank) { return filter && !filter->admits(rank.id, ""); });
             }
             std::vector<Rank> after;
             for (std::size_t done = 0; done <= problem.k; done += problem.k) {
-                CorpusSearch search({metric, kRagged, problem.k}, {values, ends}, after);
+                CorpusSearch search({metric, kRagged, problem.k}, {values, ends, problem.filters},
+                                    after);
                 run(search, tile_refs);
                 if (done == 0) scored = std::max(scored, search.ranking().rows_scored());
                 after.clear();
@@ -188,6 +194,18 @@ private:
 TEST_P(CorpusTest, FindsWhatASortFindsAndScoresFewRows) {
     const Problem problem{draw({6000, 60, 5000}, 1), draw({5, 100, 5000}, 2)};
     EXPECT_LT(check(problem), 5U * 6000 / 4);
+}
+
+TEST_P(CorpusTest, EachQueryFindsOnlyTheRowsOfItsMask) {
+    Problem problem{draw({3000, 60, 5000}, 1), draw({4, 100, 5000}, 2)};
+    for (const std::size_t step : {1, 2, 17, 100}) {
+        auto ids = std::make_shared<search::IdSet>();
+        for (std::size_t row = 0; row < problem.rows.size(); row += step) ids->add(id_of(row));
+        ids->seal();
+        problem.filters.push_back(
+            std::make_shared<search::Filter>(search::Filter{{{0, {{}, ids}}}}));
+    }
+    check(problem);
 }
 
 TEST_P(CorpusTest, AFilterFarTooSmallChangesNoScore) {

@@ -221,17 +221,20 @@ std::size_t Sampler::make_tile(std::span<const Word> sent, const Recoding& recod
     std::unique_lock lock(mutex_);
     std::ranges::transform(classes_, limits.begin(), &Class::limit);
     lock.unlock();
-    std::vector<std::pair<std::uint32_t, std::uint64_t>> wanted;
-    for (std::size_t r = 0; r < count; ++r, wanted.clear()) {
+    std::vector<std::tuple<std::uint32_t, std::uint32_t, std::uint64_t>> wanted;
+    for (std::size_t r = 0; r < count; ++r) {
         const auto [first, label] = runs[r];
         for (std::uint32_t row = first; row < runs[r + 1].first; ++row) {
             const std::uint64_t hash = hash_of(planes, row, label);
-            if (hash < limits[label]) wanted.emplace_back(row, hash);
+            if (hash < limits[label]) wanted.emplace_back(label, row, hash);
         }
-        if (wanted.empty()) continue;
+        // Threads would queue for the lock if each took it for every run.
+        if (wanted.size() < 4096 && r + 1 < count) continue;
         const std::lock_guard drawing(mutex_);
-        for (const auto& [row, hash] : wanted) draw(classes_[label], hash, planes, row);
-        limits[label] = classes_[label].limit;
+        for (const auto& [own, row, hash] : std::exchange(wanted, {})) {
+            draw(classes_[own], hash, planes, row);
+            limits[own] = classes_[own].limit;
+        }
     }
     return tile.size_bytes();
 }

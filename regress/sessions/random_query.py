@@ -63,6 +63,8 @@ def make_tables(db, indexed, rows):
     They have NULLs, equal vectors, a zero vector, dead rows, HOT chains and rows that came late."""
     options = {"exact": "", "lists": ", lists = 12", "lsh": ", bits = 32"}[indexed.method]
     columns = f"(id int, grp int, note text, v {indexed.type})"
+    # Between them, the indexes take every strategy for a filter.
+    included = {"cosine": "INCLUDE (id, grp)", "l2": "INCLUDE (note)", "ip": ""}[indexed.metric]
     db.run(f"""
         CREATE TABLE source AS
         SELECT id::int, id::int % {GROUPS} AS grp, 'n' AS note, {indexed.value("u")} AS v
@@ -83,11 +85,14 @@ def make_tables(db, indexed, rows):
         db.run(f"""
             INSERT INTO {table} SELECT * FROM source WHERE id % 10 <> 3;
             CREATE INDEX {table}_nearest ON {table} USING quarry
-                ({indexed.key} {indexed.operator_class}) WITH (method = {indexed.method}{options});
+                ({indexed.key} {indexed.operator_class}) {included}
+                WITH (method = {indexed.method}{options});
+            CREATE INDEX ON {table} ({"grp" if indexed.method == "exact" else "id"});
             INSERT INTO {table} SELECT * FROM source WHERE id % 10 = 3;
             UPDATE {table} SET note = 'm' WHERE id % 7 = 0;
             DELETE FROM {table} WHERE id % 11 = 0;
             ANALYZE {table}""")
+    db.run("VACUUM low")
 
 
 @dataclass
@@ -143,6 +148,10 @@ class RandomQuery:
                 f"note = 'm' AND id % 3 = {number(3)}",
                 "v IS NULL",
                 "id < 0",
+                f"(grp = {number(GROUPS)} OR grp > {number(GROUPS)})",
+                f"id BETWEEN {number(99)} AND {number(self.rows)} AND note <> 'm'",
+                f"grp IN ({number(GROUPS)}, {number(GROUPS)}, NULL) AND random() >= 0",
+                f"grp = (SELECT {number(GROUPS)})",
                 f"{self.d} < (SELECT {self.d} + 0 FROM docs"
                 f" ORDER BY 1 OFFSET {number(20)} LIMIT 1)",
             ]
@@ -168,7 +177,52 @@ class RandomQuery:
         return {"steps": [sql], "approximate": True, "skips": True}
 
     def shape_filter(self):
-        return f"{self.top(where=self.filter())} OFFSET {self.random.choice([0, 0, 2])}"
+        skips = self.random.random() < 0.3
+        sql = self.top(where=self.filter()) + " OFFSET 2" * skips
+        return {"steps": [sql], "approximate": True, "skips": skips}
+
+    def radius(self):
+        """The distance of a row, so that one lies on the bound."""
+        skipped = self.random.choice([0, 5, 200, self.rows // 2])
+        edge = f"SELECT {self.d} + 0 FROM docs ORDER BY 1 OFFSET {skipped} LIMIT 1"
+        return f"'{self.db.value(edge)}'::float8"
+
+    def bound(self, d):
+        radius = self.radius()
+        return self.random.choice(
+            [
+                f"{d} < {radius}",
+                f"{radius} >= {d}",
+                f"{d} <= {radius}::real",
+                f"1 - {d} >= 1 - {radius}",
+                f"{d} * -2 > -2 * {radius}",
+                f"{d} <= 'NaN'",
+                f"{d} < (SELECT NULL::float8)",
+            ]
+        )
+
+    def shape_radius(self):
+        table = self.random.choice(["docs", "parts"])
+        where = f"{self.bound(self.d)} AND {self.maybe_filter()}"
+        return f"SELECT * FROM (SELECT id, {self.d} d FROM {table} WHERE {where} OFFSET 0) s ORDER BY d + 0"
+
+    def shape_bound_and_order(self):
+        return self.top(where=f"{self.bound(self.d)} AND {self.maybe_filter()}")
+
+    def shape_join_on_a_bound(self):
+        d = self.indexed.distance("q.query", "docs.")
+        queries = f"SELECT {self.text}::{self.indexed.key_type} AS query, grp FROM groups OFFSET 0"
+        on = f"{self.bound(d)} AND docs.grp = q.grp"
+        return f"SELECT id, {d} + 0 FROM ({queries}) q JOIN docs ON {on} ORDER BY 2"
+
+    def shape_score(self):
+        """A descending order has the NULLs first, and then NaN."""
+        score = self.random.choice([f"1 - {self.d}", f"-{self.d}", f"{self.d} / -4"])
+        nulls = self.random.choice(["", "NULLS LAST"])
+        table = self.random.choice(["docs", "parts"])
+        best = f"""SELECT id, {self.d} d FROM {table} WHERE {self.maybe_filter()}
+                   ORDER BY {score} DESC {nulls} LIMIT {self.count()}"""
+        return {"steps": ["SET LOCAL quarry.probes = 99", f"SELECT * FROM ({best}) s ORDER BY d"]}
 
     def shape_no_limit(self):
         return self.nearest(where=self.maybe_filter()) + self.random.choice(
@@ -176,10 +230,20 @@ class RandomQuery:
         )
 
     def shape_ties(self):
-        return f"{self.nearest()} FETCH FIRST {self.count()} ROWS WITH TIES"
+        sql = f"{self.nearest()} FETCH FIRST {self.count()} ROWS WITH TIES"
+        return {"steps": ["SET LOCAL quarry.probes = 99", sql]}
 
     def shape_second_key(self):
-        return f"{self.nearest()}, id DESC LIMIT {self.count()} OFFSET {self.count() % 50}"
+        sql = f"{self.nearest()}, id DESC LIMIT {self.count()}"
+        if self.random.random() < 0.5:
+            return {"steps": [sql], "approximate": True}
+        return {"steps": ["SET LOCAL quarry.probes = 99", f"{sql} OFFSET {self.count() % 50}"]}
+
+    def shape_rank(self):
+        order = self.random.choice(["", "ORDER BY 3", "ORDER BY 2"])
+        ranked = f"""SELECT id, {self.d} AS d, rank() OVER (ORDER BY {self.d}) FROM docs
+                     WHERE {self.maybe_filter()} {order} LIMIT {self.count()}"""
+        return {"steps": [f"SELECT id, d FROM ({ranked}) s ORDER BY d"], "approximate": True}
 
     def shape_join(self):
         groups = f"(SELECT grp FROM groups WHERE grp % {self.random.randrange(1, 9)} = 0) g"
@@ -189,8 +253,11 @@ class RandomQuery:
         return self.top(where="NOT EXISTS (SELECT FROM groups g WHERE g.grp = docs.id % 45)")
 
     def shape_lateral(self):
-        inner = f"{self.nearest(where='docs.grp = g.grp')} LIMIT {self.count() % 20}"
-        return f"SELECT id, d FROM groups g, LATERAL ({inner}) n WHERE g.grp < 4 ORDER BY d"
+        table = self.random.choice(["docs", "parts"])
+        inner = self.nearest(table, f"{table}.grp = g.grp AND {self.maybe_filter()}")
+        inner += f" LIMIT {self.count() % 20}"
+        sql = f"SELECT id, d FROM groups g, LATERAL ({inner}) n ORDER BY d"
+        return {"steps": [sql], "approximate": True}
 
     def shape_subquery(self):
         return f"SELECT * FROM ({self.nearest()}) s WHERE id % 4 > 0 LIMIT {self.count()}"
@@ -210,7 +277,7 @@ class RandomQuery:
 
     def shape_distinct(self):
         sql = f"SELECT DISTINCT NULL::int, {self.d} FROM docs ORDER BY 2 LIMIT {self.count()}"
-        return {"steps": [sql], "distinct": False}
+        return {"steps": [sql], "distinct": False, "approximate": True}
 
     def shape_distinct_on_a_constant(self):
         return f"SELECT DISTINCT ON (k) id, {self.d} FROM docs, (SELECT 1 k) c ORDER BY k, 2"
@@ -234,8 +301,9 @@ class RandomQuery:
     def changing(self, change):
         places = f"{self.nearest(where=self.filter(), columns='ctid')} LIMIT {self.count() % 30}"
         lock = self.random.choice(["", "FOR UPDATE"])
-        return f"""WITH changed AS ({change} WHERE ctid IN ({places} {lock})
-                   RETURNING id, {self.d} AS d) SELECT * FROM changed ORDER BY d"""
+        sql = f"""WITH changed AS ({change} WHERE ctid IN ({places} {lock})
+                  RETURNING id, {self.d} AS d) SELECT * FROM changed ORDER BY d"""
+        return {"steps": [sql], "approximate": not lock}
 
     def shape_delete(self):
         return self.changing("DELETE FROM docs")
@@ -244,10 +312,13 @@ class RandomQuery:
         return self.changing(f"UPDATE docs SET {self.random.choice(['grp = 0', 'v = v'])}")
 
     def shape_partitions(self):
-        return f"{self.top(table='parts', where=self.maybe_filter())} OFFSET {self.count() % 9}"
+        sql = f"{self.top(table='parts', where=self.maybe_filter())} OFFSET {self.count() % 9}"
+        return {"steps": [sql], "approximate": True, "skips": True}
 
     def shape_row_security(self):
-        return {"steps": ["SET LOCAL ROLE reader", self.top(table="secured")]}
+        return {
+            "steps": ["SET LOCAL ROLE reader", self.top(table="secured", where=self.maybe_filter())]
+        }
 
     def shape_generic_plan(self):
         d = self.indexed.distance("$1")
@@ -259,4 +330,4 @@ class RandomQuery:
             f"PREPARE p ({self.indexed.key_type}, int, int) AS {sql} LIMIT $2",
             f"EXECUTE p ({self.text}, {self.count()}, {self.random.randrange(1, GROUPS)})",
         ]
-        return {"steps": steps, "approximate": not filtered}
+        return {"steps": steps, "approximate": True}

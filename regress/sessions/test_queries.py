@@ -73,11 +73,13 @@ def test_random_statements_agree_with_a_scan_and_a_sort(shared_db, indexed, tell
         forced = queries.random.random() < 0.8
         settings = f"SET LOCAL {queries.random.choice(EFFORTS)}"
         settings += "; SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off" * forced
+        if queries.random.random() < 0.15:
+            settings += "; SET LOCAL quarry.enable_custom_scan = off"
         preparation = [
             step for step in statement.steps[:-1] if step.startswith(("SET", "DEA", "PRE"))
         ]
         plan = db.trial("; ".join([*preparation, f"EXPLAIN {statement.explained}"]), settings)
-        outcomes["indexed" if "Order By" in str(plan) else "sorted"] += 1
+        outcomes["indexed" if "_nearest" in str(plan) or "Order By" in str(plan) else "sorted"] += 1
         try:
             outcomes["approximate"] += check(db, queries, statement, settings)
         except AssertionError as error:

@@ -12,10 +12,10 @@ ANALYZE docs;
 SELECT t.vector(2, 8) AS q \gset
 
 SELECT alike(t.plan(format('SELECT * FROM docs ORDER BY v %s %L LIMIT 10', t.operator(metric), :'q')),
-    '%Index Scan using docs_' || metric || '%', 'the planner picks the index for ' || metric)
+    '%Index: docs_' || metric || '%', 'the planner picks the index for ' || metric)
 FROM unnest('{cosine,l2,ip}'::text[]) metric;
 SELECT alike(t.plan(format('SELECT * FROM docs WHERE lang = ''en'' ORDER BY %L <=> v LIMIT 10', :'q')),
-    '%Index Scan using docs_cosine%', 'with a filter, and with the query on the left');
+    '%Index: docs_cosine%', 'with a filter, and with the query on the left');
 SELECT t.scan_is_exact(format('LIMIT %s by %s', k, metric), 'docs', :'q', k, metric)
 FROM unnest('{1,64,65,5000}'::int[]) k, unnest('{cosine,l2,ip}'::text[]) metric;
 SELECT ok(bool_and(amvalidate(c.oid)) AND count(*) = 4, 'the operator classes are valid')
@@ -25,7 +25,7 @@ SET LOCAL enable_seqscan = off;
 SET LOCAL jit = off;
 
 PREPARE rare AS SELECT id FROM docs WHERE lang = 'de' ORDER BY v <=> :'q' LIMIT 10;
-SELECT alike(t.plan('EXECUTE rare'), '%Index Scan%', 'a rare filter can use the index');
+SELECT alike(t.plan('EXECUTE rare'), '%Custom Scan (quarry)%', 'a rare filter can use the index');
 SELECT results_eq('rare', format('SELECT id FROM docs WHERE lang = ''de'' ORDER BY (v <=> %L) + 0 LIMIT 10', :'q'),
     'a filter that passes 1 row in 10,000 gives the right 10');
 

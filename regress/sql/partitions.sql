@@ -31,7 +31,7 @@ SELECT is(quarry.prewarm('docs_index'), (SELECT sum(rows)::bigint FROM quarry.ca
 SELECT t.knn_is_exact('with an index on every partition', 'docs', :'q', 25);
 SELECT ok(tiles_resident >= 4 AND tiles_streamed = 0, 'which are used') FROM quarry.last_job;
 SELECT t.join_is_exact('a join', 'queries', 'docs', 25);
-SELECT alike(t.plan(format('SELECT * FROM docs ORDER BY v <=> %L LIMIT 5', :'q')), '%Merge Append%Order By%',
+SELECT alike(t.plan(format('SELECT * FROM docs ORDER BY v <=> %L LIMIT 5', :'q')), '%quarry merge%Order By%',
     'ORDER BY merges the partitions'' indexes');
 SELECT quarry.evict('docs_index') \gset
 SELECT is_empty($$SELECT * FROM quarry.cache WHERE index IN (SELECT relid FROM pg_partition_tree('docs_index'))$$,

@@ -23,7 +23,7 @@ public:
 
     std::size_t state_bytes() const override {
         return size() * tensor::state_bytes_per_query(queries().values.size() / size(), spec().k) +
-               2 * search().ranking().long_payload_bytes();
+               further_bytes();
     }
 
     PassBytes pass_bytes() const override {

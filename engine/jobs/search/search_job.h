@@ -74,7 +74,7 @@ public:
     std::uint64_t rows_rescored() const override { return search_.ranking().rows_scored(); }
 
     Ranking* plain_ranking() override {
-        return arguments_.after.empty() && arguments_.label.empty() ? &search_.ranking() : nullptr;
+        return arguments_.after.empty() ? &search_.ranking() : nullptr;
     }
 
     void put_result(protocol::Writer& out, Executor& executor) override {
@@ -84,10 +84,17 @@ public:
 protected:
     const Spec& spec() const { return arguments_.spec; }
     const QueryList& queries() const { return arguments_.queries; }
-    std::string_view label() const { return arguments_.label; }
     std::size_t size() const { return search_.ranking().size(); }
     Kernel& search() { return search_; }
     const Kernel& search() const { return search_; }
+
+    // Of long payloads, and of the filters both as they came and as they are used.
+    std::size_t further_bytes() const {
+        std::size_t bytes = search_.ranking().long_payload_bytes();
+        for (const FilterPtr& filter : search_.ranking().filters())
+            bytes += filter ? filter->bytes() : 0;
+        return 2 * bytes;
+    }
 
     bool worth_a_copy(const Placement& placement) const {
         return placement.cached || placement.on_gpu() || size() >= kEncodingCost;
@@ -120,12 +127,10 @@ private:
 
 class SearchJob : public RankingJob<CodesJob, Search> {
 public:
-    explicit SearchJob(protocol::Message&& message) : RankingJob(std::move(message)) {
-        search().ranking().restrict_to(label());
-    }
+    using RankingJob::RankingJob;
 
     std::size_t state_bytes() const override {
-        return size() * state_bytes_per_query(spec()) + 2 * search().ranking().long_payload_bytes();
+        return size() * state_bytes_per_query(spec()) + further_bytes();
     }
 
     PassBytes pass_bytes() const override { return {Search::kMinPassBytes, search().pass_bytes()}; }

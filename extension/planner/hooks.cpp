@@ -1,0 +1,45 @@
+// Opening a quarry index loads the library before any path is made, so these need no preloading.
+#include "extension/planner/paths.h"
+
+extern "C" {
+#include <optimizer/paths.h>
+#include <optimizer/planner.h>
+}
+
+namespace quarry::planner {
+namespace {
+
+set_rel_pathlist_hook_type earlier_table_hook = nullptr;
+set_join_pathlist_hook_type earlier_join_hook = nullptr;
+create_upper_paths_hook_type earlier_upper_hook = nullptr;
+
+void on_table(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEntry* entry) {
+    if (earlier_table_hook != nullptr) earlier_table_hook(root, table, number, entry);
+    add_scan_paths(root, table, entry);
+}
+
+void on_join(PlannerInfo* root, RelOptInfo* join, RelOptInfo* outer, RelOptInfo* inner,
+             JoinType type, JoinPathExtraData* extra) {
+    if (earlier_join_hook != nullptr) earlier_join_hook(root, join, outer, inner, type, extra);
+    batch_nested_loops(root, join);
+}
+
+void on_upper(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input, RelOptInfo* output,
+              void* extra) {
+    if (earlier_upper_hook != nullptr) earlier_upper_hook(root, stage, input, output, extra);
+    if (stage == UPPERREL_WINDOW) offer_rank_order(root, output);
+    if (stage == UPPERREL_DISTINCT) offer_sorted_distinct(root, input, output);
+    if (stage == UPPERREL_FINAL) pass_limits_down(root, output);
+}
+
+}  // namespace
+
+void install_hooks() {
+    for (const CustomScanMethods* methods : {&kScanMethods, &kMergeMethods, &kBatchMethods})
+        RegisterCustomScanMethods(methods);
+    earlier_table_hook = std::exchange(set_rel_pathlist_hook, on_table);
+    earlier_join_hook = std::exchange(set_join_pathlist_hook, on_join);
+    earlier_upper_hook = std::exchange(create_upper_paths_hook, on_upper);
+}
+
+}  // namespace quarry::planner

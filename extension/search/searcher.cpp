@@ -1,0 +1,216 @@
+#include "extension/search/searcher.h"
+
+#include "extension/search/approximate.h"
+
+namespace quarry::search {
+namespace {
+
+// A round costs a pass whatever its size. Without a LIMIT the first serves a cursor's first page.
+constexpr std::uint32_t kMinRound = 16;
+constexpr std::uint32_t kPlainRound = 64;
+constexpr std::uint32_t kRangeRound = 128;
+constexpr std::uint32_t kMaxFirstRound = 4096;
+
+constexpr std::array<std::uint32_t, 4> kTiers{16, 128, 1024, 8192};
+
+// The shares of the rows that must pass for the first tier to be worth a search, and the second.
+constexpr double kFirstTierShare = 0.75;
+constexpr double kMinShare = 0.1;
+
+// Each approximate index takes a job of its own.
+constexpr double kApproximateJob = 200;
+
+Slice slice_of(const std::shared_ptr<const Slice::Whole>& whole, std::size_t query) {
+    const Hits& hits = whole->hits;
+    return {whole, hits.begin(query), hits.end(query), hits.count(query) < whole->spec.k};
+}
+
+std::string key_of(const ScanRequest& request, std::uint32_t tier) {
+    return concat(tier, ":", request.query.size(), ":", request.signature.value_or(""),
+                  std::string_view(reinterpret_cast<const char*>(request.query.data()),
+                                   request.query.size() * sizeof(float)));
+}
+
+}  // namespace
+
+Spec Searcher::spec_for(const ScanRequest& request, std::uint32_t size) const {
+    const bool ragged = tables.tables().front()->reader.meta().ragged();
+    return {.metric = request.metric,
+            .dimensions = ragged ? kRagged : static_cast<std::uint32_t>(request.query.size()),
+            .k = size,
+            .with_payloads = std::ranges::any_of(tables.tables(), &IndexedTable::may_skip_heap),
+            .max_distance = request.max_distance,
+            .nans = request.nans};
+}
+
+std::span<const std::uint32_t> Searcher::tiers(const ScanRequest& request) const {
+    if (request.accuracy == Accuracy::exact || !tables.can_approximate()) return {};
+    const auto parts = static_cast<double>(tables.tables().size());
+    if (parts > 1 && 0.75 * tables.search_cost({1, 1, Costs::nominal()}) < parts * kApproximateJob)
+        return {};
+
+    const double share = tables.estimated_share();
+    if (share < kMinShare) return {};
+    std::size_t end = 0;
+    const std::uint32_t most = largest_round(spec_for(request, 0), request.query.size(), 1);
+    const auto can_search = [&](const IndexedTable* table) {
+        return approximate::plan_for(table->reader, kTiers.at(end)).has_value();
+    };
+    while (end < (tables.is_filtered() ? 2 : kTiers.size()) && kTiers.at(end) <= most &&
+           std::ranges::any_of(tables.tables(), can_search))
+        ++end;
+    const bool skips_first = request.accuracy == Accuracy::ascending || share < kFirstTierShare;
+    return std::span(kTiers).first(end).subspan(skips_first && end > 0 ? 1 : 0);
+}
+
+Slice Searcher::search_tier(const ScanRequest& request, std::uint32_t size) {
+    if (const std::optional<Slice> found = lookup(request, size)) return *found;
+    const std::size_t end = request.query.size();
+    tables.strategies().filtered_after |= tables.is_filtered();
+    return slice_of(run({spec_for(request, size), {request.query, std::span(&end, 1)}, {}, size},
+                        tables.unfiltered_sources()),
+                    0);
+}
+
+// With a few to spare for dead rows.
+std::uint32_t Searcher::first_size(const ScanRequest& request, double wanted) const {
+    std::uint64_t size = request.max_distance ? kRangeRound : kPlainRound;
+    if (request.count) {
+        size = hits_for(wanted, tables.hit_share());
+        size += std::max<std::uint64_t>(3, size / 8);
+    }
+    size = std::min<std::uint64_t>({size, tables.known_rows().value_or(tables.rows()) + 1,
+                                    kMaxFirstRound,
+                                    largest_round(spec_for(request, 0), request.query.size(), 1)});
+    return std::max(kMinRound, static_cast<std::uint32_t>(size));
+}
+
+std::uint32_t Searcher::next_size(const ScanRequest& request, std::uint32_t size) const {
+    const std::size_t end = request.query.size();
+    return next_round_size(spec_for(request, size), {request.query, std::span(&end, 1)});
+}
+
+Slice Searcher::search(const ScanRequest& request, std::uint32_t size,
+                       const std::optional<Rank>& after) {
+    const std::size_t end = request.query.size();
+    const Round round{spec_for(request, size),
+                      {request.query, std::span(&end, 1)},
+                      after ? std::span(&*after, 1) : std::span<const Rank>()};
+    return slice_of(run(round, tables.sources({1, static_cast<double>(size), Costs::now()})), 0);
+}
+
+std::shared_ptr<const Slice::Whole> Searcher::run(const Round& round, const Sources& sources) {
+    const client::JobTimer timer(record);
+    client::Activity activity("index scan", "searching");
+    activity.begin("searching", 0);
+    record.scanned_index = RelationGetRelid(tables.tables().front()->index.get());
+    ++rounds;
+    Hits hits = run_round(round, sources, activity, record);
+    std::vector<bool> all_visible = tables.review(hits, record);
+    return std::make_shared<Slice::Whole>(
+        Slice::Whole{std::move(hits), std::move(all_visible), round.spec});
+}
+
+std::optional<Slice> Searcher::lookup(const ScanRequest& request, std::uint32_t tier) const {
+    if (prefetched_.empty() || !request.signature) return std::nullopt;
+    const auto found = prefetched_.find(key_of(request, tier));
+    if (found == prefetched_.end()) return std::nullopt;
+    const Spec& spec = found->second.whole->spec;
+    if (spec.nans != request.nans ||
+        spec.max_distance.value_or(HUGE_VAL) < request.max_distance.value_or(HUGE_VAL))
+        return std::nullopt;
+    return found->second;
+}
+
+// The batch shares the farthest of its bounds.
+void Searcher::run_ahead(std::span<const Pending> batch, Round round, const Sources& sources) {
+    BigVector<float> values;
+    std::vector<std::size_t> ends;
+    for (const Pending& own : batch) {
+        append(values, Vector(own.request.query));
+        ends.push_back(values.size());
+        if (round.spec.max_distance &&
+            own.request.max_distance.value_or(HUGE_VAL) > *round.spec.max_distance)
+            round.spec.max_distance = own.request.max_distance;
+    }
+    round.queries.values = values;
+    round.queries.ends = ends;
+    const auto whole = run(round, sources);
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+        prefetched_.insert_or_assign(
+            key_of(batch[i].request, static_cast<std::uint32_t>(round.depth.value_or(0))),
+            slice_of(whole, i));
+    }
+}
+
+// Returns whether those are expected to be enough.
+bool Searcher::prefetch_tiers(std::span<const Pending> batch) {
+    const ScanRequest& first = batch.front().request;
+    for (const std::uint32_t size : tiers(first)) {
+        const Spec spec = spec_for(first, size);
+        if (largest_batch(spec, first.query.size()) < batch.size()) break;
+        run_ahead(batch, {spec, {}, {}, size}, tables.unfiltered_sources());
+        if (size >= hits_for(first.wanted(), tables.estimated_share())) return true;
+    }
+    return false;
+}
+
+std::size_t Searcher::prefetch(std::size_t count, const Bind& bind, bool tables_vary) {
+    prefetched_.clear();
+    std::vector<Pending> pending;
+    std::map<std::string, FilterPtr> pushed;  // by signature
+    bool shares_pass = !tables_vary;
+    std::size_t done = 0;
+    for (std::size_t most = count; done < count && pending.size() < most; ++done) {
+        pg::check_interrupts();
+        std::optional<ScanRequest> request = bind(done);
+        if (!request || !request->signature) continue;
+        if (pending.empty()) {
+            const std::uint32_t size = std::max(first_size(*request, request->wanted()),
+                                                tables.can_approximate() ? kTiers[1] : 0);
+            most = largest_batch(spec_for(*request, size), request->query.size());
+        } else if (request->query.size() != pending.front().request.query.size() &&
+                   !tables.tables().front()->reader.meta().ragged()) {
+            continue;
+        }
+        const auto [entry, is_new] = pushed.try_emplace(*request->signature);
+        if (is_new) {
+            shares_pass &= tables.may_filter_after() && tables.hit_share() >= kMinShare;
+            if (shares_pass) entry->second = tables.pushed_filter();
+        }
+        pending.push_back({done, std::move(*request)});
+    }
+    if (pending.size() < 2) return done;
+
+    bind(pending.front().number);
+    if (!tables_vary && prefetch_tiers(pending)) return done;
+    if (shares_pass && pushed.size() > 1) {
+        const ScanRequest& first = pending.front().request;
+        Round round{spec_for(first, first_size(first, first.wanted())), {}, {}};
+        for (const Pending& own : pending)
+            round.queries.filters.push_back(pushed.at(own.request.signature.value_or("")));
+        if (std::ranges::count(round.queries.filters, nullptr) == std::ssize(pending))
+            round.queries.filters.clear();
+        run_ahead(pending, std::move(round), tables.unfiltered_sources());
+        return done;
+    }
+    const auto signature = [](const Pending& own) -> const auto& { return own.request.signature; };
+    std::ranges::stable_sort(pending, {}, signature);
+    for (std::span<const Pending> rest = pending; !rest.empty();) {
+        const auto group = rest.first(
+            std::ranges::equal_range(rest, signature(rest.front()), {}, signature).size());
+        rest = rest.subspan(group.size());
+        if (group.size() == 1) continue;
+        const ScanRequest& first = group.front().request;
+        bind(group.front().number);
+        const IndexedTables::Load load{static_cast<double>(group.size()),
+                                       std::max(first.wanted(), 1.0), Costs::now()};
+        tables.begin(load);
+        const Spec spec = spec_for(first, first_size(first, first.wanted()));
+        run_ahead(group.first(std::min(group.size(), largest_batch(spec, first.query.size()))),
+                  {spec, {}, {}}, tables.sources(load));
+    }
+    return done;
+}
+
+}  // namespace quarry::search

@@ -1,0 +1,88 @@
+#include "kernels/search/row_masks.h"
+
+#include <bit>
+
+namespace quarry::search {
+namespace {
+
+// Rows that are worth waking a thread for, and that it gets through between two checkpoints even
+// when it must sort their columns first.
+constexpr std::size_t kTaskRows = 128 * kKiB;
+constexpr std::size_t kTimeSliceRows = kMiB;
+
+// Whole blocks, which a kernel may ask for.
+std::uint32_t words_for(const TileRef& tile_ref) {
+    return round_up(tile_ref.tile.rows(), kBlockRows) / 64;
+}
+
+}  // namespace
+
+std::size_t RowMasks::tiles_within(std::size_t bytes, std::span<const TileRef> tile_refs,
+                                   std::span<const FilterPtr> filters) {
+    const auto masks = static_cast<std::size_t>(std::ranges::count_if(filters, &FilterPtr::get));
+    std::uint32_t stride = 0;
+    for (std::size_t i = 0; i < tile_refs.size(); ++i) {
+        stride = std::max(stride, words_for(tile_refs[i]));
+        if (i > 0 && (i + 1) * stride * masks * sizeof(std::uint64_t) > bytes) return i;
+    }
+    return tile_refs.size();
+}
+
+RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr> filters,
+                   std::size_t rows_per_score, Executor& executor)
+    : direct_(filters.size()) {
+    const std::size_t tiles = tile_refs.size();
+    for (const TileRef& tile_ref : tile_refs) stride_ = std::max(stride_, words_for(tile_ref));
+    std::size_t size = 0;
+    for (const FilterPtr& filter : filters)
+        offsets_.push_back(filter ? std::exchange(size, size + tiles * stride_) : MaskView::kNone);
+    words_.resize(size);
+    const auto mask_of = [&](std::size_t filter, std::size_t tile) {
+        return std::span(words_).subspan(offsets_[filter] + tile * stride_, stride_);
+    };
+
+    // A tile meets all the filters while its columns are in the processor's cache.
+    std::vector<std::uint32_t> counts(filters.size() * tiles);
+    const auto mark = [&](std::size_t tile) {
+        const std::uint32_t rows = tile_refs[tile].tile.rows();
+        for (std::size_t i = 0; i < filters.size(); ++i) {
+            counts[tile * filters.size() + i] = rows;
+            if (!filters[i]) continue;
+            const std::span<std::uint64_t> mask = mask_of(i, tile);
+            std::ranges::fill(mask.subspan(ceil_div(rows, 64U)), 0);
+            counts[tile * filters.size() + i] =
+                filters[i]->mark(tile_refs[tile], mask.first(ceil_div(rows, 64U)));
+        }
+    };
+    const std::size_t tile_rows = 64 * std::max<std::size_t>(stride_, 1);
+    const std::size_t slice = ceil_div(executor.width() * kTimeSliceRows, tile_rows);
+    for (std::size_t first = 0; first < tiles; first += slice) {
+        executor.checkpoint();
+        executor.run_ranges(std::min(slice, tiles - first),
+                            ceil_div(kTaskRows, tile_rows * filters.size()),
+                            [&](std::size_t begin, std::size_t end) {
+                                for (std::size_t i = begin; i < end; ++i) mark(first + i);
+                            });
+    }
+
+    for (std::uint32_t tile = 0; tile < tiles; ++tile) {
+        const TileView& rows = tile_refs[tile].tile;
+        const auto own = std::span(counts).subspan(tile * filters.size(), filters.size());
+        const std::size_t most = std::ranges::max(own);
+        if (most == 0) continue;
+        if (rows.codes_only() || most * rows_per_score >= rows.rows()) {
+            tiles_.push_back(tile);
+            partial_ |= std::ranges::min(own) < rows.rows();
+            continue;
+        }
+        for (std::size_t i = 0; i < filters.size(); ++i) {
+            for (std::uint32_t first = 0; std::uint64_t & word : mask_of(i, tile)) {
+                for (; word != 0; word &= word - 1)
+                    direct_[i].push_back({tile, first + std::countr_zero(word)});
+                first += 64;
+            }
+        }
+    }
+}
+
+}  // namespace quarry::search

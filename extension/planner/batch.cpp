@@ -165,7 +165,7 @@ private:
 const CustomScanMethods kBatchMethods{"quarry batch", create_state<Batch>};
 
 // A row that is locked or changed may be checked again, by a copy of the plan.
-void batch_nested_loops(const PlannerInfo* root, RelOptInfo* join) {
+void batch_nested_loops(PlannerInfo* root, RelOptInfo* join) {
     if (root->rowMarks != NIL) return;
     for (const List* paths : {join->pathlist, join->partial_pathlist}) {
         for (auto* loop : pg::items<JoinPath>(paths)) {
@@ -173,10 +173,12 @@ void batch_nested_loops(const PlannerInfo* root, RelOptInfo* join) {
             Path*& outer = loop->outerjoinpath;
             const bool is_batched =
                 IsA(outer, CustomPath) && as<CustomPath>(outer)->methods == &kBatchPathMethods;
-            if (!is_batched && outer->param_info == nullptr &&
-                bms_overlap(PATH_REQ_OUTER(loop->innerjoinpath), outer->parent->relids) &&
-                is_search(loop->innerjoinpath))
-                outer = path_over(outer, kBatchPathMethods);
+            Path*& inner = loop->innerjoinpath;
+            if (is_batched || outer->param_info != nullptr ||
+                !bms_overlap(PATH_REQ_OUTER(inner), outer->parent->relids) || !is_search(inner))
+                continue;
+            outer = path_over(outer, kBatchPathMethods);
+            inner = with_partitions_merged(root, inner);
         }
     }
 }

@@ -245,6 +245,8 @@ void offer_sorted_distinct(PlannerInfo* root, RelOptInfo* input, RelOptInfo* dis
     }
 }
 
+Path* with_partitions_merged(PlannerInfo* root, Path* path) { return pass_down(root, path, {}); }
+
 void pass_limits_down(PlannerInfo* root, RelOptInfo* final) {
     for (int i = 0; i < list_length(final->pathlist); ++i) {
         void*& path = list_nth_cell(final->pathlist, i)->ptr_value;

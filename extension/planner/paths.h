@@ -34,10 +34,11 @@ Plan* plan_over(List* targets, List* children, const CustomScanMethods& methods)
 // limit.cpp
 void offer_rank_order(PlannerInfo* root, RelOptInfo* windows);
 void offer_sorted_distinct(PlannerInfo* root, RelOptInfo* input, RelOptInfo* distinct);
+Path* with_partitions_merged(PlannerInfo* root, Path* path);
 void pass_limits_down(PlannerInfo* root, RelOptInfo* final);
 
 // batch.cpp
-void batch_nested_loops(const PlannerInfo* root, RelOptInfo* join);
+void batch_nested_loops(PlannerInfo* root, RelOptInfo* join);
 
 // The input of a path that has just one, or null.
 Path** input_of(Path* path);

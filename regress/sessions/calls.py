@@ -29,6 +29,7 @@ USUAL = {
     "target name": "label",
     "column_name": "label",
     "items_column": "basket",
+    "group_column": "id",
     "token": WORDS[0],
     "a text": WORDS[0],
     "b text": WORDS[1],

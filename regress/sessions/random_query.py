@@ -243,7 +243,7 @@ class RandomQuery:
         order = self.random.choice(["", "ORDER BY 3", "ORDER BY 2"])
         ranked = f"""SELECT id, {self.d} AS d, rank() OVER (ORDER BY {self.d}) FROM docs
                      WHERE {self.maybe_filter()} {order} LIMIT {self.count()}"""
-        return {"steps": [f"SELECT id, d FROM ({ranked}) s ORDER BY d"], "approximate": True}
+        return {"steps": [f"SELECT id, d FROM ({ranked}) s ORDER BY rank"], "approximate": True}
 
     def shape_join(self):
         groups = f"(SELECT grp FROM groups WHERE grp % {self.random.randrange(1, 9)} = 0) g"

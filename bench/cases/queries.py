@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -16,6 +17,7 @@ K = 10
 TOPICS = 1000
 CHANCES = 10_000
 SINGLES = 40
+MIXTURE = f"300, 1, {TOPICS}, 1"
 SENTENCES = 50_000
 # Each filter is on a column that the index includes, on one with a B-tree, and on one with neither.
 COLUMNS = """chance AS chance_included, chance AS chance_btree, chance AS chance_plain,
@@ -64,18 +66,17 @@ class Workload:
     """Generated vectors, whose topic is their cluster, under an exact index."""
 
     def __init__(self, db: Database, rows: int, queries: int) -> None:
-        self.db = db
-        mixture = f"300, 1, {TOPICS}, 1"
+        self.db, self.rows = db, rows
         db.run(f"""
             SET max_parallel_workers_per_gather = {CORES};
             SET max_parallel_maintenance_workers = {CORES};
             SET maintenance_work_mem = '1GB';
             DROP TABLE IF EXISTS docs, queries, parts CASCADE;
             CREATE TABLE queries AS SELECT id, cluster % {TOPICS} AS topic, vector
-                FROM quarry.generate_vectors({queries}, {mixture}, {rows} + 1)""")
+                FROM quarry.generate_vectors({queries}, {MIXTURE}, {rows} + 1)""")
         select = f"""SELECT id, {COLUMNS}, vector FROM (
             SELECT id, {CHANCE} AS chance, cluster % {TOPICS} AS topic, vector
-            FROM chunks, quarry.generate_vectors(size, {mixture}, first)) rows"""
+            FROM chunks, quarry.generate_vectors(size, {MIXTURE}, first)) rows"""
         db.create_in_parallel("TABLE docs", select, rows, 2000)
         db.run(f"""CREATE INDEX ON docs (chance_btree); CREATE INDEX ON docs (topic_btree);
                    CREATE INDEX docs_index ON docs USING quarry (vector) {INCLUDE}""")
@@ -160,15 +161,21 @@ def joins(work: Workload) -> None:
 
 def partitions(work: Workload) -> None:
     db = work.db
-    db.run("CREATE TABLE parts (id bigint, chance int, vector real[]) PARTITION BY RANGE (chance)")
-    for part in range(64):
-        low, high = (CHANCES * own // 64 for own in (part, part + 1))
-        db.run(f"""CREATE TABLE part_{part} AS SELECT id, chance_btree AS chance, vector FROM docs
-                       WHERE chance_btree >= {low} AND chance_btree < {high};
-                   ALTER TABLE parts ATTACH PARTITION part_{part}
-                       FOR VALUES FROM ({low}) TO ({high})""")
-    db.run("CREATE INDEX ON parts USING quarry (vector); SELECT quarry.evict('docs_index')")
-    db.run("ANALYZE parts")
+    db.run("CREATE TABLE parts (id bigint, vector real[]) PARTITION BY RANGE (id)")
+
+    def fill(part: int) -> str:
+        low, high = (1 + work.rows * own // 64 for own in (part, part + 1))
+        Database().run(f"""CREATE TABLE part_{part} AS SELECT id, vector
+                           FROM generate_series({low}, {high - 1}, 2000) first, quarry.generate_vectors(
+                               least(2000, {high} - first), {MIXTURE}, first);
+                           ALTER TABLE part_{part} ADD CHECK (id IS NOT NULL AND id >= {low} AND id < {high});
+                           CREATE INDEX ON part_{part} USING quarry (vector)""")
+        return f"ALTER TABLE parts ATTACH PARTITION part_{part} FOR VALUES FROM ({low}) TO ({high})"
+
+    db.run("DROP TABLE docs CASCADE")
+    with ThreadPoolExecutor(CORES) as pool:
+        db.run(";".join(list(pool.map(fill, range(64)))))
+    db.run("ANALYZE parts (id)")
     timed(db, BARE.replace("docs", "parts"), work.singles)
     for mode in ("auto", "force_generic_plan"):
         db.run(f"SET plan_cache_mode = {mode}")
@@ -243,7 +250,7 @@ CASES = [*GENERATED, "hnsw"]
 def run(db: Database, options: Options, names: list[str]) -> None:
     rows, queries = (10_520_822, 10_000) if options.processor == "gpu" else (200_000, 1000)
     work = None
-    for name in names:
+    for name in sorted(names, key=CASES.index):
         if name == "hnsw":
             print(f"hnsw: {options.processor}, {SENTENCES:,} sentence embeddings")
             hnsw(db)

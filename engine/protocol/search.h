@@ -67,8 +67,10 @@ struct SearchArguments {
 
     static SearchArguments get(protocol::Message& message) {
         SearchArguments arguments{message.get<Spec>(), message.get_array<Rank>(), {}};
-        arguments.queries.filters.resize(message.get<std::size_t>());
-        for (FilterPtr& filter : arguments.queries.filters) filter = get_filter(message);
+        std::vector<FilterPtr> distinct(message.get<std::size_t>());
+        for (FilterPtr& filter : distinct) filter = get_filter(message);
+        for (const std::uint32_t place : message.get_array<std::uint32_t>())
+            arguments.queries.filters.push_back(distinct.at(place));
         arguments.queries.ends = message.get_array<std::size_t>();
         arguments.queries.values = message.get_array<float>();
         return arguments;
@@ -77,9 +79,10 @@ struct SearchArguments {
     // Lent queries must end the frame.
     enum class Queries : std::uint8_t { lent, copied };
     void put(protocol::Writer& out, Queries how = Queries::lent) const {
-        out.put(spec).put_array(after).put(queries.filters.size());
-        for (const FilterPtr& filter : queries.filters) put_filter(out, filter);
-        out.put_array(queries.ends);
+        const DistinctFilters distinct(queries.filters);
+        out.put(spec).put_array(after).put(distinct.filters.size());
+        for (const FilterPtr& filter : distinct.filters) put_filter(out, filter);
+        out.put_array<std::uint32_t>(distinct.places).put_array(queries.ends);
         if (how == Queries::lent) return out.lend_array(queries.values);
         out.put_array(queries.values);
     }

@@ -214,10 +214,8 @@ bool Corpus::can_approximate(std::uint64_t rows) const {
            (rows <= kMaxFilteredDepth && tables_.passing_share() >= kMinApproximateShare);
 }
 
-// Where few pass, the filter will come first.
 std::uint64_t Corpus::with_rejections(std::uint64_t rows) const {
-    const double share = tables_.hit_share();
-    return share < 0.1 ? rows : hits_for(static_cast<double>(rows), share);
+    return tables_.first_hits(static_cast<double>(rows));
 }
 
 bool Corpus::needs_payloads() const {

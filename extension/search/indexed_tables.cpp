@@ -135,6 +135,11 @@ double IndexedTables::search_cost(const Load& load) const {
     return load.costs.search(ragged ? values_ / 16 : values_, load.queries);
 }
 
+// A low estimate is often a mere guess, so the round is no larger than for an eighth of the rows.
+std::uint64_t IndexedTables::first_hits(double rows) const {
+    return hits_for(rows, std::max(hit_share(), 0.125));
+}
+
 double IndexedTables::narrowing_cost() const {
     double cost = 0;
     for (const IndexedTable* table : tables_) cost += table->filter.narrowing_cost(length());
@@ -207,8 +212,7 @@ bool IndexedTables::scores_directly(const Load& load) const {
 
     const index::Memo memo = index::memo_of(tables_.front()->index.get());
     const auto rows = static_cast<double>(*known);
-    const double scoring =
-        rows * std::min(load.queries, 8 + load.queries / 16) * Costs::score(length());
+    const double scoring = rows * load.queries * Costs::score(length());
     const double masked =
         load.costs.mask(static_cast<double>(rows_)) +
         std::min(search_cost(load), load.costs.round_trip() + scoring / load.costs.threads) +
@@ -253,7 +257,7 @@ FilterPtr IndexedTables::pushed_filter() {
 Sources IndexedTables::sources(const Load& load) {
     if (scores_directly(load)) {
         direct_ = strategies_.scored_directly = true;
-        return {{}, nullptr, [this](Scorer& scorer) { score_rows(scorer); }};
+        return {{}, nullptr, [this](Scorer& scorer) { score_rows(scorer); }, true};
     }
     Sources sources = unfiltered_sources();
     auto filter = std::make_shared<Filter>();

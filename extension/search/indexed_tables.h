@@ -89,6 +89,9 @@ public:
     };
     double search_cost(const Load& load) const;
 
+    // The hits that a first round should ask for, to find so many rows.
+    std::uint64_t first_hits(double rows) const;
+
     // Filters first, as far as that is expected to pay.
     void begin(const Load& load);
     // Counts a hit that was fetched in vain.

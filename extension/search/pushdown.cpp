@@ -192,6 +192,24 @@ Condition test_of(const Column& column, std::vector<std::string> edges, bool pas
     return {Condition::Kind::test, {}, column.id(), std::move(edges), passes_null};
 }
 
+// Two tests of one column as one, which passes what both do, or either.
+void join_tests(Condition& test, const Condition& other, bool both) {
+    std::vector<std::string> all;
+    std::ranges::set_union(test.edges, other.edges, std::back_inserter(all));
+    std::vector<std::string> edges;
+    for (std::string& edge : all) {
+        const auto passes = [&](const Condition& own) {
+            return (std::ranges::upper_bound(own.edges, edge) - own.edges.begin()) % 2 == 1;
+        };
+        if ((both ? passes(test) && passes(other) : passes(test) || passes(other)) !=
+            (edges.size() % 2 == 1))
+            edges.push_back(std::move(edge));
+    }
+    test.edges = std::move(edges);
+    test.passes_null =
+        both ? test.passes_null && other.passes_null : test.passes_null || other.passes_null;
+}
+
 // The keys from which on the column is at least a value, and greater than it.
 using Edges = std::pair<std::string, std::string>;
 
@@ -338,7 +356,16 @@ Condition Pushdown::combine(List* clauses, Condition::Kind kind) {
     for (Node* clause : pg::items<Node>(clauses)) {
         Condition part = translate(clause);
         if (part == constant(!all)) return part;
-        if (part != constant(all)) whole.parts.push_back(std::move(part));
+        if (part == constant(all)) continue;
+        const auto same = std::ranges::find_if(whole.parts, [&](const Condition& own) {
+            return own.kind == Condition::Kind::test && part.kind == own.kind &&
+                   part.column == own.column;
+        });
+        if (same != whole.parts.end()) {
+            join_tests(*same, part, all);
+        } else {
+            whole.parts.push_back(std::move(part));
+        }
     }
     return whole;
 }

@@ -23,6 +23,7 @@ constexpr std::size_t kMaxLocalQueries = 8;
 constexpr std::uint32_t kWidening = 8;
 
 bool is_small(const Round& round, const Sources& sources) {
+    if (sources.are_few) return true;
     if (client::session_options().processor != protocol::Processor::automatic) return false;
     double work = 0;
     for (const IndexSource& source : sources.indexes) {
@@ -141,7 +142,8 @@ Hits run_round(const Round& round, const Sources& sources, client::Activity& act
     }
     Hits hits;
     if (!merged || !exact.empty() || sources.others) {
-        hits = run_exact(round, {exact, sources.filter, sources.others}, activity, total);
+        hits = run_exact(round, {exact, sources.filter, sources.others, sources.are_few}, activity,
+                         total);
         if (merged) offer_all(hits, *merged);
     }
     record.add_round(total);

@@ -30,6 +30,7 @@ struct Sources {
     FilterPtr filter = nullptr;  // for the rows of those
     // Gives the scorer the rows that come from no index, if there are any.
     std::function<void(Scorer&)> others = nullptr;
+    bool are_few = false;  // so that sending them to the engine would take longer than scoring them
 };
 
 // Small work is done in this process, and the rest by the engine. A query gets fewer than k hits

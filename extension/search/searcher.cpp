@@ -20,6 +20,12 @@ constexpr double kMinShare = 0.1;
 // Each approximate index takes a job of its own.
 constexpr double kApproximateJob = 200;
 
+// Each has a mask of the whole index.
+constexpr std::size_t kMaxFiltersInPass = 32;
+
+// A range's first round, in a batch. Those that fill one go on to a larger one, together.
+constexpr std::uint32_t kBatchRangeRound = 32;
+
 Slice slice_of(const std::shared_ptr<const Slice::Whole>& whole, std::size_t query) {
     const Hits& hits = whole->hits;
     return {whole, hits.begin(query), hits.end(query), hits.count(query) < whole->spec.k};
@@ -76,7 +82,7 @@ Slice Searcher::search_tier(const ScanRequest& request, std::uint32_t size) {
 std::uint32_t Searcher::first_size(const ScanRequest& request, double wanted) const {
     std::uint64_t size = request.max_distance ? kRangeRound : kPlainRound;
     if (request.count) {
-        size = hits_for(wanted, tables.hit_share());
+        size = tables.first_hits(wanted);
         size += std::max<std::uint64_t>(3, size / 8);
     }
     size = std::min<std::uint64_t>({size, tables.known_rows().value_or(tables.rows()) + 1,
@@ -122,34 +128,56 @@ std::optional<Slice> Searcher::lookup(const ScanRequest& request, std::uint32_t 
     return found->second;
 }
 
-// The batch shares the farthest of its bounds.
-void Searcher::run_ahead(std::span<const Pending> batch, Round round, const Sources& sources) {
+// The batch shares the farthest of its bounds. Returns the requests that filled the round.
+std::vector<const Searcher::Pending*> Searcher::run_ahead(Batch batch, Spec spec, bool is_tier,
+                                                          const Sources& sources) {
     BigVector<float> values;
     std::vector<std::size_t> ends;
-    for (const Pending& own : batch) {
-        append(values, Vector(own.request.query));
+    std::vector<FilterPtr> filters;
+    for (const Pending* own : batch) {
+        append(values, Vector(own->request.query));
         ends.push_back(values.size());
-        if (round.spec.max_distance &&
-            own.request.max_distance.value_or(HUGE_VAL) > *round.spec.max_distance)
-            round.spec.max_distance = own.request.max_distance;
+        filters.push_back(own->filter);
+        if (spec.max_distance && own->request.max_distance.value_or(HUGE_VAL) > *spec.max_distance)
+            spec.max_distance = own->request.max_distance;
     }
-    round.queries.values = values;
-    round.queries.ends = ends;
-    const auto whole = run(round, sources);
-    for (std::size_t i = 0; i < batch.size(); ++i) {
-        prefetched_.insert_or_assign(
-            key_of(batch[i].request, static_cast<std::uint32_t>(round.depth.value_or(0))),
-            slice_of(whole, i));
+    if (is_tier || std::ranges::none_of(filters, &FilterPtr::get)) filters.clear();
+    const auto whole = run({spec,
+                            {values, ends, std::move(filters)},
+                            {},
+                            is_tier ? std::optional(spec.k) : std::nullopt},
+                           sources);
+    std::vector<const Pending*> filled;
+    for (std::size_t i = 0; const Pending* own : batch) {
+        const Slice slice = slice_of(whole, i++);
+        prefetched_.insert_or_assign(key_of(own->request, is_tier ? spec.k : 0), slice);
+        if (!slice.is_last) filled.push_back(own);
     }
+    return filled;
+}
+
+// Without a LIMIT, all the rows within a bound are wanted. Those of one batch take no more memory
+// than a job.
+void Searcher::prefetch_exactly(Batch batch, const Sources& sources) {
+    const ScanRequest& first = batch.front()->request;
+    const bool wants_all = first.max_distance && !first.count;
+    Spec spec = spec_for(first, wants_all ? kBatchRangeRound : first_size(first, first.wanted()));
+    std::vector<const Pending*> open(batch.begin(), batch.end());
+    do {
+        open.resize(std::min(open.size(), largest_batch(spec, first.query.size())));
+        open = run_ahead(open, spec, false, sources);
+        spec.k *= 16;
+    } while (wants_all && open.size() > 1 &&
+             spec.k <= std::min(16 * kMaxFirstRound, largest_round(spec, first.query.size(), 2)));
 }
 
 // Returns whether those are expected to be enough.
-bool Searcher::prefetch_tiers(std::span<const Pending> batch) {
-    const ScanRequest& first = batch.front().request;
+bool Searcher::prefetch_tiers(Batch batch) {
+    const ScanRequest& first = batch.front()->request;
     for (const std::uint32_t size : tiers(first)) {
         const Spec spec = spec_for(first, size);
         if (largest_batch(spec, first.query.size()) < batch.size()) break;
-        run_ahead(batch, {spec, {}, {}, size}, tables.unfiltered_sources());
+        run_ahead(batch, spec, true, tables.unfiltered_sources());
         if (size >= hits_for(first.wanted(), tables.estimated_share())) return true;
     }
     return false;
@@ -166,8 +194,9 @@ std::size_t Searcher::prefetch(std::size_t count, const Bind& bind, bool tables_
         std::optional<ScanRequest> request = bind(done);
         if (!request || !request->signature) continue;
         if (pending.empty()) {
-            const std::uint32_t size = std::max(first_size(*request, request->wanted()),
-                                                tables.can_approximate() ? kTiers[1] : 0);
+            const std::uint32_t size = std::max(
+                request->count ? first_size(*request, request->wanted()) : kBatchRangeRound,
+                tables.can_approximate() ? kTiers[1] : 0);
             most = largest_batch(spec_for(*request, size), request->query.size());
         } else if (request->query.size() != pending.front().request.query.size() &&
                    !tables.tables().front()->reader.meta().ragged()) {
@@ -178,37 +207,41 @@ std::size_t Searcher::prefetch(std::size_t count, const Bind& bind, bool tables_
             shares_pass &= tables.may_filter_after() && tables.hit_share() >= kMinShare;
             if (shares_pass) entry->second = tables.pushed_filter();
         }
-        pending.push_back({done, std::move(*request)});
+        pending.push_back({done, std::move(*request), entry->second});
     }
     if (pending.size() < 2) return done;
 
-    bind(pending.front().number);
-    if (!tables_vary && prefetch_tiers(pending)) return done;
-    if (shares_pass && pushed.size() > 1) {
-        const ScanRequest& first = pending.front().request;
-        Round round{spec_for(first, first_size(first, first.wanted())), {}, {}};
-        for (const Pending& own : pending)
-            round.queries.filters.push_back(pushed.at(own.request.signature.value_or("")));
-        if (std::ranges::count(round.queries.filters, nullptr) == std::ssize(pending))
-            round.queries.filters.clear();
-        run_ahead(pending, std::move(round), tables.unfiltered_sources());
-        return done;
+    std::vector<const Pending*> all;
+    for (Pending& own : pending) {
+        if (!shares_pass || pushed.size() == 1) own.filter = nullptr;
+        all.push_back(&own);
     }
-    const auto signature = [](const Pending& own) -> const auto& { return own.request.signature; };
-    std::ranges::stable_sort(pending, {}, signature);
-    for (std::span<const Pending> rest = pending; !rest.empty();) {
-        const auto group = rest.first(
-            std::ranges::equal_range(rest, signature(rest.front()), {}, signature).size());
-        rest = rest.subspan(group.size());
-        if (group.size() == 1) continue;
-        const ScanRequest& first = group.front().request;
-        bind(group.front().number);
-        const IndexedTables::Load load{static_cast<double>(group.size()),
-                                       std::max(first.wanted(), 1.0), Costs::now()};
-        tables.begin(load);
-        const Spec spec = spec_for(first, first_size(first, first.wanted()));
-        run_ahead(group.first(std::min(group.size(), largest_batch(spec, first.query.size()))),
-                  {spec, {}, {}}, tables.sources(load));
+    bind(pending.front().number);
+    if (!tables_vary && prefetch_tiers(all)) return done;
+
+    const auto signature = [](const Pending* own) -> const auto& { return own->request.signature; };
+    std::ranges::stable_sort(all, {}, signature);
+    for (Batch rest = all; !rest.empty();) {
+        const auto end_of = [&](std::size_t first) {
+            return static_cast<std::size_t>(
+                std::ranges::upper_bound(rest, signature(rest[first]), {}, signature) -
+                rest.begin());
+        };
+        std::size_t end = end_of(0);
+        if (shares_pass && pushed.size() > 1) {
+            for (std::size_t masks = 1; end < rest.size() && masks < kMaxFiltersInPass;
+                 end = end_of(end))
+                masks += rest[end]->filter ? 1 : 0;
+            prefetch_exactly(rest.first(end), tables.unfiltered_sources());
+        } else if (end > 1) {
+            bind(rest.front()->number);
+            const IndexedTables::Load load{static_cast<double>(end),
+                                           std::max(rest.front()->request.wanted(), 1.0),
+                                           Costs::now()};
+            tables.begin(load);
+            prefetch_exactly(rest.first(end), tables.sources(load));
+        }
+        rest = rest.subspan(end);
     }
     return done;
 }

@@ -81,13 +81,17 @@ private:
     struct Pending {
         std::size_t number;
         ScanRequest request;
+        FilterPtr filter;  // if it shares a pass with requests that have others
     };
+    using Batch = std::span<const Pending* const>;
 
     Spec spec_for(const ScanRequest& request, std::uint32_t size) const;
     std::optional<Slice> lookup(const ScanRequest& request, std::uint32_t tier) const;
     std::shared_ptr<const Slice::Whole> run(const Round& round, const Sources& sources);
-    void run_ahead(std::span<const Pending> batch, Round round, const Sources& sources);
-    bool prefetch_tiers(std::span<const Pending> batch);
+    std::vector<const Pending*> run_ahead(Batch batch, Spec spec, bool is_tier,
+                                          const Sources& sources);
+    void prefetch_exactly(Batch batch, const Sources& sources);
+    bool prefetch_tiers(Batch batch);
 
     std::unordered_map<std::string, Slice> prefetched_;
 };

@@ -72,6 +72,16 @@ std::size_t RankColumn::bytes() const {
     return sizeof *this + keys_.size() + std::span(starts_).size_bytes() + ranks().size_bytes();
 }
 
+bool ColumnCache::ids_ascend(const TileView& tile) {
+    const std::lock_guard lock(mutex_);
+    if (!ids_ascend_) {
+        ids_ascend_ = true;
+        for (std::uint32_t row = 1; row < tile.rows(); ++row)
+            *ids_ascend_ &= tile.id(row - 1) < tile.id(row);
+    }
+    return *ids_ascend_;
+}
+
 const RankColumn& ColumnCache::get(const TileView& tile, ColumnId id) {
     const std::lock_guard lock(mutex_);
     const auto found = std::ranges::find(columns_, id, &RankColumn::id);

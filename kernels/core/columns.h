@@ -60,11 +60,13 @@ public:
         : charge_(std::move(charge)) {}
 
     const RankColumn& get(const TileView& tile, ColumnId id);
+    bool ids_ascend(const TileView& tile);
 
 private:
     std::function<void(std::size_t)> charge_;
     std::mutex mutex_;
     std::list<RankColumn> columns_;
+    std::optional<bool> ids_ascend_;
 };
 
 }  // namespace quarry

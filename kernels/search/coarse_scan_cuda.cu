@@ -99,8 +99,9 @@ public:
         return scratch_bytes_ - kMaxBatchTiles * sizeof(Run) - 14 * cuda::Carver::kAlignment;
     }
 
+    // The int8 kernels pass over the groups that a mask leaves empty.
     std::size_t rows_per_score(std::size_t queries) const override {
-        return queries <= kMaxStagedQueries ? 512 : 2048;
+        return queries <= kMaxStagedQueries ? kMaxTileRows : 2048;
     }
 
     BatchSizing begin(const CoarseScanTask& task) override {

@@ -60,4 +60,20 @@ struct Filter {
 
 using FilterPtr = std::shared_ptr<const Filter>;
 
+// Queries that share a filter share its mask.
+struct DistinctFilters {
+    explicit DistinctFilters(std::span<const FilterPtr> all) {
+        std::map<const Filter*, std::uint32_t> known;
+        for (const FilterPtr& filter : all) {
+            const auto [entry, is_new] =
+                known.try_emplace(filter.get(), static_cast<std::uint32_t>(filters.size()));
+            if (is_new) filters.push_back(filter);
+            places.push_back(entry->second);
+        }
+    }
+
+    std::vector<FilterPtr> filters;
+    std::vector<std::uint32_t> places;  // of each of all, among those
+};
+
 }  // namespace quarry::search

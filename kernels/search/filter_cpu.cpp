@@ -131,6 +131,33 @@ void mark_condition(const Condition& condition, const TileRef& tile_ref, Mask ma
     }
 }
 
+// Each of the two sequences leaps to where the other is.
+void keep_few_ids(const IdSet& ids, const TileView& tile, Mask mask) {
+    std::array<std::uint64_t, kMaxTileRows / 64> kept{};
+    for (std::uint32_t row = 0; row < tile.rows();) {
+        const std::optional<std::uint64_t> id = ids.next(tile.id(row) & kRowIdMask);
+        if (!id) break;
+        const auto before = [&](std::uint32_t own) { return (tile.id(own) & kRowIdMask) < *id; };
+        row = *std::ranges::partition_point(std::views::iota(row, tile.rows()), before);
+        if (row == tile.rows() || (tile.id(row) & kRowIdMask) != *id) continue;
+        kept[row / 64] |= std::uint64_t{1} << row % 64;
+        ++row;
+    }
+    for (std::size_t i = 0; i < mask.size(); ++i) mask[i] &= kept[i];
+}
+
+void keep_ids(const IdSet& ids, const TileRef& tile_ref, Mask mask) {
+    const TileView& tile = tile_ref.tile;
+    if (ids.is_sparse() && tile_ref.columns->ids_ascend(tile)) return keep_few_ids(ids, tile, mask);
+    for (std::uint32_t first = 0; first < tile.rows(); first += 64) {
+        std::uint64_t word = 0;
+        if (mask[first / 64] == 0) continue;
+        mark_each(std::min(64U, tile.rows() - first), {&word, 1},
+                  [&](std::uint32_t i) { return ids.contains(tile.id(first + i) & kRowIdMask); });
+        mask[first / 64] &= word;
+    }
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(misc-no-recursion): likewise
@@ -166,15 +193,7 @@ std::uint32_t Filter::mark(const TileRef& tile_ref, std::span<std::uint64_t> mas
         mark_all(tile.rows(), mask);
     } else {
         mark_condition(found->second.condition, tile_ref, mask);
-        const IdSet* ids = found->second.ids.get();
-        for (std::uint32_t first = 0; ids != nullptr && first < tile.rows(); first += 64) {
-            std::uint64_t word = 0;
-            if (mask[first / 64] == 0) continue;
-            mark_each(std::min(64U, tile.rows() - first), {&word, 1}, [&](std::uint32_t i) {
-                return ids->contains(tile.id(first + i) & kRowIdMask);
-            });
-            mask[first / 64] &= word;
-        }
+        if (const IdSet* ids = found->second.ids.get()) keep_ids(*ids, tile_ref, mask);
     }
     return HWY_DYNAMIC_DISPATCH(count_marks)(mask);
 }

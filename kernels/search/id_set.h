@@ -20,6 +20,8 @@ public:
     void seal();
 
     std::uint64_t size() const { return size_; }
+    // So that going through it is faster than looking up the rows of its table.
+    bool is_sparse() const { return size_ <= 2 * words_.size(); }
     bool contains(std::uint64_t id) const {
         if (stride_bits_ == kList) return lists(id);
         const std::uint64_t bit = bit_of(id, stride_bits_);

@@ -19,7 +19,8 @@ std::uint32_t words_for(const TileRef& tile_ref) {
 
 std::size_t RowMasks::tiles_within(std::size_t bytes, std::span<const TileRef> tile_refs,
                                    std::span<const FilterPtr> filters) {
-    const auto masks = static_cast<std::size_t>(std::ranges::count_if(filters, &FilterPtr::get));
+    const auto masks = static_cast<std::size_t>(
+        std::ranges::count_if(DistinctFilters(filters).filters, &FilterPtr::get));
     std::uint32_t stride = 0;
     for (std::size_t i = 0; i < tile_refs.size(); ++i) {
         stride = std::max(stride, words_for(tile_refs[i]));
@@ -28,9 +29,12 @@ std::size_t RowMasks::tiles_within(std::size_t bytes, std::span<const TileRef> t
     return tile_refs.size();
 }
 
-RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr> filters,
-                   std::size_t rows_per_score, Executor& executor)
-    : direct_(filters.size()) {
+RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr> all,
+                   std::size_t rows_per_score, Executor& executor) {
+    DistinctFilters distinct(all);
+    const std::span<const FilterPtr> filters = distinct.filters;
+    places_ = std::move(distinct.places);
+    direct_.resize(filters.size());
     const std::size_t tiles = tile_refs.size();
     for (const TileRef& tile_ref : tile_refs) stride_ = std::max(stride_, words_for(tile_ref));
     std::size_t size = 0;

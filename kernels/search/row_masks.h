@@ -43,11 +43,14 @@ public:
     }
 
 private:
-    std::size_t filter_of(std::size_t query) const { return offsets_.size() == 1 ? 0 : query; }
+    std::size_t filter_of(std::size_t query) const {
+        return places_[places_.size() == 1 ? 0 : query];
+    }
 
     std::uint32_t stride_ = 0;
     BigVector<std::uint64_t> words_;
-    std::vector<std::uint32_t> offsets_;  // by filter
+    std::vector<std::uint32_t> places_;   // of the queries' filters
+    std::vector<std::uint32_t> offsets_;  // by distinct filter
     std::vector<std::vector<Place>> direct_;
     std::vector<std::uint32_t> tiles_;
     bool partial_ = false;

@@ -86,7 +86,7 @@ std::size_t Search::pass_bytes() const {
     const std::size_t k = ranking_.spec().k;
     return queries * ideal_slots(queries, k) * sizeof(std::uint32_t) +
            ideal_capacity(queries, k) * kHostBytesPerCandidate +
-           ranking_.filters().size() * kIdealMaskBytes;
+           DistinctFilters(ranking_.filters()).filters.size() * kIdealMaskBytes;
 }
 
 std::shared_ptr<const CodedQueries> Search::coded_for(const Pass& pass) {
@@ -104,7 +104,7 @@ RowMarks Search::pass(const Pass& pass) {
     const std::span<const FilterPtr> filters = ranking_.filters();
     if (filters.empty()) return pass_masked(pass, nullptr);
     const std::size_t spare = std::min(pass.host_bytes - std::min(pass.host_bytes, kMinPassBytes),
-                                       filters.size() * kIdealMaskBytes);
+                                       DistinctFilters(filters).filters.size() * kIdealMaskBytes);
     const std::size_t mask_bytes =
         std::min(std::max(spare, 256 * kKiB), pass.coarse.scratch_bytes() / 2);
     RowMarks wanted;

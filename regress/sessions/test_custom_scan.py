@@ -81,7 +81,9 @@ def test_a_generic_plan_finds_a_small_tenant_by_its_btree(docs):
     docs.run("""PREPARE small (real[], int) AS
                 SELECT id FROM docs WHERE owner <= $2 ORDER BY v <=> $1 LIMIT 10""")
     generic = "SET LOCAL plan_cache_mode = force_generic_plan"
-    assert nodes(docs, f"EXECUTE small ({docs.q}, 0)", generic)[1]["Strategy"] == "filter, then score"
+    assert (
+        nodes(docs, f"EXECUTE small ({docs.q}, 0)", generic)[1]["Strategy"] == "filter, then score"
+    )
     assert nodes(docs, f"EXECUTE small ({docs.q}, 999)", generic)[1]["Rows Scanned"] == ROWS
 
 
@@ -182,7 +184,9 @@ def test_a_locked_row_is_checked_again_after_its_update(docs, shared_cluster):
 
 def test_it_runs_in_parallel_plans(docs):
     version = int(docs.value("SHOW server_version_num"))
-    forced = f"SET LOCAL {'debug_parallel_query' if version >= 160000 else 'force_parallel_mode'} = on"
+    forced = (
+        f"SET LOCAL {'debug_parallel_query' if version >= 160000 else 'force_parallel_mode'} = on"
+    )
     for table in ("docs", "parts"):
         sql = f"SELECT count(*) FROM {table} WHERE plain < 500 AND v <=> {docs.q} < 0.4"
         plan = nodes(docs, sql, forced)

@@ -12,7 +12,12 @@ ORDERED = ["=", "<>", "<", "<=", ">", ">="]
 # A column's type, its values, values of other types to compare it with, and its operators.
 COLUMNS = {
     "small": ("smallint", ["-32768", "-1", "0", "7", "32767"], ["40000", "-1::bigint"], ORDERED),
-    "large": ("bigint", ["-9223372036854775807", "0", "256", "9223372036854775807"], ["7"], ORDERED),
+    "large": (
+        "bigint",
+        ["-9223372036854775807", "0", "256", "9223372036854775807"],
+        ["7"],
+        ORDERED,
+    ),
     "flag": ("boolean", ["true", "false"], [], ORDERED),
     "day": ("date", ["'-infinity'", "'1999-12-31'", "'2000-01-01'", "'infinity'"], [], ORDERED),
     "moment": (
@@ -23,7 +28,12 @@ COLUMNS = {
     ),
     "mood": ("mood", ["'sad'", "'fine'", "'glad'"], [], ORDERED),
     "owner": ("uuid", [f"'{digit * 32}'" for digit in "07f"], [f"'{'8' * 32}'::uuid"], ORDERED),
-    "name": ("text", ["''", "'a'", "'a '", "'é'", "repeat('x', 500)"], ["current_user"], ["=", "<>"]),
+    "name": (
+        "text",
+        ["''", "'a'", "'a '", "'é'", "repeat('x', 500)"],
+        ["current_user"],
+        ["=", "<>"],
+    ),
     "code": ("varchar(3)", ["'a'", "'A'", "'abc'"], ["'abcd'::text"], ["=", "<>"]),
 }
 

@@ -78,7 +78,7 @@ RESET quarry.target_recall;
 
 -- ORDER BY. One probe misses many rows, so an exact answer shows an exact scan.
 DROP INDEX docs_ip, docs_l2;
-SELECT alike(t.plan(format('SELECT id FROM docs ORDER BY v <=> %L LIMIT 10', :'q')), '%using docs_cosine%',
+SELECT alike(t.plan(format('SELECT id FROM docs ORDER BY v <=> %L LIMIT 10', :'q')), '%Index: docs_cosine%Method: lists%',
     'the planner prefers the approximate index');
 DROP INDEX docs_exact;
 SET LOCAL enable_seqscan = off;
@@ -94,6 +94,8 @@ SELECT cmp_ok(pg_temp.rows_read(format(query, :'q')), '<', 1000::bigint, 'approx
 FROM unnest(ARRAY[
     'SELECT id FROM docs ORDER BY v <=> %L LIMIT 3',
     'SELECT * FROM (SELECT id FROM docs ORDER BY v <=> %L LIMIT 3) s WHERE id > 0',
+    'SELECT id FROM docs WHERE cluster > 2 ORDER BY v <=> %L LIMIT 3',
+    'SELECT id FROM docs ORDER BY 1 - (v <=> %L) DESC LIMIT 3',
     'SELECT id FROM docs WHERE v IS NOT NULL ORDER BY v <=> %L OFFSET 2 LIMIT 3',
     'WITH n AS MATERIALIZED (SELECT id FROM docs ORDER BY v <=> %L LIMIT 3) SELECT count(*) FROM n']) query;
 SELECT is(pg_temp.rows_read(format(query, :'q')), 11988::bigint, 'exact: ' || query)
@@ -102,7 +104,8 @@ FROM unnest(ARRAY[
     'SELECT id FROM docs ORDER BY v <=> %L OFFSET 5',
     'SELECT id FROM docs ORDER BY v <=> %L LIMIT (SELECT NULL::int)',
     'SELECT id FROM docs ORDER BY v <=> %L LIMIT 20000',
-    'SELECT id FROM docs WHERE cluster > 2 ORDER BY v <=> %L LIMIT 3',
+    'SELECT id FROM docs WHERE random() < 0.9 ORDER BY v <=> %L LIMIT 3',
+    'SELECT id, count(*) OVER () FROM docs ORDER BY v <=> %L LIMIT 3',
     'SELECT id FROM docs ORDER BY v <=> %L LIMIT 3 FOR SHARE',
     'SELECT min(v <=> %L) FROM docs',
     'SELECT * FROM (SELECT id FROM docs ORDER BY v <=> %L) s LIMIT 3',

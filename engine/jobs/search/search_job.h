@@ -91,7 +91,7 @@ protected:
     // Of long payloads, and of the filters both as they came and as they are used.
     std::size_t further_bytes() const {
         std::size_t bytes = search_.ranking().long_payload_bytes();
-        for (const FilterPtr& filter : search_.ranking().filters())
+        for (const FilterPtr& filter : DistinctFilters(search_.ranking().filters()).filters)
             bytes += filter ? filter->bytes() : 0;
         return 2 * bytes;
     }

@@ -10,7 +10,6 @@
 
 extern "C" {
 #include <access/relscan.h>
-#include <pgstat.h>
 }
 
 namespace quarry::index {
@@ -60,7 +59,7 @@ search::OrderedScan& started(IndexScanDesc scan) {
         throw Error(sqlstate::feature_not_supported,
                     {"a quarry index serves only ORDER BY one distance"});
     }
-    pg::guard([&] { pgstat_count_index_scan(scan->indexRelation); });
+    count_scan(scan->indexRelation);
 #if PG_VERSION_NUM >= 180000
     if (scan->instrument != nullptr) ++scan->instrument->nsearches;
 #endif

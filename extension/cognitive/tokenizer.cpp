@@ -275,7 +275,7 @@ void TokenizedRows::for_each(const std::function<void(const TokenizedRow&)>& vis
             for (const Cursor& other : cursors)
                 rival = &other == &first ? rival : std::min(rival, other.id());
             for (; first.record && first.id() <= rival; first.record = first.reader.next()) {
-                std::string_view rest = *first.record;
+                std::string_view rest = first.record.value_or("");
                 const auto head = take<RowHead>(rest);
                 const std::span<const std::uint32_t> codes = take_words(rest, head.codes);
                 strays.resize(head.strays);

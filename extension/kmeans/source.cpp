@@ -12,6 +12,7 @@ namespace {
 
 std::uint64_t read_index(Relation table, Relation index, EngineRows& fit) {
     index::begin_whole_scan(table, index);
+    index::count_scan(index);
     index::Reader reader(index);
     pg::HeapFetcher heap(table);
     std::uint64_t nulls = 0;

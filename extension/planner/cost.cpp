@@ -4,6 +4,7 @@
 #include "extension/storage/catalog.h"
 
 extern "C" {
+#include <access/amapi.h>
 #include <optimizer/cost.h>
 #include <optimizer/optimizer.h>
 #include <utils/selfuncs.h>

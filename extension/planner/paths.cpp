@@ -5,6 +5,7 @@
 #include "extension/storage/catalog.h"
 
 extern "C" {
+#include <access/genam.h>
 #include <access/relation.h>
 #include <catalog/pg_opclass.h>
 #include <optimizer/appendinfo.h>

@@ -1,8 +1,9 @@
 #include "extension/planner/search_node.h"
 
+#include "extension/storage/catalog.h"
+
 extern "C" {
 #include <executor/execPartition.h>
-#include <pgstat.h>
 }
 
 namespace quarry::planner {
@@ -197,7 +198,7 @@ TableNode* SearchNode::next_row() {
     if (!std::exchange(is_started_, true)) {
         if (std::optional<search::ScanRequest> request = bind()) {
             for (const search::IndexedTable* table : searcher_.tables.tables())
-                pg::guard([&] { pgstat_count_index_scan(table->index.get()); });
+                index::count_scan(table->index.get());
             rows_.emplace(searcher_, std::move(*request));
         }
     }

@@ -121,6 +121,7 @@ Corpus::Corpus(const RelationArguments& arguments)
             part.key_position = index::included_position(part.index.get(), part.key);
         part.may_skip_heap = part.key_position && part.filter.conditions().residual == NIL;
         tables.push_back(&part);
+        index::count_scan(part.index.get());
     }
     tables_.assign(std::move(tables));
 }

@@ -44,6 +44,12 @@ Counts counts_of(std::span<IndexedTable* const> tables) {
     return sum;
 }
 
+// Whatever strategy follows, and even if the index turns out to be empty.
+index::Reader locked_reader(Relation table, Relation index) {
+    index::begin_whole_scan(table, index);
+    return index::Reader(index);
+}
+
 }  // namespace
 
 IndexedTable::IndexedTable(Relation own_table, pg::OpenRelation own_index, std::uint64_t number,
@@ -51,7 +57,7 @@ IndexedTable::IndexedTable(Relation own_table, pg::OpenRelation own_index, std::
     : table(own_table),
       index(std::move(own_index)),
       id_base(number << kTableShift),
-      reader(index.get()),
+      reader(locked_reader(table, index.get())),
       heap(table, conditions.node != nullptr ? conditions.node->ss_ScanTupleSlot : nullptr),
       value(index.get()),
       filter(heap, table, index.get(), conditions) {}
@@ -236,10 +242,6 @@ void IndexedTables::score_rows(Scorer& scorer) {
 
 Sources IndexedTables::unfiltered_sources() {
     direct_ = false;
-    for (IndexedTable* table : tables_) {
-        if (!std::exchange(table->is_locked, true))
-            index::begin_whole_scan(table->table, table->index.get());
-    }
     return {indexes_};
 }
 

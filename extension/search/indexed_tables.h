@@ -38,7 +38,6 @@ struct IndexedTable {
     TableFilter filter;
 
     bool may_skip_heap = false;  // on pages that are all-visible
-    bool is_locked = false;      // for SERIALIZABLE
 };
 
 // Two standard deviations more hits than so many rows are expected to take, if a share passes.

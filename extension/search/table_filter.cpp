@@ -149,7 +149,7 @@ void TableFilter::reset() {
 
 // Plain C.
 bool TableFilter::holds(ExprState* conditions, TupleTableSlot* row) const {
-    if (conditions == nullptr) return true;
+    if (conditions == nullptr || conditions_.node == nullptr) return true;
     ExprContext* context = conditions_.node->ps.ps_ExprContext;
     context->ecxt_scantuple = row;
     return ExecQual(conditions, context);

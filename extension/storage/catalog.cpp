@@ -132,11 +132,14 @@ std::vector<pg::OpenRelation> covering_indexes(Relation table, AttrNumber column
     return found;
 }
 
+void count_scan(Relation index) {
+    pg::guard([&] { pgstat_count_index_scan(index); });
+}
+
 void begin_whole_scan(Relation table, Relation index) {
     pg::guard([&] {
         PredicateLockRelation(table, GetActiveSnapshot());
         PredicateLockRelation(index, GetActiveSnapshot());
-        pgstat_count_index_scan(index);
     });
 }
 

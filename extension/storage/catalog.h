@@ -40,6 +40,7 @@ std::vector<pg::OpenRelation> covering_indexes(Relation table, AttrNumber column
 // the index is read. A row that is in the table and not yet in the index is then found by its
 // writer, which checks the index's predicate locks last.
 void begin_whole_scan(Relation table, Relation index);
+void count_scan(Relation index);  // for pg_stat
 
 // The position of a table's column among the INCLUDE columns.
 std::optional<int> included_position(Relation index, AttrNumber column);

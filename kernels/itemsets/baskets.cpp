@@ -58,6 +58,7 @@ std::size_t recode(const std::byte* tile, std::span<const Rank> rank_of_code,
     std::vector<std::uint32_t> starts{0};
     starts.reserve(baskets.size() + 1);
     std::vector<Rank> ranks;
+    // NOLINTNEXTLINE(modernize-loop-convert): they have no iterator
     for (std::size_t basket = 0; basket < baskets.size(); ++basket) {
         ranks.resize(std::max(ranks.size(), baskets[basket].size() + kMaxPlaced));
         std::uint32_t count = 0;

@@ -88,7 +88,9 @@ private:
         for (std::size_t t = 0; t < count; ++t) trials[t] = draw(first_number + t);
         std::vector<double> parts(blocks_.size() * count);
         potentials_->weigh(trials, parts);
-        for (std::size_t i = count; i < parts.size(); ++i) parts[i % count] += parts[i];
+        for (std::size_t block = 1; block < blocks_.size(); ++block) {
+            for (std::size_t t = 0; t < count; ++t) parts[t] += parts[block * count + t];
+        }
         return trials[std::min_element(parts.data(), parts.data() + count) - parts.data()];
     }
 

@@ -147,6 +147,7 @@ def joins(work: Workload) -> None:
                       SELECT id FROM docs WHERE {{}} ORDER BY vector <=> q.vector LIMIT {K}) n"""
     knn_join = f"SELECT id FROM quarry.knn_join('queries', 'docs', {K})"
     beside("LATERAL", lateral.format("true"), knn_join)
+    beside("LATERAL without the outer row", lateral.format("id <> q.id"), knn_join)
     for column in ("included", "btree"):
         sql = lateral.format(f"topic_{column} = q.topic")
         show(f"LATERAL by tenant, {column}", timed(work.db, sql, [[]])[0])
@@ -166,9 +167,11 @@ def partitions(work: Workload) -> None:
     def fill(part: int) -> str:
         low, high = (1 + work.rows * own // 64 for own in (part, part + 1))
         Database().run(f"""CREATE TABLE part_{part} AS SELECT id, vector
-                           FROM generate_series({low}, {high - 1}, 2000) first, quarry.generate_vectors(
+                           FROM generate_series({low}, {high - 1}, 2000) first,
+                               quarry.generate_vectors(
                                least(2000, {high} - first), {MIXTURE}, first);
-                           ALTER TABLE part_{part} ADD CHECK (id IS NOT NULL AND id >= {low} AND id < {high});
+                           ALTER TABLE part_{part} ADD CHECK (id IS NOT NULL AND id >= {low}
+                               AND id < {high});
                            CREATE INDEX ON part_{part} USING quarry (vector)""")
         return f"ALTER TABLE parts ATTACH PARTITION part_{part} FOR VALUES FROM ({low}) TO ({high})"
 
@@ -225,7 +228,8 @@ def hnsw(db: Database) -> None:
               SET hnsw.iterative_scan = strict_order; SET hnsw.max_scan_tuples = 1000000;
               SET hnsw.scan_mem_multiplier = 100""")
     for (relation, share), own in cases.items():
-        line = f"{relation:10} {share:5.1%}  included {ours[relation, share, 'included'][0].median:5.2f} ms"
+        line = f"{relation:10} {share:5.1%}"
+        line += f"  included {ours[relation, share, 'included'][0].median:5.2f} ms"
         for column in ("btree", "plain"):
             timing, truth = ours[relation, share, column]
             for width in (40, 100, 200, 400, 1000):

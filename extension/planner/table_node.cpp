@@ -50,6 +50,7 @@ void TableNode::prepare() {
     conditions_.node = &node_->ss;
     conditions_.residual = state->plan->qual;
     conditions_.must_come_first = plan_.settings.hides_rows && conditions_.residual != NIL;
+    conditions_.hide_rows = plan_.settings.hides_rows;
     conditions_.rows = plan_.settings.rows;
     if (conditions_.bitmap != nullptr)
         conditions_.bitmap_rows = conditions_.bitmap->plan->plan_rows;

@@ -118,12 +118,6 @@ double IndexedTables::estimated_share() const {
     return std::min(1.0, (passing + 1) / (static_cast<double>(rows_) + 1));
 }
 
-bool IndexedTables::may_filter_after() const {
-    return std::ranges::none_of(tables_, [](const IndexedTable* table) {
-        return table->filter.conditions().must_come_first;
-    });
-}
-
 std::optional<std::uint64_t> IndexedTables::known_rows() const {
     std::uint64_t rows = 0;
     for (const IndexedTable* table : tables_) {
@@ -164,9 +158,9 @@ void IndexedTables::narrow() {
     rejected_ = 0;
 }
 
-void IndexedTables::begin(const Load& load) {
+void IndexedTables::begin(const Load& load, bool has_own_pass) {
     if (!is_filtered()) return;
-    const double search = search_cost(load);
+    const double search = search_cost(load) - (has_own_pass ? 0 : search_cost({0, 0, load.costs}));
 
     // A B-tree tells for a small part of a search's cost whether the rows are too few for one.
     auto entries = static_cast<std::uint64_t>((search + kUnknownCache) / Costs::kFetch);
@@ -243,17 +237,6 @@ void IndexedTables::score_rows(Scorer& scorer) {
 Sources IndexedTables::unfiltered_sources() {
     direct_ = false;
     return {indexes_};
-}
-
-FilterPtr IndexedTables::pushed_filter() {
-    auto filter = std::make_shared<Filter>();
-    for (IndexedTable* table : tables_) {
-        const Condition& condition = table->filter.pushed();
-        if (!condition.is_true()) filter->tables[table->id_base >> kTableShift] = {condition};
-        strategies_.filtered_in_engine |= !condition.is_true();
-        strategies_.filtered_after |= table->filter.conditions().residual != NIL;
-    }
-    return filter->tables.empty() ? nullptr : filter;
 }
 
 Sources IndexedTables::sources(const Load& load) {

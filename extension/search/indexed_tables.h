@@ -78,7 +78,6 @@ public:
     double passing_share() const;
     double hit_share() const;
     double estimated_share() const;  // the planner's, whatever has been learnt since
-    bool may_filter_after() const;
     std::optional<std::uint64_t> known_rows() const;  // that may pass, if every table knows
 
     struct Load {
@@ -91,8 +90,8 @@ public:
     // The hits that a first round should ask for, to find so many rows.
     std::uint64_t first_hits(double rows) const;
 
-    // Filters first, as far as that is expected to pay.
-    void begin(const Load& load);
+    // Filters first, as far as that is expected to pay. A search costs less if its pass is shared.
+    void begin(const Load& load, bool has_own_pass = true);
     // Counts a hit that was fetched in vain.
     void reject() { ++rejected_; }
     // Goes on to filter first if so many more hits are expected to be rejected, in at least one
@@ -104,7 +103,6 @@ public:
     // The result lasts until the next call. Unfiltered sources have all the rows.
     Sources sources(const Load& load);
     Sources unfiltered_sources();
-    FilterPtr pushed_filter();  // null if the engine has nothing to evaluate
 
     // Call it right after a round of those sources. For each hit: whether its payload will do.
     std::vector<bool> review(const Hits& hits, const client::JobRecord& record);

@@ -101,9 +101,8 @@ std::optional<OrderedScan::Found> OrderedScan::examine(Slice& slice) {
     Found row{{distance, id}, std::nullopt, std::nullopt};
     ++examined_;
     if (slice.whole->all_visible[hit]) {
-        // An approximate search has not applied the conditions.
-        if (phase_ == Phase::tiers && !table.filter.pushed().admits(hits.payload(hit)))
-            return std::nullopt;
+        // Not every search has applied the conditions.
+        if (!table.filter.pushed().admits(hits.payload(hit))) return std::nullopt;
         table.begin_row();
         table.restore(row.payload.emplace(hits.payload(hit)));
         in_slot_ = id;

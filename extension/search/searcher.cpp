@@ -17,11 +17,16 @@ constexpr std::array<std::uint32_t, 4> kTiers{16, 128, 1024, 8192};
 constexpr double kFirstTierShare = 0.75;
 constexpr double kMinShare = 0.1;
 
+// The rows that pass a filter may be the last of a tier, which a search misses most often.
+constexpr std::uint32_t kFilteredDepth = 4;
+
 // Each approximate index takes a job of its own.
 constexpr double kApproximateJob = 200;
 
 // Each has a mask of the whole index.
 constexpr std::size_t kMaxFiltersInPass = 32;
+// Filters that pass nearly every row, as one that leaves out the outer row does, get none.
+constexpr double kUnmaskedShare = 0.95;
 
 // A range's first round, in a batch. Those that fill one go on to a larger one, together.
 constexpr std::uint32_t kBatchRangeRound = 32;
@@ -49,6 +54,10 @@ Spec Searcher::spec_for(const ScanRequest& request, std::uint32_t size) const {
             .nans = request.nans};
 }
 
+std::uint64_t Searcher::depth_of(std::uint32_t tier) const {
+    return tables.is_filtered() ? tier * kFilteredDepth : tier;
+}
+
 std::span<const std::uint32_t> Searcher::tiers(const ScanRequest& request) const {
     if (request.accuracy == Accuracy::exact || !tables.can_approximate()) return {};
     const auto parts = static_cast<double>(tables.tables().size());
@@ -60,7 +69,7 @@ std::span<const std::uint32_t> Searcher::tiers(const ScanRequest& request) const
     std::size_t end = 0;
     const std::uint32_t most = largest_round(spec_for(request, 0), request.query.size(), 1);
     const auto can_search = [&](const IndexedTable* table) {
-        return approximate::plan_for(table->reader, kTiers.at(end)).has_value();
+        return approximate::plan_for(table->reader, depth_of(kTiers.at(end))).has_value();
     };
     while (end < (tables.is_filtered() ? 2 : kTiers.size()) && kTiers.at(end) <= most &&
            std::ranges::any_of(tables.tables(), can_search))
@@ -73,9 +82,10 @@ Slice Searcher::search_tier(const ScanRequest& request, std::uint32_t size) {
     if (const std::optional<Slice> found = lookup(request, size)) return *found;
     const std::size_t end = request.query.size();
     tables.strategies().filtered_after |= tables.is_filtered();
-    return slice_of(run({spec_for(request, size), {request.query, std::span(&end, 1)}, {}, size},
-                        tables.unfiltered_sources()),
-                    0);
+    return slice_of(
+        run({spec_for(request, size), {request.query, std::span(&end, 1)}, {}, depth_of(size)},
+            tables.unfiltered_sources()),
+        0);
 }
 
 // With a few to spare for dead rows.
@@ -129,8 +139,8 @@ std::optional<Slice> Searcher::lookup(const ScanRequest& request, std::uint32_t 
 }
 
 // The batch shares the farthest of its bounds. Returns the requests that filled the round.
-std::vector<const Searcher::Pending*> Searcher::run_ahead(Batch batch, Spec spec, bool is_tier,
-                                                          const Sources& sources) {
+std::vector<Searcher::Pending*> Searcher::run_ahead(Batch batch, Spec spec, bool is_tier,
+                                                    const Sources& sources) {
     BigVector<float> values;
     std::vector<std::size_t> ends;
     std::vector<FilterPtr> filters;
@@ -145,10 +155,10 @@ std::vector<const Searcher::Pending*> Searcher::run_ahead(Batch batch, Spec spec
     const auto whole = run({spec,
                             {values, ends, std::move(filters)},
                             {},
-                            is_tier ? std::optional(spec.k) : std::nullopt},
+                            is_tier ? std::optional(depth_of(spec.k)) : std::nullopt},
                            sources);
-    std::vector<const Pending*> filled;
-    for (std::size_t i = 0; const Pending* own : batch) {
+    std::vector<Pending*> filled;
+    for (std::size_t i = 0; Pending * own : batch) {
         const Slice slice = slice_of(whole, i++);
         prefetched_.insert_or_assign(key_of(own->request, is_tier ? spec.k : 0), slice);
         if (!slice.is_last) filled.push_back(own);
@@ -162,7 +172,7 @@ void Searcher::prefetch_exactly(Batch batch, const Sources& sources) {
     const ScanRequest& first = batch.front()->request;
     const bool wants_all = first.max_distance && !first.count;
     Spec spec = spec_for(first, wants_all ? kBatchRangeRound : first_size(first, first.wanted()));
-    std::vector<const Pending*> open(batch.begin(), batch.end());
+    std::vector<Pending*> open(batch.begin(), batch.end());
     do {
         open.resize(std::min(open.size(), largest_batch(spec, first.query.size())));
         open = run_ahead(open, spec, false, sources);
@@ -186,8 +196,6 @@ bool Searcher::prefetch_tiers(Batch batch) {
 std::size_t Searcher::prefetch(std::size_t count, const Bind& bind, bool tables_vary) {
     prefetched_.clear();
     std::vector<Pending> pending;
-    std::map<std::string, FilterPtr> pushed;  // by signature
-    bool shares_pass = !tables_vary;
     std::size_t done = 0;
     for (std::size_t most = count; done < count && pending.size() < most; ++done) {
         pg::check_interrupts();
@@ -202,48 +210,59 @@ std::size_t Searcher::prefetch(std::size_t count, const Bind& bind, bool tables_
                    !tables.tables().front()->reader.meta().ragged()) {
             continue;
         }
-        const auto [entry, is_new] = pushed.try_emplace(*request->signature);
-        if (is_new) {
-            shares_pass &= tables.may_filter_after() && tables.hit_share() >= kMinShare;
-            if (shares_pass) entry->second = tables.pushed_filter();
-        }
-        pending.push_back({done, std::move(*request), entry->second});
+        pending.push_back({done, std::move(*request), nullptr});
     }
     if (pending.size() < 2) return done;
 
-    std::vector<const Pending*> all;
-    for (Pending& own : pending) {
-        if (!shares_pass || pushed.size() == 1) own.filter = nullptr;
-        all.push_back(&own);
-    }
+    std::vector<Pending*> all;
+    all.reserve(pending.size());
+    for (Pending& own : pending) all.push_back(&own);
     bind(pending.front().number);
-    if (!tables_vary && prefetch_tiers(all)) return done;
-
-    const auto signature = [](const Pending* own) -> const auto& { return own->request.signature; };
-    std::ranges::stable_sort(all, {}, signature);
-    for (Batch rest = all; !rest.empty();) {
-        const auto end_of = [&](std::size_t first) {
-            return static_cast<std::size_t>(
-                std::ranges::upper_bound(rest, signature(rest[first]), {}, signature) -
-                rest.begin());
-        };
-        std::size_t end = end_of(0);
-        if (shares_pass && pushed.size() > 1) {
-            for (std::size_t masks = 1; end < rest.size() && masks < kMaxFiltersInPass;
-                 end = end_of(end))
-                masks += rest[end]->filter ? 1 : 0;
-            prefetch_exactly(rest.first(end), tables.unfiltered_sources());
-        } else if (end > 1) {
-            bind(rest.front()->number);
-            const IndexedTables::Load load{static_cast<double>(end),
-                                           std::max(rest.front()->request.wanted(), 1.0),
-                                           Costs::now()};
-            tables.begin(load);
-            prefetch_exactly(rest.first(end), tables.sources(load));
-        }
-        rest = rest.subspan(end);
-    }
+    if (tables_vary || !prefetch_tiers(all)) prefetch_by_filter(all, bind, tables_vary);
     return done;
+}
+
+// Each filter takes the strategy that suits its requests. Those that end in a search share passes.
+void Searcher::prefetch_by_filter(std::span<Pending*> rest, const Bind& bind, bool tables_vary) {
+    const auto signature = [](const Pending* own) -> const auto& { return own->request.signature; };
+    std::ranges::stable_sort(rest, {}, signature);
+    const auto hides_rows = [](const IndexedTable* table) {
+        return table->filter.conditions().hide_rows;
+    };
+    if (!tables_vary && signature(rest.front()) != signature(rest.back()) &&
+        tables.estimated_share() >= kUnmaskedShare &&
+        std::ranges::none_of(tables.tables(), hides_rows)) {
+        tables.strategies().filtered_after = true;
+        return prefetch_exactly(rest, tables.unfiltered_sources());
+    }
+    std::vector<Pending*> shared;
+    std::size_t masks = 0;
+    std::size_t bytes = 0;
+    while (!rest.empty()) {
+        const Batch group = rest.first(
+            std::ranges::equal_range(rest, signature(rest.front()), {}, signature).size());
+        rest = rest.subspan(group.size());
+        bind(group.front()->number);
+        const IndexedTables::Load load{static_cast<double>(group.size()),
+                                       std::max(group.front()->request.wanted(), 1.0),
+                                       Costs::now()};
+        tables.begin(load, tables_vary || (shared.empty() && rest.empty()));
+        const Sources sources = tables.sources(load);
+        if (!tables_vary && !sources.are_few) {
+            for (Pending* own : group) shared.emplace_back(own)->filter = sources.filter;
+            // The engine makes a bitmap of a set of ids.
+            if (sources.filter && sources.filter->bytes() > 0)
+                bytes += sources.filter->bytes() + tables.rows();
+            masks += sources.filter ? 1 : 0;
+        } else if (group.size() > 1) {
+            prefetch_exactly(group, sources);
+        }
+        if (!shared.empty() && (rest.empty() || masks == kMaxFiltersInPass ||
+                                bytes > client::cluster_settings().job_bytes() / 2)) {
+            prefetch_exactly(std::exchange(shared, {}), tables.unfiltered_sources());
+            masks = bytes = 0;
+        }
+    }
 }
 
 }  // namespace quarry::search

@@ -83,14 +83,15 @@ private:
         ScanRequest request;
         FilterPtr filter;  // if it shares a pass with requests that have others
     };
-    using Batch = std::span<const Pending* const>;
+    using Batch = std::span<Pending* const>;
 
     Spec spec_for(const ScanRequest& request, std::uint32_t size) const;
+    std::uint64_t depth_of(std::uint32_t tier) const;
     std::optional<Slice> lookup(const ScanRequest& request, std::uint32_t tier) const;
     std::shared_ptr<const Slice::Whole> run(const Round& round, const Sources& sources);
-    std::vector<const Pending*> run_ahead(Batch batch, Spec spec, bool is_tier,
-                                          const Sources& sources);
+    std::vector<Pending*> run_ahead(Batch batch, Spec spec, bool is_tier, const Sources& sources);
     void prefetch_exactly(Batch batch, const Sources& sources);
+    void prefetch_by_filter(std::span<Pending*> rest, const Bind& bind, bool tables_vary);
     bool prefetch_tiers(Batch batch);
 
     std::unordered_map<std::string, Slice> prefetched_;

@@ -225,7 +225,8 @@ void TableFilter::settle_by_scan(List* more) {
                   BLCKSZ;
     seen_.seal();
     if (client::Workers::wanted(scan.bytes, scan.temporary) > 0 &&
-        pg::call(suits_workers, conditions)) {
+        pg::call(suits_workers, conditions) &&
+        (more != NIL || scan_cost(NIL, 0) > Costs::kWorkers)) {
         if (conditions != NIL)
             scan.conditions = pg::call(for_workers, conditions, &conditions_.node->ps);
     } else {

@@ -17,6 +17,7 @@ struct Conditions {
 
     // No row that fails them may be looked at in the order of distance.
     bool must_come_first = false;
+    bool hide_rows = false;  // nor, likewise, one that fails those that the engine evaluates
 
     double rows = 0;  // the planner's estimates
     double bitmap_rows = 0;

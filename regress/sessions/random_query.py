@@ -204,7 +204,8 @@ class RandomQuery:
     def shape_radius(self):
         table = self.random.choice(["docs", "parts"])
         where = f"{self.bound(self.d)} AND {self.maybe_filter()}"
-        return f"SELECT * FROM (SELECT id, {self.d} d FROM {table} WHERE {where} OFFSET 0) s ORDER BY d + 0"
+        return f"""SELECT * FROM (SELECT id, {self.d} d FROM {table} WHERE {where} OFFSET 0) s
+            ORDER BY d + 0"""
 
     def shape_bound_and_order(self):
         return self.top(where=f"{self.bound(self.d)} AND {self.maybe_filter()}")

@@ -28,7 +28,7 @@ def docs(shared_cluster):
         CREATE INDEX docs_products ON docs USING quarry (v ip_ops);
         CREATE INDEX ON docs (owner);
         CREATE TABLE asks AS SELECT id, id % 7 AS tenant, vector AS v
-            FROM quarry.generate_vectors(40, 32, 1, 20, first_row => 900000);
+            FROM quarry.generate_vectors(100, 32, 1, 20, first_row => 900000);
         CREATE TABLE parts (LIKE docs) PARTITION BY LIST (tenant)""")
     for part in range(4):
         db.run(f"CREATE TABLE part_{part} PARTITION OF parts FOR VALUES IN ({part})")
@@ -120,11 +120,18 @@ def test_a_wide_bound_turns_into_a_sequential_scan(docs):
 
 @pytest.mark.parametrize(
     ("where", "most"),
-    [("true", 2), ("d.tenant = a.tenant", 2), ("d.id <> a.id", 2), ("d.owner = a.tenant", 16)],
+    [
+        ("true", 2),
+        ("d.tenant = a.tenant", 2),
+        ("d.id <> a.id - 899999", 2),
+        ("d.owner = a.tenant", 16),
+        ("d.owner < 300 + a.tenant", 10),
+    ],
 )
 def test_lateral_searches_share_passes_and_keep_the_outer_order(docs, where, most):
     sql = f"""SELECT a.id, n.* FROM (SELECT * FROM asks ORDER BY id DESC) a LEFT JOIN LATERAL (
-                  SELECT d.id, d.v <=> a.v FROM docs d WHERE {where} ORDER BY 2 LIMIT 3) n ON true"""
+                  SELECT d.id, d.v <=> a.v FROM docs d WHERE {where} ORDER BY 2
+                      LIMIT 3) n ON true"""
     assert search_of(docs, sql)["Searches"] <= most
 
 
@@ -168,7 +175,8 @@ def test_a_locked_row_is_checked_again_after_its_update(docs, shared_cluster):
               ORDER BY 2 LIMIT 3"""
     (first, _), (second, _), (third, distance), (fourth, _) = docs.rows(sql.replace("T 3", "T 4"))
     other.run(f"""BEGIN; UPDATE docs SET tenant = tenant + 100 WHERE id = {first};
-                  UPDATE docs SET v = (SELECT v FROM docs WHERE id = {third}) WHERE id = {second}""")
+                  UPDATE docs SET v = (SELECT v FROM docs WHERE id = {third})
+                      WHERE id = {second}""")
     assert "Order By" in str(nodes(docs, f"{sql} FOR UPDATE", options="COSTS off"))
     old = docs.value(f"SELECT v::text FROM docs WHERE id = {second}")
     locked = docs.start(docs.rows, f"{sql} FOR UPDATE")
@@ -206,7 +214,7 @@ def test_it_serves_a_sessions_first_query_and_can_be_turned_off(docs, shared_clu
 @pytest.mark.parametrize("method", ["exact", "lists"])
 @pytest.mark.parametrize("included", ["", "INCLUDE (who)"])
 def test_nothing_that_a_role_sees_depends_on_hidden_vectors(db, method, included):
-    db.run(f"""
+    db.run("""
         CREATE ROLE bob;
         CREATE TABLE secrets AS SELECT id, CASE WHEN id % 3 = 0 THEN 'bob' ELSE 'ann' END AS who,
             vector AS v FROM quarry.generate_vectors(6000, 32, 1, 9);
@@ -225,7 +233,8 @@ def test_nothing_that_a_role_sees_depends_on_hidden_vectors(db, method, included
     def seen_when_hidden_rows_are(vector):
         db.run(f"""
             TRUNCATE secrets; DROP INDEX IF EXISTS nearest;
-            INSERT INTO secrets SELECT id, who, CASE who WHEN 'bob' THEN v ELSE {vector} END FROM drawn;
+            INSERT INTO secrets SELECT id, who, CASE who WHEN 'bob' THEN v ELSE {vector} END
+                FROM drawn;
             CREATE INDEX nearest ON secrets USING quarry (v) {included} WITH (method = {method});
             ANALYZE secrets""")
         seen = []
@@ -253,7 +262,8 @@ LIBRARIES = {
         ORDER BY distance ASC LIMIT 4""",
     "LangChain, its newer store": """
         SELECT "id", "document", cosine_distance("embedding", {q}) AS distance
-        FROM "public"."items" WHERE "year" = ANY ('{{2001,2002}}') ORDER BY "embedding" <=> {q} LIMIT 4""",
+        FROM "public"."items" WHERE "year" = ANY ('{{2001,2002}}') ORDER BY "embedding" <=> {q}
+            LIMIT 4""",
     "LlamaIndex": """
         SELECT items.id, items.embedding <=> {q} AS distance FROM public.items
         WHERE (cmetadata->>'year')::float >= 2010.0 AND cmetadata->>'kind' IN ('a', 'b')
@@ -275,7 +285,8 @@ LIBRARIES = {
                          WHERE document LIKE '%77' ORDER BY id LIMIT 20)
         SELECT COALESCE(semantic.id, keyword.id) AS id,
                COALESCE(1.0 / (60 + semantic.rank), 0) + COALESCE(1.0 / (60 + keyword.rank), 0)
-        FROM semantic FULL OUTER JOIN keyword ON semantic.id = keyword.id ORDER BY 2 DESC, 1 LIMIT 5""",
+        FROM semantic FULL OUTER JOIN keyword ON semantic.id = keyword.id ORDER BY 2 DESC, 1
+            LIMIT 5""",
 }
 
 
@@ -286,9 +297,11 @@ def test_the_statements_of_libraries_use_the_index(db):
         CREATE TABLE collections (uuid uuid PRIMARY KEY);
         INSERT INTO collections SELECT lpad(i::text, 32, '0')::uuid FROM generate_series(0, 2) i;
         CREATE TABLE items AS
-            SELECT id, lpad((id % 3)::text, 32, '0')::uuid AS collection_id, 'text ' || id AS document,
+            SELECT id, lpad((id % 3)::text, 32, '0')::uuid AS collection_id, 'text ' || id
+                AS document,
                    2000 + id % 25 AS year, vector::vector(32) AS embedding,
-                   jsonb_build_object('year', 2000 + id % 25, 'kind', chr(97 + id::int % 4)) AS cmetadata
+                   jsonb_build_object('year', 2000 + id % 25, 'kind', chr(97 + id::int % 4))
+                       AS cmetadata
             FROM quarry.generate_vectors(9000, 32, 1, 20);
         ALTER TABLE items ADD PRIMARY KEY (id);
         CREATE INDEX ON items USING gin (cmetadata jsonb_path_ops);

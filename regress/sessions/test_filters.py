@@ -59,6 +59,7 @@ def condition(draw, depth):
     )
 
 
+@pytest.mark.fault
 def test_the_engine_evaluates_random_conditions_as_postgresql_does(db):
     drawn = ", ".join(
         f"(ARRAY[{', '.join(f'({value})::{kind}' for value in values)}, NULL])"
@@ -67,7 +68,8 @@ def test_the_engine_evaluates_random_conditions_as_postgresql_does(db):
     )
     db.run("CREATE TYPE mood AS ENUM ('sad', 'glad'); ALTER TYPE mood ADD VALUE 'fine' AFTER 'sad'")
     db.run(f"""
-        CREATE TABLE docs AS SELECT id, {drawn}, vector AS v FROM quarry.generate_vectors(5000, 32, 1);
+        CREATE TABLE docs AS SELECT id, {drawn}, vector AS v FROM
+            quarry.generate_vectors(5000, 32, 1);
         CREATE INDEX ON docs USING quarry (v) INCLUDE ({", ".join(COLUMNS)});
         ANALYZE docs""")
     draw, query = random.Random(1), db.vector(2, 32)
@@ -86,8 +88,10 @@ VIEWS = {
     "none": "SELECT id, doc, v FROM chunks WHERE id * 0 <> 0",
     "an included column": "SELECT id, doc, v FROM chunks WHERE tenant = 2",
     "computed keys": "SELECT -id AS id, doc + 1 AS doc, v FROM chunks WHERE tenant <> 2",
-    "a subquery": "SELECT id, doc, v FROM chunks WHERE doc NOT IN (SELECT doc FROM chunks WHERE id < 99)",
-    "a union": "SELECT id, doc, v FROM chunks WHERE id < 99 UNION ALL SELECT id, doc, v FROM chunks WHERE id > 3000",
+    "a subquery": """SELECT id, doc, v FROM chunks WHERE doc NOT IN (SELECT doc FROM chunks
+        WHERE id < 99)""",
+    "a union": """SELECT id, doc, v FROM chunks WHERE id < 99 UNION ALL SELECT id, doc, v
+        FROM chunks WHERE id > 3000""",
     "row security": "SELECT id, doc, v FROM chunks",
 }
 
@@ -109,7 +113,8 @@ def test_functions_use_the_index_through_a_view(db, view):
     d = f"(v <=> '{db.vector(1, 32)}') + 0"
     pairs = "SELECT a.id, c.id, (c.v <=> a.v) + 0 AS d FROM asks a, some_chunks c"
     for call, plain in {
-        f"knn('some_chunks', '{db.vector(1, 32)}', 30)": f"SELECT id, {d} FROM some_chunks ORDER BY 2 LIMIT 30",
+        f"knn('some_chunks', '{db.vector(1, 32)}', 30)": f"""SELECT id, {d} FROM some_chunks
+            ORDER BY 2 LIMIT 30""",
         f"knn_groups('some_chunks', '{db.vector(1, 32)}', 'doc', 650)": f"""
             SELECT * FROM (SELECT DISTINCT ON (doc) doc, id, {d} FROM some_chunks ORDER BY 1, 3) s
             ORDER BY 3 LIMIT 650""",
@@ -129,7 +134,8 @@ def test_groups_are_those_of_group_by(db):
         INSERT INTO chunks VALUES ('a', 1.0, '1', '{1,0}'), ('b', 1.00, '1', '{1,1}'),
             ('c', NULL, '1', '{1,2}'), ('d', NULL, '1', '{1,3}'), ('e', 2, '1', '{1,4}'),
             ('f', 3, '1', NULL)""")
-    groups = "SELECT group_id, id FROM quarry.knn_groups_as(NULL::numeric, NULL::text, 'chunks', '{1,0}', 'doc')"
+    groups = """SELECT group_id, id FROM quarry.knn_groups_as(NULL::numeric, NULL::text,
+        'chunks', '{1,0}', 'doc')"""
     assert db.rows(groups) == [(1, "a"), (None, "c"), (2, "e")]
     db.run("CREATE INDEX ON chunks USING quarry (v)")
     assert db.rows(groups) == [(1, "a"), (None, "c"), (2, "e")]

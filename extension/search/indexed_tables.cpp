@@ -175,8 +175,14 @@ void IndexedTables::begin(const Load& load, bool has_own_pass) {
         return table->filter.stage() != Stage::settled &&
                table->filter.conditions().residual != NIL;
     };
+    const auto needs_scan = [](const IndexedTable* table) {
+        return table->filter.stage() == Stage::open && table->filter.conditions().bitmap == nullptr;
+    };
     // Filtering first also guards against a search where hardly a row passes, unlike the estimate.
     while (std::ranges::any_of(tables_, is_undecided) && !scores_directly(load)) {
+        // A low estimate is often a mere guess, and one round tests it for a small part of a scan's
+        // cost.
+        if (narrowing_cost() > 2 * search && std::ranges::any_of(tables_, needs_scan)) return;
         const double share = hit_share();
         const double rejections =
             load.queries * std::min(load.k * (1 / share - 1), static_cast<double>(rows_));

@@ -65,7 +65,7 @@ def search_of(db, sql, settings=""):
         ("tenant = 7 OR id IS NULL", "filter in the engine"),
         ("owner = 7", "filter, then score"),
         ("owner < 200", "filter, then search"),
-        ("plain = 7", "filter, then score"),
+        ("plain = 7", "search, then filter; filter, then score"),
         # The planner takes this to pass nearly every row.
         ("plain * 0 <> 0", "search, then filter; filter, then score"),
     ],

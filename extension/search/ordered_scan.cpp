@@ -268,6 +268,7 @@ void OrderedScan::begin_filtering() {
 }
 
 void OrderedScan::search_round() {
+    in_slot_.reset();  // a filter that comes first fetches into the same slot
     if (slice_.whole) {
         after_ = slice_.whole->hits.rank(slice_.end - 1);
     } else if (std::optional<Slice> ready = searcher_.prefetched(request_)) {

@@ -312,3 +312,15 @@ def test_the_statements_of_libraries_use_the_index(db):
         search = search_of(db, sql.format(q=query))
         assert (library, search["Index"]) == (library, "items_nearest")
         assert search["Actual Rows"] < 300
+
+
+def test_a_row_that_is_held_back_survives_a_change_of_strategy(db):
+    """One of these rows is the last of the round after which the filter comes first."""
+    db.run("""CREATE TABLE line AS SELECT id, ARRAY[9000, id]::real[] AS v
+                  FROM generate_series(1, 9000) id;
+              CREATE INDEX ON line USING quarry (v);
+              ANALYZE line""")
+    for near in range(1, 450):
+        sql = f"""SELECT id FROM line WHERE id + 0 IN ({near}, 8000) OR id * 0 <> 0 AND id < 1000
+                  ORDER BY quarry.cosine_similarity(v, '{{1,0}}') DESC LIMIT 2"""
+        assert db.rows(sql) == [(near,), (8000,)]

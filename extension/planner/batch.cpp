@@ -164,9 +164,8 @@ private:
 
 const CustomScanMethods kBatchMethods{"quarry batch", create_state<Batch>};
 
-// A row that is locked or changed may be checked again, by a copy of the plan.
 void batch_nested_loops(PlannerInfo* root, RelOptInfo* join) {
-    if (root->rowMarks != NIL) return;
+    if (may_recheck(root)) return;
     for (const List* paths : {join->pathlist, join->partial_pathlist}) {
         for (auto* loop : pg::items<JoinPath>(paths)) {
             if (!IsA(loop, NestPath)) continue;

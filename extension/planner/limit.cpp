@@ -3,13 +3,13 @@
 #include "extension/planner/paths.h"
 
 extern "C" {
+#include <catalog/pg_opfamily.h>
 #include <optimizer/clauses.h>
 #include <optimizer/cost.h>
 #include <optimizer/optimizer.h>
 #include <optimizer/pathnode.h>
 #include <optimizer/paths.h>
 #include <utils/fmgroids.h>
-#include <utils/lsyscache.h>
 }
 
 namespace quarry::planner {
@@ -79,9 +79,13 @@ const ScanPath* scan_in(const Path* path) {
 }
 
 bool can_merge(const PlannerInfo* root, const Path* path, const List* parts) {
-    if (list_length(parts) < 2 || root->rowMarks != NIL || path->parallel_aware ||
+    if (list_length(parts) < 2 || may_recheck(root) || path->parallel_aware ||
         contain_volatile_functions(as<Node>(path->pathtarget->exprs)))
         return false;
+    // The partitions of one table have the same arithmetic on their distances, unlike a union's
+    // tables.
+    const Index parent = path->parent->relid;
+    if (parent == 0 || root->simple_rte_array[parent]->rtekind != RTE_RELATION) return false;
     const ScanPath* first = scan_in(as<Path>(linitial(parts)));
     return std::ranges::all_of(pg::items<Path>(parts), [&](const Path* part) {
         const ScanPath* own = scan_in(part);
@@ -89,12 +93,7 @@ bool can_merge(const PlannerInfo* root, const Path* path, const List* parts) {
                own->score.form == first->score.form &&
                own->settings.is_ordered == first->settings.is_ordered &&
                equal(own->score.query, first->score.query) &&
-               // Rows of several tables are ordered by the call, so the arithmetic on it must be
-               // the same.
-               own->index->rel->top_parent_relids != nullptr &&
-               root->simple_rte_array[bms_singleton_member(own->index->rel->top_parent_relids)]
-                       ->rtekind == RTE_RELATION &&
-               (path->pathkeys == NIL || pathkeys_contained_in(path->pathkeys, part->pathkeys)) &&
+               pathkeys_contained_in(path->pathkeys, part->pathkeys) &&
                std::ranges::none_of(pg::items<RestrictInfo>(part->parent->baserestrictinfo),
                                     &RestrictInfo::pseudoconstant);
     });
@@ -210,10 +209,7 @@ void offer_rank_order(PlannerInfo* root, RelOptInfo* windows) {
     auto* key = as<PathKey>(linitial(root->sort_pathkeys));
     const auto* rank =
         as<Node>(as<EquivalenceMember>(linitial(key->pk_eclass->ec_members))->em_expr);
-    const Oid order = as<SortGroupClause>(linitial(root->parse->sortClause))->sortop;
-    if (!is_rank(rank) || get_opcode(order) != F_INT8LT ||
-        list_length(root->parse->windowClause) == 0)
-        return;
+    if (!is_rank(rank) || descends(key) || key->pk_opfamily != INTEGER_BTREE_FAM_OID) return;
     for (Path* path : pg::items<Path>(list_copy(windows->pathlist))) {
         const auto* window = as<WindowAggPath>(path);
         if (!IsA(path, WindowAggPath) ||

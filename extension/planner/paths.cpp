@@ -49,7 +49,7 @@ std::optional<Bound> bound_for(const Scores& scores, const RestrictInfo* conditi
                                                                                   : std::nullopt;
 }
 
-// An ordered scan must still return NULLs unless it knows of this test, so it is no mere hint.
+// The scan meets such a test by leaving out its NULLs.
 bool tests_not_null(const RestrictInfo* condition, IndexOptInfo* index) {
     const auto* test = as<NullTest>(condition->clause);
     return IsA(test, NullTest) && test->nulltesttype == IS_NOT_NULL && !test->argisrow &&
@@ -160,11 +160,6 @@ std::optional<ScanPath> ordered_path(PlannerInfo* root, const Scores& scores, Sc
     if (key->pk_eclass->ec_has_volatile ||
         key->pk_opfamily != get_opclass_family(FLOAT8_BTREE_OPS_OID))
         return std::nullopt;
-#if PG_VERSION_NUM >= 180000
-    const bool descends = key->pk_cmptype == COMPARE_GT;
-#else
-    const bool descends = key->pk_strategy == BTGreaterStrategyNumber;
-#endif
     const RelOptInfo* table = path.index->rel;
     for (const EquivalenceMember* member :
          pg::items<EquivalenceMember>(key->pk_eclass->ec_members)) {
@@ -174,10 +169,10 @@ std::optional<ScanPath> ordered_path(PlannerInfo* root, const Scores& scores, Sc
             continue;
         const std::optional<Score> score =
             scores.score_in(for_child(root, as<Node>(member->em_expr), table->relid));
-        if (!score || score->rises == descends) continue;
+        if (!score || score->rises == descends(key)) continue;
         path.score = *score;
         path.settings.is_ordered = true;
-        path.settings.descends = descends;
+        path.settings.descends = descends(key);
         path.settings.nulls_first = key->pk_nulls_first;
         return path;
     }

@@ -9,6 +9,21 @@ namespace quarry::planner {
 
 void install_hooks();
 
+inline bool descends(const PathKey* key) {
+#if PG_VERSION_NUM >= 180000
+    return key->pk_cmptype == COMPARE_GT;
+#else
+    return key->pk_strategy == BTGreaterStrategyNumber;
+#endif
+}
+
+// Whether EvalPlanQual may check a row again, by a copy of the plan that reads one row of each
+// table.
+inline bool may_recheck(const PlannerInfo* root) {
+    return root->rowMarks != NIL ||
+           (root->parse->commandType != CMD_SELECT && root->parse->commandType != CMD_INSERT);
+}
+
 // What a path of a scan keeps until it becomes a plan.
 struct ScanPath {
     IndexOptInfo* index;

@@ -185,10 +185,9 @@ std::optional<search::ScanRequest> SearchNode::bind() {
     bool any = false;
     for (const std::size_t place : places) {
         any |= tables_[place]->widen(request, best, !any);
-        if (tables_[place]->plan().settings.accuracy != request.accuracy &&
-            tables_[place]->opened()->reader.meta().can_approximate())
-            request.accuracy =
-                request.count ? tables_[place]->plan().settings.accuracy : search::Accuracy::exact;
+        // A partition may be too small for its index to approximate.
+        if (request.count)
+            request.accuracy = std::max(request.accuracy, tables_[place]->plan().settings.accuracy);
     }
     return any ? std::optional(std::move(request)) : std::nullopt;
 }

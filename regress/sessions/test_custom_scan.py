@@ -190,6 +190,26 @@ def test_a_locked_row_is_checked_again_after_its_update(docs, shared_cluster):
     assert found[2][0] == fourth
 
 
+def test_an_update_of_partitions_checks_a_changed_row_again(docs, shared_cluster):
+    other = shared_cluster.session()
+    within = f"v <=> {docs.q} < 0.6 AND plain >= 0"
+    ids = sorted(docs.trial(f"SELECT id FROM parts WHERE {within}"))
+    change = f"UPDATE parts SET owner = owner WHERE {within} RETURNING id"
+    assert "Distance Cond" in str(nodes(docs, change, options="COSTS off"))
+    other.run(f"BEGIN; UPDATE parts SET plain = -1 - plain WHERE id = {int(ids[0][0])}")
+    changed = docs.start(docs.trial, change)
+    while not other.value(f"SELECT pg_blocking_pids({docs.pid})"):
+        time.sleep(0.01)
+    other.run("COMMIT")
+    assert sorted(changed.result()) == ids[1:]
+    other.run("UPDATE parts SET plain = -1 - plain WHERE plain < 0")
+
+
+def test_a_descending_rank_is_sorted(docs):
+    ranks = f"SELECT 1::bigint, rank() OVER (ORDER BY v <=> {docs.q}) FROM docs"
+    assert docs.rows(f"{ranks} ORDER BY 1, 2 DESC LIMIT 1") == [(1, ROWS)]
+
+
 def test_it_runs_in_parallel_plans(docs):
     version = int(docs.value("SHOW server_version_num"))
     forced = (

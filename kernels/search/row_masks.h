@@ -13,9 +13,9 @@ public:
     static std::size_t tiles_within(std::size_t bytes, std::span<const TileRef> tile_refs,
                                     std::span<const FilterPtr> filters);
 
-    // The filters are as in a QueryList. A tile is worth scanning if more than one row in
+    // `all` is as in a QueryList. A tile is worth scanning if more than one row in
     // `rows_per_score` passes; otherwise those are left out of its mask, to be scored directly.
-    RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr> filters,
+    RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr> all,
              std::size_t rows_per_score, Executor& executor);
 
     // The tiles in which some mask has a row.

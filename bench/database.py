@@ -29,6 +29,14 @@ def real_array(vector: Floats) -> bytes:
     return struct.pack(">5i", 1, 0, 700, len(vector), 1) + elements.tobytes()
 
 
+def copy_record(dimensions: int) -> np.dtype[np.void]:
+    """A row of a bigint and a real[] in COPY's binary format."""
+    element = [("length", ">i4"), ("value", ">f4")]
+    return np.dtype(
+        [("head", "V6"), ("id", ">i8"), ("array", "V24"), ("elements", element, dimensions)]
+    )
+
+
 def pgvector_value(vector: Floats) -> bytes:
     """One of pgvector's vectors in the binary wire format."""
     return struct.pack(">2h", len(vector), 0) + vector.astype(">f4").tobytes()
@@ -108,15 +116,27 @@ class Database:
             CREATE {table} AS {select};
             DROP TABLE chunks""")
 
+    def copy_vectors(self, table: str, first_id: int, vectors: Floats) -> None:
+        """Into the columns `id` and `vector`."""
+        rows = np.empty(len(vectors), copy_record(vectors.shape[1]))
+        array = real_array(vectors[0])
+        rows["head"] = struct.pack(">hi", 2, 8)
+        rows["array"] = struct.pack(">i", len(array)) + array[:20]
+        rows["id"] = first_id + np.arange(len(rows))
+        rows["elements"]["length"], rows["elements"]["value"] = 4, vectors
+        statement = f"COPY {table} (id, vector) FROM STDIN (FORMAT binary)".encode()
+        with self._connection.cursor().copy(statement) as copy:
+            copy.write(b"PGCOPY\n\xff\r\n" + bytes(9) + rows.tobytes() + b"\xff\xff")
+
+    def has_extension(self, name: str) -> bool:
+        return bool(self.value(f"SELECT count(*) FROM pg_available_extensions WHERE name = '{name}'"))
+
     def read_vectors(self, table: str, shape: Sequence[int], readers: int) -> Floats:
         """The column `vector` of a table whose ids are consecutive, in their order."""
         first = self.value(f"SELECT min(id) FROM {table}")
         blocks = self.value(f"SELECT pg_relation_size('{table}') / 8192")
         vectors = np.empty(shape, np.float32)
-        element = [("length", ">i4"), ("value", ">f4")]
-        record = np.dtype(
-            [("head", "V6"), ("id", ">i8"), ("array", "V24"), ("elements", element, shape[1])]
-        )
+        record = copy_record(shape[1])
 
         def read(part: int) -> int:
             begin, end = (blocks * i // readers for i in (part, part + 1))

@@ -1,15 +1,19 @@
-"""Real sentence embeddings: all-MiniLM-L6-v2 over the docstrings of this Python and its packages.
+"""Real sentence embeddings, by all-MiniLM-L6-v2.
 
-The model comes from the Hugging Face hub, and the result is kept in the user's cache folder.
+The rows are WordNet's and GCIDE's definitions and Debian's package descriptions. The model comes
+from the Hugging Face hub, and the results are kept in the user's cache folder.
 """
 
 from __future__ import annotations
 
+import gzip
 import os
 import random
 import re
+import subprocess
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,25 +22,42 @@ from bench.database import Floats
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 BATCH = 64
+ROWS = 200_000
+QUERIES = 1000
 SENTENCE = re.compile(r"(?<![^.?!\s])[A-Z][a-z]*(?:,? [\w'()-]+){5,40}[.?!](?=\s|$)")
 DOCSTRING = re.compile(r'^ *r?"""(.*?)"""', re.DOTALL | re.MULTILINE)
+NUMBERED_SENSE = re.compile(r"^ {3}\d+\. (?:\([^)]*\) )?([A-Z][^.{}\[\]\\]{20,200}\.)", re.MULTILINE)
 
 
-def docstrings(path: Path) -> Iterator[str]:
-    for text in DOCSTRING.findall(path.read_text(errors="replace")):
-        yield " ".join(text.split())
+def synsets() -> Iterator[tuple[str, str]]:
+    """Each one's first word, and its definition."""
+    for path in sorted(Path("/usr/share/wordnet").glob("data.*")):
+        for line in path.read_text(encoding="latin-1").splitlines():
+            fields, _, gloss = line.partition(" | ")
+            if gloss:
+                yield fields.split()[4].replace("_", " "), gloss.partition('; "')[0].strip()
 
 
-def sentences(count: int) -> list[str]:
-    """Distinct ones, in a random order."""
-    found: set[str] = set()
-    for folder in {sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")}:
-        for path in Path(folder).rglob("*.py"):
-            for text in docstrings(path):
-                found.update(SENTENCE.findall(text))
-    if len(found) < count:
-        raise RuntimeError(f"this Python's docstrings have {len(found)} sentences, not {count}")
-    return random.Random(1).sample(sorted(found), count)
+def corpus() -> list[str]:
+    dictionary = gzip.decompress(Path("/usr/share/dictd/gcide.dict.dz").read_bytes())
+    packages = subprocess.run(["apt-cache", "dumpavail"], capture_output=True, check=True).stdout
+    texts = [definition for _, definition in synsets()]
+    texts += NUMBERED_SENSE.findall(dictionary.decode("latin-1"))
+    texts += re.findall(r"^Description(?:-en)?: (.*)", packages.decode(), re.MULTILINE)
+    return [" ".join(text.split()) for text in texts]
+
+
+def keywords() -> list[str]:
+    return [word.partition("(")[0] for word, _ in synsets()]
+
+
+def docstring_sentences() -> list[str]:
+    texts = (
+        " ".join(text.split())
+        for path in Path(sysconfig.get_path("stdlib")).rglob("*.py")
+        for text in DOCSTRING.findall(path.read_text(errors="replace"))
+    )
+    return [sentence for text in texts for sentence in SENTENCE.findall(text)]
 
 
 def embed(texts: list[str]) -> Floats:
@@ -66,12 +87,26 @@ def embed(texts: list[str]) -> Floats:
     return vectors
 
 
-def sentence_embeddings(count: int) -> Floats:
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-    path = cache / "quarry" / f"sentences-{count}.npy"
+@cache
+def embedded(source: Callable[[], list[str]], count: int) -> Floats:
+    """Distinct texts of a source, in a random order."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    path = folder / "quarry" / f"{source.__name__}-{count}.npy"
     if not path.exists():
-        vectors = embed(sentences(count))
+        vectors = embed(random.Random(1).sample(sorted(set(source())), count))
         path.parent.mkdir(parents=True, exist_ok=True)
         np.save(path, vectors)
     loaded: Floats = np.load(path)
     return loaded
+
+
+def real_rows() -> Floats:
+    return embedded(corpus, ROWS + QUERIES)[:ROWS]
+
+
+def real_queries() -> dict[str, Floats]:
+    return {
+        "held-out rows": embedded(corpus, ROWS + QUERIES)[ROWS:],
+        "keywords": embedded(keywords, QUERIES),
+        "another source": embedded(docstring_sentences, QUERIES),
+    }

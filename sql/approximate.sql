@@ -9,10 +9,13 @@ RETURNS TABLE (id bigint, bucket bigint)
     AS 'MODULE_PATHNAME', 'quarry_lsh_hash' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000;
 COMMENT ON FUNCTION quarry.lsh_hash IS 'each row''s lsh_signature of up to 63 bits, as a number';
 
-CREATE FUNCTION quarry.recall(index regclass, k int DEFAULT 10, queries int DEFAULT 100) RETURNS float8
-    AS 'MODULE_PATHNAME', 'quarry_recall' LANGUAGE c VOLATILE STRICT PARALLEL RESTRICTED COST 10000;
+CREATE FUNCTION quarry.recall(
+    index regclass, k int DEFAULT 10, queries int DEFAULT 100,
+    source regclass DEFAULT NULL, vector_column name DEFAULT NULL)
+RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_recall' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 10000;
 COMMENT ON FUNCTION quarry.recall IS
-    'the share of the true k nearest that an index finds for its own rows, under the current settings';
+    'the share of the true k nearest that an index finds under the current settings, for a table of queries or its own rows';
 
 CREATE FUNCTION quarry.index_info(index regclass)
 RETURNS TABLE (

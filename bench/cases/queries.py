@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from bench.database import CORES, Database, Floats, Ids, bigints, pgvector_value, real_array
-from bench.embeddings import sentence_embeddings
+from bench.embeddings import ROWS, real_queries, real_rows
 from bench.options import Options
 from bench.report import Timing, measure, note, show
 
@@ -18,7 +18,6 @@ TOPICS = 1000
 CHANCES = 10_000
 SINGLES = 40
 MIXTURE = f"300, 1, {TOPICS}, 1"
-SENTENCES = 50_000
 # Each filter is on a column that the index includes, on one with a B-tree, and on one with neither.
 COLUMNS = """chance AS chance_included, chance AS chance_btree, chance AS chance_plain,
              topic AS topic_included, topic AS topic_btree, topic AS topic_plain"""
@@ -188,21 +187,21 @@ def partitions(work: Workload) -> None:
 
 def fill_with_sentences(db: Database) -> tuple[Floats, list[int]]:
     """A topic is a thousandth of the rows along their first principal component."""
-    vectors = sentence_embeddings(SENTENCES + 1000)
+    vectors = np.vstack([real_rows(), real_queries()["held-out rows"]])
     axis = np.linalg.svd(vectors[:5000] - vectors.mean(axis=0), full_matrices=False)[2][0]
     topics = np.argsort(np.argsort(vectors @ axis)) * TOPICS // len(vectors)
     db.run("""CREATE EXTENSION IF NOT EXISTS quarry_vector CASCADE;
               DROP TABLE IF EXISTS docs CASCADE;
               CREATE TEMP TABLE loaded (id bigint, topic int, vector vector(384))""")
     insert = db.prepare("INSERT INTO loaded VALUES ($1, $2, $3) RETURNING 1")
-    for number, vector in enumerate(vectors[:SENTENCES]):
+    for number, vector in enumerate(vectors[:ROWS]):
         insert(struct.pack(">q", number), struct.pack(">i", topics[number]), pgvector_value(vector))
     db.run(f"""CREATE TABLE docs AS SELECT id, {COLUMNS}, vector
                    FROM (SELECT *, {CHANCE} AS chance FROM loaded) rows;
                DROP TABLE loaded;
                CREATE INDEX ON docs (chance_btree); CREATE INDEX ON docs (topic_btree)""")
     db.run("VACUUM ANALYZE docs")
-    return vectors[SENTENCES:][:SINGLES], topics[SENTENCES:][:SINGLES].tolist()
+    return vectors[ROWS:][:SINGLES], topics[ROWS:][:SINGLES].tolist()
 
 
 def hnsw(db: Database) -> None:
@@ -256,7 +255,7 @@ def run(db: Database, options: Options, names: list[str]) -> None:
     work = None
     for name in sorted(names, key=CASES.index):
         if name == "hnsw":
-            print(f"hnsw: {options.processor}, {SENTENCES:,} sentence embeddings")
+            print(f"hnsw: {options.processor}, {ROWS:,} sentence embeddings")
             hnsw(db)
             continue
         print(f"{name}: {options.processor}, {options.rows or rows:,} x 300")

@@ -154,7 +154,7 @@ def single_query(work: Workload) -> None:
 
 def pgvector_scan(work: Workload, ours: Timing) -> None:
     db = work.db
-    if not db.value("SELECT count(*) FROM pg_available_extensions WHERE name = 'vector'"):
+    if not db.has_extension("vector"):
         note("pgvector is not installed, and was not measured")
         return
     db.run("""CREATE EXTENSION IF NOT EXISTS vector;

@@ -19,40 +19,32 @@ using Cut = std::function<bool(Segment&)>;
 template <typename Match>
 Cut cut_copies(Match match) {
     return [match](Segment& segment) {
-        bool found = false;
-        Segment::for_tiles(segment, [&](TilePtr& tile) {
-            if (std::ranges::none_of(tile->copies, match)) return;
-            auto smaller = std::make_shared<CachedTile>(*tile);
-            std::erase_if(smaller->copies, match);
-            tile = std::move(smaller);
-            found = true;
-        });
-        return found;
+        if (!segment.base || std::ranges::none_of(segment.base->copies, match)) return false;
+        auto smaller = std::make_shared<CachedTile>(*segment.base);
+        std::erase_if(smaller->copies, match);
+        segment.base = std::move(smaller);
+        return true;
     };
 }
 
-// A tile that keeps a copy still spares its backend all but a few rows.
-template <typename Match>
-Cut cut_values(Match keeps) {
+using Keeps = std::function<bool(const CachedTile&)>;
+
+// A tile that keeps a copy, or its place in lists, still spares its backend all but a few rows.
+Cut cut_values(const Keeps& keeps) {
     return [keeps](Segment& segment) {
         const TilePtr& tile = segment.base;
-        if (!tile || !tile->values || !tile->may_be_codes_only() ||
-            std::ranges::none_of(tile->copies, keeps))
-            return false;
+        if (!tile || !tile->values || !tile->may_be_codes_only() || !keeps(*tile)) return false;
         auto codes_only = std::make_shared<CachedTile>(*tile);
         codes_only->values = nullptr;
-        codes_only->view = {tile->view.shape(), nullptr, tile->head->bytes().data()};
+        codes_only->update_view();
         segment.base = std::move(codes_only);
         return true;
     };
 }
 
-template <typename Match>
-Cut cut_segments_without(Match keeps) {
+Cut cut_segments_without(const Keeps& keeps) {
     return [keeps](Segment& segment) {
-        if (segment.version == 0) return false;
-        if (segment.base && std::ranges::any_of(segment.base->copies, keeps)) return false;
-        if (segment.recent && std::ranges::any_of(segment.recent->copies, keeps)) return false;
+        if (segment.base && keeps(*segment.base)) return false;
         segment = {};
         return true;
     };
@@ -67,10 +59,43 @@ std::vector<Cut> cuts_for(const CacheEntry& entry, const Gpu* gpu, const Claim& 
     const Cut copies = cut_copies(
         [scanned, gpu](const EncodedTile& copy) { return copy.gpu == gpu && !scanned(copy); });
     if (gpu != nullptr) return {copies};
-    if (!own)
-        return {cut_values([](const EncodedTile&) { return true; }), cut_segments_without(scanned)};
-    if (claim.for_values) return {};
-    return {copies, cut_values(scanned), cut_segments_without(scanned)};
+
+    const Keeps is_scanned = [scanned](const CachedTile& tile) {
+        return std::ranges::any_of(tile.copies, scanned);
+    };
+    const Cut values = cut_values([has_lists = entry.lists != nullptr](const CachedTile& tile) {
+        return has_lists || !tile.copies.empty();
+    });
+    if (!own) return {values, cut_segments_without(is_scanned)};
+    switch (claim.purpose) {
+        case Claim::For::copies:
+            return {copies, cut_values(is_scanned), cut_segments_without(is_scanned)};
+        case Claim::For::lists:
+            return {values, copies};
+        case Claim::For::patch:
+            return {values};
+        case Claim::For::values:
+            break;
+    }
+    return {};
+}
+
+protocol::CacheRow row_of(const protocol::IndexKey& key, const CacheEntry& entry) {
+    protocol::CacheRow row{key, entry.index};
+    if (entry.lists) row.host_bytes = entry.lists->memory.bytes();
+    for (const Segment& segment : entry.segments) {
+        Segment::for_tiles(segment, [&](const TilePtr& tile) {
+            ++row.tiles;
+            row.rows += tile->live_rows();
+            row.host_bytes += tile->head->bytes().size();
+            if (tile->values) row.host_bytes += tile->values->bytes().size();
+            if (tile->codes) row.host_bytes += tile->codes->bytes().size();
+            for (const EncodedTile& copy : tile->copies) {
+                (copy.ref.on_device ? row.device_bytes : row.host_bytes) += copy.ref.bytes;
+            }
+        });
+    }
+    return row;
 }
 
 }  // namespace
@@ -103,6 +128,12 @@ void Cache::set_manifest(CacheEntry& entry, const std::shared_ptr<const Manifest
     entry.bookkeeping = budget_.overdraw(kEntryBytes + kSegmentBytes * entry.segments.size());
 }
 
+EntryPtr Cache::find(const protocol::IndexKey& key) {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(key);
+    return found != entries_.end() ? found->second : nullptr;
+}
+
 Segment Cache::find(const protocol::IndexKey& key, std::size_t segment) {
     const std::lock_guard lock(mutex_);
     const auto found = entries_.find(key);
@@ -118,8 +149,19 @@ void Cache::drop_copies(CacheEntry& entry, const Layout* layout) {
     for (Segment& segment : entry.segments) cut(segment);
 }
 
+std::size_t Cache::room_for(const CacheEntry& entry, std::uint64_t uses) const {
+    std::size_t room = budget_.room();
+    for (const auto& [key, other] : entries_) {
+        if (other.get() != &entry && other->last_used + uses <= clock_)
+            room += row_of(key, *other).host_bytes;
+    }
+    return room;
+}
+
 bool Cache::evict_one(const Gpu* gpu, const Claim& claim) {
-    Segment victim;  // declared first, so that its memory is freed after the lock is released
+    // Declared first, so that their memory is freed after the lock is released.
+    Segment victim;
+    std::shared_ptr<CachedLists> lists;
     const std::lock_guard lock(mutex_);
     std::vector<decltype(entries_)::iterator> order;
     for (auto it = entries_.begin(); it != entries_.end(); ++it) order.push_back(it);
@@ -135,8 +177,13 @@ bool Cache::evict_one(const Gpu* gpu, const Claim& claim) {
                     continue;
                 }
                 victim = segment;
-                if (cut(segment)) return true;
-                victim = {};
+                if (!cut(segment)) {
+                    victim = {};
+                    continue;
+                }
+                if (segment.version == 0)
+                    lists = std::move(entry.lists);  // which need every segment
+                return true;
             }
         }
         if (gpu == nullptr && it->second.use_count() == 1) {
@@ -194,6 +241,17 @@ std::shared_ptr<DeviceBuffer> Cache::reserve(Gpu& gpu, std::size_t bytes) {
     return on_gpu(gpu, bytes, {}, [&] { return gpu.device().reserve(bytes); });
 }
 
+void Cache::charge(const CacheEntry& entry, CachedLists& lists) {
+    with([&] {
+        const std::size_t bytes = lists.lists.bytes();
+        lists.memory.shrink(std::min(lists.memory.bytes(), bytes));
+        lists.memory.absorb(budget_.overdraw(bytes - lists.memory.bytes()));
+    });
+    while (budget_.used() > budget_.limit() &&
+           evict_one(nullptr, {&entry, nullptr, Claim::For::lists})) {
+    }
+}
+
 std::optional<Lease> Cache::lease_for_job(std::size_t bytes) {
     if (bytes > host_.limit()) return std::nullopt;
     do {
@@ -215,10 +273,12 @@ std::optional<Lease> Cache::lease_for_parked_job(std::size_t bytes) {
 // A scan that is under way keeps the entry, emptied.
 void Cache::evict(const protocol::IndexKey& key) {
     std::vector<Segment> victims;
+    std::shared_ptr<CachedLists> lists;
     const std::lock_guard lock(mutex_);
     const auto found = entries_.find(key);
     if (found == entries_.end()) return;
     found->second->note_change();
+    lists = std::move(found->second->lists);
     victims.resize(found->second->segments.size());
     victims.swap(found->second->segments);
     if (found->second.use_count() == 1) entries_.erase(found);
@@ -228,18 +288,7 @@ std::vector<protocol::CacheRow> Cache::list() {
     std::vector<protocol::CacheRow> rows;
     const std::lock_guard lock(mutex_);
     for (const auto& [key, entry] : entries_) {
-        protocol::CacheRow row{key, entry->index};
-        for (const Segment& segment : entry->segments) {
-            Segment::for_tiles(segment, [&](const TilePtr& tile) {
-                ++row.tiles;
-                row.rows += tile->view.rows();
-                row.host_bytes += tile->head->bytes().size();
-                if (tile->values) row.host_bytes += tile->values->bytes().size();
-                for (const EncodedTile& copy : tile->copies) {
-                    (copy.ref.on_device ? row.device_bytes : row.host_bytes) += copy.ref.bytes;
-                }
-            });
-        }
+        const protocol::CacheRow row = row_of(key, *entry);
         if (row.tiles > 0) rows.push_back(row);
     }
     return rows;

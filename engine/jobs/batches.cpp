@@ -28,7 +28,8 @@ constexpr auto kCheckEvery = 50ms;
 // Both requests pin their tiles, so copies at the same address are the same.
 bool same_tile_ref(const TileRef& a, const TileRef& b) {
     return a.copy.data == b.copy.data && a.tile.codes_only() == b.tile.codes_only() &&
-           a.tile.rows() == b.tile.rows() && (a.tile.rows() == 0 || a.tile.id(0) == b.tile.id(0));
+           a.tile.removed() == b.tile.removed() && a.tile.rows() == b.tile.rows() &&
+           (a.tile.rows() == 0 || a.tile.id(0) == b.tile.id(0));
 }
 
 bool same_work_list(const WorkList& a, const WorkList& b) {

@@ -29,12 +29,12 @@ public:
         : most_hold_(most_hold) {}
 
     // As many as a GPU serves in one reading of the tiles.
-    static constexpr std::size_t kMaxQueries = 32;
+    static constexpr std::size_t kMaxQueries = kMaxMarkedQueries;
 
     // What a batch's pass leaves, for all its members.
     struct Answers {
         std::vector<std::vector<Hit>> hits;  // of each query
-        RowMarks wanted;                     // by any of them
+        RowMarks wanted;                     // by each of them
         std::uint64_t rows_scored = 0;
     };
 

@@ -16,7 +16,15 @@ void CacheFiller::adopt_layout(LayoutId id, const Manifest& manifest) {
     rows_ = manifest.rows;
     moved_.resize(manifest.segments.size());
     FittedLayout& fitted = (*entry_.layouts)[id];
-    if (fitted.rows < kSettledRows && rows_ >= 4 * fitted.rows) fitted.layout = nullptr;
+    if (!fitted.quantizer && fitted.rows < kSettledRows && rows_ >= 4 * fitted.rows)
+        fitted.layout = nullptr;
+    if (!fitted.layout && manifest.quantizer) {
+        if (auto layout = job_.job().layout_of_codes(id, *manifest.quantizer))
+            fitted = {std::move(layout), rows_, manifest.quantizer};
+    }
+    takes_codes_ =
+        fitted.quantizer && manifest.quantizer &&
+        (fitted.quantizer == manifest.quantizer || *fitted.quantizer == *manifest.quantizer);
     take_up(fitted.layout);
 }
 
@@ -29,18 +37,6 @@ void CacheFiller::take_up(const std::shared_ptr<const Layout>& layout) {
 
 void CacheFiller::refresh_layout() {
     if (!layout_) take_up((*entry_.layouts)[layout_id_].layout);
-}
-
-void CacheFiller::make_way_for_values(std::span<const std::uint32_t> segments) {
-    std::size_t spare = cache_.budget().room();
-    for (const std::uint32_t i : segments) {
-        if (spare < 2 * kTileBufferBytes) return;
-        Segment& segment = entry_.segments.at(i);
-        if (!segment.base || !segment.base->view.codes_only()) continue;
-        spare -= kTileBufferBytes;
-        entry_.note_change();
-        segment = {};
-    }
 }
 
 void CacheFiller::ensure_layout(const TileView& sample) {
@@ -82,58 +78,39 @@ std::optional<EncodedTile> CacheFiller::keep(std::size_t segment, const EncodedT
     return EncodedTile{layout_, copy.metadata, {host->bytes().data(), bytes.size()}, nullptr, host};
 }
 
-void CacheFiller::store_change(const protocol::SegmentRequest& answered, const TileView& tile,
-                               std::span<const std::uint32_t> emptied) {
-    moved_[answered.segment] = true;
-    const Segment before = cache_.with([&] { return entry_.segments[answered.segment]; });
-    if (before.version < answered.since || before.version >= answered.version) return;
-    std::optional<Segment> after =
-        apply_change(cache_, claim(), before, {answered.version, tile, emptied});
-    cache_.change(entry_, [&] {
-        Segment& cached = entry_.segments[answered.segment];
-        if (cached.version < answered.version) cached = after.value_or(Segment{});
-    });
-}
-
-// What it replaces is freed after the lock has been released.
-void CacheFiller::install(const protocol::SegmentRequest& answered, TilePtr base) {
-    Segment segment{answered.version, std::move(base)};
-    cache_.change(entry_, [&] {
-        Segment& cached = entry_.segments[answered.segment];
-        if (cached.version <= segment.version) std::swap(cached, segment);
-    });
-}
-
-std::optional<CacheFiller::Stored> CacheFiller::store_whole(
-    const protocol::SegmentRequest& answered, const TileView& tile) {
-    moved_[answered.segment] = true;
-    if (tile.rows() == 0) {
-        install(answered, nullptr);
-        return std::nullopt;
-    }
+EncodedTile CacheFiller::encode(TileView tile) {
     ensure_layout(tile);
-    const EncodedTile fresh = job_.encode(layout_, tile);
+    if (!takes_codes_) tile.drop_codes();
+    return job_.encode(layout_, tile);
+}
+
+CacheFiller::Stored CacheFiller::store_whole(const SegmentData& data) {
+    const TileView& tile = data.tile;
+    moved_[data.header.segment] = true;
+    const EncodedTile fresh = encode(tile);
     const std::shared_ptr<CachedTile> cached = cache_head(cache_, claim(), tile);
     const bool whole_only = cached && !cached->may_be_codes_only();
     if (whole_only) cache_values(cache_, claim(), *cached, tile, job_);
     const bool has_room = cached && (!whole_only || cached->values);
-    const std::optional<EncodedTile> kept = has_room ? keep(answered.segment, fresh) : std::nullopt;
+    const std::optional<EncodedTile> kept =
+        has_room ? keep(data.header.segment, fresh) : std::nullopt;
     if (!kept) {
-        if (tile.list() != kCentroids) job_.stats().rows_uncached += tile.rows();
-        return Stored{fresh, false};
+        job_.stats().rows_uncached += tile.rows();
+        return {fresh, nullptr};
     }
     cached->copies.push_back(*kept);
-    if (!whole_only) cache_values(cache_, claim(), *cached, tile, job_);
-    install(answered, cached);
-    return Stored{*kept, cached->values != nullptr};
+    if (tile.has_codes() && cache_.with([&] { return entry_.lists != nullptr; }))
+        cache_codes(cache_, {&entry_, nullptr, Claim::For::values}, *cached, tile, job_);
+    if (!whole_only && !tile.codes_only()) cache_values(cache_, claim(), *cached, tile, job_);
+    install(cache_, entry_, data.header, cached);
+    return {*kept, cached};
 }
 
 bool CacheFiller::prepare(std::size_t segment, TilePtr& tile) {
-    ensure_layout(tile->view);
     const EncodedTile* had = copy_of(*tile);
     if (had != nullptr && (had->ref.on_device || !placement_.on_gpu())) return true;
     const std::optional<EncodedTile> kept =
-        keep(segment, had != nullptr ? *had : job_.encode(layout_, tile->view));
+        keep(segment, had != nullptr ? *had : encode(tile->view));
     if (!kept) return false;
     if (had != nullptr && !kept->ref.on_device) return true;
 
@@ -143,9 +120,7 @@ bool CacheFiller::prepare(std::size_t segment, TilePtr& tile) {
     }
     prepared->copies.push_back(*kept);
     cache_.change(entry_, [&] {
-        Segment::for_tiles(entry_.segments[segment], [&](TilePtr& cached) {
-            if (cached == tile) cached = prepared;
-        });
+        if (TilePtr& cached = entry_.segments[segment].base; cached == tile) cached = prepared;
     });
     tile = std::move(prepared);
     return true;

@@ -1,9 +1,8 @@
-// Brings one index's entry in the cache into the state that a scan wants: its segments up to date,
-// each tile with a copy in the job's layout, and that copy as near the job's processors as there is
-// room.
+// Brings one index's entry in the cache into the state that a scan wants: each base with a copy in
+// the job's layout, and that copy as near the job's processors as there is room.
 #pragma once
 
-#include "engine/cache/rebuild.h"
+#include "engine/cache/patch.h"
 #include "engine/jobs/running_job.h"
 
 namespace quarry::engine {
@@ -20,12 +19,11 @@ public:
     void adopt_layout(LayoutId id, const Manifest& manifest);
     // Another session may have fitted one meanwhile.
     void refresh_layout();
-    // Drops codes-only tiles while there is room to spare, so that they are loaded again with their
-    // values.
-    void make_way_for_values(std::span<const std::uint32_t> segments);
 
     // Null until a tile has been seen.
     const std::shared_ptr<const Layout>& layout() const { return layout_; }
+    // Whether its copies can be made from the codes that the index stores.
+    bool takes_codes() const { return takes_codes_; }
     const EncodedTile* copy_of(const CachedTile& tile) const;
 
     // One refusal proves nothing: the tile that asked is pinned, with its copies in other layouts.
@@ -34,16 +32,14 @@ public:
     // Whether this job brought any of a segment to the processor.
     bool moved(std::size_t segment) const { return moved_[segment]; }
 
-    void store_change(const protocol::SegmentRequest& answered, const TileView& tile,
-                      std::span<const std::uint32_t> emptied);
+    // A copy in the job's own buffer, which the next call overwrites.
+    EncodedTile encode(TileView tile);
 
     struct Stored {
-        EncodedTile copy;  // in the job's own buffer if the cache had no room
-        bool with_values;  // whether the cache holds the float32 rows too
+        EncodedTile copy;
+        TilePtr tile;  // null if the cache had no room, and the copy is then the job's own
     };
-    // Nothing for a tile without rows.
-    std::optional<Stored> store_whole(const protocol::SegmentRequest& answered,
-                                      const TileView& tile);
+    Stored store_whole(const SegmentData& data);
 
     // Gives a cached tile a copy, or moves the one it has onto a GPU. Returns whether it has one.
     bool prepare(std::size_t segment, TilePtr& tile);
@@ -52,7 +48,6 @@ private:
     Claim claim() const { return {&entry_, layout_.get()}; }
     void take_up(const std::shared_ptr<const Layout>& layout);
     void ensure_layout(const TileView& sample);
-    void install(const protocol::SegmentRequest& answered, TilePtr base);
     std::optional<EncodedTile> keep(std::size_t segment, const EncodedTile& copy);
 
     RunningJob& job_;
@@ -62,6 +57,7 @@ private:
     LayoutId layout_id_;
     std::uint64_t rows_ = 0;
     std::shared_ptr<const Layout> layout_;
+    bool takes_codes_ = false;
     std::vector<bool> moved_;
     unsigned gpu_refusals_ = 0;
 };

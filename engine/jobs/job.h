@@ -89,6 +89,15 @@ public:
         throw protocol::violation("nothing to fit");
     }
 
+    // The layout, if it can be made from the codes that an index stores under this quantizer.
+    virtual std::shared_ptr<const Layout> layout_of_codes(
+        LayoutId /*id*/, const search::CentringTransform& /*quantizer*/) const {
+        return nullptr;
+    }
+
+    // About how many rows it will need the values of.
+    virtual std::uint64_t rows_to_rerank() const { return UINT32_MAX; }
+
     // Returns the rows of codes-only tiles that it needs with their values. With several GPUs, one
     // thread for each calls this at once.
     virtual RowMarks pass(const PassInput& /*input*/) {

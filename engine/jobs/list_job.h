@@ -1,13 +1,12 @@
-// A job that reads only some lists of an index, and may choose them by what it has read so far.
+// A job that searches an index through its inverted lists, and so gets no pass over its tiles.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <span>
+#include "engine/protocol/messages.h"
+#include "kernels/approximate/inverted_lists.h"
 
 namespace quarry::engine {
 
-// Beside Job. Each tile tells its list, also one of rows that the job has asked for.
+// Beside Job, whose pass() gets the rows that it has asked for.
 class ListJob {
 public:
     ListJob() = default;
@@ -15,9 +14,14 @@ public:
     ListJob& operator=(const ListJob&) = delete;
     virtual ~ListJob() = default;
 
-    // Called before the first tile, and again when all of the last lists have been passed. No list
-    // may be named twice. Nothing ends the scan.
-    virtual std::optional<std::span<const std::uint32_t>> next_lists() = 0;
+    // Whether a pass over the tiles on a GPU would be faster, so that it had better find nothing.
+    virtual bool yields_to_gpu() const { return false; }
+
+    // Returns the rows of codes-only tiles that it needs with their values. It is not called at all
+    // if the cache has no room for the lists.
+    virtual RowMarks probe(const approximate::InvertedLists& lists,
+                           const approximate::IndexTiles& tiles, Executor& executor,
+                           protocol::JobStats& stats) = 0;
 };
 
 }  // namespace quarry::engine

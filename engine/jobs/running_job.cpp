@@ -279,7 +279,10 @@ RowMarks RunningJob::pass_in_batch(const std::shared_ptr<const Layout>& layout,
     stats_.batch_size = std::max(stats_.batch_size, answers->hits.size());
     rescored_in_batches_ += answers->rows_scored / answers->hits.size();
     reserve_state();
-    return answers->wanted;
+    for (const auto& [tile, rows] : answers->wanted) {
+        if (tile.query == query) own.emplace(tile, rows);
+    }
+    return own;
 }
 
 RowMarks RunningJob::run_pass(const std::shared_ptr<const Layout>& layout,
@@ -331,7 +334,8 @@ RowMarks RunningJob::run_work_lists(const std::shared_ptr<const Layout>& layout,
         RowMarks own = pass({layout, work_list.tile_refs, time_slice ? &*time_slice : nullptr,
                              *this, memory.bytes() / devices});
         const std::lock_guard lock(mutex);
-        for (auto& [tile_ref, rows] : own) marks[work_list.origins[tile_ref]] = std::move(rows);
+        for (auto& [tile_ref, rows] : own)
+            marks[{work_list.origins[tile_ref.tile], tile_ref.query}] = std::move(rows);
         if (time_slice) stats_.bytes_copied += time_slice->bytes_fed();
     };
     const auto run_all = [&](std::size_t device) {
@@ -364,15 +368,16 @@ void RunningJob::pass_unindexed(const TileView& tile) {
     pass_uncached(tile, place(tile.rows(), tile.mean_length(), false));
 }
 
-// Their first pass has been made, and a few rows are scored sooner than they reach a GPU.
+// A few rows are scored sooner than they reach a GPU.
 void RunningJob::pass_fetched(const TileView& tile) {
     const bool few = work(tile.rows(), tile.dimensions()) < kGpuWork;
     pass_uncached(tile, few ? Placement{{}, tile.rows(), tile.dimensions()}
                             : place(tile.rows(), tile.dimensions(), false));
 }
 
-void RunningJob::pass_uncached(const TileView& tile, const Placement& placement) {
+void RunningJob::pass_uncached(TileView tile, const Placement& placement) {
     if (tile.rows() == 0) return;
+    tile.drop_codes();
     const std::optional<LayoutId> id = job_->layout_for(placement);
     if (!id) {
         const PlacedTileRef tile_ref{{tile}};

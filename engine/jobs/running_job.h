@@ -78,7 +78,7 @@ public:
 
     // Rows that no index has.
     void pass_unindexed(const TileView& tile);
-    // Rows that the job wanted from codes-only tiles.
+    // Rows that the job wanted from codes-only tiles, and an index's recent rows.
     void pass_fetched(const TileView& tile);
 
     void fill(const protocol::FillRequest& request, std::span<std::byte> tile);
@@ -92,7 +92,7 @@ public:
 
 private:
     double work(std::uint64_t rows, std::uint32_t dimensions) const;
-    void pass_uncached(const TileView& tile, const Placement& placement);
+    void pass_uncached(TileView tile, const Placement& placement);
     RowMarks run_work_lists(const std::shared_ptr<const Layout>& layout,
                             std::span<const WorkList> work_lists,
                             const std::function<RowMarks(const PassInput&)>& pass);

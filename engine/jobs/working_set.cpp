@@ -1,6 +1,6 @@
 #include "engine/jobs/working_set.h"
 
-#include "engine/cache/rebuild.h"
+#include "engine/cache/patch.h"
 
 namespace quarry::engine {
 namespace {
@@ -129,7 +129,8 @@ void WorkingSet::accept_cached(const protocol::MaskRequest& request,
     std::vector<Row> rows;
     Segment::for_tiles(segment, [&](const TilePtr& tile) {
         for (std::uint32_t i = 0; !tile->view.codes_only() && i < tile->view.rows(); ++i) {
-            if (protocol::is_marked(slots, tile->view.slot(i))) rows.push_back(tile->view.row(i));
+            if (!tile->view.is_removed(i) && protocol::is_marked(slots, tile->view.slot(i)))
+                rows.push_back(tile->view.row(i));
         }
     });
     for (std::span<const Row> rest = rows; !rest.empty();) {

@@ -2,38 +2,24 @@
 #pragma once
 
 #include "engine/protocol/search.h"
-#include "kernels/approximate/calibration.h"
-#include "kernels/approximate/hamming.h"
-#include "kernels/approximate/tagger.h"
+#include "kernels/approximate/method.h"
 
 namespace quarry::approximate {
 
-// Each scans one index. Result: Hits, and fewer than k for a query that it could not settle.
-
-// Arguments: Probing, then SearchArguments.
+// Scans one index, of either method. Arguments: Effort, whether the index has signatures, then
+// SearchArguments. Result: Hits, and fewer than k for a query that it could not settle.
 inline constexpr const char* kListsJob = "lists";
 
-struct Probing {
-    std::uint32_t lists = 0;
-    std::uint32_t probes = 0;
+// No arguments, and no result.
+inline constexpr const char* kListsWarmJob = "lists warm";
 
-    // What a query holds beside the state of an exact search.
-    std::size_t query_bytes(std::size_t dimensions) const {
-        return dimensions * sizeof(std::int16_t) + 256 +
-               probes * (sizeof(Hit) + 2 * sizeof(std::uint32_t));
-    }
-};
+// Takes tiles of rows' codes through the ring, and answers those of the second step with their
+// Labels. Arguments: Training, then the bytes of a model to start from. Result: the new one's.
+inline constexpr const char* kTrainJob = "train lists";
+// In the place of a tile's first row.
+enum class TrainingStep : std::uint8_t { sample, label, finish };
 
-// Arguments: a HammingPlan, whether it must be followed even where an exact search is faster, the
-// queries' signatures, then SearchArguments.
-inline constexpr const char* kLshJob = "lsh";
-
-// Arguments: the bits of a signature. No result.
-inline constexpr const char* kLshWarmJob = "lsh warm";
-
-// Answers piped rows with their tags: a list's number, or a signature.
-// Arguments: Tagging, then the centroids and the calibration's queries in one array.
-// Result: a Calibration.
-inline constexpr const char* kTagJob = "tag";
+// Answers piped rows with their signatures. Arguments: Hashing. No result.
+inline constexpr const char* kSignJob = "sign";
 
 }  // namespace quarry::approximate

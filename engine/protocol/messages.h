@@ -6,8 +6,10 @@
 #include <compare>
 #include <cstdint>
 
+#include "kernels/approximate/method.h"
 #include "kernels/core/tile.h"
 #include "kernels/core/times.h"
+#include "kernels/vector/distance.h"
 
 namespace quarry::protocol {
 
@@ -101,8 +103,16 @@ struct IndexKey {
     friend auto operator<=>(const IndexKey&, const IndexKey&) = default;
 };
 
+// Of the centroids and the calibration of an index's lists.
+struct ModelName {
+    std::uint64_t id = 0;       // random
+    std::uint64_t version = 0;  // of the index, once it had them
+};
+
 struct ScanRequest {
     IndexKey key;
+    ModelName model;
+    std::uint32_t bits = 0;   // of its signatures, under lsh
     std::uint32_t index = 0;  // its OID, for the cache's listing
     std::uint32_t dimensions = 0;
     std::uint32_t mean_length = 0;  // of its rows: the dimensions, unless they are ragged
@@ -113,22 +123,40 @@ struct ScanRequest {
     std::uint64_t family = 0;
     std::uint64_t rows_in_job = 0;  // if it scans several indexes, which then share a processor
     bool whole_tiles = false;       // never ask for single rows
-    bool centroids = false;         // pass those too, if the job does not choose its lists
     bool last = false;              // finish the job after this scan, unasked
 };
 
 struct SegmentState {
     std::uint64_t version = 0;
     std::uint32_t rows = 0;
-    std::uint32_t list = kNoList;
 };
 
-// Asks for what changed in a segment after `since`, as it stood at `version`.
+struct SegmentChange {
+    std::uint64_t segment = 0;
+    SegmentState state;
+};
+
+// Asks for a patch of what has changed in a segment after `since`, or for all of it if that is 0.
 struct SegmentRequest {
     std::uint64_t segment = 0;
     std::uint64_t since = 0;
-    std::uint64_t version = 0;
+    TileParts parts = {};  // of a whole one. A patch has all that the index has.
 };
+
+// A patch with more values than this comes as the whole segment.
+inline constexpr std::size_t kMaxPatchBytes = 512 * kKiB;
+
+// Comes with a tile of the segment's rows, or for a patch of those that are new, with a RowNote for
+// each, and with the SlotMarks of its filled slots if a patch has emptied any.
+struct SegmentUpdate {
+    std::uint64_t segment = 0;
+    std::uint64_t since = 0;
+    std::uint64_t version = 0;
+    std::uint64_t labelled_by = 0;  // the id of the model that the notes' labels are of
+    TileShape shape;
+};
+
+using approximate::RowNote;
 
 // Asks for the row that a slot held at `version`.
 struct RowRequest {
@@ -137,11 +165,14 @@ struct RowRequest {
     std::uint64_t version = 0;
 };
 
+// A small tile travels in its message, which spares the job a ring.
+inline constexpr std::size_t kMaxInlineBytes = 128 * kKiB;
+inline constexpr std::uint32_t kInline = UINT32_MAX;
+
 struct TileHeader {
-    std::uint32_t ring_slot = 0;
-    TileShape shape;
-    bool answers = false;  // `request`; otherwise the rows are searched and forgotten
-    SegmentRequest request;
+    std::uint32_t ring_slot = kInline;
+    bool answers = false;  // a SegmentRequest; otherwise the rows are searched and forgotten
+    SegmentUpdate update;
 };
 
 // An iterative job's tile in the ring.

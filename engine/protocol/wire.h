@@ -28,11 +28,13 @@ enum class Kind : std::uint32_t {
     share,     // a JobId for the open job                     result
     attach,    // a JobId, in the place of `open`              none
     ring,      // a memfd of kRingSlots tile buffers           none
-    tile,      // TileHeader, the slots that were emptied      tile_done
+    tile,      // TileHeader, notes, marks, an inline tile     tile_done, unless it is inline
+    changes,   // an index's key, its versions, the changes    none
     fill,      // FillRequest                                  tile_done
     scan,      // ScanRequest                                  any need_*, or scanned
     scan_all,  // ScanRequest[], of which it takes the resident  scanned, with the others' numbers
-    manifest,  // SegmentState[]                               likewise
+    manifest,  // SegmentState[], the quantizer                likewise
+    model,     // ModelName, the seed, the model's bytes   likewise
     resume,    // (what was needed has been sent)              likewise
     load,      // (any segments that nobody has been asked for) need_segments
     keep,      // OpaqueHeader                                 tile_done, with a TileFate
@@ -46,7 +48,8 @@ enum class Kind : std::uint32_t {
     evict,     // IndexKey                                     result
 
     // From the engine.
-    need_manifest,
+    need_manifest,  // the version that it has, if changes since then would do, or else 0
+    need_model,
     need_segments,  // SegmentRequest[], and the bytes that the cache lacks besides
     need_rows,      // RowRequest[]
     need_spool,     // every tile that was refused, and then `passes` again

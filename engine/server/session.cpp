@@ -1,5 +1,7 @@
 #include "engine/server/session.h"
 
+#include "engine/jobs/tile_scan.h"
+
 namespace quarry::engine {
 
 using protocol::Kind;
@@ -74,20 +76,26 @@ void Session::handle(protocol::Message&& message) {
             return;
         case Kind::tile:
             return accept_tile(message);
+        case Kind::changes:
+            job().stats().bytes_copied += message.bytes().size();
+            return apply_changes(engine_.cache(), message);
         case Kind::fill:
             return fill_tile(message.get<protocol::FillRequest>());
         case Kind::scan:
-            scan_ = std::make_unique<IndexScan>(job(), message.get<protocol::ScanRequest>());
+            scan_ = IndexScan::open(job(), message.get<protocol::ScanRequest>());
             return advance_scan();
         case Kind::scan_all:
             return scan_resident(message.get_array<protocol::ScanRequest>());
         case Kind::manifest:
-            scan().set_manifest(message.get_array<protocol::SegmentState>());
+            scan().set_manifest(message);
+            return advance_scan();
+        case Kind::model:
+            scan().set_model(message);
             return advance_scan();
         case Kind::resume:
             return advance_scan();
         case Kind::load:
-            if (!scan_ && job().is_worker()) scan_ = std::make_unique<IndexScan>(job());
+            if (!scan_ && job().is_worker()) scan_ = IndexScan::join(job());
             return scan().ask_for_absent(channel_);
         case Kind::keep:
         case Kind::mask:
@@ -115,25 +123,18 @@ void Session::handle(protocol::Message&& message) {
 
 void Session::accept_tile(protocol::Message& message) {
     const auto header = message.get<protocol::TileHeader>();
-    const TileShape& shape = header.shape;
-    if (shape.rows > shape.capacity || shape.rows > tile_rows(shape.dimensions) ||
-        shape.dimensions > kMaxDimensions || shape.bytes() > kTileBufferBytes) {
-        throw protocol::violation("a tile lies outside the ring");
-    }
-    const TileView tile(shape, ring().slot(header.ring_slot));
-    if (tile.values().size_bytes() > shape.value_bytes()) {
-        throw protocol::violation("a tile's rows lie outside it");
-    }
-    protocol::JobStats& stats = job().stats();
-    stats.bytes_copied += tile.values().size_bytes() + shape.trimmed().head_bytes();
+    const bool is_inline = header.ring_slot == protocol::kInline;
+    const SegmentData data = SegmentData::read(
+        header.update, message, is_inline ? std::span<std::byte>() : ring().slot(header.ring_slot));
+    job().stats().bytes_copied += data.tile.shape().trimmed().bytes();
     if (header.answers) {
-        scan().accept(header.request, tile, message.get_array<std::uint32_t>());
+        scan().accept(data);
     } else if (scan_) {
-        job().pass_fetched(tile);
+        job().pass_fetched(data.tile);
     } else {
-        job().pass_unindexed(tile);
+        job().pass_unindexed(data.tile);
     }
-    channel_.send(Kind::tile_done);
+    if (!is_inline) channel_.send(Kind::tile_done);
 }
 
 void Session::fill_tile(const protocol::FillRequest& request) {

@@ -1,13 +1,17 @@
-// VACUUM. It reads only entry pages, about a fortieth of an index of 300 dimensions.
+// VACUUM. It reads only entry pages, about a fiftieth of an index of 300 dimensions.
 #include <algorithm>
 
 #include "extension/am/method.h"
+#include "extension/approximate/training.h"
 #include "extension/pg/heap.h"
-#include "extension/storage/pages.h"
+#include "extension/storage/reader.h"
+#include "extension/storage/segment_writer.h"
+#include "extension/storage/truncation.h"
 
 extern "C" {
 #include <access/xlog.h>
 #include <commands/vacuum.h>
+#include <postmaster/autovacuum.h>
 #include <storage/standby.h>
 #include <utils/snapmgr.h>
 }
@@ -23,79 +27,42 @@ void pause_for_vacuum_cost() {
 #endif
 }
 
-struct FilledSlot {
-    std::uint32_t number;
-    Entry entry;
-};
-
-// The slots are on one page, and were read without the lock. An insert of a new length may have
-// emptied some since, and filled them again.
-void empty_slots(Relation index, const SegmentRef& ref, std::span<FilledSlot> slots) {
-    const WriteLock lock(index);
-    PageReader pages(index);
-    Meta meta = pages.meta();
-    Segment segment = pages.segment(ref);
-    const std::uint32_t first = slots.front().number;
-    const std::vector<Entry> now = pages.entries(segment, first, slots.back().number + 1);
-    meta.emptied_at = segment.emptied_at = meta.version + 1;
-
-    Change change(index);
-    for (auto& [number, entry] : slots) {
-        if (now[number - first].stamp != entry.stamp) continue;
-        const bool null = entry.state == SlotState::null;
-        --(null ? meta.nulls : meta.rows);
-        --(null ? segment.nulls : segment.rows);
-        if (meta.lists != 0 && segment.list != kNoList) --meta.listed_rows;
-        if (meta.ragged()) meta.ragged_bytes -= entry.value_bytes;
-        if (is_oversized(entry.value_bytes)) --meta.oversized;
-        entry.state = SlotState::empty;
-        entry.stamp = meta.emptied_at;
-        change.put(place_of_entry(segment, number), PageKind::entries, entry);
-    }
-    change.publish(meta, ref, segment);
-}
-
-// Gives `visit` the filled slots of each entry page, until it returns false. Segments and slots
-// that are added meanwhile hold only rows that the caller does not know.
-template <typename Visit>
-void for_entry_pages(Relation index, BufferAccessStrategy strategy, const Visit& visit) {
-    PageReader pages(index, strategy);
-    const std::uint32_t segments = pages.meta().segments;
-    for (SegmentRef ref = kFirstSegment; ref.number < segments; ref = pages.next(ref)) {
-        const Segment segment = pages.segment(ref);
-        if (segment.list == kCentroids) continue;
-        for (std::uint32_t first = 0; first < segment.slots; first += kEntriesPerPage) {
-            std::vector<FilledSlot> slots;
-            const std::uint32_t end = std::min(segment.slots, first + kEntriesPerPage);
-            for (std::uint32_t number = first;
-                 const Entry& entry : pages.entries(segment, first, end)) {
-                if (entry.state != SlotState::empty) slots.push_back({number, entry});
-                ++number;
-            }
-            if (!visit(ref, slots)) return;
+// Empties the slots whose entries pass a test, and returns how many those were. Segments and slots
+// that are filled meanwhile hold only rows that the caller does not know.
+template <typename Test>
+double empty_slots(Relation index, BufferAccessStrategy strategy, const Test& is_dead) {
+    const Reader reader(index);
+    double emptied = 0;
+    for (std::uint32_t number = 0; number < reader.meta().segments; ++number) {
+        pause_for_vacuum_cost();
+        Entries entries = reader.entries(number, strategy);
+        std::vector<SegmentWriter::Slot> dead;
+        for (auto& [slot, entry] : entries.filled) {
+            if (is_dead(entries.segment, entry)) dead.push_back({slot, entry.stamp});
         }
+        if (dead.empty()) continue;
+        const SegmentLock lock(index, number);
+        SegmentWriter(index, number).empty(dead);
+        emptied += static_cast<double>(dead.size());
     }
+    return emptied;
 }
 
-// Sends inserts back to the first emptied slot. An index that has no vector left forgets their
-// length and its lists, and takes a new id so that no cache mixes the old with the new.
-Meta reopen(Relation index) {
-    const WriteLock lock(index);
-    Meta meta = PageReader(index).meta();
-    const bool rewind = meta.emptied_at != 0 && (meta.reuse.number != 0 || meta.reuse_slot != 0);
-    const bool forget = meta.rows == 0 && meta.dimensions != 0;
-    if (!rewind && !forget) return meta;
-    meta.reuse = kFirstSegment;
-    meta.reuse_slot = 0;
-    if (forget) {
-        meta.dimensions = 0;
-        meta.lists = 0;
+// An index that has no vector left forgets their length, its quantizer and its lists, and takes a
+// new id so that no cache mixes the old with the new.
+Meta forget_if_empty(Relation index) {
+    if (const Meta meta = PageReader(index).meta(); meta.rows != 0 || meta.dimensions == 0)
+        return meta;
+    Change change(index);
+    Meta& meta = change.meta();
+    if (meta.rows == 0) {
+        meta.dimensions = meta.has_quantizer = meta.lists = 0;
+        meta.trained_rows = meta.changed_rows = 0;
         meta.build_id = random_id();
     }
-    Change change(index);
-    change.put({kMetaBlock, 0}, PageKind::meta, meta);
+    const Meta after = meta;
     change.commit();
-    return meta;
+    return after;
 }
 
 IndexBulkDeleteResult* or_new(IndexBulkDeleteResult* result) {
@@ -109,30 +76,28 @@ IndexBulkDeleteResult* or_new(IndexBulkDeleteResult* result) {
 IndexBulkDeleteResult* bulk_delete(IndexVacuumInfo* info, IndexBulkDeleteResult* result,
                                    IndexBulkDeleteCallback is_dead, void* state) {
     return pg::entry([&] {
+        if (abandon_if_outdated(info->index)) return result;
         result = or_new(result);
-        for_entry_pages(info->index, info->strategy, [&](const SegmentRef& ref, auto& slots) {
-            pause_for_vacuum_cost();
-            std::erase_if(slots, [&](FilledSlot& slot) {
-                return !pg::call(is_dead, &slot.entry.tid, state);
+        result->tuples_removed +=
+            empty_slots(info->index, info->strategy, [&](const Segment& /*segment*/, Entry& entry) {
+                return pg::call(is_dead, &entry.tid, state);
             });
-            if (!slots.empty()) empty_slots(info->index, ref, slots);
-            result->tuples_removed += static_cast<double>(slots.size());
-            return true;
-        });
         return result;
     });
 }
 
 bool has_vector(Relation table, Relation index, Snapshot snapshot) {
     pg::HeapFetcher heap(table);
-    bool found = false;
-    for_entry_pages(index, nullptr, [&](const SegmentRef& /*ref*/, const auto& slots) {
-        found = std::ranges::any_of(slots, [&](const FilledSlot& slot) {
-            return slot.entry.state == SlotState::value && heap.fetch(slot.entry.tid, snapshot);
-        });
-        return !found;
-    });
-    return found;
+    const Reader reader(index);
+    for (std::uint32_t number = 0; number < reader.meta().segments; ++number) {
+        const Entries entries = reader.entries(number);
+        const auto is_seen = [&](const Entries::Filled& own) {
+            return heap.fetch(own.entry.tid, snapshot);
+        };
+        if (entries.segment.holds_nulls == 0 && std::ranges::any_of(entries.filled, is_seen))
+            return true;
+    }
+    return false;
 }
 
 void forget_dead_vectors(Relation table, Relation index) {
@@ -146,21 +111,27 @@ void forget_dead_vectors(Relation table, Relation index) {
         pg::call(LogAccessExclusiveLock, MyDatabaseId, RelationGetRelid(index));
     }
     pg::HeapFetcher heap(table);
-    for_entry_pages(index, nullptr, [&](const SegmentRef& ref, auto& slots) {
-        std::erase_if(slots, [&](const FilledSlot& slot) {
-            return slot.entry.state == SlotState::null || heap.fetch(slot.entry.tid, &needed);
-        });
-        if (!slots.empty()) empty_slots(index, ref, slots);
-        return true;
+    empty_slots(index, nullptr, [&](const Segment& segment, const Entry& entry) {
+        return segment.holds_nulls == 0 && !heap.fetch(entry.tid, &needed);
     });
-    reopen(index);
+    forget_if_empty(index);
 }
 
+// Autovacuum analyzes a growing table more often than it vacuums it.
 IndexBulkDeleteResult* vacuum_cleanup(IndexVacuumInfo* info, IndexBulkDeleteResult* result) {
-    if (info->analyze_only) return result;
+#if PG_VERSION_NUM >= 170000
+    const bool is_automatic = AmAutoVacuumWorkerProcess();
+#else
+    const bool is_automatic = IsAutoVacuumWorkerProcess();
+#endif
+    if (info->analyze_only && !is_automatic) return result;
     return pg::entry([&] {
+        if (is_outdated(info->index)) return result;
+        const Meta meta = forget_if_empty(info->index);
+        approximate::train_if_due(info->index, meta, approximate::Occasion::vacuum);
+        if (info->analyze_only) return result;
+        truncate_at_commit(info->index);
         result = or_new(result);
-        const Meta meta = reopen(info->index);
         result->num_pages = pg::call(RelationGetNumberOfBlocksInFork, info->index, MAIN_FORKNUM);
         result->num_index_tuples = static_cast<double>(meta.rows + meta.nulls);
         return result;

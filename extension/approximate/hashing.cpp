@@ -1,10 +1,12 @@
 // quarry.lsh_signature and quarry.lsh_hash.
+#include <list>
+
 #include "engine/protocol/approximate.h"
-#include "extension/approximate/tag_pipe.h"
+#include "extension/job/row_pipe.h"
 #include "extension/pg/keys.h"
 #include "extension/pg/vectors.h"
-#include "extension/search/signatures.h"
 #include "extension/source/vectors.h"
+#include "kernels/approximate/signature.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -16,6 +18,37 @@ namespace {
 
 constexpr pg::Within kSignatureBits{1, 65536};
 constexpr pg::Within kBucketBits{1, 63, "quarry.lsh_signature gives more."};
+
+// The session keeps the planes that it used last: the newest two whatever their size.
+const Planes& planes_for(const Hashing& hashing, Executor& executor) {
+    constexpr std::size_t kKeptBytes = 32 * kMiB;
+    static std::list<Planes> kept;
+    if (const auto found = std::ranges::find(kept, hashing, &Planes::hashing);
+        found != kept.end()) {
+        kept.splice(kept.begin(), kept, found);
+        return kept.front();
+    }
+    std::size_t bytes = Planes::bytes(hashing);
+    kept.remove_if([&](const Planes& planes) {
+        return (bytes += Planes::bytes(planes.hashing()) + 256 * kKiB) > kKeptBytes &&
+               &planes != &kept.front();
+    });
+    return kept.emplace_front(hashing, executor);
+}
+
+std::vector<Word> signature_of(Vector vector, const Hashing& hashing) {
+    if (Planes::bytes(hashing) > kMaxPlaneBytes) {
+        throw Error(
+            sqlstate::program_limit_exceeded,
+            {.message =
+                 concat(hashing.bits, " bits are too many for ", hashing.dimensions, " dimensions"),
+             .hint = concat("Their product may be at most ", kMaxPlaneBytes / sizeof(float), ".")});
+    }
+    SerialExecutor executor(pg::check_interrupts);
+    std::vector<Word> words(words_for(hashing.bits));
+    planes_for(hashing, executor).sign({vector, hashing.dimensions}, words.data(), executor);
+    return words;
+}
 
 Hashing next_hashing(pg::Call& call, const pg::Within& range) {
     const std::uint32_t bits = call.next_count("bits", range);
@@ -50,29 +83,28 @@ public:
           results_(std::move(receive)) {}
 
     explicit HashEncoder(client::Worker& worker)
-        : VectorEncoder(worker),
-          results_(worker),
-          pipe_(std::make_unique<Pipe>(worker, receiver())) {
-        hashing_ = pipe_->tagging().hashing;
+        : VectorEncoder(worker), hashing_(worker.arguments().get<Hashing>()), results_(worker) {
+        pipe_through(std::make_unique<client::EngineJob>(worker));
     }
 
     void finish() override {
-        if (!pipe_) return;
-        pipe_->drain();
-        if (activity_ == nullptr) {
-            pipe_->job()->detach();
-        } else {
-            pipe_->finish(stats);
+        if (pipe_) {
+            pipe_->drain();
+            if (activity_ == nullptr) {
+                pipe_->job().detach();
+            } else {
+                pipe_->job().finish(stats);
+            }
         }
         results_.flush();
     }
 
     const char* worker_name() const override { return "lsh_hash"; }
-    bool can_share() const override { return pipe_ && pipe_->job() != nullptr; }
-    client::EngineJob* job() override { return pipe_->job(); }
+    bool can_share() const override { return pipe_ != nullptr; }
+    client::EngineJob* job() override { return &pipe_->job(); }
     void share(protocol::Writer& out) const override {
         VectorEncoder::share(out);
-        pipe_->share(out);
+        out.put(hashing_);
     }
     void combine(std::size_t /*worker*/, protocol::Message& report) override {
         results_.combine(report);
@@ -81,31 +113,41 @@ public:
     protocol::JobStats stats;
 
 private:
-    using Pipe = TagPipe<pg::Value>;
+    using Pipe = client::RowPipe<pg::Value>;
 
-    client::RowPipe<pg::Value>::Receive receiver() {
-        return [this](Vector /*row*/, pg::Value key, std::span<const std::byte> words) {
-            results_.add(
-                {key, bucket_of(reinterpret_cast<const Word*>(words.data()), hashing_.bits)});
-        };
+    void pipe_through(std::unique_ptr<client::EngineJob> job) {
+        const Pipe::Shape shape{hashing_.dimensions, words_for(hashing_.bits) * sizeof(Word)};
+        pipe_ = std::make_unique<Pipe>(
+            std::move(job), shape,
+            [this](Vector /*row*/, pg::Value key, std::span<const std::byte> words) {
+                results_.add(
+                    {key, bucket_of(reinterpret_cast<const Word*>(words.data()), hashing_.bits)});
+            });
     }
 
     void add_vector(Vector vector, const source::Row& row) override {
-        if (!pipe_) {
+        if (hashing_.dimensions == 0) {
             hashing_.dimensions = static_cast<std::uint32_t>(vector.size());
-            pipe_ = std::make_unique<Pipe>(Tagging{.hashing = hashing_}, Vector(), receiver(),
-                                           *activity_);
+            const auto put = [&](protocol::Writer& out) { out.put(hashing_); };
+            client::with_fallback(
+                [&] {
+                    pipe_through(std::make_unique<client::EngineJob>(kSignJob, put, *activity_));
+                },
+                [] {});
         }
         if (vector.size() != hashing_.dimensions)
             throw pg::length_mismatch("vector", vector.size(), "an earlier one",
                                       hashing_.dimensions);
-        pipe_->add(vector, key_of(row));
+        if (pipe_) return pipe_->add(vector, key_of(row));
+        results_.add(
+            {key_of(row), bucket_of(signature_of(vector, hashing_).data(), hashing_.bits)});
+        ++stats.rows;
     }
 
     Hashing hashing_;
     client::Activity* activity_ = nullptr;  // null in a worker
     Results results_;
-    std::unique_ptr<Pipe> pipe_;
+    std::unique_ptr<Pipe> pipe_;  // null if there is no engine
 };
 
 }  // namespace
@@ -120,7 +162,7 @@ QUARRY_FUNCTION(lsh_signature) {
     const Vector vector = pg::real_vector(call.next_required("vector"));
     Hashing hashing = next_hashing(call, kSignatureBits);
     hashing.dimensions = static_cast<std::uint32_t>(vector.size());
-    const std::vector<Word> words = signatures(vector, hashing);
+    const std::vector<Word> words = signature_of(vector, hashing);
 
     const std::size_t bytes = VARBITTOTALLEN(hashing.bits);
     auto* result = static_cast<VarBit*>(pg::call(palloc0, bytes));

@@ -211,7 +211,7 @@ protocol::JobOptions session_options() {
     return {static_cast<Processor>(processor), static_cast<std::uint32_t>(threads)};
 }
 
-Effort search_effort() { return {target_recall, static_cast<std::uint32_t>(probes)}; }
+approximate::Effort search_effort() { return {target_recall, static_cast<std::uint32_t>(probes)}; }
 
 reduction::Strategy reduction_strategy() { return static_cast<reduction::Strategy>(strategy); }
 

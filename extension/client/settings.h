@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/protocol/messages.h"
+#include "kernels/approximate/method.h"
 #include "kernels/core/reduction_strategy.h"
 
 namespace quarry::client {
@@ -18,12 +19,6 @@ bool custom_scan_enabled();
 // By quarry.parallel_workers, to read this much.
 unsigned workers_for(std::uint64_t bytes);
 
-struct Effort {
-    double target_recall;
-    std::uint32_t probes;  // 0 to go by the target
-
-    bool exact() const { return probes == 0 && target_recall == 1; }
-};
-Effort search_effort();
+approximate::Effort search_effort();
 
 }  // namespace quarry::client

@@ -68,13 +68,47 @@ std::uint32_t EngineJob::take_slot() {
     return static_cast<std::uint32_t>(tiles_sent_++ % protocol::kRingSlots);
 }
 
-void EngineJob::send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied) {
-    header.ring_slot = take_slot();
-    connection_.send(Kind::tile).put(header).put_array(emptied);
+void EngineJob::submit(const TileShape& shape) {
+    connection_.send(Kind::tile)
+        .put(protocol::TileHeader{take_slot(), false, {.shape = shape}})
+        .put_array<protocol::RowNote>({})
+        .put_array<std::uint64_t>({});
     connection_.flush();
 }
 
-void EngineJob::submit(const TileShape& shape) { send_tile({0, shape, false, {}}, {}); }
+// For the tiles of an index. A small one travels in its message, and any other in the ring.
+class EngineJob::Outbox final : public pg::TileSink {
+public:
+    explicit Outbox(EngineJob& job) : job_(job) {}
+
+    std::span<std::byte> buffer(std::size_t bytes) override {
+        is_inline_ = bytes <= protocol::kMaxInlineBytes;
+        if (!is_inline_) return job_.buffer(bytes);
+        small_.resize(std::max(bytes, sizeof(std::uint64_t)));
+        return small_;
+    }
+
+    // Appends what follows the header of the tile that has just been built.
+    void put(protocol::Writer& out, const index::Reader::Update& update) const {
+        out.put_array<protocol::RowNote>(update.notes).put_array<std::uint64_t>(update.occupied);
+        if (is_inline_)
+            out.put_array<std::byte>(std::span(small_).first(update.header.shape.bytes()));
+    }
+
+    void send(const index::Reader::Update& update, bool answers) {
+        const protocol::TileHeader header{is_inline_ ? protocol::kInline : job_.take_slot(),
+                                          answers, update.header};
+        put(job_.connection_.send(Kind::tile).put(header), update);
+        if (!is_inline_ || update.header.shape.bytes() > protocol::kMaxInlineBytes / 2)
+            job_.connection_.flush();
+    }
+    void submit(const TileShape& shape) override { send({{.shape = shape}}, false); }
+
+private:
+    EngineJob& job_;
+    BigVector<std::byte> small_;
+    bool is_inline_ = false;
+};
 
 void EngineJob::order_tile(std::uint64_t first_row, std::uint32_t rows) {
     if (!std::exchange(filling_, true)) tiles_taken_ = tiles_sent_;
@@ -89,9 +123,12 @@ std::span<const std::byte> EngineJob::take_tile() {
 
 void EngineJob::send_segments(index::Reader& index,
                               std::span<const protocol::SegmentRequest> requests) {
+    Outbox outbox(*this);
     for (const protocol::SegmentRequest& request : requests) {
-        const index::Reader::Changes changes = index.read_segment(request, *this);
-        send_tile({0, changes.written, true, request}, changes.emptied);
+        index::Reader::Update update = index.read_segment(request, outbox);
+        if (update.header.since == 0 && index.meta().method == approximate::Method::exact)
+            update.notes.clear();
+        outbox.send(update, true);
     }
 }
 
@@ -140,23 +177,81 @@ QUARRY_WORKER(load) {
 
 void EngineJob::send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,
                           const ScanOptions& options) {
-    pg::TilePacker packer(*this, index.meta().dimensions, requests.size());
-    std::optional<std::uint32_t> segment;
-    for (const protocol::RowRequest& request : requests) {
-        if (options.by_list && std::exchange(segment, request.segment) != request.segment) {
-            packer.begin_list(index.segment(request.segment).list);
-        }
-        std::optional<Row> row = index.read_row(request);
-        if (!row) throw RowVanished();
-        row->id += options.id_base;
-        packer.add(*row);
+    Outbox outbox(*this);
+    pg::TilePacker packer(outbox, index.meta().dimensions, requests.size());
+    while (!requests.empty()) {
+        const auto own = std::ranges::equal_range(requests, requests.front().segment, {},
+                                                  &protocol::RowRequest::segment);
+        const bool is_whole = index.read_rows(own, [&](Row row) {
+            row.id += options.id_base;
+            packer.add(row);
+        });
+        if (!is_whole) throw RowVanished();
+        requests = requests.subspan(own.size());
     }
     packer.flush();
+}
+
+// Those since this session's last search spare a round trip, if they are few. With more, other
+// sessions have probably sent most of them, and the engine asks for the rest.
+void EngineJob::offer_changes(const index::Reader& index, std::uint64_t most) {
+    const std::uint64_t version = index.meta().version;
+    const std::uint64_t seen = std::exchange(index::memo_of(index.relation()).version, version);
+    if (version - seen <= most) send_changes(index, seen);
+}
+
+// Returns whether the first page tells them all.
+bool EngineJob::send_changes(const index::Reader& index, std::uint64_t since) {
+    const std::uint64_t version = index.meta().version;
+    if (since == 0 || since >= version) return false;
+    std::vector<index::LogRecord> records = index.changes_since(since);
+    if (records.size() < version - since) return false;
+    std::erase_if(records, [](const index::LogRecord& record) {
+        return record.segment == index::kNoSegment;
+    });
+    std::ranges::stable_sort(records, {}, &index::LogRecord::segment);
+    std::vector<protocol::SegmentChange> changes;
+    for (const index::LogRecord& record : records)
+        changes.push_back({record.segment, {record.segment_version, record.rows}});
+
+    protocol::Writer& out = connection_.send(Kind::changes)
+                                .put(index.key())
+                                .put(since)
+                                .put(version)
+                                .put_array<protocol::SegmentChange>(changes);
+    Outbox outbox(*this);
+    for (std::span<const index::LogRecord> rest = records; !rest.empty();) {
+        const auto own =
+            std::ranges::equal_range(rest, rest.front().segment, {}, &index::LogRecord::segment);
+        if (const auto patch = index.read_inserts(own, outbox))
+            outbox.put(out.put(patch->header), *patch);
+        rest = rest.subspan(own.size());
+    }
+    return true;
+}
+
+void EngineJob::send_manifest(const index::Reader& index) {
+    const auto quantizer = index::quantizer_of(index.relation(), index.meta());
+    const std::vector<protocol::SegmentState> manifest = index.manifest();
+    connection_.send(Kind::manifest)
+        .put_array(std::span(manifest))
+        .put(quantizer ? quantizer->metric() : Metric())
+        .put_array<double>(quantizer ? quantizer->numbers() : std::vector<double>());
+}
+
+void EngineJob::send_model(const index::Reader& index) {
+    const index::StoredModel model = index::model_of(index.relation(), index.meta());
+    connection_.send(Kind::model)
+        .put(model.name)
+        .put(index.meta().seed)
+        .put_array<std::byte>(model.bytes);
 }
 
 protocol::ScanRequest EngineJob::request_for(const index::Reader& index,
                                              const ScanOptions& options) {
     return {index.key(),
+            index.meta().model,
+            index.meta().bits,
             RelationGetRelid(index.relation()),
             index.meta().dimensions,
             index.mean_length(),
@@ -165,7 +260,6 @@ protocol::ScanRequest EngineJob::request_for(const index::Reader& index,
             index::memo_of(index.relation()).family,
             options.rows_in_job,
             options.whole_tiles,
-            options.centroids,
             options.last};
 }
 
@@ -178,6 +272,7 @@ void EngineJob::scan(std::span<const IndexSource> indexes, ScanOptions options) 
         for (const IndexSource& index : indexes) {
             options.id_base = index.id_base;
             requests.push_back(request_for(*index.reader, options));
+            offer_changes(*index.reader, index::kLogRecords);
         }
         connection_.send(Kind::scan_all).put_array<protocol::ScanRequest>(requests);
         left = receive_answer().get_vector<std::uint32_t>();
@@ -193,15 +288,18 @@ void EngineJob::scan(std::span<const IndexSource> indexes, ScanOptions options) 
 void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
     finishing_ = options.last;
     const protocol::ScanRequest request = request_for(index, options);
+    offer_changes(index, 2);
     connection_.send(Kind::scan).put(request);
     while (true) {
         protocol::Message message = receive_answer();
         switch (message.kind()) {
-            case Kind::need_manifest: {
-                const std::vector<protocol::SegmentState> manifest = index.manifest();
-                connection_.send(Kind::manifest).put_array(std::span(manifest));
+            case Kind::need_manifest:
+                if (send_changes(index, message.get<std::uint64_t>())) break;
+                send_manifest(index);
                 continue;
-            }
+            case Kind::need_model:
+                send_model(index);
+                continue;
             case Kind::need_segments:
                 answer_need(index, message);
                 break;

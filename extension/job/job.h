@@ -44,9 +44,7 @@ public:
     struct ScanOptions {
         std::uint64_t id_base = 0;
         bool whole_tiles = false;
-        bool last = false;       // promises that finish() comes next, which saves a round trip
-        bool by_list = false;    // the job chooses lists
-        bool centroids = false;  // it does not, and wants those too
+        bool last = false;  // promises that finish() comes next, which saves a round trip
         std::uint64_t rows_in_job = 0;
     };
     void scan(index::Reader& index, const ScanOptions& options);
@@ -89,7 +87,12 @@ private:
     static protocol::ScanRequest request_for(const index::Reader& index,
                                              const ScanOptions& options);
     protocol::Message receive();
-    void send_tile(protocol::TileHeader header, std::span<const std::uint32_t> emptied);
+    class Outbox;
+
+    void offer_changes(const index::Reader& index, std::uint64_t most);
+    bool send_changes(const index::Reader& index, std::uint64_t since);
+    void send_manifest(const index::Reader& index);
+    void send_model(const index::Reader& index);
     void send_segments(index::Reader& index, std::span<const protocol::SegmentRequest> requests);
     void answer_need(index::Reader& index, protocol::Message& need);
     void send_rows(index::Reader& index, std::span<const protocol::RowRequest> requests,

@@ -62,7 +62,7 @@ void EngineRows::add_segment(index::Reader& index, const protocol::MaskRequest& 
         });
     }
     wanted_ = rest;
-    segment_->submit(index.read_segment({segment.segment, 0, segment.version}, *segment_).written);
+    segment_->submit(index.read_segment({segment.segment}, *segment_).header.shape);
 }
 
 client::IterativeJob* EngineRows::loaded_job() {

@@ -17,10 +17,10 @@ std::uint64_t read_index(Relation table, Relation index, EngineRows& fit) {
     pg::HeapFetcher heap(table);
     std::uint64_t nulls = 0;
     try {
-        for (std::uint32_t number = 0; const protocol::SegmentState& segment : reader.manifest()) {
+        for (std::uint32_t number = 0; number < reader.meta().segments; ++number) {
             const index::RowMask mask =
                 index::visible_rows(reader, number, heap, GetActiveSnapshot());
-            fit.add_segment(reader, {reader.key(), number++, segment.version}, mask.slots);
+            fit.add_segment(reader, {reader.key(), number, mask.version}, mask.slots);
             nulls += mask.nulls;
         }
     } catch (Error& error) {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/core/tile.h"
+#include "kernels/vector/halves.h"
 
 extern "C" {
 #include <access/htup_details.h>
@@ -88,13 +89,6 @@ float narrowed_numeric(Datum numeric, std::size_t position) {
     return guard([&] { return DatumGetFloat4(DirectFunctionCall1(numeric_float4, numeric)); });
 }
 
-float widened_half(std::uint16_t half) {
-    const std::uint32_t magnitude = (half & 0x7fffU) << 13;
-    const float value = (half & 0x7c00U) == 0x7c00U ? bits_as<float>(magnitude | 0x7f800000U)
-                                                    : bits_as<float>(magnitude) * 0x1p112F;
-    return (half & 0x8000U) != 0 ? -value : value;
-}
-
 // The bytes of an element, or 0 for a type that is not pgvector's. Those are known by their input
 // functions, which only a superuser can create.
 std::size_t pgvector_width(Oid type) {
@@ -129,7 +123,7 @@ Vector pgvector_elements(Datum value, bool halves, const Room& room) {
     const std::size_t length = checked_length(words[0]);
     if (!halves) return {reinterpret_cast<const float*>(words + 2), length};
     float* widened = room(length);
-    std::transform(words + 2, words + 2 + length, widened, widened_half);
+    from_halves(reinterpret_cast<const std::byte*>(words + 2), {widened, length});
     return {widened, length};
 }
 
@@ -187,6 +181,7 @@ NewArray new_real_array(std::size_t length) {
 }
 
 bool is_pgvector_type(Oid type) { return pgvector_width(type) != 0; }
+bool is_halfvec_type(Oid type) { return pgvector_width(type) == 2; }
 
 Vector read_pgvector(Oid type, Datum value) {
     const Vector vector =

@@ -44,6 +44,7 @@ NewArray new_real_array(std::size_t length);
 
 // Whether it is `vector` or `halfvec` itself, and no domain.
 bool is_pgvector_type(Oid type);
+bool is_halfvec_type(Oid type);
 
 // A value of such a type. The result may point into the current memory context.
 Vector read_pgvector(Oid type, Datum value);

@@ -4,10 +4,16 @@
 
 extern "C" {
 #include <executor/execPartition.h>
+#include <tcop/pquery.h>
 }
 
 namespace quarry::planner {
 namespace {
+
+// WHERE CURRENT OF needs the row's own place, which an index entry may not have.
+bool may_be_cursor() {
+    return ActivePortal != nullptr && ActivePortal->visible && ActivePortal->name[0] != '\0';
+}
 
 using pg::as;
 
@@ -167,7 +173,7 @@ std::optional<search::ScanRequest> SearchNode::bind() {
     for (const std::size_t place : places) {
         const bool is_new = tables_[place]->opened() == nullptr;
         opened.push_back(&tables_[place]->open(place));
-        if (is_new && is_batched_) tables_[place]->allow_index_only();
+        if (is_new && (is_batched_ || !may_be_cursor())) tables_[place]->allow_index_only();
         const std::optional<std::string> own = tables_[place]->bind();
         if (!own) signature.reset();
         if (own && signature && (prunes() || !own->empty()))

@@ -6,6 +6,7 @@ extern "C" {
 #include <access/tableam.h>
 #include <access/xact.h>
 #include <catalog/index.h>
+#include <catalog/partition.h>
 #include <executor/executor.h>
 #include <utils/partcache.h>
 #include <utils/snapmgr.h>
@@ -14,7 +15,7 @@ extern "C" {
 namespace quarry::populate {
 
 RejectionFilter::RejectionFilter(const Target& target, const Keys& keys, const Probing& probing)
-    : state_(pg::call(CreateExecutorState)) {
+    : state_(pg::call(CreateExecutorState)), target_(target.oid()) {
     for (const Rule* rule : keys.rejecting) {
         checks_.emplace_back(Refusal{sqlstate::check_violation, rule->name}, pg::guard([&] {
                                  return ExecPrepareCheck(lappend(NIL, rule->expression), state_);
@@ -26,7 +27,8 @@ RejectionFilter::RejectionFilter(const Target& target, const Keys& keys, const P
             if (table->rd_rel->relkind != RELKIND_RELATION) continue;
             Leaf leaf{std::move(table), {}};
             add_probes(leaf, target, keys, probing.fresh);
-            if (!leaf.probes.empty()) leaves_.push_back(std::move(leaf));
+            if (!leaf.probes.empty())
+                leaves_.emplace(RelationGetRelid(leaf.table.get()), std::move(leaf));
         }
     }
     // It sees no row of this load, and so it rejects the same rows when keys are precomputed.
@@ -36,22 +38,30 @@ RejectionFilter::RejectionFilter(const Target& target, const Keys& keys, const P
             return RegisterSnapshot(GetLatestSnapshot());
         });
     }
-    for (const Leaf& leaf : leaves_) {
+    bool routes = target.partitioned();
+    for (const auto& [oid, leaf] : leaves_) {
         if (!target.partitioned()) break;
+        for (Oid parent = oid; parent != target_;) {
+            parent = pg::call(get_partition_parent, parent, true);
+            if (!parents_.contains(parent))
+                parents_.emplace(parent, Leaf{pg::OpenRelation(parent), {}});
+        }
         const List* bounds = pg::call(RelationGetPartitionQual, leaf.table.get());
         for (const std::size_t column : target.columns_in(bounds, leaf.table.get())) {
-            routes_ &= keys.uses[column] != Use::unknown && !contains(keys.closing, column);
+            routes &= keys.uses[column] != Use::unknown && !contains(keys.closing, column);
             columns_.push_back(column);
         }
     }
+    if (!routes) parents_.clear();
     sort_distinct(columns_);
-    for (Leaf& leaf : leaves_) prepare(leaf, target);
+    for (auto& [oid, leaf] : leaves_) prepare(leaf, target);
+    for (auto& [oid, parent] : parents_) prepare(parent, target);
     if (!checks_.empty()) prepare(root_.emplace(Leaf{pg::OpenRelation(target.oid()), {}}), target);
 }
 
 RejectionFilter::~RejectionFilter() {
     pg::release([&] {
-        for (const Leaf& leaf : leaves_) {
+        for (const auto& [oid, leaf] : leaves_) {
             ExecClearTuple(leaf.found);
             for (const Probe& probe : leaf.probes) index_endscan(probe.scan);
         }
@@ -99,10 +109,9 @@ void RejectionFilter::prepare(Leaf& leaf, const Target& target) {
     pg::guard([&] {
         leaf.row =
             ExecStoreAllNullTuple(ExecInitExtraTupleSlot(state_, table->rd_att, &TTSOpsVirtual));
+        if (table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE) leaf.router.emplace(table, state_);
         if (leaf.probes.empty()) return;
         leaf.found = table_slot_create(table, &state_->es_tupleTable);
-        if (target.partitioned() && routes_)
-            leaf.bounds = ExecPrepareCheck(RelationGetPartitionQual(table), state_);
         for (Probe& probe : leaf.probes) prepare(probe, table);
     });
 }
@@ -153,16 +162,30 @@ bool RejectionFilter::is_taken(const Probe& probe, const Leaf& leaf) const {
     return taken;
 }
 
-const Refusal* RejectionFilter::probe(Row row, bool closing) {
-    for (const Leaf& leaf : leaves_) {
-        ResetPerTupleExprContext(state_);
-        store(row, leaf);
-        if (!ExecCheck(leaf.bounds, GetPerTupleExprContext(state_))) continue;
-        for (const Probe& probe : leaf.probes) {
-            if (probe.closing == closing && is_taken(probe, leaf)) return &probe.refusal;
-        }
+const Refusal* RejectionFilter::probe(Row row, const Leaf& leaf, bool closing) {
+    ResetPerTupleExprContext(state_);
+    store(row, leaf);
+    for (const Probe& probe : leaf.probes) {
+        if (probe.closing == closing && is_taken(probe, leaf)) return &probe.refusal;
     }
     return nullptr;
+}
+
+const Refusal* RejectionFilter::probe(Row row, bool closing) {
+    if (parents_.empty()) {
+        for (const auto& [oid, leaf] : leaves_) {
+            if (const Refusal* refusal = probe(row, leaf, closing)) return refusal;
+        }
+        return nullptr;
+    }
+    Oid table = target_;
+    for (auto parent = parents_.find(table); parent != parents_.end();
+         parent = parents_.find(table)) {
+        store(row, parent->second);
+        table = parent->second.router->partition();
+    }
+    const auto leaf = leaves_.find(table);
+    return leaf != leaves_.end() ? probe(row, leaf->second, closing) : nullptr;
 }
 
 const Refusal* RejectionFilter::refusal(Row row) {

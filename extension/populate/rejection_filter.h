@@ -1,6 +1,7 @@
 // Finds the rows that are to be rejected: those whose key is taken, or that break a known rule.
 #pragma once
 
+#include "extension/populate/partition_router.h"
 #include "extension/populate/references.h"
 
 struct IndexScanDescData;
@@ -49,7 +50,7 @@ private:
         std::vector<AttrNumber> numbers;  // of columns_
         TupleTableSlot* row = nullptr;
         TupleTableSlot* found = nullptr;
-        ExprState* bounds = nullptr;
+        std::optional<PartitionRouter> router = std::nullopt;
         std::vector<Probe> probes = {};
     };
 
@@ -58,15 +59,18 @@ private:
     void prepare(Probe& probe, Relation table);
     void store(Row row, const Leaf& leaf) const;
     bool is_taken(const Probe& probe, const Leaf& leaf) const;
+    const Refusal* probe(Row row, const Leaf& leaf, bool closing);
     const Refusal* probe(Row row, bool closing);
 
     EState* state_;
     Snapshot snapshot_ = nullptr;
     Columns columns_;
-    bool routes_ = true;  // whether a row's partition is known
     std::vector<std::pair<Refusal, ExprState*>> checks_;
     std::optional<Leaf> root_;
-    std::vector<Leaf> leaves_;
+    std::map<Oid, Leaf> leaves_;
+    // The partitioned tables above them, if a row's partition is known.
+    std::map<Oid, Leaf> parents_;
+    Oid target_;
 };
 
 }  // namespace quarry::populate

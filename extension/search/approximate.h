@@ -6,21 +6,15 @@
 
 namespace quarry::approximate {
 
-struct Plan {
-    Probing probing;      // for lists
-    HammingPlan hamming;  // for signatures
-    // A query whose nearest or last row lies farther is unlike those of the calibration, and is
-    // searched exactly.
-    struct Farthest {
-        double nearest;
-        double last;
-    };
-    std::optional<Farthest> farthest = std::nullopt;
-};
+// Whether an index would find a query's nearest k rows approximately, by its own metric.
+bool is_approximate(const index::Meta& meta, Effort effort, std::uint64_t k);
 
-// How the session's settings would have an index find a query's nearest `depth` rows by its own
-// metric. Nothing means exactly.
-std::optional<Plan> plan_for(const index::Reader& index, std::uint64_t depth);
+// For a search whose hits a filter is still to thin out. Those that pass may be the farthest, which
+// it misses about twice as often.
+inline Effort before_filter(Effort effort) {
+    return {std::max(effort.target_recall, std::min((1 + effort.target_recall) / 2, 0.995)),
+            effort.probes};
+}
 
 // The source is one index. Nothing if it must be searched exactly; so must a query with fewer than
 // k hits. Adds to `stats`.

@@ -7,17 +7,13 @@
 namespace quarry::search {
 namespace {
 
-// Signatures take the place of the copy that single queries read.
-protocol::JobStats warm(index::Reader& reader, const Warming& warming, client::Activity& activity) {
-    const std::uint32_t bits = warming.for_batches ? 0 : reader.meta().bits;
-    const char* name = bits != 0                ? approximate::kLshWarmJob
-                       : reader.meta().ragged() ? kTensorWarmJob
-                                                : kWarmJob;
+protocol::JobStats warm(index::Reader& reader, const char* name, const Warming& warming,
+                        client::Activity& activity) {
+    activity.begin("loading", reader.meta().rows);
     return client::retrying([&] {
         client::EngineJob job(
-            name, [&](protocol::Writer& out) { bits != 0 ? out.put(bits) : out.put(warming); },
-            activity);
-        job.scan(reader, {.last = true, .centroids = reader.meta().lists != 0});
+            name, [&](protocol::Writer& out) { out.put(warming); }, activity);
+        job.scan(reader, {.last = true});
         protocol::JobStats stats;
         job.finish(stats);
         return stats;
@@ -34,15 +30,20 @@ QUARRY_FUNCTION(prewarm) {
         index::open_named_index(DatumGetObjectId(call[0]), index::require_reader);
     client::Activity activity("prewarm", "loading");
     for (const pg::OpenRelation& leaf : named.leaves) {
+        if (index::is_outdated(leaf.get())) continue;
         index::Reader reader(leaf.get());
         if (reader.meta().rows == 0) continue;
         const Metric metric = index::metric_of(leaf.get());
-        activity.begin("loading", reader.meta().rows);
-        const protocol::JobStats stats = warm(reader, {metric, false}, activity);
+        protocol::JobStats stats;
+        if (reader.meta().can_approximate())
+            stats = warm(reader, approximate::kListsWarmJob, {metric, false}, activity);
+        if (stats.rows == 0)
+            stats = warm(reader, reader.meta().ragged() ? kTensorWarmJob : kWarmJob,
+                         {metric, false}, activity);
         record.stats += stats;
-        if (!stats.used_gpu || reader.meta().ragged()) continue;
-        activity.begin("loading", reader.meta().rows);
-        record.stats.bytes_copied += warm(reader, {metric, true}, activity).bytes_copied;
+        if (stats.used_gpu && !reader.meta().ragged())
+            record.stats.bytes_copied +=
+                warm(reader, kWarmJob, {metric, true}, activity).bytes_copied;
     }
     return pg::bigint_datum(record.stats.rows - record.stats.rows_uncached);
 }
@@ -52,7 +53,7 @@ QUARRY_FUNCTION(evict) {
     const index::NamedIndex named =
         index::open_named_index(DatumGetObjectId(call[0]), pg::require_owner);
     for (const pg::OpenRelation& leaf : named.leaves) {
-        if (client::engine_running()) {
+        if (client::engine_running() && !index::is_outdated(leaf.get())) {
             client::ask(protocol::Kind::evict, index::Reader(leaf.get()).key());
         }
     }

@@ -5,6 +5,7 @@
 #include "extension/client/settings.h"
 #include "extension/pg/nodes.h"
 #include "extension/pg/vectors.h"
+#include "extension/search/approximate.h"
 #include "extension/search/shards.h"
 #include "extension/storage/catalog.h"
 #include "extension/storage/tensor_datum.h"
@@ -33,10 +34,6 @@ source::VectorColumns find_columns(Relation relation, const RelationArguments& a
     if (arguments.tensors) columns.kind = source::VectorColumns::Kind::tensors;
     return columns;
 }
-
-// With a filter, an approximate search goes four times as deep, and stays within its calibration.
-constexpr std::uint64_t kMaxFilteredDepth = 150;
-constexpr double kMinApproximateShare = 0.3;
 
 FilterPtr filter_for(const Label& label, pg::Storage storage, std::size_t tables) {
     Condition condition{.kind = Condition::Kind::test, .passes_null = !label.value};
@@ -209,10 +206,9 @@ Metric Corpus::default_metric() const {
 }
 
 // What an approximate search misses depends on the rows around, hidden ones too.
-bool Corpus::can_approximate(std::uint64_t rows) const {
+bool Corpus::can_approximate() const {
     if (!tables_.can_approximate() || (scans_ && scans_->hide_rows())) return false;
-    return !tables_.is_filtered() ||
-           (rows <= kMaxFilteredDepth && tables_.passing_share() >= kMinApproximateShare);
+    return tables_.passing_share() >= kMinApproximateShare;
 }
 
 std::uint64_t Corpus::with_rejections(std::uint64_t rows) const {
@@ -257,7 +253,8 @@ Hits Corpus::search(const Round& round, client::Activity& activity, client::JobR
     if (scans_ && !sources.indexes.empty())
         record.scanned_index = RelationGetRelid(parts_.front().index.get());
     Round own = round;
-    if (tables_.known_rows() && tables_.passing_share() < kMinApproximateShare) own.depth.reset();
+    if (tables_.passing_share() < kMinApproximateShare) own.effort.reset();
+    if (own.effort && tables_.hit_share() < 1) own.effort = approximate::before_filter(*own.effort);
     Hits hits = run_round(own, sources, activity, record);
     all_visible_ = tables_.review(hits, record);
     return hits;
@@ -273,16 +270,18 @@ Corpus::Resolved Corpus::resolve(const Hits& hits, std::size_t hit) {
     }
     if (part->key_position && all_visible_[hit])
         return {true, pg::read_payload(hits.payload(hit), *part->key_position, key_storage_)};
-    if (!part->heap.fetch(pg::tid_of(id), GetActiveSnapshot())) return {};
+    // Rows that were scored directly would not have met the label's filter.
+    const auto reject = [&] {
+        if (!label_filter_) tables_.reject();
+        ++rejected_;
+        return Resolved();
+    };
+    if (!part->heap.fetch(pg::tid_of(id), GetActiveSnapshot())) return reject();
     pg::guard([&] { pgstat_count_heap_fetch(part->index.get()); });
 
     ScanState* scan = part->filter.conditions().node;
     if (scan != nullptr) ResetExprContext(scan->ps.ps_ExprContext);
-    if (!part->filter.passes(id & kRowIdMask, part->heap.row())) {
-        tables_.reject();
-        ++rejected_;
-        return {};
-    }
+    if (!part->filter.passes(id & kRowIdMask, part->heap.row())) return reject();
     ++passed_;
     if (scan == nullptr || (part->key != 0 && (part->group != 0 || !is_grouped_)))
         return {true, part->heap.value(part->key),

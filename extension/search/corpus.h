@@ -56,8 +56,7 @@ public:
     // That of its index, or else cosine.
     Metric default_metric() const;
 
-    // For a round of so many rows.
-    bool can_approximate(std::uint64_t rows) const;
+    bool can_approximate() const;
 
     // The hits that it takes to find so many rows.
     std::uint64_t with_rejections(std::uint64_t rows) const;

@@ -111,8 +111,8 @@ Datum knn_groups(pg::Call& call, KeyType group_type, KeyType key_type) {
     const pg::Scratch row_memory;
     Rank after;
     // An approximate round cannot be resumed, so the next starts again.
-    for (bool approximate = corpus.can_approximate(round.spec.k);;) {
-        round.depth = approximate ? std::optional(round.spec.k) : std::nullopt;
+    for (bool approximate = corpus.can_approximate();;) {
+        round.effort = approximate ? std::optional(client::search_effort()) : std::nullopt;
         const Hits hits = corpus.search(round, activity, record);
         for (std::size_t hit = 0; hit < hits.size() && groups.size() < k; ++hit) {
             pg::check_interrupts();
@@ -131,7 +131,7 @@ Datum knn_groups(pg::Call& call, KeyType group_type, KeyType key_type) {
             round.after = std::span(&after, 1);
         }
         const std::uint32_t size = next_round_size(round.spec, round.queries);
-        approximate &= size > round.spec.k && corpus.can_approximate(size);
+        approximate &= size > round.spec.k;
         round.spec.k = size;
     }
 }

@@ -96,6 +96,12 @@ bool IndexedTables::is_filtered() const {
     });
 }
 
+bool IndexedTables::has_residual() const {
+    return std::ranges::any_of(tables_, [](const IndexedTable* table) {
+        return table->filter.conditions().residual != NIL;
+    });
+}
+
 bool IndexedTables::can_approximate() const {
     return std::ranges::any_of(indexes_, [](const IndexSource& source) {
         return source.reader->meta().can_approximate();
@@ -243,6 +249,16 @@ void IndexedTables::score_rows(Scorer& scorer) {
 Sources IndexedTables::unfiltered_sources() {
     direct_ = false;
     return {indexes_};
+}
+
+FilterPtr IndexedTables::pushed_filter() {
+    auto filter = std::make_shared<Filter>();
+    for (IndexedTable* table : tables_) {
+        if (!table->filter.pushed().is_true())
+            filter->tables[table->id_base >> kTableShift] = {table->filter.pushed()};
+    }
+    strategies_.filtered_in_engine |= !filter->tables.empty();
+    return filter->tables.empty() ? nullptr : filter;
 }
 
 Sources IndexedTables::sources(const Load& load) {

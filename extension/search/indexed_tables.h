@@ -47,6 +47,10 @@ inline std::uint64_t hits_for(double rows, double share) {
         std::min((rows + 2 * std::sqrt(rows * (1 - share))) / share, 1e18));
 }
 
+// If fewer of the rows pass a filter, an exact search under its mask is as fast as an approximate
+// one.
+inline constexpr double kMinApproximateShare = 0.02;
+
 // The ways that searches have gone, for EXPLAIN.
 struct Strategies {
     bool filtered_after = false;
@@ -73,6 +77,7 @@ public:
     bool has_vectors() const { return !indexes_.empty(); }  // of that length
     std::uint64_t rows() const { return rows_; }            // that the indexes have a vector for
     bool is_filtered() const;
+    bool has_residual() const;  // conditions that the engine cannot evaluate
     bool can_approximate() const;
     // Of the rows, and of a search's hits, the share that is expected to pass.
     double passing_share() const;
@@ -92,7 +97,7 @@ public:
 
     // Filters first, as far as that is expected to pay. A search costs less if its pass is shared.
     void begin(const Load& load, bool has_own_pass = true);
-    // Counts a hit that was fetched in vain.
+    // Counts a hit that was fetched in vain: its row is dead, or fails a condition.
     void reject() { ++rejected_; }
     // Goes on to filter first if so many more hits are expected to be rejected, in at least one
     // more round. Returns whether it did.
@@ -103,6 +108,8 @@ public:
     // The result lasts until the next call. Unfiltered sources have all the rows.
     Sources sources(const Load& load);
     Sources unfiltered_sources();
+    // Of the conditions that the engine evaluates, whatever else is known. Null if there are none.
+    FilterPtr pushed_filter();
 
     // Call it right after a round of those sources. For each hit: whether its payload will do.
     std::vector<bool> review(const Hits& hits, const client::JobRecord& record);

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "extension/client/settings.h"
 #include "extension/pg/memory.h"
 
 namespace quarry::search {
@@ -14,8 +15,7 @@ public:
           task_(task),
           key_storage_(pg::Storage::of(corpus.key().type)),
           queries_(task.queries.size(task.spec.dimensions)),
-          approximate_(!task.exact && task.spec.k >= task.k &&
-                       corpus.can_approximate(task.spec.k)) {}
+          approximate_(!task.exact && task.spec.k >= task.k && corpus.can_approximate()) {}
 
     void run(client::Activity& activity, client::JobRecord& record) {
         std::vector<std::size_t> open(queries_.size());
@@ -25,7 +25,7 @@ public:
         std::vector<std::size_t> ends;
         std::vector<Rank> after;
         while (true) {
-            if (approximate_) round.depth = round.spec.k;
+            if (approximate_) round.effort = client::search_effort();
             const Hits hits = corpus_.search(round, activity, record);
             const std::size_t count = round.size();
             values.clear();
@@ -52,7 +52,7 @@ public:
             if (ends.empty()) return;
             round = {round.spec, {values, ends}, after};
             const std::uint32_t size = next_round_size(round.spec, round.queries);
-            approximate_ &= size > round.spec.k && corpus_.can_approximate(size);
+            approximate_ &= size > round.spec.k;
             round.spec.k = size;
         }
     }

@@ -79,7 +79,10 @@ bool OrderedScan::admit(std::uint64_t id) {
     if (!table.filter.may_pass(id & kRowIdMask)) return false;
     in_slot_.reset();
     table.begin_row();
-    if (!table.heap.fetch(pg::tid_of(id), GetActiveSnapshot())) return false;
+    if (!table.heap.fetch(pg::tid_of(id), GetActiveSnapshot())) {
+        tables_.reject();
+        return false;
+    }
     pg::guard([&] { pgstat_count_heap_fetch(table.index.get()); });
     in_slot_ = id;
     if (table.filter.passes(id & kRowIdMask, table.heap.row())) return true;
@@ -240,10 +243,11 @@ std::optional<OrderedScan::Found> OrderedScan::next_exact() {
     while (scanned_.empty()) {
         const bool has_hit = slice_.next < slice_.end;
         if (!measured_.empty()) {
-            const double ahead =
-                slice_.whole->hits.rank(has_hit ? slice_.next : slice_.end - 1).distance;
-            if ((!has_hit && slice_.is_last) ||
-                measured_.top().rank < Rank{place_of(best_.at(ahead, request_.form)), UINT64_MAX}) {
+            const auto ahead = [&] {
+                const Rank rank = slice_.whole->hits.rank(has_hit ? slice_.next : slice_.end - 1);
+                return Rank{place_of(best_.at(rank.distance, request_.form)), UINT64_MAX};
+            };
+            if ((!has_hit && slice_.is_last) || measured_.top().rank < ahead()) {
                 Found row = measured_.top();
                 measured_.pop();
                 return row;

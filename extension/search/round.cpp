@@ -20,8 +20,6 @@ constexpr double kMaxLocalWork = 128 * 1024;
 // Reading a row of a table costs more than scoring it for this many queries.
 constexpr std::size_t kMaxLocalQueries = 8;
 
-constexpr std::uint32_t kWidening = 8;
-
 bool is_small(const Round& round, const Sources& sources) {
     if (sources.are_few) return true;
     if (client::session_options().processor != protocol::Processor::automatic) return false;
@@ -86,23 +84,21 @@ Hits run_exact(const Round& round, const Sources& sources, client::Activity& act
     return hits;
 }
 
-// Searches again for the queries that an approximate search has left short: more widely, which is
-// enough for one that has merely missed its cluster, and then exactly.
-// NOLINTNEXTLINE(misc-no-recursion): once
+// Searches exactly for the queries that an approximate search has left short.
 Hits complete(Hits hits, const Round& round, const Sources& source, client::Activity& activity,
               protocol::JobStats& stats) {
     std::vector<float> values;
+    std::vector<FilterPtr> filters;
     for (std::size_t query = 0; query < round.size(); ++query) {
         if (hits.count(query) == round.spec.k) continue;
+        if (const auto& all = round.queries.filters; !all.empty())
+            filters.push_back(all[all.size() == 1 ? 0 : query]);
         const Vector vector = round.queries.at(query, round.spec.dimensions);
         values.insert(values.end(), vector.begin(), vector.end());
     }
     if (values.empty()) return hits;
-    const Round rest{round.spec, {values}, {}, round.depth, kWidening};
-    std::optional<Hits> wider =
-        round.widening == 1 ? approximate::try_round(rest, source, activity, stats) : std::nullopt;
-    const Hits later = wider ? complete(std::move(*wider), rest, source, activity, stats)
-                             : run_exact(rest, source, activity, stats);
+    const Hits later =
+        run_exact({round.spec, {values, {}, std::move(filters)}, {}}, source, activity, stats);
     stats.rows = std::min(stats.rows, source.indexes.front().reader->meta().rows);
     Hits all;
     for (std::size_t query = 0, again = 0; query < round.size(); ++query) {
@@ -114,7 +110,7 @@ Hits complete(Hits hits, const Round& round, const Sources& source, client::Acti
 
 }  // namespace
 
-// Each approximate index has a calibration of its own, and so a job of its own.
+// Each approximate index has lists of its own, and so a job of its own.
 Hits run_round(const Round& round, const Sources& sources, client::Activity& activity,
                client::JobRecord& record) {
     const bool alone = sources.indexes.size() == 1 && !sources.others;

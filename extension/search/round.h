@@ -8,6 +8,7 @@
 #include "engine/protocol/search.h"
 #include "extension/client/activity.h"
 #include "extension/search/scorer.h"
+#include "kernels/approximate/method.h"
 
 namespace quarry::search {
 
@@ -15,10 +16,9 @@ struct Round {
     Spec spec;
     QueryList queries;
     std::span<const Rank> after;  // empty in the first round
-    // If an approximate index may answer: about how many rows will be taken. Such a round has no
-    // `after`, since a search that resumed would lose the nearer rows that it had missed.
-    std::optional<std::uint64_t> depth = std::nullopt;
-    std::uint32_t widening = 1;  // times the lists that the depth would take
+    // If an approximate index may answer. Such a round has no `after`, since a search that resumed
+    // would lose the nearer rows that it had missed.
+    std::optional<approximate::Effort> effort = std::nullopt;
 
     std::size_t size() const { return queries.size(spec.dimensions); }
 };

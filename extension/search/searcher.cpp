@@ -13,12 +13,10 @@ constexpr std::uint32_t kMaxFirstRound = 4096;
 
 constexpr std::array<std::uint32_t, 4> kTiers{16, 128, 1024, 8192};
 
-// The shares of the rows that must pass for the first tier to be worth a search, and the second.
+// The shares of the rows that must pass a filter after the search, for the first tier to be worth
+// one, and the second.
 constexpr double kFirstTierShare = 0.75;
 constexpr double kMinShare = 0.1;
-
-// The rows that pass a filter may be the last of a tier, which a search misses most often.
-constexpr std::uint32_t kFilteredDepth = 4;
 
 // Each approximate index takes a job of its own.
 constexpr double kApproximateJob = 200;
@@ -54,8 +52,9 @@ Spec Searcher::spec_for(const ScanRequest& request, std::uint32_t size) const {
             .nans = request.nans};
 }
 
-std::uint64_t Searcher::depth_of(std::uint32_t tier) const {
-    return tables.is_filtered() ? tier * kFilteredDepth : tier;
+approximate::Effort Searcher::tier_effort() const {
+    return tables.has_residual() ? approximate::before_filter(client::search_effort())
+                                 : client::search_effort();
 }
 
 std::span<const std::uint32_t> Searcher::tiers(const ScanRequest& request) const {
@@ -64,28 +63,32 @@ std::span<const std::uint32_t> Searcher::tiers(const ScanRequest& request) const
     if (parts > 1 && 0.75 * tables.search_cost({1, 1, Costs::nominal()}) < parts * kApproximateJob)
         return {};
 
+    const bool filters_after = tables.has_residual();
     const double share = tables.estimated_share();
-    if (share < kMinShare) return {};
+    if (share < (filters_after ? kMinShare : kMinApproximateShare)) return {};
     std::size_t end = 0;
     const std::uint32_t most = largest_round(spec_for(request, 0), request.query.size(), 1);
     const auto can_search = [&](const IndexedTable* table) {
-        return approximate::plan_for(table->reader, depth_of(kTiers.at(end))).has_value();
+        return approximate::is_approximate(table->reader.meta(), tier_effort(), kTiers.at(end));
     };
-    while (end < (tables.is_filtered() ? 2 : kTiers.size()) && kTiers.at(end) <= most &&
+    while (end < (filters_after ? 2 : kTiers.size()) && kTiers.at(end) <= most &&
            std::ranges::any_of(tables.tables(), can_search))
         ++end;
-    const bool skips_first = request.accuracy == Accuracy::ascending || share < kFirstTierShare;
+    const bool skips_first =
+        request.accuracy == Accuracy::ascending || (filters_after && share < kFirstTierShare);
     return std::span(kTiers).first(end).subspan(skips_first && end > 0 ? 1 : 0);
 }
 
 Slice Searcher::search_tier(const ScanRequest& request, std::uint32_t size) {
     if (const std::optional<Slice> found = lookup(request, size)) return *found;
     const std::size_t end = request.query.size();
-    tables.strategies().filtered_after |= tables.is_filtered();
-    return slice_of(
-        run({spec_for(request, size), {request.query, std::span(&end, 1)}, {}, depth_of(size)},
-            tables.unfiltered_sources()),
-        0);
+    tables.strategies().filtered_after |= tables.has_residual();
+    return slice_of(run({spec_for(request, size),
+                         {request.query, std::span(&end, 1), {tables.pushed_filter()}},
+                         {},
+                         tier_effort()},
+                        tables.unfiltered_sources()),
+                    0);
 }
 
 // With a few to spare for dead rows.
@@ -151,11 +154,11 @@ std::vector<Searcher::Pending*> Searcher::run_ahead(Batch batch, Spec spec, bool
         if (spec.max_distance && own->request.max_distance.value_or(HUGE_VAL) > *spec.max_distance)
             spec.max_distance = own->request.max_distance;
     }
-    if (is_tier || std::ranges::none_of(filters, &FilterPtr::get)) filters.clear();
+    if (std::ranges::none_of(filters, &FilterPtr::get)) filters.clear();
     const auto whole = run({spec,
                             {values, ends, std::move(filters)},
                             {},
-                            is_tier ? std::optional(depth_of(spec.k)) : std::nullopt},
+                            is_tier ? std::optional(tier_effort()) : std::nullopt},
                            sources);
     std::vector<Pending*> filled;
     for (std::size_t i = 0; Pending * own : batch) {
@@ -182,14 +185,23 @@ void Searcher::prefetch_exactly(Batch batch, const Sources& sources) {
 }
 
 // Returns whether those are expected to be enough.
-bool Searcher::prefetch_tiers(Batch batch) {
+bool Searcher::prefetch_tiers(Batch batch, const Bind& bind) {
     const ScanRequest& first = batch.front()->request;
-    for (const std::uint32_t size : tiers(first)) {
+    const std::span<const std::uint32_t> sizes = tiers(first);
+    std::map<std::optional<std::string>, FilterPtr> filters;
+    for (Pending* own : batch.first(sizes.empty() || !tables.pushed_filter() ? 0 : batch.size())) {
+        const auto [known, is_new] = filters.try_emplace(own->request.signature);
+        if (is_new && bind(own->number)) known->second = tables.pushed_filter();
+        own->filter = known->second;
+    }
+    for (const std::uint32_t size : sizes) {
         const Spec spec = spec_for(first, size);
         if (largest_batch(spec, first.query.size()) < batch.size()) break;
         run_ahead(batch, spec, true, tables.unfiltered_sources());
-        if (size >= hits_for(first.wanted(), tables.estimated_share())) return true;
+        if (size >= hits_for(first.wanted(), tables.has_residual() ? tables.estimated_share() : 1))
+            return true;
     }
+    for (Pending* own : batch) own->filter = nullptr;
     return false;
 }
 
@@ -218,7 +230,7 @@ std::size_t Searcher::prefetch(std::size_t count, const Bind& bind, bool tables_
     all.reserve(pending.size());
     for (Pending& own : pending) all.push_back(&own);
     bind(pending.front().number);
-    if (tables_vary || !prefetch_tiers(all)) prefetch_by_filter(all, bind, tables_vary);
+    if (tables_vary || !prefetch_tiers(all, bind)) prefetch_by_filter(all, bind, tables_vary);
     return done;
 }
 

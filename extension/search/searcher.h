@@ -86,13 +86,13 @@ private:
     using Batch = std::span<Pending* const>;
 
     Spec spec_for(const ScanRequest& request, std::uint32_t size) const;
-    std::uint64_t depth_of(std::uint32_t tier) const;
+    approximate::Effort tier_effort() const;
     std::optional<Slice> lookup(const ScanRequest& request, std::uint32_t tier) const;
     std::shared_ptr<const Slice::Whole> run(const Round& round, const Sources& sources);
     std::vector<Pending*> run_ahead(Batch batch, Spec spec, bool is_tier, const Sources& sources);
     void prefetch_exactly(Batch batch, const Sources& sources);
     void prefetch_by_filter(std::span<Pending*> rest, const Bind& bind, bool tables_vary);
-    bool prefetch_tiers(Batch batch);
+    bool prefetch_tiers(Batch batch, const Bind& bind);
 
     std::unordered_map<std::string, Slice> prefetched_;
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "extension/client/connection.h"
 #include "extension/pg/heap.h"
 #include "extension/pg/relation.h"
 #include "extension/storage/catalog.h"
@@ -27,31 +26,14 @@ namespace {
 constexpr auto kBlockStream = static_cast<random::Stream>(2101);
 constexpr auto kRowStream = static_cast<random::Stream>(2102);
 
-// An exception cannot pass through PostgreSQL's scan, and an error could not be handled. So if the
-// engine is lost, the scan runs to its end without visits, and finish() throws what the build can
-// recover from.
 struct Visitor {
     Relation table;
     const std::function<void(const TupleSource&)>& visit;
-    std::exception_ptr lost_engine = nullptr;
 
     static void call(Relation index, ItemPointer tid, Datum* values, bool* nulls, bool alive,
                      void* state) {
-        auto& visitor = *static_cast<Visitor*>(state);
-        if (visitor.lost_engine) return;
-        pg::entry([&] {
-            try {
-                visitor.visit({visitor.table, index, *tid, values, nulls, alive});
-            } catch (const protocol::Disconnected&) {
-                visitor.lost_engine = std::current_exception();
-            } catch (const client::EngineUnavailable&) {
-                visitor.lost_engine = std::current_exception();
-            }
-        });
-    }
-
-    void finish() const {
-        if (lost_engine) std::rethrow_exception(lost_engine);
+        const auto& visitor = *static_cast<Visitor*>(state);
+        pg::entry([&] { visitor.visit({visitor.table, index, *tid, values, nulls, alive}); });
     }
 };
 
@@ -127,7 +109,6 @@ double IndexRows::scan(std::byte* shared, TupleEncoder& encoder,
         return table_index_build_scan(table_, index_, info_, true, activity_ != nullptr,
                                       Visitor::call, &visitor, parallel);
     });
-    visitor.finish();
     advance(rows);
     return counted;
 }
@@ -220,7 +201,6 @@ void IndexRows::visit_blocks(const Sample& sample, const Visit& visit) {
         pg::call(table_index_build_range_scan, table_, index_, info_, false, false, false,
                  static_cast<BlockNumber>(first), static_cast<BlockNumber>(count), Visitor::call,
                  &visitor, nullptr);
-        visitor.finish();
     };
     if (all == 0) return;
     if (sample.rows >= all) return scan(0, all);

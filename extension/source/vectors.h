@@ -19,7 +19,7 @@ struct VectorColumns {
     };
 
     pg::Column vector;
-    std::optional<pg::Column> key;
+    std::optional<pg::Column> key = std::nullopt;
     std::optional<pg::Column> label = std::nullopt;
     Kind kind = Kind::vectors;
 

@@ -2,33 +2,30 @@
 
 #include <algorithm>
 
-#include "extension/pg/heap.h"
-#include "extension/storage/options.h"
-#include "extension/storage/pages.h"
-#include "kernels/search/routes.h"
-
-extern "C" {
-#include <catalog/storage.h>
-}
+#include "extension/storage/catalog.h"
+#include "extension/storage/segment_writer.h"
 
 namespace quarry::index {
 
-Builder::Builder(Relation index) : pages_(index, MAIN_FORKNUM), meta_(new_meta(index)) {}
-
 Builder::Builder(Relation index, ForkNumber fork) : pages_(index, fork), meta_(new_meta(index)) {
-    const Options options = options_of(index);
-    meta_.method = options.method;
-    meta_.seed = options.seed;
-    meta_.bits = options.bits;
-    if (pg::call(RelationGetNumberOfBlocksInFork, index, fork) != 0)
-        pg::call(RelationTruncate, index, 0);
-    pages_.reserve(kFirstDirectoryBlock + 1);
+    pages_.reserve(kMetaBlock + 1);
+}
+
+Builder::Builder(Relation index, protocol::Message& shared)
+    : pages_(index, MAIN_FORKNUM), meta_(new_meta(index)) {
+    if (const auto numbers = shared.get_array<double>(); !numbers.empty())
+        quantizer_.emplace(metric_of(index), numbers);
+}
+
+void Builder::share(protocol::Writer& out) const {
+    out.put_array<double>(quantizer_ ? quantizer_->numbers() : std::vector<double>());
 }
 
 void Builder::save(protocol::Writer& out) {
-    if (segment_.slots > 0) close_segment();
+    close(nulls_);
+    close(rows_);
     pages_.finish();
-    out.put(meta_).put_array<Segment>(directory_);
+    out.put(meta_).put_array<Summary>(directory_);
 }
 
 void Builder::combine(protocol::Message& saved) {
@@ -42,90 +39,86 @@ void Builder::combine(protocol::Message& saved) {
     meta_.nulls += other.nulls;
     meta_.ragged_bytes += other.ragged_bytes;
     meta_.oversized += other.oversized;
-    std::ranges::copy(saved.get_array<Segment>(), std::back_inserter(directory_));
+    std::ranges::copy(saved.get_array<Summary>(), std::back_inserter(directory_));
 }
 
-void Builder::add_centroid(Vector centroid) {
-    append({pg::tid_of(search::centroid_id(++meta_.lists)), centroid, {}, false}, kCentroids);
-    ++segment_.rows;
-    meta_.dimensions = static_cast<std::uint32_t>(centroid.size());
-}
-
-void Builder::add(const Tuple& tuple, std::uint32_t list) {
-    append(tuple, list);
-    count(tuple, meta_, segment_);
-    if (list != kNoList) ++meta_.listed_rows;
-}
-
-void Builder::append(const Tuple& tuple, std::uint32_t list) {
-    if (segment_.slots > 0 && (list != segment_.list || !can_append(segment_, tuple)))
-        close_segment();
-    if (segment_.slots == 0) {
-        segment_.capacity = kMaxTileRows;
-        segment_.data_limit = tuple.segment_bytes();
-        segment_.list = list;
+void Builder::add(Tuple& tuple) {
+    const bool null = tuple.value.empty();
+    OpenSegment& open = null ? nulls_ : rows_;
+    Segment& header = open.header;
+    if (header.filled == header.capacity() ||
+        open.heap.size() + tuple.heap_bytes() > header.heap_limit())
+        close(open);
+    header.holds_nulls = null ? 1 : 0;
+    header.dimensions = tuple.dimensions();
+    if (quantizer_ && !null) {
+        tuple.encode(*quantizer_);
+        open.codes += tuple.code;
+        header.has_codes = 1;
     }
-    entries_.push_back(tuple.entry(segment_.data_bytes, tuple.space(), meta_.version));
-    ++segment_.slots;
-    segment_.data_bytes += tuple.space();
-    tuple.append_to(data_);
-    data_.resize(segment_.data_bytes);
+    open.entries.push_back(
+        tuple.entry(static_cast<std::uint32_t>(open.heap.size()), meta_.version));
+    tuple.append_to(meta_.type, open.values, open.heap);
+    occupy(header, header.slots, tuple);
+    count(tuple, meta_);
 }
 
-// Inserts go on where the last segment ends, so the directory's further pages come before that one,
-// even if it must be an empty one. It gets room to double.
-void Builder::finish(const approximate::Calibration& calibration) {
-    if (segment_.list != kNoList) close_segment();
-    const auto extra_pages = static_cast<BlockNumber>(directory_.size() / kSegmentsPerPage);
-    const BlockNumber first_extra = extra_pages > 0 ? pages_.reserve(extra_pages) : 0;
-    if (segment_.slots == 0) segment_.data_limit = kSegmentDataBytes;
-    if (segment_.slots > 0 || extra_pages > 0) {
-        const std::uint32_t doubled = std::min(2 * segment_.slots, tile_rows(meta_.dimensions));
-        write_segment(round_up(std::max({segment_.slots, doubled, 1U}), kBlockRows));
+Stream Builder::write(PageKind kind, std::span<const std::byte> bytes, BlockNumber& next) {
+    const std::uint32_t pages = pages_for(bytes.size());
+    const Stream stream{pages, pages > 0 ? 1U : 0U, {{{next, pages}}}};
+    while (!bytes.empty()) {
+        const std::size_t count = std::min(bytes.size(), kContentBytes);
+        pages_.write(next++, kind, bytes.first(count));
+        bytes = bytes.subspan(count);
     }
-    write_directory(first_extra);
-
-    std::vector<std::byte> first_page(sizeof meta_);
-    if (meta_.method != approximate::Method::exact) {
-        meta_.built_rows = meta_.lists != 0 ? meta_.listed_rows : meta_.rows;
-        first_page.resize(kCalibrationAt + sizeof calibration);
-        std::memcpy(&first_page[kCalibrationAt], &calibration, sizeof calibration);
-    }
-    std::memcpy(first_page.data(), &meta_, sizeof meta_);
-    pages_.write(kMetaBlock, {PageKind::meta, first_page});
-    pages_.finish();
+    return stream;
 }
 
-void Builder::close_segment() {
-    segment_.data_limit = segment_.data_bytes;
-    write_segment(segment_.slots);
+void Builder::close(OpenSegment& segment) {
+    Segment& header = segment.header;
+    if (header.filled == 0) return;
+    const auto entries = std::as_bytes(std::span(segment.entries));
+    BlockNumber next =
+        pages_.reserve(pages_for(entries.size()) + pages_for(segment.heap.size()) +
+                       pages_for(segment.codes.size()) + pages_for(segment.values.size()) + 1);
+    header.version = header.filled_at = meta_.version;
+    header.heap_end = header.heap_used;
+    header.entries = write(PageKind::entries, entries, next);
+    header.heap = write(PageKind::heap, std::as_bytes(std::span(segment.heap)), next);
+    header.codes = write(PageKind::codes, std::as_bytes(std::span(segment.codes)), next);
+    header.values = write(PageKind::values, std::as_bytes(std::span(segment.values)), next);
+    pages_.write(next, PageKind::segment, bytes_of(header));
+    directory_.push_back(summary_of(header, next));
+    header = {};
+    segment.entries.clear();
+    for (std::string* bytes : {&segment.codes, &segment.values, &segment.heap}) bytes->clear();
 }
 
-void Builder::write_directory(BlockNumber first_extra) {
-    std::ranges::sort(directory_, {}, &Segment::first_block);
+void Builder::finish() {
+    close(nulls_);
+    close(rows_);
+    std::ranges::sort(directory_, {}, &Summary::block);
+    const auto directory = std::as_bytes(std::span(directory_));
+    const std::vector<double> numbers =
+        quantizer_ && meta_.rows > 0 ? quantizer_->numbers() : std::vector<double>();
+    const auto quantizer = std::as_bytes(std::span(numbers));
+
+    BlockNumber next = kMetaBlock + 1;
+    if (!directory.empty())
+        next = pages_.reserve(pages_for(directory.size()) + pages_for(quantizer.size()));
     meta_.segments = static_cast<std::uint32_t>(directory_.size());
-    std::span<const Segment> rest = directory_;
-    for (BlockNumber next = first_extra; rest.size() > kSegmentsPerPage;
-         meta_.last_directory = next++) {
-        pages_.write(meta_.last_directory,
-                     {PageKind::directory, std::as_bytes(rest.first(kSegmentsPerPage)), next});
-        rest = rest.subspan(kSegmentsPerPage);
-    }
-    pages_.write(meta_.last_directory, {PageKind::directory, std::as_bytes(rest)});
-}
+    meta_.directory = write(PageKind::directory, directory, next);
+    const Blob blob{write(PageKind::blob, quantizer, next), quantizer.size(),
+                    checksum_of(quantizer)};
+    meta_.has_quantizer = numbers.empty() ? 0 : 1;
+    meta_.blocks = next;
+    meta_.trained_rows = meta_.method == approximate::Method::lsh ? meta_.rows : 0;
 
-void Builder::write_segment(std::uint32_t capacity) {
-    segment_.version = meta_.version;
-    segment_.capacity = capacity;
-    segment_.first_block = pages_.reserve(end_of(segment_));
-    const BlockNumber data = place_of_data(segment_, 0).block;
-    pages_.spread(PageKind::entries, std::as_bytes(std::span(entries_)),
-                  kEntriesPerPage * sizeof(Entry), {segment_.first_block, data});
-    pages_.spread(PageKind::data, std::as_bytes(std::span(data_)), kContentBytes,
-                  {data, end_of(segment_)});
-    directory_.push_back(std::exchange(segment_, {}));
-    entries_.clear();
-    data_.clear();
+    std::vector<std::byte> first_page(place_of_log(0).offset + kLogRecords * sizeof(LogRecord));
+    copy_to(bytes_of(meta_), first_page.data());
+    copy_to(bytes_of(blob), &first_page[place_of_blob(kQuantizerBlob).offset]);
+    pages_.write(kMetaBlock, PageKind::meta, first_page);
+    pages_.finish();
 }
 
 }  // namespace quarry::index

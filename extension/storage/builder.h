@@ -1,4 +1,4 @@
-// Writes a new index, with one segment in memory at a time.
+// Writes a new index, with one segment of values and one of NULLs in memory at a time.
 #pragma once
 
 #include <vector>
@@ -11,35 +11,41 @@ namespace quarry::index {
 
 class Builder {
 public:
-    // A build that starts again gets an empty file again.
     Builder(Relation index, ForkNumber fork);
 
-    // A parallel worker's writes only segments, and ends with save(). The leader's combines that.
-    explicit Builder(Relation index);
+    // Before the first row. Without one, the first inserts fit it.
+    void set_quantizer(Quantizer quantizer) { quantizer_ = std::move(quantizer); }
+
+    // A parallel worker's takes what the leader's has shared, writes only segments, and ends with
+    // save(). The leader's combines that.
+    Builder(Relation index, protocol::Message& shared);
+    void share(protocol::Writer& out) const;
     void save(protocol::Writer& out);
     void combine(protocol::Message& saved);
 
     const Meta& meta() const { return meta_; }
 
-    // The centroids come first, and then each list's rows together. Rows with no list come last,
-    // since inserts go on there.
-    void add_centroid(Vector centroid);
-    void add(const Tuple& tuple, std::uint32_t list = kNoList);
-
-    void finish(const approximate::Calibration& calibration = {});
+    void add(Tuple& tuple);
+    void finish();
 
 private:
-    void append(const Tuple& tuple, std::uint32_t list);
-    void close_segment();
-    void write_segment(std::uint32_t capacity);
-    void write_directory(BlockNumber first_extra);
+    struct OpenSegment {
+        Segment header{};
+        std::vector<Entry> entries;
+        std::string codes;
+        std::string values;
+        std::string heap;
+    };
+
+    void close(OpenSegment& segment);
+    Stream write(PageKind kind, std::span<const std::byte> bytes, BlockNumber& next);
 
     PageWriter pages_;
     Meta meta_;
-    std::vector<Segment> directory_;
-    Segment segment_{};
-    std::vector<Entry> entries_;
-    std::string data_;
+    std::optional<Quantizer> quantizer_;
+    std::vector<Summary> directory_;
+    OpenSegment rows_;
+    OpenSegment nulls_;
 };
 
 }  // namespace quarry::index

@@ -3,6 +3,7 @@
 #include "extension/pg/roles.h"
 #include "extension/pg/vectors.h"
 #include "extension/storage/options.h"
+#include "extension/storage/pages.h"
 
 extern "C" {
 #include <access/amapi.h>
@@ -113,7 +114,7 @@ std::vector<pg::OpenRelation> indexes_on(Relation table, AttrNumber column) {
 
 bool covers_table(Relation table, Relation index) {
     if (!has_pages(index) || !RelationIsPopulated(table)) return false;
-    return pg::guard([&] {
+    const bool is_whole = pg::guard([&] {
         // An index built over broken HOT chains lacks versions that older snapshots see.
         const bool too_new =
             index->rd_index->indcheckxmin &&
@@ -122,6 +123,7 @@ bool covers_table(Relation table, Relation index) {
         return !too_new && RelationGetIndexPredicate(index) == NIL &&
                !ReindexIsProcessingIndex(RelationGetRelid(index));
     });
+    return is_whole && !(is_quarry_index(index) && is_outdated(index));
 }
 
 std::vector<pg::OpenRelation> covering_indexes(Relation table, AttrNumber column) {

@@ -19,6 +19,8 @@ Metric metric_of(Relation index);
 // What a session knows of an index, until its catalog rows change.
 struct Memo {
     std::uint64_t family = 0;         // see ScanRequest
+    bool is_current = false;          // see is_outdated()
+    std::uint64_t version = 0;        // at its last search
     bool searched = false;            // by the engine
     std::uint64_t uncached_rows = 0;  // that the cache had no room for, last time
 };

@@ -67,11 +67,11 @@ void define_options() {
     option_kind = add_reloption_kind();
     add_enum_reloption(option_kind, "method", "How searches find candidates", methods.data(), 0,
                        R"(Valid values are "exact", "lists" and "lsh".)", AccessExclusiveLock);
-    add_int_reloption(option_kind, "lists", "The number of lists", 0, 1, kMaxLists,
+    add_int_reloption(option_kind, "lists", "The number of lists", 0, 1, approximate::kMaxLists,
                       AccessExclusiveLock);
     add_int_reloption(option_kind, "bits", "The length of a signature", 0, kMinBits,
                       approximate::kMaxIndexBits, AccessExclusiveLock);
-    add_string_reloption(option_kind, "seed", "The seed of the planes and the samples", nullptr,
+    add_string_reloption(option_kind, "seed", "The seed of the rotation and the samples", nullptr,
                          nullptr, AccessExclusiveLock);
 }
 

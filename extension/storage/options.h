@@ -3,7 +3,7 @@
 #pragma once
 
 #include "extension/pg/server.h"
-#include "kernels/approximate/calibration.h"
+#include "kernels/approximate/method.h"
 
 namespace quarry::index {
 

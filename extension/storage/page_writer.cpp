@@ -37,23 +37,13 @@ BlockNumber PageWriter::reserve(BlockNumber count) {
     });
 }
 
-void PageWriter::write(BlockNumber block, const Content& content) {
+void PageWriter::write(BlockNumber block, PageKind kind, std::span<const std::byte> content) {
     if (waiting_ == kBatchPages || block != numbers_[0] + waiting_ || block % RELSEG_SIZE == 0)
         flush();
     Page page = pages_[waiting_];
     numbers_[waiting_++] = block;
-    init_page(page, content.kind);
-    put_content(page, 0, content.bytes);
-    tail_of(page).next_directory = content.next_directory;
-}
-
-void PageWriter::spread(PageKind kind, std::span<const std::byte> bytes, std::size_t page_bytes,
-                        Blocks blocks) {
-    for (BlockNumber block = blocks.first; block < blocks.end; ++block) {
-        const std::size_t count = std::min(bytes.size(), page_bytes);
-        write(block, {kind, bytes.first(count)});
-        bytes = bytes.subspan(count);
-    }
+    init_page(page, kind);
+    put_content(page, 0, content);
 }
 
 void PageWriter::flush() {

@@ -20,21 +20,7 @@ public:
     // Adds blocks to the file, all of which the caller then writes. Returns the first.
     BlockNumber reserve(BlockNumber count);
 
-    struct Content {
-        PageKind kind;
-        std::span<const std::byte> bytes = {};
-        BlockNumber next_directory = InvalidBlockNumber;
-    };
-
-    void write(BlockNumber block, const Content& content);
-
-    // Spreads bytes over the pages from `first` up to `end`.
-    struct Blocks {
-        BlockNumber first;
-        BlockNumber end;
-    };
-    void spread(PageKind kind, std::span<const std::byte> bytes, std::size_t page_bytes,
-                Blocks blocks);
+    void write(BlockNumber block, PageKind kind, std::span<const std::byte> content);
 
     void finish();
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "extension/pg/vectors.h"
 #include "extension/storage/catalog.h"
+#include "extension/storage/options.h"
 
 extern "C" {
-#include <access/relation.h>
+#include <common/hashfn.h>
 #include <storage/lmgr.h>
 }
 
@@ -14,25 +16,51 @@ namespace {
 
 PageHeader header_of(Page page) { return reinterpret_cast<PageHeader>(page); }
 
+PageTail& tail_of(Page page) {
+    return *reinterpret_cast<PageTail*>(page + BLCKSZ - sizeof(PageTail));
+}
+
 bool is_kind(Page page, PageKind kind) {
     return header_of(page)->pd_special == BLCKSZ - sizeof(PageTail) &&
            header_of(page)->pd_upper == header_of(page)->pd_special &&
            tail_of(page).page_id == kPageId && tail_of(page).kind == kind;
 }
 
-std::uint32_t format_for(Relation index) {
-    if (holds_pgvectors(index)) return kPgvectorFormat;
-    return holds_tensors(index) ? kTensorFormat : kVectorFormat;
+ValueType type_of(Relation index) {
+    if (holds_tensors(index)) return ValueType::tensor;
+    return pg::is_halfvec_type(index->rd_opcintype[0]) ? ValueType::float16 : ValueType::float32;
 }
 
 bool is_sound(const Meta& meta) {
     using approximate::Method;
-    if (meta.ragged()) return meta.dimensions == kRagged && meta.method == Method::exact;
+    if (meta.segments * sizeof(Summary) > meta.directory.pages * kContentBytes ||
+        meta.directory.pages > meta.blocks || meta.segments > meta.blocks ||
+        meta.model_blob >= kQuantizerBlob)
+        return false;
+    if (meta.ragged())
+        return meta.dimensions == kRagged && meta.method == Method::exact &&
+               meta.has_quantizer == 0;
     return meta.dimensions <= kMaxDimensions && (meta.dimensions != 0 || meta.rows == 0) &&
            meta.method <= Method::lsh &&
-           meta.lists <= (meta.method == Method::lists ? kMaxLists : 0) &&
+           meta.lists <= (meta.method == Method::lists && meta.has_quantizer != 0
+                              ? approximate::kMaxLists
+                              : 0) &&
            meta.bits <= approximate::kMaxIndexBits &&
-           (meta.bits > 0) == (meta.method == Method::lsh) && meta.listed_rows <= meta.rows;
+           (meta.bits > 0) == (meta.method == Method::lsh);
+}
+
+bool is_sound(const Segment& segment) {
+    if (segment.version == 0 || segment.dimensions > kMaxDimensions ||
+        segment.slots > segment.capacity() || segment.heap_used > segment.heap_end ||
+        segment.heap_end > kMaxHeapBytes || segment.gap_count > segment.gaps.size())
+        return false;
+    std::uint32_t filled = 0;
+    for (std::uint32_t first = 0; const std::uint64_t word : segment.occupied) {
+        if (word != 0 && first + std::bit_width(word) > segment.slots) return false;
+        if (word != 0) filled += std::popcount(word);
+        first += 64;
+    }
+    return filled == segment.filled;
 }
 
 // PostgreSQL itself finds a wrong checksum, a broken header and a block past the file's end, and
@@ -58,21 +86,6 @@ Buffer read_page(Relation index, BlockNumber block, BufferAccessStrategy strateg
     return buffer;
 }
 
-// Whoever uses an index has a lock that keeps VACUUM from shortening the table.
-bool is_in_table(Relation index, BlockNumber block) {
-    return pg::guard([&] {
-        Relation table = relation_open(index->rd_index->indrelid, NoLock);
-        const BlockNumber blocks = RelationGetNumberOfBlocks(table);
-        relation_close(table, NoLock);
-        return block < blocks;
-    });
-}
-
-template <typename T>
-std::span<std::byte> bytes_of(T& value) {
-    return std::as_writable_bytes(std::span(&value, 1));
-}
-
 }  // namespace
 
 Error damaged(Relation index, std::string_view what) {
@@ -90,23 +103,42 @@ std::uint64_t random_id() {
 }
 
 Meta new_meta(Relation index) {
+    const Options options = options_of(index);
     Meta meta{};
     meta.magic = kMagic;
-    meta.format = format_for(index);
+    meta.format = kFormat;
     meta.build_id = random_id();
     meta.version = 1;
-    meta.last_directory = kFirstDirectoryBlock;
-    meta.reuse = kNoSegment;
+    meta.type = type_of(index);
+    meta.method = options.method;
+    meta.wanted_lists = options.lists;
+    meta.seed = options.seed;
+    meta.bits = options.bits;
+    meta.lanes.fill(kNoSegment);
     return meta;
 }
 
-PageTail& tail_of(Page page) {
-    return *reinterpret_cast<PageTail*>(page + BLCKSZ - sizeof(PageTail));
+bool is_outdated(Relation index) {
+    if (memo_of(index).is_current) return false;
+    if (PageReader(index).format() < kFormat) return true;
+    memo_of(index).is_current = true;
+    return false;
+}
+
+bool abandon_if_outdated(Relation index) {
+    if (!is_outdated(index)) return false;
+    if (PageReader(index).format() != kAbandonedFormat) {
+        Change change(index);
+        change.put({kMetaBlock, offsetof(Meta, format)}, PageKind::meta,
+                   bytes_of(kAbandonedFormat));
+        change.commit();
+    }
+    return true;
 }
 
 void init_page(Page page, PageKind kind) {
     PageInit(page, BLCKSZ, sizeof(PageTail));
-    tail_of(page) = {InvalidBlockNumber, kind, kPageId};
+    tail_of(page) = {0, kind, kPageId};
 }
 
 // WAL drops whatever lies above pd_lower.
@@ -120,8 +152,7 @@ PageReader::~PageReader() {
     if (BufferIsValid(buffer_)) pg::release([&] { ReleaseBuffer(buffer_); });
 }
 
-PageTail PageReader::read(Place place, PageKind kind, std::span<std::byte> out) {
-    PageTail tail{};
+void PageReader::read(Place place, PageKind kind, std::span<std::byte> out) {
     // InvalidBlockNumber would extend the file.
     const bool sound =
         place.block != InvalidBlockNumber && pg::guard([&] {
@@ -139,107 +170,130 @@ PageTail PageReader::read(Place place, PageKind kind, std::span<std::byte> out) 
                 std::copy_n(reinterpret_cast<std::byte*>(page) + kContentAt + place.offset,
                             out.size(), out.begin());
             }
-            tail = tail_of(page);
             LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
             return fits;
         });
     if (!sound) {
         throw damaged(index_, concat("block ", place.block, " is not the page that it should be"));
     }
-    return tail;
+}
+
+// The first two fields stay where they are in every format.
+std::uint32_t PageReader::format() {
+    const auto [magic, format] =
+        read<std::array<std::uint32_t, 2>>({kMetaBlock, 0}, PageKind::meta);
+    if (magic != kMagic) throw damaged(index_, "its first page is not quarry's");
+    return format;
 }
 
 Meta PageReader::meta() {
-    // The first two fields stay where they are in every format.
-    std::array<std::uint32_t, 2> mark{};
-    read({kMetaBlock, 0}, PageKind::meta, bytes_of(mark));
-    if (mark[0] != kMagic) throw damaged(index_, "its first page is not quarry's");
-    if (mark[1] != format_for(index_)) {
+    if (const std::uint32_t found = format(); found != kFormat) {
         throw Error(
             sqlstate::feature_not_supported,
-            {.message = concat("index ", pg::name_of(index_), " has format ", mark[1],
-                               ", but this version of quarry reads format ", format_for(index_)),
-             .hint = "Install the version that built it, or REINDEX it."});
+            {.message = concat("index ", pg::name_of(index_), " was built by ",
+                               found < kFormat ? "an earlier" : "a later", " release of quarry"),
+             .hint = found < kFormat ? "Run ALTER EXTENSION quarry UPDATE, or REINDEX it."
+                                     : "Install that release, or REINDEX it."});
     }
-    Meta meta{};
-    read({kMetaBlock, 0}, PageKind::meta, bytes_of(meta));
-    if (!is_sound(meta)) throw damaged(index_, "its first page is inconsistent");
+    const auto meta = read<Meta>({kMetaBlock, 0}, PageKind::meta);
+    if (!is_sound(meta) || meta.ragged() != holds_tensors(index_) || meta.type > ValueType::tensor)
+        throw damaged(index_, "its first page is inconsistent");
     return meta;
 }
 
-approximate::Calibration PageReader::calibration() {
-    approximate::Calibration calibration;
-    read({kMetaBlock, kCalibrationAt}, PageKind::meta, bytes_of(calibration));
-    for (const auto& needs : calibration.needs) {
-        if (!all_finite(needs)) throw damaged(index_, "its calibration is inconsistent");
-    }
-    return calibration;
+Blob PageReader::blob(std::uint32_t number) {
+    const auto blob = read<Blob>(place_of_blob(number), PageKind::meta);
+    if (blob.bytes > std::min<std::size_t>(blob.stream.pages * kContentBytes, MaxAllocSize))
+        throw damaged(index_, "its first page is inconsistent");
+    return blob;
 }
 
-Segment PageReader::segment(const SegmentRef& ref) {
-    Segment segment{};
-    read(place_of(ref), PageKind::directory, bytes_of(segment));
-    if (segment.version == 0 || segment.capacity > kMaxTileRows ||
-        segment.slots > segment.capacity ||
-        std::uint64_t{segment.rows} + segment.nulls > segment.slots ||
-        segment.data_bytes > segment.data_limit ||
-        segment.data_limit > (segment.slots > 1 ? kSegmentDataBytes : kMaxSlotBytes)) {
-        throw damaged(index_, concat("segment ", ref.number, " is inconsistent"));
+std::array<LogRecord, kLogRecords> PageReader::log() {
+    return read<std::array<LogRecord, kLogRecords>>(place_of_log(0), PageKind::meta);
+}
+
+Summary PageReader::summary(const Meta& meta, std::uint32_t segment) {
+    if (segment >= meta.segments) throw damaged(index_, concat("it lacks segment ", segment));
+    return read<Summary>(meta.directory.place_of(segment * sizeof(Summary)), PageKind::directory);
+}
+
+std::vector<Summary> PageReader::directory(const Meta& meta) {
+    std::vector<Summary> summaries(meta.segments);
+    read(meta.directory, PageKind::directory, 0, std::as_writable_bytes(std::span(summaries)));
+    for (const Summary& summary : summaries) {
+        if (summary.version == 0 || summary.rows > kMaxTileRows)
+            throw damaged(index_, "its directory is inconsistent");
     }
+    return summaries;
+}
+
+Segment PageReader::segment(BlockNumber block) {
+    const auto segment = read<Segment>({block, 0}, PageKind::segment);
+    if (!is_sound(segment))
+        throw damaged(index_, concat("the segment at block ", block, " is inconsistent"));
     return segment;
 }
 
-SegmentRef PageReader::next(const SegmentRef& ref) {
-    if ((ref.number + 1) % kSegmentsPerPage != 0) return {ref.number + 1, ref.directory};
-    const BlockNumber next = read({ref.directory, 0}, PageKind::directory, {}).next_directory;
-    if (next <= ref.directory) throw damaged(index_, "its directory runs in a circle");
-    return {ref.number + 1, next};
+Segment::Seal PageReader::seal(BlockNumber block) {
+    return block == InvalidBlockNumber ? Segment::Seal()
+                                       : read<Segment::Seal>({block, 0}, PageKind::segment);
 }
 
-std::vector<Entry> PageReader::entries(const Segment& segment, std::uint32_t first,
-                                       std::uint32_t end) {
-    std::vector<Entry> entries(end - first);
-    for (std::uint32_t slot = first; slot < end;) {
-        const std::uint32_t count = std::min(end, round_up(slot + 1, kEntriesPerPage)) - slot;
-        read(place_of_entry(segment, slot), PageKind::entries,
-             std::as_writable_bytes(std::span(entries).subspan(slot - first, count)));
-        slot += count;
-    }
-    std::optional<BlockNumber> last_row;
-    for (const Entry& entry : entries) {
-        if (entry.state > SlotState::null || entry.payload_bytes > kMaxStoredPayloadBytes ||
-            std::uint64_t{entry.value_bytes} + entry.payload_bytes > entry.space ||
-            std::uint64_t{entry.offset} + entry.space > segment.data_bytes ||
-            !ItemPointerIsValid(&entry.tid) ||
-            !BlockNumberIsValid(ItemPointerGetBlockNumber(&entry.tid))) {
-            throw damaged(index_,
-                          concat("an entry after block ", segment.first_block, " is inconsistent"));
-        }
-        if (entry.state != SlotState::empty && segment.list != kCentroids)
-            last_row = std::max(last_row.value_or(0), ItemPointerGetBlockNumber(&entry.tid));
-    }
-    if (last_row && !is_in_table(index_, *last_row))
-        throw damaged(index_,
-                      concat("it has a row in block ", *last_row, ", which the table lacks"));
-    return entries;
-}
-
-void PageReader::data(const Segment& segment, std::size_t offset, std::span<std::byte> out) {
+void PageReader::read(const Stream& stream, PageKind kind, std::size_t offset,
+                      std::span<std::byte> out) {
     while (!out.empty()) {
-        const Place place = place_of_data(segment, offset);
+        const Place place = stream.place_of(offset);
         const std::size_t count = std::min(out.size(), kContentBytes - place.offset);
-        read(place, PageKind::data, out.first(count));
+        read(place, kind, out.first(count));
         out = out.subspan(count);
         offset += count;
     }
 }
 
-WriteLock::WriteLock(Relation index) : index_(index) {
-    pg::call(LockPage, index, kMetaBlock, ExclusiveLock);
+std::vector<Entry> PageReader::entries(const Segment& segment, std::uint32_t first,
+                                       std::uint32_t end) {
+    std::vector<Entry> entries(end - first);
+    read(segment.entries, PageKind::entries, first * sizeof(Entry),
+         std::as_writable_bytes(std::span(entries)));
+    return entries;
 }
 
-WriteLock::~WriteLock() {
-    pg::release([&] { UnlockPage(index_, kMetaBlock, ExclusiveLock); });
+std::optional<std::vector<std::byte>> PageReader::contents(const Blob& blob) {
+    std::vector<std::byte> bytes(blob.bytes);
+    read(blob.stream, PageKind::blob, 0, bytes);
+    if (checksum_of(bytes) != blob.checksum) return std::nullopt;
+    return bytes;
+}
+
+SegmentLock::SegmentLock(Relation index, std::uint32_t segment, Wait wait)
+    : index_(index), segment_(segment) {
+    if (wait == Wait::yes) {
+        pg::call(LockPage, index, segment, ExclusiveLock);
+    } else {
+        held_ = pg::call(ConditionalLockPage, index, segment, ExclusiveLock);
+    }
+}
+
+SegmentLock::~SegmentLock() {
+    if (held_) pg::release([&] { UnlockPage(index_, segment_, ExclusiveLock); });
+}
+
+// The lock of a tuple, since some releases of PostgreSQL allow no other lock under that of a page.
+MaintenanceLock::MaintenanceLock(Relation index, Wait wait) : index_(index) {
+    ItemPointerSet(&tid_, kMetaBlock, FirstOffsetNumber);
+    if (wait == Wait::yes) {
+        pg::call(LockTuple, index, &tid_, ExclusiveLock);
+        return;
+    }
+#if PG_VERSION_NUM >= 180000
+    held_ = pg::call(ConditionalLockTuple, index, &tid_, ExclusiveLock, false);
+#else
+    held_ = pg::call(ConditionalLockTuple, index, &tid_, ExclusiveLock);
+#endif
+}
+
+MaintenanceLock::~MaintenanceLock() {
+    if (held_) pg::release([&] { UnlockTuple(index_, &tid_, ExclusiveLock); });
 }
 
 Change::~Change() {
@@ -249,22 +303,37 @@ Change::~Change() {
     });
 }
 
+// Blocks are given out before they are written, and crash recovery restores only those that were.
+// But no writer leaves a gap as large as the file, beside what one tensor may take.
+void Change::extend_to(BlockNumber block) {
+    const BlockNumber end = pg::call(RelationGetNumberOfBlocksInFork, index_, MAIN_FORKNUM);
+    if (block < end) return;
+    if (block - end > end + pages_for(kMaxHeapBytes))
+        throw damaged(index_, concat("block ", block, " lies far past its end"));
+    pg::guard([&] {
+        LockRelationForExtension(index_, ExclusiveLock);
+        for (BlockNumber added = RelationGetNumberOfBlocks(index_); added <= block; ++added) {
+#if PG_VERSION_NUM >= 160000
+            BufferManagerRelation relation{};
+            relation.rel = index_;
+            ReleaseBuffer(
+                ExtendBufferedRel(relation, MAIN_FORKNUM, nullptr, EB_SKIP_EXTENSION_LOCK));
+#else
+            ReleaseBuffer(ReadBuffer(index_, P_NEW));
+#endif
+        }
+        UnlockRelationForExtension(index_, ExclusiveLock);
+    });
+}
+
 Page Change::page(BlockNumber block, PageKind kind, bool fresh) {
     for (std::size_t i = 0; i < pages_; ++i) {
         if (BufferGetBlockNumber(buffers_[i]) == block) return images_[i];
     }
     if (block == InvalidBlockNumber) throw damaged(index_, "a block number is invalid");
     if (pages_ == kMaxPages) throw std::logic_error("a change to an index outgrew its WAL record");
-    // The file may end early: a segment's entry pages are written as they are needed, and crash
-    // recovery restores only the pages that were. But no insert leaves a gap as large as this.
-    constexpr BlockNumber kMaxMissing = 1024;
-    const BlockNumber end = fresh ? pg::call(RelationGetNumberOfBlocksInFork, index_, MAIN_FORKNUM)
-                                  : InvalidBlockNumber;
-    if (block > end && block - end > kMaxMissing)
-        throw damaged(index_, concat("block ", block, " lies far past its end"));
+    if (fresh) extend_to(block);
     Page image = pg::guard([&] {
-        for (BlockNumber added = end; added <= block; ++added)
-            ReleaseBuffer(ReadBuffer(index_, P_NEW));
         if (record_ == nullptr) record_ = GenericXLogStart(index_);
         const Buffer buffer = read_page(index_, block, nullptr);
         LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
@@ -279,11 +348,60 @@ Page Change::page(BlockNumber block, PageKind kind, bool fresh) {
     return image;
 }
 
-void Change::publish(Meta& meta, const SegmentRef& ref, Segment& segment) {
-    segment.version = ++meta.version;
-    put(place_of(ref), PageKind::directory, segment);
-    put({kMetaBlock, 0}, PageKind::meta, meta);
-    commit();
+Meta& Change::meta() {
+    return *reinterpret_cast<Meta*>(page(kMetaBlock, PageKind::meta, false) + kContentAt);
+}
+
+void Change::put(Place place, PageKind kind, std::span<const std::byte> bytes, bool fresh) {
+    put_content(page(place.block, kind, fresh), place.offset, bytes);
+}
+
+// A stream grows by a sixth, and fourfold once it is running out of extents.
+void Change::reserve(Stream& stream, std::size_t bytes, std::size_t most) {
+    const std::uint64_t has = stream.blocks();
+    if (pages_for(bytes) <= has) return;
+    const std::uint64_t grown =
+        stream.extent_count >= 40
+            ? 4 * has
+            : std::min<std::uint64_t>(has + has / 6, ceil_div(most / 2, kContentBytes / 2));
+    const auto more =
+        static_cast<std::uint32_t>(std::max<std::uint64_t>(pages_for(bytes), grown) - has);
+    BlockNumber& end = meta().blocks;
+    if (stream.extent_count >= stream.extents.size() ||
+        std::uint64_t{end} + more > MaxBlockNumber) {
+        throw Error(sqlstate::program_limit_exceeded,
+                    {.message = concat("index ", pg::name_of(index_), " cannot grow any further"),
+                     .hint = "REINDEX it."});
+    }
+    Stream::Extent* last =
+        stream.extent_count > 0 ? &stream.extents.at(stream.extent_count - 1) : nullptr;
+    if (last != nullptr && last->first + last->blocks == end) {
+        last->blocks += more;
+    } else {
+        stream.extents.at(stream.extent_count++) = {end, more};
+    }
+    end += more;
+}
+
+void Change::write(Stream& stream, PageKind kind, std::size_t offset,
+                   std::span<const std::byte> bytes) {
+    while (!bytes.empty()) {
+        if (pages_ == kMaxPages) {
+            commit();
+            pg::check_interrupts();
+        }
+        const Place place = stream.place_of(offset);
+        const std::size_t count = std::min(bytes.size(), kContentBytes - place.offset);
+        put(place, kind, bytes.first(count), offset / kContentBytes >= stream.pages);
+        bytes = bytes.subspan(count);
+        offset += count;
+        stream.pages = std::max(stream.pages, pages_for(offset));
+    }
+}
+
+void Change::log(LogRecord record) {
+    record.version = ++meta().version;
+    put(place_of_log(record.version), PageKind::meta, bytes_of(record));
 }
 
 void Change::commit() {
@@ -291,6 +409,25 @@ void Change::commit() {
         if (record_ != nullptr) GenericXLogFinish(std::exchange(record_, nullptr));
         while (pages_ > 0) UnlockReleaseBuffer(buffers_[--pages_]);
     });
+}
+
+std::uint64_t checksum_of(std::span<const std::byte> bytes) {
+    return hash_bytes_extended(reinterpret_cast<const unsigned char*>(bytes.data()),
+                               static_cast<int>(bytes.size()), 0);
+}
+
+void write_blob(Relation index, std::uint32_t number, std::span<const std::byte> bytes) {
+    Blob blob = PageReader(index).blob(number);
+    Change change(index);
+    change.reserve(blob.stream, bytes.size());
+    change.put(place_of_blob(number), PageKind::meta, bytes_of(blob));
+    change.commit();
+    change.write(blob.stream, PageKind::blob, 0, bytes);
+    change.commit();
+    blob.bytes = bytes.size();
+    blob.checksum = checksum_of(bytes);
+    change.put(place_of_blob(number), PageKind::meta, bytes_of(blob));
+    change.commit();
 }
 
 }  // namespace quarry::index

@@ -3,21 +3,18 @@
 namespace quarry::index {
 namespace {
 
-RowMask mask_of(const Reader& index, std::span<const Entry> entries, pg::HeapFetcher& heap,
-                Snapshot snapshot, bool trust_map) {
-    RowMask mask;
+RowMask mask_of(const Entries& entries, pg::HeapFetcher& heap, Snapshot snapshot, bool trust_map) {
+    RowMask mask{entries.segment.version};
     BlockNumber block = InvalidBlockNumber;
     bool all_visible = false;
-    for (std::uint32_t slot = 0; slot < entries.size(); ++slot) {
-        const Entry& entry = entries[slot];
-        if (entry.state == SlotState::empty || entry.stamp > index.meta().version) continue;
+    for (const auto& [slot, entry] : entries.filled) {
         if (const BlockNumber next = ItemPointerGetBlockNumberNoCheck(&entry.tid); next != block) {
             pg::check_interrupts();
             block = next;
             all_visible = trust_map && heap.all_visible(entry.tid);
         }
         if (!all_visible && !heap.fetch(entry.tid, snapshot)) continue;
-        if (entry.state == SlotState::null) {
+        if (entries.segment.holds_nulls != 0) {
             ++mask.nulls;
         } else {
             protocol::flip_mark(mask.slots, slot);
@@ -32,13 +29,12 @@ RowMask mask_of(const Reader& index, std::span<const Entry> entries, pg::HeapFet
 // heap's is good in any case: a row that has since taken the entry's TID is too new to be seen.
 RowMask visible_rows(Reader& index, std::uint32_t segment, pg::HeapFetcher& heap,
                      Snapshot snapshot) {
-    const Segment before = index.segment(segment);
-    if (before.list == kCentroids) return {};
-    const std::vector<Entry> entries =
-        PageReader(index.relation()).entries(before, 0, before.slots);
-    const RowMask mask = mask_of(index, entries, heap, snapshot, true);
-    if (index.segment(segment).emptied_at == before.emptied_at) return mask;
-    return mask_of(index, entries, heap, snapshot, false);
+    const Entries entries = index.entries(segment);
+    const RowMask mask = mask_of(entries, heap, snapshot, true);
+    if (PageReader(index.relation()).seal(entries.block).emptied_at ==
+        entries.segment.seal.emptied_at)
+        return mask;
+    return mask_of(entries, heap, snapshot, false);
 }
 
 }  // namespace quarry::index

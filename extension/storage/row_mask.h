@@ -8,6 +8,7 @@
 namespace quarry::index {
 
 struct RowMask {
+    std::uint64_t version = 0;    // of the segment
     protocol::SlotMarks slots{};  // the visible rows that have a vector
     std::uint64_t nulls = 0;      // visible rows that have none
 };

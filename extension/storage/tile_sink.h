@@ -65,15 +65,9 @@ public:
 
     void flush() {
         if (!builder_) return;
-        TileShape shape = builder_->shape();
-        shape.list = list_;
+        const TileShape shape = builder_->shape();
         builder_.reset();
         sink_.submit(shape);
-    }
-
-    void begin_list(std::uint32_t list) {
-        if (list != list_) flush();
-        list_ = list;
     }
 
 private:
@@ -95,7 +89,6 @@ private:
     TileSink& sink_;
     std::uint32_t dimensions_;
     std::uint32_t capacity_;
-    std::uint32_t list_ = kNoList;
     std::optional<TileBuilder> builder_;
 };
 

@@ -5,9 +5,28 @@
 #include "extension/storage/catalog.h"
 #include "extension/storage/pages.h"
 #include "extension/storage/tensor_datum.h"
+#include "kernels/search/codes.h"
 #include "kernels/tensor/corpus.h"
+#include "kernels/vector/halves.h"
 
 namespace quarry::index {
+
+void Tuple::encode(const Quantizer& quantizer) {
+    code.resize(code_bytes(dimensions()));
+    search::encode_rows(quantizer, value, reinterpret_cast<std::byte*>(code.data()));
+}
+
+void Tuple::append_to(ValueType type, std::string& values, std::string& heap) const {
+    if (type == ValueType::float16) {
+        values.resize(values.size() + value_bytes(type, dimensions()));
+        to_halves(value, reinterpret_cast<std::byte*>(values.data() + values.size() -
+                                                      value_bytes(type, dimensions())));
+    } else {
+        (ragged ? heap : values)
+            .append(reinterpret_cast<const char*>(value.data()), value.size_bytes());
+    }
+    heap += payload;
+}
 
 Vector read_value(Relation index, Datum value) {
     if (holds_pgvectors(index)) return pg::read_pgvector(index->rd_opcintype[0], value);
@@ -35,18 +54,17 @@ Tuple make_tuple(const TupleSource& source) {
     return tuple;
 }
 
-// A row that is newer than the first page may be of a later length.
+// A segment that is newer than the first page may be of a later length.
 void verify_dimensions(Relation index) {
     PageReader pages(index);
     const Meta meta = pages.meta();
-    for (SegmentRef ref = kFirstSegment; ref.number < meta.segments; ref = pages.next(ref)) {
-        const Segment segment = pages.segment(ref);
-        if (segment.list == kCentroids) continue;
-        for (const Entry& entry : pages.entries(segment, 0, segment.slots)) {
-            if (entry.state != SlotState::value || entry.stamp > meta.version) continue;
-            if (entry.value_bytes == meta.dimensions * sizeof(float)) return;
-            throw damaged(index, "its rows lack the dimensions that its first page gives");
-        }
+    for (const Summary& summary : pages.directory(meta)) {
+        if (summary.rows == 0) continue;
+        const Segment segment = pages.segment(summary.block);
+        if (segment.rows() == 0 || segment.dimensions == meta.dimensions ||
+            pages.meta().version != meta.version)
+            return;
+        throw damaged(index, "its rows lack the dimensions that its first page gives");
     }
 }
 
@@ -58,33 +76,28 @@ void throw_wrong_length(const TupleSource& source, std::size_t length, std::uint
                 {mismatch.what(), pg::describe_row(source.table, source.tid), hint});
 }
 
-bool tile_has_room(const Segment& segment, const Tuple& tuple) {
-    return tuple.value.empty() || segment.rows < tile_rows(tuple.dimensions());
-}
-
-bool can_append(const Segment& segment, const Tuple& tuple) {
-    return segment.slots < segment.capacity &&
-           segment.data_bytes + tuple.space() <= segment.data_limit &&
-           (segment.slots == 0 || segment.data_limit <= kSegmentDataBytes) &&
-           tile_has_room(segment, tuple);
-}
-
-void count(const Tuple& tuple, Meta& meta, Segment& segment) {
+void count(const Tuple& tuple, Meta& meta) {
     if (tuple.value.empty()) {
         ++meta.nulls;
-        ++segment.nulls;
         return;
     }
     ++meta.rows;
-    ++segment.rows;
+    ++meta.changed_rows;
     meta.dimensions = tuple.dimensions();
-    if (const double length = meta.format == kPgvectorFormat ? norm(tuple.value) : 0; length > 0) {
+    if (tuple.ragged) {
+        meta.ragged_bytes += tuple.value.size_bytes();
+        if (is_oversized(tuple.value.size_bytes())) ++meta.oversized;
+    } else if (const double length = norm(tuple.value); length > 0) {
         meta.shortest = meta.longest == 0 ? length : std::min(meta.shortest, length);
         meta.longest = std::max(meta.longest, length);
     }
-    if (!tuple.ragged) return;
-    meta.ragged_bytes += tuple.value.size_bytes();
-    if (is_oversized(tuple.value.size_bytes())) ++meta.oversized;
+}
+
+void occupy(Segment& segment, std::uint32_t slot, const Tuple& tuple) {
+    protocol::flip_mark(segment.occupied, slot);
+    segment.slots = std::max(segment.slots, slot + 1);
+    ++segment.filled;
+    segment.heap_used += tuple.heap_bytes();
 }
 
 }  // namespace quarry::index

@@ -5,44 +5,34 @@
 #include <string>
 
 #include "extension/storage/format.h"
-#include "kernels/vector/distance.h"
+#include "kernels/search/centring.h"
 
 namespace quarry::index {
+
+using Quantizer = search::CentringTransform;
 
 struct Tuple {
     ItemPointerData tid;
     Vector value;  // empty for NULL; may point into the current memory context
     std::string payload;
     bool ragged;
+    std::string code = {};  // none until it is encoded
 
     // kRagged, too, for NULL.
     std::uint32_t dimensions() const {
         return ragged ? kRagged : static_cast<std::uint32_t>(value.size());
     }
-    // What data_limit a segment that starts with this tuple gets.
-    std::uint32_t segment_bytes() const { return std::max(space(), kSegmentDataBytes); }
-
-    std::uint32_t space() const { return space_for(value.size_bytes(), payload.size()); }
-
-    Entry entry(std::uint32_t offset, std::uint32_t slot_space, std::uint64_t stamp) const {
-        return {stamp,
-                offset,
-                slot_space,
-                static_cast<std::uint32_t>(value.size_bytes()),
-                static_cast<std::uint32_t>(payload.size()),
-                tid,
-                value.empty() ? SlotState::null : SlotState::value};
+    std::uint32_t heap_bytes() const {
+        return static_cast<std::uint32_t>((ragged ? value.size_bytes() : 0) + payload.size());
+    }
+    Entry entry(std::uint32_t offset, std::uint64_t stamp) const {
+        return {stamp, offset, heap_bytes(), {}, static_cast<std::uint16_t>(payload.size()), tid};
     }
 
-    void add_signature(std::span<const std::byte> words) {
-        payload.append(reinterpret_cast<const char*>(words.data()), words.size());
-    }
+    void encode(const Quantizer& quantizer);
 
-    // Appends the value and the payload.
-    void append_to(std::string& data) const {
-        data.append(reinterpret_cast<const char*>(value.data()), value.size_bytes())
-            .append(payload);
-    }
+    // Appends what it has in those two streams.
+    void append_to(ValueType type, std::string& values, std::string& heap) const;
 };
 
 struct TupleSource {
@@ -67,11 +57,8 @@ void verify_dimensions(Relation index);
     const TupleSource& source, std::size_t length, std::uint32_t dimensions,
     const char* hint = "Every vector in one index must have the same length.");
 
-// Whether a segment has a slot and the bytes for one more tuple at its end, and room in its tile.
-bool can_append(const Segment& segment, const Tuple& tuple);
-bool tile_has_room(const Segment& segment, const Tuple& tuple);
-
-// Counts a tuple in.
-void count(const Tuple& tuple, Meta& meta, Segment& segment);
+// Both count a tuple in.
+void count(const Tuple& tuple, Meta& meta);
+void occupy(Segment& segment, std::uint32_t slot, const Tuple& tuple);
 
 }  // namespace quarry::index

@@ -62,7 +62,7 @@ bool index_passes(Oid oid, const Test& test) {
 // for a role that may not see it, so that no damage there becomes that role's error.
 bool names_its_index(const protocol::CacheRow& row, bool privileged) {
     return row.key.database == MyDatabaseId && index_passes(row.index, [&](Relation index) {
-               return (privileged || index::may_count_rows(index)) &&
+               return (privileged || index::may_count_rows(index)) && !index::is_outdated(index) &&
                       index::Reader(index).key() == row.key;
            });
 }

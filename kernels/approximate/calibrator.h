@@ -1,50 +1,62 @@
-// Measures a Calibration.
+// Fits an index's Calibration to trial queries, whose true neighbours it finds among all the rows.
+//
+// Held-out rows alone would teach it only the easy case. So it also tries them as under a filter
+// that hides their own topic, and as after a drift that has left their topic without centroids.
+// Further queries are unlike any row: blends of several, and random directions.
 #pragma once
 
-#include <functional>
-
-#include "kernels/approximate/calibration.h"
-#include "kernels/approximate/signature.h"
-#include "kernels/search/search.h"
+#include "kernels/approximate/clustering.h"
+#include "kernels/approximate/route.h"
 
 namespace quarry::approximate {
 
-// Finds the exact neighbours of some queries as a build's rows go by, with each one's tag: its
-// list, or its signature.
 class Calibrator {
 public:
-    // The queries must outlive this.
-    Calibrator(Metric metric, Matrix queries, std::size_t tag_words);
-
-    // All that it holds, with tiles of up to `rows`.
-    std::size_t bytes(std::size_t rows) const;
-
-    struct Pass {
-        search::Precision precision;
-        search::CoarseScan& coarse;
-        TimeSlice& time_slice;
-        Executor& executor;
-        std::size_t host_bytes;
+    struct Options {
+        float curvature;
+        std::uint64_t seed;
+        std::size_t drift_bytes;  // for the codes of the drifted trials' neighbours
     };
-    void add(Matrix rows, const Word* tags, const Pass& pass);
+    // The model must outlive this. Its radii are needed only at the end.
+    Calibrator(const Model& model, Sample held_out, const Options& options);
 
-    Calibration for_lists(Matrix centroids, Executor& executor);
-    Calibration for_signatures(const Planes& planes, Executor& executor);
+    static std::size_t bytes(std::uint32_t dimensions, const Options& options);
+
+    // Rows without labels do not count.
+    void add_rows(CodeArray codes, const Labels* labels, Executor& executor);
+    Calibration finish(Executor& executor);
+
+    enum class Kind : std::uint8_t { plain, unlike, filtered, drifted };
 
 private:
-    // What it takes to find a neighbour of a query, when `last` is the last that is wanted.
-    using Need = std::function<float(std::size_t query, const Hit& neighbour, const Hit& last)>;
+    struct Neighbour {
+        float key;
+        Labels labels;
+        std::uint32_t code = 0;  // its place in Trial::codes
 
-    std::vector<Hit> neighbours(std::size_t query) const;
-    Calibration finish(const Need& need, Executor& executor);
+        friend bool operator<(const Neighbour& a, const Neighbour& b) { return a.key < b.key; }
+    };
+    struct Trial {
+        Kind kind;
+        std::vector<bool> near_lists = {};    // whose rows are hidden, or whose centroids are gone
+        std::vector<Neighbour> nearest = {};  // a heap, until finish()
+        std::vector<std::byte> codes = {};    // of those, for a drift
+    };
+    struct Query {
+        Point point;
+        float own_key;  // of the row that it is; NaN if it is none
+        std::vector<Trial> trials;
+    };
+    struct Walks;
 
-    Matrix queries_;
-    std::size_t tag_words_;
-    search::Search search_;
-    std::shared_ptr<const search::Codes> codes_;
-    BigVector<std::byte> head_;
-    BigVector<std::byte> copy_;
-    std::uint64_t rows_ = 0;
+    std::vector<bool> lists_near(const Point& point, double draw) const;
+    void compare(Query& query, CodeArray codes, const float* squares, const Labels* labels) const;
+    Walks walk(const Query& query, Trial& trial) const;
+
+    const Model& model_;
+    float curvature_;
+    std::uint32_t held_out_;
+    std::vector<Query> queries_;
 };
 
 }  // namespace quarry::approximate

@@ -1,15 +1,13 @@
 // Signed random projections. Bit p of a vector's signature tells on which side of plane p it lies,
 // and two vectors at an angle t differ in it with probability t / pi.
 //
-// Indexes store signatures, so they are the same on every processor and in every release: a plane
+// Users store signatures, so they are the same on every processor and in every release: a plane
 // is a pure function of the seed and its number, and a product is one chain of float32 fused
 // multiply-adds in the order of the dimensions. The bit is set if that is above zero.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <span>
-#include <string_view>
 
 #include "kernels/core/big_vector.h"
 #include "kernels/core/device.h"
@@ -24,7 +22,6 @@ using Word = std::uint32_t;
 
 QUARRY_PORTABLE std::uint32_t words_for(std::uint32_t bits) { return ceil_div(bits, 32U); }
 
-// As many as the longest signature of an index takes with the longest vectors.
 inline constexpr std::size_t kMaxPlaneBytes = 64 * kMiB;
 
 struct Hashing {
@@ -70,26 +67,5 @@ QUARRY_PORTABLE float scale_for(std::uint32_t largest) {
 // Exported by the CUDA module. It takes up to a tile of rows, and uses the device's workspace.
 using GpuSigner = void(Device&, const Planes&, Matrix rows, Word* signatures);
 inline constexpr const char* kGpuSigner = "quarry_gpu_sign";
-
-// An index keeps a row's signature at the end of its payload, where it has no alignment.
-inline const char* signature_in(std::string_view payload, std::size_t words) {
-    if (payload.size() < words * sizeof(Word)) throw std::length_error("a row lacks its signature");
-    return payload.data() + payload.size() - words * sizeof(Word);
-}
-
-inline Word word_at(const char* signature, std::size_t i) {
-    Word word = 0;
-    std::memcpy(&word, signature + i * sizeof word, sizeof word);
-    return word;
-}
-
-inline int hamming_distance(std::string_view payload, std::span<const Word> query) {
-    const char* signature = signature_in(payload, query.size());
-    int hamming = 0;
-    for (std::size_t i = 0; i < query.size(); ++i) {
-        hamming += std::popcount(word_at(signature, i) ^ query[i]);
-    }
-    return hamming;
-}
 
 }  // namespace quarry::approximate

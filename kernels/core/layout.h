@@ -47,7 +47,31 @@ struct TileRef {
     ColumnCache* columns = nullptr;  // if the tile is cached
 };
 
-// For the tiles that have any, by their index: one mark for each row.
-using RowMarks = std::map<std::size_t, std::vector<bool>>;
+// Rows that queries want, a bit for each. A search of up to kMaxMarkedQueries keeps its queries'
+// marks apart, and any other puts them all under query 0.
+inline constexpr std::size_t kMaxMarkedQueries = 32;
+
+struct MarkedTile {
+    std::size_t tile;
+    std::size_t query = 0;
+
+    friend auto operator<=>(const MarkedTile&, const MarkedTile&) = default;
+};
+using RowMarks = std::map<MarkedTile, std::vector<std::uint64_t>>;
+
+inline void mark(RowMarks& marks, MarkedTile tile, std::uint32_t row) {
+    std::vector<std::uint64_t>& words = marks[tile];
+    if (words.size() <= row / 64) words.resize(row / 64 + 1);
+    words[row / 64] |= std::uint64_t{1} << row % 64;
+}
+
+template <typename Visit>
+void for_each_bit(std::span<const std::uint64_t> words, const Visit& visit) {
+    for (std::uint32_t first = 0; std::uint64_t word : words) {
+        for (; word != 0; word &= word - 1)
+            visit(first + static_cast<std::uint32_t>(__builtin_ctzll(word)));
+        first += 64;
+    }
+}
 
 }  // namespace quarry

@@ -5,14 +5,22 @@
 namespace quarry {
 namespace {
 
-TileShape empty_shape(std::uint32_t dimensions, std::uint32_t capacity, std::size_t ragged_room) {
-    return {dimensions, capacity, 0, 0,
-            dimensions == kRagged ? static_cast<std::uint32_t>(ragged_room) : 0};
+TileShape empty_shape(std::uint32_t dimensions, std::uint32_t capacity, std::size_t ragged_room,
+                      TileParts parts) {
+    return {dimensions,
+            capacity,
+            0,
+            0,
+            dimensions == kRagged ? static_cast<std::uint32_t>(ragged_room) : 0,
+            parts};
 }
 
 TileBuilder::Memory split(std::span<std::byte> buffer, const TileShape& shape) {
     if (shape.bytes() > buffer.size()) throw std::length_error("a tile outgrew its buffer");
-    return {buffer.first(shape.value_bytes()), buffer.subspan(shape.value_bytes())};
+    TileBuilder::Memory memory{{}, buffer.subspan(shape.value_bytes() + shape.codes_bytes())};
+    if (shape.parts.values) memory.values = buffer.first(shape.value_bytes());
+    if (shape.parts.codes) memory.codes = buffer.subspan(shape.value_bytes(), shape.codes_bytes());
+    return memory;
 }
 
 template <typename T>
@@ -24,11 +32,13 @@ void put(std::span<std::byte> head, std::size_t array_at, std::size_t index, T v
 
 TileBuilder::TileBuilder(Memory memory, std::uint32_t dimensions, std::uint32_t capacity,
                          std::size_t ragged_room)
-    : memory_(memory), shape_(empty_shape(dimensions, capacity, ragged_room)) {}
+    : memory_(memory),
+      shape_(empty_shape(dimensions, capacity, ragged_room,
+                         {memory.values.data() != nullptr, memory.codes.data() != nullptr})) {}
 
 TileBuilder::TileBuilder(std::span<std::byte> buffer, std::uint32_t dimensions,
-                         std::uint32_t capacity, std::size_t ragged_room)
-    : TileBuilder(split(buffer, empty_shape(dimensions, capacity, ragged_room)), dimensions,
+                         std::uint32_t capacity, std::size_t ragged_room, TileParts parts)
+    : TileBuilder(split(buffer, empty_shape(dimensions, capacity, ragged_room, parts)), dimensions,
                   capacity, ragged_room) {}
 
 std::span<float> TileBuilder::next_values(std::size_t length) const {
@@ -47,6 +57,8 @@ void TileBuilder::add(const Row& row) {
         float* place = next_values(row.values.size()).data();
         if (place != row.values.data()) copy_to(row.values, place);
     }
+    if (shape_.parts.codes && row.code != nullptr && row.code != next_code())
+        std::memcpy(next_code(), row.code, code_bytes(shape_.dimensions));
     values_ += shape_.ragged() ? row.values.size() : shape_.dimensions;
     if (shape_.ragged()) {
         put(memory_.head, shape_.value_ends_at(), shape_.rows, static_cast<std::uint32_t>(values_));

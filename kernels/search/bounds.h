@@ -18,8 +18,7 @@ namespace quarry::search {
 
 enum class Precision : std::uint8_t {
     int8,  // a quarter of the bytes: for passes that wait on memory
-    fp16,  // a bound 15 times tighter, and tensor cores: for batches on a GPU
-    signs  // no bound at all: a row's key is its Hamming distance from the query
+    fp16   // a bound 15 times tighter, and tensor cores: for batches on a GPU
 };
 
 // Row masks, as a kernel reads them. Each has `stride` words for every tile of a pass.
@@ -131,6 +130,11 @@ QUARRY_PORTABLE float error(std::uint32_t scales) { return bits_as<float>(scales
 
 inline constexpr std::uint32_t kShareMask = 7;
 
+// As many as keep a sum of products with int8 codes inside an int32.
+inline int query_levels(std::uint32_t dimensions) {
+    return std::min(32767, INT32_MAX / (128 * static_cast<int>(dimensions)));
+}
+
 // The largest that c can be, from the sum of products over all of the pairs.
 QUARRY_PORTABLE float most_cosine(int dot, std::uint32_t scales, const QueryTerms& query) {
     return static_cast<float>(dot) * (step(scales) * query.step) + (error(scales) + query.error);
@@ -181,16 +185,6 @@ QUARRY_PORTABLE std::size_t block_bytes(std::uint32_t steps) {
 }
 
 }  // namespace fp16
-
-// The copy of signs is made of blocks of 128 rows, uint32 [word][row]. A query is its words, and a
-// task's dimensions are their number.
-namespace signs {
-
-QUARRY_PORTABLE std::size_t block_bytes(std::uint32_t words) {
-    return std::size_t{words} * kBlockRows * sizeof(std::uint32_t);
-}
-
-}  // namespace signs
 
 QUARRY_PORTABLE std::size_t block_bytes(Precision precision, std::uint32_t dimensions) {
     return precision == Precision::int8

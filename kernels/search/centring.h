@@ -30,6 +30,14 @@ public:
     // Fits the centred space to a sample of the tile's rows.
     CentringTransform(Metric metric, const TileView& sample);
 
+    // Indexes store these: the scale, and then the centre.
+    CentringTransform(Metric metric, std::span<const double> numbers)
+        : metric_(metric), centre_(numbers.begin() + 1, numbers.end()), scale_(numbers.front()) {}
+    std::vector<double> numbers() const;
+
+    friend bool operator==(const CentringTransform&, const CentringTransform&) = default;
+
+    Metric metric() const { return metric_; }
     std::uint32_t dimensions() const { return static_cast<std::uint32_t>(centre_.size()); }
     float curvature() const;
 

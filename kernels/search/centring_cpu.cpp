@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "kernels/search/bounds.h"
 #include "kernels/search/centring.h"
@@ -45,6 +46,7 @@ HWY_EXPORT(to_polar);
 namespace {
 
 constexpr std::size_t kSampleRows = 128;
+constexpr double kMinCentringGain = 1.25;
 
 // Squares of norms up to this stay far inside a float's range.
 constexpr double kLargestNorm = 0x1p50;
@@ -83,12 +85,31 @@ CentringTransform::CentringTransform(Metric metric, const TileView& sample)
                                [&](const auto& row) { return row.second * row.first[i]; });
         centre_[i] = median(values);
     }
-    if (metric == Metric::cosine) return;
 
+    // Where the plain origin and scale do nearly as well, they are taken. Most indexes of a table's
+    // partitions then have the same transform.
     std::vector<float> direction(centre_.size());
-    std::ranges::transform(rows, values.begin(),
-                           [&](const auto& row) { return place_row(row.first, direction).norm; });
-    if (const double typical = median(values); typical > 0) scale_ = typical;
+    const auto typical_norm = [&] {
+        std::ranges::transform(rows, values.begin(), [&](const auto& row) {
+            return place_row(row.first, direction).norm;
+        });
+        return median(values);
+    };
+    double typical = typical_norm();
+    std::vector<double> centre = std::exchange(centre_, std::vector<double>(centre_.size()));
+    if (const double uncentred = typical_norm(); uncentred <= kMinCentringGain * typical) {
+        typical = uncentred;
+    } else {
+        centre_ = std::move(centre);
+    }
+    if (metric != Metric::cosine && typical > 0 && std::abs(std::ilogb(typical)) > 10)
+        scale_ = typical;
+}
+
+std::vector<double> CentringTransform::numbers() const {
+    std::vector<double> all{scale_};
+    all.insert(all.end(), centre_.begin(), centre_.end());
+    return all;
 }
 
 float CentringTransform::curvature() const { return metric_ == Metric::ip ? 0 : kCurvature; }

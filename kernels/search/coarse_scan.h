@@ -25,21 +25,12 @@ struct alignas(16) Candidate {
     float lower;
 };
 
-// The queries that a tile is for: a range of CoarseScanTask::members.
-struct ProbingQueries {
-    std::uint32_t first = 0;
-    std::uint32_t count = 0;
-};
-
 // A batch of tiles is one sequence of blocks, and a Run says where a tile stands in it.
 struct alignas(16) Run {
     const std::byte* codes;
     std::uint32_t first_block;
     std::uint32_t tile;
     std::uint32_t rows = 0;  // of the tile
-    // These are for tasks that have probing queries.
-    std::uint32_t skipped_blocks = 0;  // of the tile, before the run starts
-    ProbingQueries probing = {};
 };
 
 // Serves anything that has a first_block.
@@ -58,18 +49,6 @@ struct Blocks {
     std::uint32_t count;
 };
 
-// For one query against a copy whose signs are followed by the tile's int8 copy. A coarse scan may
-// then drop a row if k rows with no more differing bits are surely nearer, since no radius would
-// return it.
-struct Refinement {
-    std::span<const std::byte> codes = {};  // of the query; none if there is no such copy
-    QueryTerms terms = {};
-    std::uint32_t dimensions = 0;
-    std::uint32_t k = 0;
-
-    static constexpr std::uint32_t kMaxK = 256;
-};
-
 struct CoarseScanTask {
     Precision precision;
     std::uint32_t dimensions;
@@ -81,12 +60,6 @@ struct CoarseScanTask {
     std::span<const QueryTerms> terms;
     std::span<const float> limits;
 
-    // One for each tile, or none if every query meets every tile. A GPU needs fp16 for these.
-    std::span<const ProbingQueries> probing_queries = {};
-    std::span<const std::uint32_t> members = {};
-
-    Refinement refinement = {};
-
     // See MaskView.
     std::span<const std::uint64_t> masks = {};
     std::uint32_t mask_stride = 0;
@@ -94,14 +67,6 @@ struct CoarseScanTask {
     bool has_one_mask() const {
         return !masks.empty() && std::ranges::count(terms, terms.front().mask, &QueryTerms::mask) ==
                                      std::ssize(terms);
-    }
-
-    // How many queries meet the average tile.
-    std::size_t mean_probing() const {
-        if (probing_queries.empty()) return terms.size();
-        std::size_t total = 0;
-        for (const ProbingQueries& probing : probing_queries) total += probing.count;
-        return total / probing_queries.size() + 1;
     }
 };
 
@@ -144,7 +109,7 @@ public:
     virtual void set_limits(std::span<const float> limits) = 0;
 };
 
-// Reads int8 and signs.
+// Reads int8.
 std::unique_ptr<CoarseScan> make_cpu_coarse_scan(Executor& executor);
 
 // Exported by the CUDA module. Its coarse scans read any precision, and use the device's workspace.

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <climits>
 #include <numeric>
 #include <stdexcept>
 
@@ -58,7 +57,6 @@ struct RowGroup {
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/search/coarse_scan_cpu.cpp"
-#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -240,90 +238,6 @@ void scan_group(CpuPass& pass, const RowGroup& group, std::span<const std::uint3
     }
 }
 
-// The differing bits of `Vectors` vectors of rows.
-template <std::size_t Vectors>
-HWY_INLINE std::array<Sums, Vectors> hamming_distances(const std::uint32_t* rows,
-                                                       std::span<const std::uint32_t> query) {
-    const hn::Rebind<std::uint32_t, Ints> u;
-#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_SCALAR
-    const auto count = [](auto bits) HWY_ATTR { return hn::PopulationCount(bits); };
-    const auto widen = [](auto counts) HWY_ATTR { return counts; };
-#else
-    // Without an instruction for it, counting a word is counting its bytes and summing them. The
-    // sum can wait while no byte overflows.
-    const auto count = [&](auto bits) HWY_ATTR {
-        return hn::BitCast(
-            u, hn::PopulationCount(hn::BitCast(hn::Repartition<std::uint8_t, Ints>(), bits)));
-    };
-    const auto widen = [&](auto counts) HWY_ATTR {
-        const auto even = hn::Set(u, 0x00ff00ffU);
-        const auto halves =
-            hn::Add(hn::And(counts, even), hn::And(hn::ShiftRight<8>(counts), even));
-        return hn::And(hn::Add(halves, hn::ShiftRight<16>(halves)), hn::Set(u, 0xffffU));
-    };
-#endif
-    constexpr std::size_t kWordsAtOnce = UINT8_MAX / CHAR_BIT;
-    std::array<Sums, Vectors> sums;
-    HWY_UNROLL(8)
-    for (Sums& sum : sums) sum = hn::Zero(Ints());
-    for (std::size_t word = 0; word < query.size();) {
-        std::array<hn::Vec<decltype(u)>, Vectors> counts;
-        HWY_UNROLL(8)
-        for (auto& own : counts) own = hn::Zero(u);
-        for (const std::size_t end = std::min(query.size(), word + kWordsAtOnce); word < end;
-             ++word, rows += kBlockRows) {
-            const auto bits = hn::Set(u, query[word]);
-            // These strides hide the stream from the processor's own prefetcher.
-            HWY_UNROLL(8)
-            for (std::size_t row = 0; row < Vectors * kLanes; row += 16)
-                hwy::Prefetch(rows + query.size() * kBlockRows + row);
-            HWY_UNROLL(8)
-            for (std::size_t v = 0; v < Vectors; ++v) {
-                counts[v] =
-                    hn::Add(counts[v], count(hn::Xor(hn::LoadU(u, rows + v * kLanes), bits)));
-            }
-        }
-        HWY_UNROLL(8)
-        for (std::size_t v = 0; v < Vectors; ++v)
-            sums[v] = hn::Add(sums[v], hn::BitCast(Ints(), widen(counts[v])));
-    }
-    return sums;
-}
-
-// A block of signs, of which the first `rows` are not padding.
-void scan_signs(CpuPass& pass, const RowGroup& block, std::uint32_t rows,
-                std::span<const std::uint32_t> queries) {
-    constexpr std::size_t kVectors = 8;
-    const std::size_t words = pass.task.dimensions;
-    const auto* codes = reinterpret_cast<const std::uint32_t*>(block.codes);
-    for (const std::uint32_t query : queries) {
-        const auto* own =
-            reinterpret_cast<const std::uint32_t*>(pass.task.codes.data()) + query * words;
-        // A seed has no use for a row that would not lower the limit.
-        const float limit =
-            pass.limits[query] - (pass.collect ? 0 : pass.task.terms[query].slack + 1);
-        for (std::uint32_t first = 0; first < rows; first += kVectors * kLanes) {
-            const auto sums = hamming_distances<kVectors>(codes + first, {own, words});
-            HWY_UNROLL(8)
-            for (std::size_t v = 0; v < kVectors; ++v) {
-                const auto found = hn::ConvertTo(Floats(), sums[v]);
-                if (HWY_LIKELY(hn::AllFalse(Floats(), hn::Le(found, hn::Set(Floats(), limit))))) {
-                    continue;
-                }
-                std::array<float, kLanes> keys{};
-                hn::StoreU(found, Floats(), keys.data());
-                for (std::size_t i = 0; i < kLanes; ++i) {
-                    const auto row = static_cast<std::uint32_t>(first + v * kLanes + i);
-                    if (keys[i] > limit || row >= rows) continue;
-                    if ((pass.mask(query, block.tile, block.first_row + row) >> row % 64 & 1) == 0)
-                        continue;
-                    pass.offer({query, block.tile, block.first_row + row, keys[i]}, 0, 0);
-                }
-            }
-        }
-    }
-}
-
 }  // namespace quarry::search::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -331,7 +245,6 @@ HWY_AFTER_NAMESPACE();
 namespace quarry::search {
 
 HWY_EXPORT(scan_group);
-HWY_EXPORT(scan_signs);
 
 namespace {
 
@@ -347,17 +260,16 @@ public:
             throw std::logic_error("a coarse scan on the CPU got fp16");
         pass_.task = task;
         has_one_mask_ = task.has_one_mask();
-        probing_ = task.mean_probing();
-        everyone_.resize(task.probing_queries.empty() ? task.terms.size() : 0);
+        everyone_.resize(task.terms.size());
         std::iota(everyone_.begin(), everyone_.end(), 0);
         set_limits(task.limits);
         pass_.slots.assign(task.terms.size() << task.slot_bits, kEmptySlot);
         pass_.candidates.resize(task.capacity);
         pass_.held = 0;
         // A thread does about 1e9 multiply-adds in 15 ms, or reads a fifth as many bytes.
-        const std::size_t queries = std::max<std::size_t>(probing_, 5);
+        const std::size_t queries = std::max<std::size_t>(task.terms.size(), 5);
         return {.seed_rows = 512,
-                .growth = task.precision == Precision::signs && queries <= 16 ? 16U : 4U,
+                .growth = 4,
                 .batch_bytes = (std::size_t{executor_.width()} << 30) / queries,
                 .least_rows = queries <= 16 ? 8192U : 0U};
     }
@@ -400,12 +312,9 @@ private:
         pass_.collect = collect;
         const std::size_t queries = pass_.task.terms.size();
         const std::size_t dimensions = pass_.task.dimensions;
-        const bool grouped = !pass_.task.probing_queries.empty();
-        const std::size_t task_queries =
-            grouped ? probing_
-                    : std::min(queries, round_up<std::size_t>(kTaskQueryBytes / (2 * dimensions),
-                                                              kQueriesAtOnce));
-        const std::size_t query_tasks = grouped ? 1 : ceil_div(queries, task_queries);
+        const std::size_t task_queries = std::min(
+            queries, round_up<std::size_t>(kTaskQueryBytes / (2 * dimensions), kQueriesAtOnce));
+        const std::size_t query_tasks = ceil_div(queries, task_queries);
         const std::size_t task_blocks =
             ceil_div(kTaskWork, task_queries * std::max<std::size_t>(dimensions, 32) * kBlockRows);
         const std::size_t row_tasks = ceil_div<std::size_t>(blocks.count, task_blocks);
@@ -424,21 +333,12 @@ private:
         });
     }
 
-    // A tile's own probing queries, if it has any, take the place of `queries`.
     void scan_block(std::uint32_t block, std::span<const std::uint32_t> queries) {
         const CoarseScanTask& task = pass_.task;
         const Run& run = run_of(runs_.data(), static_cast<std::uint32_t>(runs_.size()), block);
-        if (!task.probing_queries.empty()) {
-            queries = task.members.subspan(run.probing.first, run.probing.count);
-        }
-        const std::uint32_t own = block - run.first_block + run.skipped_blocks;
+        const std::uint32_t own = block - run.first_block;
         const std::uint32_t first = own * kBlockRows;
         const std::uint32_t end = std::min(run.rows, first + kBlockRows);
-        if (task.precision == Precision::signs) {
-            const RowGroup signs{run.codes + own * signs::block_bytes(task.dimensions), run.tile,
-                                 first};
-            return HWY_DYNAMIC_DISPATCH(scan_signs)(pass_, signs, end - first, queries);
-        }
         const std::size_t group_bytes = int8::group_bytes(int8::pairs(task.dimensions));
         for (std::uint32_t row = first; row < end; row += int8::kGroupRows) {
             const RowGroup group{run.codes + row / int8::kGroupRows * group_bytes, run.tile, row};
@@ -481,7 +381,6 @@ private:
     Executor& executor_;
     CpuPass pass_;
     std::span<const Run> runs_;
-    std::size_t probing_ = 0;  // of the average tile
     std::vector<std::uint32_t> everyone_;
     bool has_one_mask_ = false;
 };

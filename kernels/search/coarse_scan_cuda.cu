@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/core/device_cuda.cuh"
@@ -60,17 +59,11 @@ __global__ void copy_runs(const Run* from, Run* to, std::uint32_t count) {
 }
 
 // Copies out the candidates of a range that are still within their limits.
-__global__ void select(const GpuPass pass, const GpuRefinement refinement, std::uint32_t first,
-                       std::uint32_t end, Candidate* out) {
+__global__ void select(const GpuPass pass, std::uint32_t first, std::uint32_t end, Candidate* out) {
     const std::uint32_t i = first + blockIdx.x * kThreads + threadIdx.x;
     if (i >= end) return;
     const Candidate candidate = pass.candidates[i];
-    const float limit = pass.limits[candidate.query];
-    if (!(candidate.lower <= limit)) return;
-    if (refinement.codes != nullptr &&
-        refinement.keys[i] > refinement.limits[GpuRefinement::level(candidate.lower, limit)]) {
-        return;
-    }
+    if (!(candidate.lower <= pass.limits[candidate.query])) return;
     out[atomicAdd(pass.held, 1U)] = candidate;
 }
 
@@ -107,10 +100,7 @@ public:
     BatchSizing begin(const CoarseScanTask& task) override {
         device_.select();
         precision_ = task.precision;
-        const bool grouped = !task.probing_queries.empty();
-        if (grouped && precision_ != Precision::fp16)
-            throw std::logic_error("probing queries need fp16");
-        hopper_ = precision_ == Precision::fp16 && !grouped && has_hopper_product();
+        hopper_ = precision_ == Precision::fp16 && has_hopper_product();
         k_ = task.k;
         held_ = 0;
 
@@ -121,7 +111,6 @@ public:
         pass_.query_codes = upload(scratch, task.codes);
         pass_.terms = upload(scratch, task.terms);
         pass_.queries = static_cast<std::uint32_t>(task.terms.size());
-        if (grouped) pass_.members = upload(scratch, task.members);
         pass_.dimensions = task.dimensions;
         pass_.curvature = task.curvature;
         if (!task.masks.empty()) pass_.masks = {upload(scratch, task.masks), task.mask_stride};
@@ -132,18 +121,15 @@ public:
         pass_.candidates = scratch.take<Candidate>(task.capacity);
         pass_.held = scratch.take<std::uint32_t>(1);
         pass_.capacity = task.capacity;
-        prepare(task.refinement, scratch);
         check(cudaMemsetAsync(pass_.slots, 0xff, slots * sizeof(std::uint32_t), stream_), "clear");
         check(cudaMemsetAsync(pass_.held, 0, sizeof(std::uint32_t), stream_), "clear");
 
         // A batch is about 1.5e12 multiply-adds or 12 GB of reading: 5 ms on an H100.
-        // Gathered queries go at an eighth of that speed, and counting bits at a hundredth.
-        const std::size_t cost = precision_ == Precision::signs ? 256 : grouped ? 8 : 1;
         const std::size_t batch_bytes =
-            (std::size_t{3} << 40) / std::max<std::size_t>(cost * task.mean_probing(), 256);
+            (std::size_t{3} << 40) / std::max<std::size_t>(task.terms.size(), 256);
         if (precision_ == Precision::fp16) return {1024, 4, batch_bytes};
         // A scan that can leave groups early gains more from a good limit than a launch costs.
-        const bool staged = precision_ == Precision::int8 && pass_.queries <= kMaxStagedQueries;
+        const bool staged = pass_.queries <= kMaxStagedQueries;
         return {16384, staged ? 32 : std::max(1024 / pass_.queries, 32U), batch_bytes};
     }
 
@@ -180,14 +166,13 @@ public:
     }
 
     void drain(std::vector<Candidate>& candidates, std::span<float> limits) override {
-        if (refinement_.codes != nullptr && held_ > 0) refine();
         check(cudaMemsetAsync(pass_.held, 0, sizeof(std::uint32_t), stream_), "clear");
         std::uint32_t first = 0;
         do {
             const std::uint32_t end = std::min(held_, first + mail_.capacity);
             if (end > first) {
-                select<<<ceil_div(end - first, kThreads), kThreads, 0, stream_>>>(
-                    pass_, refinement_, first, end, mail_.candidates);
+                select<<<ceil_div(end - first, kThreads), kThreads, 0, stream_>>>(pass_, first, end,
+                                                                                  mail_.candidates);
             }
             report<<<1, kThreads, 0, stream_>>>(pass_, mail_.held, mail_.limits,
                                                 first == 0 ? pass_.queries : 0);
@@ -216,44 +201,11 @@ private:
         return to;
     }
 
-    void prepare(const Refinement& given, cuda::Carver& scratch) {
-        refinement_ = {};
-        if (given.codes.empty()) return;
-        refined_k_ = given.k;
-        const auto slot_bits = static_cast<std::uint32_t>(std::bit_width(8 * given.k - 1));
-        refinement_ = {reinterpret_cast<const int*>(upload(scratch, given.codes)),
-                       given.terms,
-                       given.dimensions,
-                       scratch.take<float>(pass_.capacity),
-                       scratch.take<std::uint32_t>(GpuRefinement::kLevels << slot_bits),
-                       slot_bits,
-                       scratch.take<float>(GpuRefinement::kLevels)};
-    }
-
-    // Bytes of 0x7f make a float that is larger than any key.
-    void refine() {
-        constexpr std::size_t kLevelBytes = GpuRefinement::kLevels * sizeof(float);
-        check(
-            cudaMemsetAsync(refinement_.slots, 0xff, kLevelBytes << refinement_.slot_bits, stream_),
-            "clear");
-        check(cudaMemsetAsync(refinement_.limits, 0x7f, kLevelBytes, stream_), "clear");
-        launch_refinement(pass_, refinement_, held_, stream_);
-        GpuPass levels = pass_;
-        levels.slots = refinement_.slots;
-        levels.slot_bits = refinement_.slot_bits;
-        levels.limits = refinement_.limits;
-        tighten<<<GpuRefinement::kLevels, kThreads, 0, stream_>>>(levels, refined_k_, mail_.held);
-    }
-
     void launch(Blocks blocks, bool collect) {
         pass_.blocks = blocks;
         pass_.collect = collect;
         if (precision_ == Precision::int8) {
             launch_scan(pass_, stream_);
-        } else if (precision_ == Precision::signs) {
-            launch_signs(pass_, stream_);
-        } else if (pass_.members != nullptr) {
-            launch_grouped(pass_, stream_);
         } else if (hopper_) {
             launch_hopper_product(pass_, device_.properties(), stream_);
         } else {
@@ -275,8 +227,6 @@ private:
     std::size_t scratch_bytes_;
     Mail mail_{};
     GpuPass pass_{};
-    GpuRefinement refinement_{};
-    std::uint32_t refined_k_ = 0;
     Run* runs_ = nullptr;
     Precision precision_ = Precision::int8;
     bool hopper_ = false;

@@ -9,6 +9,7 @@
 #include "kernels/core/layout.h"
 #include "kernels/search/bounds.h"
 #include "kernels/search/centring.h"
+#include "kernels/search/row_code.h"
 
 namespace quarry::search {
 
@@ -30,10 +31,18 @@ struct CodedQueries {
     std::vector<double> norms;
 };
 
+// Writes the codes of rows, each of code_bytes().
+void encode_rows(const CentringTransform& centring, std::span<const float> rows, std::byte* codes);
+// The same for a point that is already in the centred space.
+void encode_point(std::span<const float> point, std::byte* code);
+
+// The int8 copy is made from a tile's codes if it has them, so those must be of this transform.
 class Codes final : public Layout {
 public:
+    Codes(CentringTransform centring, Precision precision)
+        : centring_(std::move(centring)), precision_(precision) {}
     Codes(Metric metric, Precision precision, const TileView& sample)
-        : centring_(metric, sample), precision_(precision) {}
+        : Codes({metric, sample}, precision) {}
 
     const CentringTransform& centring() const { return centring_; }
     Precision precision() const { return precision_; }
@@ -48,8 +57,10 @@ public:
     std::size_t query_offset(std::size_t index) const;
 
 private:
-    QuantizerMetadata encode_block(const TileView& tile, std::uint32_t first,
-                                   std::byte* block) const;
+    QuantizerMetadata encode_int8(const TileView& tile, std::uint32_t first,
+                                  std::byte* block) const;
+    QuantizerMetadata encode_fp16(const TileView& tile, std::uint32_t first,
+                                  std::byte* block) const;
 
     CentringTransform centring_;
     Precision precision_;

@@ -70,6 +70,26 @@ float round_to_halves(std::span<const float> direction, std::int16_t* codes) {
     return hn::GetLane(hn::SumOfLanes(f, squares));
 }
 
+// Puts a row's integers into its lane of a group, and raises the group's rests to the row's own.
+void interleave(const std::byte* code, std::uint32_t pairs, std::size_t lane, std::byte* group) {
+    const std::int8_t* integers = RowCode::integers(code);
+    for (std::size_t pair = 0; pair < pairs; ++pair)
+        std::memcpy(group + pair * int8::kPairBytes + 2 * lane, integers + 2 * pair, 2);
+
+    // A little more than the step covers the rounding of the root and the product.
+    const float step = int8::step(RowCode::at(code).scales) * 1.0001F;
+    auto* rests = reinterpret_cast<float*>(group + int8::rests_at(pairs));
+    int squares = 0;
+    for (std::size_t stage = int8::stages(pairs) - 1, end = std::size_t{2} * pairs; stage > 0;
+         --stage) {
+        const std::size_t first = 2 * stage * int8::stage_pairs(pairs);
+        for (std::size_t i = first; i < end; ++i) squares += integers[i] * integers[i];
+        end = first;
+        rests[stage - 1] =
+            std::max(rests[stage - 1], step * std::sqrt(static_cast<float>(squares)));
+    }
+}
+
 }  // namespace quarry::search::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -80,6 +100,7 @@ HWY_EXPORT(largest_magnitude);
 HWY_EXPORT(squared_length);
 HWY_EXPORT(round_to_integers);
 HWY_EXPORT(round_to_halves);
+HWY_EXPORT(interleave);
 
 namespace {
 
@@ -147,14 +168,11 @@ public:
         std::memcpy(out + bytes, rests.data(), int8::stages(pairs) * sizeof(float));
     }
 
-    void write_int8(std::byte* group, std::size_t row) const {
-        const std::int16_t* codes = codes_.data();
-        const std::size_t pairs = int8::pairs(dimensions_);
-        for (std::size_t pair = 0; pair < pairs; ++pair) {
-            std::byte* at = group + pair * int8::kPairBytes + 2 * row;
-            at[0] = static_cast<std::byte>(codes[2 * pair]);
-            at[1] = static_cast<std::byte>(codes[2 * pair + 1]);
-        }
+    void write_int8(std::byte* code, RowCode header) const {
+        store(code, header);
+        std::ranges::transform(std::span(codes_).first(round_up(dimensions_, 4U)),
+                               code + sizeof header,
+                               [](std::int16_t value) { return static_cast<std::byte>(value); });
     }
 
     void write_fp16(std::byte* block, std::size_t row) const {
@@ -185,9 +203,17 @@ std::uint32_t scales_of(const Rounder::Rounded& rounded) {
     return bits_as<std::uint32_t>(rounded.step) | (error + ((halvings - error) & int8::kShareMask));
 }
 
-// As many as keep a sum of products with int8 codes inside an int32.
-int query_levels(std::uint32_t dimensions) {
-    return std::min(32767, std::numeric_limits<int>::max() / (127 * static_cast<int>(dimensions)));
+// As in a RowCode.
+float norm_of(const CentringTransform::Polar& polar) {
+    if (polar.kind == CentringTransform::Kind::regular) return static_cast<float>(polar.norm);
+    return polar.kind == CentringTransform::Kind::blank ? kNaN : INFINITY;
+}
+
+// A copy has padding in the place of a row that is not regular.
+float scanned_norm(float norm, std::uint32_t row, QuantizerMetadata& metadata) {
+    if (std::isfinite(norm)) return norm;
+    (std::isnan(norm) ? metadata.blanks : metadata.outliers).push_back(row);
+    return kNaN;
 }
 
 // Tensor cores align a step's products to the largest and truncate. Every partial sum is at most 1
@@ -206,38 +232,69 @@ std::size_t Codes::bytes(const TileView& tile) const {
     return bytes_for(tile.rows(), precision_, centring_.dimensions());
 }
 
-QuantizerMetadata Codes::encode_block(const TileView& tile, std::uint32_t first,
-                                      std::byte* block) const {
-    const std::uint32_t pairs = int8::pairs(centring_.dimensions());
+void encode_rows(const CentringTransform& centring, std::span<const float> rows, std::byte* codes) {
+    const std::uint32_t dimensions = centring.dimensions();
+    Rounder rounder(dimensions);
+    for (; !rows.empty(); rows = rows.subspan(dimensions), codes += code_bytes(dimensions)) {
+        const float norm = norm_of(centring.place_row(rows.first(dimensions), rounder.direction()));
+        rounder.write_int8(codes, {norm, scales_of(rounder.to_integers(127))});
+    }
+}
+
+void encode_point(std::span<const float> point, std::byte* code) {
+    Rounder rounder(static_cast<std::uint32_t>(point.size()));
+    const double length = norm(point);
+    std::ranges::transform(point, rounder.direction().begin(), [&](float value) {
+        return length > 0 ? static_cast<float>(value / length) : 0;
+    });
+    rounder.write_int8(code, {static_cast<float>(length), scales_of(rounder.to_integers(127))});
+}
+
+QuantizerMetadata Codes::encode_int8(const TileView& tile, std::uint32_t first,
+                                     std::byte* block) const {
+    const std::uint32_t dimensions = centring_.dimensions();
+    const std::uint32_t pairs = int8::pairs(dimensions);
+    const std::uint32_t rows = std::min(tile.rows() - first, kBlockRows);
+    std::vector<std::byte> own(tile.has_codes() ? 0 : rows * code_bytes(dimensions));
+    if (!own.empty()) {
+        encode_rows(centring_,
+                    tile.values().subspan(tile.start(first), std::size_t{rows} * dimensions),
+                    own.data());
+    }
+    if (rows < kBlockRows) std::memset(block, 0, block_bytes(precision_, dimensions));
+
+    QuantizerMetadata metadata;
+    const std::byte* code = own.empty() ? tile.code(first) : own.data();
+    for (std::uint32_t i = 0; i < kBlockRows; ++i) {
+        std::byte* group = block + i / int8::kGroupRows * int8::group_bytes(pairs);
+        const std::size_t lane = i % int8::kGroupRows;
+        if (lane == 0) store(group + int8::rests_at(pairs), Rests{});
+        RowCode header{kNaN, 0};
+        if (i < rows) {
+            header = RowCode::at(code);
+            header.norm = scanned_norm(header.norm, first + i, metadata);
+            HWY_DYNAMIC_DISPATCH(interleave)(code, pairs, lane, group);
+            code += code_bytes(dimensions);
+        }
+        store(group + int8::norms_at(pairs) + lane * sizeof header.norm, header.norm);
+        store(group + int8::scales_at(pairs) + lane * sizeof header.scales, header.scales);
+    }
+    return metadata;
+}
+
+QuantizerMetadata Codes::encode_fp16(const TileView& tile, std::uint32_t first,
+                                     std::byte* block) const {
     Rounder rounder(centring_.dimensions());
     QuantizerMetadata metadata;
-    Rests rests{};
     for (std::uint32_t i = 0; i < kBlockRows; ++i) {
         float norm = kNaN;
         if (const std::uint32_t row = first + i; row < tile.rows()) {
-            const CentringTransform::Polar polar =
-                centring_.place_row(tile.values(row), rounder.direction());
-            if (polar.kind == CentringTransform::Kind::regular)
-                norm = static_cast<float>(polar.norm);
-            if (polar.kind == CentringTransform::Kind::outlier) metadata.outliers.push_back(row);
-            if (polar.kind == CentringTransform::Kind::blank) metadata.blanks.push_back(row);
+            norm = scanned_norm(norm_of(centring_.place_row(tile.values(row), rounder.direction())),
+                                row, metadata);
         }
-        if (precision_ == Precision::fp16) {
-            metadata.error = std::max(metadata.error, rounder.to_halves());
-            rounder.write_fp16(block, i);
-            store(block + fp16::norms_at(fp16::steps(centring_.dimensions())) + i * sizeof norm,
-                  norm);
-            continue;
-        }
-        std::byte* group = block + i / int8::kGroupRows * int8::group_bytes(pairs);
-        const std::size_t lane = i % int8::kGroupRows;
-        const std::uint32_t scales = scales_of(rounder.to_integers(127));
-        rounder.write_int8(group, lane);
-        store(group + int8::norms_at(pairs) + lane * sizeof norm, norm);
-        store(group + int8::scales_at(pairs) + lane * sizeof scales, scales);
-        rounder.raise(rests);
-        if (lane + 1 == int8::kGroupRows)
-            store(group + int8::rests_at(pairs), std::exchange(rests, {}));
+        metadata.error = std::max(metadata.error, rounder.to_halves());
+        rounder.write_fp16(block, i);
+        store(block + fp16::norms_at(fp16::steps(centring_.dimensions())) + i * sizeof norm, norm);
     }
     return metadata;
 }
@@ -245,9 +302,10 @@ QuantizerMetadata Codes::encode_block(const TileView& tile, std::uint32_t first,
 std::any Codes::encode(const TileView& tile, std::span<std::byte> copy, Executor& executor) const {
     std::vector<QuantizerMetadata> blocks(ceil_div(tile.rows(), kBlockRows));
     executor.run(blocks.size(), [&](std::size_t block) {
-        blocks[block] =
-            encode_block(tile, static_cast<std::uint32_t>(block) * kBlockRows,
-                         &copy[block * block_bytes(precision_, centring_.dimensions())]);
+        const auto first = static_cast<std::uint32_t>(block) * kBlockRows;
+        std::byte* place = &copy[block * block_bytes(precision_, centring_.dimensions())];
+        blocks[block] = precision_ == Precision::int8 ? encode_int8(tile, first, place)
+                                                      : encode_fp16(tile, first, place);
     });
     QuantizerMetadata all;
     for (const QuantizerMetadata& block : blocks) {
@@ -281,7 +339,8 @@ CodedQueries Codes::encode_queries(std::span<const float> queries, Executor& exe
                     rounder.to_halves() * 1.01F + tensor_core_error(dimensions) + kKeyError;
                 rounder.write_fp16(&coded.codes[query_offset(begin)], i - begin);
             } else {
-                const Rounder::Rounded rounded = rounder.to_integers(query_levels(dimensions));
+                const Rounder::Rounded rounded =
+                    rounder.to_integers(int8::query_levels(dimensions));
                 terms.step = rounded.step;
                 terms.error = 2 * rounded.error + kKeyError;
                 rounder.write_query(&coded.codes[query_offset(i)]);

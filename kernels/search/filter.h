@@ -53,8 +53,8 @@ struct Filter {
 
     bool admits(std::uint64_t id, std::string_view payload) const;
 
-    // Sets the bits of the rows that pass, clears the others, and returns how many those are.
-    // `mask` has a word for every 64 rows.
+    // Sets the bits of the rows that pass and are not removed, clears the others, and returns how
+    // many those are. `mask` has a word for every 64 rows.
     std::uint32_t mark(const TileRef& tile_ref, std::span<std::uint64_t> mask) const;
 };
 

@@ -186,7 +186,7 @@ bool Filter::admits(std::uint64_t id, std::string_view payload) const {
 // All rows of a cached tile are of one table.
 std::uint32_t Filter::mark(const TileRef& tile_ref, std::span<std::uint64_t> mask) const {
     const TileView& tile = tile_ref.tile;
-    if (tile_ref.columns == nullptr || tile.rows() == 0) {
+    if (tile.rows() == 0 || (tile_ref.columns == nullptr && !tables.empty())) {
         mark_each(tile.rows(), mask,
                   [&](std::uint32_t row) { return admits(tile.id(row), tile.payload(row)); });
     } else if (const auto found = tables.find(tile.id(0) >> kTableShift); found == tables.end()) {
@@ -195,6 +195,8 @@ std::uint32_t Filter::mark(const TileRef& tile_ref, std::span<std::uint64_t> mas
         mark_condition(found->second.condition, tile_ref, mask);
         if (const IdSet* ids = found->second.ids.get()) keep_ids(*ids, tile_ref, mask);
     }
+    for (std::size_t i = 0; tile.removed() != nullptr && i < mask.size(); ++i)
+        mask[i] &= ~tile.removed()[i];
     return HWY_DYNAMIC_DISPATCH(count_marks)(mask);
 }
 

@@ -16,7 +16,6 @@ struct GpuPass {
     const std::byte* query_codes;
     const QueryTerms* terms;
     std::uint32_t queries;
-    const std::uint32_t* members;  // of the runs' probing queries, or null
     std::uint32_t dimensions;
     float curvature;
     MaskView masks;
@@ -157,35 +156,11 @@ private:
     float limit_[2];
 };
 
-// The state of a Refinement. A candidate's level is how far its key is below the limit. Each level
-// has slots and a limit as a query does, for the int8 keys of the rows at that level or above.
-struct GpuRefinement {
-    static constexpr std::uint32_t kLevels = 64;
-
-    const int* codes;  // null if there is no refinement
-    QueryTerms terms;
-    std::uint32_t dimensions;
-    float* keys;  // of the candidates; NaN for one that is kept anyway
-    std::uint32_t* slots;
-    std::uint32_t slot_bits;
-    float* limits;
-
-    __device__ static std::uint32_t level(float key, float limit) {
-        return static_cast<std::uint32_t>(fminf(limit - key, kLevels - 1));
-    }
-};
-
-// Fills the keys and the slots from the first `held` candidates.
-void launch_refinement(const GpuPass& pass, const GpuRefinement& refinement, std::uint32_t held,
-                       cudaStream_t stream);
-
 // More queries than this go to the wide scan, which reads every stage.
 inline constexpr std::uint32_t kMaxStagedQueries = 2;
 
 // Each of these launches one pass.
 void launch_scan(const GpuPass& pass, cudaStream_t stream);
-void launch_signs(const GpuPass& pass, cudaStream_t stream);
-void launch_grouped(const GpuPass& pass, cudaStream_t stream);
 // Returns false, and launches nothing, if the queries are too long for it.
 bool launch_wide_scan(const GpuPass& pass, cudaStream_t stream);
 void launch_product(const GpuPass& pass, cudaStream_t stream);

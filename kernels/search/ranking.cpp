@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "kernels/core/big_vector.h"
+#include "kernels/core/duplicates.h"
 
 namespace quarry::search {
 namespace {
@@ -203,10 +204,20 @@ void Ranking::score_rows(std::size_t query, std::span<const RowRef> rows, Execut
         // Most rows fail whatever their id, which then need not be read.
         const std::optional<Rank> worst = best.worst();
         if (worst && distances[i] > worst->distance) continue;
-        const Rank rank{distances[i], rows[i].tile->id(rows[i].row)};
-        if (!best.wants(rank)) continue;
-        best.add(rank,
-                 spec_.with_payloads ? rows[i].tile->payload(rows[i].row) : std::string_view());
+        const TileView& tile = *rows[i].tile;
+        const Rank rank{distances[i], tile.id(rows[i].row)};
+        if (best.wants(rank))
+            best.add(rank, spec_.with_payloads ? tile.payload(rows[i].row) : std::string_view());
+        if (tile.duplicates() != nullptr) offer_duplicates(query, rows[i], distances[i]);
+    }
+}
+
+void Ranking::offer_duplicates(std::size_t query, const RowRef& first, double distance) {
+    const TileView& tile = *first.tile;
+    for (std::uint32_t row = first.row; (row = tile.duplicates()->next(row)) != Duplicates::kEnd;) {
+        const Rank rank{distance, tile.id(row)};
+        if (best_[query].is_too_far(rank)) return;
+        if (admits(query, tile.row(row))) offer(query, rank, tile.payload(row));
     }
 }
 
@@ -232,14 +243,6 @@ void Ranking::score_query(std::size_t query, std::span<RowRef> rows, const Limit
 
 void Ranking::score(std::span<const TileRef> tile_refs, std::span<const Candidate> candidates,
                     std::size_t first, const Limit& limit, Executor& executor) {
-    by_query(tile_refs, candidates, first, executor,
-             [&](std::size_t query, std::span<RowRef> rows, Executor& inner) {
-                 score_query(query, rows, limit, inner);
-             });
-}
-
-void Ranking::by_query(std::span<const TileRef> tile_refs, std::span<const Candidate> candidates,
-                       std::size_t first, Executor& executor, const QueryTask& task) {
     std::size_t length = spec_.dimensions;
     if (length == kRagged) {
         for (const Candidate& candidate : candidates) {
@@ -252,7 +255,7 @@ void Ranking::by_query(std::span<const TileRef> tile_refs, std::span<const Candi
     for_queries(
         groups.starts, executor,
         [&](std::size_t i, Executor& inner) {
-            if (!groups.of(i).empty()) task(first + i, groups.of(i), inner);
+            if (!groups.of(i).empty()) score_query(first + i, groups.of(i), limit, inner);
         },
         [&](std::size_t i) { prefetch_query(first + i, groups.of(i)); });
 }
@@ -266,10 +269,13 @@ void Ranking::score_all(const TileView& tile, std::size_t first, std::size_t end
         return;
     }
     expect_rows_of(tile.mean_length());
+    TileView each_alone = tile;
+    each_alone.set_duplicates(nullptr);
     std::vector<RowRef> rows;
     rows.reserve(tile.rows());
     for (std::uint32_t row = 0; row < tile.rows(); ++row) {
-        if (filters().empty() || admits(first, tile.row(row))) rows.push_back({&tile, row, 0});
+        if (!tile.is_removed(row) && (filters().empty() || admits(first, tile.row(row))))
+            rows.push_back({&each_alone, row, 0});
     }
     std::vector<std::size_t> starts(end - first + 1);
     for (std::size_t i = 0; i < starts.size(); ++i) starts[i] = i * rows.size();

@@ -102,15 +102,10 @@ public:
         float lower;
     };
 
-    // Writes some rows' distances from a query, and keeps none of them.
-    void measure(std::size_t query, std::span<const RowRef> rows, std::span<double> distances,
-                 Executor& executor);
-
-    // Calls `task` with the candidates of each query that has any, but for those in codes-only
-    // tiles.
-    using QueryTask = std::function<void(std::size_t query, std::span<RowRef>, Executor&)>;
-    void by_query(std::span<const TileRef> tile_refs, std::span<const Candidate> candidates,
-                  std::size_t first, Executor& executor, const QueryTask& task);
+    // The same for one query's rows, all with their values. Threads may call it at once for
+    // different queries. Like a candidate, each row stands for the duplicates that follow it.
+    void score_query(std::size_t query, std::span<RowRef> rows, const Limit& limit,
+                     Executor& executor);
 
     // Ends the search, and puts every query's hits in order.
     void sort(Executor& executor);
@@ -121,8 +116,9 @@ private:
         return std::isnan(found) && spec_.nans == NanOrder::first ? -HUGE_VAL : found;
     }
     void expect_rows_of(std::size_t length);
-    void score_query(std::size_t query, std::span<RowRef> rows, const Limit& limit,
-                     Executor& executor);
+    void measure(std::size_t query, std::span<const RowRef> rows, std::span<double> distances,
+                 Executor& executor);
+    void offer_duplicates(std::size_t query, const RowRef& first, double distance);
     void score_rows(std::size_t query, std::span<const RowRef> rows, Executor& executor);
     void prefetch_query(std::size_t query, std::span<const RowRef> rows) const;
     void measure_range(Vector query, std::span<const RowRef> rows, double* distances) const;

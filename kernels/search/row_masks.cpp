@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "kernels/core/duplicates.h"
+
 namespace quarry::search {
 namespace {
 
@@ -15,12 +17,27 @@ std::uint32_t words_for(const TileRef& tile_ref) {
     return round_up(tile_ref.tile.rows(), kBlockRows) / 64;
 }
 
+// Returns how many rows it has marked. The filter may be null.
+std::uint32_t mark_rows(const Filter* filter, const TileRef& tile_ref,
+                        std::span<std::uint64_t> mask) {
+    static const Filter kAll;
+    const TileView& tile = tile_ref.tile;
+    std::uint32_t count = (filter != nullptr ? *filter : kAll).mark(tile_ref, mask);
+    if (tile.duplicates() != nullptr) count -= tile.duplicates()->keep_firsts(mask);
+    return count;
+}
+
 }  // namespace
+
+bool RowMasks::skip_rows(std::span<const TileRef> tile_refs) {
+    return std::ranges::any_of(tile_refs, &TileView::skips_rows, &TileRef::tile);
+}
 
 std::size_t RowMasks::tiles_within(std::size_t bytes, std::span<const TileRef> tile_refs,
                                    std::span<const FilterPtr> filters) {
-    const auto masks = static_cast<std::size_t>(
-        std::ranges::count_if(DistinctFilters(filters).filters, &FilterPtr::get));
+    const bool all = skip_rows(tile_refs);
+    const auto masks = static_cast<std::size_t>(std::ranges::count_if(
+        DistinctFilters(filters).filters, [&](const FilterPtr& filter) { return all || filter; }));
     std::uint32_t stride = 0;
     for (std::size_t i = 0; i < tile_refs.size(); ++i) {
         stride = std::max(stride, words_for(tile_refs[i]));
@@ -38,8 +55,10 @@ RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr
     const std::size_t tiles = tile_refs.size();
     for (const TileRef& tile_ref : tile_refs) stride_ = std::max(stride_, words_for(tile_ref));
     std::size_t size = 0;
+    const bool skips = skip_rows(tile_refs);
     for (const FilterPtr& filter : filters)
-        offsets_.push_back(filter ? std::exchange(size, size + tiles * stride_) : MaskView::kNone);
+        offsets_.push_back(filter || skips ? std::exchange(size, size + tiles * stride_)
+                                           : MaskView::kNone);
     words_.resize(size);
     const auto mask_of = [&](std::size_t filter, std::size_t tile) {
         return std::span(words_).subspan(offsets_[filter] + tile * stride_, stride_);
@@ -51,11 +70,11 @@ RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr
         const std::uint32_t rows = tile_refs[tile].tile.rows();
         for (std::size_t i = 0; i < filters.size(); ++i) {
             counts[tile * filters.size() + i] = rows;
-            if (!filters[i]) continue;
+            if (offsets_[i] == MaskView::kNone) continue;
             const std::span<std::uint64_t> mask = mask_of(i, tile);
             std::ranges::fill(mask.subspan(ceil_div(rows, 64U)), 0);
             counts[tile * filters.size() + i] =
-                filters[i]->mark(tile_refs[tile], mask.first(ceil_div(rows, 64U)));
+                mark_rows(filters[i].get(), tile_refs[tile], mask.first(ceil_div(rows, 64U)));
         }
     };
     const std::size_t tile_rows = 64 * std::max<std::size_t>(stride_, 1);

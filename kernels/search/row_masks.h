@@ -1,4 +1,5 @@
-// The filters of a search's queries, evaluated for some tiles: one bit for each row.
+// The filters of a search's queries, evaluated for some tiles: one bit for each row. No mask has a
+// removed row, or more than one of a set of duplicates.
 #pragma once
 
 #include "kernels/core/big_vector.h"
@@ -9,6 +10,9 @@ namespace quarry::search {
 
 class RowMasks {
 public:
+    // Whether even a query without a filter needs a mask.
+    static bool skip_rows(std::span<const TileRef> tile_refs);
+
     // How many tiles, from the first on, have masks that fit; at least one.
     static std::size_t tiles_within(std::size_t bytes, std::span<const TileRef> tile_refs,
                                     std::span<const FilterPtr> filters);

@@ -1,4 +1,4 @@
-// A few queries against the int8 copy or the signs, at the speed of device memory.
+// A few queries against the int8 copy, at the speed of device memory.
 #include "kernels/search/pass.cuh"
 
 namespace quarry::search {
@@ -121,97 +121,7 @@ __global__ __launch_bounds__(kWarps * 32) void scan(const GpuPass pass) {
     }
 }
 
-// A warp takes one block, and a thread four adjacent rows.
-__global__ __launch_bounds__(kWarps * 32) void hamming_distances(const GpuPass pass) {
-    const std::uint32_t index = blockIdx.x * kWarps + threadIdx.x / 32;
-    if (index >= pass.blocks.count) return;
-    const Run run = run_of(pass.runs, pass.run_count, pass.blocks.first + index);
-    const std::uint32_t block = pass.blocks.first + index - run.first_block;
-    const std::uint32_t words = pass.dimensions;
-    const unsigned lane = threadIdx.x % 32;
-    const auto* codes =
-        reinterpret_cast<const uint4*>(run.codes + block * signs::block_bytes(words)) + lane;
-    const std::uint32_t query = blockIdx.y;
-    const auto* own = reinterpret_cast<const std::uint32_t*>(pass.query_codes) + query * words;
-
-    int sums[4] = {};
-#pragma unroll 8
-    for (std::uint32_t word = 0; word < words; ++word) {
-        const uint4 loaded = __ldcs(codes + word * 32);
-        const std::uint32_t bits = __ldg(own + word);
-        sums[0] += __popc(loaded.x ^ bits);
-        sums[1] += __popc(loaded.y ^ bits);
-        sums[2] += __popc(loaded.z ^ bits);
-        sums[3] += __popc(loaded.w ^ bits);
-    }
-    // A seed has no use for a row that would not lower the limit.
-    const float limit = pass.limits[query] - (pass.collect ? 0 : pass.terms[query].slack + 1);
-    bool keeping = pass.collect;
-#pragma unroll
-    for (unsigned i = 0; i < 4; ++i) {
-        const std::uint32_t row = block * kBlockRows + 4 * lane + i;
-        const auto key = static_cast<float>(sums[i]);
-        if (key <= limit && row < run.rows) offer(pass, {query, run.tile, row, key}, 0, 0, keeping);
-    }
-}
-
-// A warp takes one candidate. Its row is strewn over a group, but candidates are few.
-__global__ __launch_bounds__(kWarps * 32) void refine(const GpuPass pass, const GpuRefinement own,
-                                                      std::uint32_t held) {
-    const std::uint32_t index = blockIdx.x * kWarps + threadIdx.x / 32;
-    if (index >= held) return;
-    const unsigned lane = threadIdx.x % 32;
-    const Candidate candidate = pass.candidates[index];
-    const std::uint32_t first_tile = pass.runs[0].tile;
-    // The batches before this one may have left the device.
-    if (candidate.lower > pass.limits[0] || candidate.tile < first_tile) {
-        if (lane == 0) own.keys[index] = nanf("");
-        return;
-    }
-    const Run run = pass.runs[candidate.tile - first_tile];
-    const std::uint32_t pairs = int8::pairs(own.dimensions);
-    const std::byte* group = run.codes +
-                             ceil_div(run.rows, kBlockRows) * signs::block_bytes(pass.dimensions) +
-                             candidate.row / int8::kGroupRows * int8::group_bytes(pairs);
-    const unsigned row = candidate.row % int8::kGroupRows;
-    const float norm = reinterpret_cast<const float*>(group + int8::norms_at(pairs))[row];
-    const std::uint32_t scale =
-        reinterpret_cast<const std::uint32_t*>(group + int8::scales_at(pairs))[row];
-    int dot = 0;
-#pragma unroll 8
-    for (std::uint32_t pair = lane; pair < pairs; pair += 32) {
-        const auto* codes = reinterpret_cast<const std::uint16_t*>(group + pair * int8::kPairBytes);
-        dot = __dp2a_lo(own.codes[pair], static_cast<int>(codes[row]), dot);
-    }
-    for (unsigned step = 16; step > 0; step /= 2) dot += __shfl_xor_sync(~0U, dot, step);
-
-    const int8::Bound bound =
-        int8::narrow(int8::most_cosine(dot, scale, own.terms), scale, own.terms);
-    const float error = bound.error + own.terms.error;
-    const float lower = lower_key(kCurvature, norm, own.terms.weight, bound.cosine);
-    // The top level mixes keys, and so none of its rows is known to have the fewer differing bits.
-    const std::uint32_t level = GpuRefinement::level(candidate.lower, pass.limits[0]);
-    if (lane == 0) own.keys[index] = level + 1 < GpuRefinement::kLevels ? lower : nanf("");
-    if (isnan(lower)) return;
-    const std::uint32_t upper = ordered(upper_key(lower, kCurvature, norm, own.terms, error));
-    for (std::uint32_t below = lane; below <= level; below += 32) {
-        std::uint32_t* slot = own.slots + (below << own.slot_bits) +
-                              slot_of(candidate.tile, candidate.row, own.slot_bits);
-        if (upper < __ldcg(slot)) atomicMin(slot, upper);
-    }
-}
-
 }  // namespace
-
-void launch_refinement(const GpuPass& pass, const GpuRefinement& refinement, std::uint32_t held,
-                       cudaStream_t stream) {
-    refine<<<ceil_div(held, kWarps), kWarps * 32, 0, stream>>>(pass, refinement, held);
-}
-
-void launch_signs(const GpuPass& pass, cudaStream_t stream) {
-    const dim3 grid(ceil_div(pass.blocks.count, kWarps), pass.queries);
-    hamming_distances<<<grid, kWarps * 32, 0, stream>>>(pass);
-}
 
 void launch_scan(const GpuPass& pass, cudaStream_t stream) {
     if (pass.queries > kMaxStagedQueries && launch_wide_scan(pass, stream)) return;

@@ -27,7 +27,6 @@ std::size_t ideal_capacity(std::size_t queries, std::size_t k) {
 struct Memory {
     std::size_t host_bytes;
     std::size_t coarse_scan_bytes;
-    std::size_t lists_per_query;
 };
 
 // How many queries go through a coarse scan together, and with what.
@@ -46,9 +45,7 @@ Sizes fit(const Spec& spec, std::size_t queries, const Codes& codes, Memory memo
     const auto capacity_for = [&](std::size_t count) {
         const std::size_t slot_bytes = count * slots * sizeof(std::uint32_t);
         const std::size_t coarse_scan_bytes =
-            slot_bytes + codes.query_offset(count) +
-            count * (sizeof(QueryTerms) + sizeof(float) +
-                     memory.lists_per_query * sizeof(std::uint32_t));
+            slot_bytes + codes.query_offset(count) + count * (sizeof(QueryTerms) + sizeof(float));
         if (slot_bytes > memory.host_bytes || coarse_scan_bytes > memory.coarse_scan_bytes) {
             return std::size_t{0};
         }
@@ -86,7 +83,8 @@ std::size_t Search::pass_bytes() const {
     const std::size_t k = ranking_.spec().k;
     return queries * ideal_slots(queries, k) * sizeof(std::uint32_t) +
            ideal_capacity(queries, k) * kHostBytesPerCandidate +
-           DistinctFilters(ranking_.filters()).filters.size() * kIdealMaskBytes;
+           std::max<std::size_t>(DistinctFilters(ranking_.filters()).filters.size(), 1) *
+               kIdealMaskBytes;
 }
 
 std::shared_ptr<const CodedQueries> Search::coded_for(const Pass& pass) {
@@ -101,8 +99,10 @@ std::shared_ptr<const CodedQueries> Search::coded_for(const Pass& pass) {
 }
 
 RowMarks Search::pass(const Pass& pass) {
-    const std::span<const FilterPtr> filters = ranking_.filters();
-    if (filters.empty()) return pass_masked(pass, nullptr);
+    if (ranking_.filters().empty() && !RowMasks::skip_rows(pass.tile_refs))
+        return pass_masked(pass, nullptr);
+    const std::vector<FilterPtr> none(1);
+    const auto filters = ranking_.filters().empty() ? std::span(none) : ranking_.filters();
     const std::size_t spare = std::min(pass.host_bytes - std::min(pass.host_bytes, kMinPassBytes),
                                        DistinctFilters(filters).filters.size() * kIdealMaskBytes);
     const std::size_t mask_bytes =
@@ -115,7 +115,8 @@ RowMarks Search::pass(const Pass& pass) {
         part.tile_refs = rest.first(RowMasks::tiles_within(mask_bytes, rest, filters));
         const RowMasks masks(part.tile_refs, filters, pass.coarse.rows_per_score(ranking_.size()),
                              pass.executor);
-        for (auto& [tile, rows] : pass_masked(part, &masks)) wanted[done + tile] = std::move(rows);
+        for (auto& [tile, rows] : pass_masked(part, &masks))
+            wanted[{done + tile.tile, tile.query}] = std::move(rows);
     }
     return wanted;
 }
@@ -132,8 +133,7 @@ RowMarks Search::pass_masked(const Pass& pass, const RowMasks* masks) {
     const std::size_t mask_bytes = masks != nullptr ? masks->words().size_bytes() : 0;
     for (; slice.first < ranking_.size(); slice.first = slice.end) {
         slice.sizes = fit(ranking_.spec(), ranking_.size() - slice.first, *pass.codes,
-                          {pass.host_bytes, pass.coarse.scratch_bytes() - mask_bytes,
-                           pass.routes != nullptr ? pass.routes->lists_per_query() : 0});
+                          {pass.host_bytes, pass.coarse.scratch_bytes() - mask_bytes});
         slice.end = slice.first + slice.sizes.queries;
         if (masks != nullptr) score_directly(slice);
         scan(slice);
@@ -180,13 +180,6 @@ void Search::scan(Slice& slice) {
             limits.push_back(limit(slice, query));
         }
     }
-    std::vector<std::uint32_t> members;
-    std::vector<ProbingQueries> probing_queries;
-    if (slice.pass.routes != nullptr) {
-        probing_queries = slice.pass.routes->probing_queries(slice.pass.tile_refs, slice.first,
-                                                             slice.end, members);
-        if (members.empty()) return;
-    }
     const CoarseScanTask task{
         .precision = codes.precision(),
         .dimensions = ranking_.spec().dimensions,
@@ -198,8 +191,6 @@ void Search::scan(Slice& slice) {
                      .subspan(codes.query_offset(slice.first), codes.query_offset(terms.size())),
         .terms = terms,
         .limits = limits,
-        .probing_queries = probing_queries,
-        .members = members,
         .masks = slice.masks != nullptr ? slice.masks->words() : std::span<const std::uint64_t>(),
         .mask_stride = slice.masks != nullptr ? slice.masks->stride() : 0};
     Shortlist shortlist(slice.pass.coarse, task, [&](auto candidates, std::span<float> lowered) {
@@ -220,11 +211,15 @@ void Search::scan(Slice& slice) {
     rerank_unscanned(slice, shortlist.limits());
 }
 
+MarkedTile Search::marked(std::size_t tile, std::size_t query) const {
+    return {tile, ranking_.size() <= kMaxMarkedQueries ? query : 0};
+}
+
 void Search::rerank(Slice& slice, std::span<const Candidate> candidates) {
     for (const Candidate& candidate : candidates) {
-        const TileView& tile = slice.pass.tile_refs[candidate.tile].tile;
-        if (!tile.codes_only()) continue;
-        slice.wanted.try_emplace(candidate.tile, tile.rows()).first->second[candidate.row] = true;
+        if (slice.pass.tile_refs[candidate.tile].tile.codes_only())
+            mark(slice.wanted, marked(candidate.tile, slice.first + candidate.query),
+                 candidate.row);
     }
     ranking_.score(
         slice.pass.tile_refs, candidates, slice.first,
@@ -258,13 +253,14 @@ void Search::rerank_unscanned(Slice& slice, std::span<const float> limits) {
                                       : !ranking_.best(query).is_too_far({spec.nan_distance(), 0});
         for (std::uint32_t tile = 0; tile < tile_refs.size(); ++tile) {
             const TileRef& tile_ref = tile_refs[tile];
-            const Routes* routes = slice.pass.routes;
-            if (routes != nullptr && !routes->leads(query, tile_ref.tile)) continue;
             if (scanned) {
                 add(i, tile, metadata_of(tile_ref).outliers);
                 if (wants_blanks) add(i, tile, metadata_of(tile_ref).blanks);
             } else if (tile_ref.tile.codes_only()) {
-                slice.wanted[tile].assign(tile_ref.tile.rows(), true);
+                for (std::uint32_t row = 0; row < tile_ref.tile.rows(); ++row) {
+                    if (!tile_ref.tile.is_removed(row))
+                        mark(slice.wanted, marked(tile, query), row);
+                }
             } else {
                 ranking_.score_all(tile_ref.tile, query, query + 1, slice.pass.executor);
             }

@@ -10,7 +10,6 @@
 #include "kernels/search/coarse_scan.h"
 #include "kernels/search/codes.h"
 #include "kernels/search/ranking.h"
-#include "kernels/search/routes.h"
 #include "kernels/search/row_masks.h"
 
 namespace quarry::search {
@@ -29,12 +28,6 @@ public:
     Ranking& ranking() { return ranking_; }
     const Ranking& ranking() const { return ranking_; }
 
-    // Spares rounding the queries again, after another search for the same ones. Not during a pass.
-    void adopt_codes(const Search& other) {
-        codes_ = other.codes_;
-        coded_ = other.coded_;
-    }
-
     // Host memory that a pass can make good use of. It makes do with kMinPassBytes.
     static constexpr std::size_t kMinPassBytes = 2 * kMiB;
     std::size_t pass_bytes() const;
@@ -46,8 +39,6 @@ public:
         TimeSlice& time_slice;
         Executor& executor;
         std::size_t host_bytes;
-        // If given, a tile is only for the queries that go to its list. Not with filters.
-        const Routes* routes = nullptr;
     };
 
     // Searches the tiles. A codes-only tile adds nothing to the ranking: the result marks, for each
@@ -64,6 +55,7 @@ private:
     void scan(Slice& slice);
     void rerank(Slice& slice, std::span<const Candidate> candidates);
     void rerank_unscanned(Slice& slice, std::span<const float> limits);
+    MarkedTile marked(std::size_t tile, std::size_t query) const;
     float limit(const Slice& slice, std::size_t query) const;
 
     std::mutex mutex_;  // guards all below

@@ -2,7 +2,9 @@
 
 #include <deque>
 #include <random>
+#include <set>
 
+#include "kernels/core/duplicates.h"
 #include "kernels/core/testing.h"
 #include "kernels/search/testing.h"
 
@@ -27,10 +29,14 @@ struct Problem {
     TimeSlice* time_slice = nullptr;
     std::vector<std::string> payloads = {};  // of the rows, if they have any
     std::vector<FilterPtr> filters = {};
-    const Routes* routes = nullptr;  // tile i then has list i + 1
     std::optional<double> max_distance = {};
     NanOrder nans = NanOrder::last;
+    std::size_t removed_every = 0;  // if not 0, every row whose number is a multiple is removed
+    bool finds_duplicates = false;
 
+    bool is_removed(std::size_t row) const {
+        return removed_every != 0 && row % removed_every == 0;
+    }
     std::string_view payload(std::size_t row) const {
         return payloads.empty() ? std::string_view() : payloads[row];
     }
@@ -42,10 +48,7 @@ std::vector<Rank> brute_force(const Problem& problem, std::size_t query) {
     for (std::size_t row = 0; row < problem.rows.size(); ++row) {
         const FilterPtr filter =
             problem.filters.empty() ? nullptr : problem.filters[query % problem.filters.size()];
-        if (filter && !filter->admits(row, problem.payload(row))) continue;
-        const auto list = static_cast<std::uint32_t>(row / problem.rows_per_tile + 1);
-        if (problem.routes != nullptr &&
-            std::ranges::count(problem.routes->queries(list), query) == 0)
+        if (problem.is_removed(row) || (filter && !filter->admits(row, problem.payload(row))))
             continue;
         Rank rank{distance(problem.metric, problem.rows[row], problem.queries[query]), row};
         if (std::isnan(rank.distance) && problem.nans == NanOrder::first) rank.distance = -HUGE_VAL;
@@ -95,7 +98,13 @@ public:
             tile_refs.push_back({builder.view(),
                                  {resident ? uploaded_.back() : copy.data(), copy.size(), resident},
                                  &metadata_.back()});
-            tile_refs.back().tile.set_list(static_cast<std::uint32_t>(tile_refs.size()));
+            TileView& tile = tile_refs.back().tile;
+            std::vector<std::uint64_t>& removed = removed_.emplace_back(ceil_div(count, 64U));
+            for (std::uint32_t row = 0; row < count; ++row)
+                removed[row / 64] |= std::uint64_t{problem.is_removed(first + row)} << row % 64;
+            if (problem.removed_every != 0) tile.set_removed(removed.data());
+            if (problem.finds_duplicates)
+                tile.set_duplicates(duplicates_.emplace_back(Duplicates::find(tile)).get());
         }
     }
     Tiles(const Tiles&) = delete;
@@ -111,6 +120,8 @@ private:
     Device* device_;
     std::deque<std::vector<std::byte>> buffers_;
     std::deque<std::any> metadata_;
+    std::deque<std::vector<std::uint64_t>> removed_;
+    std::vector<std::shared_ptr<const Duplicates>> duplicates_;
     std::vector<std::byte*> uploaded_;
 };
 
@@ -133,7 +144,7 @@ protected:
         TimeSlice free;
         return search.pass({tiles.codes, tiles.tile_refs, *coarse_,
                             problem.time_slice != nullptr ? *problem.time_slice : free, executor_,
-                            problem.host_bytes, problem.routes});
+                            problem.host_bytes});
     }
 
     Tiles tiles_of(const Problem& problem) const {
@@ -458,7 +469,7 @@ TEST_P(SearchTest, ScoresNoRowWhileOthersWaitForItsTimeSliceToEnd) {
     EXPECT_GT(time_slice.before, 0U);
 }
 
-TEST_P(SearchTest, MarksTheRowsThatItNeedsFromBareTiles) {
+TEST_P(SearchTest, MarksTheRowsThatItNeedsFromCodesOnlyTiles) {
     const Vectors rows = normal({5000, 50});
     const Vectors queries = normal({4, 50, 2});
     const Problem problem{rows, queries};
@@ -471,14 +482,42 @@ TEST_P(SearchTest, MarksTheRowsThatItNeedsFromBareTiles) {
     Search search({problem.metric, rows.dimensions, problem.k}, {queries.values}, {});
     const RowMarks marks = pass(search, tiles, problem);
 
-    std::ptrdiff_t marked = 0;
-    for (const auto& [tile_ref, own] : marks) marked += std::count(own.begin(), own.end(), true);
-    EXPECT_LT(marked, 200);
+    std::set<std::pair<std::size_t, std::uint64_t>> marked;
+    for (const auto& [own, bits] : marks)
+        for_each_bit(bits, [&](std::uint32_t row) {
+            marked.emplace(own.query, own.tile * problem.rows_per_tile + row);
+        });
+    EXPECT_LT(marked.size(), 200);
     EXPECT_EQ(search.ranking().rows_scored(), 0);
     for (std::size_t query = 0; query < queries.size(); ++query) {
         for (const Rank& rank : brute_force(problem, query)) {
-            EXPECT_TRUE(
-                marks.at(rank.id / problem.rows_per_tile).at(rank.id % problem.rows_per_tile));
+            EXPECT_TRUE(marked.contains({query, rank.id}));
+        }
+    }
+}
+
+TEST_P(SearchTest, PassesOverRemovedRows) {
+    const Vectors rows = normal({5000, 40});
+    for (const std::size_t queries : {1, 3, 70}) {
+        for (const std::size_t every : {1, 2, 997})
+            expect_exact_in_every_metric(
+                {.rows = rows, .queries = normal({queries, 40}), .removed_every = every});
+    }
+}
+
+TEST_P(SearchTest, ScoresOneOfManyEqualRowsInEachTile) {
+    Vectors rows = normal({5000, 40});
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+        if (row % 4 != 3) std::ranges::copy(rows[row % 2], rows.at(row).begin());
+    }
+    for (const std::size_t count : {1, 2, 70}) {
+        const Vectors queries = normal({count, 40});
+        for (const std::size_t every : {0, 5}) {
+            Problem problem{
+                .rows = rows, .queries = queries, .removed_every = every, .finds_duplicates = true};
+            EXPECT_LT(expect_exact(problem), 150);
+            problem.after.assign(count, brute_force(problem, 0).back());
+            expect_exact(problem);
         }
     }
 }
@@ -503,39 +542,6 @@ TEST_P(SearchTest, IsExactOnSeededRandomProblems) {
                       .metric = kMetrics[seed % 3],
                       .k = up_to(40),
                       .rows_per_tile = up_to(2000)});
-    }
-}
-
-TEST_P(SearchTest, IsExactWithinTheListsOfEachQuery) {
-    if (GetParam().gpu && GetParam().precision != Precision::fp16) GTEST_SKIP() << "needs fp16";
-    for (unsigned seed = 0; seed < 24 && !HasFailure(); ++seed) {
-        SCOPED_TRACE(concat("seed ", seed));
-        std::mt19937 random(seed);
-        const auto up_to = [&](std::uint32_t most) {
-            return std::uniform_int_distribution(1U, most)(random);
-        };
-        const std::uint32_t dimensions = up_to(90);
-        const std::uint32_t rows_per_tile = up_to(seed % 2 == 0 ? 1500 : 100);
-        const std::uint32_t lists = up_to(9);
-        Vectors rows = normal({lists * rows_per_tile - up_to(rows_per_tile) + 1, dimensions, seed});
-        Vectors queries = normal({up_to(seed % 8 == 1 ? 2500 : 100), dimensions, seed + 1000});
-        std::ranges::fill(rows.at(0), 0.0F);
-        std::ranges::fill(queries.at(0), 0.0F);
-
-        Ranking nearest({Metric::l2, dimensions, up_to(lists)}, {queries.values}, {});
-        for (std::size_t query = 0; query < queries.size(); ++query) {
-            for (std::uint32_t list = 1; list <= lists; ++list) {
-                nearest.offer(query, {static_cast<double>(random()), centroid_id(list)}, {});
-            }
-        }
-        const Routes routes(nearest, lists);
-        expect_exact({.rows = rows,
-                      .queries = queries,
-                      .metric = kMetrics[seed % 3],
-                      .k = up_to(40),
-                      .rows_per_tile = rows_per_tile,
-                      .host_bytes = Search::kMinPassBytes,
-                      .routes = &routes});
     }
 }
 

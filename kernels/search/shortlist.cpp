@@ -56,70 +56,21 @@ std::size_t Shortlist::take_turn(std::span<const TileRef> tile_refs,
             runs.push_back({codes, blocks, rest[next++], rows});
             blocks += ceil_div(rows, kBlockRows);
         }
-        if (task_.probing_queries.empty()) {
-            scan_batch(runs, executor);
-        } else {
-            scan_layers(runs, executor);
-        }
+        scan_batch(runs, executor);
     } while (next < rest.size() && !time_slice.contended());
     coarse_.drain(candidates_, limits_);
     held_ = 0;
     return next;
 }
 
-// A query meets only a few of the tiles, so no prefix of the batch would give it a limit. The first
-// blocks of all the tiles do, and then ever thicker layers follow.
-void Shortlist::scan_layers(std::span<const Run> runs, Executor& executor) {
-    constexpr std::uint32_t kGrowth = 4;
-    const std::uint32_t seed = ceil_div(4 * std::min(task_.k, kMaxTileRows), kBlockRows);
-    coarse_.seed({0, load_layer(runs, {0, seed})});
-    for (Blocks layer{0, kGrowth * seed};;) {
-        const std::uint32_t blocks = load_layer(runs, layer);
-        if (blocks == 0) return;
-        scan({0, blocks}, executor);
-        const std::uint32_t end = layer.first + layer.count;
-        layer = {end, kGrowth * end};
-    }
-}
-
-// Loads the same blocks of each tile, and returns how many there are in all.
-std::uint32_t Shortlist::load_layer(std::span<const Run> runs, Blocks layer) {
-    layer_.clear();
-    std::uint32_t blocks = 0;
-    for (Run run : runs) {
-        const std::uint32_t own = ceil_div(run.rows, kBlockRows);
-        if (own <= layer.first) continue;
-        run.first_block = blocks;
-        run.skipped_blocks = layer.first;
-        run.probing = task_.probing_queries[run.tile];
-        layer_.push_back(run);
-        blocks += std::min(own - layer.first, layer.count);
-    }
-    if (blocks > 0) coarse_.load(layer_);
-    block_work_ = kBlockRows * task_.mean_probing();
-    return blocks;
-}
-
-// Limits that an earlier pass has left need none. Those of signs have so much slack that they rule
-// out little until the query's own neighbours have been seen, so there it takes a good part of the
-// rows.
+// Limits that an earlier pass has left need none.
 void Shortlist::seed(std::uint32_t blocks) {
-    constexpr std::uint32_t kMinSignBlocks = 512;
     const std::size_t rows = std::max(sizing_.seed_rows, std::size_t{8} * task_.k);
-    auto end = static_cast<std::uint32_t>(
+    const auto end = static_cast<std::uint32_t>(
         std::min<std::size_t>(blocks, ceil_div<std::size_t>(rows, kBlockRows)));
     seen_blocks_ = end;
-    const bool signs = task_.precision == Precision::signs;
-    if (!signs && std::ranges::all_of(limits_, [](float limit) { return limit < INFINITY; }))
-        return;
-    coarse_.seed({0, end});
-    const std::uint32_t goal = signs ? std::min(blocks, std::max(blocks / 8, kMinSignBlocks)) : 0;
-    while (end < goal) {
-        const std::uint32_t first = std::exchange(
-            end, static_cast<std::uint32_t>(std::min<std::size_t>(goal, end * sizing_.growth)));
-        coarse_.seed({first, end - first});
-        seen_blocks_ = end;
-    }
+    if (std::ranges::any_of(limits_, [](float limit) { return !(limit < INFINITY); }))
+        coarse_.seed({0, end});
 }
 
 // Limits are fixed within a scan, and one over g times the rows seen keeps about g k per query.

@@ -35,8 +35,6 @@ private:
                           const TimeSlice& time_slice, Executor& executor);
     void seed(std::uint32_t blocks);
     void scan_batch(std::span<const Run> runs, Executor& executor);
-    void scan_layers(std::span<const Run> runs, Executor& executor);
-    std::uint32_t load_layer(std::span<const Run> runs, Blocks layer);
     void scan(Blocks blocks, Executor& executor);
     void drain();
     bool thin_out();
@@ -49,7 +47,6 @@ private:
     BatchSizing sizing_{};
     std::vector<float> limits_;
     std::vector<Candidate> candidates_;
-    std::vector<Run> layer_;
     std::size_t held_ = 0;  // by the coarse scan
     std::size_t seen_blocks_ = 0;
     std::size_t block_work_ = 0;  // pairs of a row and a query in the average block of this batch

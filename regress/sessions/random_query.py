@@ -61,7 +61,7 @@ def all_indexed():
 def make_tables(db, indexed, rows):
     """`docs`, and its rows again in the partitioned `parts` and under row security in `secured`.
     They have NULLs, equal vectors, a zero vector, dead rows, HOT chains and rows that came late."""
-    options = {"exact": "", "lists": ", lists = 12", "lsh": ", bits = 32"}[indexed.method]
+    options = {"exact": "", "lists": ", lists = 12", "lsh": ", bits = 16"}[indexed.method]
     columns = f"(id int, grp int, note text, v {indexed.type})"
     # Between them, the indexes take every strategy for a filter.
     included = {"cosine": "INCLUDE (id, grp)", "l2": "INCLUDE (note)", "ip": ""}[indexed.metric]

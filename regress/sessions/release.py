@@ -62,8 +62,8 @@ QUESTIONS = [
     "SELECT * FROM quarry.knn('docs', '{1,0,-1,2}', metric => 'l2')",
     "SELECT * FROM quarry.knn('docs', '{1,0,-1,2}', metric => 'ip')",
     "SELECT id FROM docs ORDER BY v <=> '{1,0,-1,2}' LIMIT 10",
-    "SELECT method, rows, lists, bits, calibration FROM quarry.index_info('docs_lists')",
-    "SELECT method, rows, lists, bits, calibration FROM quarry.index_info('docs_lsh')",
+    "SELECT method, rows, lists, bits FROM quarry.index_info('docs_lists')",
+    "SELECT method, rows, lists, bits FROM quarry.index_info('docs_lsh')",
     "SELECT * FROM quarry.tensor_search('stories', quarry.to_tensor('(ä1 b2) c3'))",
     "SELECT sum(quarry.tensor_match(meaning, quarry.to_tensor('b2 c3'))) FROM stories",
     "SELECT quarry.assign(clusters, v), count(*) FROM fitted, docs GROUP BY 1 ORDER BY 1",
@@ -124,6 +124,8 @@ def take_snapshot(cluster, db):
 
 def install(db, snapshot):
     """A script that changes nothing leads from the frozen one to the release's own version."""
+    for earlier in scripts_folder().glob("quarry--frozen--*"):
+        earlier.unlink()
     (scripts_folder() / "quarry--frozen.sql").write_text(snapshot["script"])
     (scripts_folder() / f"quarry--frozen--{snapshot['version']}.sql").write_text("")
     db.run("CREATE EXTENSION quarry VERSION frozen")

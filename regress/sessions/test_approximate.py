@@ -5,8 +5,9 @@ import random
 import signal
 import threading
 
+import psycopg
 import pytest
-from harness import eventually, has_ended
+from harness import Crowd, Stopped, eventually, has_ended
 from test_real_data import load_words
 
 methods = pytest.mark.parametrize("method", ["lists", "lsh"])
@@ -30,16 +31,15 @@ def singles(db, k=10):
 
 def recall(db, k=10):
     found = set(singles(db, k))
-    db.run("SET quarry.target_recall = 1")
-    truth = db.rows(JOIN.format(k))
-    db.run("RESET quarry.target_recall")
+    with db.connection.transaction():
+        db.run("SET LOCAL quarry.target_recall = 1; SET LOCAL quarry.probes = 0")
+        truth = db.rows(JOIN.format(k))
     return len(found.intersection(truth)) / len(truth)
 
 
 @methods
 def test_answers_are_the_same_however_little_is_cached(cluster, db, method):
-    """The table is 36 MB of float32, and the build has 1 MB to sort it in."""
-    db.run("SET maintenance_work_mem = '1MB'")
+    """The table is 36 MB of float32."""
     cluster.reload(host_memory="32MB", device_memory="24MB")
     make(db, method, 30000, 300, queries=12)
     assert db.value("SELECT rows FROM quarry.index_info('docs_index')") == 30000
@@ -107,33 +107,111 @@ def test_a_crash_and_a_standby_keep_the_answers(new_cluster, method):
     assert singles(primary.start().session()) == expected
 
 
-@methods
-@pytest.mark.parametrize("row", [100, 12000])
-def test_a_build_starts_again_if_the_engine_dies(cluster, db, method, row):
-    """Its scan waits with tiles still to send, or at the last row, when it has written pages."""
-    make(db, method, 12000, 300)
-    db.run(f"""
-        DROP INDEX docs_index;
-        CREATE FUNCTION gated(id bigint) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
-            IF id = {row} AND EXISTS (SELECT FROM quarry.activity WHERE phase = 'scanning') THEN
-                PERFORM pg_advisory_xact_lock_shared(1);
-            END IF;
-            RETURN true;
-        END $$;
-        SELECT pg_advisory_lock(1)""")
-    builder = cluster.session()
-    create = f"CREATE INDEX docs_index ON docs USING quarry (v) WITH (method = {method})"
-    build = builder.start(builder.run, create + " WHERE gated(id)")
-    eventually(lambda: db.rows("SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
-    engine = cluster.engine
-    os.kill(engine, signal.SIGKILL)
-    eventually(lambda: has_ended(engine))
-    db.run("SELECT pg_advisory_unlock(1)")
+def start_training(cluster, db, statement):
+    """Returns the statement's future once it waits for the engine, which must be stopped."""
+    session = cluster.session()
+    work = session.start(session.run, statement)
+    eventually(lambda: db.rows("SELECT FROM quarry.activity WHERE job = 'index training'"))
+    return work
+
+
+def lists_of(db):
+    return db.rows("SELECT lists, built_rows FROM quarry.index_info('docs_index')")[0]
+
+
+def test_a_build_starts_again_if_the_engine_dies(cluster, db):
+    make(db, "lists", 12000, 50)
+    expected, engine = singles(db), cluster.engine
+    with Stopped(engine):
+        build = start_training(cluster, db, "REINDEX INDEX docs_index")
+        os.kill(engine, signal.SIGKILL)
+        eventually(lambda: has_ended(engine))
     build.result()
-    db.run("INSERT INTO docs SELECT * FROM queries; SET enable_seqscan = off")
-    everything = f"SELECT id FROM docs WHERE gated(id) ORDER BY v <=> '{db.vector(1, 300)}'"
-    assert "docs_index" in str(db.rows(f"EXPLAIN {everything}"))
-    assert sorted(db.rows(everything)) == db.rows("SELECT id FROM docs ORDER BY id")
+    assert singles(db) == expected
+
+
+def grow(first, rows):
+    return f"""INSERT INTO docs SELECT id, vector
+               FROM quarry.generate_vectors({rows}, 24, 1, 30, 1.5, {first})"""
+
+
+@methods
+def test_an_index_created_empty_trains_itself(db, method):
+    make(db, method, 0, 24, queries=200)
+    db.run(grow(1, 12000))
+    assert recall(db) >= 0.93
+    db.knn("docs", db.vector(1, 24))
+    if method == "lists":
+        assert db.last_job()["rows"] < 9000
+        assert lists_of(db)[1] > 12000 / 2.25
+    db.run("SET quarry.probes = 1")
+    assert recall(db) < 1
+
+
+def test_vacuum_splits_and_merges_lists(db):
+    make(db, "lists", 4000, 24, queries=200)
+    before = lists_of(db)
+    db.run(grow(4001, 4000))
+    assert lists_of(db) == before
+    for change, rows in (("SELECT", 8000), ("DELETE FROM docs WHERE id % 4 > 0", 2000)):
+        db.run(change)
+        db.run("VACUUM docs")
+        assert lists_of(db) == (pytest.approx(rows / 32, 0.1), rows)
+        assert db.value("SELECT imbalance FROM quarry.index_info('docs_index')") < 1.5
+        assert recall(db) >= 0.93
+
+
+def test_a_training_holds_up_nobody_and_may_be_cancelled(cluster, db):
+    make(db, "lists", 4000, 24, queries=200)
+    db.run(grow(4001, 4000))
+    before = lists_of(db)
+    with Stopped(cluster.engine):
+        vacuum = start_training(cluster, db, "VACUUM docs")
+        db.run(grow(8001, 12000))
+        db.run("SELECT pg_cancel_backend(pid) FROM quarry.activity WHERE job = 'index training'")
+        with pytest.raises(psycopg.errors.QueryCanceled):
+            vacuum.result()
+    assert lists_of(db)[0] == before[0]
+    assert recall(db) >= 0.93
+    db.run("VACUUM docs")
+    assert lists_of(db)[0] > 4 * before[0]
+
+
+def test_a_crash_amid_trainings_loses_no_row_on_the_primary_or_its_standby(new_cluster):
+    primary = new_cluster()
+    primary.configure(wal_consistency_checking="generic", synchronous_commit="on")
+    db = primary.start().session()
+    make(db, "lists", 3000, 24, queries=200)
+    replica = new_cluster(primary).start().session()
+    writer = primary.session()
+
+    def retrain():
+        writer.run("UPDATE docs SET v = v[2:] || v[1] WHERE id %% 3 = %s", crowd.counts[0] % 3)
+        writer.run("VACUUM (INDEX_CLEANUP on) docs")
+
+    def assert_every_row_is_listed(session):
+        """Each row finds itself in the first list that it reads, or else in the next few."""
+        session.run("SET quarry.probes = 10")
+        join = "SELECT count(*) FROM quarry.knn_join('docs', 'docs', 2) WHERE id = query_id"
+        assert session.value(join) == 3000
+
+    crowd = Crowd(retrain, lambda: assert_every_row_is_listed(db), ends_with=[psycopg.OperationalError])
+    with crowd:
+        crowd.advance(3)
+        watcher = primary.session()
+        crowd.until(lambda: watcher.rows("SELECT FROM quarry.activity WHERE phase = 'labelling'"))
+        primary.stop("immediate")
+    primary.forgive("terminating connection")
+    assert_every_row_is_listed(replica)
+    assert_every_row_is_listed(primary.start().session())
+
+
+@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+def test_more_centroids_than_fit_are_refused(cluster, db):
+    cluster.reload(host_memory="32MB")
+    db.make("docs", 300, 4000, index=False)
+    with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match="(?s)200 lists.*at most 131"):
+        db.run("CREATE INDEX ON docs USING quarry (v) WITH (method = lists, lists = 200)")
 
 
 @methods
@@ -174,4 +252,6 @@ def test_words_that_the_build_never_saw_meet_the_target(db, data, method, k):
         CREATE TABLE docs AS SELECT * FROM numbered WHERE id > 400;
         CREATE TABLE queries AS SELECT * FROM numbered WHERE id <= 400;
         CREATE INDEX ON docs USING quarry (v) WITH (method = {method})""")
-    assert 0.93 <= recall(db, k) < 1
+    assert recall(db, k) >= 0.93
+    db.run("SET quarry.target_recall = 0.2")
+    assert recall(db, k) < 1, "the search was not approximate at all"

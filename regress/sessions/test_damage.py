@@ -13,7 +13,8 @@ pytestmark = [pytest.mark.fault, pytest.mark.sanitized]
 
 PAGE = 8192
 CONTENT = 24  # where a page's own bytes start
-META, DIRECTORY, ENTRIES, DATA = 1, 2, 3, 4
+META, DIRECTORY, SEGMENT, ENTRIES, CODES, VALUES, HEAP, BLOB = range(1, 9)
+ROWS = 300
 
 
 class Victims:
@@ -32,7 +33,7 @@ class Victims:
         self.db.run(f"""
             CREATE TABLE {table} WITH (autovacuum_enabled = off) AS
                 SELECT i::bigint AS id, {kind.value("i")} AS {kind.column}
-                FROM generate_series(1, 60) i;
+                FROM generate_series(1, {ROWS}) i;
             {kind.index(table).replace("lists = 24", "lists = 2")}""")
         path = self.db.value(f"SELECT pg_relation_filepath('{table}_{kind.column}')")
         self.tables[table] = (kind, self.cluster.folder / path, damage)
@@ -55,7 +56,7 @@ class Victims:
         kind = self.tables[table][0]
         index, query = f"'{table}_{kind.column}'", kind.value(1)
         operator = OPERATORS[kind.metric]
-        search = "tensor_search('{}', {}, 99)" if kind is TENSORS else "knn('{}', {}::real[], 99)"
+        search = "tensor_search('{}', {}, 999)" if kind is TENSORS else "knn('{}', {}::real[], 999)"
         return [
             f"SELECT quarry.{search.format(table, query)}",
             f"SET quarry.processor = auto; SELECT quarry.{search.format(table, query)}",
@@ -69,7 +70,7 @@ class Victims:
             "TABLE quarry.cache",
             f"DELETE FROM {table} WHERE id < 9",
             f"VACUUM (INDEX_CLEANUP on, TRUNCATE off) {table}",
-            f"INSERT INTO {table} SELECT i, {kind.value('i')} FROM generate_series(101, 130) i",
+            f"INSERT INTO {table} SELECT i, {kind.value('i')} FROM generate_series(1001, 1030) i",
             f"SELECT quarry.{search.format(table, query)}",
         ]
 
@@ -91,7 +92,9 @@ class Victims:
 
 
 def pages_of(file, kind):
-    return [at for at in range(0, len(file), PAGE) if file[at + PAGE - 4] == kind]
+    """An index that lacks a kind has its heap or its values in their place."""
+    found = [at for at in range(0, len(file), PAGE) if file[at + PAGE - 4] == kind]
+    return found or pages_of(file, HEAP if kind != HEAP else VALUES)
 
 
 def put(kind, offset, value):
@@ -120,14 +123,16 @@ KNOWN = {
     "magic": put(META, CONTENT, b"XXXX"),
     "format": put(META, CONTENT + 4, word(99)),
     "segments": put(META, CONTENT + 52, word(1 << 30)),
-    "first block": put(DIRECTORY, CONTENT + 16, word(1 << 20)),
-    "slots": put(DIRECTORY, CONTENT + 24, word(1 << 30)),
+    "block": put(DIRECTORY, CONTENT + 8, word(1 << 20)),
+    "slots": put(SEGMENT, CONTENT + 44, word(1 << 30)),
+    "extent": put(SEGMENT, CONTENT + 80, word(1 << 20)),
     "offset": put(ENTRIES, CONTENT + 8, word(1 << 30)),
-    "length": put(ENTRIES, CONTENT + 16, word(4)),
-    "row": put(ENTRIES, CONTENT + 24, word(0x7000_7000)),
-    "zeroed": put(DATA, 0, bytes(PAGE)),
-    "header": put(DATA, 12, b"\xff" * 8),
-    "not a number": put(DATA, CONTENT, b"\xff" * 400),
+    "length": put(ENTRIES, CONTENT + 12, word(1 << 30)),
+    "row": put(ENTRIES, CONTENT + 26, word(0x7000_7000)),
+    "zeroed": put(VALUES, 0, bytes(PAGE)),
+    "header": put(VALUES, 12, b"\xff" * 8),
+    "not a number": put(VALUES, CONTENT, b"\xff" * 400),
+    "quantizer": put(BLOB, CONTENT, b"\xff" * 400),
     "short": truncate(3),
     "empty": truncate(0),
 }
@@ -159,7 +164,8 @@ def scramble(seed):
     def damage(file):
         dice = random.Random(seed)
         kind, used = dice.choice(
-            [(META, 144), (META, 740), (DIRECTORY, 200), (ENTRIES, 96), (DATA, 700)]
+            [(META, 200), (META, 2800), (DIRECTORY, 48), (SEGMENT, 96), (SEGMENT, 1700), (ENTRIES, 96),
+             (CODES, 128), (VALUES, 700), (HEAP, 700), (BLOB, 400)]
         )
         at = dice.choice(pages_of(file, kind)) + CONTENT + dice.randrange(used)
         if dice.random() < 0.5:
@@ -178,7 +184,7 @@ def test_random_damage_is_unnoticed_or_an_error_that_suggests_reindex(new_cluste
     """Without checksums, a changed value may be as good as any other."""
     victims = Victims(new_cluster(), checksums=False)
     kinds = kinds_of(victims.db)
-    for seed in range(scaled(12, 3000)):
+    for seed in range(scaled(30, 3000)):
         victims.add(kinds[seed % len(kinds)], scramble(seed))
     victims.strike()
     victims.db.rows("TABLE quarry.devices")

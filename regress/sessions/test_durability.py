@@ -106,7 +106,12 @@ def test_a_build_reports_its_progress(cluster, db):
     db.make("docs", 5000, 5, index=False)
     db.run("ANALYZE docs")
     db.run("""CREATE FUNCTION gate(id bigint) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS
-              $$ BEGIN RETURN id <> 3000 OR pg_advisory_xact_lock_shared(1) IS NOT NULL; END $$""")
+              $$ BEGIN
+                  IF id = 3000 AND EXISTS (SELECT FROM quarry.activity WHERE phase = 'scanning') THEN
+                      PERFORM pg_advisory_xact_lock_shared(1);
+                  END IF;
+                  RETURN true;
+              END $$""")
     db.run("SELECT pg_advisory_lock(1)")
     builder = cluster.session()
     build = builder.start(

@@ -29,7 +29,8 @@ LONG_JOIN = "SELECT count(*) FROM quarry.knn_join('equal', 'equal')"
 
 
 def make_long_join(db):
-    db.run("""CREATE TABLE equal AS SELECT id, array_fill(1::real, ARRAY[64]) AS v
+    """The rows differ but have one direction, so each query must score them all."""
+    db.run("""CREATE TABLE equal AS SELECT id, array_fill(id::real, ARRAY[64]) AS v
               FROM generate_series(1, 150000) id""")
     db.run("CREATE INDEX ON equal USING quarry (v)")
 

@@ -40,7 +40,8 @@ def test_answers_are_the_same_however_little_is_cached(cluster, db):
         for _ in range(2):
             assert db.rows(JOIN.format("docs")) == expected_join
             db.assert_exact("docs", query)
-        db.knn("docs", query)
+        for _ in range(100):  # values come as the index is used
+            db.knn("docs", query)
         copied.setdefault(limit, []).append(db.last_job()["bytes_copied"])
         assert used_bytes(db, "cpu") <= limit * MB
 
@@ -173,9 +174,21 @@ def test_the_least_recently_used_index_gives_way(cluster, db):
     assert sizes["a"] == sizes["c"] > sizes["b"]
 
     db.run("DROP TABLE a, b")
-    db.make("d", 60000, 300)
+    db.make("d", 100000, 300)
     db.knn("d", query)
     assert db.rows("SELECT index::text FROM quarry.cache WHERE host_bytes > 4e6") == [("d_index",)]
+
+
+@cpu_only
+def test_an_index_in_use_takes_the_room_of_an_idle_one(cluster, db):
+    cluster.reload(host_memory="72MB")
+    for table in "ab":
+        db.make(table, 22000, 300)
+    db.run("SELECT quarry.prewarm('a_index')")
+    query = db.vector(1, 300)
+    db.knn("b", query)
+    assert db.cached("b_index")["host_bytes"] < 22000 * 400
+    eventually(lambda: db.knn("b", query) and db.last_job()["bytes_copied"] == 0)
 
 
 def test_prewarm_and_evict(db):
@@ -193,7 +206,7 @@ def test_prewarm_and_evict(db):
     db.knn("docs", db.vector(1, 300))
     job = db.last_job()
     assert (job["tiles_resident"], job["tiles_streamed"]) == (0, 3)
-    assert job["bytes_copied"] > 20000 * 1200
+    assert 20000 * 300 < job["bytes_copied"] < 20000 * 400, "a cold query loads only codes"
 
 
 @gpu_only

@@ -3,6 +3,7 @@
 import psycopg
 import pytest
 import release
+from harness import eventually
 from release import QUESTIONS, RELEASES, answers, client, definitions
 from test_docs import EXAMPLE, PROJECT
 
@@ -34,18 +35,63 @@ def test_an_upgrade_leaves_what_a_new_installation_has(cluster, db, snapshot):
     assert definitions(cluster, "postgres") != fresh
 
 
-def test_what_a_release_stored_gives_the_answers_that_it_gave(cluster, db, snapshot):
-    upgrade(db, snapshot)
-    db = release.restore(cluster, db, snapshot)
-    assert answers(db, snapshot["answers"]) == snapshot["answers"]
-    assert db.value("SELECT count(*) FROM quarry.cache") == len(snapshot["indexes"])
+def restored(cluster, db, snapshot):
+    """As a user has it who has installed this build, and not yet updated the extension."""
+    db.run("DROP EXTENSION quarry")
+    release.install(db, snapshot)
+    return release.restore(cluster, db, snapshot)
 
+
+def lasting(snapshot):
+    """A rebuilt index has a calibration of its own."""
+    return {sql: answer for sql, answer in snapshot["answers"].items() if "calibration" not in sql}
+
+
+def change_docs(db):
     db.run(
         "INSERT INTO docs SELECT -id, v FROM docs WHERE id < 50; DELETE FROM docs WHERE id > 900"
     )
     db.run("VACUUM docs")
+
+
+def test_what_a_release_stored_gives_the_answers_that_it_gave(cluster, db, snapshot):
+    db = restored(cluster, db, snapshot)
+    db.run("ALTER EXTENSION quarry UPDATE")
+    # The stored answers are exact, and a rebuilt index may miss other rows than the old one did.
     db.run("SET quarry.target_recall = 1")
+    assert answers(db, lasting(snapshot)) == lasting(snapshot)
+    assert db.value("SELECT count(*) FROM quarry.cache") == len(snapshot["indexes"])
+    assert db.rows("SELECT method, rows, lists FROM quarry.index_info('docs_lists')") == [("lists", 1200, 6)]
+    change_docs(db)
     db.assert_exact("docs", db.vector(1, 4))
+
+
+def test_until_the_update_a_primary_and_its_standby_do_without_old_indexes(new_cluster):
+    snapshot = release.read(RELEASES / "0.1.0.json.xz")
+    primary = new_cluster().start()
+    db = restored(primary, primary.session(), snapshot)
+    standby = new_cluster(primary).start()
+    query = db.vector(1, 4)
+    nearest = f"SELECT id, v <=> '{query}' FROM docs ORDER BY 2 LIMIT 10"
+
+    def assert_right(uses_index):
+        written = db.value("SELECT pg_current_wal_lsn()")
+        eventually(lambda: standby.session().value("SELECT pg_last_wal_replay_lsn() >= %s", written))
+        for server in (primary, standby):
+            first = server.session(options="-c enable_seqscan=off -c quarry.target_recall=1")
+            assert ("docs_lsh" in str(first.rows(f"EXPLAIN {nearest}"))) == uses_index
+            assert first.rows(nearest) == first.knn("docs", query) == first.sorted("docs", query)
+            assert first.value("SELECT quarry.prewarm('stories_index')") == 40 * uses_index
+
+    for server in (primary, standby):
+        assert answers(server.session(), lasting(snapshot)) == lasting(snapshot)
+    assert_right(uses_index=False)
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="ALTER EXTENSION quarry UPDATE"):
+        db.run("SELECT quarry.index_info('docs_lists')")
+    change_docs(db)
+    assert_right(uses_index=False)
+    db.run("ALTER EXTENSION quarry UPDATE")
+    assert_right(uses_index=True)
 
 
 def test_a_dump_restores_every_index_model_tensor_and_tree(cluster, db):

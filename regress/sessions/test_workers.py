@@ -288,7 +288,7 @@ def test_workers_load_an_index_and_leave_shared_buffers_alone(new_cluster, memor
     taken = (
         "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('docs_index')"
     )
-    assert db.value(taken) < 1000
+    assert db.value(taken) < 2000, "of 4,096, with the rows that were fetched one by one"
 
 
 PARALLEL_PLAN = """SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET work_mem = '256kB';

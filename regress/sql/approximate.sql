@@ -39,12 +39,12 @@ CREATE INDEX docs_ip ON docs USING quarry (v ip_ops) WITH (method = 'lists');
 SELECT results_eq(
     $$SELECT method, metric, rows, built_rows, lists, unlisted_rows, bits, seed, calibration_queries, reindex
       FROM quarry.index_info('docs_l2')$$,
-    $$VALUES ('lists', 'l2', 11988::bigint, 11988::bigint, 150, 0::bigint, NULL::int, -5::bigint, 512, false)$$,
+    $$VALUES ('lists', 'l2', 11988::bigint, 11988::bigint, 150, 0::bigint, NULL::int, -5::bigint, 384, false)$$,
     'index_info tells what was built');
-SELECT ok(lists BETWEEN 100 AND 120 AND smallest_list * lists <= rows AND largest_list * lists >= rows
+SELECT ok(lists BETWEEN 350 AND 374 AND smallest_list * lists <= rows AND largest_list * lists >= rows
           AND imbalance BETWEEN 1 AND 1.5 AND probes BETWEEN 2 AND lists / 2
-          AND (calibration #>> '{10,0.8}')::int < (calibration #>> '{10,0.99}')::int,
-    'by default there are as many lists as the root of the rows') FROM quarry.index_info('docs_cosine');
+          AND (calibration #>> '{10,0.8}')::float8 < (calibration #>> '{10,0.99}')::float8,
+    'by default a list has 32 rows or more') FROM quarry.index_info('docs_cosine');
 SELECT is((SELECT (method, lists, calibration, reindex)::text FROM quarry.index_info('docs_exact')), '(exact,,,f)',
     'an exact index has no calibration');
 
@@ -53,6 +53,9 @@ FROM unnest('{10,100}'::int[]) k, unnest('{cosine,l2,ip}'::text[]) metric;
 SELECT ok(r BETWEEN 0.68 AND 0.93, 'a lower target gives a lower recall: ' || r) FROM pg_temp.recall(10, target => 0.7) r;
 SELECT cmp_ok(pg_temp.recall(10, target => 0.99), '>=', 0.97::float8, 'and a higher one a higher');
 SELECT ok(quarry.recall('docs_cosine') BETWEEN 0.93 AND 0.995, 'quarry.recall measures it');
+SELECT ok(abs(quarry.recall('docs_cosine', 10, 300, 'queries') - pg_temp.recall(10)) < 0.005, 'also for a table of queries');
+SELECT is(quarry.recall('docs_cosine', source => 'queries', vector_column => 'v', queries => 1) * 10 IN (8, 9, 10), true,
+    'of which it takes as many as are asked for');
 SELECT is(quarry.recall('docs_exact', 5, 20), 1::float8, 'and finds an exact index exact');
 
 SELECT cmp_ok(pg_temp.rows_read(format('SELECT * FROM quarry.knn(''docs'', %L)', :'q')), '<', 4000::bigint,
@@ -64,7 +67,7 @@ SELECT results_eq($$SELECT query_id, id FROM quarry.knn_join('queries', 'docs', 
 
 SET LOCAL quarry.probes = 1;
 SELECT cmp_ok(pg_temp.rows_read(format('SELECT * FROM quarry.knn(''docs'', %L, 1)', :'q')), '<=',
-    (SELECT largest_list FROM quarry.index_info('docs_cosine')), 'quarry.probes overrides the target');
+    (SELECT 4 * largest_list FROM quarry.index_info('docs_cosine')), 'quarry.probes overrides the target');
 SELECT cmp_ok(quarry.recall('docs_cosine'), '<', 0.8::float8, 'at a cost in recall');
 SELECT is((SELECT count(*) FROM quarry.knn('docs', :'q', 3000)), 3000::bigint, 'a search goes on past its lists');
 SET LOCAL quarry.probes = 1000;
@@ -143,11 +146,7 @@ INSERT INTO docs SELECT id + 20000, cluster, vector FROM quarry.generate_vectors
 TRUNCATE queries;
 INSERT INTO queries SELECT id, vector FROM quarry.generate_vectors(200, 16, 2, 10, 0.8, 3001);
 SELECT cmp_ok(pg_temp.recall(10), '>=', 0.93::float8, 'rows and queries that have drifted meet the target');
-SELECT results_eq($$SELECT unlisted_rows, reindex, reason FROM quarry.index_info('docs_cosine')$$,
-    $$VALUES (3000::bigint, true, '20% of its rows are in no list, and every search reads them.')$$,
-    'index_info asks for a REINDEX');
-REINDEX INDEX docs_cosine;
-SELECT is((SELECT (unlisted_rows, reindex)::text FROM quarry.index_info('docs_cosine')), '(0,f)', 'which mends it');
+SELECT is((SELECT (unlisted_rows, reindex)::text FROM quarry.index_info('docs_cosine')), '(0,f)', 'new rows are in lists');
 DELETE FROM docs WHERE id % 8 <> 0;
 SELECT cmp_ok(pg_temp.recall(10), '>=', 0.93::float8, 'so do the rows among many dead ones');
 ALTER INDEX docs_cosine SET (method = 'lsh');
@@ -158,14 +157,15 @@ CREATE TABLE empty (id int, v real[]);
 CREATE INDEX empty_index ON empty USING quarry (v) WITH (method = 'lists', lists = 10);
 SELECT is(quarry.recall('empty_index'), NULL, 'an empty index has no recall');
 INSERT INTO empty SELECT id, v FROM docs;
-SELECT t.is_exact('built on an empty table', 'empty', 'few');
-SELECT is((SELECT (lists, reindex)::text FROM quarry.index_info('empty_index')), '(0,t)', 'it asks for a REINDEX');
+SELECT cmp_ok(quarry.recall('empty_index', source => 'queries'), '>=', 0.93::float8, 'built on an empty table');
+SELECT is((SELECT (lists, reindex)::text FROM quarry.index_info('empty_index')), '(10,f)', 'it has trained itself');
 
 -- Tight clusters, and queries that lie between them.
 CREATE TABLE tight AS SELECT id, vector AS v FROM quarry.generate_vectors(4000, 32, 3, 40, 0.1);
 CREATE INDEX ON tight USING quarry (v) WITH (method = 'lists');
-CREATE TABLE strangers AS SELECT id, vector AS v FROM quarry.generate_vectors(10, 32, 4);
-SELECT t.join_is_exact('queries unlike any row are searched exactly', 'strangers', 'tight', 100);
+CREATE TABLE strangers AS SELECT id, vector AS v FROM quarry.generate_vectors(200, 32, 4);
+SELECT cmp_ok(quarry.recall('tight_v_idx', k, 200, 'strangers'), '>=', 0.93::float8, 'queries unlike any row meet the target at ' || k)
+FROM unnest('{1,10,100}'::int[]) k;
 
 CREATE TABLE odd AS SELECT id, CASE id % 4 WHEN 0 THEN '{0,0}' WHEN 1 THEN '{1,0}' WHEN 2 THEN '{0,1}' END::real[] AS v
     FROM generate_series(1, 3000) id;
@@ -205,13 +205,11 @@ SELECT alike(t.error('CREATE INDEX ON tight USING quarry (v l2_ops) WITH (method
 CREATE TABLE tensors AS SELECT quarry.to_tensor('a b') AS t;
 SELECT alike(t.error('CREATE INDEX ON tensors USING quarry (t) WITH (method = lists)'), '0A000: %always exact%', 'lists of tensors');
 CREATE TABLE wide AS SELECT id, vector AS v FROM quarry.generate_vectors(300, 4000, 1);
-SET LOCAL maintenance_work_mem = '1MB';
-SELECT alike(t.error('CREATE INDEX ON wide USING quarry (v) WITH (method = lists, lists = 200)'),
-    '53400: 200 lists are too many%Use at most 65,%', 'more centroids than fit');
 INSERT INTO wide VALUES (301, '{1}');
 SELECT alike(t.error('CREATE INDEX ON wide USING quarry (v) WITH (method = lists, lists = 2)'),
     '22000: vector has 1 dimension, but the index %(id)=(301)%', 'a ragged table');
 SELECT throws_ok($$SELECT quarry.recall('docs_cosine', 0)$$, '22023', 'k must be from 1 to 4096, not 0');
+SELECT alike(t.error($$SELECT quarry.recall('docs_cosine', source => 'strangers')$$), '22000: query has 32 dimensions%', 'queries of another length');
 SELECT throws_ok($$SELECT quarry.index_info('docs')$$, '42809');
 SELECT throws_ok('SET quarry.target_recall = 1.5', '22023');
 

@@ -13,9 +13,10 @@ SELECT v AS q FROM queries LIMIT 1 \gset
 INSERT INTO docs SELECT id, 'first', vector FROM quarry.generate_vectors(9000, 300, 1, 20);
 SELECT t.is_exact('after inserts into an empty index', 'docs', 'queries');
 
+SELECT count(*) FROM quarry.knn('docs', :'q') \gset
 INSERT INTO docs VALUES (0, 'one', :'q');
 SELECT is((SELECT id FROM quarry.knn('docs', :'q', 1)), 0::bigint, 'a new row is found at once');
-SELECT ok(bytes_copied BETWEEN 1200 AND CASE processor WHEN 'gpu' THEN 45000 ELSE 1300 END,
+SELECT ok(bytes_copied BETWEEN 1200 AND CASE processor WHEN 'gpu' THEN 45000 ELSE 2000 END,
     'one insert sends one row') FROM quarry.last_job;
 SELECT count(*) FROM quarry.knn('docs', :'q') \gset
 SELECT ok(bytes_copied = 0 AND tiles_streamed = 0 AND tiles_resident > 0 AND rows = 9001,

@@ -57,6 +57,12 @@ FETCH paused \gset cursor_
 SELECT is(:cursor_id::bigint, (SELECT id FROM everything WHERE n = 1000), 'a cursor keeps its place while rows arrive');
 CLOSE paused;
 
+DECLARE nearest CURSOR FOR SELECT id FROM docs WHERE id > 0 ORDER BY v <=> :'q' FOR UPDATE;
+FETCH nearest \gset cursor_
+UPDATE docs SET id = id WHERE CURRENT OF nearest RETURNING id \gset current_
+SELECT is(:current_id::bigint, :cursor_id::bigint, 'WHERE CURRENT OF finds a cursor''s row');
+CLOSE nearest;
+
 DELETE FROM docs WHERE id < 0 OR id IN (SELECT id FROM everything WHERE n <= 1000);
 SELECT results_eq(format('SELECT id FROM docs ORDER BY v <=> %L LIMIT 10', :'q'),
     'SELECT id FROM everything WHERE n > 1000 ORDER BY n LIMIT 10', 'after the 1,000 nearest are deleted, a scan gives the next 10');

@@ -52,7 +52,7 @@ CREATE FUNCTION pg_temp.recall(source regclass, k int) RETURNS float8 LANGUAGE s
 
 CREATE INDEX docs_index ON docs USING quarry (v) INCLUDE (id) WITH (method = 'lsh', bits = 300, seed = 9);
 SELECT is((SELECT (method, bits, seed, lists, calibration_queries, reindex)::text FROM quarry.index_info('docs_index')),
-    '(lsh,300,9,,512,f)', 'index_info tells what was built');
+    '(lsh,300,9,,0,f)', 'index_info tells what was built');
 SELECT count(*) AS found FROM pg_temp.found('docs', 10) \gset
 SELECT cmp_ok((SELECT rows_rescored FROM quarry.last_job), '<', 2000::bigint, 'a search scores few rows');
 SELECT cmp_ok(pg_temp.recall('docs', k), '>=', 0.93::float8, format('recall@%s meets the target', k)) FROM unnest('{1,10,100}'::int[]) k;

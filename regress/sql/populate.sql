@@ -122,6 +122,16 @@ SELECT quarry.populate('parts', 3000);
 SELECT is((SELECT count(*) FROM high), 1001::bigint, 'rows are routed to partitions');
 SELECT is(quarry.populate('high', 1000), 1000::bigint, 'a partition can be filled by itself');
 
+CREATE TABLE nested (a int, b int, PRIMARY KEY (a, b)) PARTITION BY LIST (a);
+CREATE TABLE nested_one PARTITION OF nested FOR VALUES IN (1) PARTITION BY HASH (b);
+CREATE TABLE nested_even PARTITION OF nested_one FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+CREATE TABLE nested_odd PARTITION OF nested_one FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+CREATE TABLE nested_rest (b int NOT NULL, a int NOT NULL);
+ALTER TABLE nested ATTACH PARTITION nested_rest DEFAULT;
+INSERT INTO nested SELECT a, b FROM generate_series(1, 2) a, generate_series(1, 99, 2) b;
+SELECT quarry.populate('nested', 100, '{"a": "key(uniform_int(1, 2))", "b": "key(uniform_int(1, 100))"}');
+SELECT is((SELECT count(*) FROM nested WHERE b % 2 = 0), 100::bigint, 'a taken key is found in its partition, at any depth');
+
 CREATE TEMP TABLE scratch (id int PRIMARY KEY);
 SELECT is(quarry.populate('scratch', 3e5), 300000::bigint, 'a temporary table larger than its buffers');
 SELECT is((SELECT count(*) FROM scratch WHERE id > 299990), 10::bigint, 'and its index');

@@ -56,3 +56,29 @@ RETURNS TABLE (group_id anycompatible, id anyelement, distance float8)
     AS 'MODULE_PATHNAME', 'quarry_knn_groups_as' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10;
 COMMENT ON FUNCTION quarry.knn_groups_as IS
     'knn_groups for a group and a key of any types, passed first as in NULL::uuid, NULL::text';
+
+DROP FUNCTION quarry.recall(regclass, int, int);
+CREATE FUNCTION quarry.recall(
+    index regclass, k int DEFAULT 10, queries int DEFAULT 100,
+    source regclass DEFAULT NULL, vector_column name DEFAULT NULL)
+RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_recall' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 10000;
+COMMENT ON FUNCTION quarry.recall IS
+    'the share of the true k nearest that an index finds under the current settings, for a table of queries or its own rows';
+
+-- Indexes have a new format. Searches do without one that fails here, until it is reindexed.
+DO $$
+DECLARE
+    index regclass;
+BEGIN
+    FOR index IN
+        SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_am m ON m.oid = c.relam
+        WHERE m.amname = 'quarry' AND c.relkind = 'i' AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace)
+    LOOP
+        BEGIN
+            EXECUTE pg_catalog.format('REINDEX INDEX %s', index);
+        EXCEPTION WHEN OTHERS THEN
+            RAISE WARNING 'could not rebuild index %: %', index, SQLERRM USING HINT = 'Mend the cause, and REINDEX it.';
+        END;
+    END LOOP;
+END $$;

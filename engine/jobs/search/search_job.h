@@ -23,6 +23,12 @@ public:
                                        static_cast<Precision>(id.variant % 2), sample);
     }
 
+    std::shared_ptr<const Layout> layout_of_codes(
+        LayoutId id, const CentringTransform& quantizer) const override {
+        if (id != layout_id(quantizer.metric(), Precision::int8)) return nullptr;
+        return std::make_shared<Codes>(quantizer, Precision::int8);
+    }
+
 protected:
     static LayoutId layout_id(Metric metric, Precision precision) {
         return {kSearchJob,
@@ -71,6 +77,7 @@ public:
           search_(arguments_.spec, arguments_.queries, arguments_.after) {}
 
     std::uint64_t intensity() const override { return search_.ranking().size(); }
+    std::uint64_t rows_to_rerank() const override { return size() > 1 ? size() * spec().k : 0; }
     std::uint64_t rows_rescored() const override { return search_.ranking().rows_scored(); }
 
     Ranking* plain_ranking() override {
@@ -142,16 +149,10 @@ public:
     }
 
     RowMarks pass(const engine::PassInput& input) override {
-        return scored_plainly(input) ? RowMarks() : scan(search(), input);
-    }
-
-protected:
-    static RowMarks scan(Search& search, const engine::PassInput& input,
-                         const Routes* routes = nullptr) {
+        if (scored_plainly(input)) return {};
         JobCoarseScan coarse(input.gpu, input.executor);
-        return search.pass({std::static_pointer_cast<const Codes>(input.layout), input.tile_refs,
-                            coarse.get(), coarse.time_slice(), input.executor, input.host_bytes,
-                            routes});
+        return search().pass({std::static_pointer_cast<const Codes>(input.layout), input.tile_refs,
+                              coarse.get(), coarse.time_slice(), input.executor, input.host_bytes});
     }
 };
 

@@ -1,0 +1,76 @@
+// The engine's side of training an index's lists, and of lsh_hash.
+#include "engine/jobs/job.h"
+#include "engine/protocol/approximate.h"
+#include "engine/protocol/piped_rows.h"
+#include "kernels/approximate/signature.h"
+#include "kernels/approximate/trainer.h"
+
+namespace quarry::approximate {
+namespace {
+
+class TrainJob final : public engine::Job {
+public:
+    explicit TrainJob(protocol::Message&& arguments)
+        : training_(arguments.get<Training>()),
+          trainer_(training_, arguments.get_array<std::byte>()) {}
+
+    std::size_t state_bytes() const override { return trainer_.bytes(); }
+    std::uint64_t intensity() const override { return 0; }
+
+    void fill(const engine::FillInput& input) override {
+        if (input.rows > tile_rows(training_.dimensions))
+            throw protocol::violation("a tile is too large");
+        const CodeArray codes{input.tile.data(), input.rows, training_.dimensions};
+        switch (static_cast<TrainingStep>(input.first_row)) {
+            case TrainingStep::sample:
+                return trainer_.add_sample(codes);
+            case TrainingStep::label:
+                return trainer_.label(codes,
+                                      reinterpret_cast<Labels*>(&input.tile[protocol::kAnswersAt]),
+                                      input.executor);
+            case TrainingStep::finish:
+                model_ = trainer_.finish(input.executor);
+        }
+    }
+
+    void put_result(protocol::Writer& out, Executor& /*executor*/) override {
+        out.put_array<std::byte>(model_);
+    }
+
+private:
+    Training training_;
+    Trainer trainer_;
+    std::vector<std::byte> model_;
+};
+
+class SignJob final : public engine::Job {
+public:
+    explicit SignJob(protocol::Message&& arguments) : hashing_(arguments.get<Hashing>()) {}
+
+    std::size_t state_bytes() const override { return Planes::bytes(hashing_); }
+    std::uint64_t intensity() const override {
+        return std::uint64_t{hashing_.bits} * hashing_.dimensions;
+    }
+    bool reads_piped_rows() const override { return true; }
+
+    void fill(const engine::FillInput& input) override {
+        const Matrix rows{protocol::piped_values(input.tile, input.rows, hashing_.dimensions),
+                          hashing_.dimensions};
+        auto* words = reinterpret_cast<Word*>(&input.tile[protocol::kAnswersAt]);
+        if (!planes_) planes_ = std::make_unique<Planes>(hashing_, input.executor);
+        if (input.gpu == nullptr) return planes_->sign(rows, words, input.executor);
+        const std::lock_guard time_slice(*input.gpu);
+        engine::Gpu& gpu = input.gpu->gpu();
+        gpu.library().function<GpuSigner>(kGpuSigner)(gpu.device(), *planes_, rows, words);
+    }
+
+private:
+    Hashing hashing_;
+    std::unique_ptr<Planes> planes_;
+};
+
+const engine::JobType train_lists_job(kTrainJob, engine::JobType::make<TrainJob>);
+const engine::JobType sign_job(kSignJob, engine::JobType::make<SignJob>);
+
+}  // namespace
+}  // namespace quarry::approximate

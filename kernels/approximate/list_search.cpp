@@ -1,0 +1,357 @@
+#include "kernels/approximate/list_search.h"
+
+#include <algorithm>
+
+#include "kernels/approximate/select.h"
+#include "kernels/core/duplicates.h"
+
+namespace quarry::approximate {
+namespace {
+
+using search::Candidate;
+using Estimate = QueryTable::Estimate;
+
+// How many deviations an int8 key may be off. Rounding leaves each integer off by 1 / sqrt(12).
+constexpr float kCodeDeviations = 4;
+constexpr float kRounding = 0.2887F;
+
+// Under lsh, threads share a query by so many segments.
+constexpr std::size_t kListsPerPart = 8;
+
+// The places that a query has reranked, since a row is in two lists.
+class PlaceSet {
+public:
+    void clear() {
+        cells_.assign(512, kEmpty);
+        size_ = 0;
+    }
+
+    // Returns whether it is new.
+    bool insert(std::uint32_t place) {
+        if (2 * ++size_ > cells_.size()) {
+            for (const std::uint32_t held :
+                 std::exchange(cells_, std::vector(4 * cells_.size(), kEmpty))) {
+                if (held != kEmpty) cell_for(held) = held;
+            }
+        }
+        return std::exchange(cell_for(place), place) != place;
+    }
+
+private:
+    static constexpr std::uint32_t kEmpty = UINT32_MAX;
+
+    std::uint32_t& cell_for(std::uint32_t place) {
+        std::size_t at = std::uint64_t{place} * 0x9e3779b97f4a7c15 >> 32;
+        while (cells_[at &= cells_.size() - 1] != kEmpty && cells_[at] != place) ++at;
+        return cells_[at];
+    }
+
+    std::vector<std::uint32_t> cells_;
+    std::size_t size_ = 0;
+};
+
+// One thread's search for the candidates of a query. The order of a list's rows changes nothing.
+class Prober {
+public:
+    Prober(const InvertedLists& lists, const IndexTiles& tiles, const search::Ranking& ranking,
+           Effort effort)
+        : lists_(lists),
+          tiles_(tiles),
+          ranking_(ranking),
+          effort_(effort),
+          k_(std::max(ranking.spec().k, Calibration::kDepths.front())),
+          point_(ranking.spec().dimensions) {
+        const auto bits = static_cast<float>(lists.rotation().bits());
+        // Lists leave most of the allowed misses to the lists that are not read.
+        const double kept =
+            lists.model() != nullptr ? 1 - (1 - effort.target_recall) / 2 : effort.target_recall;
+        deviations_ = effort.probes != 0 && lists.model() == nullptr
+                          ? 2 * static_cast<float>(effort.probes) / std::sqrt(bits)
+                          : static_cast<float>(normal_quantile(std::min(kept, 0.999)));
+        if (lists.model() != nullptr) route_.emplace(*lists.model(), lists.curvature());
+    }
+
+    // Appends its candidates in all the lists, or under lsh in one part of them.
+    void probe(std::size_t query, std::size_t part, std::vector<Candidate>& out) {
+        if (!start(query)) return;
+        const std::shared_lock lock = lists_.read();
+        if (lists_.outliers() > 0 ||
+            (lists_.blanks() > 0 && ranking_.spec().nans != search::NanOrder::last))
+            return;
+        if (route_) {
+            follow_route();
+        } else {
+            const std::size_t end = std::min(lists_.lists().size(), (part + 1) * kListsPerPart);
+            for (std::size_t i = part * kListsPerPart; i < end; ++i)
+                read({static_cast<std::uint32_t>(i + 1), 0, 0, std::sqrt(point_.square())});
+        }
+        std::ranges::copy_if(candidates_, std::back_inserter(out),
+                             [&](const Candidate& own) { return own.lower <= kth(); });
+    }
+
+    std::uint64_t rows_scanned = 0;
+    std::uint64_t lists_read = 0;
+
+private:
+    bool start(std::size_t query) {
+        const search::CentringTransform& quantizer = lists_.quantizer();
+        values_.resize(quantizer.dimensions());
+        const auto polar = quantizer.place_query(ranking_.query(query), values_);
+        if (polar.kind != search::CentringTransform::Kind::regular) return false;
+        for (const auto weight = static_cast<float>(quantizer.weight(polar.norm));
+             float& value : values_)
+            value *= weight;
+        point_.set(values_);
+        rotated_.resize(lists_.rotation().bits());
+        lists_.rotation().rotate(values_, rotated_, keys_);
+        table_.set(rotated_);
+        query_ = query;
+        seen_.clear();
+        best_.clear();
+        candidates_.clear();
+        error_ = 0;
+        return true;
+    }
+
+    float kth() const { return best_.size() < k_ ? INFINITY : best_.front().key; }
+
+    void follow_route() {
+        const Calibration::Rule usual =
+            lists_.model()->calibration.usual_rule({effort_.target_recall, k_});
+        const Calibration::Rule drifted =
+            lists_.model()->calibration.drifted_rule({effort_.target_recall, k_});
+        // More new rows than this among the best are more than chance would bring.
+        const float new_share =
+            static_cast<float>(lists_.new_rows()) / static_cast<float>(tiles_.rows);
+        const float most_new =
+            std::min(std::lerp(new_share, 1.0F, 0.35F), 0.7F) * static_cast<float>(k_);
+        route_->start(point_);
+        for (std::uint32_t look_at = effort_.probes; true;) {
+            const Route::Stop stop = route_->next();
+            const std::uint32_t upcoming = route_->upcoming();
+            if (upcoming != kNoList) prefetch(upcoming);
+            read(stop);
+            const std::uint32_t done = route_->lists_read();
+            if (upcoming == kNoList) return;
+            if (done < look_at || best_.size() < k_) continue;
+            if (effort_.probes != 0) return;
+            float ranks = 0;
+            for (const Best& best : best_) ranks += best.rank;
+            const Progress progress = route_->progress({kth(), ranks / static_cast<float>(k_)});
+            if (usual.excess(progress) <= 0 &&
+                (static_cast<float>(std::ranges::count_if(best_, &Best::is_new)) <= most_new ||
+                 drifted.excess(progress) <= 0))
+                return;
+            look_at = done + 1 + done / 16;
+        }
+    }
+
+    void prefetch(std::uint32_t list) const {
+        const std::vector<std::byte>& blocks = lists_.lists()[list - 1].blocks;
+        for (std::size_t at = 0; at < std::min(blocks.size(), kKiB); at += 64)
+            __builtin_prefetch(&blocks[at]);
+    }
+
+    // The likeliest rows go first, since they may rule the others out.
+    void read(const Route::Stop& stop) {
+        const InvertedLists::List& list = lists_.lists()[stop.list - 1];
+        ++lists_read;
+        rank_ = stop.rank;
+        rows_scanned += list.rows;
+        const float deviation = lists_.rotation().deviation() * stop.reach;
+        margin_ = deviations_ *
+                  std::sqrt(deviation * deviation + table_.deviation() * table_.deviation());
+        estimates_.clear();
+        table_.scan({list.blocks.data(), list.rows, margin_, kth() + error_ - stop.key},
+                    estimates_);
+        std::span rest(estimates_);
+        for (std::size_t step = std::size_t{k_} + 8; !rest.empty(); step *= 2) {
+            const std::size_t count = std::min(step, rest.size());
+            select_least(rest, count);
+            estimate_by_codes(rest.first(count), stop.key);
+            rest = rest.subspan(count);
+            const auto beyond = std::ranges::remove_if(
+                rest, [limit = kth() + error_ - stop.key](const Estimate& own) {
+                    return own.lower > limit;
+                });
+            rest = rest.first(rest.size() - beyond.size());
+        }
+    }
+
+    // Of a row and the duplicates that follow it: the first that passes the filter, and how many
+    // do.
+    std::pair<std::uint32_t, std::uint32_t> admitted(const TileView& tile,
+                                                     std::uint32_t row) const {
+        std::pair<std::uint32_t, std::uint32_t> found{row, 0};
+        do {
+            if ((ranking_.filters().empty() || ranking_.admits(query_, tile.row(row))) &&
+                found.second++ == 0)
+                found.first = row;
+        } while (tile.duplicates() != nullptr && found.second < k_ &&
+                 (row = tile.duplicates()->next(row)) != Duplicates::kEnd);
+        return found;
+    }
+
+    void estimate_by_codes(std::span<const Estimate> estimates, float centroid_key) {
+        const std::uint32_t dimensions = ranking_.spec().dimensions;
+        pending_.clear();
+        codes_.clear();
+        for (const Estimate& estimate : estimates) {
+            const std::optional<IndexTiles::Found> found = tiles_.find(estimate.place);
+            if (!found) continue;
+            const TileView& tile = tiles_.tile_refs[found->tile].tile;
+            if ((tile.duplicates() != nullptr && tile.duplicates()->follows_another(found->row)) ||
+                !seen_.insert(estimate.place))
+                continue;
+            const auto [row, copies] = admitted(tile, found->row);
+            if (copies == 0) continue;
+            const Pending pending{found->tile, row, copies, estimate.place};
+            if (!tile.has_codes()) {
+                // The best of many rough keys are too low, so the k-th is taken from higher ones.
+                const float error = estimate.scale * margin_;
+                keep(pending, centroid_key + estimate.lower,
+                     centroid_key + estimate.lower + 1.5F * error);
+                continue;
+            }
+            pending_.push_back(pending);
+            codes_.push_back(tile.code(row));
+            for (std::size_t at = 0; at < code_bytes(dimensions); at += 64)
+                __builtin_prefetch(codes_.back() + at);
+        }
+        keys_.resize(codes_.size());
+        point_.products(codes_, keys_.data());
+        for (std::size_t i = 0; i < codes_.size(); ++i) {
+            // Rounding moves the key by its product with the row's offset from the query.
+            const float square = lists_.curvature() * square_of(codes_[i], dimensions);
+            const float key = square - keys_[i];
+            const float noise = kRounding * search::RowCode::at(codes_[i]).unit();
+            const float shift = noise * noise * static_cast<float>(dimensions);
+            const float offset = lists_.curvature() == 0
+                                     ? 1
+                                     : std::sqrt(std::max(2 * key + point_.square(), 0.0F) + shift);
+            const float error = kCodeDeviations * noise * offset + lists_.curvature() * shift +
+                                0x1p-20F * (square + std::abs(keys_[i]));
+            if (key - error > kth()) continue;
+            error_ = std::max(error_, error);
+            keep(pending_[i], key - error, key);
+        }
+    }
+
+    struct Pending {
+        std::uint32_t tile;
+        std::uint32_t row;
+        std::uint32_t copies;
+        std::uint32_t place;
+    };
+
+    struct Best {
+        float key;
+        float rank;  // of the list that it was found in
+        bool is_new;
+
+        friend auto operator<=>(const Best&, const Best&) = default;
+    };
+
+    void keep(const Pending& row, float lower, float key) {
+        candidates_.push_back({0, row.tile, row.row, lower});
+        for (std::uint32_t copy = 0; copy < row.copies && key < kth(); ++copy) {
+            if (best_.size() == k_) {
+                std::ranges::pop_heap(best_);
+                best_.pop_back();
+            }
+            best_.push_back({key, rank_, lists_.new_rows() > 0 && lists_.is_new(row.place)});
+            std::ranges::push_heap(best_);
+        }
+    }
+
+    const InvertedLists& lists_;
+    const IndexTiles& tiles_;
+    const search::Ranking& ranking_;
+    Effort effort_;
+    std::uint32_t k_;
+    float deviations_;  // that a 1-bit key may be off
+    std::optional<Route> route_;
+
+    std::size_t query_ = 0;
+    Point point_;
+    QueryTable table_;
+    PlaceSet seen_;
+    std::vector<Best> best_;  // a heap of k
+    float error_ = 0;         // the most of any candidate's int8 key
+    // These two are of the list that is being read.
+    float margin_ = 0;
+    float rank_ = 0;
+    std::vector<Candidate> candidates_;
+
+    std::vector<float> values_;
+    std::vector<float> rotated_;
+    std::vector<Estimate> estimates_;
+    std::vector<Pending> pending_;
+    std::vector<const std::byte*> codes_;
+    std::vector<float> keys_;
+};
+
+}  // namespace
+
+void ListSearch::rerank(std::size_t query, std::span<const Candidate> candidates,
+                        const IndexTiles& tiles) {
+    std::vector<search::Ranking::RowRef> rows;
+    std::unique_lock lock(mutex_, std::defer_lock);
+    for (const Candidate& candidate : candidates) {
+        const TileView& tile = tiles.tile_refs[candidate.tile].tile;
+        if (!tile.codes_only()) {
+            tile.prefetch_head(candidate.row);
+            rows.push_back({&tile, candidate.row, candidate.lower});
+            continue;
+        }
+        if (!lock) lock.lock();
+        mark(wanted_, {candidate.tile}, candidate.row);
+        fetching_.push_back({tile.id(candidate.row), static_cast<std::uint32_t>(query)});
+    }
+    if (lock) lock.unlock();
+    SerialExecutor serial;
+    ranking_.score_query(
+        query, rows, [](std::size_t /*query*/) { return INFINITY; }, serial);
+}
+
+RowMarks ListSearch::search(const InvertedLists& lists, const IndexTiles& tiles,
+                            Executor& executor) {
+    // Between two checkpoints each thread takes so many tasks, of so many queries.
+    constexpr std::size_t kTasks = 4;
+    const std::size_t parts =
+        lists.model() != nullptr ? 1 : ceil_div(tiles.segments.size(), kListsPerPart);
+    const std::size_t grain = lists.model() != nullptr && ranking_.spec().k <= 256 ? 16 : 1;
+    const std::size_t slice =
+        ceil_div(executor.width() * kTasks * grain, std::max<std::size_t>(parts, 1));
+    std::vector<std::vector<Candidate>> found;
+    for (std::size_t first = 0; first < ranking_.size(); first += slice) {
+        executor.checkpoint();
+        const std::size_t queries = std::min(slice, ranking_.size() - first);
+        found.assign(queries * parts, {});
+        executor.run_ranges(found.size(), grain, [&](std::size_t begin, std::size_t end) {
+            Prober prober(lists, tiles, ranking_, effort_);
+            for (std::size_t i = begin; i < end; ++i) {
+                prober.probe(first + i / parts, i % parts, found[i]);
+                if (parts == 1) rerank(first + i, found[i], tiles);
+            }
+            rows_scanned_ += prober.rows_scanned;
+            lists_read_ += prober.lists_read;
+        });
+        executor.run(parts > 1 ? queries : 0, [&](std::size_t query) {
+            for (std::size_t part = 0; part < parts; ++part)
+                rerank(first + query, found[query * parts + part], tiles);
+        });
+        executor.credit(queries * tiles.rows);
+    }
+    std::ranges::sort(fetching_);
+    return std::move(wanted_);
+}
+
+void ListSearch::score_fetched(const TileView& tile) {
+    for (std::uint32_t row = 0; row < tile.rows(); ++row) {
+        for (const Fetch& fetch : std::ranges::equal_range(fetching_, tile.id(row), {}, &Fetch::id))
+            ranking_.score_row(fetch.query, tile.row(row));
+    }
+}
+
+}  // namespace quarry::approximate

@@ -1,0 +1,215 @@
+#include <deque>
+#include <numeric>
+
+#include "kernels/approximate/list_search.h"
+#include "kernels/approximate/select.h"
+#include "kernels/approximate/trainer.h"
+#include "kernels/core/testing.h"
+#include "kernels/search/codes.h"
+#include "kernels/search/testing.h"
+
+namespace quarry::approximate {
+namespace {
+
+using quarry::testing::normal;
+using quarry::testing::Vectors;
+
+constexpr std::uint32_t kDimensions = 48;
+constexpr std::uint32_t kSegmentRows = 2000;
+
+// Row i lies around centre i % topics. The seed of the centres names the mixture.
+Vectors mixture(std::size_t rows, std::size_t topics, unsigned centres_seed, unsigned seed) {
+    const Vectors centres = normal({topics, kDimensions, centres_seed});
+    Vectors vectors = normal({rows, kDimensions, 100 + seed, 0, 0.7F});
+    for (std::size_t i = 0; i < rows; ++i)
+        std::ranges::transform(vectors[i], centres[i % topics], vectors.at(i).begin(), std::plus());
+    return vectors;
+}
+
+// An index in memory. A row's id is its place.
+class Listed {
+public:
+    Listed(Metric metric, const Vectors& rows)
+        : quantizer_(std::make_shared<search::CentringTransform>(
+              metric, TileView({kDimensions, 128, 128},
+                               std::as_bytes(std::span(rows.values)).data(), nullptr))) {
+        const auto lists = static_cast<std::uint32_t>(4 * std::sqrt(rows.size()));
+        Trainer trainer(
+            {kDimensions, lists, rows.size(), 1, 64 * kMiB, metric == Metric::ip ? 0 : 0.5F}, {});
+        const std::vector<std::byte> codes = codes_of(rows.values);
+        std::vector<Labels> labels(rows.size());
+        trainer.add_sample({codes.data(), rows.size(), kDimensions});
+        trainer.label({codes.data(), rows.size(), kDimensions}, labels.data(), executor_);
+        model = trainer.finish(executor_);
+        lists_.emplace(quantizer_, 1, Model::read(model, kDimensions));
+        add(rows, labels);
+    }
+
+    void add(const Vectors& rows, std::span<const Labels> labels = {}) {
+        for (std::size_t first = 0; first < rows.size(); first += kSegmentRows) {
+            const auto segment = static_cast<std::uint32_t>(tile_refs_.size());
+            const TileShape shape{kDimensions, kSegmentRows, 0, 0, 0, {true, true}};
+            TileBuilder tile(buffers_.emplace_back(shape.bytes()), kDimensions, kSegmentRows, 0,
+                             shape.parts);
+            std::vector<RowNote> notes;
+            for (std::uint32_t slot = 0; slot < kSegmentRows; ++slot) {
+                tile.add({std::uint64_t{segment} * kMaxTileRows + slot,
+                          slot,
+                          rows[first + slot],
+                          {},
+                          codes_of(rows[first + slot]).data()});
+                notes.push_back({1, labels.empty() ? Labels() : labels[first + slot]});
+            }
+            tile_refs_.push_back({tile.view()});
+            segments_.push_back({segment, SegmentTiles::kNone, true});
+            removed_.emplace_back(ceil_div(kSegmentRows, 64U));
+            lists_->update({segment, 0, 1, tile.view(), notes, {}, true}, executor_);
+        }
+    }
+
+    // By their numbers in the order that they were added.
+    void remove_if(const std::function<bool(std::size_t)>& is_gone) {
+        for (std::uint32_t segment = 0; segment < tile_refs_.size(); ++segment) {
+            std::vector<std::uint64_t> occupied(removed_[segment].size());
+            for (std::uint32_t slot = 0; slot < kSegmentRows; ++slot)
+                (is_gone(segment * kSegmentRows + slot) ? removed_[segment]
+                                                        : occupied)[slot / 64] |= std::uint64_t{1}
+                                                                                  << slot % 64;
+            tile_refs_[segment].tile.set_removed(removed_[segment].data());
+            lists_->update({segment, 1, 2, {}, {}, occupied, true}, executor_);
+        }
+    }
+
+    struct Result {
+        double recall;
+        double share_read;
+    };
+    Result search(const Vectors& queries, std::uint32_t k, Effort effort = {}) {
+        const search::Spec spec{quantizer_->metric(), kDimensions, k};
+        search::Ranking found(spec, {queries.values}, {});
+        ListSearch search(found, effort);
+        search.search(*lists_, {tile_refs_, segments_, tile_refs_.size() * kSegmentRows},
+                      executor_);
+        search::Ranking truth(spec, {queries.values}, {});
+        for (const TileRef& tile_ref : tile_refs_)
+            truth.score_all(tile_ref.tile, 0, queries.size(), executor_);
+        double hits = 0;
+        for (std::size_t query = 0; query < queries.size(); ++query) {
+            for (const Hit& right : truth.best(query).hits()) {
+                const auto count = std::ranges::count(found.best(query).hits(), right.rank.id,
+                                                      [](const Hit& hit) { return hit.rank.id; });
+                EXPECT_LE(count, 1);
+                hits += static_cast<double>(count);
+            }
+        }
+        const auto count = static_cast<double>(queries.size());
+        return {hits / count / k, static_cast<double>(search.rows_scanned()) / count /
+                                      static_cast<double>(entries())};
+    }
+
+    std::size_t entries() const {
+        return std::transform_reduce(lists_->lists().begin(), lists_->lists().end(), std::size_t{0},
+                                     std::plus(), [](const auto& list) { return list.rows; });
+    }
+
+    std::vector<std::byte> model;
+
+private:
+    std::vector<std::byte> codes_of(std::span<const float> values) const {
+        std::vector<std::byte> codes(values.size() / kDimensions * code_bytes(kDimensions) +
+                                     kCodePadding);
+        search::encode_rows(*quantizer_, values, codes.data());
+        return codes;
+    }
+
+    quarry::testing::ThreadExecutor executor_{2};
+    InvertedLists::Quantizer quantizer_;
+    std::optional<InvertedLists> lists_;
+    std::deque<std::vector<std::byte>> buffers_;
+    std::deque<std::vector<std::uint64_t>> removed_;
+    std::vector<TileRef> tile_refs_;
+    std::vector<SegmentTiles> segments_;
+};
+
+class ListsTest : public ::testing::TestWithParam<Metric> {
+protected:
+    static constexpr std::size_t kTopics = 50;
+    static constexpr std::size_t kRows = 10'000;
+
+    void expect_target(const Vectors& queries) {
+        for (const std::uint32_t k : {4, 13, 112})
+            EXPECT_GE(index_.search(queries, k).recall, 0.93) << "k = " << k;
+    }
+
+    Listed index_{GetParam(), mixture(kRows, kTopics, 1, 1)};
+};
+
+TEST_P(ListsTest, MeetTheTargetAndReadMoreForQueriesUnlikeTheRows) {
+    const Vectors like = mixture(300, kTopics, 1, 2);
+    const Vectors unlike = mixture(300, 300, 2, 3);
+    expect_target(like);
+    expect_target(unlike);
+    EXPECT_LT(index_.search(like, 13).share_read, 0.04);
+    EXPECT_GT(index_.search(unlike, 13).share_read, 2 * index_.search(like, 13).share_read);
+    EXPECT_NEAR(index_.search(unlike, 13, {0.7}).recall, 0.77, 0.12);
+    EXPECT_LT(index_.search(unlike, 13, {0.95, 2}).recall, 0.7);
+}
+
+TEST_P(ListsTest, MeetItOnceTheQueriesOwnTopicsAreGone) {
+    EXPECT_EQ(index_.entries(), 2 * kRows);
+    index_.remove_if([](std::size_t row) { return row % kTopics < kTopics / 2; });
+    EXPECT_EQ(index_.entries(), kRows);
+    expect_target(mixture(300, kTopics / 2, 1, 2));
+}
+
+TEST_P(ListsTest, MeetItForTopicsThatCameAfterTheTraining) {
+    index_.add(mixture(kSegmentRows, 8, 2, 2));
+    expect_target(mixture(300, 8, 2, 3));
+}
+
+INSTANTIATE_TEST_SUITE_P(By, ListsTest, ::testing::Values(Metric::cosine, Metric::l2, Metric::ip));
+
+TEST(Lists, MeetTheTargetAmongNearDuplicates) {
+    const Vectors originals = mixture(2000, 2000, 1, 1);
+    Vectors rows = normal({8000, kDimensions, 5, 0, 0.02F});
+    for (std::size_t i = 0; i < rows.size(); ++i)
+        std::ranges::transform(rows[i], originals[i / 4], rows.at(i).begin(), std::plus());
+    Listed index(Metric::cosine, rows);
+    for (const std::uint32_t k : {4, 13})
+        EXPECT_GE(index.search(mixture(400, 400, 2, 2), k).recall, 0.93);
+}
+
+TEST(Model, IsTheSameWithEveryInstructionSetAndRefusesDamage) {
+    const Vectors rows = mixture(kSegmentRows, 20, 1, 1);
+    std::vector<std::byte> bytes = Listed(Metric::l2, rows).model;
+    quarry::testing::on_each_instruction_set(
+        [&] { EXPECT_EQ(Listed(Metric::l2, rows).model, bytes); });
+    EXPECT_EQ(Model::read(bytes, kDimensions).bytes(), bytes);
+    bytes.pop_back();
+    EXPECT_THROW(Model::read(bytes, kDimensions), Error);
+}
+
+TEST(Selection, AgreesWithASort) {
+    for (unsigned size = 0; size < 200; ++size) {
+        std::vector<unsigned> sorted(size);
+        std::iota(sorted.begin(), sorted.end(), 0);
+        std::vector<unsigned> items = sorted;
+        std::shuffle(items.begin(), items.end(), std::mt19937(size));
+        std::vector<unsigned> selected = items;
+        const unsigned count = size * 7919 % 101 * size / 100;
+        select_least(std::span(selected), count);
+        sort_least(std::span(items), count);
+        EXPECT_TRUE(std::is_permutation(sorted.begin(), sorted.begin() + count, selected.begin()));
+        EXPECT_TRUE(std::equal(sorted.begin(), sorted.begin() + count, items.begin()));
+        EXPECT_TRUE(std::ranges::is_permutation(items, sorted));
+    }
+}
+
+TEST(NormalQuantile, MatchesTheTables) {
+    EXPECT_EQ(normal_quantile(0.2), 0);
+    EXPECT_NEAR(normal_quantile(0.95), 1.645, 0.003);
+    EXPECT_NEAR(normal_quantile(0.999), 3.090, 0.003);
+}
+
+}  // namespace
+}  // namespace quarry::approximate

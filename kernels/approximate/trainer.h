@@ -1,0 +1,53 @@
+// Trains an index's lists in two passes over its codes: first a sample, and then every row, which
+// gets its labels and is compared with the trial queries.
+#pragma once
+
+#include "kernels/approximate/calibrator.h"
+#include "kernels/core/big_vector.h"
+
+namespace quarry::approximate {
+
+struct Training {
+    std::uint32_t dimensions = 0;
+    std::uint32_t lists = 0;
+    std::uint64_t sample_rows = 0;  // at most
+    std::uint64_t seed = 0;
+    std::uint64_t drift_bytes = 0;  // see Calibrator
+    float curvature = 0;            // see kernels/search/bounds.h
+
+    Calibrator::Options trials() const { return {curvature, seed, drift_bytes}; }
+};
+
+class Trainer {
+public:
+    // `before` is the bytes of the model to start from, or empty.
+    Trainer(const Training& training, std::span<const std::byte> before);
+
+    std::size_t bytes() const;
+
+    void add_sample(CodeArray codes);
+    // Rows that are not regular get no labels.
+    void label(CodeArray codes, Labels* out, Executor& executor);
+
+    // The bytes of the model. None if no row was regular.
+    std::vector<std::byte> finish(Executor& executor);
+
+private:
+    void train(Executor& executor);
+    float measure_spread(Sample rows) const;
+
+    Training training_;
+    BigVector<std::byte> sample_;
+    std::optional<Model> model_;
+    bool is_trained_ = false;
+    std::optional<Calibrator> calibrator_;
+
+    // Of the rows that have each list as their first.
+    struct Scatter {
+        double rows = 0;
+        double squares = 0;  // of their distances from its centroid
+    };
+    std::vector<Scatter> scatters_;
+};
+
+}  // namespace quarry::approximate

@@ -129,7 +129,9 @@ class Database:
             copy.write(b"PGCOPY\n\xff\r\n" + bytes(9) + rows.tobytes() + b"\xff\xff")
 
     def has_extension(self, name: str) -> bool:
-        return bool(self.value(f"SELECT count(*) FROM pg_available_extensions WHERE name = '{name}'"))
+        return bool(
+            self.value(f"SELECT count(*) FROM pg_available_extensions WHERE name = '{name}'")
+        )
 
     def read_vectors(self, table: str, shape: Sequence[int], readers: int) -> Floats:
         """The column `vector` of a table whose ids are consecutive, in their order."""

@@ -26,7 +26,9 @@ ROWS = 200_000
 QUERIES = 1000
 SENTENCE = re.compile(r"(?<![^.?!\s])[A-Z][a-z]*(?:,? [\w'()-]+){5,40}[.?!](?=\s|$)")
 DOCSTRING = re.compile(r'^ *r?"""(.*?)"""', re.DOTALL | re.MULTILINE)
-NUMBERED_SENSE = re.compile(r"^ {3}\d+\. (?:\([^)]*\) )?([A-Z][^.{}\[\]\\]{20,200}\.)", re.MULTILINE)
+NUMBERED_SENSE = re.compile(
+    r"^ {3}\d+\. (?:\([^)]*\) )?([A-Z][^.{}\[\]\\]{20,200}\.)", re.MULTILINE
+)
 
 
 def synsets() -> Iterator[tuple[str, str]]:

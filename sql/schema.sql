@@ -27,3 +27,23 @@ RETURNS jsonb
     SET datestyle = ISO SET intervalstyle = postgres SET extra_float_digits = 3;
 COMMENT ON FUNCTION quarry.describe_schema IS
     'a schema''s statistics and row counts, as "tables" for populate_schema';
+
+CREATE FUNCTION quarry.populate_schemas(
+    schemas regnamespace[], rows numeric, tables jsonb DEFAULT '{}', seed bigint DEFAULT 0)
+RETURNS TABLE (table_name regclass, inserted bigint)
+    AS 'MODULE_PATHNAME', 'quarry_populate_schemas' LANGUAGE c VOLATILE PARALLEL UNSAFE ROWS 20;
+COMMENT ON FUNCTION quarry.populate_schemas IS 'populate_schema for several schemas, whose keys may cross';
+
+CREATE FUNCTION quarry.plan_schemas(schemas regnamespace[], rows numeric, tables jsonb DEFAULT '{}')
+RETURNS jsonb
+    AS 'MODULE_PATHNAME', 'quarry_plan_schemas' LANGUAGE c VOLATILE PARALLEL UNSAFE
+    SET datestyle = ISO SET intervalstyle = postgres SET extra_float_digits = 3;
+COMMENT ON FUNCTION quarry.plan_schemas IS 'plan_schema for several schemas';
+
+CREATE FUNCTION quarry.describe_schemas(
+    schemas regnamespace[], scale float8 DEFAULT 1, mask_text boolean DEFAULT NULL)
+RETURNS jsonb
+    AS 'MODULE_PATHNAME', 'quarry_describe_schemas' LANGUAGE c VOLATILE PARALLEL UNSAFE
+    SET search_path = pg_catalog, pg_temp
+    SET datestyle = ISO SET intervalstyle = postgres SET extra_float_digits = 3;
+COMMENT ON FUNCTION quarry.describe_schemas IS 'describe_schema for several schemas';

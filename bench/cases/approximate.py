@@ -63,7 +63,9 @@ class Workload:
         size = self.db.value("SELECT pg_size_pretty(pg_relation_size('docs_index'))")
         show(f"CREATE INDEX, {label}", self.builds[label], size)
 
-    def point(self, name: str, search: Callable[[Any], Any], queries: list[Any], ids: Callable[[Any], Ids]) -> Point:
+    def point(
+        self, name: str, search: Callable[[Any], Any], queries: list[Any], ids: Callable[[Any], Ids]
+    ) -> Point:
         """After some that are not counted."""
         for query in queries[-100:]:
             search(query)
@@ -78,14 +80,28 @@ class Workload:
 
     def engine_time(self, name: str) -> Timing:
         scan = self.db.prepare(SCAN.format("docs", K))
-        return Timing([self.db.value(ENGINE_TIME) for query in self.queries[name][:200] if scan(real_array(query))])
+        return Timing(
+            [
+                self.db.value(ENGINE_TIME)
+                for query in self.queries[name][:200]
+                if scan(real_array(query))
+            ]
+        )
 
     def join(self) -> Timing:
         join = self.db.prepare(f"SELECT * FROM quarry.knn_join('queries', 'docs', {K})")
         found = bigints(join(), 1)
-        timing = measure(lambda _: join(), range(5), lambda _, rows: np.testing.assert_array_equal(bigints(rows, 1), found))
+        timing = measure(
+            lambda _: join(),
+            range(5),
+            lambda _, rows: np.testing.assert_array_equal(bigints(rows, 1), found),
+        )
         recall = corpus.recall(found.reshape(-1, K), self.truth["held-out rows"][:, :K])
-        show("knn_join", timing, f"recall {recall:.3f}; {self.db.value(ENGINE_TIME):.1f} ms in the engine")
+        show(
+            "knn_join",
+            timing,
+            f"recall {recall:.3f}; {self.db.value(ENGINE_TIME):.1f} ms in the engine",
+        )
         return timing
 
     def check_recalls(self) -> None:
@@ -97,7 +113,10 @@ class Workload:
                     scan = self.db.prepare(sql)
                     found = (bigints(scan(real_array(query)), 0) for query in queries)
                     recalls.append(corpus.recall(found, self.truth[name][:, :k]))
-            note(f"{name:16} ORDER BY and knn at k = 1, 10, 100: " + " ".join(f"{own:.3f}" for own in recalls))
+            note(
+                f"{name:16} ORDER BY and knn at k = 1, 10, 100: "
+                + " ".join(f"{own:.3f}" for own in recalls)
+            )
             if min(recalls) < TARGET - 0.02:
                 raise AssertionError("the index missed its target")
 
@@ -110,13 +129,17 @@ class Workload:
             self.check_recalls()
         for name, curves in self.curves.items():
             points = curves[f"quarry {method}"] = []
-            for target in {"exact": [1], "lsh": [0.7, TARGET], "lists": TARGETS}[method]:
+            for target in {"exact": [1.0], "lsh": [0.7, TARGET], "lists": list(TARGETS)}[method]:
                 self.db.run(f"SET quarry.target_recall = {target}")
                 points.append(self.sql_point(name, "docs", real_array))
                 engine = self.engine_time(name)
                 if method == "lists":
                     self.engine[name].append(Point(points[-1].recall, engine))
-                show(f"{name}, target {target}", points[-1].timing, f"recall {points[-1].recall:.3f}; {engine.median:.3f} ms in the engine")
+                show(
+                    f"{name}, target {target}",
+                    points[-1].timing,
+                    f"recall {points[-1].recall:.3f}; {engine.median:.3f} ms in the engine",
+                )
             self.db.run("RESET quarry.target_recall")
         return self.join()
 
@@ -152,7 +175,9 @@ class Workload:
             if method not in names:
                 continue
             label = f"{method}, {options.partition(',')[0]}"
-            self.build(label, f"pgvector USING {method} (vector vector_cosine_ops) WITH ({options})")
+            self.build(
+                label, f"pgvector USING {method} (vector vector_cosine_ops) WITH ({options})"
+            )
             db.run("SELECT pg_prewarm('docs_index'), pg_prewarm('pgvector')")
 
             def point(name: str, value: int, setting: str = f"{method}.{setting}") -> Point:
@@ -172,19 +197,27 @@ class Workload:
         for factory, setting in (
             ("HNSW32,Flat", "efSearch={}"),
             ("HNSW32,SQ8", "efSearch={}"),
-            (f"IVF{lists}_HNSW32,PQ192x4fs,RFlat", "k_factor_rf=3,quantizer_efSearch={0},nprobe={0}"),
+            (
+                f"IVF{lists}_HNSW32,PQ192x4fs,RFlat",
+                "k_factor_rf=3,quantizer_efSearch={0},nprobe={0}",
+            ),
             (f"RR{corpus.DIMENSIONS},IVF{lists},RaBitQfs,RFlat", "k_factor_rf=5,nprobe={}"),
         ):
             faiss.omp_set_num_threads(CORES)
             index = faiss.index_factory(corpus.DIMENSIONS, factory, faiss.METRIC_INNER_PRODUCT)
             steps = [(index.train, vectors[: 40 * lists]), (index.add, vectors)]
-            show(f"FAISS {factory}", Timing([sum(measure(lambda step: step[0](step[1]), steps).milliseconds)]))
+            show(
+                f"FAISS {factory}",
+                Timing([sum(measure(lambda step: step[0](step[1]), steps).milliseconds)]),
+            )
             faiss.omp_set_num_threads(1)
 
             def point(name: str, value: int, index: Any = index, setting: str = setting) -> Point:
                 faiss.ParameterSpace().set_index_parameters(index, setting.format(value))
                 queries = list(self.queries[name][:, None])
-                return self.point(name, lambda query: index.search(query, K), queries, lambda found: found[1][0])
+                return self.point(
+                    name, lambda query: index.search(query, K), queries, lambda found: found[1][0]
+                )
 
             self.sweep(f"FAISS {factory}", rising(10, 1000), point)
 

@@ -24,7 +24,8 @@ INDEX = "CREATE INDEX docs_index ON docs USING quarry (vector) INCLUDE (id) WITH
 NEAREST = f"SELECT id FROM docs ORDER BY vector <=> {{}} LIMIT {K}"
 # For pgbench. Each takes its vector from a table.
 READ = "\\set q random(0, 999)\n" + NEAREST.format("(SELECT vector FROM queries WHERE id = :q)")
-WRITE = f"\\set r random(0, {FRESH_ROWS - 1})\nINSERT INTO docs SELECT -1, vector FROM fresh WHERE id = :r"
+WRITE = f"""\\set r random(0, {FRESH_ROWS - 1})
+INSERT INTO docs SELECT -1, vector FROM fresh WHERE id = :r"""
 
 
 def pgbench(script: str, clients: int, options: str = "") -> float:
@@ -51,7 +52,9 @@ class Workload:
         db.run("VACUUM ANALYZE queries, fresh")
 
     def fill(self, rows: int, method: str | None = None) -> None:
-        self.db.run("DROP TABLE IF EXISTS docs CASCADE; CREATE TABLE docs (id bigint, vector real[])")
+        self.db.run(
+            "DROP TABLE IF EXISTS docs CASCADE; CREATE TABLE docs (id bigint, vector real[])"
+        )
         corpus.load("docs", range(rows))
         self.db.run("VACUUM ANALYZE docs")
         if method:
@@ -61,7 +64,9 @@ class Workload:
         """Also the recall."""
         scan = self.db.prepare(NEAREST.format("$1"))
         found = []
-        timing = measure(scan, self.parameters[:count], lambda _, rows: found.append(bigints(rows, 0)))
+        timing = measure(
+            scan, self.parameters[:count], lambda _, rows: found.append(bigints(rows, 0))
+        )
         recall = corpus.recall(found, self.truth)
         if count > 100 and recall < 0.93:
             raise AssertionError(f"the recall is {recall:.3f}")
@@ -75,7 +80,9 @@ class Workload:
             timing, recall = min((self.search() for _ in range(4)), key=lambda own: own[0].median)
             figures.append((timing, recall, self.db.value("SELECT pg_relation_size('docs_index')")))
         (timing, recall, size), (fresh, fresh_recall, fresh_size) = figures
-        ratios = f"{timing.median / fresh.median:.2f}x the time and {size / fresh_size:.2f}x the size"
+        ratios = (
+            f"{timing.median / fresh.median:.2f}x the time and {size / fresh_size:.2f}x the size"
+        )
         show(label, timing, f"recall {recall:.3f}; {ratios} of a fresh one, at {fresh_recall:.3f}")
 
     def await_autovacuum(self) -> None:
@@ -92,7 +99,10 @@ def growth(work: Workload) -> None:
         for label, first in (("created empty, then loaded", 0), ("grown tenfold", work.rows // 10)):
             work.fill(first, "lists")
             rest = range(first, work.rows)
-            show(f"{len(rest):,} rows by COPY", measure(lambda rows: corpus.load("docs", rows, 1), [rest]))
+            show(
+                f"{len(rest):,} rows by COPY",
+                measure(lambda rows: corpus.load("docs", rows, 1), [rest]),
+            )
             work.await_autovacuum()
             work.beside_fresh(label)
 
@@ -126,9 +136,16 @@ def inserts(work: Workload) -> None:
         run(method, INDEX.format(method))
     if db.has_extension("vector"):
         retype = f"ALTER vector TYPE vector({corpus.DIMENSIONS})"
-        db.run(f"CREATE EXTENSION IF NOT EXISTS vector; ALTER TABLE docs {retype}; ALTER TABLE fresh {retype}")
+        db.run(
+            f"CREATE EXTENSION IF NOT EXISTS vector; "
+            f"ALTER TABLE docs {retype}; ALTER TABLE fresh {retype}"
+        )
         for method, options in peers.items():
-            run(method, f"CREATE INDEX docs_index ON docs USING {method} (vector vector_cosine_ops) {options}")
+            run(
+                method,
+                f"CREATE INDEX docs_index ON docs "
+                f"USING {method} (vector vector_cosine_ops) {options}",
+            )
         db.run("ALTER TABLE fresh ALTER vector TYPE real[]")
 
 

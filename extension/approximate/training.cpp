@@ -160,6 +160,7 @@ private:
         for_segments("labelling", [&](std::uint32_t segment, const TileView& tile,
                                       std::span<const RowNote> notes) {
             std::vector<index::SegmentWriter::Slot> slots;
+            slots.reserve(tile.rows());
             for (std::uint32_t row = 0; row < tile.rows(); ++row)
                 slots.push_back({tile.slot(row), notes[row].stamp});
             trainer.send({tile.code(0), tile.rows(), dimensions},

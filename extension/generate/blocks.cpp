@@ -119,6 +119,13 @@ std::size_t Blocks::next() {
     return rows_;
 }
 
+void Blocks::complete(const Machine::External& external) {
+    if (!machine_.has_external_steps()) return;
+    if (block_ != own_.get()) std::copy_n(block_, machine_.block_lines(), own_.get());
+    machine_.resume({first_row(), rows_, own_.get(), own_.get() + machine_.block_lines()},
+                    external);
+}
+
 void Blocks::extend(std::int64_t rows) {
     [[maybe_unused]] const RowRange checked(rows + 1, static_cast<std::int64_t>(row(total_ - 1)));
     total_ += rows;

@@ -18,11 +18,18 @@ public:
     // Goes to the next block, and returns how many rows it has: 0 at the end. Throws RowError.
     std::size_t next();
 
+    // Runs the block's external steps, and all that waits for them. Throws RowError.
+    void complete(const Machine::External& external);
+
+    void do_without_engine() { engine_given_up_ = true; }
+
     // After the end: adds so many rows to the range.
     void extend(std::int64_t rows);
 
     // Of the current block.
-    Values output(std::size_t number) const { return machine_.output(number, block_); }
+    Outputs outputs() const {
+        return {machine_, machine_.has_external_steps() ? own_.get() : block_};
+    }
     std::uint64_t first_row() const { return row(made_ - rows_); }
 
     const Machine& machine() const { return machine_; }

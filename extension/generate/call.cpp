@@ -88,7 +88,8 @@ std::vector<std::string> Call::texts(std::size_t i) const {
 
 Register Call::text(std::size_t i) const {
     const Term given = term(i);
-    if (given.type != Type::text && given.type != Type::literal) {
+    if (given.type != Type::text && given.type != Type::literal &&
+        (given.type != Type::datum || type_of(given.oid) != Type::text)) {
         refuse(i, concat("text, not ", described(given.type)));
     }
     return terms().as(given, Type::text).value;
@@ -106,7 +107,9 @@ Register Call::real(std::size_t i, const Term& term) const {
 }
 
 Register Call::share(std::size_t i) const {
-    const Register share = real(i, term(i));
+    const Term given = terms().settled(term(i));
+    const Register share =
+        real(i, given.type == Type::boolean ? terms().as(given, Type::number) : given);
     const double known = builder().known<double>(share).value_or(0);
     if (!(known >= 0 && known <= 1)) refuse(i, concat("from 0 to 1, not ", shown(known)));
     return share;
@@ -131,6 +134,25 @@ std::int64_t Call::whole_between(std::size_t i, std::int64_t low, std::int64_t h
     const auto x = constant<std::int64_t>(i, whole(i, term(i)));
     if (x < low || x > high) refuse(i, concat("from ", low, " to ", high, ", not ", x));
     return x;
+}
+
+Register draw_between(Builder& builder, std::int64_t low, std::int64_t high, std::uint64_t seed) {
+    if (low == high) return builder.whole(low);
+    return builder.draw(Distribution::uniform_int,
+                        std::array{builder.whole(low), builder.whole(high)}, seed);
+}
+
+Register key_digit(Call& call, __int128_t values) {
+    if (values > kMaxCombinations)
+        throw invalid(concat("key takes at most ", kMaxCombinations, " values"));
+    return call.scope().pick({.values = static_cast<std::int64_t>(values)});
+}
+
+Count count(Call& call, std::size_t first, std::int64_t limit) {
+    const std::int64_t least = call.whole_between(first, 0, limit);
+    const std::int64_t most =
+        call.has(first + 1) ? call.whole_between(first + 1, least, limit) : least;
+    return {draw_between(call.builder(), least, most, call.seed()), static_cast<std::size_t>(most)};
 }
 
 }  // namespace quarry::generate

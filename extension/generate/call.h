@@ -68,4 +68,16 @@ private:
     std::array<const Expression*, std::tuple_size_v<Names>> arguments_{};
 };
 
+Register draw_between(Builder& builder, std::int64_t low, std::int64_t high, std::uint64_t seed);
+
+// One of so many values, numbered from 0, for a call inside key().
+Register key_digit(Call& call, __int128_t values);
+
+struct Count {
+    Register value;
+    std::size_t most;
+};
+// From the parameters `min` and `max`; without the second, exactly the first.
+Count count(Call& call, std::size_t first, std::int64_t limit);
+
 }  // namespace quarry::generate

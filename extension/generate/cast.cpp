@@ -39,6 +39,10 @@ Node* cast_expression(Oid type, int32 modifier, const ColumnType& column) {
                          lappend(NIL, value), InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL));
         type = column.base;
     }
+    if (type == RECORDOID || (type == VARCHAROID && type_of(column.base) != Type::text)) {
+        value = coerce(state, value, type, TEXTOID, -1, COERCION_EXPLICIT);
+        type = TEXTOID;
+    }
     Node* cast = coerce(state, value, type, column.oid, column.modifier, COERCION_ASSIGNMENT);
     if (cast == nullptr && (type == TEXTOID || type == TEXTARRAYOID)) {
         cast = coerce(state, coerce(state, value, type, column.base, -1, COERCION_EXPLICIT),

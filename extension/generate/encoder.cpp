@@ -40,7 +40,8 @@ void Encoder::prepare_cast(const ColumnType& column) {
     if (!cast) {
         const bool lacks_array = column.element() && form_ < Type::vector;
         throw mismatch(
-            concat(described(form_), " cannot be stored as ", pg::call(format_type_be, column.oid)),
+            concat(form_ == Type::datum ? pg::call(format_type_be, own_type_) : described(form_),
+                   " cannot be stored as ", pg::call(format_type_be, column.oid)),
             lacks_array ? "Write array_of(element, min, max)." : "");
     }
     cast_ = *cast;
@@ -74,10 +75,10 @@ void Encoder::encode_bytes(const Values& values, std::size_t rows) {
     });
 }
 
-void Encoder::encode_arrays(const Blocks& blocks, const Values& lengths, std::size_t rows) {
+void Encoder::encode_arrays(const Outputs& block, const Values& lengths, std::size_t rows) {
     std::vector<Datums> places;
     places.reserve(elements_.size());
-    for (Encoder& element : elements_) places.push_back(element.encode(blocks, rows));
+    for (Encoder& element : elements_) places.push_back(element.encode(block, rows));
     auto* values = allocate<Datum>(places.size());
     auto* nulls = allocate<bool>(places.size());
     const Oid type = pg::call(get_element_type, own_type_);
@@ -97,14 +98,14 @@ void Encoder::encode_arrays(const Blocks& blocks, const Values& lengths, std::si
     });
 }
 
-Datums Encoder::encode_own(const Blocks& blocks, std::size_t rows) {
-    const Values values = blocks.output(output_);
+Datums Encoder::encode_own(const Outputs& block, std::size_t rows) {
+    const Values values = block[output_];
     const std::int64_t* wholes = values.as<std::int64_t>();
     datums_.resize(rows);
     if (form_ == Type::literal) {
         each(values, rows, [&](std::size_t i) { return literals_[wholes[i]]; });
     } else if (form_ == Type::array) {
-        encode_arrays(blocks, values, rows);
+        encode_arrays(block, values, rows);
     } else if (form_ >= Type::text) {
         encode_bytes(values, rows);
     } else if (form_ == Type::interval) {
@@ -144,8 +145,8 @@ Datums Encoder::cast(Datums own, std::size_t rows) {
     return {datums_.data(), std::find(nulls, nulls + rows, true) == nulls + rows ? nullptr : nulls};
 }
 
-Datums Encoder::encode(const Blocks& blocks, std::size_t rows) {
-    const Datums own = encode_own(blocks, rows);
+Datums Encoder::encode(const Outputs& block, std::size_t rows) {
+    const Datums own = encode_own(block, rows);
     return cast_.changes_nothing() ? own : cast(own, rows);
 }
 

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "extension/generate/blocks.h"
 #include "extension/generate/cast.h"
+#include "kernels/generate/machine.h"
 
 namespace quarry::generate {
 
@@ -31,13 +31,13 @@ public:
     Oid type() const { return type_; }
 
     // The Datums live in the current memory context, in the block or in this object.
-    Datums encode(const Blocks& blocks, std::size_t rows);
+    Datums encode(const Outputs& block, std::size_t rows);
 
 private:
     void prepare_cast(const ColumnType& column);
-    Datums encode_own(const Blocks& blocks, std::size_t rows);
+    Datums encode_own(const Outputs& block, std::size_t rows);
     void encode_bytes(const Values& values, std::size_t rows);
-    void encode_arrays(const Blocks& blocks, const Values& lengths, std::size_t rows);
+    void encode_arrays(const Outputs& block, const Values& lengths, std::size_t rows);
     Datums cast(Datums own, std::size_t rows);
 
     template <typename Make>

@@ -3,33 +3,25 @@
 #include <algorithm>
 #include <map>
 
+#include "extension/generate/evaluator.h"
 #include "extension/generate/profile.h"
-#include "kernels/generate/text.h"
+#include "extension/generate/texts.h"
 #include "kernels/generate/vectors.h"
+
+extern "C" {
+#include <catalog/pg_type_d.h>
+#include <utils/builtins.h>
+#include <utils/lsyscache.h>
+}
 
 namespace quarry::generate {
 namespace {
 
 using Form = Expression::Form;
 
-constexpr std::int64_t kMaxWords = 100'000;
-constexpr std::int64_t kMaxBytes = 1'000'000;
 constexpr std::int64_t kMaxElements = 1000;
 
 Register row_number(Builder& builder) { return builder.add({Op::row}); }
-
-Register draw_between(Builder& builder, std::int64_t low, std::int64_t high, std::uint64_t seed) {
-    if (low == high) return builder.whole(low);
-    return builder.draw(Distribution::uniform_int,
-                        std::array{builder.whole(low), builder.whole(high)}, seed);
-}
-
-// One of so many values, numbered from 0, for a call inside key().
-Register key_digit(Call& call, __int128_t values) {
-    if (values > kMaxCombinations)
-        throw invalid(concat("key takes at most ", kMaxCombinations, " values"));
-    return call.scope().pick({.values = static_cast<std::int64_t>(values)});
-}
 
 // ---- Distributions
 
@@ -128,10 +120,49 @@ std::int64_t steps_to_skip(Call& call, const Term& start, const Term& step) {
 Term serial(Call& call) {
     const Terms& terms = call.terms();
     const Term start = call.has(0) ? terms.settled(call.term(0)) : terms.whole(1);
-    const Term step = call.has(1) ? terms.settled(call.term(1)) : terms.whole(1);
-    const Term steps = terms.operate('+', {Type::number, row_number(call.builder())},
-                                     terms.whole(steps_to_skip(call, start, step) - 1));
+    Term step = call.has(1) ? call.term(1) : terms.whole(1);
+    const bool months = terms.has_months(step);
+    if (!months) step = terms.settled(step);
+    const Term steps =
+        terms.operate('+', {Type::number, row_number(call.builder())},
+                      terms.whole((months ? 0 : steps_to_skip(call, start, step)) - 1));
     return terms.operate('+', start, terms.operate('*', step, steps));
+}
+
+// Each row has an equal part of the time, and a random moment in it.
+Term timeline(Call& call) {
+    const Terms& terms = call.terms();
+    Builder& builder = call.builder();
+    std::array ends{terms.settled(call.term(0)), terms.settled(call.term(1))};
+    Type type = terms.column() == Type::timestamptz ? terms.column() : Type::timestamp;
+    for (std::size_t i = 0; i < ends.size(); ++i) {
+        if (!is_moment(ends[i].type)) call.refuse(i, "a date or a timestamp");
+        type = std::max(type, ends[i].type);
+    }
+    const auto start = call.constant<std::int64_t>(0, terms.as(ends[0], type).value);
+    const auto end = call.constant<std::int64_t>(1, terms.as(ends[1], type).value);
+    std::int64_t length = 0;
+    if (end <= start || __builtin_sub_overflow(end, start, &length))
+        call.refuse(1, "later than start");
+    const RowRange range =
+        call.has(2) ? RowRange(call.whole_between(2, 1, INT64_MAX), 1) : call.scope().range;
+    const std::int64_t rows = std::max<std::int64_t>(range.rows, 1);
+    const Register place =
+        builder.combine(Op::subtract, row_number(builder), builder.whole(range.first));
+    // What the division leaves over is spread too.
+    const Register rest = builder.convert(
+        builder.combine(
+            Op::multiply, place,
+            builder.real(static_cast<double>(length % rows) / static_cast<double>(rows))),
+        Kind::whole, Rounding::down);
+    Register time = builder.combine(Op::multiply, place, builder.whole(length / rows));
+    for (const Register part :
+         {rest, draw_between(builder, 0, std::max<std::int64_t>(length / rows - 1, 0), call.seed()),
+          builder.whole(start)})
+        time = builder.combine(Op::add, time, part);
+    return {.type = type,
+            .value = time,
+            .half_open = Term::Bounds{builder.whole(start), builder.whole(end)}};
 }
 
 Term permuted(Call& call, Term term, Term::Range range) {
@@ -188,7 +219,21 @@ Term reference(Call& call) {
     const double skew = call.has(0) ? call.constant<double>(0, call.real(0, call.term(0))) : 0;
     if (!(skew >= 0) || std::isinf(skew))
         call.refuse(0, concat("finite and not negative, not ", shown(skew)));
-    return {Type::number, call.scope().pick({.skew = skew})};
+    Pick pick{.skew = skew};
+    if (call.has(3)) pick.n_distinct = call.constant<double>(3, call.real(3, call.term(3)));
+    if (call.has(3) &&
+        (!(pick.n_distinct >= -1) || pick.n_distinct == 0 || std::isinf(pick.n_distinct)))
+        call.refuse(3, "a count, or from -1 to below 0");
+    for (const Term& share : call.has(4) ? call.list(4) : std::vector<Term>())
+        pick.shares.push_back(call.constant<double>(4, call.real(4, share)));
+    if (!std::ranges::all_of(pick.shares, [](double share) { return share >= 0 && share <= 1; }))
+        call.refuse(4, "from 0 to 1");
+    if (call.has(5)) pick.common = call.texts(5);
+    if (call.has(5) && pick.common.size() != pick.shares.size())
+        call.refuse(5, "as many as the shares");
+    if (skew > 0 && (call.has(3) || call.has(4)))
+        call.refuse(0, "left out beside n_distinct or shares");
+    return {Type::number, call.scope().pick(pick)};
 }
 
 // ---- Choosing
@@ -212,21 +257,51 @@ std::vector<double> weight_bounds(Call& call, std::size_t count) {
     return bounds;
 }
 
+Register given_index(Call& call, std::int64_t count) {
+    if (call.has(1) || call.keyed()) call.refuse(2, "left out beside weights, and inside key()");
+    Builder& builder = call.builder();
+    const Register index =
+        builder.check(call.whole(2, call.term(2)), 1, count, concat("index from 1 to ", count));
+    return builder.combine(Op::subtract, index, builder.whole(1));
+}
+
+// Options that the kernels cannot mix become Datums: of their column's type, if they fill it.
+void unify_options(Call& call, std::span<Term> options) {
+    const Terms& terms = call.terms();
+    const Type widest = std::ranges::max(options, {}, &Term::type).type;
+    const bool mixed = std::ranges::any_of(options, [&](const Term& option) {
+        return option.type == Type::datum ||
+               (call.has(2) && widest > Type::text && option.type != widest &&
+                option.type != Type::null) ||
+               (call.has(2) && widest == Type::text && option.type > Type::literal &&
+                option.type != widest);
+    });
+    if (const auto& column = call.scope().type;
+        column && call.fills_column() && (mixed || widest == Type::array)) {
+        for (Term& option : options) option = terms.evaluator().assign(terms, option, *column);
+    } else if (widest == Type::array) {
+        terms.evaluator().unify(terms, options);
+    } else {
+        terms.unify(options);
+    }
+}
+
 Term choice(Call& call) {
     Builder& builder = call.builder();
     std::vector<Term> options = call.list(0);
     if (options.empty()) call.refuse(0, "at least one");
     if (call.keyed() && call.has(1)) call.refuse(1, "left out inside key()");
     const Register index =
-        call.keyed()  ? key_digit(call, std::ssize(options))
-        : call.has(1) ? builder.bucket(
+        call.has(2)    ? given_index(call, std::ssize(options))
+        : call.keyed() ? key_digit(call, std::ssize(options))
+        : call.has(1)  ? builder.bucket(
                             builder.draw(Distribution::uniform,
-                                         std::array{builder.real(0), builder.real(1)}, call.seed()),
+                                          std::array{builder.real(0), builder.real(1)}, call.seed()),
                             weight_bounds(call, options.size()))
                       : draw_between(builder, 0, std::ssize(options) - 1, call.seed());
-    call.terms().unify(options);
+    unify_options(call, options);
     Term result{std::ranges::max(options, {}, &Term::type).type, kNoRegister};
-    if (result.type == Type::array) throw mismatch("choice cannot choose between generated arrays");
+    if (result.type == Type::datum) result.oid = options.front().oid;
 
     // Literals stay literals: the options' lists are joined.
     auto literals = std::make_shared<std::vector<std::string>>();
@@ -240,6 +315,11 @@ Term choice(Call& call) {
         result.meant = option.meant;
     }
     result.literals = std::move(literals);
+    if (std::ranges::all_of(options, [](const Term& option) {
+            return option.range && option.range->low >= INT32_MIN &&
+                   option.range->high <= INT32_MAX;
+        }))
+        result.oid = INT4OID;
     result.value = builder.select(index, values);
     return result;
 }
@@ -257,7 +337,9 @@ Term clamp(Call& call) {
     const Terms& terms = call.terms();
     Builder& builder = call.builder();
     std::array given{call.term(0), call.term(1), call.term(2)};
-    given[0] = terms.settled(given[0]);
+    for (Term& term : given) {
+        if (&term == given.data() || term.type == Type::datum) term = terms.settled(term);
+    }
     terms.unify(given);
     const auto& [x, low, high] = given;
     if (x.type != Type::number && !is_temporal(x.type))
@@ -280,84 +362,7 @@ Term clamp(Call& call) {
     return result;
 }
 
-// ---- Text, bytes and arrays
-
-struct Count {
-    Register value;
-    std::size_t most;
-};
-
-// From the parameters `min` and `max`; without the second, exactly the first.
-Count count(Call& call, std::size_t first, std::int64_t limit) {
-    const std::int64_t least = call.whole_between(first, 0, limit);
-    const std::int64_t most =
-        call.has(first + 1) ? call.whole_between(first + 1, least, limit) : least;
-    return {draw_between(call.builder(), least, most, call.seed()), static_cast<std::size_t>(most)};
-}
-
-Term words(Call& call) {
-    const Count words = count(call, 0, kMaxWords);
-    return {Type::text,
-            call.builder().add(
-                {Op::words, Kind::bytes, {words.value, kNoRegister, kNoRegister}, {}, call.seed()},
-                {}, words.most * (kLongestWord + 1) + kWordsSlack)};
-}
-
-Term letters(Call& call) {
-    const Count letters = count(call, 0, kMaxBytes);
-    return {
-        Type::text,
-        call.builder().add(
-            {Op::letters, Kind::bytes, {letters.value, kNoRegister, kNoRegister}, {}, call.seed()},
-            {}, letters.most + kWordsSlack)};
-}
-
-Term bytes(Call& call) {
-    const Count bytes = count(call, 0, kMaxBytes);
-    return {Type::bytes,
-            call.builder().add(
-                {Op::bytes, Kind::bytes, {bytes.value, kNoRegister, kNoRegister}, {}, call.seed()},
-                {}, bytes.most)};
-}
-
-Register made_up(Call& call, Op op, std::size_t capacity, std::string_view data = {}) {
-    return call.builder().add({.op = op, .kind = Kind::bytes, .seed = call.seed()}, data, capacity);
-}
-
-Term pattern(Call& call) {
-    const std::optional<std::string> text = call.builder().known_text(call.text(0));
-    if (!text) call.refuse(0, "a constant");
-    if (call.keyed()) {
-        const Spelling spelling = Spelling::of_pattern(*text);
-        return {Type::text, spell(call.builder(), spelling, key_digit(call, spelling.size()))};
-    }
-    return {Type::text, made_up(call, Op::pattern, text->size(), *text)};
-}
-
-Term phone(Call& call) { return {Type::text, made_up(call, Op::phone, kPhoneBytes)}; }
-Term uuid(Call& call) { return {Type::uuid, made_up(call, Op::uuid, kUuidBytes)}; }
-
-Register entry(Builder& builder, WordList list, std::uint64_t seed) {
-    return builder.table(draw_between(builder, 0, std::ssize(entries(list)) - 1, seed),
-                         entries(list));
-}
-
-template <WordList kList>
-Term listed(Call& call) {
-    return {Type::text, entry(call.builder(), kList, call.seed())};
-}
-
-Term email(Call& call) {
-    Builder& builder = call.builder();
-    const auto name = [&](std::size_t i, WordList list, std::string_view stream) {
-        return call.has(i) ? call.text(i) : entry(builder, list, derive_seed(call.seed(), stream));
-    };
-    const Register first = name(0, WordList::first_names, "first");
-    const Register last = name(1, WordList::last_names, "last");
-    return {Type::text,
-            builder.add({Op::email, Kind::bytes, {first, last, kNoRegister}, {}, call.seed()}, {},
-                        builder.capacity(first) + builder.capacity(last) + kEmailBytes)};
-}
+// ---- Vectors, arrays and ranges
 
 Term vector(Call& call) {
     const auto dimensions = call.constant<std::int64_t>(0, call.whole(0, call.term(0)));
@@ -373,14 +378,38 @@ Term vector(Call& call) {
                                {}, dimensions * sizeof(float))};
 }
 
+bool is_array(const Term& term) {
+    return term.type == Type::array ||
+           (term.type == Type::datum && pg::call(get_element_type, term.oid) != InvalidOid);
+}
+
 Term array(const Terms& terms, Register length, std::vector<Term> elements) {
     terms.unify(elements);
     for (const Term& element : elements) {
-        if (element.type >= Type::vector) throw mismatch("generated arrays cannot be nested");
+        if (element.type >= Type::vector || is_array(element))
+            throw mismatch("generated arrays cannot be nested");
     }
     return {.type = Type::array,
             .value = length,
             .elements = std::make_shared<std::vector<Term>>(std::move(elements))};
+}
+
+// A range from its start, and without its end.
+Term period(Call& call) {
+    const Terms& terms = call.terms();
+    std::array ends{terms.settled(call.term(0)), call.term(1)};
+    ends[1] = terms.operate('+', ends[0], ends[1]);
+    Oid range = call.scope().type ? call.scope().type->base : InvalidOid;
+    if (range >= FirstGenbkiObjectId || !pg::call(type_is_range, range)) {
+        const Type type = ends[1].type == Type::datum ? type_of(ends[1].oid) : ends[1].type;
+        range = type == Type::date          ? DATERANGEOID
+                : type == Type::timestamp   ? TSRANGEOID
+                : type == Type::timestamptz ? TSTZRANGEOID
+                                            : NUMRANGEOID;
+    }
+    for (Term& end : ends)
+        end = terms.evaluator().assign(terms, end, {pg::call(get_range_subtype, range), -1});
+    return terms.evaluator().call(terms, pg::call(format_type_be, range), ends);
 }
 
 // Each place has the element's expression compiled anew, and so has streams of its own.
@@ -400,27 +429,34 @@ struct Generator {
     Call::Names parameters = {};
 };
 
-constexpr std::array<Generator, 21> kGenerators{{
+constexpr std::array<Generator, 28> kGenerators{{
     {"serial", serial, 0, {"start", "step"}},
     {"shuffle", shuffle, 2, {"low", "high"}},
     {"scramble", scramble, 1, {"value"}},
     {"key", key, 1, {"value"}},
-    {"reference", reference, 0, {"skew"}},
+    {"reference", reference, 0, {"skew", "parent", "key", "n_distinct", "shares", "common"}},
+    {"timeline", timeline, 2, {"start", "end", "rows"}},
+    {"period", period, 2, {"start", "length"}},
     {"profile", profile, 0, kProfileParameters},
-    {"choice", choice, 1, {"options", "weights"}},
+    {"choice", choice, 1, {"options", "weights", "index"}},
     {"nullable", nullable, 2, {"value", "share"}},
     {"clamp", clamp, 3, {"value", "low", "high"}},
     {"words", words, 1, {"min", "max"}},
+    {"title", title, 1, {"min", "max"}},
+    {"sentence", sentence, 1, {"min", "max"}},
+    {"regex", regex, 1, {"pattern"}},
+    {"uuid7", uuid7, 1, {"time"}},
+    {"company", company, 0},
     {"letters", letters, 1, {"min", "max"}},
     {"pattern", pattern, 1, {"pattern"}},
     {"uuid", uuid, 0},
     {"bytes", bytes, 1, {"min", "max"}},
     {"vector", vector, 1, {"dimensions", "clusters", "spread"}},
     {"array_of", array_of, 2, {"element", "min", "max"}},
-    {"first_name", listed<WordList::first_names>, 0},
-    {"last_name", listed<WordList::last_names>, 0},
+    {"first_name", first_name, 0},
+    {"last_name", last_name, 0},
     {"email", email, 0, {"first_name", "last_name"}},
-    {"city", listed<WordList::cities>, 0},
+    {"city", city, 0},
     {"phone", phone, 0},
 }};
 
@@ -441,14 +477,19 @@ public:
         }
         switch (expression.form) {
             case Form::column:
-                return scope_.column(expression.text);
+                return scope_.column(expression.name);
             case Form::call:
                 return generator(expression);
+            case Form::sql:
+                return terms.evaluator().evaluate(terms, expression.tree, operands);
             case Form::operation:
+                if (expression.text == "||") return terms.join(operands[0], operands[1]);
                 return terms.operate(expression.text[0],
                                      operands.size() == 1 ? terms.whole(0) : operands.front(),
                                      operands.back());
             case Form::list:
+                if (std::ranges::any_of(operands, is_array))
+                    return terms.evaluator().array(terms, operands);
                 return array(terms, terms.builder().whole(std::ssize(operands)), operands);
             default:
                 return terms.constant(expression);
@@ -465,8 +506,8 @@ private:
         if (keyed_ != nullptr) throw invalid("a column may have only one key()");
         keyed_ = call.operands.data();
         if (!is_call(*keyed_, "uniform_int") && !is_call(*keyed_, "choice") &&
-            !is_call(*keyed_, "pattern"))
-            throw invalid("key takes uniform_int, choice or pattern");
+            !is_call(*keyed_, "pattern") && !is_call(*keyed_, "regex"))
+            throw invalid("key takes uniform_int, choice, pattern or regex");
     }
 
     Term generator(const Expression& expression) {
@@ -478,22 +519,14 @@ private:
                         {scope_, [this](const Expression& argument) { return compile(argument); },
                          derive_seed(scope_.seed, stream), &expression == &root_, keyed});
         };
-        std::string names;
         for (const Signature& known : signatures()) {
-            (names += known.name) += ", ";
             if (expression.text != known.name) continue;
             Call call = bind({known.parameters[0].name, known.parameters[1].name}, known.arity());
             return distribution(call, known.distribution);
         }
-        for (const Generator& known : kGenerators) {
-            (names += known.name) += &known == &kGenerators.back() ? "." : ", ";
-            if (expression.text != known.name) continue;
-            Call call = bind(known.parameters, known.required);
-            return known.compile(call);
-        }
-        throw Error(sqlstate::undefined_function,
-                    {.message = concat("there is no generator named ", excerpt(expression.text)),
-                     .hint = "The generators are " + names});
+        const Generator& known = *std::ranges::find(kGenerators, expression.text, &Generator::name);
+        Call call = bind(known.parameters, known.required);
+        return known.compile(call);
     }
 
     const Expression& root_;
@@ -512,16 +545,25 @@ bool is_call(const Expression& expression, std::string_view generator) {
     return expression.form == Form::call && expression.text == generator;
 }
 
+const Expression* argument_of(const Expression& call, std::size_t position, std::string_view name) {
+    for (std::size_t i = 0; const Expression& argument : call.operands) {
+        if (argument.label.empty() ? i++ == position : argument.label == name) return &argument;
+    }
+    return nullptr;
+}
+
 const Expression& without_nulls(const Expression& expression) {
     const Expression* inner = &expression;
-    while (is_call(*inner, "nullable")) {
-        const auto value = std::ranges::find_if(inner->operands, [](const Expression& argument) {
-            return argument.label.empty() || argument.label == "value";
-        });
-        if (value == inner->operands.end()) break;
-        inner = &*value;
-    }
+    while (is_call(*inner, "nullable") && argument_of(*inner, 0, "value") != nullptr)
+        inner = argument_of(*inner, 0, "value");
     return *inner;
+}
+
+std::string generator_names() {
+    std::string names;
+    for (const Signature& known : signatures()) (names += known.name) += ", ";
+    for (const Generator& known : kGenerators) (names += known.name) += ", ";
+    return names + kLineNumber;
 }
 
 Register spell(Builder& builder, const Spelling& spelling, Register number) {

@@ -163,14 +163,15 @@ private:
     Line on_grid(Line line, const std::function<Term(Register)>& value) const {
         const Whole origin = line.bounds.empty() ? 0 : std::ranges::min(line.bounds);
         const Whole span = line.bounds.empty() ? 0 : std::ranges::max(line.bounds) - origin;
+        const Whole tick = call_.scope().type ? call_.scope().type->tick() : 1;
         Whole step = 0;
         for (const Wholes* points : {&line.common, &line.bounds}) {
             for (const Whole x : *points)
                 step = std::abs(x) == kLargest ? step : std::gcd(step, x - origin);
         }
-        if (line.common.size() + line.bounds.size() < 20 || step < call_.scope().tick ||
+        if (line.common.size() + line.bounds.size() < 20 || step < tick ||
             span / step + 1 < rest_values_) {
-            step = call_.scope().tick;
+            step = tick;
         }
         for (Wholes* points : {&line.common, &line.bounds}) {
             for (Whole& x : *points) x = (x - origin) / step;

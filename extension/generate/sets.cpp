@@ -20,7 +20,7 @@ public:
         if (next_ == end_) [[unlikely]] {
             const std::size_t rows = blocks_.next();
             if (rows == 0) return std::nullopt;
-            next_ = blocks_.output(0).template as<Datum>();
+            next_ = blocks_.outputs()[0].template as<Datum>();
             end_ = next_ + rows;
         }
         return *next_++;
@@ -45,8 +45,13 @@ private:
 };
 
 // In FROM the query lists the columns. In a select list they are those of the argument.
-std::vector<ColumnRequest> requests(std::vector<ColumnText> texts, TupleDesc listed) {
-    std::vector<ColumnRequest> columns;
+TableRequest request_of(const pg::Call& call, TupleDesc listed) {
+    std::vector<ColumnText> texts = column_texts(json_value(call[1]));
+    TableRequest request{.columns = {},
+                         .range = {row_count(call[0]), DatumGetInt64(call[3])},
+                         .seed = call[2],
+                         .job = "generate"};
+    std::vector<ColumnRequest>& columns = request.columns;
     for (int i = 0; listed != nullptr && i < listed->natts; ++i) {
         const FormData_pg_attribute& attribute = *TupleDescAttr(listed, i);
         columns.push_back(
@@ -62,23 +67,22 @@ std::vector<ColumnRequest> requests(std::vector<ColumnText> texts, TupleDesc lis
             columns.push_back({std::move(text.name), std::nullopt, std::move(text.text)});
         } else if (found != columns.end()) {
             found->text = std::move(text.text);
+        } else if (is_helper(text.name)) {
+            request.helpers.push_back({std::move(text.name), std::nullopt, std::move(text.text)});
         } else {
             throw Error(
                 sqlstate::undefined_column,
                 {concat("column ", excerpt(text.name), " is not in the column definition list")});
         }
     }
-    return columns;
+    return request;
 }
 
 class Records {
 public:
     explicit Records(const pg::Call& call)
         : columns_(result_columns(call)),
-          request_{.columns = requests(column_texts(json_value(call[1])), columns_),
-                   .range = {row_count(call[0]), DatumGetInt64(call[3])},
-                   .seed = call[2],
-                   .job = "generate"},
+          request_(request_of(call, columns_)),
           table_(request_),
           values_(request_.columns.size()),
           nulls_(static_cast<bool*>(pg::call(palloc, values_.size()))) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "extension/generate/evaluator.h"
+
 extern "C" {
 #include <catalog/pg_type_d.h>
 #include <datatype/timestamp.h>
@@ -180,6 +182,12 @@ std::int64_t ColumnType::tick() const {
 }
 
 Stored store(const Terms& terms, const Term& term, const std::optional<ColumnType>& column) {
+    if (term.type == Type::datum) {
+        if (column && type_of(term.oid) != Type::text && !Cast::find(term.oid, -1, *column))
+            return store(terms, terms.settled(term), column);
+        const Term assigned = column ? terms.evaluator().assign(terms, term, *column) : term;
+        return {assigned, assigned.oid, assigned.modifier};
+    }
     if (term.type == Type::array)
         return store_array(terms, term, column ? column->element() : std::nullopt);
     if (term.type == Type::null || term.type == Type::literal) {

@@ -3,7 +3,8 @@
 
 #include <functional>
 
-#include "extension/generate/encoder.h"
+#include "extension/generate/blocks.h"
+#include "extension/generate/evaluator.h"
 #include "extension/generate/generators.h"
 #include "extension/generate/json.h"
 #include "extension/pg/memory.h"
@@ -18,6 +19,9 @@ struct ColumnRequest {
     bool reference = false;  // its Datums tell only which rows are NULL
 };
 
+// For a name that is no column's: others may read its values, which are not stored.
+inline bool is_helper(const std::string& name) { return name.starts_with('_'); }
+
 struct TableRequest {
     std::vector<ColumnRequest> columns;
     std::vector<std::string> defaulted = {};  // columns of the row whose values come from elsewhere
@@ -28,10 +32,16 @@ struct TableRequest {
         serial_bound = {};
     std::function<Register(std::size_t column, const Pick&, Builder&)> pick = {};
     std::optional<RowRange> whole = std::nullopt;  // that the range is a part of, for generators
+    std::vector<ColumnRequest> helpers = {};       // which are made only if they are read
+    std::vector<Supply> supplies = {};  // of references, and of all names that are not plain
+    bool local = false;                 // whether the engine must stay out of it
 };
 
 // Throws what Table's constructor would, and asks the same questions.
 void check(const TableRequest& request);
+
+// For names of which each needs the next, and the last the first.
+Error circular(std::span<const std::string> names);
 
 // The same on servers of any encoding.
 std::uint64_t named_seed(std::uint64_t seed, const std::string& name);
@@ -48,6 +58,8 @@ template <typename Work>
 auto for_column(const std::string& name, const Work& work) {
     try {
         return work();
+    } catch (const ColumnError&) {
+        throw;
     } catch (const Error& error) {
         throw ColumnError(name, error);
     } catch (const pg::ServerError&) {
@@ -78,6 +90,7 @@ public:
 
 private:
     std::vector<std::string> names_;
+    Evaluator evaluator_;
     std::vector<Encoder> encoders_;
     std::unique_ptr<Blocks> blocks_;
     std::vector<Datums> columns_;

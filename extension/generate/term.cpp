@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "extension/generate/evaluator.h"
 #include "extension/generate/range.h"
+#include "extension/pg/relation.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
-#include <datatype/timestamp.h>
 #include <pgtime.h>
 #include <utils/lsyscache.h>
 }
@@ -21,13 +22,16 @@ constexpr std::int64_t kSecond = USECS_PER_SEC;
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 std::int64_t length_of(const Interval& interval, const std::string& text) {
-    std::int64_t length = 0;
-    if (interval.month != 0 || __builtin_mul_overflow(interval.day, kDay, &length) ||
-        __builtin_add_overflow(length, interval.time, &length)) {
-        throw invalid(concat("the interval ", excerpt(text), " has no fixed length"),
-                      "Give it in days or smaller units.");
-    }
-    return length;
+    if (const std::optional<std::int64_t> length = fixed_length(interval)) return *length;
+    throw invalid(concat("the interval ", excerpt(text), " has no fixed length"),
+                  "Give it in days or smaller units.");
+}
+
+// Whether the kernels' text or Datums stand for a type such as jsonb, which has operators of its
+// own.
+bool is_opaque(const Term& term) {
+    return term.oid != InvalidOid && type_of(term.oid) == Type::text && term.oid != TEXTOID &&
+           term.oid != VARCHAROID;
 }
 
 std::optional<Term::Range> range_of(Op op, const Term& a, const Term& b) {
@@ -75,10 +79,19 @@ Type type_of(Oid type) {
 }
 
 const char* described(Type type) {
-    constexpr std::array names{"NULL",        "text",        "a boolean", "a number",    "a date",
-                               "a timestamp", "a timestamp", "a time",    "an interval", "text",
-                               "a uuid",      "bytes",       "a vector",  "an array"};
+    constexpr std::array names{
+        "NULL",        "text",        "a boolean", "a number",    "a date",
+        "a timestamp", "a timestamp", "a time",    "an interval", "a value of this type",
+        "text",        "a uuid",      "bytes",     "a vector",    "an array"};
     return names.at(static_cast<std::size_t>(type));
+}
+
+std::optional<std::int64_t> fixed_length(const Interval& interval) {
+    std::int64_t length = 0;
+    const bool fixed = interval.month == 0 &&
+                       !__builtin_mul_overflow(interval.day, kDay, &length) &&
+                       !__builtin_add_overflow(length, interval.time, &length);
+    return fixed ? std::optional(length) : std::nullopt;
 }
 
 Error mismatch(std::string message, std::string hint) {
@@ -149,7 +162,12 @@ Term Terms::constant(const Expression& constant) const {
     const Datum datum = read_literal(constant.text, base, modifier);
     literal.meant = type_of(base);
     if (base == FLOAT8OID) return {Type::number, builder_.real(DatumGetFloat8(datum))};
-    // Months and infinity can be stored, though not calculated with.
+    literal.oid = base;
+    if (base == INTERVALOID && reinterpret_cast<const Interval*>(datum)->month != 0) {
+        literal.literals = std::make_shared<std::vector<std::string>>(1, pg::text_of(datum, base));
+        return literal;
+    }
+    // Infinity can be stored, though not calculated with.
     if (literal.meant == Type::text || (literal.meant == column_ && modifier < 0)) return literal;
     return read(constant.text, literal.meant, modifier);
 }
@@ -171,6 +189,8 @@ Type Terms::guess(const std::string& text) const {
 
 Term Terms::settled(const Term& term) const {
     if (term.type == Type::null) return as(term, Type::number);
+    if (term.type == Type::datum && type_of(term.oid) != Type::text)
+        return evaluator_.lower(*this, term);
     if (term.type != Type::literal) return term;
     if (term.meant != Type::literal) return as(term, term.meant);
     Type type = guess(term.literals->front());
@@ -221,6 +241,7 @@ Term Terms::as_moment(const Term& term, Type type) const {
 
 Term Terms::as(const Term& term, Type type) const {
     if (term.type == type) return term;
+    if (term.type == Type::datum) return as(evaluator_.lower(*this, term), type);
     if (term.type == Type::null && type != Type::array) {
         return {type, builder_.null(type >= Type::text ? Kind::bytes : Kind::whole)};
     }
@@ -251,6 +272,12 @@ Term Terms::as(const Term& term, Type type) const {
 }
 
 void Terms::unify(std::span<Term> terms) const {
+    for (Term& term : terms) {
+        if (term.type != Type::datum) continue;
+        if (type_of(term.oid) == Type::text || term.oid == INTERVALOID)
+            return evaluator_.unify(*this, terms);
+        term = settled(term);
+    }
     Type type = Type::null;
     for (const Term& term : terms) type = std::max(type, term.type);
     if (type <= Type::literal) return;
@@ -270,6 +297,7 @@ void Terms::unify(std::span<Term> terms) const {
     for (Term& term : terms) {
         term.value = builder_.convert(term.value, kind);
         term.range = std::nullopt;
+        term.oid = InvalidOid;
     }
 }
 
@@ -290,13 +318,57 @@ Term Terms::shift(Op op, const Term& start, const Term& step) const {
     return {from.type, from.type == Type::time ? floor(Op::floor_modulo, sum, kDay) : sum};
 }
 
+bool Terms::has_months(const Term& term) const {
+    return term.type == Type::literal &&
+           std::ranges::any_of(*term.literals, [&](const std::string& text) {
+               return (term.meant == Type::literal ? guess(text) : term.meant) == Type::interval &&
+                      reinterpret_cast<const Interval*>(read_literal(text, INTERVALOID, -1))
+                              ->month != 0;
+           });
+}
+
+// SQL has no days as numbers, and no arithmetic on booleans.
+bool Terms::needs_sql(char symbol, const Term& left, const Term& right) const {
+    if (is_opaque(left) || is_opaque(right) || has_months(left) || has_months(right)) return true;
+    if (left.type != Type::datum && right.type != Type::datum) return false;
+    const auto meaning = [&](const Term& term) {
+        return term.type == Type::datum     ? type_of(term.oid)
+               : term.type == Type::literal ? settled(term).type
+                                            : term.type;
+    };
+    const Type a = meaning(left);
+    const Type b = meaning(right);
+    const bool days = (symbol == '+' || symbol == '-') &&
+                      (a == Type::number ? is_temporal(b) : is_temporal(a) && b == Type::number);
+    return !days && a != Type::boolean && b != Type::boolean;
+}
+
+Term Terms::join(const Term& left, const Term& right) const {
+    const auto is_text = [](const Term& term) {
+        return !is_opaque(term) && (term.type == Type::text ||
+                                    (term.type == Type::literal &&
+                                     (term.meant == Type::literal || term.meant == Type::text)));
+    };
+    if (!is_text(left) || !is_text(right)) return evaluator_.operate(*this, "||", left, right);
+    const Register first = as(left, Type::text).value;
+    return {Type::text, builder_.join(first, as(right, Type::text).value)};
+}
+
 Term Terms::operate(char symbol, const Term& left, const Term& right) const {
+    if (needs_sql(symbol, left, right)) {
+        const auto typed = [&](Term term) {
+            if (has_months(term)) term.oid = INTERVALOID;
+            return term;
+        };
+        return evaluator_.operate(*this, {symbol}, typed(left), typed(right));
+    }
     const Op op = symbol == '+'   ? Op::add
                   : symbol == '-' ? Op::subtract
                   : symbol == '*' ? Op::multiply
                                   : Op::divide;
     const auto operand = [&](const Term& term) {
-        return term.type == Type::boolean ? as(term, Type::number) : settled(term);
+        const Term own = settled(term);
+        return own.type == Type::boolean ? as(own, Type::number) : own;
     };
     std::array pair{operand(left), operand(right)};
     auto& [a, b] = pair;

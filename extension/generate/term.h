@@ -9,7 +9,13 @@
 #include "extension/generate/syntax.h"
 #include "kernels/generate/builder.h"
 
+extern "C" {
+#include <datatype/timestamp.h>
+}
+
 namespace quarry::generate {
+
+class Evaluator;
 
 // A date is whole days, and the four after it whole microseconds, counted as PostgreSQL does.
 enum class Type : std::uint8_t {
@@ -22,6 +28,7 @@ enum class Type : std::uint8_t {
     timestamptz,
     time,
     interval,
+    datum,  // of any type, as SQL made it
     text,
     uuid,
     bytes,
@@ -41,6 +48,9 @@ Oid oid_of(Type type);
 
 // "a date", for messages.
 const char* described(Type type);
+
+// In microseconds; nothing if it has months, or too many days.
+std::optional<std::int64_t> fixed_length(const Interval& interval);
 
 Error mismatch(std::string message, std::string hint = {});
 
@@ -70,6 +80,10 @@ struct Term {
     // Of a date or a timestamp: it may be infinity, in the form that PostgreSQL gives that.
     bool endless = false;
 
+    // The base type that SQL sees: of Datums, of a column, or of a constant's cast.
+    Oid oid = InvalidOid;
+    std::int32_t modifier = -1;
+
     Rounding rounding() const { return half_open ? Rounding::down : Rounding::nearest; }
 };
 
@@ -77,21 +91,28 @@ struct Term {
 class Terms {
 public:
     // The column's type decides what a quoted date or time is.
-    Terms(Builder& builder, Type column) : builder_(builder), column_(column) {}
+    Terms(Builder& builder, Evaluator& evaluator, Type column)
+        : builder_(builder), evaluator_(evaluator), column_(column) {}
 
     Builder& builder() const { return builder_; }
+    Evaluator& evaluator() const { return evaluator_; }
     Type column() const { return column_; }
 
     Term constant(const Expression& constant) const;
     Term whole(std::int64_t x) const;
 
-    // Gives literals the type that they look like, and NULL that of a number.
+    // Gives literals the type that they look like, and NULL that of a number. Numbers and times
+    // leave their Datums.
     Term settled(const Term& term) const;
     Term as(const Term& term, Type type) const;
     // Brings all to one type and kind. If all are literals, they stay so.
     void unify(std::span<Term> terms) const;
 
     Term operate(char symbol, const Term& left, const Term& right) const;
+
+    Term join(const Term& left, const Term& right) const;  // by ||
+    // Whether it is a quoted interval that only SQL can calculate with.
+    bool has_months(const Term& term) const;
 
     Register floor(Op op, Register x, std::int64_t unit) const;
 
@@ -102,9 +123,11 @@ private:
     Term as_moment(const Term& term, Type type) const;
     Register shift_zone(Register moment, Op direction) const;
     Term shift(Op op, const Term& start, const Term& step) const;
+    bool needs_sql(char symbol, const Term& left, const Term& right) const;
     Term calculate(Op op, const Term& a, const Term& b) const;
 
     Builder& builder_;
+    Evaluator& evaluator_;
     Type column_;
 };
 

@@ -211,6 +211,7 @@ bool EngineJob::send_changes(const index::Reader& index, std::uint64_t since) {
     });
     std::ranges::stable_sort(records, {}, &index::LogRecord::segment);
     std::vector<protocol::SegmentChange> changes;
+    changes.reserve(records.size());
     for (const index::LogRecord& record : records)
         changes.push_back({record.segment, {record.segment_version, record.rows}});
 

@@ -1,7 +1,11 @@
 #include "extension/populate/choosing.h"
 
+#include "extension/pg/nodes.h"
 #include "extension/populate/appending.h"
 #include "extension/populate/default_generator.h"
+#include "extension/populate/finishing.h"
+#include "extension/populate/lifecycle.h"
+#include "extension/populate/periods.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
@@ -32,7 +36,8 @@ public:
         last_row_ = std::max<std::int64_t>(range.first + (range.rows - 1), 1);
     }
 
-    void choose() {
+    // Returns the columns that it has chosen for.
+    Columns choose() {
         for (std::size_t column = 0; column < columns_.size(); ++column) {
             if (refers_too_late(column)) columns_[column].text = std::nullopt;
             if (columns_[column].draws) draw(column);
@@ -40,16 +45,23 @@ public:
         }
         chosen_ = open_;
         for (const ForeignKey& key : target_.foreign_keys) refer(key);
-        if (lifelike_) follow_creation();
         leave_gaps();
         for (const std::size_t column : Columns(open_)) number_by_sequence(column);
-        for (const UniqueKey& key : target_.unique_keys) keep_unique(key);
+        for (const UniqueKey& key : target_.unique_keys) {
+            if (key.period.empty()) continue;
+            for (auto& [column, text] : slots_for(job_, key, limits_[key.period[0]], open_))
+                set(column, std::move(text));
+        }
+        for (const UniqueKey& key : target_.unique_keys) {
+            if (key.period.empty()) keep_unique(key);
+        }
         for (const bool downward : {true, false}) {
             for (const std::size_t column : Columns(open_)) {
                 if (!downward || lies_below_decided(column, 0)) settle(column, downward);
             }
         }
         if (lifelike_) spell_emails();
+        return chosen_;
     }
 
 private:
@@ -63,7 +75,7 @@ private:
     DefaultGenerator default_generator(std::size_t column,
                                        const std::vector<Limits>& limits) const {
         return {columns_[column].type, limits[column],
-                lifelike_ ? Hint::of(columns_[column].name) : Hint{}};
+                lifelike_ ? Hint::of(columns_[column].name, target_.name()) : Hint{}, lifelike_};
     }
 
     bool is_compared(std::size_t column) const {
@@ -107,9 +119,10 @@ private:
     bool is_ours(std::size_t column) const {
         const TargetColumn& own = columns_[column];
         if (own.computed || own.supplied() || own.keeps_default) return false;
-        if (own.default_value == nullptr || own.awaited) return true;
+        if (own.default_value == nullptr || own.awaited || own.foreseen) return true;
+        if (own.sequence == InvalidOid && job_.rules.refuse(column, own.default_value)) return true;
         if (!lifelike_) return lags_behind_keys(own);
-        if (refers(column)) return true;
+        if (refers(column) || default_generator(column, limits_).states().size() > 1) return true;
         if (own.sequence != InvalidOid && own.is_integer()) return may_move(own) && !cycles(own);
         const auto binds = [&](const Rule& rule) {
             return contains(rule.columns, column) && (rule.name.empty() || rule.columns.size() > 1);
@@ -120,17 +133,27 @@ private:
 
     // ---- Foreign keys
 
+    std::string reference_for(const ForeignKey& key) const {
+        if (key.constraint != InvalidOid) return "reference()";
+        const bool near =
+            pg::call(get_rel_namespace, key.parent) == RelationGetNamespace(target_.relation());
+        return concat(
+            "reference(parent => ",
+            pg::literal(near ? pg::call(get_rel_name, key.parent) : pg::qualified_name(key.parent)),
+            ")");
+    }
+
     // A profile's values are like the parent's, but need not be among them.
     void refer(const ForeignKey& key) {
         for (const std::size_t column : key.columns) {
             if (key.closing && columns_[column].awaited) continue;
-            if (is_open(column)) set(column, limits_[column].null ? "NULL" : "reference()");
+            if (is_open(column)) set(column, limits_[column].null ? "NULL" : reference_for(key));
             const Expression given = columns_[column].expression();
             if (!is_call(given, "profile")) continue;
             const auto nulls = std::ranges::find(given.operands, "null_share", &Expression::label);
             set(column, nulls == given.operands.end() || nulls->form != Expression::Form::number
-                            ? "reference()"
-                            : concat("nullable(reference(), ", nulls->text, ")"));
+                            ? reference_for(key)
+                            : concat("nullable(", reference_for(key), ", ", nulls->text, ")"));
         }
     }
 
@@ -170,8 +193,9 @@ private:
     // Rows that are rejected use up values too.
     bool serial_fits(std::size_t column, std::int64_t start, __int128_t room) const {
         const TargetColumn& own = columns_[column];
-        const auto rejects = [](const Rule& rule) { return rule.form == Rule::Form::known; };
-        const bool lossy = !job_.rules.comparisons.empty() || target_.foreign_keys.size() > 1 ||
+        const auto rejects = [](const Rule& rule) { return rule.form != Rule::Form::steered; };
+        const bool lossy = !target_.predicated.empty() || !job_.rules.comparisons.empty() ||
+                           target_.foreign_keys.size() > 1 ||
                            std::ranges::any_of(job_.rules.all, rejects);
         __int128_t used = last_row_ - job_.rows;
         if (job_.existing > 0 && own.is_integer()) {
@@ -182,12 +206,20 @@ private:
         return used + __int128_t{job_.rows} * (lossy && room < kPlenty ? 4 : 1) <= room;
     }
 
+    // Whether a key of times can ascend over years.
+    bool is_spread(const DefaultGenerator& own) const {
+        const Type type = generate::type_of(own.type.base);
+        return lifelike_ && is_moment(type) && type != Type::date && own.type.tick() == 1 &&
+               own.is_free();
+    }
+
     // A generator that gives each row a value of its own, and has enough of them.
     std::optional<std::string> serial(std::size_t column) const {
         const DefaultGenerator own = default_generator(column, limits_);
         const Limits& limits = own.limits;
         if (limits.values || limits.null) return std::nullopt;
         if (const auto grid = Grid::of(own.type)) {
+            if (is_spread(own)) return "timeline('2020-01-01 00:00+00', '2026-01-01 00:00+00')";
             if (is_moment(grid->type) && own.is_free()) return fitting_generator(own.type, true);
             const std::int64_t one = grid->steps(1);
             const Spans ahead = intersection(limits.spans, {{one, INT64_MAX}});
@@ -204,6 +236,7 @@ private:
             return lifelike_ ? "uuid()" : "bytes(16)";
         if (!own.is_text()) return std::nullopt;
         if (own.hint.words != nullptr && own.any() == "email()") return "email()";
+        if (const auto name = own.numbered_name(std::ssize(concat(last_row_)) + 1)) return name;
         if (own.takes_length(36, 36)) return "uuid()";
         const bool digits_fit = own.takes_length(1, std::ssize(concat(last_row_)) + 1);
         return digits_fit && !lifelike_ ? std::optional("serial()") : std::nullopt;
@@ -214,7 +247,11 @@ private:
         const DefaultGenerator own = default_generator(column, limits_);
         const auto grid = Grid::of(own.type);
         const auto is_cyclic = [](const ForeignKey& other) { return other.closing || other.ahead; };
-        if (!lifelike_ || !grid || own.limits.spans.empty() ||
+        if (target_.per && columns_[column].is_integer() &&
+            contains(key.columns, target_.foreign_key_of(target_.per->column).columns) &&
+            !intersection(own.limits.spans, {{1, 1}}).empty())
+            return "line_number()";
+        if (!lifelike_ || !grid || own.limits.spans.empty() || is_spread(own) || target_.per ||
             std::ranges::any_of(target_.foreign_keys, is_cyclic))
             return std::nullopt;
         for (const ForeignKey& parent : target_.foreign_keys) {
@@ -249,14 +286,17 @@ private:
         bool kept = false;
         for (const std::size_t column : key.columns) {
             if (is_open(column)) {
-                open.push_back(column);
+                if (!key.partial || !contains(target_.predicated, column) ||
+                    !limits_[column].values)
+                    open.push_back(column);
             } else {
+                kept |= columns_[column].expression().name.function == generate::kLineNumber;
                 kept |= use_of(columns_[column]) == Use::distinct ||
                         use_of(columns_[column]) == Use::unknown;
             }
         }
         for (const UniqueKey* other = target_.unique_keys.data(); other != &key; ++other)
-            kept |= contains(key.columns, other->columns);
+            kept |= !other->partial && contains(key.columns, other->columns);
 
         // Columns that tend to be identifiers come first.
         std::ranges::stable_sort(open, {}, [&](std::size_t column) {
@@ -289,7 +329,7 @@ private:
                 return bound.form == Expression::Form::number;
             };
             if ((is_call(given, "uniform_int") && std::ranges::all_of(given.operands, is_whole)) ||
-                is_call(given, "pattern") ||
+                is_call(given, "pattern") || is_call(given, "regex") ||
                 (is_call(given, "choice") && given.operands.size() == 1)) {
                 const std::string text = columns_[column].text.value_or("");
                 set(column,
@@ -299,22 +339,6 @@ private:
     }
 
     // ---- One column against another
-
-    void follow_creation() {
-        const auto named = [&](std::initializer_list<const char*> names) {
-            return std::ranges::find_if(open_, [&](std::size_t column) {
-                return std::ranges::count(names, snake_case(columns_[column].name)) > 0 &&
-                       !is_compared(column) && !columns_[column].key &&
-                       is_moment(generate::type_of(columns_[column].type.base));
-            });
-        };
-        const auto created = named({"created", "created_at", "created_on", "inserted_at"});
-        const auto updated =
-            named({"updated", "updated_at", "updated_on", "modified", "modified_at"});
-        if (created != open_.end() && updated != open_.end() &&
-            default_generator(*updated, limits_).is_free())
-            comparisons_.push_back({*created, Kind::at_most, *updated});
-    }
 
     // Whether one of its columns can be made from the other.
     bool can_follow(const Comparison& pair) const {
@@ -361,7 +385,8 @@ private:
 
     bool can_be_read(std::size_t column) const {
         return columns_[column].supplied() && use_of(columns_[column]) != Use::reference &&
-               (visited_[column] || columns_in(columns_[column].expression()).empty());
+               columns_[column].expression().form != Expression::Form::null &&
+               (visited_[column] || names_in(columns_[column].expression()).empty());
     }
 
     bool lies_below_decided(std::size_t column, std::size_t depth) const {
@@ -431,6 +456,29 @@ private:
 
     // ---- The rest
 
+    // Of a column with a few states, the default is the commonest. Most rows are live.
+    static std::optional<std::string> mostly_usual(const TargetColumn& column,
+                                                   const DefaultGenerator& own) {
+        const std::vector<std::string> states = own.states();
+        if (states.size() < 2) return std::nullopt;
+        if (column.type.base == BOOLOID && (marks_an_end(column.name) || marks_life(column.name)))
+            return marks_an_end(column.name) ? "bernoulli(0.05)" : "bernoulli(0.95)";
+        const auto* fixed = column.default_value == nullptr
+                                ? nullptr
+                                : pg::as<Const>(pg::call(eval_const_expressions, nullptr,
+                                                         pg::as<Node>(column.default_value)));
+        if (fixed == nullptr || !IsA(fixed, Const) || fixed->constisnull) return std::nullopt;
+        std::string usual = pg::text_of(fixed->constvalue, fixed->consttype);
+        if (column.type.base == BPCHAROID) usual.erase(usual.find_last_not_of(' ') + 1);
+        if (std::ranges::count(states, usual) == 0) return std::nullopt;
+        if (column.type.base == BOOLOID) return usual == "t" ? "bernoulli(0.9)" : "bernoulli(0.1)";
+        const auto weight = [&](const std::string& state) {
+            return concat(state == usual ? 2 * (states.size() - 1) : 1);
+        };
+        return concat("choice(ARRAY[", pg::joined(states, pg::literal), "], ARRAY[",
+                      pg::joined(states, weight), "])");
+    }
+
     // Nothing if it is left to its default after all.
     std::optional<std::string> alone(std::size_t column) const {
         const TargetColumn& own = columns_[column];
@@ -442,6 +490,7 @@ private:
                 return usual.uniform(window.empty() ? default_generator(column, limits_).window()
                                                     : window);
         }
+        if (const auto state = lifelike_ ? mostly_usual(own, usual) : std::nullopt) return state;
         try {
             return generate::for_column(own.name, [&] { return usual.any(); });
         } catch (const Error&) {
@@ -478,8 +527,9 @@ private:
 
 }  // namespace
 
-void choose_generators(Target& target, const Job& job, Style style) {
-    Chooser(target, job, style).choose();
+void choose_generators(Target& target, Rules& rules, const Job& job, Style style) {
+    const Columns chosen = Chooser(target, job, style).choose();
+    finish_generators(target, rules, job, chosen, style);
 }
 
 }  // namespace quarry::populate

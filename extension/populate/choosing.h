@@ -10,7 +10,8 @@ enum class Style : std::uint8_t {
     lifelike  // names steer too, and no default is kept that would differ from run to run
 };
 
-// `target` is the job's.
-void choose_generators(Target& target, const Job& job, Style style);
+// `target` and `rules` are the job's. A CHECK that only samples have shown to hold is left to
+// reject rows.
+void choose_generators(Target& target, Rules& rules, const Job& job, Style style);
 
 }  // namespace quarry::populate

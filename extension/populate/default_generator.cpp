@@ -16,12 +16,21 @@ using generate::Type;
 using Of = Hint::Of;
 
 // The first that fits a name is taken.
-constexpr std::array<Hint, 26> kHints{{
-    {"email e_mail mail email_address", Of::text, 17, 44, "email()"},
-    {"first_name firstname given_name forename", Of::text, 2, 9, "first_name()"},
-    {"last_name lastname family_name surname", Of::text, 2, 9, "last_name()"},
-    {"city town", Of::text, 3, 14, "city()"},
-    {"phone telephone mobile fax phone_number", Of::text, 15, 15, "phone()"},
+constexpr std::array<Hint, 30> kHints{{
+    {"email e_mail mail email_address", Of::text, 17, 44, "email()",
+     R"(regex('[a-z]{4,8}@example\.com'))", 20},
+    {"first_name firstname given_name forename middle_name middlename", Of::text, 2, 9,
+     "first_name()", nullptr, 0, true},
+    {"last_name lastname family_name surname", Of::text, 2, 9, "last_name()", nullptr, 0, true},
+    {"full_name fullname display_name real_name contact_name customer_name", Of::text, 5, 19,
+     "first_name() || ' ' || last_name()", nullptr, 0, true},
+    {"company company_name legal_name organization_name employer", Of::text, 5, 32, "company()",
+     nullptr, 0, true},
+    {"username user_name login nickname", Of::text, 6, 10, "regex('[a-z]{5,8}[0-9]{1,2}')"},
+    {"name title label", Of::text, 3, 32, "title(1, 3)", nullptr, 0, true},
+    {"city town", Of::text, 3, 14, "city()", nullptr, 0, true},
+    {"phone telephone mobile fax phone_number", Of::text, 15, 15, "phone()", "pattern('555-01##')",
+     8},
     {"postal_code postcode zip zip_code zipcode", Of::text, 5, 5, "pattern('#####')"},
     {"country_code", Of::text, 2, 2,
      "choice(ARRAY['AU', 'BR', 'CA', 'DE', 'FR', 'GB', 'IN', 'JP', 'US'])"},
@@ -33,7 +42,8 @@ constexpr std::array<Hint, 26> kHints{{
     {"ip ip_address", Of::text, 11, 11, "pattern('192.0.2.1##')"},
     {"address street", Of::text, 17, 17, "pattern('1## Aaaaaa Street')"},
     {"url website homepage", Of::text, 28, 28, R"(pattern('https://ex\ample.com/aaaaaaaa'))"},
-    {"description comment comments note notes body bio summary", Of::text, 14, 180, "words(5, 20)"},
+    {"description comment comments note notes body bio summary", Of::text, 8, 238,
+     "sentence(4, 14)", nullptr, 0, true},
     {"price cost amount fee", Of::number, 1, 1000, "lognormal(3, 0.9)"},
     {"total subtotal balance", Of::number, 1, 10000, "lognormal(4.5, 0.9)"},
     {"salary income", Of::number, 15000, 500000, "lognormal(11, 0.4)"},
@@ -49,7 +59,13 @@ constexpr std::array<Hint, 26> kHints{{
 }};
 
 // Types that only read text. These are examples of their input.
-constexpr std::array<std::pair<Oid, const char*>, 16> kRareTypes{{
+constexpr std::array<std::pair<Oid, const char*>, 22> kRareTypes{{
+    {LSEGOID, "pattern('[(#,#),(1#,1#)]')"},
+    {PATHOID, "pattern('[(#,#),(1#,1#),(2#,#)]')"},
+    {POLYGONOID, "pattern('((#,#),(1#,1#),(2#,#))')"},
+    {LINEOID, "pattern('{1#,1#,#}')"},
+    {TSQUERYOID, "words(1)"},
+    {OIDOID, "uniform_int(1, 1000)"},
     {CIDROID, "pattern('192.0.2.1##/32')"},
     {MACADDROID, "pattern('02:##:##:##:##:##')"},
     {MACADDR8OID, "pattern('02:##:##:##:##:##:##:##')"},
@@ -68,7 +84,24 @@ constexpr std::array<std::pair<Oid, const char*>, 16> kRareTypes{{
     {TSTZRANGEOID, "pattern('[202#-01-1# 00:00+00,203#-01-1# 00:00+00)')"},
 }};
 
+// Of extensions, by name.
+constexpr std::array<std::pair<std::string_view, const char*>, 2> kNamedTypes{{
+    {"ltree", "pattern('aaaa.aaaaa.aaaaaa')"},
+    {"hstore", "pattern('aaaaaa=>aaaaaaaa')"},
+}};
+
+const char* example_of(Oid type) {
+    const auto* rare = std::ranges::find(kRareTypes, type, &std::pair<Oid, const char*>::first);
+    if (rare != kRareTypes.end()) return rare->second;
+    const std::string_view name = pg::call(format_type_be, type);
+    const auto* named = std::ranges::find(kNamedTypes, name.substr(name.rfind('.') + 1),
+                                          &std::pair<std::string_view, const char*>::first);
+    return named != kNamedTypes.end() && pg::call(get_typtype, type) == 'b' ? named->second
+                                                                            : nullptr;
+}
+
 constexpr std::int64_t kMaxListed = 1000;
+constexpr std::int64_t kMaxStates = 20;
 
 // A type or a constraint may ask for any length.
 std::string repeated(char character, std::size_t length) {
@@ -76,6 +109,10 @@ std::string repeated(char character, std::size_t length) {
     throw Error(sqlstate::program_limit_exceeded,
                 {concat("a value of length ", length, " is needed, but a generated row may take ",
                         generate::Machine::kLargestRow, " bytes")});
+}
+
+std::string cut(const char* generator, std::int64_t length) {
+    return concat("rtrim(left(", generator, ", ", length, "))");
 }
 
 std::string choice_of(const std::vector<std::string>& values) {
@@ -125,8 +162,22 @@ std::string snake_case(const std::string& name) {
     return text;
 }
 
-Hint Hint::of(const std::string& name) {
-    const std::string words = '_' + snake_case(name);
+// A plain "name" is that of whatever the table holds.
+Hint Hint::of(const std::string& name, const std::string& table) {
+    std::string words = '_' + snake_case(name);
+    const auto holds = [things = '_' + snake_case(table)](const char* list) {
+        std::istringstream nouns(list);
+        for (std::string noun; nouns >> noun;) {
+            if (things.ends_with('_' + noun) || things.ends_with('_' + noun + 's')) return true;
+        }
+        return false;
+    };
+    if (words == "_name" && holds("user person people customer client employee author contact "
+                                  "member staff student teacher actor patient profile"))
+        words = "_full_name";
+    if (words == "_name" && holds("company companies organization organisation vendor supplier "
+                                  "publisher manufacturer store"))
+        words = "_company";
     for (const Hint& hint : kHints) {
         std::istringstream endings(hint.words);
         for (std::string ending; endings >> ending;) {
@@ -134,6 +185,24 @@ Hint Hint::of(const std::string& name) {
         }
     }
     return {};
+}
+
+std::vector<std::string> DefaultGenerator::states() const {
+    std::vector<std::string> all = limits.values.value_or(std::vector<std::string>());
+    if (!pg::is_integer(type.base) || size_of(limits.spans) > kMaxStates) return all;
+    for (const Span& span : limits.spans) {
+        for (std::int64_t i = 0; i < span.size(); ++i) all.push_back(concat(span.low + i));
+    }
+    return all;
+}
+
+std::optional<std::string> DefaultGenerator::numbered_name(std::int64_t digits) const {
+    const std::int64_t room = limits.length.high - digits - 1;
+    if (!hint.may_be_cut || room < 8 || limits.length.low > static_cast<std::int64_t>(hint.low))
+        return std::nullopt;
+    return concat(
+        room < static_cast<std::int64_t>(hint.high) ? cut(hint.generator, room) : hint.generator,
+        " || ' ' || serial()");
 }
 
 bool DefaultGenerator::is_text() const {
@@ -257,6 +326,14 @@ std::string DefaultGenerator::any() const {
         takes_length(static_cast<std::int64_t>(hint.low), static_cast<std::int64_t>(hint.high))) {
         return hint.generator;
     }
+    if (is_text() && hint.shorter != nullptr && takes_length(8, hint.shorter_length))
+        return hint.shorter;
+    if (is_text() && hint.may_be_cut && limits.length.low <= static_cast<std::int64_t>(hint.low) &&
+        limits.length.high > 0)
+        return cut(hint.generator, limits.length.high);
+    if (lifelike && (type.base == JSONOID || type.base == JSONBOID))
+        return concat(type.base == JSONOID ? "json" : "jsonb",
+                      "_build_object('kind', words(1), 'rank', uniform_int(1, 100))");
     const std::int64_t least = std::max<std::int64_t>(limits.length.low, limits.length.high > 0);
     const auto lengths = [&](std::int64_t usual) {
         return concat(least, ", ", std::max(least, std::min(limits.length.high, least + usual)),
@@ -272,9 +349,8 @@ std::string DefaultGenerator::any() const {
         const std::size_t bits = type.base_modifier > 0 ? type.base_modifier : 8;
         return choice_of(literals({repeated('0', bits), repeated('1', bits)}));
     }
-    const auto* rare =
-        std::ranges::find(kRareTypes, type.base, &std::pair<Oid, const char*>::first);
-    return rare != kRareTypes.end() ? rare->second : fitting_generator(type, false);
+    const char* example = example_of(type.base);
+    return example != nullptr ? example : fitting_generator(type, false);
 }
 
 std::optional<std::string> DefaultGenerator::any_key() const {
@@ -306,10 +382,9 @@ std::optional<std::string> DefaultGenerator::any_key() const {
     if (type.base == MONEYOID) return concat("key(uniform_int(1, ", INT32_MAX, ")) * 0.01");
     if (type.base == INETOID || type.base == CIDROID)
         return "key(pattern('2001:db8::1###:1###:1###:1###'))";
-    const auto* rare =
-        std::ranges::find(kRareTypes, type.base, &std::pair<Oid, const char*>::first);
-    if (rare != kRareTypes.end() && std::string_view(rare->second).starts_with("pattern"))
-        return concat("key(", rare->second, ")");
+    const char* example = example_of(type.base);
+    if (example != nullptr && std::string_view(example).starts_with("pattern"))
+        return concat("key(", example, ")");
     return std::nullopt;
 }
 

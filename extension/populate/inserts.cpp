@@ -1,10 +1,12 @@
 // Writes generated rows through the executor, as logical replication does.
 #include <set>
 
+#include "extension/pg/subtransaction.h"
 #include "extension/populate/loaders.h"
 
 extern "C" {
 #include <access/tupconvert.h>
+#include <access/xact.h>
 #include <commands/trigger.h>
 #include <executor/execPartition.h>
 #include <executor/executor.h>
@@ -131,6 +133,33 @@ void Statement::end() {
         ExecCloseRangeTableRelations(state_);
         FreeExecutorState(state_);
     });
+}
+
+std::uint64_t insert_accepted_rows(const Job& job, const ParseState& checked) {
+    const pg::Scratch memory;
+    const pg::Scratch::Use use(memory);
+    const ForeignChecks checks(job, Locking::never);
+    Rows rows(job, Rows::Purpose::writing);
+    const pg::Scratch row_memory;
+    std::uint64_t written = 0;
+    for (std::size_t tried = 0; const std::size_t count = rows.next();) {
+        for (std::size_t number = 0; number < count; ++number) {
+            if (written == 0 && tried++ == 100) return 0;
+            const pg::Scratch::Use inside(row_memory);
+            bool kept = false;
+            const ErrorData* error = pg::attempt([&] {
+                Statement statement(checked);
+                pg::call(ExecOpenIndices, statement.result(), false);
+                Inserter inserter(job.target, statement, checks);
+                kept = pg::guard([&] { return inserter.insert(rows.columns(), number); });
+                statement.end();
+                pg::call(CommandCounterIncrement);
+            });
+            written += error == nullptr && kept ? 1 : 0;
+        }
+    }
+    job.sequences->finish(job.target);
+    return written;
 }
 
 std::uint64_t insert_rows(const Target& target, Statement& statement, const ForeignChecks& checks,

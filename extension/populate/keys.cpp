@@ -1,5 +1,9 @@
 #include "extension/populate/keys.h"
 
+#include <numeric>
+
+#include "extension/populate/related_rows.h"
+
 extern "C" {
 #include <catalog/pg_type_d.h>
 #include <optimizer/optimizer.h>
@@ -12,11 +16,19 @@ using generate::Expression;
 using generate::kMaxCombinations;
 
 bool calls(const Expression& expression, std::string_view generator) {
-    return (generator.empty() ? expression.form == Expression::Form::call
-                              : is_call(expression, generator)) ||
-           std::ranges::any_of(expression.operands, [&](const Expression& operand) {
-               return calls(operand, generator);
-           });
+    return any_part(expression, [&](const Expression& part) { return is_call(part, generator); });
+}
+
+bool is_distinct(const Expression& value) {
+    const auto all_differ = [](const Expression& argument) {
+        return argument.label == "n_distinct" && argument.text == "-1";
+    };
+    if (value.form == Expression::Form::operation && value.text == "||")
+        return is_call(value.operands[1], "serial");
+    return std::ranges::any_of(
+               std::array{"serial", "shuffle", "timeline", "uuid", "uuid7", "email"},
+               [&](const char* generator) { return is_call(value, generator); }) ||
+           (is_call(value, "profile") && std::ranges::any_of(value.operands, all_differ));
 }
 
 // A source or a key() column, as a digit. Chains of them are paths in a forest.
@@ -83,16 +95,11 @@ Use use_of(const TargetColumn& column) {
     const Expression& value = generate::without_nulls(whole);
     if (is_call(value, "reference")) return Use::reference;
     if (calls(whole, "key")) return Use::key;
-    for (const char* generator : {"serial", "shuffle", "uuid", "email"}) {
-        if (is_call(value, generator)) return Use::distinct;
-    }
-    const auto all_differ = [](const Expression& argument) {
-        return argument.label == "n_distinct" && argument.text == "-1";
+    if (is_distinct(value)) return Use::distinct;
+    const auto varies = [](const Expression& part) {
+        return part.form == Expression::Form::call || part.form == Expression::Form::column;
     };
-    if (is_call(value, "profile") && std::ranges::any_of(value.operands, all_differ))
-        return Use::distinct;
-
-    return calls(whole, "") || !columns_in(whole).empty() ? Use::free : Use::constant;
+    return any_part(whole, varies) ? Use::free : Use::constant;
 }
 
 generate::TableRequest request_for(const Target& target, generate::RowRange range,
@@ -107,8 +114,20 @@ generate::TableRequest request_for(const Target& target, generate::RowRange rang
         request.columns.push_back({column.alias.value_or(column.name),
                                    reference ? generate::ColumnType(INT8OID, -1) : column.type,
                                    column.text, column.key, reference});
+        if (reference) request.supplies.push_back({{{{column.name}, column.type}}, {column.name}});
+    }
+    for (const auto& [name, text] : target.helpers)
+        request.helpers.push_back({name, std::nullopt, text});
+    for (const generate::Name& name : target.read_by(target.all_columns())) {
+        if (!name.is_plain()) request.supplies.push_back({{{name, type_of(target, name)}}});
     }
     return request;
+}
+
+Source Source::whole(const ForeignKey& key) {
+    Source source{&key, std::vector<std::size_t>(key.columns.size()), key.columns.size()};
+    std::iota(source.places.begin(), source.places.end(), 0);
+    return source;
 }
 
 Columns Source::columns(std::size_t from) const {
@@ -128,7 +147,7 @@ Keys::Keys(const Target& target, const Rules& rules, generate::RowRange range,
         const auto has_it = [&](const ForeignKey& key) { return contains(key.columns, column); };
         if (pick.values == 0 && std::ranges::none_of(target.foreign_keys, has_it)) {
             throw generate::invalid("reference needs a foreign key",
-                                    "Add one, or write another generator.");
+                                    "Add one, or name the table: reference(parent => 'users').");
         }
         picks_[column] = pick;
         return builder.add({generate::Op::row});
@@ -158,7 +177,14 @@ Keys::Keys(const Target& target, const Rules& rules, generate::RowRange range,
                 uses[column] >= Use::key || calls(target.columns[column].expression(), "profile");
             known &= uses[column] != Use::unknown && !contains(closing, column);
         }
-        if (known && (drawn || rule.form == Rule::Form::known)) rejecting.push_back(&rule);
+        if (!known || (!drawn && rule.form != Rule::Form::known)) continue;
+        // Which rows are kept must be known before their children are.
+        const auto aggregates = [](const generate::Name& name) {
+            return !name.function.empty() && !name.column.empty();
+        };
+        if (target.children.empty() ||
+            std::ranges::none_of(target.read_by(rule.columns), aggregates))
+            rejecting.push_back(&rule);
     }
 }
 
@@ -182,9 +208,13 @@ void Keys::add_source(const ForeignKey& key, const Columns& within) {
             source.places.push_back(place);
             if (given) ++source.given;
             if (!given) filled_.push_back(column);
-            if (!given) source.skew = std::max(source.skew, picks_[column].skew);
+            const generate::Pick& pick = picks_[column];
+            if (!given &&
+                (pick.skew > source.pick.skew || pick.n_distinct != 0 || !pick.shares.empty()))
+                source.pick = pick;
         }
     }
+    source.per = target_.is_per(key);
     sources.push_back(std::move(source));
 }
 
@@ -208,6 +238,19 @@ void Keys::add_sources(const ParentRows& parent_rows) {
         return std::tuple(key->closing, rows[key] == 0, std::ranges::any_of(key->columns, lets_go),
                           -std::ssize(key->columns), rows[key]);
     });
+    if (target_.per) {
+        const ForeignKey& key = target_.foreign_key_of(target_.per->column);
+        const auto is_plain = [&](std::size_t column) {
+            return is_call(target_.columns[column].expression(), "reference");
+        };
+        if (key.closing || !std::ranges::all_of(key.columns, is_plain)) {
+            throw generate::invalid(
+                concat("per needs ", pg::quoted(key.name),
+                       " to be a plain reference() to another table, outside any cycle"));
+        }
+        add_source(key, key.columns);
+        std::erase(waiting, &key);
+    }
     for (const UniqueKey* unique : open_keys_) {
         for (const ForeignKey* key : std::vector(waiting)) {
             if (key->closing || !contains(unique->columns, key->columns)) continue;
@@ -240,6 +283,7 @@ void Keys::find_one_to_one() {
                             });
         std::erase_if(open_keys_, [&](const UniqueKey* key) {
             const bool kept = contains(key->columns, filled) &&
+                              (!key->partial || source.key->closing) &&
                               (source.key->closing || (masked && contains(filled, key->columns)));
             source.one_to_one |= kept;
             return kept;
@@ -252,9 +296,10 @@ std::optional<Keys::Room> Keys::assign(std::span<const std::uint64_t> sizes, std
     Columns assigned;  // with the columns that are the same in every row
     for (std::size_t i = 0; i < sources.size(); ++i) {
         Source& source = sources[i];
-        if (source.key->closing || source.one_to_one || source.filled().empty() || sizes[i] == 0)
+        if (source.key->closing || source.one_to_one || source.per || source.filled().empty() ||
+            sizes[i] == 0)
             continue;
-        factors.push_back({source.columns(), sizes[i], source.skew,
+        factors.push_back({source.columns(), sizes[i], source.pick.skew,
                            [&source](const auto& digit) { source.digit = digit; }});
         std::ranges::copy(source.filled(), std::back_inserter(assigned));
     }
@@ -277,17 +322,19 @@ std::optional<Keys::Room> Keys::assign(std::span<const std::uint64_t> sizes, std
         const auto skews = [&](const Factor& factor) {
             return factor.skew > 0 && contains(key->columns, factor.columns);
         };
-        if (contains(assigned, key->columns) || std::ranges::none_of(factors, skews))
+        if (contains(assigned, key->columns) || target_.per || std::ranges::none_of(factors, skews))
             chain(factors, key->columns);
     }
 
-    // A key with other columns too may hold beyond its digits, so it sets no limit.
+    // A key with other columns too may hold beyond its digits, so it sets no limit. Nor does a
+    // partial one.
     std::optional<Room> room;
     std::map<const Factor*, std::pair<bool, std::uint64_t>> counts;
     for (const UniqueKey* key : open_keys_) {
         const Factor* last = best_chain(factors, key->columns);
         if (last == nullptr) continue;
-        const std::pair own(!contains(assigned, key->columns), last->combinations());
+        const std::pair own(key->partial || !contains(assigned, key->columns),
+                            last->combinations());
         auto& least = counts.try_emplace(last->root(), own).first->second;
         least = std::min(least, own);
         const auto rows = static_cast<std::int64_t>(own.second);
@@ -314,9 +361,10 @@ std::optional<Keys::Room> Keys::assign(std::span<const std::uint64_t> sizes, std
 }
 
 bool Keys::passes_over() const {
-    return !rejecting.empty() || std::ranges::any_of(sources, [](const Source& source) {
-        return !source.key->closing && (source.given > 0 || source.partial());
-    });
+    return !rejecting.empty() || has_partial_key() ||
+           std::ranges::any_of(sources, [](const Source& source) {
+               return !source.key->closing && (source.given > 0 || source.partial());
+           });
 }
 
 }  // namespace quarry::populate

@@ -25,14 +25,18 @@ generate::TableRequest request_for(const Target& target, generate::RowRange rang
 
 // A choice among a parent's keys.
 struct Source {
+    // With all of its columns given.
+    static Source whole(const ForeignKey& key);
+
     const ForeignKey* key;
     // Of the key's columns, by their place in it: those whose values the choice must match, and
     // then those that it fills. With fewer than all, it chooses among their distinct values.
     std::vector<std::size_t> places;
     std::size_t given;
 
-    double skew = 0;
-    bool one_to_one = false;  // it takes unreferenced parents in turn, and needs no digit
+    generate::Pick pick = {};  // how its parents are spread
+    bool per = false;          // each parent has its own number of rows
+    bool one_to_one = false;   // it takes unreferenced parents in turn, and needs no digit
     std::optional<generate::Digit> digit = std::nullopt;
 
     bool partial() const { return places.size() < key->columns.size(); }
@@ -58,6 +62,10 @@ public:
 
     // Whether some rows are made only to be rejected, whatever the table holds.
     bool passes_over() const;
+    // Whether a partial key may reject rows without end.
+    bool has_partial_key() const {
+        return std::ranges::any_of(target_.unique_keys, &UniqueKey::partial);
+    }
 
     std::vector<Use> uses;                          // for each column
     std::vector<Source> sources;                    // in the order in which they are resolved

@@ -106,6 +106,7 @@ void Limits::narrow(const Limits& other) {
         marks = {std::min(own.low, other.marks->low), std::max(own.high, other.marks->high)};
     }
     excluded.insert(excluded.end(), other.excluded.begin(), other.excluded.end());
+    named.insert(named.end(), other.named.begin(), other.named.end());
     if (!values) values = other.values;
     if (values) {
         std::erase_if(*values, [&](const std::string& value) {

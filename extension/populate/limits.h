@@ -49,7 +49,8 @@ struct Limits {
     std::optional<std::vector<std::string>> values = std::nullopt;  // if it has none
     std::vector<std::string> excluded = {};
     Span length{0, INT32_MAX};
-    bool null = false;  // whether it must be
+    bool null = false;                    // whether it must be
+    std::vector<std::string> named = {};  // by a branch of an OR, beside values of other kinds
 
     void narrow(const Limits& other);
 };
@@ -71,10 +72,17 @@ struct Rule {
         known,    // rows that break it are to be rejected
         other
     } form;
+    Expr* of_domain = nullptr;  // a domain's expression, unless it is steered
 };
+
+// What one condition in a CHECK asks of each column, as far as that can be read.
+std::map<std::size_t, Limits> limits_asked(const Target& target, const Node* condition);
 
 struct Rules {
     explicit Rules(const Target& target);
+
+    // Whether a rule on this column alone refuses a value that is the same in each row.
+    bool refuse(std::size_t column, const Expr* value) const;
 
     std::vector<Limits> limits;     // for each column
     std::vector<Limits> preferred;  // the same, but for what only a default partition takes

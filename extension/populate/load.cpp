@@ -40,7 +40,7 @@ std::string advice(const Job& job, const Columns& columns) {
     }
     if (texts.empty()) return "";
     pg::JsonText json;
-    if (job.job_of) json.open('{').key(job.target.name()).open('{').key("columns");
+    if (job.job_of) json.open('{').key(job.table).open('{').key("columns");
     write_columns(texts, json);
     if (job.job_of) json.close('}').close('}');
     return concat("Write generators that satisfy it in the place of these: ",
@@ -162,15 +162,15 @@ QUARRY_FUNCTION(populate) {
     target.require_insert();
 
     const client::Activity activity("populate", "counting");
-    const Rules rules(target);
+    Rules rules(target);
     const Job job{.target = target,
                   .rules = rules,
                   .rows = rows,
-                  .existing = first ? 0 : count_rows(oid),
+                  .existing = first ? 0 : rows_before(target, rows),
                   .first_row = first ? std::optional(DatumGetInt64(*first)) : std::nullopt,
                   .seed = seed,
                   .parent_rows = [](const ForeignKey& key) { return count_rows(key.parent); }};
-    choose_generators(target, job, Style::plain);
+    choose_generators(target, rules, job, Style::plain);
     const std::optional<std::uint64_t> written = shards::populate_by_ranges(job);
     return pg::bigint_datum(written ? *written : load(job));
 }

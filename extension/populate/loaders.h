@@ -39,6 +39,10 @@ std::uint64_t copy_rows(const Target& target, ParseState* checked, Rows& rows);
 std::uint64_t insert_rows(const Target& target, Statement& statement, const ForeignChecks& checks,
                           Rows& rows);
 
+// Each row in a statement and a subtransaction of its own, so that one which is refused is left
+// out. It gives up if the first hundred all are. Returns how many it wrote.
+std::uint64_t insert_accepted_rows(const Job& job, const ParseState& checked);
+
 // As whole pages, if they may be written.
 bool takes_pages(const Target& target, const ForeignChecks& checks);
 void write_pages(const Target& target, const Statement& statement, Rows& rows);

@@ -4,6 +4,7 @@
 
 extern "C" {
 #include <catalog/pg_collation_d.h>
+#include <catalog/pg_type_d.h>
 #include <executor/executor.h>
 #include <utils/datum.h>
 #include <utils/tuplesort.h>
@@ -16,7 +17,7 @@ namespace {
 constexpr std::size_t kWriteBytes = 64 * kKiB;
 
 // A record's place has its offset above its length, both in eights of bytes. That allows 32 MB for
-// a key, which no index entry of a third of a page unpacks to, and 32 TB for all.
+// one, and 32 TB for all.
 constexpr int kLengthBits = 22;
 
 }  // namespace
@@ -42,8 +43,10 @@ const std::byte* ParentKeys::Bytes::at(std::uint64_t offset, std::size_t bytes) 
     return copy;
 }
 
-ParentKeys::ParentKeys(const Request& request) {
+ParentKeys::ParentKeys(const Request& request)
+    : key_columns_(request.source.places.size()), repeats_(request.repeats) {
     describe_columns(request);
+    describe_attributes(request);
     if (!find_consecutive(request)) sort(request);
     if (request.source.given == 0) largest_group_ = size_;
 }
@@ -82,12 +85,32 @@ void ParentKeys::describe_columns(const Request& request) {
     }
 }
 
+void ParentKeys::describe_attributes(const Request& request) {
+    if (request.attributes.empty()) return;
+    if (key_columns_ + request.attributes.size() >= INDEX_MAX_KEYS) {
+        throw Error(sqlstate::program_limit_exceeded,
+                    {concat("at most ", INDEX_MAX_KEYS - 1, " columns can be read through ",
+                            pg::quoted(request.source.key->name), ", its own included")});
+    }
+    std::vector<Attribute> all = request.attributes;
+    all.push_back({"", {INT8OID, -1}});
+    for (const auto& [name, type] : all)
+        columns_.push_back({name,
+                            type,
+                            InvalidOid,
+                            InvalidOid,
+                            pg::call(get_typlen, type.base),
+                            pg::call(get_typbyval, type.base),
+                            {}});
+}
+
 std::string ParentKeys::query(const Request& request) const {
     std::string text =
         "SELECT " +
-        pg::joined(columns_, [](const Column& column) { return pg::identifier(column.name); }) +
+        pg::joined(named_columns(),
+                   [](const Column& column) { return pg::identifier(column.name); }) +
         pg::rows_of(request.source.key->parent);
-    if (!request.source.one_to_one) return text;
+    if (!request.source.one_to_one && !request.source.per) return text;
     const auto name = [&](std::size_t column) {
         return pg::identifier(request.child.columns[column].name);
     };
@@ -96,14 +119,17 @@ std::string ParentKeys::query(const Request& request) const {
 }
 
 void ParentKeys::each_precomputed(const Request& request, const pg::Receive& receive) const {
-    std::vector<std::string> names(columns_.size());
-    std::ranges::transform(columns_, names.begin(), &Column::name);
+    std::vector<std::string> names(named_columns().size());
+    std::ranges::transform(named_columns(), names.begin(), &Column::name);
     if (request.precomputed) request.precomputed(names, receive);
 }
 
-// A whole key is unique, so its values are consecutive if there are as many as their range has.
+// The whole of a declared key is unique, so its values are consecutive if there are as many as
+// their range has.
 bool ParentKeys::find_consecutive(const Request& request) {
-    if (request.source.key->columns.size() > 1 || !pg::is_integer(columns_[0].type.base))
+    if (request.source.key->columns.size() > 1 || columns_.size() > 1 ||
+        !pg::is_integer(columns_[0].type.base) || request.source.key->constraint == InvalidOid ||
+        request.except != nullptr)
         return false;
     Span all{INT64_MAX, INT64_MIN};
     std::int64_t count = 0;
@@ -153,17 +179,24 @@ void ParentKeys::sort(const Request& request) {
         in = MakeSingleTupleTableSlot(layout, &TTSOpsVirtual);
         for (TupleTableSlot*& slot : out)
             slot = MakeSingleTupleTableSlot(layout, &TTSOpsMinimalTuple);
-        return tuplesort_begin_heap(layout, count, numbers.data(), less.data(), collations.data(),
-                                    nulls_first.data(), maintenance_work_mem / 2, nullptr,
-                                    TUPLESORT_NONE);
+        return tuplesort_begin_heap(layout, static_cast<int>(key_columns_), numbers.data(),
+                                    less.data(), collations.data(), nulls_first.data(),
+                                    maintenance_work_mem / 2, nullptr, TUPLESORT_NONE);
     });
     const pg::Receive put = [&](std::span<const pg::Value> row) {
-        if (!std::ranges::all_of(row, &pg::Value::has_value)) return;
+        if (!std::ranges::all_of(row.first(key_columns_), &pg::Value::has_value)) return;
         pg::guard([&] {
             ExecClearTuple(in);
             std::ranges::transform(row, in->tts_values,
                                    [](pg::Value value) { return value.value_or(0); });
-            std::fill_n(in->tts_isnull, count, false);
+            if (request.except != nullptr &&
+                !request.except->find({in->tts_values, key_columns_}).empty())
+                return;
+            Datum nulls = 0;
+            for (std::size_t i = 0; i < row.size(); ++i)
+                nulls |= Datum{in->tts_isnull[i] = !row[i]} << i;
+            if (row.size() < columns_.size()) in->tts_values[row.size()] = nulls;
+            in->tts_isnull[count - 1] = false;
             tuplesort_puttupleslot(sorter, ExecStoreVirtualTuple(in));
         });
     };
@@ -181,8 +214,8 @@ void ParentKeys::sort(const Request& request) {
         for (std::uint64_t group = 0; tuplesort_gettupleslot(sorter, true, true, next, nullptr);) {
             CHECK_FOR_INTERRUPTS();
             slot_getallattrs(next);
-            const std::span<const Datum> values(next->tts_values, count);
-            if (size_ > 0 && compare(last->tts_values, values) == 0) continue;
+            const std::span<const Datum> values(next->tts_values, key_columns_);
+            if (size_ > 0 && !repeats_ && compare(last->tts_values, values) == 0) continue;
             const bool same_group =
                 size_ > 0 && compare(last->tts_values, values.first(request.source.given)) == 0;
             group = same_group ? group + 1 : 1;
@@ -194,13 +227,29 @@ void ParentKeys::sort(const Request& request) {
     });
     records_.flush();
     places_.flush();
+    if (size_ == 0 || key_columns_ > 1 || !pg::is_integer(columns_[0].type.base) ||
+        largest_group_ > 1)
+        return;
+    std::array<std::array<Datum, INDEX_MAX_KEYS>, 2> ends{};
+    pg::guard([&] {
+        unpack(0, ends[0].data());
+        unpack(size_ - 1, ends[1].data());
+    });
+    if (Span{DatumGetInt64(ends[0][0]), DatumGetInt64(ends[1][0])}.size() == size_)
+        first_ = DatumGetInt64(ends[0][0]);
 }
 
-// Each value starts on a multiple of eight bytes.
+// Each value starts on a multiple of eight bytes. A NULL is zeros, or empty.
 void ParentKeys::pack(const Datum* values) {
     record_.clear();
     for (const Column& column : columns_) {
         const Datum given = *values++;
+        if (!column.by_value && given == 0) {
+            const std::size_t at = record_.size();
+            record_.resize(at + MAXALIGN(column.bytes > 0 ? column.bytes : VARHDRSZ));
+            if (column.bytes < 0) SET_VARSIZE(&record_[at], VARHDRSZ);
+            continue;
+        }
         const Datum value = column.bytes == -1 ? PointerGetDatum(PG_DETOAST_DATUM(given)) : given;
         const std::size_t bytes =
             column.by_value ? sizeof value : datumGetSize(value, false, column.bytes);
@@ -210,6 +259,9 @@ void ParentKeys::pack(const Datum* values) {
                     bytes);
         if (value != given) pfree(DatumGetPointer(value));
     }
+    if (record_.size() / MAXIMUM_ALIGNOF >> kLengthBits != 0)
+        throw Error(sqlstate::program_limit_exceeded,
+                    {"the values that are read from one row may take 32 MB"});
     if (fixed_ == 0) {
         const std::uint64_t packed =
             records_.size() / MAXIMUM_ALIGNOF << kLengthBits | record_.size() / MAXIMUM_ALIGNOF;
@@ -234,6 +286,15 @@ void ParentKeys::unpack(std::uint64_t number, Datum* values) const {
         value = PointerGetDatum(at);
         if (column.by_value) std::memcpy(&value, at, sizeof value);
         at += MAXALIGN(column.bytes > 0 ? column.bytes : datumGetSize(value, false, column.bytes));
+    }
+}
+
+void ParentKeys::read_attributes(std::uint64_t number, std::span<NullableDatum> values) const {
+    std::array<Datum, INDEX_MAX_KEYS> all;
+    unpack(number, all.data());
+    for (std::size_t i = key_columns_; NullableDatum & value : values) {
+        value = {all[i], (all[columns_.size() - 1] >> i & 1) != 0};
+        ++i;
     }
 }
 
@@ -268,7 +329,7 @@ ParentKeys::Range ParentKeys::find(std::span<const Datum> prefix) const {
         return within.begin;
     };
     const std::uint64_t begin = first_with(0, {0, size_});
-    const std::uint64_t most = prefix.size() == columns_.size() ? 1 : largest_group_;
+    const std::uint64_t most = prefix.size() == key_columns_ && !repeats_ ? 1 : largest_group_;
     return {begin, first_with(1, {begin, std::min(size_, begin + most)})};
 }
 

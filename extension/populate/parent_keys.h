@@ -1,5 +1,6 @@
 // A parent's distinct keys in ascending order, so that a number picks one whatever the table's
 // physical order. Consecutive integers take no memory. Other keys go to a file past their share.
+// Each key may carry attributes of its row.
 #pragma once
 
 #include "extension/pg/query.h"
@@ -19,12 +20,19 @@ using PrecomputedKeys =
 // But for the constructor, methods raise PostgreSQL's errors.
 class ParentKeys {
 public:
+    struct Attribute {
+        std::string name;
+        generate::ColumnType type;
+    };
     struct Request {
         const Target& child;
         const Source& source;
         bool existing;                // whether the rows that are there count
         PrecomputedKeys precomputed;  // may be null
         std::size_t memory;
+        std::vector<Attribute> attributes = {};
+        bool repeats = false;                // whether a key is kept once for each of its rows
+        const ParentKeys* except = nullptr;  // keys to leave out
     };
     explicit ParentKeys(const Request& request);
 
@@ -42,10 +50,14 @@ public:
         }
     }
 
+    void read_attributes(std::uint64_t number, std::span<NullableDatum> values) const;
+
     // The keys that start with these values.
     struct Range {
         std::uint64_t begin;
         std::uint64_t end;
+
+        bool empty() const { return begin == end; }
     };
     Range find(std::span<const Datum> prefix) const;
 
@@ -77,6 +89,11 @@ private:
     };
 
     void describe_columns(const Request& request);
+    void describe_attributes(const Request& request);
+    std::span<const Column> named_columns() const {
+        return std::span(columns_).first(columns_.size() -
+                                         (columns_.size() > key_columns_ ? 1 : 0));
+    }
     std::string query(const Request& request) const;
     void each_precomputed(const Request& request, const pg::Receive& receive) const;
     bool find_consecutive(const Request& request);
@@ -85,7 +102,10 @@ private:
     void unpack(std::uint64_t number, Datum* values) const;
     int compare(const Datum* a, std::span<const Datum> prefix) const;
 
+    // The key's and, if there are attributes, those and then one with a bit for each that is NULL.
     std::vector<Column> columns_;
+    std::size_t key_columns_;
+    bool repeats_;
     std::uint64_t size_ = 0;
     std::uint64_t largest_group_ = 0;
     std::optional<std::int64_t> first_;  // of consecutive integers

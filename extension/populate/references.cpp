@@ -1,5 +1,7 @@
 #include "extension/populate/references.h"
 
+#include <set>
+
 namespace quarry::populate {
 namespace {
 
@@ -7,7 +9,8 @@ constexpr auto kStream = static_cast<random::Stream>(2300);
 
 }  // namespace
 
-Reference::Reference(const ParentKeys::Request& request, std::uint64_t seed)
+Reference::Reference(const ParentKeys::Request& request, generate::RowRange range,
+                     std::uint64_t seed)
     : source_(request.source),
       keys_(request),
       seed_(generate::named_seed(seed, request.child.columns[source_.columns().back()].name)),
@@ -36,6 +39,52 @@ Reference::Reference(const ParentKeys::Request& request, std::uint64_t seed)
         parts_.push_back({source_.key->columns[place], column.name, !column.not_null, *cast,
                           hierarchy_ ? child.position(source_.key->parent_columns[place]) : 0});
     }
+    if (source_.per && child.per)
+        lines_ = std::make_unique<ChildLines>(*child.per, keys_.size(), seed);
+    if ((source_.pick.n_distinct != 0 || !source_.pick.shares.empty()) && source_.given == 0 &&
+        keys_.size() > 0 && range.rows > 0)
+        rank_parents(shape_.emplace(Shape{range, {static_cast<std::uint64_t>(range.rows), seed_}}));
+}
+
+// A frequent parent is the one that `common` names, if the table has it.
+void Reference::rank_parents(Shape& shape) const {
+    const generate::Pick& pick = source_.pick;
+    const std::uint64_t frequent = std::min<std::uint64_t>(pick.shares.size(), keys_.size());
+    std::set<std::uint64_t> named;
+    shape.frequent.assign(frequent, keys_.size());
+    for (std::size_t i = 0; i < frequent && i < pick.common.size() && parts_.size() == 1; ++i) {
+        const Datum key = generate::read_literal(pick.common[i], keys_.type(0).base, -1);
+        const ParentKeys::Range found = pg::guard([&] { return keys_.find({&key, 1}); });
+        if (!found.empty() && named.insert(found.begin).second) shape.frequent[i] = found.begin;
+    }
+    std::vector<std::uint64_t> spare;
+    for (std::uint64_t i = 0; i < frequent; ++i) {
+        if (named.erase(order_(i)) == 0) spare.push_back(order_(i));
+    }
+    auto next = spare.begin();
+    for (const std::uint64_t parent : named) shape.stand_ins[parent] = *next++;
+    const auto rows = static_cast<double>(shape.range.rows);
+    double share = 0;
+    for (std::size_t i = 0; i < frequent; ++i) {
+        if (shape.frequent[i] == keys_.size()) shape.frequent[i] = *next++;
+        shape.ends.push_back(std::llround(std::min(share += pick.shares[i], 1.0) * rows));
+    }
+    const auto all = static_cast<double>(keys_.size());
+    const double used = pick.n_distinct == 0  ? all
+                        : pick.n_distinct > 0 ? pick.n_distinct
+                                              : -pick.n_distinct * rows;
+    shape.others =
+        std::max<std::uint64_t>(std::llround(std::clamp(used, 1.0, all)), frequent) - frequent;
+}
+
+std::uint64_t Reference::by_shape(const Shape& shape, std::uint64_t row) const {
+    const std::uint64_t quantile = shape.quantiles((row - shape.range.first) % shape.range.rows);
+    const std::size_t rank = std::ranges::upper_bound(shape.ends, quantile) - shape.ends.begin();
+    if (rank < shape.frequent.size()) return shape.frequent[rank];
+    if (shape.others == 0) return shape.frequent[quantile % rank];
+    const std::uint64_t parent = order_(rank + quantile % shape.others);
+    const auto stand_in = shape.stand_ins.find(parent);
+    return stand_in == shape.stand_ins.end() ? parent : stand_in->second;
 }
 
 NullableDatum Reference::Part::converted(NullableDatum value) const {
@@ -45,17 +94,19 @@ NullableDatum Reference::Part::converted(NullableDatum value) const {
 
 void Reference::start_block(std::int64_t first_row, std::size_t rows) {
     first_row_ = first_row;
+    if (lines_) lines_->start_block(first_row, rows);
     if (!source_.digit) return;
     digits_.resize(rows);
     source_.digit->read(first_row, digits_);
 }
 
 std::uint64_t Reference::draw(std::uint64_t row, std::uint64_t count) {
-    if (source_.skew == 0) return random::Sequence({seed_, kStream, row}).below(count);
+    if (source_.pick.skew == 0) return random::Sequence({seed_, kStream, row}).below(count);
     if (!zipf_ || zipf_size_ != count) {
         zipf_.emplace(
             generate::Distribution::zipf,
-            generate::Parameters{zipf_size_ = count, bits_as<std::uint64_t>(source_.skew)}, seed_);
+            generate::Parameters{zipf_size_ = count, bits_as<std::uint64_t>(source_.pick.skew)},
+            seed_);
     }
     return zipf_->draw(row) - 1;
 }
@@ -67,6 +118,7 @@ std::optional<std::uint64_t> Reference::choose(ParentKeys::Range group, std::siz
     const std::uint64_t count = group.end - group.begin;
     const std::uint64_t row = first_row_ + number;
     if (count == 0) return std::nullopt;
+    if (lines_) return (*lines_)[number].parent;
     if (source_.digit) {
         return digits_[number] < count ? std::optional(group.begin + digits_[number])
                                        : std::nullopt;
@@ -76,8 +128,9 @@ std::optional<std::uint64_t> Reference::choose(ParentKeys::Range group, std::siz
         if (turn == count) return std::nullopt;
         return source_.given == 0 ? order_(turn++) : group.begin + turn++;
     }
+    if (shape_) return by_shape(*shape_, row);
     if (source_.given > 0) return group.begin + draw(row, count);
-    if (source_.skew > 0) return order_(draw(row, count));
+    if (source_.pick.skew > 0) return order_(draw(row, count));
     return source_.key->ahead ? order_(row % count) : draw(row, count);
 }
 

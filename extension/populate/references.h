@@ -2,6 +2,7 @@
 #pragma once
 
 #include "extension/generate/cast.h"
+#include "extension/populate/lines.h"
 #include "extension/populate/parent_keys.h"
 #include "kernels/generate/permutation.h"
 
@@ -12,13 +13,16 @@ using Row = std::span<NullableDatum>;
 
 class Reference {
 public:
-    Reference(const ParentKeys::Request& request, std::uint64_t seed);
+    Reference(const ParentKeys::Request& request, generate::RowRange range, std::uint64_t seed);
 
     const Source& source() const { return source_; }
     // How many keys a row may have to choose among.
     std::uint64_t choices() const { return keys_.largest_group(); }
     // Whether the columns hold the parent's values unchanged.
     bool copies_exactly() const { return copies_exactly_; }
+
+    // Null unless each parent has its own number of rows.
+    ChildLines* lines() const { return lines_.get(); }
 
     // These raise PostgreSQL's errors.
 
@@ -29,6 +33,7 @@ public:
     bool fill(Row row, std::size_t number, std::uint64_t attempt = 0);
 
 private:
+    struct Shape;
     struct Part {
         std::size_t column;
         std::string name;
@@ -41,6 +46,8 @@ private:
 
     std::span<const Part> filled() const { return std::span(parts_).subspan(source_.given); }
     std::uint64_t draw(std::uint64_t row, std::uint64_t count);
+    void rank_parents(Shape& shape) const;
+    std::uint64_t by_shape(const Shape& shape, std::uint64_t row) const;
     std::optional<std::uint64_t> choose(ParentKeys::Range group, std::size_t number, bool hidden);
     bool fill_from_above(Row row, std::size_t number, ParentKeys::Range group,
                          std::uint64_t attempt);
@@ -61,6 +68,19 @@ private:
     generate::Permutation order_;
     std::optional<generate::Sampler> zipf_;
     std::uint64_t zipf_size_ = 0;
+    std::unique_ptr<ChildLines> lines_;
+
+    // Of a reference with the shape of a live one, whose rows are given its quantiles.
+    struct Shape {
+        generate::RowRange range;
+        generate::Permutation quantiles;
+        std::vector<std::uint64_t> frequent = {};  // parents, by their number
+        std::vector<std::uint64_t> ends = {};      // of their quantiles
+        std::uint64_t others = 0;                  // how many further parents are used
+        // Those are next in order_, but for any that is frequent.
+        std::map<std::uint64_t, std::uint64_t> stand_ins = {};
+    };
+    std::optional<Shape> shape_;
 };
 
 }  // namespace quarry::populate

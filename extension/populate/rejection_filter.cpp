@@ -8,11 +8,44 @@ extern "C" {
 #include <catalog/index.h>
 #include <catalog/partition.h>
 #include <executor/executor.h>
+#include <lib/bloomfilter.h>
+#include <utils/datum.h>
 #include <utils/partcache.h>
 #include <utils/snapmgr.h>
 }
 
 namespace quarry::populate {
+namespace {
+
+// A filter has 16 bytes for each row up to this many, and 4 beyond, up to its limit. That does not
+// follow a setting, so that the rows do not.
+constexpr std::int64_t kRoomyRows = 1 << 20;
+constexpr int kMaxPickedKilobytes = 256 * 1024;
+
+struct IndexColumns {
+    IndexColumns(const Target& target, Relation index, Relation table)
+        : all(target.columns_in(pg::call(RelationGetIndexExpressions, index), table)),
+          picking(target.columns_in(pg::call(RelationGetIndexPredicate, index), table)) {
+        for (const AttrNumber number :
+             std::span(index->rd_index->indkey.values, index->rd_index->indnkeyatts)) {
+            if (number > 0)
+                plain.push_back(
+                    target.position(NameStr(TupleDescAttr(table->rd_att, number - 1)->attname)));
+        }
+        std::ranges::copy(plain, std::back_inserter(all));
+    }
+
+    Columns plain;
+    Columns all;  // with those of its expressions
+    Columns picking;
+};
+
+bool any_is(const Keys& keys, const Columns& columns, Use use) {
+    return std::ranges::any_of(columns,
+                               [&](std::size_t column) { return keys.uses[column] == use; });
+}
+
+}  // namespace
 
 RejectionFilter::RejectionFilter(const Target& target, const Keys& keys, const Probing& probing)
     : state_(pg::call(CreateExecutorState)), target_(target.oid()) {
@@ -53,10 +86,22 @@ RejectionFilter::RejectionFilter(const Target& target, const Keys& keys, const P
         }
     }
     if (!routes) parents_.clear();
+    add_picked(target, keys);
     sort_distinct(columns_);
     for (auto& [oid, leaf] : leaves_) prepare(leaf, target);
     for (auto& [oid, parent] : parents_) prepare(parent, target);
-    if (!checks_.empty()) prepare(root_.emplace(Leaf{pg::OpenRelation(target.oid()), {}}), target);
+    if (checks_.empty() && picked_.empty()) return;
+    prepare(root_.emplace(Leaf{pg::OpenRelation(target.oid()), {}}), target);
+    for (Picked& picked : picked_) {
+        pg::guard([&] {
+            picked.probe.info = BuildIndexInfo(picked.probe.index.get());
+            picked.probe.predicate = ExecPrepareQual(picked.probe.info->ii_Predicate, state_);
+            picked.keys =
+                bloom_create(std::max(8 * std::clamp<std::int64_t>(probing.rows, 1, kRoomyRows),
+                                      2 * std::min<std::int64_t>(probing.rows, INT32_MAX)),
+                             kMaxPickedKilobytes, 0);
+        });
+    }
 }
 
 RejectionFilter::~RejectionFilter() {
@@ -71,8 +116,6 @@ RejectionFilter::~RejectionFilter() {
     });
 }
 
-// A partial index is asked whatever its predicate, which at worst passes over a row that could
-// stay.
 void RejectionFilter::add_probes(Leaf& leaf, const Target& target, const Keys& keys,
                                  const Columns& fresh) {
     Relation table = leaf.table.get();
@@ -81,24 +124,50 @@ void RejectionFilter::add_probes(Leaf& leaf, const Target& target, const Keys& k
     for (int i = 0; i < list_length(indexes); ++i) {
         pg::OpenRelation index(list_nth_oid(indexes, i));
         const FormData_pg_index& form = *index->rd_index;
-        if (!form.indisunique || !form.indisvalid || index->rd_rel->relam != BTREE_AM_OID) continue;
-        Columns own = target.columns_in(pg::call(RelationGetIndexExpressions, index.get()), table);
-        bool needed = true;
-        for (const AttrNumber number : std::span(form.indkey.values, form.indnkeyatts)) {
-            if (number == 0) continue;
-            own.push_back(
-                target.position(NameStr(TupleDescAttr(table->rd_att, number - 1)->attname)));
-            needed &= !contains(fresh, own.back());
-        }
-        bool closing = false;
-        for (const std::size_t column : own) {
-            needed &= keys.uses[column] != Use::unknown;
-            closing |= contains(keys.closing, column);
-        }
-        if (!needed || own.empty()) continue;
-        std::ranges::copy(own, std::back_inserter(columns_));
-        Refusal refusal{sqlstate::unique_violation, RelationGetRelationName(index.get())};
-        leaf.probes.push_back({std::move(refusal), std::move(index), closing});
+        if (!form.indisvalid ||
+            !(form.indisunique ? index->rd_rel->relam == BTREE_AM_OID : form.indisexclusion))
+            continue;
+        const IndexColumns own(target, index.get(), table);
+        if ((form.indisunique && overlap(own.plain, fresh)) || any_is(keys, own.all, Use::unknown))
+            continue;
+        Probe probe{{sqlstate::unique_violation, RelationGetRelationName(index.get()),
+                     !own.picking.empty()},
+                    std::move(index),
+                    overlap(own.all, keys.closing)};
+        probe.asks_predicate =
+            !any_is(keys, own.picking, Use::unknown) && !overlap(own.picking, keys.closing);
+        if (own.all.empty() && (own.picking.empty() || !probe.asks_predicate)) continue;
+        std::ranges::copy(own.all, std::back_inserter(columns_));
+        if (probe.asks_predicate) std::ranges::copy(own.picking, std::back_inserter(columns_));
+        leaf.probes.push_back(std::move(probe));
+    }
+}
+
+// A line that is made again has other digits, which its siblings may have.
+void RejectionFilter::add_picked(const Target& target, const Keys& keys) {
+    const List* indexes = pg::call(RelationGetIndexList, target.relation());
+    for (int i = 0; i < list_length(indexes); ++i) {
+        pg::OpenRelation index(list_nth_oid(indexes, i));
+        IndexColumns own(target, index.get(), target.relation());
+        const auto numbers_lines = [&](std::size_t column) {
+            return target.columns[column].expression().name.function == generate::kLineNumber;
+        };
+        const auto never_repeats = [&](std::size_t column) {
+            return keys.uses[column] == Use::distinct &&
+                   !is_call(target.columns[column].expression(), "profile");
+        };
+        const bool retried = target.per && (keys.passes_over() || !leaves_.empty()) &&
+                             std::ranges::none_of(own.plain, numbers_lines);
+        if (!index->rd_index->indisunique || index->rd_index->indisexclusion ||
+            (own.picking.empty() && !retried) || std::ranges::any_of(own.plain, never_repeats))
+            continue;
+        std::ranges::copy(own.picking, std::back_inserter(own.all));
+        if (any_is(keys, own.all, Use::unknown) || overlap(own.all, keys.closing)) continue;
+        std::ranges::copy(own.all, std::back_inserter(columns_));
+        picked_.push_back(
+            {{{sqlstate::unique_violation, RelationGetRelationName(index.get()), true},
+              std::move(index),
+              false}});
     }
 }
 
@@ -109,7 +178,8 @@ void RejectionFilter::prepare(Leaf& leaf, const Target& target) {
     pg::guard([&] {
         leaf.row =
             ExecStoreAllNullTuple(ExecInitExtraTupleSlot(state_, table->rd_att, &TTSOpsVirtual));
-        if (table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE) leaf.router.emplace(table, state_);
+        if (table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+            leaf.router = std::make_unique<PartitionRouter>(table, state_);
         if (leaf.probes.empty()) return;
         leaf.found = table_slot_create(table, &state_->es_tupleTable);
         for (Probe& probe : leaf.probes) prepare(probe, table);
@@ -120,13 +190,17 @@ void RejectionFilter::prepare(Leaf& leaf, const Target& target) {
 void RejectionFilter::prepare(Probe& probe, Relation table) {
     Relation index = probe.index.get();
     probe.info = BuildIndexInfo(index);
-    BuildSpeculativeIndexInfo(index, probe.info);
+    const bool excludes = probe.info->ii_ExclusionOps != nullptr;
+    if (!excludes) BuildSpeculativeIndexInfo(index, probe.info);
+    if (probe.asks_predicate) probe.predicate = ExecPrepareQual(probe.info->ii_Predicate, state_);
     const int count = probe.info->ii_NumIndexKeyAttrs;
     probe.keys = static_cast<ScanKey>(palloc(count * sizeof(ScanKeyData)));
     for (int i = 0; i < count; ++i) {
-        ScanKeyEntryInitialize(&probe.keys[i], 0, static_cast<AttrNumber>(i + 1),
-                               BTEqualStrategyNumber, InvalidOid, index->rd_indcollation[i],
-                               probe.info->ii_UniqueProcs[i], 0);
+        ScanKeyEntryInitialize(
+            &probe.keys[i], 0, static_cast<AttrNumber>(i + 1),
+            excludes ? probe.info->ii_ExclusionStrats[i] : BTEqualStrategyNumber, InvalidOid,
+            index->rd_indcollation[i],
+            (excludes ? probe.info->ii_ExclusionProcs : probe.info->ii_UniqueProcs)[i], 0);
     }
 #if PG_VERSION_NUM >= 180000
     probe.scan = index_beginscan(table, index, snapshot_, nullptr, count, 0);
@@ -144,13 +218,35 @@ void RejectionFilter::store(Row row, const Leaf& leaf) const {
     GetPerTupleExprContext(state_)->ecxt_scantuple = leaf.row;
 }
 
+// Returns whether the row can conflict with another.
+bool RejectionFilter::form_key(const Probe& probe, const Leaf& leaf, Datum* values,
+                               bool* nulls) const {
+    if (!ExecQual(probe.predicate, GetPerTupleExprContext(state_))) return false;
+    FormIndexDatum(probe.info, leaf.row, state_, values, nulls);
+    return probe.info->ii_NullsNotDistinct ||
+           std::count(nulls, nulls + probe.info->ii_NumIndexKeyAttrs, true) == 0;
+}
+
+bool RejectionFilter::repeats(Picked& picked) const {
+    std::array<Datum, INDEX_MAX_KEYS> values;
+    std::array<bool, INDEX_MAX_KEYS> nulls;
+    picked.last_counts = root_ && form_key(picked.probe, *root_, values.data(), nulls.data());
+    if (!picked.last_counts) return false;
+    for (int i = 0; i < picked.probe.info->ii_NumIndexKeyAttrs; ++i) {
+        const FormData_pg_attribute& form = *TupleDescAttr(picked.probe.index->rd_att, i);
+        picked.last[i] = nulls[i]        ? UINT64_MAX
+                         : form.attbyval ? values[i]
+                                         : datum_image_hash(values[i], false, form.attlen);
+    }
+    return !bloom_lacks_element(picked.keys, picked.bytes(), picked.size());
+}
+
 bool RejectionFilter::is_taken(const Probe& probe, const Leaf& leaf) const {
     std::array<Datum, INDEX_MAX_KEYS> values;
     std::array<bool, INDEX_MAX_KEYS> nulls;
-    FormIndexDatum(probe.info, leaf.row, state_, values.data(), nulls.data());
+    if (!form_key(probe, leaf, values.data(), nulls.data())) return false;
     const int count = probe.info->ii_NumIndexKeyAttrs;
     for (int i = 0; i < count; ++i) {
-        if (nulls[i] && !probe.info->ii_NullsNotDistinct) return false;
         probe.keys[i].sk_argument = values[i];
         probe.keys[i].sk_flags = nulls[i] ? SK_ISNULL | SK_SEARCHNULL : 0;
     }
@@ -193,10 +289,20 @@ const Refusal* RejectionFilter::refusal(Row row) {
         ResetPerTupleExprContext(state_);
         store(row, *root_);
     }
-    for (const auto& [refusal, check] : checks_) {
-        if (!ExecCheck(check, GetPerTupleExprContext(state_))) return &refusal;
+    // One that no row passes so stays in front, and is the one that an error names.
+    for (auto& check : checks_) {
+        if (ExecCheck(check.second, GetPerTupleExprContext(state_))) continue;
+        std::swap(check, checks_.front());
+        return &checks_.front().first;
     }
-    return probe(row, false);
+    for (Picked& picked : picked_) {
+        if (repeats(picked)) return &picked.probe.refusal;
+    }
+    if (const Refusal* taken = probe(row, false)) return taken;
+    for (Picked& picked : picked_) {
+        if (picked.last_counts) bloom_add_element(picked.keys, picked.bytes(), picked.size());
+    }
+    return nullptr;
 }
 
 const Refusal* RejectionFilter::closing_refusal(Row row) { return probe(row, true); }

@@ -4,6 +4,7 @@
 #include "extension/populate/partition_router.h"
 #include "extension/populate/references.h"
 
+struct bloom_filter;
 struct IndexScanDescData;
 struct ScanKeyData;
 
@@ -13,6 +14,7 @@ namespace quarry::populate {
 struct Refusal {
     const char* sqlstate;
     std::string constraint;  // empty for partition bounds
+    bool of_partial_key = false;
 };
 
 class RejectionFilter {
@@ -20,6 +22,7 @@ public:
     struct Probing {
         bool wanted;
         Columns fresh;  // whose values lie beyond all that the table has
+        std::int64_t rows;
     };
     // What it prepares lives in the current memory context.
     RejectionFilter(const Target& target, const Keys& keys, const Probing& probing);
@@ -42,6 +45,20 @@ private:
         IndexInfo* info = nullptr;
         ScanKeyData* keys = nullptr;
         IndexScanDescData* scan = nullptr;
+        bool asks_predicate = false;  // only if its columns are known
+        ExprState* predicate = nullptr;
+    };
+
+    // The keys of the new rows that an index picks, where digits cannot keep them apart. A false
+    // match only costs a row.
+    struct Picked {
+        Probe probe;
+        bloom_filter* keys = nullptr;
+        std::array<std::uint64_t, INDEX_MAX_KEYS> last = {};
+        bool last_counts = false;
+
+        unsigned char* bytes() { return reinterpret_cast<unsigned char*>(last.data()); }
+        std::size_t size() const { return probe.info->ii_NumIndexKeyAttrs * sizeof last[0]; }
     };
 
     // A table or a partition, and a row in its layout.
@@ -50,11 +67,14 @@ private:
         std::vector<AttrNumber> numbers;  // of columns_
         TupleTableSlot* row = nullptr;
         TupleTableSlot* found = nullptr;
-        std::optional<PartitionRouter> router = std::nullopt;
+        std::unique_ptr<PartitionRouter> router = nullptr;
         std::vector<Probe> probes = {};
     };
 
     void add_probes(Leaf& leaf, const Target& target, const Keys& keys, const Columns& fresh);
+    void add_picked(const Target& target, const Keys& keys);
+    bool form_key(const Probe& probe, const Leaf& leaf, Datum* values, bool* nulls) const;
+    bool repeats(Picked& picked) const;
     void prepare(Leaf& leaf, const Target& target);
     void prepare(Probe& probe, Relation table);
     void store(Row row, const Leaf& leaf) const;
@@ -67,6 +87,7 @@ private:
     Columns columns_;
     std::vector<std::pair<Refusal, ExprState*>> checks_;
     std::optional<Leaf> root_;
+    std::vector<Picked> picked_;
     std::map<Oid, Leaf> leaves_;
     // The partitioned tables above them, if a row's partition is known.
     std::map<Oid, Leaf> parents_;

@@ -24,7 +24,7 @@ Course::Course(const populate::Job& job)
         const generate::Expression expression = column.expression();
         steady_[position] = generate::type_of(column.type.base) == serial.type &&
                             serial.type != generate::Type::time && is_call(expression, "serial") &&
-                            columns_in(expression).empty();
+                            names_in(expression).empty();
         if (!job.first_row)
             whole_.serial_bounds[position] =
                 job.sequences->serial_bound(job.target, column, serial).key;

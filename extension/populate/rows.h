@@ -22,10 +22,12 @@ struct Job {
     std::optional<std::int64_t> first_row =
         std::nullopt;  // of a range that does not depend on those
     std::uint64_t seed = 0;
-    const char* name = "populate";                     // a literal, for quarry.activity
-    ParentRows parent_rows = {};                       // with those that are to come
-    std::function<const Job*(Oid table)> job_of = {};  // if it is yet to be written
-    const Whole* whole = nullptr;                      // if its range is a part of one
+    const char* name = "populate";                            // a literal, for quarry.activity
+    ParentRows parent_rows = {};                              // with those that are to come
+    std::function<const Job*(Oid table)> job_of = {};         // if it is yet to be written
+    const Whole* whole = nullptr;                             // if its range is a part of one
+    std::string table = {};                                   // its key in a schema's `tables`
+    std::shared_ptr<const ParentKeys> old_parents = nullptr;  // that get no rows per parent
     std::shared_ptr<SequenceKeys> sequences = std::make_shared<SequenceKeys>();
 
     generate::RowRange range() const { return {rows, first_row.value_or(existing + 1)}; }
@@ -33,6 +35,13 @@ struct Job {
 
 // `most` is the number of further rows that the table can take, or else a bound on it.
 Error no_room(const Job& job, const std::string& constraint, std::int64_t most, bool exact);
+
+// Makes the named columns of the rows that a job will write, a block at a time. Throws if they need
+// themselves.
+using ReceiveBlock = std::function<void(std::span<const generate::Datums>, std::size_t rows)>;
+void precompute(const Job& job, const std::vector<std::string>& names, const ReceiveBlock& receive);
+// Of a key's parent; null if all its rows are written.
+PrecomputedKeys unwritten_rows(const Job& job, const ForeignKey& key);
 
 // A constraint that the generators do not keep.
 class Unmet : public Error {
@@ -48,8 +57,9 @@ public:
     // Precomputed keys are those of the rows that will be written, after the same rejections.
     // Rows that are only counted take no numbers from a sequence.
     enum class Purpose : std::uint8_t { writing, precomputed, counting };
-    // What it prepares lives in the current memory context.
-    Rows(const Job& job, Purpose purpose);
+    // Unless it writes, it makes only the wanted columns and those that decide on rejection. What
+    // it prepares lives in the current memory context.
+    Rows(const Job& job, Purpose purpose, const Columns& wanted = {});
 
     // Goes to the next block, and returns how many rows it has: 0 at the end, when it also lets go
     // of the parents' keys and of the table's indexes.
@@ -72,12 +82,28 @@ private:
         std::unique_ptr<bool[]> nulls;  // NOLINT(modernize-avoid-c-arrays)
     };
 
+    // A source that generators read is filled as soon as they need it, for a whole block.
+    struct Early {
+        bool wanted = false;  // by any column, needed or not
+        std::optional<std::int64_t> first_row = std::nullopt;
+        std::vector<generate::Datums> filled = {};
+        const bool* found = nullptr;
+    };
+
+    void find_needed(const Columns& wanted);
+    bool reads(std::span<const generate::Name> names, const Source& source) const;
+    Columns inputs_of(const Source& source) const;
+    std::vector<generate::Supply> supplies();
+    std::vector<generate::Datums> fill_early(std::size_t source,
+                                             const generate::Supply::Block& block);
+    bool fill(std::size_t source, std::size_t number, std::uint64_t attempt);
     void read_parents();
     void find_room();
     void start_table();
     void prepare_row();
     void prepare_buffers();
     bool extend();
+    bool is_stuck() const;
     void give_up();
     const Refusal* complete_row(std::size_t number);
     void close_row(std::size_t number);
@@ -89,6 +115,10 @@ private:
     Keys keys_;
     std::vector<std::unique_ptr<Reference>> references_;  // for each source; null if it is left out
     std::vector<Refusal> no_parent_;                      // likewise
+    std::vector<Early> early_;                            // likewise
+    ChildLines* lines_ = nullptr;
+    Columns needed_;
+    std::vector<generate::Name> read_;  // by those
     Refusal lost_key_{sqlstate::unique_violation, ""};
     std::unique_ptr<RejectionFilter> filter_;
     std::unique_ptr<generate::Table> table_;

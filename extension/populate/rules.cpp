@@ -1,4 +1,5 @@
 // Reads constraints. Generated values are not NULL unless they must be, so IS NOT NULL holds.
+#include "extension/pg/nodes.h"
 #include "extension/populate/limits.h"
 
 extern "C" {
@@ -117,6 +118,13 @@ struct Reading {
         return std::ranges::any_of(columns, [](const auto& entry) { return entry.second.null; });
     }
 
+    bool is_about(std::size_t column) const {
+        return columns.contains(column) ||
+               std::ranges::any_of(comparisons, [&](const Comparison& pair) {
+                   return pair.left == column || pair.right == column;
+               });
+    }
+
     void narrow(const Reading& other) {
         form = std::max(form, other.form);
         for (const auto& [column, limits] : other.columns) columns[column].narrow(limits);
@@ -159,8 +167,9 @@ struct Reading {
 
 class Reader {
 public:
-    // Of an OR, one branch is enough for a CHECK. Partitions allow what all do together, and each
-    // gets rows if a column takes the values that any of them names.
+    // Of an OR, one branch is enough for a domain, and for a CHECK whose others are NULL tests.
+    // Partitions allow what all do together, and each gets rows if a column takes the values that
+    // any of them names.
     enum class Branches : std::uint8_t { first, all, any };
 
     Reader(const Target& target, Branches branches) : target_(&target), branches_(branches) {}
@@ -336,13 +345,31 @@ private:
                              branch.needs_null());
         });
         Reading result = branches.front();
+        bool whole = result.form != Form::other && !result.needs_null();
         for (const Reading& branch : std::span(branches).subspan(1)) {
-            if (branch.needs_null()) continue;
-            if (branches_ != Branches::first ||
-                (branch.form == Form::steered && result.joins(branch)))
+            if (branch.needs_null()) {
+                whole &= branch.form == Form::steered && branch.columns.size() == 1 &&
+                         result.is_about(branch.columns.begin()->first);
+            } else if (branches_ != Branches::first ||
+                       (branch.form == Form::steered && result.joins(branch))) {
                 result.widen(branch, branches_ == Branches::any);
+            } else {
+                whole = false;
+            }
         }
-        return result;
+        if (whole || branches_ != Branches::first || domain_ != nullptr) return result;
+        // The search among candidates takes it from here. An order between columns does no harm.
+        Reading open{Form::other};
+        for (const Reading& branch : branches) {
+            for (const auto& [column, limits] : branch.columns) {
+                if (limits.values) open.columns[column].narrow({.named = *limits.values});
+            }
+            if (!open.comparisons.empty()) continue;
+            std::ranges::copy_if(
+                branch.comparisons, std::back_inserter(open.comparisons),
+                [](const Comparison& pair) { return pair.kind <= Comparison::Kind::at_most; });
+        }
+        return open;
     }
 
     const Target* target_ = nullptr;
@@ -418,11 +445,34 @@ Spans spans_beside(const Grid& grid, std::string_view symbol, const Expr* value)
     return around ? spans_where(symbol, *around, grid.exact) : Spans(1);
 }
 
+std::map<std::size_t, Limits> limits_asked(const Target& target, const Node* condition) {
+    return Reader(target, Reader::Branches::first).read(condition).columns;
+}
+
+bool Rules::refuse(std::size_t column, const Expr* value) const {
+    return std::ranges::any_of(all, [&](const Rule& rule) {
+        if (rule.expression == nullptr || rule.columns != Columns{column}) return false;
+        const auto* result = NODE_AS(Const, simplified(pg::guard([&] {
+                                         return pg::replace_nodes(rule.expression, [&](Node* node) {
+                                             return IsA(node, Var) ? pg::as<Node>(value) : nullptr;
+                                         });
+                                     })));
+        return result != nullptr && !result->constisnull && !DatumGetBool(result->constvalue);
+    });
+}
+
 Rules::Rules(const Target& target) {
     Relation table = target.relation();
     for (const TargetColumn& column : target.columns) {
-        for (const DomainConstraintState* check : domain_checks(column.type.oid))
-            all.push_back({check->name, nullptr, {limits.size()}, Form::other});
+        for (const DomainConstraintState* check : domain_checks(column.type.oid)) {
+            Node* own = simplified(check->check_expr);
+            const bool steered = Reader(column.type).read(own).form == Form::steered;
+            all.push_back({check->name,
+                           nullptr,
+                           {limits.size()},
+                           Form::other,
+                           steered ? nullptr : pg::as<Expr>(own)});
+        }
         limits.push_back(Limits::of(column.type));
     }
     const auto add = [&](const std::string& name, Node* expression, Reader::Branches branches) {

@@ -71,6 +71,11 @@ bool draws_keys(const TargetColumn& column) { return use_of(column) >= populate:
 const char* obstacle_in_columns(const Target& target) {
     if (target.relation()->rd_rel->relispartition) return "it is itself a partition";
     if (has_insert_trigger(target.relation())) return "it has a trigger";
+    const auto of_this_row = [&](const generate::Name& name) {
+        return name.is_plain() && pg::find_column(target.relation(), name.column);
+    };
+    if (!std::ranges::all_of(target.read_by(target.all_columns()), of_this_row))
+        return "a generator reads a helper or another row";
     for (const TargetColumn& column : target.columns) {
         if (column.computed) continue;
         if (!column.text) return "a column is left to its default";
@@ -78,6 +83,10 @@ const char* obstacle_in_columns(const Target& target) {
         const generate::Expression expression = column.expression();
         if (names_a_users_type(expression)) return "a generator names a type that is not built in";
         if (may_read_the_clock(expression)) return "a generator may read the clock";
+        // It may depend on a server's version, locale and clock.
+        if (any_part(expression,
+                     [](const auto& part) { return part.form == generate::Expression::Form::sql; }))
+            return "a generator has SQL in it";
     }
     return nullptr;
 }

@@ -1,5 +1,9 @@
 #include "extension/populate/target.h"
 
+#include <numeric>
+#include <set>
+
+#include "extension/pg/nodes.h"
 #include "extension/pg/roles.h"
 
 extern "C" {
@@ -7,6 +11,7 @@ extern "C" {
 #include <access/htup_details.h>
 #include <access/sysattr.h>
 #include <access/xact.h>
+#include <catalog/namespace.h>
 #include <catalog/pg_type.h>
 #include <executor/executor.h>
 #include <nodes/nodeFuncs.h>
@@ -19,6 +24,7 @@ extern "C" {
 #include <utils/fmgroids.h>
 #include <utils/lsyscache.h>
 #include <utils/syscache.h>
+#include <utils/varlena.h>
 }
 
 namespace quarry::populate {
@@ -50,6 +56,21 @@ bool is_temporal([[maybe_unused]] const FormData_pg_constraint& constraint) {
 
 std::string column_name(Oid table, AttrNumber number) {
     return pg::call(get_attname, table, number, false);
+}
+
+// A plain name means a table of the child's schema, if that has one.
+Oid parent_named(const std::string& name, Oid schema) {
+    return pg::guard([&] {
+        const Oid near =
+            name.size() < NAMEDATALEN ? get_relname_relid(name.c_str(), schema) : InvalidOid;
+        if (near != InvalidOid) return near;
+        const RangeVar* written =
+            makeRangeVarFromNameList(textToQualifiedNameList(cstring_to_text(name.c_str())));
+        const Oid folded = written->schemaname == nullptr
+                               ? get_relname_relid(written->relname, schema)
+                               : InvalidOid;
+        return folded != InvalidOid ? folded : RangeVarGetRelid(written, AccessShareLock, false);
+    });
 }
 
 }  // namespace
@@ -133,13 +154,60 @@ void Target::read_indexes(Relation table) {
         }
         sort_distinct(own);
         constrained.emplace(RelationGetRelationName(index.get()), own);
-        // One on a constant allows a single row, of those that its predicate picks.
-        if (!form.indisunique || own.empty() ||
-            std::ranges::count(unique_keys, own, &UniqueKey::columns) > 0)
-            continue;
-        for (const std::size_t column : own) columns[column].key = true;
-        unique_keys.push_back({RelationGetRelationName(index.get()), own});
+        const Columns picking = columns_in(pg::call(RelationGetIndexPredicate, index.get()), table);
+        std::ranges::copy(picking, std::back_inserter(predicated));
+        if (!form.indisunique) {
+            read_exclusion(index.get(), table);
+        } else if (!own.empty()) {
+            add_unique_key({RelationGetRelationName(index.get()), own, !picking.empty()});
+        }
     }
+}
+
+void Target::add_unique_key(UniqueKey key) {
+    for (const std::size_t column : key.columns) columns[column].key = true;
+    const auto same = std::ranges::find(unique_keys, key.columns, &UniqueKey::columns);
+    if (same == unique_keys.end()) {
+        unique_keys.push_back(std::move(key));
+    } else if (same->partial && !key.partial) {
+        *same = std::move(key);
+    }
+}
+
+// Leaving out the parts with other operators only makes the key stricter.
+void Target::read_exclusion(Relation index, Relation table) {
+    Oid* operators = nullptr;
+    Oid* functions = nullptr;
+    uint16* strategies = nullptr;
+    pg::call(RelationGetExclusionInfo, index, &operators, &functions, &strategies);
+    const List* expressions = pg::call(RelationGetIndexExpressions, index);
+    UniqueKey key{RelationGetRelationName(index), {}};
+    for (int part = 0, computed = 0; part < index->rd_index->indnkeyatts; ++part) {
+        const AttrNumber number = index->rd_index->indkey.values[part];
+        Node* expression = number == 0 ? pg::as<Node>(list_nth(expressions, computed++)) : nullptr;
+        Columns own;
+        if (number > 0) own.push_back(position(column_name(RelationGetRelid(table), number)));
+        const std::string_view symbol = pg::call(get_opname, operators[part]);
+        if (symbol == "=")
+            std::ranges::copy(number > 0 ? own : columns_in(expression, table),
+                              std::back_inserter(key.columns));
+        if (symbol != "&&" || !key.period.empty()) continue;
+        if (number > 0 && columns[own[0]].computed)
+            expression = pg::call(build_column_default, table, int{number});
+        if (expression != nullptr && IsA(expression, FuncExpr)) {
+            own.clear();
+            for (const Node* end : pg::items<Node>(pg::as<FuncExpr>(expression)->args))
+                std::ranges::copy(columns_in(end, table), std::back_inserter(own));
+        }
+        const Oid type =
+            expression != nullptr ? pg::call(exprType, expression) : columns[own[0]].type.base;
+        if (pg::call(type_is_range, type) && own.size() == (expression != nullptr ? 2 : 1))
+            key.period = own;
+    }
+    if (!key.period.empty()) key.columns.push_back(key.period[0]);
+    sort_distinct(key.columns);
+    key.partial = key.period.empty();
+    if (!key.columns.empty()) add_unique_key(std::move(key));
 }
 
 // A key to a partitioned table has a constraint for each of its partitions too.
@@ -206,6 +274,10 @@ Columns Target::columns_in(const void* expression, Relation table) const {
 
 void Target::name_generators(const std::vector<generate::ColumnText>& texts) {
     for (const generate::ColumnText& text : texts) {
+        if (generate::is_helper(text.name) && !pg::find_column(relation(), text.name)) {
+            helpers.push_back(text);
+            continue;
+        }
         TargetColumn& column = columns[position(text.name)];
         const bool is_default = pg_strcasecmp(text.text.c_str(), "DEFAULT") == 0;
         if (is_default && (column.computed || column.default_value != nullptr)) {
@@ -221,8 +293,103 @@ void Target::name_generators(const std::vector<generate::ColumnText>& texts) {
             column.text = "serial()";  // until the generators are chosen
         } else {
             column.text = is_default ? "NULL" : text.text;
+            const generate::Expression whole = column.expression();
+            generate::for_column(column.name, [&] {
+                follow_undeclared_key(&column - columns.data(), without_nulls(whole));
+            });
         }
     }
+}
+
+void Target::follow_undeclared_key(std::size_t column, const generate::Expression& call) {
+    if (!is_call(call, "reference")) return;
+    const generate::Expression* parent = argument_of(call, 1, "parent");
+    const generate::Expression* key = argument_of(call, 2, "key");
+    if (parent == nullptr && key == nullptr) return;
+    constexpr auto quoted = generate::Expression::Form::string;
+    if (parent == nullptr || parent->form != quoted || (key != nullptr && key->form != quoted)) {
+        throw generate::invalid("parent and key of reference must be names in single quotes",
+                                "Write reference(parent => 'users').");
+    }
+    add_undeclared_key(column, parent_named(parent->text, RelationGetNamespace(relation())),
+                       key == nullptr ? "" : key->text);
+}
+
+void Target::add_undeclared_key(std::size_t column, Oid parent, const std::string& key) {
+    const pg::OpenRelation table = pg::open_table(parent);
+    const std::optional<pg::Column> referred =
+        key.empty() ? pg::default_key(table.get()) : pg::named_column(table.get(), key);
+    if (!referred) {
+        throw generate::invalid(
+            concat(pg::name_of(table.get()), " has no key of one column"),
+            "Name its column, as in reference(parent => 'users', key => 'login').");
+    }
+    const ForeignKey own{.name = concat(name(), '.', columns[column].name),
+                         .constraint = InvalidOid,
+                         .parent = parent,
+                         .columns = {column},
+                         .parent_columns = {referred->name},
+                         .operators = {},
+                         .match_full = false,
+                         .deferrable = false,
+                         .checkable = false,
+                         .closing = parent == oid()};
+    if (std::ranges::any_of(foreign_keys, [&](const ForeignKey& other) {
+            return other.parent == parent && other.columns == own.columns;
+        }))
+        return;
+    if (own.closing) columns[position(referred->name)].awaited = true;
+    foreign_keys.insert(std::ranges::upper_bound(foreign_keys, own.name, {}, &ForeignKey::name),
+                        own);
+}
+
+const ForeignKey& Target::foreign_key_of(const std::string& column) const {
+    const std::size_t own = position(column);
+    const ForeignKey* narrowest = nullptr;
+    for (const ForeignKey& key : foreign_keys) {
+        if (contains(key.columns, own) &&
+            (narrowest == nullptr || key.columns.size() < narrowest->columns.size()))
+            narrowest = &key;
+    }
+    if (narrowest != nullptr) return *narrowest;
+    throw generate::invalid(concat(pg::quoted(column), " is in no foreign key"),
+                            "Give it the generator reference(parent => 'table').");
+}
+
+// A parent's row is found by the columns of its key, and children by those that they refer to.
+std::vector<generate::Name> Target::read_by(const Columns& some) const {
+    std::set<generate::Name> found;
+    std::vector<generate::Name> open;
+    const auto read = [&](const generate::Name& name) {
+        if (found.insert(name).second) open.push_back(name);
+    };
+    const auto read_text = [&](const std::string& name, const std::string& text) {
+        generate::for_column(name, [&] {
+            for (const generate::Name& other : names_in(generate::parse(text))) {
+                if (other.function.empty() && !other.is_plain()) foreign_key_of(other.column);
+                read(other);
+            }
+        });
+    };
+    for (const std::size_t column : some)
+        read_text(columns[column].name, columns[column].text.value_or("NULL"));
+    while (!open.empty()) {
+        const generate::Name name = std::move(open.back());
+        open.pop_back();
+        if (!name.function.empty()) continue;
+        if (!name.is_plain()) {
+            for (const std::size_t column : foreign_key_of(name.column).columns)
+                read({columns[column].name});
+        } else if (const auto column = std::ranges::find(columns, name.column, &TargetColumn::name);
+                   column != columns.end()) {
+            read_text(column->name, column->text.value_or("NULL"));
+        } else if (const auto helper =
+                       std::ranges::find(helpers, name.column, &generate::ColumnText::name);
+                   helper != helpers.end()) {
+            read_text(helper->name, helper->text);
+        }
+    }
+    return {found.begin(), found.end()};
 }
 
 bool Target::forbids_null(const Columns& some) const {
@@ -233,6 +400,12 @@ bool Target::may_insert(const TargetColumn& column) const {
     return pg::call(pg_class_aclcheck, oid(), GetUserId(), AclMode{ACL_INSERT}) == ACLCHECK_OK ||
            pg::call(pg_attribute_aclcheck, oid(), column.number, GetUserId(),
                     AclMode{ACL_INSERT}) == ACLCHECK_OK;
+}
+
+Columns Target::all_columns() const {
+    Columns all(columns.size());
+    std::iota(all.begin(), all.end(), 0);
+    return all;
 }
 
 std::vector<const TargetColumn*> Target::supplied() const {

@@ -24,8 +24,9 @@ struct TargetColumn {
     bool computed;        // GENERATED ALWAYS AS (...)
     bool not_null;
 
-    bool key = false;      // in a unique key
-    bool awaited = false;  // rows that are written earlier, or with it, refer to its values
+    bool key = false;       // in a unique key
+    bool awaited = false;   // rows that are written earlier, or with it, refer to its values
+    bool foreseen = false;  // such rows read it
 
     std::optional<std::string> text = std::nullopt;   // its generator, once it has one
     bool draws = false;                               // its serial stands for NEXTVAL
@@ -61,15 +62,19 @@ inline void sort_distinct(Columns& columns) {
     columns.erase(std::unique(columns.begin(), columns.end()), columns.end());
 }
 
-// An expression stands for the columns that it reads, and a predicate is taken to be true.
+// An expression stands for the columns that it reads. An exclusion constraint is a key too, if its
+// range is given a slot of its own for each value.
 struct UniqueKey {
     std::string name;
     Columns columns;
+    bool partial = false;  // a predicate picks its rows
+    Columns period =
+        {};  // the range that may not overlap, or its start and end; the first is in the key
 };
 
 struct ForeignKey {
     std::string name;
-    Oid constraint;
+    Oid constraint;  // invalid if it is not declared
     Oid parent;
     Columns columns;
     std::vector<std::string> parent_columns;
@@ -86,6 +91,12 @@ struct ForeignKey {
         return std::ranges::any_of(
             columns, [&](std::size_t one) { return std::ranges::count(columns, one) > 1; });
     }
+};
+
+// Each parent gets its own number of rows.
+struct Per {
+    std::string column;  // of the foreign key
+    std::string count;   // a generator
 };
 
 FormData_pg_constraint constraint_row(Oid oid);
@@ -108,10 +119,20 @@ public:
     // "DEFAULT" leaves a column to the table, and "NEXTVAL" takes its sequence's next numbers.
     void name_generators(const std::vector<generate::ColumnText>& texts);
 
+    // Makes the column refer to a table's column, or to its primary key, without a constraint.
+    void add_undeclared_key(std::size_t column, Oid parent, const std::string& key);
+    // The narrowest that has the column. Throws if there is none.
+    const ForeignKey& foreign_key_of(const std::string& column) const;
+    bool is_per(const ForeignKey& key) const { return per && &foreign_key_of(per->column) == &key; }
+
+    // What the generators of these columns read, through helpers and other columns too.
+    std::vector<generate::Name> read_by(const Columns& some) const;
+
     bool forbids_null(const Columns& some) const;  // in any of them
 
     bool may_insert(const TargetColumn& column) const;
 
+    Columns all_columns() const;
     // Those that get generated values, in order.
     std::vector<const TargetColumn*> supplied() const;
 
@@ -122,12 +143,19 @@ public:
     std::vector<TargetColumn> columns;
     std::vector<UniqueKey> unique_keys;  // the narrowest first
     std::vector<ForeignKey> foreign_keys;
+    std::vector<generate::ColumnText> helpers;
+    std::optional<Per> per;
+    std::multimap<std::string, const Target*> children;  // that have rows per row of it, by name
+    Columns predicated;                                  // that the predicates of partial keys read
     // By the name of each index that can refuse a row, and of each CHECK of a partition.
     std::multimap<std::string, Columns> constrained;
 
 private:
     void read_columns();
     void read_indexes(Relation table);
+    void add_unique_key(UniqueKey key);
+    void read_exclusion(Relation index, Relation table);
+    void follow_undeclared_key(std::size_t column, const generate::Expression& call);
     void read_foreign_keys(Relation table);
     void read_checks(Relation partition);
 

@@ -67,8 +67,22 @@ public:
                 {concat(pg::name_of(table.relation()), " has no statistics"), "",
                  concat("Run ANALYZE ", pg::qualified_name(table.oid()), ", once it has rows.")});
         }
-        for (auto& [column, statistics] : statistics_) conceal(column, statistics);
+        for (auto& [column, statistics] : statistics_) {
+            const std::vector<std::string> common = statistics.common;
+            conceal(column, statistics);
+            if (options.whole_schema &&
+                (statistics.common != common || !statistics.bounds.empty() || common.empty()) &&
+                has_a_form(column))
+                texts_[column] = "";
+        }
         for (const ForeignKey& key : table.foreign_keys) refer(key);
+        // Independent columns would seldom satisfy these, and each rejection costs a key its value.
+        for (const populate::Rule& rule : rules_.all) {
+            if (!options.whole_schema || rule.form != populate::Rule::Form::other ||
+                rule.columns.size() < 2)
+                continue;
+            for (const std::size_t column : rule.columns) texts_[column] = "";
+        }
         for (const populate::UniqueKey& key : table.unique_keys) keep_unique(key);
         for (const auto& [column, statistics] : statistics_) {
             pg::check_interrupts();
@@ -98,6 +112,15 @@ private:
         return {table_.columns[column].type, rules_.limits[column]};
     }
 
+    // Whether a CHECK, such as a pattern, asks more of each value than made-up ones would give.
+    bool has_a_form(std::size_t column) const {
+        return std::ranges::any_of(rules_.all, [&](const populate::Rule& rule) {
+            return rule.form == populate::Rule::Form::other &&
+                   rule.columns == populate::Columns{column} &&
+                   (rule.expression != nullptr || rule.of_domain != nullptr);
+        });
+    }
+
     // Labels and the values of a CHECK are in the catalog for anyone to read. But a list may be one
     // branch of an OR, or NOT VALID, and the column then has others. Other types than text may hold
     // text too, and lose their values.
@@ -111,7 +134,7 @@ private:
         };
         std::optional<std::vector<std::string>>& values = rules_.limits[column].values;
         std::set<std::string> listed;
-        for (const std::string& value : values.value_or(std::vector<std::string>()))
+        for (const std::string& value : values.value_or(rules_.limits[column].named))
             listed.insert(unpadded(value));
         const auto is_listed = [&](const std::string& value) {
             return listed.contains(unpadded(value));
@@ -156,13 +179,48 @@ private:
                                                 statistics.distinct(rows_));
         const double skew = statistics.skew(rows_, parents);
         if (skew == 0 && statistics.null_share == 0 && table_.columns[*column].key) return;
-        texts_[*column] = with_nulls(
-            skew == 0 ? "reference()" : concat("reference(skew => ", shown(skew), ")"), statistics);
+        const std::string shape =
+            key.columns.size() == 1 && !key.closing && !table_.columns[*column].key
+                ? shape_of(*column, parents, skew)
+                : "";
+        texts_[*column] = with_nulls(!shape.empty() ? concat("reference(", shape, ")")
+                                     : skew == 0    ? "reference()"
+                                                 : concat("reference(skew => ", shown(skew), ")"),
+                                     statistics);
+    }
+
+    // The arguments for a key that neither chance nor Zipf's law explains; else empty. Only whole
+    // numbers are named, since other keys may be private.
+    std::string shape_of(std::size_t column, double parents, double skew) const {
+        const Statistics& statistics = statistics_.at(column);
+        const double referring = rows_ * (1 - statistics.null_share);
+        const double used = statistics.distinct(rows_);
+        if (referring < 2) return "";
+        if (used > 0.99 * referring) return "n_distinct => -1";
+        const double by_chance = -parents * std::expm1(-referring / parents);
+        const bool all_listed = statistics.bounds.empty() && !statistics.common.empty();
+        if (skew > 0 ? !all_listed : std::abs(used - by_chance) < 0.15 * by_chance) return "";
+        const auto share = [&](double of_all) {
+            return shown(std::min(of_all / (1 - statistics.null_share), 1.0));
+        };
+        std::string text = "n_distinct => " + shown(statistics.n_distinct);
+        if (statistics.common.empty() || (skew == 0 && !all_listed)) return text;
+        text += concat(", shares => ARRAY[", pg::joined(statistics.shares, share), "]");
+        return table_.columns[column].is_integer()
+                   ? concat(text, ", common => ", list_of(statistics.common))
+                   : text;
     }
 
     // Beside a foreign key, a few values are assigned. Otherwise the finest column becomes
     // distinct.
     void keep_unique(const populate::UniqueKey& key) {
+        for (const std::size_t column : key.period) texts_[column] = "";
+        const auto is_left = [&](std::size_t column) {
+            return has_a_form(column) && texts_.contains(column);
+        };
+        may_lack_room_ |=
+            key.partial || !key.period.empty() || std::ranges::any_of(key.columns, is_left);
+        if (key.partial || !key.period.empty() || std::ranges::any_of(key.columns, is_left)) return;
         if (std::ranges::any_of(key.columns,
                                 [&](std::size_t column) { return contains(distinct_, column); }))
             return;
@@ -265,6 +323,10 @@ private:
         if (unique && !characters && (!populate::Grid::of(own.type) || statistics.bounds.empty()))
             return "";
         if (statistics.common.empty() && statistics.bounds.empty() && !characters) {
+            const auto binds_it = [&](const populate::Rule& rule) {
+                return rule.columns.size() > 1 && contains(rule.columns, column);
+            };
+            if (std::ranges::any_of(rules_.all, binds_it)) return "";
             try {
                 return with_nulls(own.any(), statistics);
             } catch (const Error&) {
@@ -334,6 +396,26 @@ std::optional<bool> next_mask_text(pg::Call& call) {
     return given ? std::optional(DatumGetBool(*given)) : std::nullopt;
 }
 
+Datum describe_tables(pg::Call& call, bool several) {
+    const Schemas schemas = Schemas::next_of(call, several);
+    const double scale = DatumGetFloat8(call.next_required("scale"));
+    const std::optional<bool> mask_text = next_mask_text(call);
+    if (!(scale >= 0) || std::isinf(scale))
+        throw generate::invalid(
+            concat("scale must be finite and not negative, not ", shown(scale)));
+    const client::Activity activity("describe_schema", "reading statistics");
+    const pg::Scratch scratch;
+    TableSpecs specs;
+    for (const auto& [name, oid] : schemas.tables()) {
+        const pg::Scratch::Use use(scratch);
+        const pg::OpenRelation table = pg::open_table(oid);
+        if (!may_read(table.get())) continue;
+        specs[name] = with_description(table.get(), {mask_text, true},
+                                       [&](const Description& own) { return own.scaled(scale); });
+    }
+    return to_jsonb(specs);
+}
+
 }  // namespace
 
 // quarry.describe(source, mask_text)
@@ -357,24 +439,9 @@ QUARRY_FUNCTION(describe) {
 }
 
 // quarry.describe_schema(schema, scale, mask_text)
-QUARRY_FUNCTION(describe_schema) {
-    const Oid schema = DatumGetObjectId(call.next_required("schema"));
-    const double scale = DatumGetFloat8(call.next_required("scale"));
-    const std::optional<bool> mask_text = next_mask_text(call);
-    if (!(scale >= 0) || std::isinf(scale))
-        throw generate::invalid(
-            concat("scale must be finite and not negative, not ", shown(scale)));
-    const client::Activity activity("describe_schema", "reading statistics");
-    const pg::Scratch scratch;
-    TableSpecs specs;
-    for (const auto& [name, oid] : tables_in(schema)) {
-        const pg::Scratch::Use use(scratch);
-        const pg::OpenRelation table = pg::open_table(oid);
-        if (!may_read(table.get())) continue;
-        specs[name] = with_description(table.get(), {mask_text, true},
-                                       [&](const Description& own) { return own.scaled(scale); });
-    }
-    return to_jsonb(specs);
-}
+QUARRY_FUNCTION(describe_schema) { return describe_tables(call, false); }
+
+// quarry.describe_schemas(schemas, scale, mask_text)
+QUARRY_FUNCTION(describe_schemas) { return describe_tables(call, true); }
 
 }  // namespace quarry::schema

@@ -6,6 +6,7 @@
 
 extern "C" {
 #include <catalog/dependency.h>
+#include <utils/array.h>
 }
 
 namespace quarry::schema {
@@ -17,11 +18,22 @@ using generate::invalid;
 constexpr const char* kForm =
     R"(Write {"table": {"rows": 1000, "columns": {"name": "generator", ...}}, ...}.)";
 
+populate::Per read_per(const pg::Json& rows) {
+    constexpr const char* hint = R"(Write "rows": {"per": "column", "count": "generator"}.)";
+    const std::optional<pg::Json> column = rows.find("per");
+    const std::optional<pg::Json> count = rows.find("count");
+    if (!column || !count || generate::column_texts(rows).size() != 2)
+        throw invalid(R"(rows per parent need "per" and "count", and nothing else)", hint);
+    return {column->string(), count->string_or_number()};
+}
+
 TableSpec read_spec(const pg::Json& entry) {
     TableSpec spec;
     each_member(entry, "its entry", kForm, [&](const std::string& name, const pg::Json& json) {
         const JsonbValue& value = json.value();
-        if (name == "rows") {
+        if (name == "rows" && json.is_object()) {
+            spec.per = read_per(json);
+        } else if (name == "rows") {
             if (value.type != jbvNumeric) throw invalid("rows must be a JSON number", kForm);
             spec.rows = generate::row_count(PointerGetDatum(value.val.numeric));
         } else if (name == "or_fewer") {
@@ -36,34 +48,6 @@ TableSpec read_spec(const pg::Json& entry) {
         }
     });
     return spec;
-}
-
-}  // namespace
-
-TableSpecs read_specs(Datum jsonb) {
-    TableSpecs specs;
-    each_member(generate::json_value(jsonb), "tables", kForm,
-                [&](const std::string& name, const pg::Json& entry) {
-                    for_table(name, [&] { specs[name] = read_spec(entry); });
-                });
-    return specs;
-}
-
-Datum to_jsonb(const std::vector<generate::ColumnText>& columns) {
-    pg::JsonText out;
-    return write_columns(columns, out).jsonb();
-}
-
-Datum to_jsonb(const TableSpecs& specs) {
-    pg::JsonText out;
-    out.open('{');
-    for (const auto& [name, spec] : specs) {
-        out.key(name).open('{').key("rows").count(
-            static_cast<std::uint64_t>(spec.rows.value_or(0)));
-        if (spec.or_fewer) out.key("or_fewer").boolean(true);
-        write_columns(spec.columns, out.key("columns")).close('}');
-    }
-    return out.close('}').jsonb();
 }
 
 std::map<std::string, Oid> tables_in(Oid schema) {
@@ -88,6 +72,70 @@ std::map<std::string, Oid> tables_in(Oid schema) {
             }
         });
     return tables;
+}
+
+}  // namespace
+
+TableSpecs read_specs(Datum jsonb) {
+    TableSpecs specs;
+    each_member(generate::json_value(jsonb), "tables", kForm,
+                [&](const std::string& name, const pg::Json& entry) {
+                    for_table(name, [&] { specs[name] = read_spec(entry); });
+                });
+    return specs;
+}
+
+Datum to_jsonb(const std::vector<generate::ColumnText>& columns) {
+    pg::JsonText out;
+    return write_columns(columns, out).jsonb();
+}
+
+Datum to_jsonb(const TableSpecs& specs) {
+    pg::JsonText out;
+    out.open('{');
+    for (const auto& [name, spec] : specs) {
+        out.key(name).open('{').key("rows");
+        if (spec.per) {
+            out.open('{')
+                .key("per")
+                .string(spec.per->column)
+                .key("count")
+                .string(spec.per->count)
+                .close('}');
+        } else {
+            out.count(static_cast<std::uint64_t>(spec.rows.value_or(0)));
+        }
+        if (spec.or_fewer) out.key("or_fewer").boolean(true);
+        write_columns(spec.columns, out.key("columns")).close('}');
+    }
+    return out.close('}').jsonb();
+}
+
+Schemas Schemas::next_of(pg::Call& call, bool several) {
+    const Datum given = call.next_required(several ? "schemas" : "schema");
+    if (!several) return {{DatumGetObjectId(given)}, several};
+    Schemas all{{}, several};
+    ArrayIterator iterator =
+        pg::guard([&] { return array_create_iterator(DatumGetArrayTypeP(given), 0, nullptr); });
+    for (NullableDatum each{}; pg::call(array_iterate, iterator, &each.value, &each.isnull);) {
+        if (each.isnull)
+            throw Error(sqlstate::null_value_not_allowed, {"schemas must not hold NULL"});
+        all.oids.push_back(DatumGetObjectId(each.value));
+    }
+    return all;
+}
+
+std::map<std::string, Oid> Schemas::tables() const {
+    std::map<std::string, Oid> all;
+    for (const Oid schema : oids) {
+        for (const auto& [name, oid] : tables_in(schema)) {
+            const std::string key =
+                several ? concat(pg::call(get_namespace_name, schema), '.', name) : name;
+            if (all.emplace(key, oid).first->second != oid)
+                throw invalid(concat("two tables are named ", pg::excerpt(key)));
+        }
+    }
+    return all;
 }
 
 void for_table(const std::string& name, const std::function<void()>& work) {

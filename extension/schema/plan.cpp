@@ -4,8 +4,12 @@
 
 #include "extension/populate/appending.h"
 #include "extension/populate/choosing.h"
+#include "extension/populate/default_generator.h"
 #include "extension/populate/load.h"
+#include "extension/populate/related_rows.h"
 #include "extension/schema/document.h"
+#include "extension/schema/triggers.h"
+#include "extension/schema/undeclared_keys.h"
 
 extern "C" {
 #include <catalog/partition.h>
@@ -27,6 +31,9 @@ struct Step {
     bool placed = false;
     bool written = false;
     bool precomputed = false;  // its keys are needed before its rows are written
+    bool aggregated = false;   // by its parent
+    bool optional = false;     // triggers may leave it with fewer rows, or none
+    bool emptied = false;      // they may have
 };
 
 // Whether each row that is counted in the parent has a key to refer to.
@@ -44,7 +51,7 @@ bool counts_keys(const ForeignKey& key) {
 class Plan {
 public:
     struct Request {
-        Oid schema;
+        Schemas schemas;
         std::int64_t rows;
         TableSpecs specs;
         std::uint64_t seed;
@@ -53,18 +60,22 @@ public:
     };
 
     explicit Plan(Request request)
-        : request_(std::move(request)), tables_(tables_in(request_.schema)) {
+        : request_(std::move(request)), tables_(request_.schemas.tables()) {
         const client::Activity activity(request_.name, "planning");
-        check_names();
+        resolve_names();
         if (request_.access == Target::Access::write) lock();
         for (const auto& [name, oid] : tables_) {
             if (rows_asked(name) > 0)
                 for_table(name, [&, &name = name, oid = oid] { add(name, oid); });
         }
+        for (Step& step : steps_) for_table(step.job.table, [&] { infer_keys(step); });
+        for (Step& step : steps_) for_table(step.job.table, [&] { join_parent(step); });
         while (order_.size() < steps_.size()) place(next());
+        for (Step* step : order_) for_table(step->job.table, [&] { foresee_reads(*step); });
         for (Step* step : order_) {
-            for_table(step->target.name(), [&] {
-                choose_generators(step->target, step->job, populate::Style::lifelike);
+            for_table(step->job.table, [&] {
+                count_lines(*step);
+                choose_generators(step->target, step->rules, step->job, populate::Style::lifelike);
                 fit_rows(*step);
             });
         }
@@ -74,7 +85,8 @@ public:
         TableSpecs all;
         for (const auto& [name, oid] : tables_) all[name].rows = 0;
         for (const Step* step : order_) {
-            TableSpec& spec = all[step->target.name()] = {step->job.rows, step->job.or_fewer};
+            TableSpec& spec = all[step->job.table] = {step->job.rows, step->job.or_fewer,
+                                                      step->target.helpers, step->target.per};
             for (const populate::TargetColumn& column : step->target.columns) {
                 if (!column.computed) spec.columns.push_back({column.name, column.shown()});
             }
@@ -85,18 +97,17 @@ public:
     void run(pg::Rows& result) {
         std::vector<ParseState*> checked;
         checked.reserve(order_.size());
-        for (const Step* step : order_) checked.push_back(step->target.require_insert());
+        for (Step* step : order_) {
+            checked.push_back(step->target.require_insert());
+            for_table(step->job.table, [&] { note_old_parents(*step); });
+        }
         std::deque<populate::Load> unfinished;
         for (std::size_t i = 0; Step * step : order_) {
-            for_table(step->target.name(), [&] {
-                populate::Load& load =
-                    unfinished.emplace_back(step->job, checked[i++], populate::Locking::always);
-                result.add(
-                    {ObjectIdGetDatum(step->target.oid()), pg::bigint_datum(load.written())});
+            for_table(step->job.table, [&] {
+                const std::uint64_t rows = write(*step, checked[i++], unfinished);
+                result.add({ObjectIdGetDatum(step->target.oid()), pg::bigint_datum(rows)});
                 step->written = true;
-                if (std::ranges::any_of(step->target.foreign_keys, &ForeignKey::ahead)) return;
-                load.finish();
-                unfinished.pop_back();
+                step->emptied |= rows == 0 && has_triggers_;
             });
         }
         for (; !unfinished.empty(); unfinished.pop_back()) unfinished.back().finish();
@@ -106,27 +117,99 @@ public:
     }
 
 private:
-    std::int64_t rows_asked(const std::string& name) const {
-        const auto spec = request_.specs.find(name);
-        return spec == request_.specs.end() ? request_.rows
-                                            : spec->second.rows.value_or(request_.rows);
+    // ---- Writing
+
+    std::uint64_t write(Step& step, ParseState* checked, std::deque<populate::Load>& unfinished) {
+        const bool looks_ahead = std::ranges::any_of(step.target.foreign_keys, &ForeignKey::ahead);
+        const bool optional = step.optional && !step.precomputed;
+        if (has_triggers_ && !step.precomputed) {
+            const std::int64_t before =
+                std::exchange(step.job.existing, rows_before(step.target, step.job.rows));
+            if (optional && (step.job.existing > before ||
+                             filled_at_commit_.contains(step.target.name()) || lacks_parent(step)))
+                return 0;
+        }
+        if (optional && !looks_ahead && has_insert_triggers(step.target))
+            return load_accepted(step.job, checked);
+        populate::Load& load =
+            unfinished.emplace_back(step.job, checked, populate::Locking::always);
+        const std::uint64_t rows = load.written();
+        if (looks_ahead) return rows;
+        load.finish();
+        unfinished.pop_back();
+        return rows;
     }
 
-    void check_names() const {
-        for (const auto& [name, spec] : request_.specs) {
-            if (tables_.contains(name)) continue;
-            const bool exists =
-                name.size() < NAMEDATALEN &&
-                pg::call(get_relname_relid, name.c_str(), request_.schema) != InvalidOid;
-            throw Error(
-                exists ? sqlstate::wrong_object_type : sqlstate::undefined_table,
-                {concat("schema ", pg::quoted(pg::call(get_namespace_name, request_.schema)),
-                        " has no table ", pg::excerpt(name), " to fill"),
-                 "",
-                 exists ? "Partitions, views, foreign tables and the tables of extensions are left "
-                          "out."
-                        : "Write its name as the catalog has it, without quotes or schema."});
+    bool lacks_parent(const Step& step) const {
+        return std::ranges::any_of(step.target.foreign_keys, [&](const ForeignKey& key) {
+            const Step* parent = step_of(key.parent);
+            const auto is_required = [&](std::size_t column) {
+                return step.target.columns[column].not_null;
+            };
+            if (parent == nullptr || !parent->emptied ||
+                !std::ranges::all_of(key.columns, is_required) ||
+                populate::count_rows(key.parent) > 0)
+                return false;
+            pg::notice(concat("table ", pg::qualified_name(step.target.oid()),
+                              " is left empty, since ", pg::qualified_name(key.parent), " is"));
+            return true;
+        });
+    }
+
+    // Further children would falsify what they have aggregated.
+    void note_old_parents(Step& step) const {
+        if (!step.aggregated || !step.target.per) return;
+        const populate::Source source =
+            populate::Source::whole(step.target.foreign_key_of(step.target.per->column));
+        if (step_of(source.key->parent)->job.existing == 0) return;
+        step.job.old_parents = std::make_shared<populate::ParentKeys>(populate::ParentKeys::Request{
+            step.target, source, true, nullptr, maintenance_work_mem * kKiB / 4});
+    }
+
+    // ---- Tables
+
+    // For rows per parent, it tells only that there may be some.
+    std::int64_t rows_asked(const std::string& name) const {
+        const auto spec = request_.specs.find(name);
+        if (spec == request_.specs.end()) return request_.rows;
+        return spec->second.per ? 1 : spec->second.rows.value_or(request_.rows);
+    }
+
+    // Among several schemas, a table may go by its plain name if no other has that.
+    void resolve_names() {
+        for (auto& [name, spec] : std::exchange(request_.specs, {})) {
+            std::vector<std::string> meant;
+            for (const auto& [key, oid] : tables_) {
+                if (key == name || (!tables_.contains(name) && name == pg::call(get_rel_name, oid)))
+                    meant.push_back(key);
+            }
+            if (meant.empty()) refuse_name(name);
+            if (meant.size() > 1)
+                throw Error(
+                    sqlstate::ambiguous_column,
+                    {concat(pg::excerpt(name), " may be any of ", pg::joined(meant, pg::excerpt))});
+            if (!request_.specs.emplace(meant[0], std::move(spec)).second)
+                throw generate::invalid(concat(pg::excerpt(meant[0]), " is named twice"));
         }
+    }
+
+    [[noreturn]] void refuse_name(const std::string& name) const {
+        const std::vector<Oid>& schemas = request_.schemas.oids;
+        const bool exists =
+            name.size() < NAMEDATALEN && std::ranges::any_of(schemas, [&](Oid schema) {
+                return pg::call(get_relname_relid, name.c_str(), schema) != InvalidOid;
+            });
+        const bool several = request_.schemas.several;
+        throw Error(
+            exists ? sqlstate::wrong_object_type : sqlstate::undefined_table,
+            {concat(several ? "the schemas have"
+                            : concat("schema ",
+                                     pg::quoted(pg::call(get_namespace_name, schemas[0])), " has"),
+                    " no table ", pg::excerpt(name), " to fill"),
+             "",
+             exists ? "Partitions, views, foreign tables and the tables of extensions are left out."
+             : several ? "Write schema.table as the catalog has them, without quotes."
+                       : "Write its name as the catalog has it, without quotes or schema."});
     }
 
     // All at once and in one order, so that two loads wait for each other and cannot deadlock.
@@ -150,8 +233,12 @@ private:
         step.target.name_generators(spec.columns);
         if (request_.access == Target::Access::write) step.target.require_insert();
         step.job.rows = rows_asked(name);
-        step.job.or_fewer = spec.or_fewer || !spec.rows;
-        step.job.existing = existing(oid);
+        step.target.per = spec.per;
+        step.optional = step.job.or_fewer = !spec.per && (spec.or_fewer || !spec.rows);
+        existing_[oid] = step.job.existing = rows_before(step.target, step.job.rows);
+        has_triggers_ |= has_insert_triggers(step.target);
+        filled_at_commit_.merge(filled_at_commit(step.target));
+        step.job.table = name;
         step.job.seed = generate::named_seed(request_.seed, name);
         step.job.name = request_.name;
         step.job.job_of = [this](Oid table) {
@@ -172,6 +259,65 @@ private:
         while (!by_oid_.contains(table) && pg::call(get_rel_relispartition, table))
             table = pg::call(get_partition_parent, table, true);
         return by_oid_.contains(table) ? by_oid_.at(table) : nullptr;
+    }
+
+    // None is inferred that would make a cycle, or that has no row to refer to.
+    void infer_keys(Step& step) {
+        Target& target = step.target;
+        for (const std::size_t position : target.all_columns()) {
+            const populate::TargetColumn& column = target.columns[position];
+            const auto has_it = [&](const ForeignKey& key) {
+                return populate::contains(key.columns, position);
+            };
+            const bool asked = is_call(without_nulls(column.expression()), "reference");
+            if (column.computed || column.keeps_default || (column.supplied() && !asked) ||
+                std::ranges::any_of(target.foreign_keys, has_it) ||
+                !populate::DefaultGenerator{column.type, step.rules.limits[position]}.is_free())
+                continue;
+            const Oid oid = likely_parent(target, column);
+            const Step* parent = oid == InvalidOid ? nullptr : step_of(oid);
+            if (parent != nullptr ? parent != &step && !ancestors(*parent).contains(&step)
+                                  : oid != InvalidOid && existing(oid) > 0)
+                target.add_undeclared_key(position, oid, "");
+        }
+    }
+
+    void join_parent(const Step& step) const {
+        if (!step.target.per) return;
+        if (Step* parent = step_of(step.target.foreign_key_of(step.target.per->column).parent))
+            parent->target.children.emplace(step.target.name(), &step.target);
+    }
+
+    // Its rows are computed while those of some of its parents are not written yet.
+    void await_parents(const Step& step, std::set<const Step*>& seen) const {
+        if (!seen.insert(&step).second) return;
+        pg::call(check_stack_depth);
+        for (const ForeignKey& key : step.target.foreign_keys) {
+            Step* parent = step_of(key.parent);
+            if (parent == nullptr || key.closing) continue;
+            for (const std::string& name : key.parent_columns)
+                parent->target.columns[parent->target.position(name)].foreseen = true;
+            await_parents(*parent, seen);
+        }
+    }
+
+    // A column that the caller's generators read from another row gets a generator too.
+    void foresee_reads(const Step& step) const {
+        const Target& target = step.target;
+        for (const generate::Name& name : target.read_by(target.all_columns())) {
+            if (name.is_plain() || name.function == generate::kLineNumber) continue;
+            type_of(target, name);
+            Step* other =
+                step_of(name.function.empty() ? target.foreign_key_of(name.column).parent
+                                              : target.children.find(name.column)->second->oid());
+            if (other == nullptr) continue;
+            if (!name.attribute.empty())
+                other->target.columns[other->target.position(name.attribute)].foreseen = true;
+            if (name.function.empty()) continue;
+            other->aggregated = other->precomputed = true;
+            std::set<const Step*> seen;
+            await_parents(*other, seen);
+        }
     }
 
     // ---- Order
@@ -219,9 +365,16 @@ private:
     // A table whose parents are all filled or, failing that, the best start of a cycle that waits
     // for nothing outside itself.
     Step& next() {
-        for (Step& step : steps_) {
-            const auto waits = [&](const ForeignKey& key) { return pending(step, key) != nullptr; };
-            if (!step.placed && std::ranges::none_of(step.target.foreign_keys, waits)) return step;
+        // One that may aggregate its children goes late, so that their other parents are written.
+        for (const bool late : {false, true}) {
+            for (Step& step : steps_) {
+                const auto waits = [&](const ForeignKey& key) {
+                    return pending(step, key) != nullptr;
+                };
+                if (!step.placed && (late || step.target.children.empty()) &&
+                    std::ranges::none_of(step.target.foreign_keys, waits))
+                    return step;
+            }
         }
         Step* best = nullptr;
         std::pair<std::size_t, int> least;
@@ -281,11 +434,20 @@ private:
 
     // ---- Sizes
 
+    // An estimate, if some of the parents are there already.
+    static void count_lines(Step& step) {
+        if (!step.target.per) return;
+        const std::int64_t parents =
+            step.job.parent_rows(step.target.foreign_key_of(step.target.per->column));
+        step.job.rows = std::max<std::int64_t>(
+            populate::ChildLines(*step.target.per, parents, step.job.seed).total(), 1);
+    }
+
     // Where the room for rows is known now, the count is settled now. Elsewhere the load finds it.
     void fit_rows(Step& step) const {
         populate::Job& job = step.job;
         populate::Keys keys(step.target, step.rules, job.range(), job.parent_rows);
-        bool known = !keys.passes_over();
+        bool known = !keys.passes_over() && !has_triggers_;
         std::vector<std::uint64_t> sizes;
         for (const populate::Source& source : keys.sources) {
             const ForeignKey& key = *source.key;
@@ -293,7 +455,8 @@ private:
             const Step* parent = step_of(key.parent);
             if (parent == &step) continue;
             known &= parent == nullptr || key.closing ||
-                     (!key.ahead && !parent->job.or_fewer && parent->target.oid() == key.parent);
+                     (!key.ahead && !parent->job.or_fewer && !parent->target.per &&
+                      parent->target.oid() == key.parent);
             known &= key.closing || counts_keys(key);
             if (source.one_to_one && step.target.forbids_null(source.filled()))
                 limit(job,
@@ -303,7 +466,8 @@ private:
             limit(job, *numbers);
         const std::optional<populate::Keys::Room> room = keys.assign(sizes, 0);
         if (room && known && job.existing == 0) limit(job, *room);
-        job.or_fewer &= room && (!known || job.existing > 0);
+        job.or_fewer &=
+            (room && (!known || job.existing > 0)) || has_triggers_ || keys.has_partial_key();
     }
 
     static void limit(populate::Job& job, const populate::Keys::Room& room) {
@@ -319,29 +483,35 @@ private:
     std::deque<Step> steps_;
     std::map<Oid, Step*> by_oid_;
     std::vector<Step*> order_;
+    bool has_triggers_ = false;
+    std::set<std::string> filled_at_commit_;
 };
 
-Plan::Request read_request(pg::Call& call, Target::Access access, const char* name) {
-    const Oid schema = DatumGetObjectId(call.next_required("schema"));
+Datum plan_tables(pg::Call& call, bool several, Target::Access access) {
+    const bool writes = access == Target::Access::write;
+    Schemas schemas = Schemas::next_of(call, several);
     const std::int64_t rows = generate::row_count(call.next_required("rows"));
     TableSpecs specs = read_specs(call.next_required("tables"));
-    return {schema,           rows,
-            std::move(specs), access == Target::Access::write ? call.next_required("seed") : 0,
-            access,           name};
+    Plan plan({std::move(schemas), rows, std::move(specs), writes ? call.next_required("seed") : 0,
+               access, writes ? "populate_schema" : "plan_schema"});
+    if (!writes) return to_jsonb(plan.specs());
+    pg::Rows result(call);
+    plan.run(result);
+    return pg::Rows::done();
 }
 
 }  // namespace
 
 // quarry.plan_schema(schema, rows, tables)
-QUARRY_FUNCTION(plan_schema) {
-    return to_jsonb(Plan(read_request(call, Target::Access::read, "plan_schema")).specs());
-}
+QUARRY_FUNCTION(plan_schema) { return plan_tables(call, false, Target::Access::read); }
+
+// quarry.plan_schemas(schemas, rows, tables)
+QUARRY_FUNCTION(plan_schemas) { return plan_tables(call, true, Target::Access::read); }
 
 // quarry.populate_schema(schema, rows, tables, seed)
-QUARRY_FUNCTION(populate_schema) {
-    pg::Rows result(call);
-    Plan(read_request(call, Target::Access::write, "populate_schema")).run(result);
-    return pg::Rows::done();
-}
+QUARRY_FUNCTION(populate_schema) { return plan_tables(call, false, Target::Access::write); }
+
+// quarry.populate_schemas(schemas, rows, tables, seed)
+QUARRY_FUNCTION(populate_schemas) { return plan_tables(call, true, Target::Access::write); }
 
 }  // namespace quarry::schema

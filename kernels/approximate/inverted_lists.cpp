@@ -68,7 +68,7 @@ InvertedLists::InvertedLists(Quantizer quantizer, std::uint64_t seed, std::uint3
       layout_{rotation_.bits() / 8},
       rotated_centroids_(rotation_.bits()) {}
 
-InvertedLists::InvertedLists(Quantizer quantizer, std::uint64_t seed, Model model)
+InvertedLists::InvertedLists(const Quantizer& quantizer, std::uint64_t seed, Model model)
     : InvertedLists(quantizer, seed, Rotation::whole_bits(quantizer->dimensions())) {
     const CodeArray centroids = model_.emplace(std::move(model)).centroids.codes();
     lists_.resize(centroids.size);

@@ -44,7 +44,7 @@ class InvertedLists {
 public:
     using Quantizer = std::shared_ptr<const search::CentringTransform>;
 
-    InvertedLists(Quantizer quantizer, std::uint64_t seed, Model model);
+    InvertedLists(const Quantizer& quantizer, std::uint64_t seed, Model model);
     // For lsh.
     InvertedLists(Quantizer quantizer, std::uint64_t seed, std::uint32_t bits);
 

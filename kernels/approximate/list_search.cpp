@@ -68,7 +68,8 @@ public:
         deviations_ = effort.probes != 0 && lists.model() == nullptr
                           ? 2 * static_cast<float>(effort.probes) / std::sqrt(bits)
                           : static_cast<float>(normal_quantile(std::min(kept, 0.999)));
-        if (lists.model() != nullptr) route_.emplace(*lists.model(), lists.curvature());
+        if (lists.model() != nullptr)
+            route_ = std::make_unique<Route>(*lists.model(), lists.curvature());
     }
 
     // Appends its candidates in all the lists, or under lsh in one part of them.
@@ -270,7 +271,7 @@ private:
     Effort effort_;
     std::uint32_t k_;
     float deviations_;  // that a 1-bit key may be off
-    std::optional<Route> route_;
+    std::unique_ptr<Route> route_;
 
     std::size_t query_ = 0;
     Point point_;

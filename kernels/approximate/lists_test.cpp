@@ -41,7 +41,7 @@ public:
         trainer.add_sample({codes.data(), rows.size(), kDimensions});
         trainer.label({codes.data(), rows.size(), kDimensions}, labels.data(), executor_);
         model = trainer.finish(executor_);
-        lists_.emplace(quantizer_, 1, Model::read(model, kDimensions));
+        lists_ = std::make_unique<InvertedLists>(quantizer_, 1, Model::read(model, kDimensions));
         add(rows, labels);
     }
 
@@ -124,7 +124,7 @@ private:
 
     quarry::testing::ThreadExecutor executor_{2};
     InvertedLists::Quantizer quantizer_;
-    std::optional<InvertedLists> lists_;
+    std::unique_ptr<InvertedLists> lists_;
     std::deque<std::vector<std::byte>> buffers_;
     std::deque<std::vector<std::uint64_t>> removed_;
     std::vector<TileRef> tile_refs_;

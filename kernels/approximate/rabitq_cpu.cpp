@@ -245,7 +245,9 @@ void QueryTable::set(std::span<const float> query) {
         widest = std::max(widest, reach);
         offset_ -= reach;
     }
-    step_ = 2 * widest / static_cast<float>(std::min<std::size_t>(63, UINT16_MAX / (2 * bytes)));
+    step_ = 2 * widest /
+            static_cast<float>(
+                std::min<std::size_t>(63, UINT16_MAX / std::max<std::size_t>(2 * bytes, 1)));
     deviation_ = step_ * std::sqrt(static_cast<float>(2 * bytes) / 12);
     sums_.resize(32 * bytes);
     HWY_DYNAMIC_DISPATCH(fill_table)(query, 1 / step_, sums_.data());

@@ -35,19 +35,19 @@ void Trainer::add_sample(CodeArray codes) {
 }
 
 // Between the residuals of some rows, and the offsets of others from the same centroids.
-float Trainer::measure_spread(Sample rows) const {
+float Trainer::measure_spread(const Model& model, Sample rows) const {
     constexpr std::size_t kRows = 256;
     const std::uint32_t dimensions = training_.dimensions;
     rows = rows.first(std::min(rows.size(), kRows));
     std::vector<float> residuals(rows.size() * dimensions);
     std::vector<float> centroid(dimensions);
-    Labeller labeller(*model_);
+    Labeller labeller(model);
     const auto residual = [&](std::size_t i) {
         return std::span(residuals).subspan(i * dimensions, dimensions);
     };
     for (std::size_t i = 0; i < rows.size(); ++i) {
         decode(rows[i], residual(i));
-        decode(model_->centroids.codes()[labeller.nearest(rows[i]) - 1], centroid);
+        decode(model.centroids.codes()[labeller.nearest(rows[i]) - 1], centroid);
         std::ranges::transform(residual(i), centroid, residual(i).begin(), std::minus());
     }
     double squares = 1.0 / dimensions;
@@ -70,6 +70,7 @@ void Trainer::train(Executor& executor) {
     const std::size_t count = sample_.size() / each;
     sample_.resize(sample_.size() + kCodePadding, std::byte{});
     std::vector<std::pair<std::uint64_t, const std::byte*>> hashed;
+    hashed.reserve(count);
     for (std::size_t i = 0; i < count; ++i)
         hashed.emplace_back(XXH3_64bits_withSeed(&sample_[i * each], each, training_.seed),
                             &sample_[i * each]);
@@ -88,9 +89,9 @@ void Trainer::train(Executor& executor) {
     model_ =
         cluster({Sample(rows).subspan(held_out), queries, training_.dimensions, training_.lists},
                 std::move(model_), executor);
-    model_->spread = measure_spread(rows);
+    model_->spread = measure_spread(*model_, rows);
     scatters_.resize(model_->lists());
-    calibrator_.emplace(*model_, queries, training_.trials());
+    calibrator_ = std::make_unique<Calibrator>(*model_, queries, training_.trials());
     sample_ = {};
 }
 

@@ -34,13 +34,13 @@ public:
 
 private:
     void train(Executor& executor);
-    float measure_spread(Sample rows) const;
+    float measure_spread(const Model& model, Sample rows) const;
 
     Training training_;
     BigVector<std::byte> sample_;
     std::optional<Model> model_;
     bool is_trained_ = false;
-    std::optional<Calibrator> calibrator_;
+    std::unique_ptr<Calibrator> calibrator_;
 
     // Of the rows that have each list as their first.
     struct Scatter {

@@ -150,6 +150,10 @@ Register Builder::mask(Register x, Register hide) {
                {}, capacity(x));
 }
 
+Register Builder::join(Register a, Register b) {
+    return add({Op::concat, Kind::bytes, {a, b, kNoRegister}}, {}, capacity(a) + capacity(b));
+}
+
 Register Builder::combine(Op op, Register a, Register b) {
     const auto either = [&](Kind kind) {
         return (*this)[a].kind == kind || (*this)[b].kind == kind;
@@ -208,13 +212,20 @@ Program Builder::finish(std::span<const Register> outputs) const {
     }
     Program program;
     std::vector<Register> renamed(needed.size());
-    for (std::size_t i = 0; i < needed.size(); ++i) {
-        if (!needed[i]) continue;
-        Instruction instruction = program_.instructions[i];
-        for (Register& input : instruction.inputs) {
-            if (input != kNoRegister) input = renamed[input];
+    std::vector<bool> late(needed.size());
+    for (const bool external : {false, true}) {
+        for (std::size_t i = 0; i < needed.size(); ++i) {
+            if (!needed[i]) continue;
+            Instruction instruction = program_.instructions[i];
+            late[i] = instruction.op == Op::external;
+            for (Register& input : instruction.inputs) {
+                if (input == kNoRegister) continue;
+                late[i] = late[i] || late[input];
+                input = renamed[input];
+            }
+            if (late[i] == external)
+                renamed[i] = append_to(program, instruction, data_of(instruction));
         }
-        renamed[i] = append_to(program, instruction, data_of(instruction));
     }
     if (program.instructions.size() > kMaxInstructions || program.data.size() > kMaxDataBytes) {
         too_large();

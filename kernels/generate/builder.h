@@ -40,6 +40,8 @@ public:
     Register bucket(Register x, std::span<const double> bounds);
     Register mask(Register x, Register hide);
 
+    Register join(Register a, Register b);
+
     // The operands are first brought to the wider of their kinds: whole, decimal, real.
     Register combine(Op op, Register a, Register b);
     Register convert(Register x, Kind kind, Rounding rounding = Rounding::nearest);
@@ -63,7 +65,7 @@ public:
     }
     std::optional<std::string> known_text(Register x) const;
 
-    // Leaves out what the outputs do not need.
+    // Leaves out what the outputs do not need, and puts last what depends on an external step.
     Program finish(std::span<const Register> outputs) const;
 
 private:

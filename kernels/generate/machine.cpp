@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "kernels/generate/permutation.h"
+#include "kernels/generate/regex.h"
 #include "kernels/generate/spelling.h"
 #include "kernels/generate/step.h"
 #include "kernels/generate/text.h"
@@ -15,6 +16,8 @@ namespace {
 // fixed cost.
 constexpr std::size_t kBlockBytes = 256 * kKiB;
 constexpr std::size_t kMaxBlockRows = 1024;
+// The values of an external step may be of any size.
+constexpr std::size_t kMaxExternalRows = 256;
 
 bool has_sampler(const Instruction& instruction) {
     return instruction.op == Op::draw && instruction.inputs[0] == kNoRegister;
@@ -131,6 +134,21 @@ void spell(const Step& step) {
     });
 }
 
+void match(const Step& step) {
+    const Regex regex = Regex::unpacked(step.data);
+    step.each([&](std::size_t i) {
+        random::Sequence random({step.instruction.seed, random::Stream::text, step.first_row + i});
+        step.out.end(i, regex.write(random, step.out.start(i)));
+    });
+}
+
+void join(const Step& step) {
+    step.each([&](std::size_t i) {
+        char* const middle = std::ranges::copy(step.in[0].bytes(i), step.out.start(i)).out;
+        step.out.end(i, std::ranges::copy(step.in[1].bytes(i), middle).out);
+    });
+}
+
 void make_vectors(const Step& step) {
     const auto [dimensions, clusters, spread] = step.instruction.numbers;
     const Mixture mixture{step.instruction.seed, static_cast<std::uint32_t>(clusters),
@@ -148,7 +166,10 @@ char* write_text(const Step& step, std::size_t i) {
     char* out = step.out.start(i);
     switch (step.instruction.op) {
         case Op::words:
-            return write_words(random, step.in[0].as<std::uint64_t>()[i], out);
+            return (step.instruction.numbers[0] == 0 ? write_words : write_title)(
+                random, step.in[0].as<std::uint64_t>()[i], out);
+        case Op::sentence:
+            return write_sentence(random, step.in[0].as<std::uint64_t>()[i], out);
         case Op::letters:
             return write_letters(random, step.in[0].as<std::uint64_t>()[i], out);
         case Op::pattern:
@@ -158,13 +179,15 @@ char* write_text(const Step& step, std::size_t i) {
         case Op::phone:
             return write_phone(random, out);
         case Op::uuid:
-            return write_uuid(random, out);
+            return step.in[0].data == nullptr
+                       ? write_uuid(random, out)
+                       : write_uuid7(random, step.in[0].as<std::uint64_t>()[i], out);
         default:
             return write_bytes(random, step.in[0].as<std::uint64_t>()[i], out);
     }
 }
 
-void execute(const Step& step) {
+void run_step(const Step& step) {
     switch (step.instruction.op) {
         case Op::constant:
         case Op::table:
@@ -181,6 +204,10 @@ void execute(const Step& step) {
             });
         case Op::pick:
             return pick(step);
+        case Op::concat:
+            return join(step);
+        case Op::regex:
+            return match(step);
         case Op::draw:
             return draw_varying(step);
         case Op::permute:
@@ -192,6 +219,7 @@ void execute(const Step& step) {
         case Op::vector:
             return make_vectors(step);
         case Op::words:
+        case Op::sentence:
         case Op::letters:
         case Op::pattern:
         case Op::email:
@@ -222,8 +250,16 @@ Machine::Machine(Program program)
                     {concat("a generated row may need ", row_bytes, " bytes, but the limit is ",
                             kLargestRow)});
     }
-    block_rows_ = std::clamp<std::size_t>(kBlockBytes / row_bytes, 1, kMaxBlockRows);
+    first_external_ = std::ranges::find(program_.instructions, Op::external, &Instruction::op) -
+                      program_.instructions.begin();
+    block_rows_ = std::clamp<std::size_t>(kBlockBytes / row_bytes, 1,
+                                          has_external_steps() ? kMaxExternalRows : kMaxBlockRows);
 
+    for (const Instruction& late : std::span(program_.instructions).subspan(first_external_)) {
+        for (const Register input : late.inputs) {
+            if (input < first_external_) places_[input].in_block = true;
+        }
+    }
     for (const Register output : program_.outputs) places_.at(output).in_block = true;
     for (std::size_t i = 0; i < places_.size(); ++i) {
         const Instruction& instruction = program_.instructions[i];
@@ -246,25 +282,29 @@ Values Machine::output(std::size_t number, const Line* block) const {
     return values(program_.outputs[number], const_cast<Line*>(block));
 }
 
-void Machine::run(const Run& run) const {
+void Machine::execute(const Run& run, std::size_t begin, std::size_t end,
+                      const External& external) const {
     const auto of = [&](Register number) {
         if (number == kNoRegister) return Values{};
         return values(number, places_[number].in_block ? run.block : run.scratch);
     };
     std::size_t sampled = 0;
-    for (Register number = 0; const Instruction& instruction : program_.instructions) {
+    for (auto number = static_cast<Register>(begin); number < end; ++number) {
+        const Instruction& instruction = program_.instructions[number];
         const auto [a, b, c] = instruction.inputs;
         const Step step{
             instruction,
             std::string_view(program_.data).substr(instruction.data_at, instruction.data_bytes),
             run.first_row,
             run.rows,
-            of(number++),
+            of(number),
             {of(a), of(b), of(c)},
             a == kNoRegister ? instruction.kind : program_.instructions[a].kind};
         find_nulls(step);
-        if (!has_sampler(instruction)) {
-            execute(step);
+        if (instruction.op == Op::external) {
+            external(step);
+        } else if (!has_sampler(instruction)) {
+            run_step(step);
         } else if (run.drawn != nullptr) {
             std::copy_n(run.drawn + sampled++ * run.drawn_stride, run.rows,
                         step.out.as<std::uint64_t>());

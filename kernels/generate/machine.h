@@ -1,6 +1,7 @@
 // Runs a program, one instruction at a time over a block of rows.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -28,6 +29,8 @@ struct alignas(64) Line {
 
 using Lines = std::unique_ptr<Line[]>;  // NOLINT(modernize-avoid-c-arrays)
 inline Lines uninitialized_lines(std::size_t count) { return Lines(new Line[count]); }
+
+struct Step;
 
 // Any number of threads may run one machine at once.
 class Machine {
@@ -59,8 +62,15 @@ public:
         const std::uint64_t* drawn = nullptr;
         std::size_t drawn_stride = 0;
     };
-    // Throws RowError.
-    void run(const Run& run) const;
+    // Up to the first external step. Throws RowError.
+    void run(const Run& run) const { execute(run, 0, first_external_, {}); }
+
+    // Runs the rest. Of the first part it needs only the block, so that may have run elsewhere.
+    using External = std::function<void(const Step&)>;
+    void resume(const Run& run, const External& external) const {
+        execute(run, first_external_, places_.size(), external);
+    }
+    bool has_external_steps() const { return first_external_ < places_.size(); }
 
     // Not to be written to.
     Values output(std::size_t number, const Line* block) const;
@@ -73,13 +83,24 @@ private:
     };
 
     Values values(Register of, Line* lines) const;
+    void execute(const Run& run, std::size_t begin, std::size_t end,
+                 const External& external) const;
 
     Program program_;
     std::vector<Place> places_;
     std::vector<Sampler> samplers_;
+    std::size_t first_external_ = 0;
     std::size_t block_rows_ = 0;
     std::size_t block_lines_ = 0;
     std::size_t scratch_lines_ = 0;
+};
+
+// The outputs of a block that has run.
+struct Outputs {
+    const Machine& machine;
+    const Line* block;
+
+    Values operator[](std::size_t number) const { return machine.output(number, block); }
 };
 
 }  // namespace quarry::generate

@@ -22,6 +22,7 @@ enum class Op : std::uint8_t {
     bucket,    // how many of the data's ascending reals are at most a
     mask,      // a, or NULL where b is not 0
     pick,      // b where a is m, else c
+    concat,    // the bytes of a, then those of b
 
     add,  // these six take two numbers of the result's kind
     subtract,
@@ -43,14 +44,18 @@ enum class Op : std::uint8_t {
     digit,    // the data, a Digit, for each row
     spell,    // a, by the data, a packed Spelling
 
-    words,    // a of them
-    letters,  // a of them
-    pattern,  // the data
-    email,    // for the names a and b
+    words,     // a of them, with capitals if m is not 0
+    sentence,  // of a words
+    regex,     // a match of the data, a packed Regex
+    letters,   // a of them
+    pattern,   // the data
+    email,     // for the names a and b
     phone,
-    uuid,
+    uuid,    // of version 4, or of version 7 for a, in microseconds from 1970
     bytes,   // a of them
     vector,  // m floats, from a Mixture of n clusters whose spread has the bits o
+
+    external,  // what the program's owner computes as its step m, from outputs that come before
 };
 
 // An instruction's place in the list stands for its values.

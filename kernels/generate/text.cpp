@@ -69,6 +69,14 @@ char* write_words(random::Sequence& random, std::uint64_t count, char* out) {
     return count == 0 ? out : out - 1;
 }
 
+char* write_title(random::Sequence& random, std::uint64_t count, char* out) {
+    char* const end = write_words(random, count, out);
+    for (char* at = out; at < end; ++at) {
+        if (at == out || at[-1] == ' ') *at += 'A' - 'a';
+    }
+    return end;
+}
+
 char* write_letters(random::Sequence& random, std::uint64_t count, char* out) {
     char* const end = out + count;
     while (out < end) {
@@ -123,6 +131,14 @@ char* write_uuid(random::Sequence& random, char* out) {
     char* const end = write_bytes(random, kUuidBytes, out);
     out[6] = static_cast<char>((out[6] & 0x0f) | 0x40);
     out[8] = static_cast<char>((out[8] & 0x3f) | 0x80);
+    return end;
+}
+
+// 48 bits of milliseconds, the version, and 12 bits of the millisecond's fraction.
+char* write_uuid7(random::Sequence& random, std::uint64_t time, char* out) {
+    char* const end = write_uuid(random, out);
+    const std::uint64_t head = time / 1000 << 16 | 0x7000 | time % 1000 * 4096 / 1000;
+    for (int i = 0; i < 8; ++i) out[i] = static_cast<char>(head >> (56 - 8 * i));
     return end;
 }
 

@@ -11,7 +11,18 @@
 
 namespace quarry::generate {
 
-enum class WordList : std::uint8_t { words, first_names, last_names, cities };
+enum class WordList : std::uint8_t {
+    words,
+    first_names,
+    last_names,
+    cities,
+    trades,
+    legal_forms,
+    particles,
+    verbs,
+    nouns,
+    adjectives
+};
 
 std::span<const std::string_view> entries(WordList list);
 
@@ -19,8 +30,14 @@ inline constexpr std::size_t kLongestWord = 10;
 // Writing words may touch this many bytes past their end.
 inline constexpr std::size_t kWordsSlack = 16;
 char* write_words(random::Sequence& random, std::uint64_t count, char* out);
+// The same, each with a capital.
+char* write_title(random::Sequence& random, std::uint64_t count, char* out);
 // Words, cut to exactly `count` characters. This too may touch kWordsSlack bytes more.
 char* write_letters(random::Sequence& random, std::uint64_t count, char* out);
+
+// With a capital and a full stop. The kth word of the vocabulary comes in proportion to 1 / k.
+inline constexpr std::size_t kLongestVocable = 16;
+char* write_sentence(random::Sequence& random, std::uint64_t count, char* out);
 
 // A is a capital, a a small letter and # a digit. A backslash keeps the next character as it is.
 // The result is no longer than the pattern.
@@ -38,6 +55,9 @@ char* write_phone(random::Sequence& random, char* out);
 // Of version 4.
 inline constexpr std::size_t kUuidBytes = 16;
 char* write_uuid(random::Sequence& random, char* out);
+
+// Of version 7, for microseconds from 1970. Later times give greater values.
+char* write_uuid7(random::Sequence& random, std::uint64_t time, char* out);
 
 char* write_bytes(random::Sequence& random, std::uint64_t count, char* out);
 

@@ -21,6 +21,7 @@ USUAL = {
     "target regclass": "{SAMPLES}.target",
     "lines": "{SAMPLES}.lines",
     "schema": "{SAMPLES}_shop",
+    "schemas": "{{{SAMPLES}_shop}}",
     "model regclass": "{SAMPLES}.words",
     "model text": "pg_temp.trained",
     "train.source": "{SAMPLES}.facts",

@@ -169,6 +169,7 @@ def odd_values(argument, relations):
         "regclass": relations,
         "_regclass": [*texts("{}", "{NULL}"), *[f"ARRAY[{name}, {name}]" for name in relations]],
         "regnamespace": texts("odd", "vacant", "pg_catalog", "pg_toast", "quarry", "0"),
+        "_regnamespace": texts("{}", "{NULL}", "{0}", "{{odd,odd},{vacant,quarry}}"),
         "_float4": VECTORS,
         "tensor": TENSORS,
         "kmeans_model": MODELS,

@@ -21,11 +21,28 @@ PLAIN = [
     "int[]",
     "jsonb",
     "interval",
+    "text CHECK ({} ~ '^[A-Z]{{2}}[0-9]+$')",
+    "varchar(40) NOT NULL CHECK ({} LIKE 'https://%')",
+    "char(2) NOT NULL CHECK (upper({}) IN ('AA', 'BB'))",
+    "jsonb NOT NULL CHECK (jsonb_typeof({}) = 'array')",
+    "int NOT NULL DEFAULT 0 CHECK ({} > 0)",
+    "public.mood NOT NULL DEFAULT 'calm'",
+    "public.ltree",
+    "public.hstore NOT NULL",
+]
+# The columns, and a constraint on them.
+TOGETHER = [
+    (["int", "text", "date"], "CHECK (num_nonnulls({}, {}, {}) = 1)"),
+    (["public.mood NOT NULL", "text"], "CHECK ({} <> 'sad' OR {} IS NOT NULL)"),
+    (["boolean NOT NULL", "timestamp"], "CHECK ({} = ({} IS NULL))"),
+    (["tstzrange NOT NULL"], "EXCLUDE USING gist ({} WITH &&)"),
+    (["date NOT NULL", "date NOT NULL"], "EXCLUDE USING gist (daterange({}, {}) WITH &&)"),
 ]
 ORDERED = ["smallint", "int", "numeric(5,2)", "float8", "date", "timestamp(0)", "timestamptz"]
 SMALL = ["boolean", "public.mood", "char(1)", "int CHECK ({} IN (2, 4, 8))"]
 NAMES = ["email", "Price", "created_at", "city", "first name", "qty", "order", 'a"b', "x", "y", "z"]
-TYPES = """CREATE TYPE public.mood AS ENUM ('sad', 'calm', 'glad');
+TYPES = """CREATE EXTENSION ltree; CREATE EXTENSION hstore;
+    CREATE TYPE public.mood AS ENUM ('sad', 'calm', 'glad');
     CREATE DOMAIN public.percent AS numeric(5,2) NOT NULL CHECK (VALUE BETWEEN 0 AND 100)"""
 
 
@@ -39,6 +56,7 @@ class Table:
     columns: dict = field(default_factory=dict)
     key: list = field(default_factory=list)
     constraints: list = field(default_factory=list)
+    indexes: list = field(default_factory=list)
     partitioned: bool = False
 
     def add(self, rng, definition):
@@ -111,12 +129,21 @@ class RandomSchema:
                 table.constraints.append(f"CHECK ({left} {rng.choice(['<', '<=', '<>'])} {right})")
         if not table.partitioned and rng.random() < 0.3:
             table.add(rng, rng.choice(KEY_TYPES) + " UNIQUE")
+        for kinds, constraint in rng.sample(TOGETHER, rng.randint(0, 2)):
+            if not (table.partitioned and constraint.startswith("EXCLUDE")):
+                table.constraints.append(
+                    constraint.format(*(table.add(rng, kind) for kind in kinds))
+                )
+        if not table.partitioned and rng.random() < 0.3:
+            key, picks = table.add(rng, rng.choice(SMALL)), table.add(rng, "boolean")
+            table.indexes.append(f"CREATE UNIQUE INDEX ON {table.name} ({key}) WHERE {picks}")
 
     def statements(self):
         for table in self.tables:
             parts = [f"{name} {kind}" for name, kind in table.columns.items()] + table.constraints
             by = f"PARTITION BY HASH ({table.key[0]})" * table.partitioned
             yield f"CREATE TABLE {table.name} ({', '.join(parts)}) {by}"
+            yield from table.indexes
             for rest in range(2 * table.partitioned):
                 yield (
                     f'CREATE TABLE {table.name[:-1]}{rest}" PARTITION OF {table.name} '

@@ -80,8 +80,9 @@ def scripts_folder():
     return next(ROOT.glob("install/**/quarry.control")).parent
 
 
-def answers(db, questions):
-    db.run("SET enable_seqscan = off")
+def answers(db, questions, recall=1):
+    """Exact by default, since a rebuilt index may miss other rows than the old one did."""
+    db.run(f"SET enable_seqscan = off; SET quarry.target_recall = {recall}")
     return {sql: db.value(f"SELECT array_agg(q::text) FROM ({sql}) q") for sql in questions}
 
 

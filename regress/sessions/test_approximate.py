@@ -195,7 +195,9 @@ def test_a_crash_amid_trainings_loses_no_row_on_the_primary_or_its_standby(new_c
         join = "SELECT count(*) FROM quarry.knn_join('docs', 'docs', 2) WHERE id = query_id"
         assert session.value(join) == 3000
 
-    crowd = Crowd(retrain, lambda: assert_every_row_is_listed(db), ends_with=[psycopg.OperationalError])
+    crowd = Crowd(
+        retrain, lambda: assert_every_row_is_listed(db), ends_with=[psycopg.OperationalError]
+    )
     with crowd:
         crowd.advance(3)
         watcher = primary.session()
@@ -210,7 +212,9 @@ def test_a_crash_amid_trainings_loses_no_row_on_the_primary_or_its_standby(new_c
 def test_more_centroids_than_fit_are_refused(cluster, db):
     cluster.reload(host_memory="32MB")
     db.make("docs", 300, 4000, index=False)
-    with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match="(?s)200 lists.*at most 131"):
+    with pytest.raises(
+        psycopg.errors.ConfigurationLimitExceeded, match=r"(?s)200 lists.*at most 131"
+    ):
         db.run("CREATE INDEX ON docs USING quarry (v) WITH (method = lists, lists = 200)")
 
 

@@ -164,8 +164,18 @@ def scramble(seed):
     def damage(file):
         dice = random.Random(seed)
         kind, used = dice.choice(
-            [(META, 200), (META, 2800), (DIRECTORY, 48), (SEGMENT, 96), (SEGMENT, 1700), (ENTRIES, 96),
-             (CODES, 128), (VALUES, 700), (HEAP, 700), (BLOB, 400)]
+            [
+                (META, 200),
+                (META, 2800),
+                (DIRECTORY, 48),
+                (SEGMENT, 96),
+                (SEGMENT, 1700),
+                (ENTRIES, 96),
+                (CODES, 128),
+                (VALUES, 700),
+                (HEAP, 700),
+                (BLOB, 400),
+            ]
         )
         at = dice.choice(pages_of(file, kind)) + CONTENT + dice.randrange(used)
         if dice.random() < 0.5:

@@ -107,7 +107,8 @@ def test_a_build_reports_its_progress(cluster, db):
     db.run("ANALYZE docs")
     db.run("""CREATE FUNCTION gate(id bigint) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS
               $$ BEGIN
-                  IF id = 3000 AND EXISTS (SELECT FROM quarry.activity WHERE phase = 'scanning') THEN
+                  IF id = 3000
+                     AND EXISTS (SELECT FROM quarry.activity WHERE phase = 'scanning') THEN
                       PERFORM pg_advisory_xact_lock_shared(1);
                   END IF;
                   RETURN true;

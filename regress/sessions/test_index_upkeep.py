@@ -118,6 +118,7 @@ def test_dead_rows_are_not_ranked_for_each_query(db):
 def test_halfvec_is_stored_in_half_precision(db):
     db.require("vector")
     db.run("""CREATE EXTENSION quarry_vector CASCADE;
-              CREATE TABLE docs AS SELECT vector::halfvec(400) AS v FROM quarry.generate_vectors(3000, 400, 1);
+              CREATE TABLE docs AS SELECT vector::halfvec(400) AS v
+                  FROM quarry.generate_vectors(3000, 400, 1);
               CREATE INDEX docs_index ON docs USING quarry (v)""")
     assert 3000 * 400 * 3 < db.value(SIZE) < 3000 * 400 * 3.3

@@ -76,7 +76,7 @@ class Workload:
                       array_fill(x::real, ARRAY[4000]) vector WHERE id <= 1200""")
         queries = dict(OTHER_QUERIES)
         for own in functions(db, ROWS):
-            if own.takes("regclass", "_regclass", "regnamespace", "numeric"):
+            if own.takes("regclass", "_regclass", "regnamespace", "_regnamespace", "numeric"):
                 queries[own.name] = own.call()
         statements = {
             name: f"""SELECT count(*), {0 if name in INEXACT else "sum(hashtext(r::text))"}

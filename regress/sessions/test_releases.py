@@ -57,11 +57,12 @@ def change_docs(db):
 def test_what_a_release_stored_gives_the_answers_that_it_gave(cluster, db, snapshot):
     db = restored(cluster, db, snapshot)
     db.run("ALTER EXTENSION quarry UPDATE")
-    # The stored answers are exact, and a rebuilt index may miss other rows than the old one did.
-    db.run("SET quarry.target_recall = 1")
+    assert all(answers(db, QUESTIONS, 0.95).values())
     assert answers(db, lasting(snapshot)) == lasting(snapshot)
     assert db.value("SELECT count(*) FROM quarry.cache") == len(snapshot["indexes"])
-    assert db.rows("SELECT method, rows, lists FROM quarry.index_info('docs_lists')") == [("lists", 1200, 6)]
+    assert db.rows("SELECT method, rows, lists FROM quarry.index_info('docs_lists')") == [
+        ("lists", 1200, 6)
+    ]
     change_docs(db)
     db.assert_exact("docs", db.vector(1, 4))
 
@@ -76,7 +77,9 @@ def test_until_the_update_a_primary_and_its_standby_do_without_old_indexes(new_c
 
     def assert_right(uses_index):
         written = db.value("SELECT pg_current_wal_lsn()")
-        eventually(lambda: standby.session().value("SELECT pg_last_wal_replay_lsn() >= %s", written))
+        eventually(
+            lambda: standby.session().value("SELECT pg_last_wal_replay_lsn() >= %s", written)
+        )
         for server in (primary, standby):
             first = server.session(options="-c enable_seqscan=off -c quarry.target_recall=1")
             assert ("docs_lsh" in str(first.rows(f"EXPLAIN {nearest}"))) == uses_index
@@ -103,9 +106,9 @@ def test_a_dump_restores_every_index_model_tensor_and_tree(cluster, db):
     restored = cluster.session("restored")
     indexes = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' ORDER BY 1"
     assert restored.rows(indexes) == db.rows(indexes)
-    expected = answers(db, QUESTIONS)
+    expected = answers(db, QUESTIONS, 0.95)
     assert all(expected.values())
-    assert answers(restored, QUESTIONS) == expected
+    assert answers(restored, QUESTIONS, 0.95) == expected
 
 
 @pytest.mark.parametrize("processor", ["cpu"], indirect=True)
@@ -123,7 +126,7 @@ def test_dropping_the_extension_leaves_nothing_of_its_own(cluster, db):
     before = census()
     db.run("CREATE EXTENSION quarry")
     release.store(db)
-    answers(db, QUESTIONS)
+    answers(db, QUESTIONS, 0.95)
     db.run("SET client_min_messages = warning; DROP EXTENSION quarry CASCADE")
     assert db.value("SELECT count(vector) FROM habits") > 90
     db.run(f"DROP TABLE {', '.join(release.TABLES)}")

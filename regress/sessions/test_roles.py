@@ -12,7 +12,7 @@ from psycopg import errors
 pytestmark = pytest.mark.fault
 
 ROWS = 100
-OBJECTS = ("regclass", "_regclass", "regnamespace")
+OBJECTS = ("regclass", "_regclass", "regnamespace", "_regnamespace")
 
 
 class Roles:
@@ -35,7 +35,7 @@ class Roles:
         for his, hers in zip(self.his, self.hers, strict=True):
             for place, own in enumerate(hers.arguments):
                 if own.type in OBJECTS and own.usual not in (None, "NULL"):
-                    oid = "oid[]" if own.type == "_regclass" else "oid"
+                    oid = "oid[]" if own.type.startswith("_") else "oid"
                     number = self.alice.value(f"SELECT {own.cast(own.usual)}::{oid}::text")
                     yield f"{his.name}.{own.name}", his.call({place: literal(number)})
 
@@ -64,7 +64,14 @@ TABLES = [f"alice.{name}" for name in TABLES] + ["alice_shop.customers", "alice_
     ("grants", "allowed"),
     [
         # A plan comes from the catalog, and a description leaves out what the caller cannot read.
-        (USAGE, {"plan_schema.schema", "describe_schema.schema"}),
+        (
+            USAGE,
+            {
+                f"{verb}_{name}.{name}"
+                for verb in ("plan", "describe")
+                for name in ("schema", "schemas")
+            },
+        ),
         (EVERY_TABLE, set()),
     ],
     ids=["no table", "no schema"],
@@ -244,8 +251,8 @@ def test_a_crafted_name_stays_a_name(roles):
         CREATE SCHEMA {schema};
         CREATE TYPE {schema}.{schema} AS ENUM ({quoted}, 'plain');
         CREATE TABLE {schema}.{own["p"]} ({own["k"]} serial PRIMARY KEY, {own["v"]} real[]
-            CHECK (cardinality({own["v"]}) = 3), {own["l"]} {schema}.{schema}, {schema} text UNIQUE
-            CONSTRAINT {schema} CHECK ({schema} <> {quoted}));
+            CHECK (cardinality({own["v"]}) = 3), {own["l"]} {schema}.{schema} NOT NULL,
+            {schema} text UNIQUE CONSTRAINT {schema} CHECK ({schema} <> {quoted}));
         CREATE TABLE {schema}.{own["c"]} (
             {own["k"]} int UNIQUE REFERENCES {schema}.{own["p"]},
             {schema} text REFERENCES {schema}.{own["p"]} ({schema}),

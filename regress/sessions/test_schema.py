@@ -87,6 +87,38 @@ def test_random_schemas_fill_repeat_from_their_plans_append_and_are_copied(db):
         validate(db, "s")
 
 
+def test_lines_in_another_schema_agree_with_any_parent_of_a_random_one(db):
+    db.run(f"{TYPES}; SET search_path = s; SET client_min_messages = warning")
+    for seed in range(int(os.environ.get("QUARRY_SCHEMAS", 25))):
+        schema = RandomSchema(seed)
+        parent = random.Random(seed).choice(schema.tables)
+        key = ", ".join(parent.key)
+        own = [f"k{place}" for place in range(len(parent.key))]
+        columns = [f"{k} {parent.type_of(c)}" for k, c in zip(own, parent.key, strict=True)]
+        definition = f"""{"; ".join(schema.statements())};
+            ALTER TABLE {parent.name} ADD total bigint, ADD factor int NOT NULL;
+            CREATE TABLE t.makers (id int PRIMARY KEY CHECK (id > 5000), price int NOT NULL);
+            CREATE TABLE t.lines ({", ".join(columns)}, n int, maker_id int NOT NULL, amount bigint,
+                PRIMARY KEY ({", ".join(own)}, n),
+                FOREIGN KEY ({", ".join(own)}) REFERENCES {parent.name})"""
+        print(f"seed {seed}:\n{definition}")
+        db.run("DROP SCHEMA IF EXISTS s, t CASCADE; CREATE SCHEMA s; CREATE SCHEMA t")
+        db.run(definition)
+        tables = {
+            parent.name.strip('"'): {"columns": {"total": "sum(lines.amount)"}},
+            "lines": {
+                "rows": {"per": "k0", "count": "uniform_int(1, 4)"},
+                "columns": {"amount": "n * k0.factor * maker_id.price"},
+            },
+        }
+        for _ in range(2):
+            db.run("SELECT quarry.populate_schemas('{s,t}', 300, %s)", json.dumps(tables))
+        assert db.value(f"""
+            SELECT bool_and((total = factor * (
+                SELECT sum(l.n * m.price) FROM t.lines l JOIN t.makers m ON m.id = maker_id
+                WHERE ({", ".join(own)}) = ({key}))) IS TRUE) FROM {parent.name}""")
+
+
 def test_chinook_fills_with_no_configuration_and_at_scale(db, data):
     db.run("CREATE ROLE owner; CREATE SCHEMA chinook AUTHORIZATION owner")
     db.run("SET ROLE owner; SET search_path = chinook")
@@ -256,5 +288,6 @@ def test_the_constraints_that_18_added(db):
         INSERT INTO rooms VALUES ('[1,2)', '[2020-01-01,2021-01-01)')""")
     counts = fill(db, "public", 1500, {"rooms": {"rows": 99}})
     assert counts == {"rooms": 99, "stays": 1500, "parent": 1500, "child": 1500}
-    assert db.value("SELECT count(*) FROM child JOIN parent ON id = parent WHERE n > 5000") == 1500
+    kept = "SELECT bool_and(n > 5000 AND parent IN (SELECT id FROM parent)) FROM child"
+    assert db.value(kept)
     assert db.value("SELECT count(DISTINCT room) FROM stays") == 100

@@ -182,9 +182,9 @@ SELECT is_empty($$SELECT * FROM quarry.generate(20000, '{
 
 SELECT alike(t.error(t.column(generator, type, 3)), replace(message, ':', ': column "x":%') || '%', left(generator, 50))
 FROM (VALUES
-    ('zpif(5, 1)', 'int', '42883:no generator named "zpif" | The generators are uniform, '),
-    ('pg_sleep(100)', 'text', '42883:no generator named "pg_sleep"'),
-    ('pg_catalog.random()', 'real', '42601:a function of a schema is not allowed'),
+    ('zpif(5, 1)', 'int', '42883:no generator or built-in function named "zpif" | The generators are uniform, '),
+    ('pg_sleep(100)', 'text', '42601:the function pg_sleep is not allowed'),
+    ('pg_catalog.random()', 'real', '42601:the function random is not allowed'),
     ('(SELECT 1)', 'int', '42601:a subquery is not allowed'),
     ('1 FROM pg_class', 'int', '42601:is not one expression'),
     ('1 UNION SELECT 2', 'int', '42601:syntax error'),
@@ -192,9 +192,8 @@ FROM (VALUES
     ('1 y', 'int', '42601:is not one expression'),
     ('', 'int', '42601:is not one expression'),
     ('1 +', 'int', '42601:syntax error at end of input'),
-    ('5 % 2', 'int', '42601:the operator % is not allowed'),
-    ('current_date', 'date', '42601:this kind of expression is not allowed'),
-    ('serial()::text', 'text', '42601:a cast of anything but a constant'),
+    ('current_user', 'text', '42601:this kind of expression is not allowed'),
+    ('serial()::positive', 'text', '42601:a cast to positive of anything but a constant'),
     ('uuid() OVER ()', 'uuid', '42601:this form of call'),
     (repeat('1 + ', 300) || '1', 'int', '54001:nested more than 256 deep'),
     ('uuid', 'uuid', '42703:no column named "uuid" | A generator has parentheses'),
@@ -212,7 +211,7 @@ FROM (VALUES
     ('uniform(''2025-01-01'', ''2025-01-01'')', 'date', '22023:high of uniform must be later than low'),
     ('uniform(''2025-01-01'', ''infinity'')', 'date', '22023:nothing can be calculated from "infinity"'),
     ('uniform(''2025-02-30'', ''2026-01-01'')', 'date', '22008:date/time field value out of range'),
-    ('serial(''2025-01-01'', ''1 month'')', 'date', '22023:the interval "1 month" has no fixed length'),
+    ('exponential(''1 month'')', 'interval', '22023:the interval "1 month" has no fixed length'),
     ('nullable(1, 2)', 'int', '22023:share of nullable must be from 0 to 1, not 2'),
     ('clamp(1, 5, 2)', 'int', '22023:high of clamp must be at least low'),
     ('clamp(1, ''NaN'', 2)', 'int', '22023:low of clamp must be a number, not NaN'),

@@ -1,62 +1,15 @@
 BEGIN;
 SELECT no_plan();
-SET LOCAL client_min_messages = warning;
-
--- The foreign keys of a schema that some row breaks, by an anti-join, or that are no longer in force.
-CREATE FUNCTION t.broken(schema regnamespace) RETURNS SETOF name LANGUAGE plpgsql AS $$
-DECLARE
-    key record;
-    bad boolean;
-BEGIN
-    FOR key IN
-        SELECT c.oid, conname, convalidated, conrelid::regclass AS child, confrelid::regclass AS parent,
-               string_agg(format('c.%I = p.%I', a.attname, b.attname), ' AND ') AS match,
-               string_agg(format('c.%I IS NOT NULL', a.attname), CASE confmatchtype WHEN 'f' THEN ' OR ' ELSE ' AND ' END) AS checked
-        FROM pg_constraint c, unnest(conkey, confkey) k (own, theirs), pg_attribute a, pg_attribute b
-        WHERE connamespace = schema AND contype = 'f' AND conparentid = 0
-          AND (a.attrelid, a.attnum, b.attrelid, b.attnum) = (conrelid, own, confrelid, theirs)
-        GROUP BY c.oid
-    LOOP
-        EXECUTE format('SELECT EXISTS (SELECT FROM %s c WHERE (%s) AND NOT EXISTS (SELECT FROM %s p WHERE %s))',
-                       key.child, key.checked, key.parent, key.match) INTO bad;
-        IF bad OR NOT key.convalidated OR EXISTS (SELECT FROM pg_trigger WHERE tgconstraint = key.oid AND tgenabled <> 'O') THEN
-            RETURN NEXT key.conname;
-        END IF;
-    END LOOP;
-END $$;
-
--- Makes the schema s anew.
-CREATE FUNCTION t.schema(definition text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    SET CONSTRAINTS ALL IMMEDIATE;
-    DROP SCHEMA IF EXISTS s CASCADE;
-    CREATE SCHEMA s;
-    EXECUTE definition;
-END $$;
-SET LOCAL search_path = s, public;
-
--- "a=10 b=20", in the order of loading.
-CREATE FUNCTION t.fill(rows numeric, tables jsonb DEFAULT '{}', seed bigint DEFAULT 0) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-    counts text := (SELECT string_agg(table_name || '=' || inserted, ' ') FROM quarry.populate_schema('s', rows, tables, seed));
-BEGIN
-    RETURN concat_ws(', but broken: ', counts, (SELECT string_agg(name, ' ') FROM t.broken('s') name));
-END $$;
-
-CREATE FUNCTION t.contents(OUT contents text) LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE (SELECT format('SELECT md5(string_agg(r, '''' ORDER BY r)) FROM (%s) rows (r)',
-                           string_agg(format('SELECT r::text FROM %s r', oid::regclass), ' UNION ALL '))
-             FROM pg_class WHERE relnamespace = to_regnamespace('s') AND relkind = 'r') INTO contents;
-END $$;
+\ir ../schemas.sql
 
 -- ---- Foreign keys
 
 CREATE TABLE t.shop AS SELECT $$
-    CREATE TABLE "Order Lines" ("Order" bigint, "No" int, sku text NOT NULL, quantity int NOT NULL, price numeric(6,2), PRIMARY KEY ("Order", "No"));
+    CREATE TABLE "Order Lines" ("Order" bigint, "No" int, sku text NOT NULL, quantity int NOT NULL, price numeric(6,2) NOT NULL, PRIMARY KEY ("Order", "No"));
     CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, "customerId" uuid NOT NULL, state text DEFAULT 'new',
         created_at timestamptz DEFAULT now(), updated_at timestamptz DEFAULT now());
-    CREATE TABLE "Customers" (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), "firstName" text, last_name text, email text UNIQUE, city text, phone text);
+    CREATE TABLE "Customers" (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), "firstName" text NOT NULL, last_name text NOT NULL,
+        email text UNIQUE, city text NOT NULL, phone text NOT NULL);
     CREATE TABLE products (sku varchar(8) PRIMARY KEY);
     CREATE TABLE audit (note text);
     CREATE VIEW seen AS TABLE audit;
@@ -259,11 +212,11 @@ SELECT is(t.fill(1000), 'a=1000 events=1000 kinds=0 logs=1000', 'and each partit
 SELECT is(quarry.populate('north', 10, '{"id": "serial(9000)"}'), 10::bigint, 'a partition by itself keeps its bounds');
 
 SELECT t.schema($$CREATE TABLE a (id int PRIMARY KEY); CREATE DOMAIN even AS int CHECK (VALUE % 2 = 0);
-    CREATE TABLE "it's" (a int NOT NULL REFERENCES a, code text CONSTRAINT shape CHECK (code ~ '^[A-Z]{2}$'), n even DEFAULT 2)$$);
-SELECT is(t.error('SELECT t.fill(10)') ~ ('^23514: new row for relation "it''s" violates check constraint "shape" .* \| ' ||
+    CREATE TABLE "it's" (a int NOT NULL REFERENCES a, code text CONSTRAINT shape CHECK (ascii(code) + ascii(right(code, 1)) = 180) NOT NULL, n even DEFAULT 2)$$);
+SELECT is(t.error('SELECT t.fill(10)') ~ ('^23514: no generated row of "it''s" satisfies constraint "shape" \| ' ||
     $$Write generators that satisfy it in the place of these: tables => '{"it''s": {"columns": {"code": "words\(1, 3\)"}}}'$$), true, 'any other constraint is named, with the override');
 SELECT is((SELECT count(*) FROM a), 0::bigint, 'and no table is left half filled');
-SELECT is(t.fill(10, $${"it's": {"columns": {"code": "pattern('AA')"}}}$$), 'a=10 "it''s"=10', 'which then serves');
+SELECT is(t.fill(10, $${"it's": {"columns": {"code": "pattern('ZZ')"}}}$$), 'a=10 "it''s"=10', 'which then serves');
 SELECT t.schema('CREATE TABLE a (x int, y int) PARTITION BY RANGE (x); CREATE TABLE rest PARTITION OF a (CHECK (y < 0)) DEFAULT');
 SELECT alike(t.error('SELECT t.fill(10)'), '23514: % tables => ''{"a": {"columns": {"y": %', 'so is one of a partition');
 SELECT t.schema('CREATE TABLE a (id text PRIMARY KEY); CREATE TABLE b (short varchar(9) REFERENCES a)');
@@ -310,14 +263,14 @@ FROM (VALUES
     ($$'s', 1, '{"a": {"columns": 1}}'$$, '22023: table "a": columns must be a JSON object'),
     ($$'s', 1, '{"a": {"columns": {"z": "1"}}}'$$, '42703: %column "z" of "a" does not exist'),
     ($$'s', 1, '{"a": {"columns": {"x": "1 +"}}}'$$, '42601: table "a": column "x": syntax error'),
-    ($$'s', 1, '{"a": {"rows": 0}}'$$, '23503: foreign key "b_a_fkey" of "b" needs a row of "a", which has none'),
+    ($$'s', 1, '{"a": {"rows": 0}}'$$, '23503: foreign key "b_a_fkey" of "b" needs a row of s.a, which has none'),
     ($$'s', 1, '{"a": {"rows": 3e9}}'$$, '22023: "a" has room for only 2147483647 rows'),
     ($$'s', 1, '{"a": {"columns": {"x": "reference()"}}}'$$, '22023: table "a": column "x": reference needs a foreign key'),
     ($$'s', 1, '{"b": {"columns": {"a": "reference(-1)"}}}'$$, '22023: table "b": column "a": skew of reference must be finite and not negative'),
     ($$'s', 1, '{"b": {"columns": {"a": "reference() + 1"}}}'$$, '22023: table "b": column "a": reference must be a column''s whole generator'),
-    ($$'s', 1, '{"b": {"columns": {"y": "a"}}}'$$, '22023: table "b": column "y": the value of "a" is not known yet'),
+    ($$'s', 1, '{"b": {"columns": {"y": "a.z"}}}'$$, '42703: %column "z" of "a" does not exist'),
     ($$'s', 1, '{"b": {"columns": {"a": "nullable(reference(), 1)"}}}'$$, '23502: null value in column "a"% tables => '),
-    ($$'s', 1, '{"a": {"columns": {"id": "key(zipf(5, 1))"}}}'$$, '22023: table "a": column "id": key takes uniform_int, choice or pattern'),
+    ($$'s', 1, '{"a": {"columns": {"id": "key(zipf(5, 1))"}}}'$$, '22023: table "a": column "id": key takes uniform_int, choice, pattern or regex'),
     ($$'s', 1, '{"a": {"columns": {"id": "key(uniform_int(2, 1))"}}}'$$, '22023: table "a": column "id": high of uniform_int must be at least low'),
     ($$'s', 1, '{"a": {"columns": {"id": "key(choice(ARRAY[1], ARRAY[1]))"}}}'$$, '22023: table "a": column "id": weights of choice must be left out')
 ) v (arguments, message);

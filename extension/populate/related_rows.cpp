@@ -1,0 +1,266 @@
+#include "extension/populate/related_rows.h"
+
+#include "extension/populate/rows.h"
+
+extern "C" {
+#include <catalog/namespace.h>
+#include <catalog/pg_type_d.h>
+#include <nodes/value.h>
+#include <utils/datum.h>
+#include <utils/typcache.h>
+}
+
+namespace quarry::populate {
+namespace {
+
+using generate::ColumnType;
+using generate::Datums;
+using generate::Name;
+
+const Target& child_named(const Target& target, const Name& name) {
+    if (target.children.count(name.column) == 1) return *target.children.find(name.column)->second;
+    throw generate::invalid(
+        concat(name.shown(), " needs one table named ", pg::quoted(name.column),
+               " with rows per row of this one"),
+        R"(In populate_schema, give it "rows": {"per": "column", "count": "generator"}.)");
+}
+
+// count(table.*) counts the key.
+const TargetColumn& aggregated_column(const Target& child, const Name& name) {
+    return child.columns[child.position(name.attribute.empty() && child.per ? child.per->column
+                                                                            : name.attribute)];
+}
+
+// An aggregate whose partial results combine as its values do.
+class Fold {
+public:
+    Fold(const Name& name, const ColumnType& input)
+        : counts_(name.function == "count"),
+          sign_(name.function == "min"   ? -1
+                : name.function == "max" ? 1
+                                         : 0),
+          type_(input.base, -1) {
+        if (counts_ || (sign_ == 0 && pg::is_integer(input.base))) type_ = {INT8OID, -1};
+        if (sign_ == 0 && type_.base == FLOAT4OID) type_ = {FLOAT8OID, -1};
+        if (!counts_)
+            cast_ = generate::Cast::find(input.base, -1, type_).value_or(generate::Cast());
+        const Oid function = pg::guard([&] {
+            if (sign_ != 0) return lookup_type_cache(type_.base, TYPECACHE_CMP_PROC)->cmp_proc;
+            List* plus =
+                lappend(lappend(NIL, makeString(pstrdup("pg_catalog"))), makeString(pstrdup("+")));
+            const Oid sum = OpernameGetOprid(plus, type_.base, type_.base);
+            return sum == InvalidOid ? InvalidOid : get_opcode(sum);
+        });
+        if (function == InvalidOid)
+            throw generate::mismatch(concat(name.shown(), " cannot take values of type ",
+                                            pg::call(format_type_be, input.base)));
+        pg::call(fmgr_info, function, &function_);
+        collation_ = pg::call(get_typcollation, type_.base);
+    }
+
+    const ColumnType& type() const { return type_; }
+    NullableDatum of_none() const { return {0, !counts_}; }
+
+    // These raise PostgreSQL's errors.
+    NullableDatum of_one(NullableDatum value) const {
+        return counts_ ? NullableDatum{Int64GetDatum(value.isnull ? 0 : 1), false} : cast_(value);
+    }
+    void add(NullableDatum& all, NullableDatum more) {
+        if (all.isnull || more.isnull) {
+            if (all.isnull) all = more;
+            return;
+        }
+        const Datum result = FunctionCall2Coll(&function_, collation_, more.value, all.value);
+        if (sign_ == 0 || std::int64_t{DatumGetInt32(result)} * sign_ > 0)
+            all.value = sign_ == 0 ? result : more.value;
+    }
+
+private:
+    bool counts_;
+    int sign_;  // of a value that replaces the result; 0 for a sum
+    ColumnType type_;
+    generate::Cast cast_;
+    FmgrInfo function_{};
+    Oid collation_ = InvalidOid;
+};
+
+// Finds, for each row of a block, the attributes that are kept under its key.
+class Lookup {
+public:
+    Lookup(const ParentKeys::Request& request, std::span<const ColumnType> inputs,
+           std::vector<Fold> folds)
+        : keys_(request), attributes_(request.attributes.size()), folds_(std::move(folds)) {
+        for (const ColumnType& input : inputs)
+            casts_.push_back(
+                generate::Cast::find(input.base, -1, {keys_.type(casts_.size()).base, -1})
+                    .value_or(generate::Cast()));
+    }
+
+    std::vector<Datums> find(const generate::Supply::Block& block) {
+        std::vector<Datums> found(attributes_);
+        pg::guard([&] {
+            auto* values = static_cast<Datum*>(palloc(attributes_ * block.rows * sizeof(Datum)));
+            auto* nulls = static_cast<bool*>(palloc(attributes_ * block.rows));
+            std::array<NullableDatum, INDEX_MAX_KEYS> own;
+            for (std::size_t row = 0; row < block.rows; ++row) {
+                find(block.inputs, row, {own.data(), attributes_});
+                for (std::size_t i = 0; i < attributes_; ++i) {
+                    values[i * block.rows + row] = own[i].value;
+                    nulls[i * block.rows + row] = own[i].isnull;
+                }
+            }
+            for (std::size_t i = 0; i < attributes_; ++i)
+                found[i] = {values + i * block.rows, nulls + i * block.rows};
+        });
+        return found;
+    }
+
+private:
+    void find(std::span<const Datums> inputs, std::size_t row, std::span<NullableDatum> result) {
+        for (std::size_t i = 0; i < attributes_; ++i)
+            result[i] = folds_.empty() ? NullableDatum{0, true} : folds_[i].of_none();
+        std::array<Datum, INDEX_MAX_KEYS> key;
+        for (std::size_t i = 0; i < inputs.size(); ++i) {
+            if (inputs[i].is_null(row)) return;
+            key[i] = casts_[i]({inputs[i].values[row], false}).value;
+        }
+        const ParentKeys::Range range = keys_.find({key.data(), inputs.size()});
+        std::array<NullableDatum, INDEX_MAX_KEYS> part;
+        for (std::uint64_t number = range.begin; number < range.end; ++number) {
+            keys_.read_attributes(number,
+                                  folds_.empty() ? result : std::span(part.data(), attributes_));
+            for (std::size_t i = 0; i < folds_.size(); ++i) folds_[i].add(result[i], part[i]);
+        }
+    }
+
+    ParentKeys keys_;
+    std::size_t attributes_;
+    std::vector<Fold> folds_;
+    std::vector<generate::Cast> casts_;
+};
+
+// Gives the children's key and aggregates for each run of rows that share a key.
+void fold_children(const Job& child, const ForeignKey& key, std::span<const Name> names,
+                   std::vector<Fold>& folds, const pg::Receive& receive) {
+    const pg::OpenRelation parent(key.parent);
+    std::vector<std::string> wanted;
+    std::vector<generate::Cast> casts;
+    for (const std::size_t column : key.columns) {
+        const Oid type = pg::call(
+            getBaseType, pg::named_column(parent.get(), key.parent_columns[wanted.size()]).type);
+        wanted.push_back(child.target.columns[column].name);
+        casts.push_back(generate::Cast::find(child.target.columns[column].type.base, -1, {type, -1})
+                            .value_or(generate::Cast()));
+    }
+    for (const Name& name : names) wanted.push_back(aggregated_column(child.target, name).name);
+    std::vector<NullableDatum> run(wanted.size());
+    std::vector<pg::Value> row(wanted.size());
+    precompute(child, wanted, [&](std::span<const Datums> columns, std::size_t rows) {
+        const auto same_key = [&](std::size_t a, std::size_t b) {
+            for (std::size_t i = 0; i < casts.size(); ++i) {
+                const FormData_pg_attribute& form =
+                    *TupleDescAttr(child.target.relation()->rd_att,
+                                   child.target.columns[key.columns[i]].number - 1);
+                if (!datumIsEqual(columns[i].values[a], columns[i].values[b], form.attbyval,
+                                  form.attlen))
+                    return false;
+            }
+            return true;
+        };
+        for (std::size_t first = 0, next = 0; first < rows; first = next) {
+            pg::guard([&] {
+                for (std::size_t i = 0; i < run.size(); ++i)
+                    run[i] = i < casts.size() ? casts[i]({columns[i].values[first], false})
+                                              : folds[i - casts.size()].of_none();
+                for (; next < rows && same_key(first, next); ++next) {
+                    for (std::size_t i = casts.size(); Fold & fold : folds) {
+                        fold.add(run[i],
+                                 fold.of_one({columns[i].values[next], columns[i].is_null(next)}));
+                        ++i;
+                    }
+                }
+            });
+            std::ranges::transform(run, row.begin(), [](NullableDatum x) {
+                return x.isnull ? std::nullopt : pg::Value(x.value);
+            });
+            receive(row);
+        }
+    });
+}
+
+// Of the parent through the table's own key, or of the child whose key it is.
+generate::Supply supply_of(const Job& job, const Target& owner, const ForeignKey& key,
+                           std::span<const Name> names, std::size_t memory) {
+    const Target& target = job.target;
+    const bool aggregates = !names.front().function.empty();
+    const Source source = Source::whole(key);
+    ParentKeys::Request request{.child = owner,
+                                .source = source,
+                                .existing = !aggregates,
+                                .precomputed = nullptr,
+                                .memory = memory,
+                                .repeats = aggregates};
+    generate::Supply supply;
+    std::vector<Fold> folds;
+    for (const Name& name : names) {
+        supply.values.push_back({name, type_of(target, name)});
+        request.attributes.push_back({name.attribute, supply.values.back().type});
+        if (aggregates) folds.emplace_back(name, aggregated_column(owner, name).type);
+    }
+    std::vector<ColumnType> inputs;
+    for (std::size_t place = 0; place < key.columns.size(); ++place) {
+        const TargetColumn& column =
+            target.columns[aggregates ? target.position(key.parent_columns[place])
+                                      : key.columns[place]];
+        supply.inputs.push_back(column.name);
+        inputs.push_back(column.type);
+    }
+    if (!aggregates) {
+        request.precomputed = unwritten_rows(job, key);
+    } else if (const Job* child = job.job_of(owner.oid())) {
+        request.precomputed = [&, child](const auto& /*names*/, const pg::Receive& receive) {
+            fold_children(*child, key, names, folds, receive);
+        };
+    } else {
+        throw generate::invalid(concat(names.front().shown(), " is in a cycle of foreign keys"));
+    }
+    supply.make = [lookup = std::make_shared<Lookup>(request, inputs, folds)](
+                      const generate::Supply::Block& block) { return lookup->find(block); };
+    return supply;
+}
+
+}  // namespace
+
+ColumnType type_of(const Target& target, const Name& name) {
+    if (name.function == generate::kLineNumber) {
+        if (target.per) return {INT4OID, -1};
+        throw generate::invalid(
+            "line_number() needs rows per parent",
+            R"(In populate_schema, write "rows": {"per": "column", "count": "generator"}.)");
+    }
+    if (!name.function.empty())
+        return Fold(name, aggregated_column(child_named(target, name), name).type).type();
+    const pg::OpenRelation parent(target.foreign_key_of(name.column).parent);
+    const pg::Column column = pg::named_column(parent.get(), name.attribute);
+    return {column.type, TupleDescAttr(parent->rd_att, column.number - 1)->atttypmod};
+}
+
+std::vector<generate::Supply> related_rows(const Job& job, std::span<const Name> names,
+                                           std::size_t memory) {
+    std::map<std::pair<const Target*, const ForeignKey*>, std::vector<Name>> groups;
+    for (const Name& name : names) {
+        if (name.is_plain() || name.function == generate::kLineNumber) continue;
+        const Target& owner = name.function.empty() ? job.target : child_named(job.target, name);
+        const std::string& column =
+            !name.function.empty() && owner.per ? owner.per->column : name.column;
+        groups[{&owner, &owner.foreign_key_of(column)}].push_back(name);
+    }
+    std::vector<generate::Supply> supplies;
+    supplies.reserve(groups.size());
+    for (const auto& [through, own] : groups)
+        supplies.push_back(
+            supply_of(job, *through.first, *through.second, own, memory / groups.size()));
+    return supplies;
+}
+
+}  // namespace quarry::populate

@@ -6,7 +6,7 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control
 
 # The install script is the files of sql/: first those that others build on, then the rest by name.
 BASE_SQL := sql/base.sql sql/vector.sql sql/index.sql
-INSTALL_SQL := $(BASE_SQL) $(filter-out $(BASE_SQL),$(sort $(wildcard sql/*.sql)))
+INSTALL_SQL := $(BASE_SQL) $(filter-out $(BASE_SQL) sql/benchmarks.sql,$(sort $(wildcard sql/*.sql)))
 
 TASKS := test stress demo psql bench lint
 
@@ -49,8 +49,9 @@ MODULE_big = quarry
 OBJS := $(call units,$(PG_BUILD),$(EXTENSION_SOURCES))
 SHLIB_LINK = $(SHARED_LIBRARY) -lhwy -lstdc++ -lm $(SANITIZE)
 EXTENSION = quarry quarry_vector
-DATA = $(wildcard sql/upgrades/*.sql)
-DATA_built = $(BUILD)/quarry--$(EXTVERSION).sql $(BUILD)/quarry_vector--$(EXTVERSION).sql
+UPGRADE := quarry--0.1.0--0.2.0.sql
+DATA = $(filter-out %/$(UPGRADE),$(wildcard sql/upgrades/*.sql))
+DATA_built = $(BUILD)/quarry--$(EXTVERSION).sql $(BUILD)/quarry_vector--$(EXTVERSION).sql $(BUILD)/$(UPGRADE)
 
 override with_llvm = no
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -167,7 +168,14 @@ $(shlib): $(SHARED_LIBRARY) .linked-for
 # All that depends on the server but the linking, so that it can be made beside another server's tests.
 objects: $(OBJS)
 
-$(BUILD)/quarry--$(EXTVERSION).sql: $(INSTALL_SQL)
+# Each benchmark is a query for one row of a view, which the install and the upgrade both create.
+$(BUILD)/benchmarks.sql: sql/benchmarks.sql $(sort $(wildcard sql/benchmarks/*.sql))
+	@mkdir -p $(@D)
+	{ sed '/^@BENCHMARKS@$$/,$$d' $<; awk 'FNR == 1 && NR > 1 { print "UNION ALL" } 1' $(filter-out $<,$^); \
+	  sed '1,/^@BENCHMARKS@$$/d' $<; } >$@
+
+$(BUILD)/quarry--$(EXTVERSION).sql: $(INSTALL_SQL) $(BUILD)/benchmarks.sql
+$(BUILD)/$(UPGRADE): sql/upgrades/$(UPGRADE) $(BUILD)/benchmarks.sql
 $(BUILD)/quarry_vector--$(EXTVERSION).sql: sql/quarry_vector/classes.sql
 $(DATA_built):
 	@mkdir -p $(@D)

@@ -43,10 +43,15 @@ Blocks::Blocks(Program program, RowRange range, const char* job)
       first_row_(static_cast<std::uint64_t>(range.first)),
       total_(static_cast<std::uint64_t>(range.rows)),
       own_(uninitialized_lines(machine_.block_lines() + machine_.scratch_lines())),
-      activity_(job, "generating"),
       options_(client::session_options()),
       row_time_(row_time(machine_.program())) {
-    activity_.begin("generating", total_);
+    if (job != nullptr) activity_.emplace(job, "generating").begin("generating", total_);
+}
+
+void Blocks::seek(std::uint64_t rows, std::optional<std::uint64_t> end) {
+    job_ = nullptr;
+    made_ = rows;
+    pause_ = end;
 }
 
 bool Blocks::engine_pays() const {
@@ -78,11 +83,11 @@ void Blocks::order_tiles() {
 // Null if the backend is to make this block.
 const Line* Blocks::from_engine() {
     if (!job_) {
-        if (engine_given_up_ || !engine_pays()) return nullptr;
+        if (engine_given_up_ || pause_ || !activity_ || !engine_pays()) return nullptr;
         job_ = std::make_unique<client::EngineJob>(
             kGenerateJob,
             [&](protocol::Writer& out) { put_program(out.put(gpu_pays()), machine_.program()); },
-            activity_);
+            *activity_);
         ordered_ = tile_end_ = made_;
     }
     if (made_ < tile_end_) return made_ < good_end_ ? block_ + machine_.block_lines() : nullptr;
@@ -94,11 +99,11 @@ const Line* Blocks::from_engine() {
 
 std::size_t Blocks::next() {
     pg::check_interrupts();
-    activity_.reach(made_);
-    rows_ = std::min<std::uint64_t>(machine_.block_rows(), total_ - made_);
+    if (activity_) activity_->reach(made_);
+    rows_ = std::min<std::uint64_t>(machine_.block_rows(), pause_.value_or(total_) - made_);
     try {
         if (rows_ == 0) {
-            finish();
+            if (activity_ && !pause_) finish();
             return 0;
         }
         block_ = from_engine();
@@ -129,7 +134,7 @@ void Blocks::complete(const Machine::External& external) {
 void Blocks::extend(std::int64_t rows) {
     [[maybe_unused]] const RowRange checked(rows + 1, static_cast<std::int64_t>(row(total_ - 1)));
     total_ += rows;
-    activity_.begin("generating", total_);
+    if (activity_) activity_->begin("generating", total_);
 }
 
 void Blocks::finish() {

@@ -12,7 +12,7 @@ namespace quarry::generate {
 
 class Blocks {
 public:
-    // `job` is a literal, for quarry.activity.
+    // `job` is a literal, for quarry.activity. Without one, the blocks are made here and unseen.
     Blocks(Program program, RowRange range, const char* job);
 
     // Goes to the next block, and returns how many rows it has: 0 at the end. Throws RowError.
@@ -21,7 +21,9 @@ public:
     // Runs the block's external steps, and all that waits for them. Throws RowError.
     void complete(const Machine::External& external);
 
-    void do_without_engine() { engine_given_up_ = true; }
+    // Goes on after so many rows of the range. Up to an `end`, it makes the blocks itself, and then
+    // pauses.
+    void seek(std::uint64_t rows, std::optional<std::uint64_t> end);
 
     // After the end: adds so many rows to the range.
     void extend(std::int64_t rows);
@@ -46,11 +48,12 @@ private:
     std::uint64_t first_row_;
     std::uint64_t total_;
     std::uint64_t made_ = 0;  // the current block included
+    std::optional<std::uint64_t> pause_;
     std::size_t rows_ = 0;
     const Line* block_ = nullptr;
     Lines own_;
 
-    client::Activity activity_;
+    std::optional<client::Activity> activity_;
     std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
     protocol::JobOptions options_;
     double row_time_;

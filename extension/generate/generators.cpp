@@ -165,14 +165,15 @@ Term timeline(Call& call) {
             .half_open = Term::Bounds{builder.whole(start), builder.whole(end)}};
 }
 
-Term permuted(Call& call, Term term, Term::Range range) {
+// Each round has an order of its own.
+Term permuted(Call& call, Term term, Term::Range range, Register round = kNoRegister) {
     std::int64_t size = 0;
     if (__builtin_sub_overflow(range.high, range.low, &size) || size == INT64_MAX) {
         throw invalid(concat(call.name(), " takes at most ", INT64_MAX, " values"));
     }
     term.value = call.builder().add({Op::permute,
                                      Kind::whole,
-                                     {term.value, kNoRegister, kNoRegister},
+                                     {term.value, round, kNoRegister},
                                      {range.low, size + 1},
                                      call.seed()});
     term.range = range;
@@ -191,15 +192,22 @@ Term shuffle(Call& call) {
     if (range.high < range.low) call.refuse(1, "at least low");
     const RowRange rows = call.scope().range;
     const __int128_t size = __int128_t{range.high} - range.low + 1;
+    Builder& builder = call.builder();
+    const Register place = builder.combine(Op::subtract, row_number(builder), builder.whole(1));
+    const auto value_at = [&](Register own) {
+        return Term{ends[0].type, builder.combine(Op::add, own, builder.whole(range.low))};
+    };
+    if (call.has(2) && size <= INT64_MAX && call.constant<double>(2, call.share(2)) != 0) {
+        const auto unit = static_cast<std::int64_t>(size);
+        return permuted(call, value_at(terms.floor(Op::floor_modulo, place, unit)), range,
+                        terms.floor(Op::floor_divide, place, unit));
+    }
     if (rows.rows > 0 && (rows.first < 1 || rows.first + (rows.rows - 1) > size)) {
         throw invalid(concat("shuffle has values for rows 1 to ", Decimal{size}.text(), ", not ",
                              rows.first, " to ", rows.first + (rows.rows - 1)),
-                      "Widen its range.");
+                      "Widen its range, or add repeat => true.");
     }
-    Builder& builder = call.builder();
-    const Register place = builder.combine(Op::subtract, row_number(builder), builder.whole(1));
-    return permuted(call, {ends[0].type, builder.combine(Op::add, place, builder.whole(range.low))},
-                    range);
+    return permuted(call, value_at(place), range);
 }
 
 Term scramble(Call& call) {
@@ -234,6 +242,14 @@ Term reference(Call& call) {
     if (skew > 0 && (call.has(3) || call.has(4)))
         call.refuse(0, "left out beside n_distinct or shares");
     return {Type::number, call.scope().pick(pick)};
+}
+
+Term table_rows(Call& call) {
+    const std::optional<std::string> table = call.builder().known_text(call.text(0));
+    if (!table) call.refuse(0, "a constant");
+    if (!call.scope().row_count)
+        throw invalid("row_count serves only the columns of populate and populate_schema");
+    return call.terms().whole(call.scope().row_count(*table));
 }
 
 // ---- Choosing
@@ -409,7 +425,11 @@ Term period(Call& call) {
     }
     for (Term& end : ends)
         end = terms.evaluator().assign(terms, end, {pg::call(get_range_subtype, range), -1});
-    return terms.evaluator().call(terms, pg::call(format_type_be, range), ends);
+    Term result = terms.evaluator().call(terms, pg::call(format_type_be, range), ends);
+    // A range's constructor takes NULL for no bound, so the end passes its own NULLs on.
+    Builder& builder = call.builder();
+    result.value = builder.mask(result.value, builder.combine(Op::subtract, ends[1].value, ends[1].value));
+    return result;
 }
 
 // Each place has the element's expression compiled anew, and so has streams of its own.
@@ -429,9 +449,10 @@ struct Generator {
     Call::Names parameters = {};
 };
 
-constexpr std::array<Generator, 28> kGenerators{{
+constexpr std::array<Generator, 29> kGenerators{{
     {"serial", serial, 0, {"start", "step"}},
-    {"shuffle", shuffle, 2, {"low", "high"}},
+    {"shuffle", shuffle, 2, {"low", "high", "repeat"}},
+    {"row_count", table_rows, 1, {"name"}},
     {"scramble", scramble, 1, {"value"}},
     {"key", key, 1, {"value"}},
     {"reference", reference, 0, {"skew", "parent", "key", "n_distinct", "shares", "common"}},

@@ -35,6 +35,7 @@ struct Scope {
     std::function<Term(const Name&)> column;
     std::function<std::optional<std::int64_t>(const SerialQuestion&)> serial_bound;
     std::function<Register(const Pick&)> pick;  // for key(), which of its values, from 0
+    std::function<std::int64_t(const std::string& table)> row_count;  // may be null
 };
 
 Term compile(const Expression& expression, const Scope& scope);

@@ -191,6 +191,8 @@ Stored store(const Terms& terms, const Term& term, const std::optional<ColumnTyp
     if (term.type == Type::array)
         return store_array(terms, term, column ? column->element() : std::nullopt);
     if (term.type == Type::null || term.type == Type::literal) {
+        if (!column && term.meant == Type::text && term.oid != InvalidOid && term.oid != TEXTOID)
+            return store_literals(term, {term.oid, -1});
         if (!column && term.meant != Type::literal) return keep(terms, terms.settled(term));
         const ColumnType type = column.value_or(ColumnType(TEXTOID, -1));
         return term.type == Type::null ? Stored{term, type.base, type.base_modifier}

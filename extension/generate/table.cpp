@@ -181,7 +181,8 @@ private:
                               if (!stored && !type)
                                   throw invalid("key and reference cannot fill a helper");
                               return request_.pick(i, pick, builder_);
-                          }};
+                          },
+                          request_.row_count};
         node.stored =
             std::make_unique<Stored>(store(scope.terms, compile(node.expression, scope), type));
         Term& seen = node.values.emplace_back(node.stored->term);
@@ -217,12 +218,15 @@ std::uint64_t named_seed(std::uint64_t seed, const std::string& name) {
         seed, pg::call(pg_server_to_any, name.c_str(), static_cast<int>(name.size()), PG_UTF8));
 }
 
-void check(const TableRequest& request) {
+std::vector<Oid> check(const TableRequest& request) {
     const pg::Scratch scratch;
     const pg::Scratch::Use use(scratch);
     Evaluator evaluator;
     std::vector<Encoder> encoders;
     program_for(request, evaluator, encoders);
+    std::vector<Oid> types(encoders.size());
+    std::ranges::transform(encoders, types.begin(), &Encoder::type);
+    return types;
 }
 
 Error circular(std::span<const std::string> names) {
@@ -241,7 +245,6 @@ Table::Table(const TableRequest& request)
     for (const ColumnRequest& helper : request.helpers) names_.push_back(helper.name);
     blocks_ = std::make_unique<Blocks>(program_for(request, evaluator_, encoders_), request.range,
                                        request.job);
-    if (request.local) blocks_->do_without_engine();
 }
 
 std::size_t Table::next() {

@@ -27,18 +27,18 @@ struct TableRequest {
     std::vector<std::string> defaulted = {};  // columns of the row whose values come from elsewhere
     RowRange range;
     std::uint64_t seed;
-    const char* job;
+    const char* job;  // as Blocks takes it
     std::function<std::optional<std::int64_t>(std::size_t column, const SerialQuestion&)>
         serial_bound = {};
     std::function<Register(std::size_t column, const Pick&, Builder&)> pick = {};
     std::optional<RowRange> whole = std::nullopt;  // that the range is a part of, for generators
     std::vector<ColumnRequest> helpers = {};       // which are made only if they are read
     std::vector<Supply> supplies = {};  // of references, and of all names that are not plain
-    bool local = false;                 // whether the engine must stay out of it
+    std::function<std::int64_t(const std::string& table)> row_count = {};
 };
 
-// Throws what Table's constructor would, and asks the same questions.
-void check(const TableRequest& request);
+// Throws what Table's constructor would, and asks the same questions. Returns the columns' types.
+std::vector<Oid> check(const TableRequest& request);
 
 // For names of which each needs the next, and the last the first.
 Error circular(std::span<const std::string> names);
@@ -77,7 +77,8 @@ public:
     // Goes to the next block, and returns how many rows it has: 0 at the end.
     std::size_t next();
 
-    // After the end: adds so many rows to the range.
+    // As Blocks does these.
+    void seek(std::uint64_t rows, std::optional<std::uint64_t> end) { blocks_->seek(rows, end); }
     void extend(std::int64_t rows) { blocks_->extend(rows); }
 
     // Of the current block.

@@ -4,6 +4,7 @@
 
 #include "extension/generate/evaluator.h"
 #include "extension/generate/range.h"
+#include "extension/pg/keys.h"
 #include "extension/pg/relation.h"
 
 extern "C" {
@@ -354,7 +355,21 @@ Term Terms::join(const Term& left, const Term& right) const {
     return {Type::text, builder_.join(first, as(right, Type::text).value)};
 }
 
+// Kernels take integers alone.
+Term Terms::remainder(const Term& left, const Term& right) const {
+    const auto is_integer = [&](const Term& term) {
+        return term.type == Type::datum ? pg::is_integer(term.oid)
+                                        : term.type == Type::number && builder_[term.value].kind == Kind::whole;
+    };
+    if (!is_integer(left) || !is_integer(right)) return evaluator_.operate(*this, "%", left, right);
+    const Term dividend = settled(left);
+    Term result = calculate(Op::remainder, dividend, settled(right));
+    if (right.range && right.range->low > 0) result.range = {1 - right.range->high, right.range->high - 1};
+    return result;
+}
+
 Term Terms::operate(char symbol, const Term& left, const Term& right) const {
+    if (symbol == '%') return remainder(left, right);
     if (needs_sql(symbol, left, right)) {
         const auto typed = [&](Term term) {
             if (has_months(term)) term.oid = INTERVALOID;

@@ -123,6 +123,7 @@ private:
     Term as_moment(const Term& term, Type type) const;
     Register shift_zone(Register moment, Op direction) const;
     Term shift(Op op, const Term& start, const Term& step) const;
+    Term remainder(const Term& left, const Term& right) const;
     bool needs_sql(char symbol, const Term& left, const Term& right) const;
     Term calculate(Op op, const Term& a, const Term& b) const;
 

@@ -1,5 +1,6 @@
 #include "extension/pg/temp_file.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -90,6 +91,7 @@ void move_all(std::span<std::byte> bytes, std::uint64_t offset, const char* acti
 // Closing or deleting a temporary file raises no error.
 TempFile::~TempFile() {
     std::erase(open_files, this);
+    if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
     if (file_ >= 0) FileClose(file_);
     if (owns_name_ && name_.process != 0) PathNameDeleteTemporaryFile(path_of(name_).data(), false);
 }
@@ -175,6 +177,19 @@ void TempFile::read(std::uint64_t offset, std::span<std::byte> bytes) const {
     require_open();
     move_all(bytes, offset, "read from", [&](char* data, int count, off_t at) {
         return FileRead(file_, data, count, at, WAIT_EVENT_BUFFILE_READ);
+    });
+}
+
+// FileSize also opens the descriptor again, if the server has closed it to save one.
+std::span<const std::byte> TempFile::map() {
+    require_open();
+    return mapped_ = guard([&] {
+        const off_t bytes = FileSize(file_);
+        void* at = bytes < 0 ? MAP_FAILED
+                             : mmap(nullptr, bytes, PROT_READ, MAP_SHARED, FileGetRawDesc(file_), 0);
+        if (at == MAP_FAILED)
+            ereport(ERROR, errcode_for_file_access(), errmsg("could not map a temporary file: %m"));
+        return std::span(static_cast<std::byte*>(at), bytes);
     });
 }
 

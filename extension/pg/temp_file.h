@@ -35,6 +35,7 @@ public:
     void borrow(const Name& name);
     // Another process, or this one, is to adopt it. If none does, the transaction's end deletes it.
     Name hand_over();
+    const Name& name() const { return name_; }
 
     static void watch_transactions();
 
@@ -42,6 +43,8 @@ public:
 
     void append(std::span<const std::byte> bytes);
     void read(std::uint64_t offset, std::span<std::byte> bytes) const;
+    // All of it, for as long as this lives. Nothing may be appended afterwards.
+    std::span<const std::byte> map();
 
 private:
     static void forget(ResourceReleasePhase phase, bool commit, bool top_level, void* unused);
@@ -54,6 +57,7 @@ private:
     std::uint64_t size_ = 0;
     Name name_;
     bool owns_name_ = false;
+    std::span<std::byte> mapped_;
 };
 
 }  // namespace quarry::pg

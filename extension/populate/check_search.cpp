@@ -40,8 +40,8 @@ public:
           request_{.columns = {},
                    .range = {kSampleRows, 1},
                    .seed = 0,
-                   .job = "populate",
-                   .local = true} {
+                   .job = nullptr,
+                   .row_count = [&target](const auto& table) { return target.row_count(table); }} {
         for (const TargetColumn* column : target.supplied())
             request_.helpers.push_back(
                 {column->name, column->type, stand_in(*column, column->shown())});

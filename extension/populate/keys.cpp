@@ -105,6 +105,7 @@ Use use_of(const TargetColumn& column) {
 generate::TableRequest request_for(const Target& target, generate::RowRange range,
                                    std::uint64_t seed) {
     generate::TableRequest request{.columns = {}, .range = range, .seed = seed, .job = "populate"};
+    request.row_count = [&target](const std::string& table) { return target.row_count(table); };
     for (const TargetColumn& column : target.columns) {
         if (!column.supplied()) {
             request.defaulted.push_back(column.name);
@@ -118,7 +119,7 @@ generate::TableRequest request_for(const Target& target, generate::RowRange rang
     }
     for (const auto& [name, text] : target.helpers)
         request.helpers.push_back({name, std::nullopt, text});
-    for (const generate::Name& name : target.read_by(target.all_columns())) {
+    for (const generate::Name& name : target.read_by_any()) {
         if (!name.is_plain()) request.supplies.push_back({{{name, type_of(target, name)}}});
     }
     return request;
@@ -365,6 +366,12 @@ bool Keys::passes_over() const {
            std::ranges::any_of(sources, [](const Source& source) {
                return !source.key->closing && (source.given > 0 || source.partial());
            });
+}
+
+bool Keys::keeps_every_row() const {
+    return !passes_over() && std::ranges::none_of(sources, [](const Source& source) {
+        return source.one_to_one && !source.key->closing;
+    });
 }
 
 }  // namespace quarry::populate

@@ -62,6 +62,8 @@ public:
 
     // Whether some rows are made only to be rejected, whatever the table holds.
     bool passes_over() const;
+    // Whether none is rejected from an empty table, unless another session takes its key.
+    bool keeps_every_row() const;
     // Whether a partial key may reject rows without end.
     bool has_partial_key() const {
         return std::ranges::any_of(target_.unique_keys, &UniqueKey::partial);

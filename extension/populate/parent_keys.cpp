@@ -3,6 +3,7 @@
 #include <numeric>
 
 extern "C" {
+#include <access/parallel.h>
 #include <catalog/pg_collation_d.h>
 #include <catalog/pg_type_d.h>
 #include <executor/executor.h>
@@ -12,43 +13,82 @@ extern "C" {
 }
 
 namespace quarry::populate {
-namespace {
 
-constexpr std::size_t kWriteBytes = 64 * kKiB;
+// Takes and gives records as the Datums of their columns. Methods raise PostgreSQL's errors.
+class ParentKeys::Sorter {
+public:
+    Sorter(std::span<const Column> columns, std::size_t key_columns) {
+        const int count = static_cast<int>(columns.size());
+        TupleDesc layout = CreateTemplateTupleDesc(count);
+        std::array<AttrNumber, INDEX_MAX_KEYS> numbers{};
+        std::array<Oid, INDEX_MAX_KEYS> less{};
+        std::array<Oid, INDEX_MAX_KEYS> collations{};
+        std::array<bool, INDEX_MAX_KEYS> nulls_first{};
+        for (int i = 0; i < count; ++i) {
+            numbers[i] = static_cast<AttrNumber>(i + 1);
+            less[i] = columns[i].less;
+            collations[i] = columns[i].collation;
+            TupleDescInitEntry(layout, numbers[i], nullptr, columns[i].type.base, -1, 0);
+        }
+        in_ = MakeSingleTupleTableSlot(layout, &TTSOpsVirtual);
+        out_ = MakeSingleTupleTableSlot(layout, &TTSOpsMinimalTuple);
+        state_ = tuplesort_begin_heap(layout, static_cast<int>(key_columns), numbers.data(),
+                                      less.data(), collations.data(), nulls_first.data(),
+                                      maintenance_work_mem / 2, nullptr, TUPLESORT_NONE);
+    }
 
-// A record's place has its offset above its length, both in eights of bytes. That allows 32 MB for
-// one, and 32 TB for all.
-constexpr int kLengthBits = 22;
+    // A Datum of 0 is kept as a NULL, which takes no room.
+    void put(const Datum* values, std::size_t key_columns) {
+        ExecClearTuple(in_);
+        for (int i = 0; i < in_->tts_tupleDescriptor->natts; ++i) {
+            in_->tts_values[i] = values[i];
+            in_->tts_isnull[i] = values[i] == 0 && i >= static_cast<int>(key_columns);
+        }
+        tuplesort_puttupleslot(state_, ExecStoreVirtualTuple(in_));
+    }
 
-}  // namespace
+    template <typename Visit>
+    void each(const Visit& visit) {
+        tuplesort_performsort(state_);
+        while (tuplesort_gettupleslot(state_, true, false, out_, nullptr)) {
+            CHECK_FOR_INTERRUPTS();
+            slot_getallattrs(out_);
+            visit(out_->tts_values);
+        }
+        ExecClearTuple(out_);
+        tuplesort_end(state_);
+    }
 
-void ParentKeys::Bytes::append(std::span<const std::byte> record) {
-    const std::size_t needed = held_.size() + record.size();
-    const bool held = size() == held_.size() && needed <= memory;
-    if (held && needed > held_.capacity()) held_.reserve(std::min(memory, 2 * needed));
-    std::vector<std::byte>& to = held ? held_ : waiting_;
-    to.insert(to.end(), record.begin(), record.end());
-    if (waiting_.size() >= kWriteBytes) flush();
-}
-
-void ParentKeys::Bytes::flush() {
-    if (!waiting_.empty()) file_.append(waiting_);
-    waiting_.clear();
-}
-
-const std::byte* ParentKeys::Bytes::at(std::uint64_t offset, std::size_t bytes) const {
-    if (offset < held_.size()) return &held_[offset];
-    auto* copy = static_cast<std::byte*>(palloc(bytes));
-    file_.read(offset - held_.size(), {copy, bytes});
-    return copy;
-}
+private:
+    TupleTableSlot* in_;
+    TupleTableSlot* out_;
+    Tuplesortstate* state_;
+};
 
 ParentKeys::ParentKeys(const Request& request)
     : key_columns_(request.source.places.size()), repeats_(request.repeats) {
     describe_columns(request);
     describe_attributes(request);
-    if (!find_consecutive(request)) sort(request);
+    if (!find_consecutive(request)) collect(request);
     if (request.source.given == 0) largest_group_ = size_;
+}
+
+ParentKeys::ParentKeys(const Request& request, protocol::Message& saved)
+    : key_columns_(request.source.places.size()), repeats_(request.repeats) {
+    describe_columns(request);
+    describe_attributes(request);
+    start_records(0);
+    size_ = saved.get<std::uint64_t>();
+    largest_group_ = saved.get<std::uint64_t>();
+    first_ = saved.get<std::optional<std::int64_t>>();
+    records_.restore(saved);
+    places_.restore(saved);
+}
+
+void ParentKeys::save(protocol::Writer& out) const {
+    out.put(size_).put(largest_group_).put(first_);
+    records_.save(out);
+    places_.save(out);
 }
 
 // Any order serves that has the column's equality. That of bytes is quick, and alike on all
@@ -93,7 +133,7 @@ void ParentKeys::describe_attributes(const Request& request) {
                             pg::quoted(request.source.key->name), ", its own included")});
     }
     std::vector<Attribute> all = request.attributes;
-    all.push_back({"", {INT8OID, -1}});
+    all.push_back({"", {INT4OID, -1}});
     for (const auto& [name, type] : all)
         columns_.push_back({name,
                             type,
@@ -124,6 +164,18 @@ void ParentKeys::each_precomputed(const Request& request, const pg::Receive& rec
     if (request.precomputed) request.precomputed(names, receive);
 }
 
+std::optional<Span> consecutive_keys(const std::string& query) {
+    std::optional<Span> found = Span{INT64_MAX, INT64_MIN};
+    pg::run_query("SELECT pg_catalog.min(k), pg_catalog.max(k), pg_catalog.count(k) FROM (" + query +
+                      ") keys (k)",
+                  [&](std::span<const pg::Value> row) {
+                      if (!row[0]) return;
+                      const Span all{DatumGetInt64(row[0].value_or(0)), DatumGetInt64(row[1].value_or(0))};
+                      found = all.size() == DatumGetInt64(row[2].value_or(0)) ? std::optional(all) : std::nullopt;
+                  });
+    return found;
+}
+
 // The whole of a declared key is unique, so its values are consecutive if there are as many as
 // their range has.
 bool ParentKeys::find_consecutive(const Request& request) {
@@ -131,25 +183,16 @@ bool ParentKeys::find_consecutive(const Request& request) {
         !pg::is_integer(columns_[0].type.base) || request.source.key->constraint == InvalidOid ||
         request.except != nullptr)
         return false;
-    Span all{INT64_MAX, INT64_MIN};
-    std::int64_t count = 0;
-    const auto add = [&](Datum least, Datum greatest, std::int64_t more) {
-        all = {std::min<std::int64_t>(all.low, DatumGetInt64(least)),
-               std::max<std::int64_t>(all.high, DatumGetInt64(greatest))};
-        count += more;
-    };
-    if (request.existing) {
-        pg::run_query("SELECT pg_catalog.min(k), pg_catalog.max(k), pg_catalog.count(k) FROM (" +
-                          query(request) + ") keys (k)",
-                      [&](std::span<const pg::Value> row) {
-                          if (row[0])
-                              add(row[0].value_or(0), row[1].value_or(0),
-                                  DatumGetInt64(row[2].value_or(0)));
-                      });
-    }
-    if (count > 0 && all.size() != count) return false;
+    const std::optional<Span> old =
+        request.existing ? consecutive_keys(query(request)) : Span{INT64_MAX, INT64_MIN};
+    if (!old) return false;
+    Span all = *old;
+    auto count = static_cast<std::int64_t>(std::max<__int128_t>(all.size(), 0));
     each_precomputed(request, [&](std::span<const pg::Value> row) {
-        if (row[0]) add(row[0].value_or(0), row[0].value_or(0), 1);
+        if (!row[0]) return;
+        const std::int64_t key = DatumGetInt64(row[0].value_or(0));
+        all = {std::min(all.low, key), std::max(all.high, key)};
+        ++count;
     });
     if (count > 0 && all.size() != count) return false;
     first_ = all.low;
@@ -158,135 +201,141 @@ bool ParentKeys::find_consecutive(const Request& request) {
     return true;
 }
 
-void ParentKeys::sort(const Request& request) {
-    const int count = static_cast<int>(columns_.size());
+void ParentKeys::start_records(std::size_t memory) {
+    size_ = largest_group_ = fixed_ = 0;
+    if (!std::ranges::all_of(columns_, &Column::by_value)) alignment_ = MAXIMUM_ALIGNOF;
+    if (std::ranges::all_of(columns_, [](const Column& column) { return column.bytes > 0; })) {
+        for (const Column& column : columns_)
+            fixed_ = (column.by_value ? fixed_ : MAXALIGN(fixed_)) + column.bytes;
+        fixed_ = round_up(fixed_, alignment_);
+    }
+    places_ = Records(memory / 4);
+    records_ = Records(fixed_ > 0 ? memory : memory - memory / 4);
+}
+
+void ParentKeys::finish_records() {
+    records_.finish();
+    places_.finish();
+}
+
+// Returns false for a key that is out of order.
+bool ParentKeys::append(const Datum* values, std::size_t given) {
+    std::array<Datum, INDEX_MAX_KEYS> last;
+    if (size_ > 0) unpack(last_.data(), last.data());
+    const int sign = size_ == 0 ? -1 : compare(last.data(), {values, key_columns_});
+    if (sign > 0 || (sign == 0 && !repeats_)) return sign == 0;
+    group_ = size_ > 0 && compare(last.data(), {values, given}) == 0 ? group_ + 1 : 1;
+    largest_group_ = std::max(largest_group_, group_);
+    pack(values);
+    return true;
+}
+
+// Keys often come in order, and are sorted only from the first that does not.
+void ParentKeys::collect(const Request& request) {
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
-    TupleTableSlot* in = nullptr;
-    std::array<TupleTableSlot*, 2> out{};
-    Tuplesortstate* sorter = pg::guard([&] {
-        TupleDesc layout = CreateTemplateTupleDesc(count);
-        std::array<AttrNumber, INDEX_MAX_KEYS> numbers{};
-        std::array<Oid, INDEX_MAX_KEYS> less{};
-        std::array<Oid, INDEX_MAX_KEYS> collations{};
-        std::array<bool, INDEX_MAX_KEYS> nulls_first{};
-        for (int i = 0; i < count; ++i) {
-            numbers[i] = static_cast<AttrNumber>(i + 1);
-            less[i] = columns_[i].less;
-            collations[i] = columns_[i].collation;
-            TupleDescInitEntry(layout, numbers[i], nullptr, columns_[i].type.base, -1, 0);
+    MemoryContext lasting = CurrentMemoryContext;
+    std::optional<Sorter> sorter;
+    start_records(request.memory);
+    const auto start_sorting = [&] {
+        MemoryContext outer = MemoryContextSwitchTo(lasting);
+        sorter.emplace(columns_, key_columns_);
+        MemoryContextSwitchTo(outer);
+        finish_records();
+        std::array<Datum, INDEX_MAX_KEYS> earlier;
+        for (std::uint64_t number = 0; number < size_; ++number) {
+            CHECK_FOR_INTERRUPTS();
+            unpack(number, earlier.data());
+            sorter->put(earlier.data(), key_columns_);
         }
-        in = MakeSingleTupleTableSlot(layout, &TTSOpsVirtual);
-        for (TupleTableSlot*& slot : out)
-            slot = MakeSingleTupleTableSlot(layout, &TTSOpsMinimalTuple);
-        return tuplesort_begin_heap(layout, static_cast<int>(key_columns_), numbers.data(),
-                                    less.data(), collations.data(), nulls_first.data(),
-                                    maintenance_work_mem / 2, nullptr, TUPLESORT_NONE);
-    });
+        start_records(request.memory);
+    };
     const pg::Receive put = [&](std::span<const pg::Value> row) {
         if (!std::ranges::all_of(row.first(key_columns_), &pg::Value::has_value)) return;
+        std::array<Datum, INDEX_MAX_KEYS> values;
+        std::uint32_t nulls = 0;
+        for (std::size_t i = 0; i < row.size(); ++i) {
+            values[i] = row[i].value_or(0);
+            nulls |= std::uint32_t{!row[i]} << i;
+        }
+        if (row.size() < columns_.size()) values[row.size()] = nulls;
         pg::guard([&] {
-            ExecClearTuple(in);
-            std::ranges::transform(row, in->tts_values,
-                                   [](pg::Value value) { return value.value_or(0); });
             if (request.except != nullptr &&
-                !request.except->find({in->tts_values, key_columns_}).empty())
+                !request.except->find({values.data(), key_columns_}).empty())
                 return;
-            Datum nulls = 0;
-            for (std::size_t i = 0; i < row.size(); ++i)
-                nulls |= Datum{in->tts_isnull[i] = !row[i]} << i;
-            if (row.size() < columns_.size()) in->tts_values[row.size()] = nulls;
-            in->tts_isnull[count - 1] = false;
-            tuplesort_puttupleslot(sorter, ExecStoreVirtualTuple(in));
+            if (!sorter && !append(values.data(), request.source.given)) start_sorting();
+            if (sorter) sorter->put(values.data(), key_columns_);
         });
     };
     if (request.existing) pg::run_query(query(request), put);
     each_precomputed(request, put);
-
-    if (std::ranges::all_of(columns_, [](const Column& column) { return column.bytes > 0; })) {
-        for (const Column& column : columns_) fixed_ += MAXALIGN(column.bytes);
-    }
-    places_.memory = fixed_ > 0 ? 0 : request.memory / 4;
-    records_.memory = request.memory - places_.memory;
     pg::guard([&] {
-        tuplesort_performsort(sorter);
-        auto& [next, last] = out;
-        for (std::uint64_t group = 0; tuplesort_gettupleslot(sorter, true, true, next, nullptr);) {
-            CHECK_FOR_INTERRUPTS();
-            slot_getallattrs(next);
-            const std::span<const Datum> values(next->tts_values, key_columns_);
-            if (size_ > 0 && !repeats_ && compare(last->tts_values, values) == 0) continue;
-            const bool same_group =
-                size_ > 0 && compare(last->tts_values, values.first(request.source.given)) == 0;
-            group = same_group ? group + 1 : 1;
-            largest_group_ = std::max(largest_group_, group);
-            pack(next->tts_values);
-            std::swap(next, last);
-        }
-        tuplesort_end(sorter);
+        if (sorter) sorter->each([&](const Datum* values) { append(values, request.source.given); });
     });
-    records_.flush();
-    places_.flush();
+    finish_records();
     if (size_ == 0 || key_columns_ > 1 || !pg::is_integer(columns_[0].type.base) ||
-        largest_group_ > 1)
+        (repeats_ && largest_group_ > 1))
         return;
     std::array<std::array<Datum, INDEX_MAX_KEYS>, 2> ends{};
-    pg::guard([&] {
-        unpack(0, ends[0].data());
-        unpack(size_ - 1, ends[1].data());
-    });
+    unpack(std::uint64_t{0}, ends[0].data());
+    unpack(size_ - 1, ends[1].data());
     if (Span{DatumGetInt64(ends[0][0]), DatumGetInt64(ends[1][0])}.size() == size_)
         first_ = DatumGetInt64(ends[0][0]);
 }
 
-// Each value starts on a multiple of eight bytes. A NULL is zeros, or empty.
+// A value that is passed by reference starts on a multiple of eight bytes. A NULL is zeros, or empty.
 void ParentKeys::pack(const Datum* values) {
-    record_.clear();
+    last_.clear();
     for (const Column& column : columns_) {
         const Datum given = *values++;
-        if (!column.by_value && given == 0) {
-            const std::size_t at = record_.size();
-            record_.resize(at + MAXALIGN(column.bytes > 0 ? column.bytes : VARHDRSZ));
-            if (column.bytes < 0) SET_VARSIZE(&record_[at], VARHDRSZ);
-            continue;
+        const std::size_t at = column.by_value ? last_.size() : MAXALIGN(last_.size());
+        if (column.by_value) {
+            last_.resize(at + column.bytes);
+            std::memcpy(&last_[at], &given, column.bytes);
+        } else if (given == 0) {
+            last_.resize(at + (column.bytes > 0 ? column.bytes : VARHDRSZ));
+            if (column.bytes < 0) SET_VARSIZE(&last_[at], VARHDRSZ);
+        } else {
+            const Datum value =
+                column.bytes == -1 ? PointerGetDatum(PG_DETOAST_DATUM(given)) : given;
+            last_.resize(at + datumGetSize(value, false, column.bytes));
+            std::memcpy(&last_[at], DatumGetPointer(value), last_.size() - at);
+            if (value != given) pfree(DatumGetPointer(value));
         }
-        const Datum value = column.bytes == -1 ? PointerGetDatum(PG_DETOAST_DATUM(given)) : given;
-        const std::size_t bytes =
-            column.by_value ? sizeof value : datumGetSize(value, false, column.bytes);
-        const std::size_t at = record_.size();
-        record_.resize(at + MAXALIGN(bytes));
-        std::memcpy(&record_[at], column.by_value ? &value : reinterpret_cast<const void*>(value),
-                    bytes);
-        if (value != given) pfree(DatumGetPointer(value));
     }
-    if (record_.size() / MAXIMUM_ALIGNOF >> kLengthBits != 0)
-        throw Error(sqlstate::program_limit_exceeded,
-                    {"the values that are read from one row may take 32 MB"});
+    last_.resize(round_up(last_.size(), alignment_));
     if (fixed_ == 0) {
-        const std::uint64_t packed =
-            records_.size() / MAXIMUM_ALIGNOF << kLengthBits | record_.size() / MAXIMUM_ALIGNOF;
-        places_.append(std::as_bytes(std::span(&packed, 1)));
+        const std::uint64_t place = records_.size();
+        places_.append(std::as_bytes(std::span(&place, 1)));
     }
-    records_.append(record_);
+    records_.append(last_);
     ++size_;
 }
 
-void ParentKeys::unpack(std::uint64_t number, Datum* values) const {
-    std::uint64_t offset = number * fixed_;
-    std::size_t bytes = fixed_;
-    if (fixed_ == 0) {
-        std::uint64_t packed = 0;
-        std::memcpy(&packed, places_.at(number * sizeof packed, sizeof packed), sizeof packed);
-        offset = (packed >> kLengthBits) * MAXIMUM_ALIGNOF;
-        bytes = (packed & ((1 << kLengthBits) - 1)) * MAXIMUM_ALIGNOF;
-    }
-    const std::byte* at = records_.at(offset, bytes);
+void ParentKeys::unpack(const std::byte* record, Datum* values) const {
+    const auto load = [&]<typename T>(T value) {
+        std::memcpy(&value, record, sizeof value);
+        record += sizeof value;
+        return static_cast<Datum>(value);
+    };
     for (const Column& column : columns_) {
         Datum& value = *values++;
-        value = PointerGetDatum(at);
-        if (column.by_value) std::memcpy(&value, at, sizeof value);
-        at += MAXALIGN(column.bytes > 0 ? column.bytes : datumGetSize(value, false, column.bytes));
+        if (column.by_value) {
+            value = column.bytes == 4   ? load(std::int32_t{})
+                    : column.bytes == 8 ? load(std::int64_t{})
+                    : column.bytes == 2 ? load(std::int16_t{})
+                                        : load(char{});
+            continue;
+        }
+        value = MAXALIGN(record);
+        record = reinterpret_cast<const std::byte*>(value) + datumGetSize(value, false, column.bytes);
     }
+}
+
+void ParentKeys::unpack(std::uint64_t number, Datum* values) const {
+    const std::uint64_t place =
+        fixed_ > 0 ? number * fixed_ : reinterpret_cast<const std::uint64_t*>(places_.data())[number];
+    unpack(records_.data() + place, values);
 }
 
 void ParentKeys::read_attributes(std::uint64_t number, std::span<NullableDatum> values) const {
@@ -331,6 +380,45 @@ ParentKeys::Range ParentKeys::find(std::span<const Datum> prefix) const {
     const std::uint64_t begin = first_with(0, {0, size_});
     const std::uint64_t most = prefix.size() == key_columns_ && !repeats_ ? 1 : largest_group_;
     return {begin, first_with(1, {begin, std::min(size_, begin + most)})};
+}
+
+std::shared_ptr<const ParentKeys> KeyStores::get(const ParentKeys::Request& request) {
+    const Source& source = request.source;
+    std::string name = concat(request.child.oid(), ' ', pg::identifier(source.key->name), ' ',
+                              source.key->parent, ' ', source.given, request.existing ? "e" : "",
+                              request.repeats ? "r" : "", source.per ? "p" : "");
+    for (const std::size_t place : source.places) name += concat(' ', place);
+    for (const auto& attribute : request.attributes) name += ' ' + pg::identifier(attribute.name);
+    std::shared_ptr<const ParentKeys> keys = in_use_[name].lock();
+    if (keys) return keys;
+    if (const auto saved = saved_.find(name); saved != saved_.end()) {
+        keys = restored_.emplace_back(std::make_shared<ParentKeys>(request, saved->second));
+    } else if (IsParallelWorker()) {
+        throw std::logic_error("a worker lacks its leader's keys");
+    } else {
+        keys = std::make_shared<ParentKeys>(request);
+    }
+    in_use_[name] = keys;
+    return keys;
+}
+
+void KeyStores::save(protocol::Writer& out) const {
+    for (const auto& [name, held] : in_use_) {
+        const std::shared_ptr<const ParentKeys> keys = held.lock();
+        if (!keys) continue;
+        protocol::Writer own;
+        keys->save(own.begin(protocol::Kind::open));
+        out.put_text(name).put_array(own.take().bytes());
+    }
+    out.put_text("");
+}
+
+void KeyStores::restore(protocol::Message& in) {
+    for (std::string name; !(name = in.get_text()).empty();) {
+        BigVector<std::byte> bytes;
+        append(bytes, in.get_array<std::byte>());
+        saved_.try_emplace(name, protocol::Kind::open, std::move(bytes));
+    }
 }
 
 }  // namespace quarry::populate

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "extension/pg/query.h"
-#include "extension/pg/temp_file.h"
 #include "extension/populate/keys.h"
+#include "extension/populate/records.h"
 
 extern "C" {
 #include <utils/sortsupport.h>
@@ -16,6 +16,9 @@ namespace quarry::populate {
 // Calls its argument with the named columns of each row that is yet to be written.
 using PrecomputedKeys =
     std::function<void(const std::vector<std::string>& columns, const pg::Receive&)>;
+
+// Of a query for distinct integers; nothing if they have gaps. For none, `low` is above `high`.
+std::optional<Span> consecutive_keys(const std::string& query);
 
 // But for the constructor, methods raise PostgreSQL's errors.
 class ParentKeys {
@@ -35,13 +38,16 @@ public:
         const ParentKeys* except = nullptr;  // keys to leave out
     };
     explicit ParentKeys(const Request& request);
+    // In a parallel worker, from what the leader saved for the same request.
+    ParentKeys(const Request& request, protocol::Message& saved);
+    void save(protocol::Writer& out) const;
 
     std::uint64_t size() const { return size_; }
     // The most keys that share the values of the source's given columns.
     std::uint64_t largest_group() const { return largest_group_; }
     const generate::ColumnType& type(std::size_t column) const { return columns_[column].type; }
 
-    // The values last as long as this and the current memory context.
+    // The values last as long as this does.
     void read(std::uint64_t number, Datum* values) const {
         if (first_) {
             *values = Int64GetDatum(*first_ + static_cast<std::int64_t>(number));
@@ -72,21 +78,7 @@ private:
         mutable SortSupportData order;
     };
 
-    // Records, of which the first stay in memory.
-    class Bytes {
-    public:
-        std::size_t memory = 0;
-
-        std::uint64_t size() const { return held_.size() + file_.size() + waiting_.size(); }
-        void append(std::span<const std::byte> record);
-        void flush();
-        const std::byte* at(std::uint64_t offset, std::size_t bytes) const;
-
-    private:
-        std::vector<std::byte> held_;
-        pg::TempFile file_;
-        std::vector<std::byte> waiting_;
-    };
+    class Sorter;
 
     void describe_columns(const Request& request);
     void describe_attributes(const Request& request);
@@ -97,8 +89,12 @@ private:
     std::string query(const Request& request) const;
     void each_precomputed(const Request& request, const pg::Receive& receive) const;
     bool find_consecutive(const Request& request);
-    void sort(const Request& request);
+    void collect(const Request& request);
+    void start_records(std::size_t memory);
+    bool append(const Datum* values, std::size_t given);
+    void finish_records();
     void pack(const Datum* values);
+    void unpack(const std::byte* record, Datum* values) const;
     void unpack(std::uint64_t number, Datum* values) const;
     int compare(const Datum* a, std::span<const Datum> prefix) const;
 
@@ -110,10 +106,28 @@ private:
     std::uint64_t largest_group_ = 0;
     std::optional<std::int64_t> first_;  // of consecutive integers
 
-    Bytes records_;
-    Bytes places_;           // of the records, if they differ in length
-    std::size_t fixed_ = 0;  // their length otherwise
-    std::vector<std::byte> record_;
+    Records records_;
+    Records places_;            // of the records, if they differ in length
+    std::size_t fixed_ = 0;     // their length otherwise
+    std::size_t alignment_ = 1;  // of each record
+
+    // While they are written.
+    std::vector<std::byte> last_;
+    std::uint64_t group_ = 0;
+};
+
+// The parents' keys that are in use. A load reads each once, and its workers get copies.
+class KeyStores {
+public:
+    std::shared_ptr<const ParentKeys> get(const ParentKeys::Request& request);
+
+    void save(protocol::Writer& out) const;
+    void restore(protocol::Message& in);
+
+private:
+    std::map<std::string, std::weak_ptr<const ParentKeys>> in_use_;
+    std::map<std::string, protocol::Message> saved_;
+    std::vector<std::shared_ptr<const ParentKeys>> restored_;
 };
 
 }  // namespace quarry::populate

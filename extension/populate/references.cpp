@@ -9,14 +9,17 @@ constexpr auto kStream = static_cast<random::Stream>(2300);
 
 }  // namespace
 
-Reference::Reference(const ParentKeys::Request& request, generate::RowRange range,
-                     std::uint64_t seed)
-    : source_(request.source),
-      keys_(request),
-      seed_(generate::named_seed(seed, request.child.columns[source_.columns().back()].name)),
-      hierarchy_(source_.key->parent == request.child.oid()),
+Reference::Reference(const Target& child, const Source& source,
+                     std::shared_ptr<const ParentKeys> keys, std::optional<NumberedParents> numbered,
+                     generate::RowRange range, std::uint64_t seed)
+    : source_(source),
+      store_(std::move(keys)),
+      numbered_(std::move(numbered)),
+      seed_(generate::named_seed(seed, child.columns[source_.columns().back()].name)),
+      hierarchy_(source_.key->parent == child.oid()),
+      fills_blocks_(source.given == 0 && !hierarchy_ && !source.one_to_one && !source.key->closing &&
+                    choices() > 0 && (source.per || source.places.size() == 1 || !source.key->match_full)),
       order_(std::max<std::uint64_t>(keys_.size(), 1), seed_) {
-    const Target& child = request.child;
     for (const std::size_t place : source_.places) {
         const TargetColumn& column = child.columns[source_.key->columns[place]];
         const generate::ColumnType& theirs = keys_.type(parts_.size());
@@ -40,7 +43,7 @@ Reference::Reference(const ParentKeys::Request& request, generate::RowRange rang
                           hierarchy_ ? child.position(source_.key->parent_columns[place]) : 0});
     }
     if (source_.per && child.per)
-        lines_ = std::make_unique<ChildLines>(*child.per, keys_.size(), seed);
+        lines_ = std::make_unique<ChildLines>(*child.per, choices(), seed);
     if ((source_.pick.n_distinct != 0 || !source_.pick.shares.empty()) && source_.given == 0 &&
         keys_.size() > 0 && range.rows > 0)
         rank_parents(shape_.emplace(Shape{range, {static_cast<std::uint64_t>(range.rows), seed_}}));
@@ -141,6 +144,35 @@ void Reference::copy(std::uint64_t key, Row row, bool to_null) const {
         row[part.column] =
             part.converted({values[i++], row[part.column].isnull || (to_null && part.nullable)});
     }
+}
+
+std::vector<generate::Datums> Reference::fill_block(std::int64_t first_row, std::size_t rows,
+                                                    std::span<const generate::Datums> masks) {
+    const std::size_t count = parts_.size();
+    start_block(first_row, rows);
+    const std::vector<generate::Datums> remade =
+        numbered_ ? numbered_->keys(lines_->block()) : std::vector<generate::Datums>();
+    std::vector<generate::Datums> columns(count);
+    pg::guard([&] {
+        auto* values = static_cast<Datum*>(palloc(count * rows * sizeof(Datum)));
+        std::array<Datum, INDEX_MAX_KEYS> key;
+        for (std::size_t number = 0; number < rows && !numbered_; ++number) {
+            keys_.read(choose({0, keys_.size()}, number, false).value_or(0), key.data());
+            for (std::size_t i = 0; i < count; ++i) values[i * rows + number] = key[i];
+        }
+        for (std::size_t i = 0; i < count; ++i, values += rows) {
+            if (numbered_) std::copy_n(remade[i].values, rows, values);
+            columns[i] = {values, masks[i].nulls};
+            if (parts_[i].cast.changes_nothing()) continue;
+            generate::for_column(parts_[i].name, [&] {
+                pg::guard([&] {
+                    for (std::size_t number = 0; number < rows; ++number)
+                        values[number] = parts_[i].cast({values[number], masks[i].is_null(number)}).value;
+                });
+            });
+        }
+    });
+    return columns;
 }
 
 bool Reference::leave_null(Row row) const {

@@ -11,18 +11,33 @@ namespace quarry::populate {
 // A row under way, by the positions of the target's columns.
 using Row = std::span<NullableDatum>;
 
+// Parents that are generated again from their numbers, in the place of stored keys.
+struct NumberedParents {
+    std::uint64_t count;
+    std::function<std::vector<generate::Datums>(std::span<const ChildLines::Line>)> keys;
+};
+
 class Reference {
 public:
-    Reference(const ParentKeys::Request& request, generate::RowRange range, std::uint64_t seed);
+    Reference(const Target& child, const Source& source, std::shared_ptr<const ParentKeys> keys,
+              std::optional<NumberedParents> numbered, generate::RowRange range,
+              std::uint64_t seed);
 
     const Source& source() const { return source_; }
     // How many keys a row may have to choose among.
-    std::uint64_t choices() const { return keys_.largest_group(); }
+    std::uint64_t choices() const { return numbered_ ? numbered_->count : keys_.largest_group(); }
     // Whether the columns hold the parent's values unchanged.
     bool copies_exactly() const { return copies_exactly_; }
 
     // Null unless each parent has its own number of rows.
     ChildLines* lines() const { return lines_.get(); }
+
+    // Whether a row's parent follows from the row's number alone, and no row lacks one.
+    bool fills_blocks() const { return fills_blocks_; }
+    // For such a reference. It takes and gives the columns that it fills, of which the first say
+    // which are to be NULL, and allocates in the current memory context.
+    std::vector<generate::Datums> fill_block(std::int64_t first_row, std::size_t rows,
+                                             std::span<const generate::Datums> masks);
 
     // These raise PostgreSQL's errors.
 
@@ -55,10 +70,13 @@ private:
     bool leave_null(Row row) const;
 
     const Source& source_;
-    ParentKeys keys_;
+    std::shared_ptr<const ParentKeys> store_;
+    const ParentKeys& keys_ = *store_;
+    std::optional<NumberedParents> numbered_;
     std::uint64_t seed_;
     bool hierarchy_;
     bool copies_exactly_ = true;
+    bool fills_blocks_;
     std::vector<Part> parts_;
 
     std::int64_t first_row_ = 0;

@@ -278,7 +278,9 @@ const Refusal* RejectionFilter::probe(Row row, bool closing) {
     for (auto parent = parents_.find(table); parent != parents_.end();
          parent = parents_.find(table)) {
         store(row, parent->second);
-        table = parent->second.router->partition();
+        const PartitionRouter& router = *parent->second.router;
+        const int place = router.place();
+        table = place < 0 ? InvalidOid : router.partitions()[place];
     }
     const auto leaf = leaves_.find(table);
     return leaf != leaves_.end() ? probe(row, leaf->second, closing) : nullptr;

@@ -30,7 +30,10 @@ public:
     RejectionFilter& operator=(const RejectionFilter&) = delete;
     ~RejectionFilter();
 
-    // That it reads.
+    // Whether it judges each row by that row alone.
+    bool is_stateless() const { return picked_.empty() && leaves_.empty(); }
+
+    // The columns that it reads.
     const Columns& columns() const { return columns_; }
 
     // These raise PostgreSQL's errors. The second asks the keys that have a closing reference.

@@ -1,6 +1,6 @@
 #include "extension/populate/related_rows.h"
 
-#include "extension/populate/rows.h"
+#include "extension/populate/partial_rows.h"
 
 extern "C" {
 #include <catalog/namespace.h>
@@ -26,14 +26,15 @@ const Target& child_named(const Target& target, const Name& name) {
 }
 
 // count(table.*) counts the key.
-const TargetColumn& aggregated_column(const Target& child, const Name& name) {
-    return child.columns[child.position(name.attribute.empty() && child.per ? child.per->column
-                                                                            : name.attribute)];
+const std::string& aggregated_name(const Target& child, const Name& name) {
+    return name.attribute.empty() && child.per ? child.per->column : name.attribute;
 }
 
 // An aggregate whose partial results combine as its values do.
 class Fold {
 public:
+    Fold(const Target& child, const Name& name)
+        : Fold(name, type_named(child, aggregated_name(child, name))) {}
     Fold(const Name& name, const ColumnType& input)
         : counts_(name.function == "count"),
           sign_(name.function == "min"   ? -1
@@ -56,6 +57,7 @@ public:
                                             pg::call(format_type_be, input.base)));
         pg::call(fmgr_info, function, &function_);
         collation_ = pg::call(get_typcollation, type_.base);
+        pg::call(get_typlenbyval, type_.base, &bytes_, &by_value_);
     }
 
     const ColumnType& type() const { return type_; }
@@ -74,6 +76,9 @@ public:
         if (sign_ == 0 || std::int64_t{DatumGetInt32(result)} * sign_ > 0)
             all.value = sign_ == 0 ? result : more.value;
     }
+    void copy(NullableDatum& all) const {
+        if (!by_value_ && !all.isnull) all.value = datumCopy(all.value, false, bytes_);
+    }
 
 private:
     bool counts_;
@@ -82,14 +87,16 @@ private:
     generate::Cast cast_;
     FmgrInfo function_{};
     Oid collation_ = InvalidOid;
+    int16 bytes_ = 0;
+    bool by_value_ = false;
 };
 
 // Finds, for each row of a block, the attributes that are kept under its key.
 class Lookup {
 public:
-    Lookup(const ParentKeys::Request& request, std::span<const ColumnType> inputs,
+    Lookup(KeyStores& stores, const ParentKeys::Request& request, std::span<const ColumnType> inputs,
            std::vector<Fold> folds)
-        : keys_(request), attributes_(request.attributes.size()), folds_(std::move(folds)) {
+        : store_(stores.get(request)), attributes_(request.attributes.size()), folds_(std::move(folds)) {
         for (const ColumnType& input : inputs)
             casts_.push_back(
                 generate::Cast::find(input.base, -1, {keys_.type(casts_.size()).base, -1})
@@ -133,7 +140,8 @@ private:
         }
     }
 
-    ParentKeys keys_;
+    std::shared_ptr<const ParentKeys> store_;
+    const ParentKeys& keys_ = *store_;
     std::size_t attributes_;
     std::vector<Fold> folds_;
     std::vector<generate::Cast> casts_;
@@ -152,10 +160,16 @@ void fold_children(const Job& child, const ForeignKey& key, std::span<const Name
         casts.push_back(generate::Cast::find(child.target.columns[column].type.base, -1, {type, -1})
                             .value_or(generate::Cast()));
     }
-    for (const Name& name : names) wanted.push_back(aggregated_column(child.target, name).name);
+    for (const Name& name : names) wanted.push_back(aggregated_name(child.target, name));
     std::vector<NullableDatum> run(wanted.size());
     std::vector<pg::Value> row(wanted.size());
-    precompute(child, wanted, [&](std::span<const Datums> columns, std::size_t rows) {
+    const pg::Scratch memory;
+    const pg::Scratch::Use use(memory);
+    PartialRows children(child, wanted, Rows::Purpose::precomputed);
+    const pg::Scratch block_memory;
+    while (const std::size_t rows = children.next()) {
+        const pg::Scratch::Use inside(block_memory);
+        const std::span<const Datums> columns = children.columns();
         const auto same_key = [&](std::size_t a, std::size_t b) {
             for (std::size_t i = 0; i < casts.size(); ++i) {
                 const FormData_pg_attribute& form =
@@ -185,12 +199,64 @@ void fold_children(const Job& child, const ForeignKey& key, std::span<const Name
             });
             receive(row);
         }
-    });
+    }
 }
+
+// Aggregates the children of each block of parents as it comes, by generating them.
+class RemadeChildren {
+public:
+    RemadeChildren(const Job& child, const std::vector<std::string>& names, std::vector<Fold> folds)
+        : children_(child, names, Rows::Purpose::remade), folds_(std::move(folds)) {}
+
+    std::vector<Datums> fold(const generate::Supply::Block& block) {
+        const std::size_t size = folds_.size() * block.rows;
+        results_.clear();
+        for (const Fold& fold : folds_) results_.insert(results_.end(), block.rows, fold.of_none());
+        if (ChildLines* lines = children_.rows().lines()) {
+            const std::uint64_t first = block.first_row - 1;
+            const std::int64_t begin = lines->lines_before(first);
+            children_.rows().seek(begin, lines->lines_before(first + block.rows));
+            while (children_.next() > 0) add(lines->block(), first, block.rows);
+        }
+        auto* values = static_cast<Datum*>(pg::call(palloc, size * sizeof(Datum)));
+        auto* nulls = static_cast<bool*>(pg::call(palloc, size));
+        std::ranges::transform(results_, values, &NullableDatum::value);
+        std::ranges::transform(results_, nulls, &NullableDatum::isnull);
+        std::vector<Datums> found;
+        for (std::size_t at = 0; at < size; at += block.rows) found.push_back({values + at, nulls + at});
+        return found;
+    }
+
+private:
+    // Only the results so far outlast the children's block.
+    void add(std::span<const ChildLines::Line> lines, std::uint64_t first, std::size_t parents) {
+        MemoryContext outer = CurrentMemoryContext;
+        const pg::Scratch::Use use(scratch_);
+        MemoryContext inner = CurrentMemoryContext;
+        pg::guard([&] {
+            for (std::size_t i = 0; i < folds_.size(); ++i) {
+                const Datums column = children_.columns()[i];
+                NullableDatum* own = &results_[i * parents];
+                MemoryContextSwitchTo(inner);
+                for (std::size_t row = 0; row < lines.size(); ++row)
+                    folds_[i].add(own[lines[row].parent - first],
+                                  folds_[i].of_one({column.values[row], column.is_null(row)}));
+                MemoryContextSwitchTo(outer);
+                for (std::uint64_t parent = lines.front().parent; parent <= lines.back().parent; ++parent)
+                    folds_[i].copy(own[parent - first]);
+            }
+        });
+    }
+
+    PartialRows children_;
+    std::vector<Fold> folds_;
+    std::vector<NullableDatum> results_;
+    pg::Scratch scratch_;
+};
 
 // Of the parent through the table's own key, or of the child whose key it is.
 generate::Supply supply_of(const Job& job, const Target& owner, const ForeignKey& key,
-                           std::span<const Name> names, std::size_t memory) {
+                           std::span<const Name> names, ChildLines* lines, std::size_t memory) {
     const Target& target = job.target;
     const bool aggregates = !names.front().function.empty();
     const Source source = Source::whole(key);
@@ -202,10 +268,28 @@ generate::Supply supply_of(const Job& job, const Target& owner, const ForeignKey
                                 .repeats = aggregates};
     generate::Supply supply;
     std::vector<Fold> folds;
+    std::vector<std::string> read;
     for (const Name& name : names) {
         supply.values.push_back({name, type_of(target, name)});
-        request.attributes.push_back({name.attribute, supply.values.back().type});
-        if (aggregates) folds.emplace_back(name, aggregated_column(owner, name).type);
+        request.attributes.push_back({aggregates ? name.shown() : name.attribute, supply.values.back().type});
+        if (aggregates) folds.emplace_back(owner, name);
+        read.push_back(aggregated_name(owner, name));
+    }
+    const Job* child = aggregates ? job.job_of(owner.oid()) : nullptr;
+    if (child != nullptr && child->remakeable && child->numbered_parent != nullptr) {
+        supply.make = [children = std::make_shared<RemadeChildren>(*child, read, std::move(folds))](
+                          const generate::Supply::Block& block) { return children->fold(block); };
+        return supply;
+    }
+    if (!aggregates && job.numbered_parent != nullptr && target.is_per(key) &&
+        is_self_contained(*job.numbered_parent, read)) {
+        supply.make = [lines, parents = std::make_shared<PartialRows>(*job.numbered_parent, read,
+                                                                      Rows::Purpose::remade)](
+                          const generate::Supply::Block& block) {
+            lines->start_block(block.first_row, block.rows);
+            return parents->parents_of(lines->block());
+        };
+        return supply;
     }
     std::vector<ColumnType> inputs;
     for (std::size_t place = 0; place < key.columns.size(); ++place) {
@@ -217,14 +301,14 @@ generate::Supply supply_of(const Job& job, const Target& owner, const ForeignKey
     }
     if (!aggregates) {
         request.precomputed = unwritten_rows(job, key);
-    } else if (const Job* child = job.job_of(owner.oid())) {
+    } else if (child != nullptr) {
         request.precomputed = [&, child](const auto& /*names*/, const pg::Receive& receive) {
             fold_children(*child, key, names, folds, receive);
         };
     } else {
         throw generate::invalid(concat(names.front().shown(), " is in a cycle of foreign keys"));
     }
-    supply.make = [lookup = std::make_shared<Lookup>(request, inputs, folds)](
+    supply.make = [lookup = std::make_shared<Lookup>(*job.stores, request, inputs, folds)](
                       const generate::Supply::Block& block) { return lookup->find(block); };
     return supply;
 }
@@ -239,14 +323,14 @@ ColumnType type_of(const Target& target, const Name& name) {
             R"(In populate_schema, write "rows": {"per": "column", "count": "generator"}.)");
     }
     if (!name.function.empty())
-        return Fold(name, aggregated_column(child_named(target, name), name).type).type();
+        return Fold(child_named(target, name), name).type();
     const pg::OpenRelation parent(target.foreign_key_of(name.column).parent);
     const pg::Column column = pg::named_column(parent.get(), name.attribute);
     return {column.type, TupleDescAttr(parent->rd_att, column.number - 1)->atttypmod};
 }
 
 std::vector<generate::Supply> related_rows(const Job& job, std::span<const Name> names,
-                                           std::size_t memory) {
+                                           ChildLines* lines, std::size_t memory) {
     std::map<std::pair<const Target*, const ForeignKey*>, std::vector<Name>> groups;
     for (const Name& name : names) {
         if (name.is_plain() || name.function == generate::kLineNumber) continue;
@@ -259,7 +343,7 @@ std::vector<generate::Supply> related_rows(const Job& job, std::span<const Name>
     supplies.reserve(groups.size());
     for (const auto& [through, own] : groups)
         supplies.push_back(
-            supply_of(job, *through.first, *through.second, own, memory / groups.size()));
+            supply_of(job, *through.first, *through.second, own, lines, memory / groups.size()));
     return supplies;
 }
 

@@ -30,6 +30,9 @@ Course::Course(const populate::Job& job)
                 job.sequences->serial_bound(job.target, column, serial).key;
         return whole_.serial_bounds[position];
     };
+    request.pick = [](std::size_t, const generate::Pick&, generate::Builder& builder) {
+        return builder.add({generate::Op::row});
+    };
     generate::check(request);
 }
 
@@ -41,16 +44,43 @@ Datum Course::value(std::size_t column, std::int64_t row) const {
     generate::Table table({.columns = {{own.name, own.type, own.text}},
                            .range = {1, row},
                            .seed = job_.seed,
-                           .job = job_.name,
+                           .job = nullptr,
                            .serial_bound = [&](auto...) { return whole_.serial_bounds[column]; },
-                           .whole = whole_.range});
+                           .whole = whole_.range,
+                           .row_count = [&](const auto& name) { return job_.target.row_count(name); }});
     table.next();
     const Datum value = table.columns()[0].values[0];
-    table.next();
     return pg::guard([&] {
         MemoryContextSwitchTo(outer);
         return datumCopy(value, get_typbyval(own.type.oid), get_typlen(own.type.oid));
     });
+}
+
+bool Course::knows_keys(std::int64_t rows) const {
+    return std::ranges::all_of(job_.target.all_columns(), [&](std::size_t i) {
+        const populate::TargetColumn& column = job_.target.columns[i];
+        if (!column.supplied() || !column.is_numbered()) return true;
+        const populate::Sequence sequence(column.sequence, populate::Sequence::Access::read);
+        const std::int64_t first = job_.range().first;
+        return steady_[i] && column.is_integer() &&
+               sequence.is_in_range(DatumGetInt64(value(i, first))) &&
+               sequence.is_in_range(DatumGetInt64(value(i, first + (rows - 1))));
+    });
+}
+
+// A steady column's least and greatest values are in the first row and the last.
+bool Course::take_keys(generate::RowRange rows) const {
+    const std::vector<const populate::TargetColumn*> supplied = job_.target.supplied();
+    std::vector<std::array<Datum, 2>> ends(supplied.size());
+    std::vector<generate::Datums> columns;
+    for (std::size_t i = 0; i < supplied.size(); ++i) {
+        const std::size_t position = supplied[i] - job_.target.columns.data();
+        if (supplied[i]->is_numbered())
+            ends[i] = {value(position, rows.first), value(position, rows.first + (rows.rows - 1))};
+        columns.push_back({ends[i].data()});
+    }
+    job_.sequences->observe(job_.target, columns, 2);
+    return !job_.sequences->claim(columns, 2);
 }
 
 std::optional<std::size_t> Course::steady_key(Relation table) const {

@@ -24,6 +24,12 @@ public:
     // Of such a column, in the current memory context.
     Datum value(std::size_t column, std::int64_t row) const;
 
+    // Whether take_keys() covers every column that has a sequence, in so many rows.
+    bool knows_keys(std::int64_t rows) const;
+    // Takes the keys of these rows from their sequences. Returns whether no other session has drawn
+    // any of the job's so far.
+    bool take_keys(generate::RowRange rows) const;
+
     // All the job's rows, in order. Their tables are locked as an insert would.
     std::vector<ShardRange> ranges() const;
 

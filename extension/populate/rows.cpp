@@ -1,8 +1,10 @@
 #include "extension/populate/rows.h"
 
+#include "extension/populate/partial_rows.h"
 #include "extension/populate/related_rows.h"
 
 extern "C" {
+#include <access/parallel.h>
 #include <catalog/pg_type_d.h>
 #include <executor/executor.h>
 #include <optimizer/optimizer.h>
@@ -21,92 +23,7 @@ constexpr std::uint64_t kMaxAttempts = 100;
 // Of rows that a partial key rejects one after another.
 constexpr std::int64_t kMaxRepeated = 20'000;
 
-// The columns that are being computed ahead, of which each needs the next.
-class Precomputing {
-public:
-    Precomputing(const Job& job, const std::vector<std::string>& names) : job_(job), names_(names) {
-        std::vector<std::string> circle;
-        for (const Precomputing* other = outer_; other != nullptr; other = other->outer_) {
-            circle.insert(circle.begin(), other->shown());
-            if (&other->job_ == &job && other->names_ == names) throw generate::circular(circle);
-        }
-        innermost_ = this;
-    }
-    Precomputing(const Precomputing&) = delete;
-    Precomputing& operator=(const Precomputing&) = delete;
-    ~Precomputing() { innermost_ = outer_; }
-
-private:
-    // Keys are named only if nothing else is.
-    std::string shown() const {
-        std::vector<std::string> own = names_;
-        std::erase_if(own, [&](const std::string& name) {
-            const TargetColumn& column = job_.target.columns[job_.target.position(name)];
-            return column.awaited || use_of(column) == Use::reference;
-        });
-        return pg::joined(own.empty() ? names_ : own, [&](const std::string& name) {
-            return concat(job_.target.name(), '.', name);
-        });
-    }
-
-    static inline const Precomputing* innermost_ = nullptr;
-
-    const Job& job_;
-    const std::vector<std::string>& names_;
-    const Precomputing* outer_ = innermost_;
-};
-
 }  // namespace
-
-void precompute(const Job& job, const std::vector<std::string>& names,
-                const ReceiveBlock& receive) {
-    pg::call(check_stack_depth);
-    const Precomputing guard(job, names);
-    const pg::Scratch memory;
-    const pg::Scratch::Use use(memory);
-    const std::vector<const TargetColumn*> supplied = job.target.supplied();
-    Columns wanted;
-    Columns places;
-    for (const std::string& name : names) {
-        wanted.push_back(job.target.position(name));
-        places.push_back(std::ranges::find(supplied, name, &TargetColumn::name) - supplied.begin());
-        if (places.back() < supplied.size()) continue;
-        throw generate::invalid(
-            concat("the values of ", pg::quoted(name), " of ", pg::name_of(job.target.relation()),
-                   " are needed before its rows are written, but the table computes them"),
-            "Give that column a generator, or the columns that refer to it.");
-    }
-    Rows rows(job, Rows::Purpose::precomputed, wanted);
-    const pg::Scratch block_memory;
-    std::vector<generate::Datums> columns(names.size());
-    while (const std::size_t count = rows.next()) {
-        const pg::Scratch::Use inside(block_memory);
-        for (std::size_t i = 0; i < places.size(); ++i) columns[i] = rows.columns()[places[i]];
-        receive(columns, count);
-    }
-}
-
-// Which rows go to one of the table's own partitions is not known ahead, so only its old rows
-// serve.
-PrecomputedKeys unwritten_rows(const Job& job, const ForeignKey& key) {
-    const bool own = key.parent == job.target.oid();
-    const Job* parent = own ? &job : job.job_of ? job.job_of(key.parent) : nullptr;
-    if (parent == nullptr || (!own && &parent->target == &job.target)) return nullptr;
-    return [parent](const std::vector<std::string>& names, const pg::Receive& receive) {
-        std::vector<pg::Value> row(names.size());
-        precompute(*parent, names,
-                   [&](std::span<const generate::Datums> columns, std::size_t rows) {
-                       for (std::size_t number = 0; number < rows; ++number) {
-                           std::ranges::transform(
-                               columns, row.begin(), [&](const generate::Datums& column) {
-                                   return column.is_null(number) ? std::nullopt
-                                                                 : pg::Value(column.values[number]);
-                               });
-                           receive(row);
-                       }
-                   });
-    };
-}
 
 Error no_room(const Job& job, const std::string& constraint, std::int64_t most, bool exact) {
     return generate::invalid(
@@ -116,11 +33,14 @@ Error no_room(const Job& job, const std::string& constraint, std::int64_t most, 
         "Ask for fewer rows, or give the key's columns more values or its parents more rows.");
 }
 
-Rows::Rows(const Job& job, Purpose purpose, const Columns& wanted)
+Rows::Rows(const Job& job, Purpose purpose, const Columns& wanted, std::vector<generate::ColumnRequest> extra)
     : job_(job),
       purpose_(purpose),
       supplied_(job.target.supplied()),
+      extra_(std::move(extra)),
       keys_(job.target, job.rules, job.range(), job.parent_rows),
+      only_wanted_((purpose == Purpose::precomputed || purpose == Purpose::remade) &&
+                   job.existing == 0 && !job.or_fewer && keys_.keeps_every_row()),
       wanted_(job.rows) {
     find_needed(wanted);
     read_parents();
@@ -132,29 +52,47 @@ Rows::Rows(const Job& job, Purpose purpose, const Columns& wanted)
     prepare_row();
 }
 
-void Rows::find_needed(const Columns& wanted) {
+void Rows::find_needed(Columns wanted) {
     const Target& target = job_.target;
-    const std::vector<generate::Name> read_by_any = target.read_by(target.all_columns());
+    const std::vector<generate::Name> read_by_any = target.read_by_any();
     for (const Source& source : keys_.sources) early_.push_back({reads(read_by_any, source)});
-    needed_ = wanted;
+    needed_ = std::move(wanted);
+    Columns judged = target.predicated;
     for (const Rule* rule : keys_.rejecting)
-        std::ranges::copy(rule->columns, std::back_inserter(needed_));
+        std::ranges::copy(rule->columns, std::back_inserter(judged));
     for (const ForeignKey& key : target.foreign_keys)
-        std::ranges::copy(key.columns, std::back_inserter(needed_));
+        std::ranges::copy(key.columns, std::back_inserter(judged));
     for (const auto& [name, columns] : target.constrained)
-        std::ranges::copy(columns, std::back_inserter(needed_));
+        std::ranges::copy(columns, std::back_inserter(judged));
     for (const std::size_t i : target.all_columns()) {
         const TargetColumn& column = target.columns[i];
-        if (purpose_ == Purpose::writing || column.key || column.awaited ||
-            column.sequence != InvalidOid || contains(target.predicated, i))
+        if (purpose_ == Purpose::writing ||
+            (column.sequence != InvalidOid && purpose_ != Purpose::remade) ||
+            (!only_wanted_ && (column.key || column.awaited || contains(judged, i))))
             needed_.push_back(i);
     }
-    sort_distinct(needed_);
-    read_ = target.read_by(needed_);
+    std::vector<generate::ColumnText> others;
+    others.reserve(extra_.size());
+    for (const generate::ColumnRequest& column : extra_)
+        others.push_back({column.name, column.text.value_or("NULL")});
+    read_ = target.read_by(needed_, others);
     for (const std::size_t i : target.all_columns()) {
         if (std::ranges::binary_search(read_, generate::Name{target.columns[i].name}))
             needed_.push_back(i);
     }
+}
+
+// The digits of unique keys depend on how many parents each of their references has.
+bool Rows::needs(const Source& source) const {
+    if (job_.rows == 0) return false;
+    if (source.key->closing) return purpose_ == Purpose::writing || reads(read_, source);
+    const auto has_digit = [&](std::size_t column) {
+        const auto is_per = [&](const Source& other) { return other.per && contains(other.filled(), column); };
+        return keys_.uses[column] >= Use::key && job_.target.columns[column].key &&
+               std::ranges::none_of(keys_.sources, is_per);
+    };
+    return !only_wanted_ || source.per || overlap(source.filled(), needed_) ||
+           std::ranges::any_of(needed_, has_digit);
 }
 
 bool Rows::reads(std::span<const generate::Name> names, const Source& source) const {
@@ -165,32 +103,43 @@ bool Rows::reads(std::span<const generate::Name> names, const Source& source) co
 
 // The parents' keys share a quarter of maintenance_work_mem, and so do the values that are read
 // from other rows. Sorting takes a half.
+std::unique_ptr<Reference> Rows::reference_for(const Source& source) const {
+    const ForeignKey& key = *source.key;
+    const auto read = [&](bool existing, std::optional<NumberedParents> numbered = std::nullopt) {
+        std::shared_ptr<const ParentKeys> keys =
+            job_.stores->get({.child = job_.target,
+                              .source = source,
+                              .existing = existing,
+                              .precomputed = numbered ? nullptr : unwritten_rows(job_, key),
+                              .memory = maintenance_work_mem * kKiB / 4 / keys_.sources.size(),
+                              .except = source.per ? job_.old_parents.get() : nullptr});
+        return std::make_unique<Reference>(job_.target, source, std::move(keys), std::move(numbered),
+                                           job_.whole != nullptr ? job_.whole->range : job_.range(),
+                                           job_.seed);
+    };
+    if (source.per && job_.numbered_parent != nullptr) {
+        const auto parents =
+            std::make_shared<PartialRows>(*job_.numbered_parent, key.parent_columns, Purpose::remade);
+        return read(false, NumberedParents{static_cast<std::uint64_t>(parents->rows().wanted()),
+                                           [parents](auto lines) { return parents->parents_of(lines); }});
+    }
+    // A new parent that refers back within a shared column needs a row of its own to refer to.
+    const bool own = key.parent == job_.target.oid();
+    const bool only_new = own ? source.one_to_one || job_.first_row
+                              : key.ahead && !key.closing && key.columns.size() > 1;
+    std::unique_ptr<Reference> reference = read(!only_new);
+    return only_new && !own && reference->choices() == 0 ? read(true) : std::move(reference);
+}
+
 void Rows::read_parents() {
-    const client::Activity activity(job_.name, "reading parents");
+    std::optional<client::Activity> activity;
+    if (!IsParallelWorker()) activity.emplace(job_.name, "reading parents");
     for (const Source& source : keys_.sources) {
         const ForeignKey& key = *source.key;
         no_parent_.push_back({sqlstate::foreign_key_violation, key.name});
-        std::unique_ptr<Reference>& reference = references_.emplace_back();
-        if (job_.rows == 0 ||
-            (key.closing && purpose_ != Purpose::writing && !reads(read_, source)))
-            continue;
+        const auto& reference = references_.emplace_back(needs(source) ? reference_for(source) : nullptr);
+        if (!reference) continue;
         const bool own = key.parent == job_.target.oid();
-        const auto read = [&](bool existing) {
-            reference = std::make_unique<Reference>(
-                ParentKeys::Request{
-                    .child = job_.target,
-                    .source = source,
-                    .existing = existing,
-                    .precomputed = unwritten_rows(job_, key),
-                    .memory = maintenance_work_mem * kKiB / 4 / keys_.sources.size(),
-                    .except = source.per ? job_.old_parents.get() : nullptr},
-                job_.whole != nullptr ? job_.whole->range : job_.range(), job_.seed);
-        };
-        // A new parent that refers back within a shared column needs a row of its own to refer to.
-        const bool only_new = own ? source.one_to_one || job_.first_row
-                                  : key.ahead && !key.closing && key.columns.size() > 1;
-        read(!only_new);
-        if (only_new && !own && reference->choices() == 0) read(true);
         if (source.per) {
             lines_ = reference->lines();
             wanted_ = lines_->total();
@@ -212,6 +161,7 @@ void Rows::find_room() {
     sizes.reserve(references_.size());
     for (const auto& reference : references_) sizes.push_back(reference ? reference->choices() : 0);
     std::optional<Keys::Room> room = keys_.assign(sizes, job_.seed);
+    if (only_wanted_) return;
     const auto numbers = room_in_sequences(job_.target, job_.first_row ? 1 : job_.range().first);
     if (numbers && (!room || numbers->rows < room->rows)) room = numbers;
     if (!room) return;
@@ -243,7 +193,7 @@ Columns Rows::inputs_of(const Source& source) const {
 // They go before the request's own, which give only types.
 std::vector<generate::Supply> Rows::supplies() {
     const Target& target = job_.target;
-    std::vector<generate::Supply> all = related_rows(job_, read_, maintenance_work_mem * kKiB / 4);
+    std::vector<generate::Supply> all = related_rows(job_, read_, lines_, maintenance_work_mem * kKiB / 4);
     for (std::size_t i = 0; i < keys_.sources.size(); ++i) {
         if (!references_[i] || keys_.sources[i].filled().empty()) continue;
         generate::Supply& supply = all.emplace_back();
@@ -277,6 +227,8 @@ std::vector<generate::Datums> Rows::fill_early(std::size_t source,
     const Columns filled = keys_.sources[source].filled();
     Early& early = early_[source];
     early.first_row = block.first_row;
+    if (references_[source]->fills_blocks())
+        return early.filled = references_[source]->fill_block(block.first_row, block.rows, block.inputs);
     early.filled.resize(filled.size());
     references_[source]->start_block(block.first_row, block.rows);
     pg::guard([&] {
@@ -313,7 +265,7 @@ bool Rows::fill(std::size_t source, std::size_t number, std::uint64_t attempt) {
 void Rows::start_table() {
     const Target& target = job_.target;
     generate::TableRequest request = request_for(target, {wanted_, job_.range().first}, job_.seed);
-    request.job = job_.name;
+    request.job = purpose_ == Purpose::remade || IsParallelWorker() ? nullptr : job_.name;
     const auto position = [&](std::size_t i) -> std::size_t {
         return supplied_[i] - target.columns.data();
     };
@@ -342,6 +294,7 @@ void Rows::start_table() {
         if (!contains(needed_, position(i)))
             request.columns[i] = {supplied_[i]->name, std::nullopt, "NULL"};
     }
+    std::ranges::copy(extra_, std::back_inserter(request.columns));
     if (wanted_ > 0)
         std::ranges::move(supplies(), std::inserter(request.supplies, request.supplies.begin()));
     table_ = std::make_unique<generate::Table>(request);
@@ -352,8 +305,10 @@ void Rows::start_table() {
 void Rows::prepare_row() {
     const Target& target = job_.target;
     Columns read = filter_->columns();
-    for (const Source& source : keys_.sources)
-        std::ranges::copy(inputs_of(source), std::back_inserter(read));
+    for (std::size_t i = 0; i < references_.size(); ++i) {
+        if (is_filled_by_rows(i))
+            std::ranges::copy(inputs_of(keys_.sources[i]), std::back_inserter(read));
+    }
     row_.assign(target.columns.size(), {0, true});
     for (std::size_t i = 0, position = 0; const TargetColumn& column : target.columns) {
         if (contains(read, position) && column.supplied()) {
@@ -368,14 +323,14 @@ void Rows::prepare_row() {
         i += column.supplied();
         ++position;
     }
-    columns_.resize(supplied_.size());
+    columns_.resize(supplied_.size() + extra_.size());
     if (!read.empty()) prepare_buffers();
 }
 
 // Without these, every row is kept as it is.
 void Rows::prepare_buffers() {
     kept_.resize(block_rows());
-    for (std::size_t i = 0; i < supplied_.size(); ++i) {
+    for (std::size_t i = 0; i < columns_.size(); ++i) {
         buffers_.push_back(
             {std::vector<Datum>(block_rows()),
              std::make_unique<bool[]>(block_rows())});  // NOLINT(modernize-avoid-c-arrays)
@@ -385,12 +340,12 @@ void Rows::prepare_buffers() {
 const Refusal* Rows::complete_row(std::size_t number) {
     if (job_.sequences->is_lost(table_->columns(), number)) return &lost_key_;
     for (const auto& [i, position] : inputs_) {
-        const generate::Datums& column = table_->columns()[i];
-        row_[position] = {column.values[number], column.is_null(number)};
+        row_[position] = {columns_[i].values[number], columns_[i].is_null(number)};
     }
     // A source that may be filled early takes a parent for every row, whatever the purpose.
     const Refusal* refusal = nullptr;
     for (std::size_t i = 0; i < references_.size(); ++i) {
+        if (!is_filled_by_rows(i)) continue;
         const bool due =
             keys_.sources[i].key->closing
                 ? early_[i].first_row.has_value()
@@ -422,8 +377,8 @@ void Rows::close_row(std::size_t number) {
 
 // Returns how many rows it kept. Raises PostgreSQL's errors.
 std::size_t Rows::reject(std::size_t rows) {
-    for (const auto& reference : references_) {
-        if (reference) reference->start_block(table_->first_row(), rows);
+    for (std::size_t i = 0; i < references_.size(); ++i) {
+        if (is_filled_by_rows(i)) references_[i]->start_block(table_->first_row(), rows);
     }
     const bool closes = purpose_ == Purpose::writing && !keys_.closing.empty();
     std::size_t kept = 0;
@@ -493,9 +448,64 @@ void Rows::give_up() {
                 name);
 }
 
+void Rows::fill_blocks(std::size_t rows) {
+    for (std::size_t i = 0; i < references_.size(); ++i) {
+        if (!references_[i] || is_filled_by_rows(i)) continue;
+        Columns places;
+        std::vector<generate::Datums> masks;
+        for (const std::size_t column : keys_.sources[i].filled()) {
+            places.push_back(std::ranges::find(supplied_, &job_.target.columns[column]) -
+                             supplied_.begin());
+            masks.push_back(table_->columns()[places.back()]);
+        }
+        const std::vector<generate::Datums> filled =
+            early_[i].first_row ? early_[i].filled
+                                : references_[i]->fill_block(table_->first_row(), rows, masks);
+        for (std::size_t part = 0; part < places.size(); ++part) columns_[places[part]] = filled[part];
+    }
+}
+
+void Rows::watch(std::size_t rows) {
+    for (const auto& [place, span] : watches) {
+        const generate::Datums& column = columns_[place];
+        for (std::size_t i = 0; i < rows; ++i) {
+            const std::int64_t value = DatumGetInt64(column.values[i]);
+            if ((value < span.low || value > span.high) && !column.is_null(i)) strayed_ = true;
+        }
+    }
+}
+
+bool Rows::is_seekable() const {
+    const auto takes_turns = [](const auto& reference) {
+        return reference && reference->source().one_to_one;
+    };
+    return filter_ && filter_->is_stateless() && std::ranges::none_of(references_, takes_turns) &&
+           (lines_ == nullptr || keys_.keeps_every_row()) &&
+           std::ranges::all_of(keys_.sources, [](const Source& source) {
+               return source.given == 0 && !source.partial();
+           });
+}
+
+void Rows::seek(std::int64_t begin, std::int64_t end) {
+    table_->seek(begin, end);
+    if (lines_ != nullptr) lines_->seek(begin);
+    paused_ = true;
+    position_ = begin;
+    made_ = rejected_in_a_row_ = 0;
+}
+
+void Rows::resume(std::int64_t position, std::int64_t made) {
+    seek(position, wanted_);
+    table_->seek(position, std::nullopt);
+    paused_ = false;
+    made_ = made;
+}
+
 std::size_t Rows::next() {
     while (filter_) {
         std::size_t rows = table_->next();
+        position_ += static_cast<std::int64_t>(rows);
+        if (rows == 0 && paused_) break;
         if (rows == 0 && (made_ == wanted_ || !extend())) {
             references_.clear();
             filter_.reset();
@@ -503,10 +513,13 @@ std::size_t Rows::next() {
         if (rows == 0 || made_ == wanted_) continue;
         std::ranges::copy(table_->columns(), columns_.begin());
         MemoryContext outer = MemoryContextSwitchTo(table_->block_memory());
-        const bool lost = purpose_ != Purpose::counting && job_.sequences->claim(columns_, rows);
+        fill_blocks(rows);
+        const bool lost = purpose_ != Purpose::counting && purpose_ != Purpose::remade &&
+                          job_.sequences->claim(columns_, rows);
         if (lost && kept_.empty()) prepare_buffers();
         if (!kept_.empty()) rows = pg::guard([&] { return reject(rows); });
         if (purpose_ == Purpose::writing) job_.sequences->observe(job_.target, columns_, rows);
+        watch(rows);
         MemoryContextSwitchTo(outer);
         if (rows == 0 && is_stuck()) give_up();
         if (rows == 0) continue;
@@ -518,6 +531,7 @@ std::size_t Rows::next() {
 
 bool Rows::copies_keys(const ForeignKey& key) const {
     const auto is_ours = [&](std::size_t column) { return job_.target.columns[column].supplied(); };
+    if (job_.numbered_parent != nullptr && !job_.parent_intact && job_.target.is_per(key)) return false;
     return !key.ahead && key.parent != job_.target.oid() && !key.repeats_a_column() &&
            std::ranges::all_of(key.columns, is_ours) &&
            std::ranges::any_of(references_, [&](const std::unique_ptr<Reference>& reference) {

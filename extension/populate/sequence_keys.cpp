@@ -155,6 +155,7 @@ bool SequenceKeys::is_lost(std::span<const Datums> block, std::size_t row) const
 }
 
 void SequenceKeys::observe(const Target& target, std::span<const Datums> block, std::size_t rows) {
+    if (restored_) return;
     for (auto keys = block.begin(); const TargetColumn& column : target.columns) {
         if (!column.supplied()) continue;
         const Datums& own = *keys++;
@@ -184,6 +185,19 @@ void SequenceKeys::finish(const Target& target) const {
                          "sequence ", pg::quoted(pg::call(get_rel_name, column.sequence)),
                          " was not moved past the new values of column ", pg::quoted(column.name)),
                      .hint = "That needs SELECT and UPDATE on the sequence."}});
+    }
+}
+
+void SequenceKeys::save(protocol::Writer& out) const {
+    out.put(serials_.size());
+    for (const auto& [number, serial] : serials_) out.put(number).put(serial.bound);
+}
+
+void SequenceKeys::restore(protocol::Message& in) {
+    restored_ = true;
+    for (auto left = in.get<std::size_t>(); left > 0; --left) {
+        const auto number = in.get<AttrNumber>();
+        serials_.emplace(number, Serial{in.get<Bound>(), InvalidOid, 0, nullptr});
     }
 }
 

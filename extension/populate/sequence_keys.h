@@ -8,6 +8,7 @@
 
 #include <map>
 
+#include "engine/protocol/wire.h"
 #include "extension/generate/encoder.h"
 #include "extension/populate/keys.h"
 #include "extension/populate/sequence.h"
@@ -45,6 +46,10 @@ public:
     void observe(const Target& target, std::span<const generate::Datums> block, std::size_t rows);
     void finish(const Target& target) const;
 
+    // A parallel worker gets the serials' bounds, and leaves the sequences to its leader.
+    void save(protocol::Writer& out) const;
+    void restore(protocol::Message& in);
+
 private:
     struct Claim {
         Sequence sequence;
@@ -65,6 +70,7 @@ private:
     std::map<Oid, Claim> claims_;  // by sequence
     std::map<AttrNumber, Serial> serials_;
     std::map<AttrNumber, Written> written_;
+    bool restored_ = false;
 };
 
 }  // namespace quarry::populate

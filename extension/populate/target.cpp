@@ -357,7 +357,7 @@ const ForeignKey& Target::foreign_key_of(const std::string& column) const {
 }
 
 // A parent's row is found by the columns of its key, and children by those that they refer to.
-std::vector<generate::Name> Target::read_by(const Columns& some) const {
+std::vector<generate::Name> Target::read_by(const Columns& some, std::span<const generate::ColumnText> others) const {
     std::set<generate::Name> found;
     std::vector<generate::Name> open;
     const auto read = [&](const generate::Name& name) {
@@ -373,6 +373,7 @@ std::vector<generate::Name> Target::read_by(const Columns& some) const {
     };
     for (const std::size_t column : some)
         read_text(columns[column].name, columns[column].text.value_or("NULL"));
+    for (const auto& [name, text] : others) read_text(name, text);
     while (!open.empty()) {
         const generate::Name name = std::move(open.back());
         open.pop_back();
@@ -383,13 +384,25 @@ std::vector<generate::Name> Target::read_by(const Columns& some) const {
         } else if (const auto column = std::ranges::find(columns, name.column, &TargetColumn::name);
                    column != columns.end()) {
             read_text(column->name, column->text.value_or("NULL"));
-        } else if (const auto helper =
-                       std::ranges::find(helpers, name.column, &generate::ColumnText::name);
-                   helper != helpers.end()) {
+        } else if (const generate::ColumnText* helper = find_helper(name.column)) {
             read_text(helper->name, helper->text);
         }
     }
     return {found.begin(), found.end()};
+}
+
+const generate::ColumnText* Target::find_helper(const std::string& name) const {
+    const auto found = std::ranges::find(helpers, name, &generate::ColumnText::name);
+    return found == helpers.end() ? nullptr : &*found;
+}
+
+std::int64_t Target::row_count(const std::string& table) const {
+    if (const auto known = row_counts.find(table); known != row_counts.end()) return known->second;
+    if (!rows_at_end) throw generate::invalid("row_count cannot be used here");
+    const pg::OpenRelation named =
+        pg::open_table(parent_named(table, RelationGetNamespace(relation())));
+    pg::require_select(named.get(), std::array{AttrNumber{0}});
+    return row_counts[table] = rows_at_end(RelationGetRelid(named.get()));
 }
 
 bool Target::forbids_null(const Columns& some) const {

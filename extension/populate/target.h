@@ -126,7 +126,14 @@ public:
     bool is_per(const ForeignKey& key) const { return per && &foreign_key_of(per->column) == &key; }
 
     // What the generators of these columns read, through helpers and other columns too.
-    std::vector<generate::Name> read_by(const Columns& some) const;
+    std::vector<generate::Name> read_by(const Columns& some,
+                                        std::span<const generate::ColumnText> others = {}) const;
+    std::vector<generate::Name> read_by_any() const { return read_by(all_columns(), helpers); }
+
+    const generate::ColumnText* find_helper(const std::string& name) const;  // null if there is none
+
+    // For row_count(). Each table is asked about once.
+    std::int64_t row_count(const std::string& table) const;
 
     bool forbids_null(const Columns& some) const;  // in any of them
 
@@ -146,6 +153,8 @@ public:
     std::vector<generate::ColumnText> helpers;
     std::optional<Per> per;
     std::multimap<std::string, const Target*> children;  // that have rows per row of it, by name
+    std::function<std::int64_t(Oid table)> rows_at_end;  // those that are to come too
+    mutable std::map<std::string, std::int64_t> row_counts;
     Columns predicated;                                  // that the predicates of partial keys read
     // By the name of each index that can refuse a row, and of each CHECK of a partition.
     std::multimap<std::string, Columns> constrained;

@@ -36,14 +36,14 @@ TableSpec read_spec(const pg::Json& entry) {
         } else if (name == "rows") {
             if (value.type != jbvNumeric) throw invalid("rows must be a JSON number", kForm);
             spec.rows = generate::row_count(PointerGetDatum(value.val.numeric));
-        } else if (name == "or_fewer") {
-            if (value.type != jbvBool) throw invalid("or_fewer must be true or false");
-            spec.or_fewer = value.val.boolean;
+        } else if (name == "or_fewer" || name == "freeze") {
+            if (value.type != jbvBool) throw invalid(name + " must be true or false");
+            (name == "freeze" ? spec.freeze : spec.or_fewer) = value.val.boolean;
         } else if (name == "columns") {
             spec.columns = generate::column_texts(json);
         } else {
             throw invalid(
-                concat(pg::excerpt(name), R"( is none of "rows", "or_fewer" and "columns")"),
+                concat(pg::excerpt(name), R"( is none of "rows", "or_fewer", "freeze" and "columns")"),
                 kForm);
         }
     });
@@ -106,6 +106,7 @@ Datum to_jsonb(const TableSpecs& specs) {
             out.count(static_cast<std::uint64_t>(spec.rows.value_or(0)));
         }
         if (spec.or_fewer) out.key("or_fewer").boolean(true);
+        if (spec.freeze) out.key("freeze").boolean(true);
         write_columns(spec.columns, out.key("columns")).close('}');
     }
     return out.close('}').jsonb();

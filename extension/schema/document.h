@@ -12,6 +12,7 @@ struct TableSpec {
     bool or_fewer = false;
     std::vector<generate::ColumnText> columns = {};
     std::optional<populate::Per> per = std::nullopt;  // in the place of `rows`
+    bool freeze = false;
 };
 using TableSpecs = std::map<std::string, TableSpec>;
 

@@ -1,13 +1,16 @@
 // quarry.plan_schema and quarry.populate_schema: the order of a schema's tables, and their sizes.
+#include "extension/schema/plan.h"
+
 #include <deque>
 #include <set>
 
 #include "extension/populate/appending.h"
 #include "extension/populate/choosing.h"
 #include "extension/populate/default_generator.h"
-#include "extension/populate/load.h"
+#include "extension/populate/write/load.h"
+#include "extension/populate/partial_rows.h"
 #include "extension/populate/related_rows.h"
-#include "extension/schema/document.h"
+#include "extension/populate/row_ranges.h"
 #include "extension/schema/triggers.h"
 #include "extension/schema/undeclared_keys.h"
 
@@ -34,6 +37,8 @@ struct Step {
     bool aggregated = false;   // by its parent
     bool optional = false;     // triggers may leave it with fewer rows, or none
     bool emptied = false;      // they may have
+    bool sized = false;        // its count of rows is settled
+    std::optional<bool> remakeable = std::nullopt;
 };
 
 // Whether each row that is counted in the parent has a key to refer to.
@@ -50,20 +55,11 @@ bool counts_keys(const ForeignKey& key) {
 
 class Plan {
 public:
-    struct Request {
-        Schemas schemas;
-        std::int64_t rows;
-        TableSpecs specs;
-        std::uint64_t seed;
-        Target::Access access;
-        const char* name;
-    };
-
-    explicit Plan(Request request)
-        : request_(std::move(request)), tables_(request_.schemas.tables()) {
+    Plan(PlanRequest request, Target::Access access)
+        : request_(std::move(request)), access_(access), tables_(request_.schemas.tables()) {
         const client::Activity activity(request_.name, "planning");
         resolve_names();
-        if (request_.access == Target::Access::write) lock();
+        if (access_ == Target::Access::write) lock();
         for (const auto& [name, oid] : tables_) {
             if (rows_asked(name) > 0)
                 for_table(name, [&, &name = name, oid = oid] { add(name, oid); });
@@ -75,6 +71,7 @@ public:
         for (Step* step : order_) {
             for_table(step->job.table, [&] {
                 count_lines(*step);
+                step->sized = true;
                 choose_generators(step->target, step->rules, step->job, populate::Style::lifelike);
                 fit_rows(*step);
             });
@@ -86,7 +83,7 @@ public:
         for (const auto& [name, oid] : tables_) all[name].rows = 0;
         for (const Step* step : order_) {
             TableSpec& spec = all[step->job.table] = {step->job.rows, step->job.or_fewer,
-                                                      step->target.helpers, step->target.per};
+                                                      step->target.helpers, step->target.per, step->job.frozen};
             for (const populate::TargetColumn& column : step->target.columns) {
                 if (!column.computed) spec.columns.push_back({column.name, column.shown()});
             }
@@ -94,25 +91,28 @@ public:
         return all;
     }
 
-    void run(pg::Rows& result) {
+    void run(const Report& report) {
         std::vector<ParseState*> checked;
         checked.reserve(order_.size());
         for (Step* step : order_) {
             checked.push_back(step->target.require_insert());
             for_table(step->job.table, [&] { note_old_parents(*step); });
         }
+        for (Step* step : order_) {
+            if (step->aggregated) for_table(step->job.table, [&] { is_remakeable(*step); });
+        }
         std::deque<populate::Load> unfinished;
         for (std::size_t i = 0; Step * step : order_) {
             for_table(step->job.table, [&] {
                 const std::uint64_t rows = write(*step, checked[i++], unfinished);
-                result.add({ObjectIdGetDatum(step->target.oid()), pg::bigint_datum(rows)});
+                report(step->target.oid(), rows);
                 step->written = true;
                 step->emptied |= rows == 0 && has_triggers_;
             });
         }
         for (; !unfinished.empty(); unfinished.pop_back()) unfinished.back().finish();
         for (const auto& [name, oid] : tables_) {
-            if (!by_oid_.contains(oid)) result.add({ObjectIdGetDatum(oid), pg::bigint_datum(0)});
+            if (!by_oid_.contains(oid)) report(oid, 0);
         }
     }
 
@@ -131,8 +131,12 @@ private:
         }
         if (optional && !looks_ahead && has_insert_triggers(step.target))
             return load_accepted(step.job, checked);
+        if (!step.aggregated) number_parents(step);
+        if (const populate::Job* parent = step.job.numbered_parent)
+            step.job.parent_intact = undisturbed_ && populate::may_lock_out_writers(parent->target.oid());
         populate::Load& load =
             unfinished.emplace_back(step.job, checked, populate::Locking::always);
+        undisturbed_ &= load.undisturbed();
         const std::uint64_t rows = load.written();
         if (looks_ahead) return rows;
         load.finish();
@@ -154,6 +158,35 @@ private:
                               " is left empty, since ", pg::qualified_name(key.parent), " is"));
             return true;
         });
+    }
+
+    // ---- Rows that are generated again
+
+    // It takes all the table's keys from their sequences, so that no row can lose its own.
+    bool is_remakeable(Step& step) {  // NOLINT(misc-no-recursion): once for each generation
+        if (step.remakeable) return *step.remakeable;
+        step.remakeable = false;
+        populate::Job& job = step.job;
+        if (job.numbered_parent == nullptr && !step.written) number_parents(step);
+        if (has_triggers_ || job.existing > 0 || job.or_fewer ||
+            (step.target.per && job.numbered_parent == nullptr) ||
+            std::ranges::any_of(step.target.foreign_keys, &ForeignKey::ahead) ||
+            !populate::Keys(step.target, step.rules, job.range(), job.parent_rows).keeps_every_row())
+            return false;
+        const shards::Course course(job);
+        job.remakeable = course.knows_keys(job.rows) && course.take_keys(job.range());
+        return *(step.remakeable = job.remakeable);
+    }
+
+    void number_parents(Step& step) {  // NOLINT(misc-no-recursion)
+        if (!step.target.per) return;
+        pg::call(check_stack_depth);
+        const ForeignKey& key = step.target.foreign_key_of(step.target.per->column);
+        Step* parent = step_of(key.parent);
+        if (parent != nullptr && parent != &step && parent->target.oid() == key.parent && !key.ahead &&
+            key.constraint != InvalidOid && counts_keys(key) && is_remakeable(*parent) &&
+            is_self_contained(parent->job, key.parent_columns))
+            step.job.numbered_parent = &parent->job;
     }
 
     // Further children would falsify what they have aggregated.
@@ -228,16 +261,18 @@ private:
 
     void add(const std::string& name, Oid oid) {
         const TableSpec& spec = request_.specs[name];
-        Step& step = steps_.emplace_back(oid, request_.access);
+        Step& step = steps_.emplace_back(oid, access_);
         by_oid_[oid] = &step;
         step.target.name_generators(spec.columns);
-        if (request_.access == Target::Access::write) step.target.require_insert();
+        if (access_ == Target::Access::write) step.target.require_insert();
         step.job.rows = rows_asked(name);
         step.target.per = spec.per;
         step.optional = step.job.or_fewer = !spec.per && (spec.or_fewer || !spec.rows);
         existing_[oid] = step.job.existing = rows_before(step.target, step.job.rows);
         has_triggers_ |= has_insert_triggers(step.target);
         filled_at_commit_.merge(filled_at_commit(step.target));
+        step.job.frozen = spec.freeze;
+        step.target.rows_at_end = [this](Oid table) { return rows_at_end(table); };
         step.job.table = name;
         step.job.seed = generate::named_seed(request_.seed, name);
         step.job.name = request_.name;
@@ -245,13 +280,20 @@ private:
             const Step* parent = step_of(table);
             return parent == nullptr || parent->written ? nullptr : &parent->job;
         };
-        step.job.parent_rows = [this](const ForeignKey& key) {
-            const Step* parent = step_of(key.parent);
-            const __int128_t rows =
-                __int128_t{existing(key.parent)} + (parent == nullptr ? 0 : parent->job.rows);
-            return static_cast<std::int64_t>(
-                std::min<__int128_t>(rows, generate::kMaxCombinations));
-        };
+        step.job.parent_rows = [this](const ForeignKey& key) { return planned_rows(key.parent); };
+    }
+
+    std::int64_t planned_rows(Oid table) {
+        const Step* step = step_of(table);
+        const __int128_t rows = __int128_t{existing(table)} + (step == nullptr ? 0 : step->job.rows);
+        return static_cast<std::int64_t>(std::min<__int128_t>(rows, generate::kMaxCombinations));
+    }
+
+    std::int64_t rows_at_end(Oid table) {
+        const Step* step = step_of(table);
+        if (step != nullptr && (step->target.oid() != table || (step->target.per && !step->sized)))
+            throw generate::invalid(concat("the rows of ", pg::qualified_name(table), " cannot be counted ahead"));
+        return planned_rows(table);
     }
 
     // That fills a table or a partition; null if none does.
@@ -304,15 +346,20 @@ private:
     // A column that the caller's generators read from another row gets a generator too.
     void foresee_reads(const Step& step) const {
         const Target& target = step.target;
-        for (const generate::Name& name : target.read_by(target.all_columns())) {
+        for (const generate::Name& name : target.read_by_any()) {
             if (name.is_plain() || name.function == generate::kLineNumber) continue;
             type_of(target, name);
             Step* other =
                 step_of(name.function.empty() ? target.foreign_key_of(name.column).parent
                                               : target.children.find(name.column)->second->oid());
             if (other == nullptr) continue;
-            if (!name.attribute.empty())
-                other->target.columns[other->target.position(name.attribute)].foreseen = true;
+            const generate::ColumnText* helper =
+                name.function.empty() ? nullptr : other->target.find_helper(name.attribute);
+            for (const generate::Name& read : helper != nullptr ? other->target.read_by({}, {helper, 1})
+                                                                : std::vector<generate::Name>{{name.attribute}}) {
+                if (read.is_plain() && !read.column.empty() && other->target.find_helper(read.column) == nullptr)
+                    other->target.columns[other->target.position(read.column)].foreseen = true;
+            }
             if (name.function.empty()) continue;
             other->aggregated = other->precomputed = true;
             std::set<const Step*> seen;
@@ -477,13 +524,15 @@ private:
         job.rows = room.rows;
     }
 
-    Request request_;
+    PlanRequest request_;
+    Target::Access access_;
     std::map<std::string, Oid> tables_;
     std::map<Oid, std::int64_t> existing_;
     std::deque<Step> steps_;
     std::map<Oid, Step*> by_oid_;
     std::vector<Step*> order_;
     bool has_triggers_ = false;
+    bool undisturbed_ = true;
     std::set<std::string> filled_at_commit_;
 };
 
@@ -492,15 +541,21 @@ Datum plan_tables(pg::Call& call, bool several, Target::Access access) {
     Schemas schemas = Schemas::next_of(call, several);
     const std::int64_t rows = generate::row_count(call.next_required("rows"));
     TableSpecs specs = read_specs(call.next_required("tables"));
-    Plan plan({std::move(schemas), rows, std::move(specs), writes ? call.next_required("seed") : 0,
-               access, writes ? "populate_schema" : "plan_schema"});
-    if (!writes) return to_jsonb(plan.specs());
+    PlanRequest request{std::move(schemas), rows, std::move(specs), writes ? call.next_required("seed") : 0,
+                        writes ? "populate_schema" : "plan_schema"};
+    if (!writes) return to_jsonb(Plan(std::move(request), access).specs());
     pg::Rows result(call);
-    plan.run(result);
+    fill_tables(std::move(request), [&](Oid table, std::uint64_t inserted) {
+        result.add({ObjectIdGetDatum(table), pg::bigint_datum(inserted)});
+    });
     return pg::Rows::done();
 }
 
 }  // namespace
+
+void fill_tables(PlanRequest request, const Report& report) {
+    Plan(std::move(request), Target::Access::write).run(report);
+}
 
 // quarry.plan_schema(schema, rows, tables)
 QUARRY_FUNCTION(plan_schema) { return plan_tables(call, false, Target::Access::read); }

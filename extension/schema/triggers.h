@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "extension/populate/load.h"
+#include "extension/populate/write/load.h"
 
 namespace quarry::schema {
 

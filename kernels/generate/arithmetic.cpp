@@ -122,6 +122,13 @@ void calculate(const Step& step) {
     const Whole n = step.instruction.numbers[1];
     const auto whole = [&](auto x) { return whole_of(x, static_cast<Rounding>(m)); };
     switch (step.instruction.op) {
+        case Op::remainder:
+            return step.each([&](std::size_t i) {
+                const Whole a = step.in[0].as<Whole>()[i];
+                const Whole b = step.in[1].as<Whole>()[i];
+                if (b == 0) throw_zero();
+                step.out.as<Whole>()[i] = b == -1 ? 0 : a % b;
+            });
         case Op::floor_divide:
             return step.map<Whole>([&](Whole x) { return x / m - (x % m < 0 ? 1 : 0); });
         case Op::floor_modulo:

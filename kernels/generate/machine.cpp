@@ -109,14 +109,21 @@ void check_drawn(const Step& step) {
 void permute(const Step& step) {
     const auto low = static_cast<std::uint64_t>(step.instruction.numbers[0]);
     const auto size = static_cast<std::uint64_t>(step.instruction.numbers[1]);
-    const Permutation permutation(size, step.instruction.seed);
-    step.map<std::uint64_t>([&](std::uint64_t x) {
+    Permutation permutation(size, step.instruction.seed);
+    const auto* rounds = step.in[1].as<std::uint64_t>();
+    std::uint64_t round = 0;
+    step.each([&](std::size_t i) {
+        const std::uint64_t x = step.in[0].as<std::uint64_t>()[i];
+        if (rounds != nullptr && rounds[i] != round) {
+            round = rounds[i];
+            permutation = Permutation(size, step.instruction.seed + round * kMixStep);
+        }
         if (x - low >= size) {
             throw Error(sqlstate::invalid_parameter_value,
                         {.message = "shuffle has run out of values, since rows were passed over",
                          .hint = "Widen its range."});
         }
-        return low + permutation(x - low);
+        step.out.as<std::uint64_t>()[i] = low + permutation(x - low);
     });
 }
 

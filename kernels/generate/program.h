@@ -30,6 +30,7 @@ enum class Op : std::uint8_t {
     divide,
     least,
     greatest,
+    remainder,     // of whole numbers, with the sign of a
     floor_divide,  // a by m
     floor_modulo,
 
@@ -40,7 +41,7 @@ enum class Op : std::uint8_t {
     check,       // a, which must be from m to n; the data names the type that holds it
 
     draw,     // from Distribution o, with parameters a and b or, without inputs, m and n
-    permute,  // a, from m to m + n - 1, to another of those
+    permute,  // a, from m to m + n - 1, to another of those; each b has its own order
     digit,    // the data, a Digit, for each row
     spell,    // a, by the data, a packed Spelling
 

@@ -1,4 +1,4 @@
-#include "extension/populate/orphans.h"
+#include "extension/populate/write/orphans.h"
 
 #include "extension/pg/query.h"
 #include "extension/pg/settings.h"

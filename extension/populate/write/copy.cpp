@@ -1,7 +1,7 @@
 // Feeds generated rows to COPY FROM.
 #include "extension/pg/settings.h"
 #include "extension/pg/vectors.h"
-#include "extension/populate/loaders.h"
+#include "extension/populate/write/loaders.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>

@@ -2,16 +2,20 @@
 #pragma once
 
 #include "extension/generate/encoder.h"
-#include "extension/populate/heap_writer.h"
+#include "extension/populate/write/heap_writer.h"
 
 namespace quarry::populate {
 
 class TupleBuilder {
 public:
-    TupleBuilder(Relation table, HeapWriter& heap, std::size_t most_rows);
+    // It serves all tables of one layout.
+    TupleBuilder(TupleDesc layout, Stamp stamp, std::size_t most_rows);
 
-    // Takes a column for each attribute, dropped ones too. Raises PostgreSQL's errors.
-    void add(std::span<const generate::Datums> columns, std::size_t rows);
+    // Takes a column for each attribute, dropped ones too, and the table of each row. Returns false
+    // if a row has to be toasted and may not be; the pages must then be discarded. Raises
+    // PostgreSQL's errors.
+    bool add(std::span<const generate::Datums> columns, std::span<HeapWriter* const> heaps,
+             bool may_toast);
 
 private:
     struct Attribute {
@@ -30,13 +34,13 @@ private:
     };
 
     void start(HeapTupleHeader header, bool has_nulls) const;
-    void add_plain(std::span<const generate::Datums> columns, std::size_t rows);
+    void add_plain(std::span<const generate::Datums> columns, std::span<HeapWriter* const> heaps);
     void measure(Attribute attribute, generate::Datums column, std::size_t rows);
     void fill(std::span<const generate::Datums> columns, std::size_t begin, std::size_t end);
-    void add_toasted(std::span<const generate::Datums> columns, std::size_t row);
+    HeapTuple whole_tuple(std::span<const generate::Datums> columns, std::size_t row) const;
 
-    Relation table_;
-    HeapWriter& heap_;
+    TupleDesc layout_;
+    Stamp stamp_;
     std::vector<Attribute> attributes_;
     std::size_t nulls_header_bytes_;
     std::size_t plain_bytes_;  // of every tuple without NULLs; 0 if they differ

@@ -1,7 +1,7 @@
 // One table's load, from its generators to its checked keys.
 #pragma once
 
-#include "extension/populate/loaders.h"
+#include "extension/populate/write/loaders.h"
 
 namespace quarry::populate {
 
@@ -11,6 +11,8 @@ public:
     Load(const Job& job, ParseState* checked, Locking locking);
 
     std::uint64_t written() const { return written_; }
+    // Whether no trigger or function wrote anything while the rows went in.
+    bool undisturbed() const { return undisturbed_; }
 
     // If it refers to rows that are written later, it must be finished after those, and after any
     // load that began after it.
@@ -26,6 +28,7 @@ private:
     ForeignChecks checks_;
     std::optional<Statement> statement_;
     std::uint64_t written_ = 0;
+    bool undisturbed_ = false;
 };
 
 // All of a load that stands alone. Returns how many rows it wrote.

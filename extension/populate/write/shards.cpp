@@ -3,10 +3,10 @@
 //   request  the settings; the seed, the whole load's rows, and the shard's; for each column its
 //            name here, its type, its generator, and what its serial must start beyond
 //   answer   1 and the rows written; or 0, if the shard leaves them to be routed
-#include "extension/populate/shards.h"
+#include "extension/populate/write/shards.h"
 
 #include "extension/populate/appending.h"
-#include "extension/populate/load.h"
+#include "extension/populate/write/load.h"
 #include "extension/populate/row_ranges.h"
 #include "extension/shards/settings.h"
 
@@ -83,6 +83,8 @@ const char* obstacle_in_columns(const Target& target) {
         const generate::Expression expression = column.expression();
         if (names_a_users_type(expression)) return "a generator names a type that is not built in";
         if (may_read_the_clock(expression)) return "a generator may read the clock";
+        if (any_part(expression, [](const auto& part) { return is_call(part, "row_count"); }))
+            return "a generator counts a table";
         // It may depend on a server's version, locale and clock.
         if (any_part(expression,
                      [](const auto& part) { return part.form == generate::Expression::Form::sql; }))
@@ -153,25 +155,6 @@ Call call_for(const Shard& shard, const Job& job, const populate::Whole& whole, 
     return call_of(shard, "shard_populate", names, out.parameter());
 }
 
-// A steady column's least and greatest values are in the first row and the last. Returns whether
-// its sequence has issued none of those between them to another session.
-bool take_keys(const Job& job, const Course& course) {
-    const std::vector<const TargetColumn*> supplied = job.target.supplied();
-    std::vector<std::array<Datum, 2>> ends(supplied.size());
-    std::vector<generate::Datums> columns;
-    const RowRange rows = job.range();
-    for (std::size_t i = 0; i < supplied.size(); ++i) {
-        const std::size_t position = supplied[i] - job.target.columns.data();
-        if (supplied[i]->is_numbered()) {
-            ends[i] = {course.value(position, rows.first),
-                       course.value(position, rows.first + (rows.rows - 1))};
-        }
-        columns.push_back({ends[i].data()});
-    }
-    job.sequences->observe(job.target, columns, 2);
-    return !job.sequences->claim(columns, 2);
-}
-
 std::nullopt_t routed(const std::string& subject, const char* reason) {
     pg::guard([&] {
         ereport(DEBUG1, errmsg_internal("rows for %s are generated here, since %s", subject.c_str(),
@@ -219,7 +202,7 @@ std::optional<std::uint64_t> populate_by_ranges(const Job& job) {
             call_for(shards.emplace_back(std::move(*shard)), job, course.whole(), range.rows));
     }
     if (calls.empty()) return routed(name, "no shard has a range of them to itself");
-    if (!take_keys(job, course))
+    if (!course.take_keys(job.range()))
         return routed(name, "another session has drawn some of their keys");
 
     Exchange exchange(calls);

@@ -1,4 +1,4 @@
-#include "extension/populate/tuples.h"
+#include "extension/populate/write/tuples.h"
 
 extern "C" {
 #include <access/heaptoast.h>
@@ -9,6 +9,8 @@ namespace {
 
 using generate::Datums;
 
+// So many tuples stay in the first-level cache while their columns are filled.
+constexpr std::size_t kRunRows = 128;
 constexpr std::size_t kPlainHeader = MAXALIGN(SizeofHeapTupleHeader);
 
 std::size_t aligned(std::size_t offset, std::size_t alignment) {
@@ -32,14 +34,14 @@ void with_store(int bytes, const Body& body) {
 
 }  // namespace
 
-TupleBuilder::TupleBuilder(Relation table, HeapWriter& heap, std::size_t most_rows)
-    : table_(table),
-      heap_(heap),
-      nulls_header_bytes_(MAXALIGN(SizeofHeapTupleHeader + BITMAPLEN(table->rd_att->natts))),
+TupleBuilder::TupleBuilder(TupleDesc layout, Stamp stamp, std::size_t most_rows)
+    : layout_(layout),
+      stamp_(stamp),
+      nulls_header_bytes_(MAXALIGN(SizeofHeapTupleHeader + BITMAPLEN(layout->natts))),
       plain_bytes_(kPlainHeader),
       rows_(most_rows) {
-    for (int i = 0; i < table->rd_att->natts; ++i) {
-        const FormData_pg_attribute& column = *TupleDescAttr(table->rd_att, i);
+    for (int i = 0; i < layout->natts; ++i) {
+        const FormData_pg_attribute& column = *TupleDescAttr(layout, i);
         const std::size_t alignment = att_align_nominal(1, column.attalign);
         plain_bytes_ = aligned(plain_bytes_, alignment);
         attributes_.push_back({column.attlen, alignment, column.attbyval,
@@ -55,7 +57,7 @@ void TupleBuilder::start(HeapTupleHeader header, bool has_nulls) const {
     const std::size_t count = attributes_.size();
     HeapTupleHeaderSetNatts(header, count);
     header->t_hoff = static_cast<uint8>(has_nulls ? nulls_header_bytes_ : kPlainHeader);
-    heap_.stamp(header);
+    stamp_.put_on(header);
     if (!has_nulls) return;
     header->t_infomask |= HEAP_HASNULL;
     bits8* bits = header->t_bits;
@@ -63,24 +65,23 @@ void TupleBuilder::start(HeapTupleHeader header, bool has_nulls) const {
         *bits++ = static_cast<bits8>(count - i >= 8 ? 0xff : (1 << (count - i)) - 1);
 }
 
-void TupleBuilder::add_plain(std::span<const Datums> columns, std::size_t rows) {
+void TupleBuilder::add_plain(std::span<const Datums> columns, std::span<HeapWriter* const> heaps) {
     alignas(MAXIMUM_ALIGNOF) std::array<char, kPlainHeader> header{};
     start(reinterpret_cast<HeapTupleHeader>(header.data()), false);
-    for (std::size_t done = 0; done < rows;) {
-        const HeapWriter::Room room = heap_.reserve(plain_bytes_, rows - done);
-        for (std::size_t i = 0; i < room.count; ++i)
-            std::memcpy(room.first - i * room.stride, header.data(), kPlainHeader);
+    std::array<char*, kRunRows> room;
+    for (std::size_t done = 0; done < heaps.size(); done += room.size()) {
+        const std::span tuples(room.data(), std::min(room.size(), heaps.size() - done));
+        for (std::size_t i = 0; i < tuples.size(); ++i) {
+            tuples[i] = heaps[done + i]->reserve(plain_bytes_);
+            std::memcpy(tuples[i], header.data(), kPlainHeader);
+        }
         for (std::size_t column = 0; column < columns.size(); ++column) {
             with_store(attributes_[column].bytes, [&](auto store) {
-                char* out = room.first + attributes_[column].plain_offset;
-                const std::size_t stride = room.stride;
-                for (const Datum value : std::span(columns[column].values + done, room.count)) {
-                    store(out, value);
-                    out -= stride;
-                }
+                const std::size_t offset = attributes_[column].plain_offset;
+                const Datum* value = columns[column].values + done;
+                for (char* tuple : tuples) store(tuple + offset, *value++);
             });
         }
-        done += room.count;
     }
 }
 
@@ -152,7 +153,7 @@ void TupleBuilder::fill(std::span<const Datums> columns, std::size_t begin, std:
     }
 }
 
-void TupleBuilder::add_toasted(std::span<const Datums> columns, std::size_t row) {
+HeapTuple TupleBuilder::whole_tuple(std::span<const Datums> columns, std::size_t row) const {
     CHECK_FOR_INTERRUPTS();
     auto* values = static_cast<Datum*>(palloc(columns.size() * (sizeof(Datum) + sizeof(bool))));
     auto* nulls = reinterpret_cast<bool*>(values + columns.size());
@@ -160,22 +161,17 @@ void TupleBuilder::add_toasted(std::span<const Datums> columns, std::size_t row)
         nulls[i] = columns[i].is_null(row);
         values[i] = nulls[i] ? 0 : columns[i].values[row];
     }
-    HeapTuple whole = heap_form_tuple(table_->rd_att, values, nulls);
-    heap_.stamp(whole->t_data);
-    const HeapTupleData* tuple = heap_toast_insert_or_update(table_, whole, nullptr, 0);
-    if (MAXALIGN(tuple->t_len) > MaxHeapTupleSize) {
-        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-                errmsg("row is too big: size %zu, maximum size %zu", MAXALIGN(tuple->t_len),
-                       MaxHeapTupleSize));
-    }
-    std::memcpy(heap_.reserve(tuple->t_len, 1).first, tuple->t_data, tuple->t_len);
+    return heap_form_tuple(layout_, values, nulls);
 }
 
-// Rows get their places first, and are filled in runs: each before the pages can be written out.
-void TupleBuilder::add(std::span<const Datums> columns, std::size_t rows) {
+// Rows get their places first, and are then filled in runs.
+bool TupleBuilder::add(std::span<const Datums> columns, std::span<HeapWriter* const> heaps,
+                       bool may_toast) {
+    const std::size_t rows = heaps.size();
     if (plain_bytes_ > 0 &&
         std::ranges::none_of(columns, [&](Datums column) { return column.has_nulls(rows); })) {
-        return add_plain(columns, rows);
+        add_plain(columns, heaps);
+        return true;
     }
     std::fill_n(rows_.begin(), rows, Row{});
     for (std::size_t i = 0; i < columns.size(); ++i) measure(attributes_[i], columns[i], rows);
@@ -185,16 +181,18 @@ void TupleBuilder::add(std::span<const Datums> columns, std::size_t rows) {
         const std::size_t header_bytes = row.has_nulls ? nulls_header_bytes_ : kPlainHeader;
         const std::size_t bytes = header_bytes + row.bytes;
         const bool toasted = row.external || bytes > TOAST_TUPLE_THRESHOLD;
-        if (toasted || heap_.must_write_before(bytes)) fill(columns, std::exchange(filled, i), i);
+        if (toasted && !may_toast) return false;
+        if (toasted || i - filled == kRunRows) fill(columns, std::exchange(filled, i), i);
         if (toasted) {
-            add_toasted(columns, filled++);
+            heaps[i]->add_large(whole_tuple(columns, filled++));
             continue;
         }
-        row.header = reinterpret_cast<HeapTupleHeader>(heap_.reserve(bytes, 1).first);
+        row.header = reinterpret_cast<HeapTupleHeader>(heaps[i]->reserve(bytes));
         row.bytes = header_bytes;
         start(row.header, row.has_nulls);
     }
     fill(columns, filled, rows);
+    return true;
 }
 
 }  // namespace quarry::populate

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "extension/pg/subtransaction.h"
-#include "extension/populate/loaders.h"
+#include "extension/populate/write/loaders.h"
 
 extern "C" {
 #include <access/tupconvert.h>

@@ -1,8 +1,8 @@
 // Checks foreign keys for all rows at once, in the place of their triggers.
 #pragma once
 
-#include "extension/populate/locking.h"
-#include "extension/populate/orphans.h"
+#include "extension/populate/write/locking.h"
+#include "extension/populate/write/orphans.h"
 #include "extension/populate/rows.h"
 
 namespace quarry::populate {
@@ -21,7 +21,7 @@ public:
     ForeignChecks(const Job& job, Locking locking);
 
     // Settles which keys it takes on, once the parents' keys are read.
-    void take_on(const Rows& rows);
+    void take_on(Rows& rows);
 
     bool empty() const { return keys_.empty(); }
     bool replaces(const Trigger& trigger) const;
@@ -29,7 +29,7 @@ public:
     bool triggers_look_ahead() const;
 
     // To be called as soon as the last row is written.
-    void note_end();
+    void note_end(const Rows& rows);
     // Either the keys whose parents are complete, or the others.
     void verify(bool ahead) const;
 
@@ -37,7 +37,10 @@ private:
     struct Key {
         const ForeignKey* key;
         bool copied = false;
+        bool watched = false;  // it holds if its values stay within consecutive keys
     };
+
+    bool watch(const ForeignKey& key, Rows& rows) const;
 
     const Job& job_;
     std::vector<Key> keys_;

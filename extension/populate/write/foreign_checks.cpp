@@ -1,4 +1,4 @@
-#include "extension/populate/foreign_checks.h"
+#include "extension/populate/write/foreign_checks.h"
 
 #include "extension/pg/roles.h"
 
@@ -97,7 +97,7 @@ ForeignChecks::ForeignChecks(const Job& job, Locking locking) : job_(job) {
 // snapshot from after the lock, that no trigger changes it, and that nothing else is written
 // meanwhile. A deferrable key that may not hold by construction can yet be mended before the
 // transaction ends, and a trigger of the table's own may mend any key before the statement does.
-void ForeignChecks::take_on(const Rows& rows) {
+void ForeignChecks::take_on(Rows& rows) {
     if (keys_.empty()) return;
     bool rewritten = false;
     bool followed = false;
@@ -120,7 +120,26 @@ void ForeignChecks::take_on(const Rows& rows) {
         return !key.copied && (job_.rows < job_.existing / kMaxOldRowsForEach ||
                                (!constructed && (key.key->deferrable || followed)));
     });
+    for (Key& key : keys_) key.watched = undisturbed && !key.copied && watch(*key.key, rows);
     pg::call(GetCurrentCommandId, true);
+}
+
+// It reads the parent only if that is small beside the load.
+bool ForeignChecks::watch(const ForeignKey& key, Rows& rows) const {
+    const TargetColumn& column = job_.target.columns[key.columns[0]];
+    const pg::OpenRelation parent(key.parent);
+    if (key.columns.size() > 1 || key.ahead || key.closing || !column.supplied() ||
+        !column.is_integer() || parent->rd_rel->relkind != RELKIND_RELATION ||
+        !pg::is_integer(pg::named_column(parent.get(), key.parent_columns[0]).type) ||
+        pg::size_of(parent.get()) / kKiB > static_cast<std::uint64_t>(job_.rows))
+        return false;
+    const std::optional<Span> span = consecutive_keys(
+        "SELECT " + pg::identifier(key.parent_columns[0]) + pg::rows_of(key.parent));
+    if (!span) return false;
+    const std::vector<const TargetColumn*> supplied = job_.target.supplied();
+    rows.watches.push_back(
+        {static_cast<std::size_t>(std::ranges::find(supplied, &column) - supplied.begin()), *span});
+    return true;
 }
 
 bool ForeignChecks::replaces(const Trigger& trigger) const {
@@ -134,13 +153,13 @@ bool ForeignChecks::triggers_look_ahead() const {
     });
 }
 
-void ForeignChecks::note_end() {
-    if (pg::call(GetCurrentCommandId, false) == start_.command) return;
-    for (Key& key : keys_) key.copied = false;
+void ForeignChecks::note_end(const Rows& rows) {
+    const bool undisturbed = pg::call(GetCurrentCommandId, false) == start_.command;
+    for (Key& key : keys_) key.copied = undisturbed && (key.copied || (key.watched && !rows.has_strayed()));
 }
 
 void ForeignChecks::verify(bool ahead) const {
-    for (const auto& [key, copied] : keys_) {
+    for (const auto& [key, copied, watched] : keys_) {
         if (copied || key->ahead != ahead) continue;
         const client::Activity activity(job_.name, "checking foreign keys");
         const pg::OpenRelation parent(key->parent);

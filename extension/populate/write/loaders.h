@@ -1,7 +1,8 @@
 // The three ways in which generated rows enter a table. All give the same rows.
 #pragma once
 
-#include "extension/populate/foreign_checks.h"
+#include "extension/populate/write/foreign_checks.h"
+#include "extension/populate/write/partitions.h"
 
 namespace quarry::populate {
 
@@ -43,8 +44,9 @@ std::uint64_t insert_rows(const Target& target, Statement& statement, const Fore
 // out. It gives up if the first hundred all are. Returns how many it wrote.
 std::uint64_t insert_accepted_rows(const Job& job, const ParseState& checked);
 
-// As whole pages, if they may be written.
-bool takes_pages(const Target& target, const ForeignChecks& checks);
-void write_pages(const Target& target, const Statement& statement, Rows& rows);
+// As whole pages. The first locks the tables that take them, and gives null if there may be none.
+std::unique_ptr<Partitions> leaves_for_pages(const Job& job, const ForeignChecks& checks);
+void write_pages(const Job& job, Partitions& partitions, Statement& statement, Rows& rows,
+                 bool indexes);
 
 }  // namespace quarry::populate

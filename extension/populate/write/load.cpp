@@ -1,10 +1,10 @@
 // quarry.populate, and the load that it shares with quarry.populate_schema.
-#include "extension/populate/load.h"
+#include "extension/populate/write/load.h"
 
 #include "extension/populate/appending.h"
 #include "extension/populate/choosing.h"
-#include "extension/populate/late_indexes.h"
-#include "extension/populate/shards.h"
+#include "extension/populate/write/late_indexes.h"
+#include "extension/populate/write/shards.h"
 
 extern "C" {
 #include <executor/executor.h>
@@ -13,8 +13,6 @@ extern "C" {
 namespace quarry::populate {
 namespace {
 
-// Fewer rows go in one by one, which fills up the table's last page instead of starting a new one.
-constexpr std::int64_t kMinRowsForPages = 1000;
 // Fewer rows are inserted too soon to be worth further locks.
 constexpr std::int64_t kMinRowsForLocks = 10000;
 
@@ -70,6 +68,21 @@ void advise_pending(const Job& job) {
     pg::detail::pending_error = error;
 }
 
+// Frozen rows would survive a rollback, unless their file goes with it.
+void require_new(const Target& target) {
+    const SubTransactionId own = GetCurrentSubTransactionId();
+    for (const pg::OpenRelation& leaf : leaves_of(target)) {
+#if PG_VERSION_NUM >= 160000
+        if (leaf->rd_createSubid == own || leaf->rd_newRelfilelocatorSubid == own) continue;
+#else
+        if (leaf->rd_createSubid == own || leaf->rd_newRelfilenodeSubid == own) continue;
+#endif
+        throw Error(sqlstate::object_not_in_prerequisite_state,
+                    {.message = concat("cannot freeze the rows of ", pg::name_of(leaf.get())),
+                     .hint = "Create or truncate it in the same transaction, after any savepoint."});
+    }
+}
+
 }  // namespace
 
 void report_fewer(const Target& target, std::int64_t rows, std::int64_t asked,
@@ -102,26 +115,32 @@ void Load::write(ParseState* checked, Locking locking) {
     const Target& target = job_.target;
     // An enclosing query may be reading the table through an index.
     const bool in_use = target.relation()->rd_refcnt > 1;
+    if (job_.frozen) require_new(target);
     Rows rows(job_, Rows::Purpose::writing);
     checks_.take_on(rows);
 
-    const bool pages = job_.rows >= kMinRowsForPages && takes_pages(target, checks_);
+    const CommandId command = pg::call(GetCurrentCommandId, true);
+    const std::unique_ptr<Partitions> pages = leaves_for_pages(job_, checks_);
     const bool held = checks_.triggers_look_ahead();
     bool late = false;
     if (pages || ((held || !checks_.empty()) && !has_transition_table(target))) {
         Statement& statement = statement_.emplace(*checked);
         late = pages && !in_use && job_.rows >= kMinRowsForLocks &&
-               claim_indexes(target.relation(), locking);
-        if (!late) pg::call(ExecOpenIndices, statement.result(), false);
-        if (pages) write_pages(target, statement, rows);
+               claim_indexes(target.relation(), pages->leaves(), locking);
+        if (pages) {
+            write_pages(job_, *pages, statement, rows, !late);
+        } else {
+            pg::call(ExecOpenIndices, statement.result(), false);
+        }
         written_ = pages ? rows.made() : insert_rows(target, statement, checks_, rows);
     } else {
         written_ = copy_rows(target, checked, rows);
     }
-    checks_.note_end();
+    undisturbed_ = pg::call(GetCurrentCommandId, false) == command;
+    checks_.note_end(rows);
     if (late) {
         const client::Activity activity(job_.name, "building indexes");
-        build_indexes(target.relation());
+        build_indexes(pages->leaves());
     }
     checks_.verify(false);
     if (statement_ && !held) {
@@ -162,6 +181,7 @@ QUARRY_FUNCTION(populate) {
     target.require_insert();
 
     const client::Activity activity("populate", "counting");
+    target.rows_at_end = [&](Oid table) { return count_rows(table) + (table == oid ? rows : 0); };
     Rules rules(target);
     const Job job{.target = target,
                   .rules = rules,

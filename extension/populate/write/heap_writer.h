@@ -1,0 +1,119 @@
+// Builds heap pages in the process's own memory, and appends them to a table through shared
+// buffers. Each is logged as the record that COPY writes for a new page, which is smaller than its
+// image.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "extension/pg/guard.h"
+#include "kernels/core/big_vector.h"
+
+extern "C" {
+#include <access/htup_details.h>
+#include <storage/bufmgr.h>
+}
+
+namespace quarry::populate {
+
+// Aligned for direct I/O.
+struct alignas(4096) PageImage {
+    std::array<char, BLCKSZ> bytes;
+};
+
+// Whose the new rows are.
+struct Stamp {
+    TransactionId transaction;
+    CommandId command;
+    bool frozen;
+
+    void put_on(HeapTupleHeader header) const;
+};
+
+// What the writers of one load have in common.
+class PagePool {
+public:
+    PagePool(Stamp stamp, bool logged);
+
+    Page take();
+    void give(Page page) { free_.push_back(page); }
+
+    const Stamp stamp;
+    BufferAccessStrategy const ring;
+    PGAlignedBlock record{};
+
+private:
+    std::deque<BigVector<PageImage>> slabs_;
+    std::vector<Page> free_;
+};
+
+// Its methods raise PostgreSQL's errors, so all but the constructor belong inside pg::guard.
+class HeapWriter {
+public:
+    // `on_written` gets each tuple once it is in the table, with its place.
+    HeapWriter(Relation table, PagePool& pool, std::function<void(HeapTuple)> on_written);
+
+    Relation table() const { return table_; }
+    std::size_t pages() const { return pages_.size(); }
+    std::size_t tuples_on(std::size_t page) const { return PageGetMaxOffsetNumber(pages_[page]); }
+
+    // Zeroed room for a tuple, which lasts until its page is written. An empty page takes one
+    // whatever the fillfactor.
+    char* reserve(std::size_t bytes) {
+        const std::size_t stride = MAXALIGN(bytes);
+        if (last_ == nullptr ||
+            last_->pd_lower + sizeof(ItemIdData) + kept_free_ + stride > last_->pd_upper)
+            start_page();
+        char* const page = reinterpret_cast<char*>(last_);
+        const unsigned upper = last_->pd_upper -= stride;
+        *reinterpret_cast<ItemIdData*>(page + last_->pd_lower) = {upper, LP_NORMAL,
+                                                                  static_cast<unsigned>(bytes)};
+        last_->pd_lower += sizeof(ItemIdData);
+        return page + upper;
+    }
+
+    // Takes a whole tuple that may have to be toasted.
+    void add_large(HeapTuple tuple);
+
+    // Writing has two steps. The first gives so many pages their place in the table, and is quick.
+    // Several processes can take the second at once. It returns how many tuples are new there.
+    void extend(std::size_t pages);
+    std::uint64_t write();
+
+    void discard();
+
+    // Offers the last page's room to other sessions.
+    void finish() const;
+
+private:
+    void start_page();
+    BlockNumber add_blocks(std::size_t count) const;
+    Buffer lock_block(BlockNumber block) const;
+    void assign(Page filled, Buffer buffer);
+    void place(Page filled, Buffer buffer);
+    bool write_through(std::span<const Page> filled, std::span<const Buffer> buffers);
+    void release(Buffer buffer, Buffer& map) const;
+    void log(Buffer buffer);
+    void place_pages();
+
+    Relation table_;
+    PagePool& pool_;
+    std::function<void(HeapTuple)> on_written_;
+    std::size_t kept_free_;  // by the fillfactor
+    bool logged_;
+    bool decoded_;
+    bool has_other_writers_;
+
+    std::vector<Page> pages_;
+    PageHeader last_ = nullptr;
+    std::size_t extended_ = 0;  // of the pages
+    BlockNumber first_block_ = InvalidBlockNumber;
+    std::uint64_t inserted_ = 0;
+    BlockNumber last_block_ = InvalidBlockNumber;
+    std::size_t last_free_ = 0;
+};
+
+}  // namespace quarry::populate

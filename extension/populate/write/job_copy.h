@@ -1,0 +1,33 @@
+// Gives a parallel worker its leader's job, with the jobs whose rows that remakes and the parents'
+// keys that it has read. The worker asks no table anything.
+#pragma once
+
+#include <deque>
+
+#include "extension/populate/rows.h"
+
+namespace quarry::populate {
+
+// While the job's Rows live.
+void save_job(const Job& job, protocol::Writer& out);
+
+class JobCopy {
+public:
+    explicit JobCopy(protocol::Message& in);
+
+    const Job& job() const { return members_.front().job; }
+
+private:
+    struct Member {
+        explicit Member(Oid oid) : target(oid, Target::Access::read), rules(target), job{target, rules} {}
+
+        Target target;
+        Rules rules;
+        Job job;
+        bool unwritten = false;
+    };
+
+    std::deque<Member> members_;
+};
+
+}  // namespace quarry::populate

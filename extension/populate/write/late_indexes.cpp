@@ -1,0 +1,255 @@
+#include "extension/populate/write/late_indexes.h"
+
+#include "extension/job/workers.h"
+#include "extension/pg/memory.h"
+#include "extension/pg/nodes.h"
+#include "extension/populate/write/ordered_btree.h"
+
+extern "C" {
+#include <access/amapi.h>
+#include <access/genam.h>
+#include <access/htup_details.h>
+#include <access/multixact.h>
+#include <access/visibilitymap.h>
+#include <catalog/index.h>
+#include <catalog/pg_am_d.h>
+#include <catalog/pg_language_d.h>
+#include <catalog/pg_proc.h>
+#include <catalog/storage_xlog.h>
+#include <commands/vacuum.h>
+#include <storage/bufmgr.h>
+#include <storage/lmgr.h>
+#include <storage/predicate.h>
+#include <storage/smgr.h>
+#include <utils/acl.h>
+#include <utils/lsyscache.h>
+#include <utils/syscache.h>
+}
+
+namespace quarry::populate {
+namespace {
+
+// These raise PostgreSQL's errors.
+
+bool is_compiled(Oid function) {
+    HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+    if (tuple == nullptr) elog(ERROR, "cache lookup failed for function %u", function);
+    const Oid language = reinterpret_cast<Form_pg_proc>(GETSTRUCT(tuple))->prolang;
+    ReleaseSysCache(tuple);
+    return language == INTERNALlanguageId || language == ClanguageId;
+}
+
+// A rebuild runs as the table's owner and, from 17 on, under another search_path than an INSERT
+// does. What a user wrote in SQL or a procedural language may depend on both, and a domain's checks
+// may call it.
+bool runs_users_code(Relation index) {
+    const int functions = IndexRelationGetNumberOfKeyAttributes(index) * index->rd_indam->amsupport;
+    const auto is_users = [](Oid function) {
+        return function >= FirstNormalObjectId && !is_compiled(function);
+    };
+    const auto calls_users = [&](Node* node) {
+        return IsA(node, CoerceToDomain) || pg::calls_function(node, is_users);
+    };
+    return std::ranges::any_of(std::span(index->rd_support, functions), is_users) ||
+           pg::any_node(RelationGetIndexExpressions(index), calls_users) ||
+           pg::any_node(RelationGetIndexPredicate(index), calls_users);
+}
+
+bool is_plain(Oid oid) {
+    Relation index = index_open(oid, NoLock);
+    const bool plain = index->rd_index->indisvalid && index->rd_index->indimmediate &&
+                       index->rd_refcnt == 1 && !runs_users_code(index);
+    index_close(index, NoLock);
+    return plain;
+}
+
+// A table that is in use has a reference beside those of the target and of its leaves.
+bool lock_all(Relation root, const Leaves& leaves) {
+    List* tables = NIL;
+    List* indexes = NIL;
+    const auto lock = [](List*& locked, Oid oid, LOCKMODE mode) {
+        if (!ConditionalLockRelationOid(oid, mode)) return false;
+        locked = lappend_oid(locked, oid);
+        return true;
+    };
+    const auto claim = [&](const pg::OpenRelation& leaf) {
+        if ((leaf.get() != root && leaf->rd_refcnt > 1) || !lock(tables, RelationGetRelid(leaf.get()), ShareLock) ||
+            RelationGetNumberOfBlocks(leaf.get()) > 0)
+            return false;
+        const List* own = RelationGetIndexList(leaf.get());
+        for (int i = 0; i < list_length(own); ++i) {
+            if (!lock(indexes, list_nth_oid(own, i), AccessExclusiveLock) || !is_plain(list_nth_oid(own, i)))
+                return false;
+        }
+        return true;
+    };
+    if (std::ranges::all_of(leaves, claim)) return true;
+    for (int i = 0; i < list_length(indexes); ++i) UnlockRelationOid(list_nth_oid(indexes, i), AccessExclusiveLock);
+    for (int i = 0; i < list_length(tables); ++i) UnlockRelationOid(list_nth_oid(tables, i), ShareLock);
+    return false;
+}
+
+void reindex(Oid index) {
+    ReindexParams parameters{};
+#if PG_VERSION_NUM >= 170000
+    reindex_index(nullptr, index, false, get_rel_persistence(index), &parameters);
+#else
+    reindex_index(index, false, get_rel_persistence(index), &parameters);
+#endif
+    CommandCounterIncrement();
+}
+
+// What REINDEX does before and after an access method's build, which a worker cannot.
+void give_empty_file(Relation index) {
+    TransferPredicateLocksToHeapRelation(index);
+#if PG_VERSION_NUM >= 160000
+    RelationSetNewRelfilenumber(index, index->rd_rel->relpersistence);
+#else
+    RelationSetNewRelfilenode(index, index->rd_rel->relpersistence);
+#endif
+    if (index->rd_rel->relpersistence != RELPERSISTENCE_UNLOGGED) return;
+    smgrcreate(RelationGetSmgr(index), INIT_FORKNUM, false);
+#if PG_VERSION_NUM >= 160000
+    log_smgrcreate(&index->rd_locator, INIT_FORKNUM);
+#else
+    log_smgrcreate(&index->rd_node, INIT_FORKNUM);
+#endif
+    index->rd_indam->ambuildempty(index);
+}
+
+void note_size(Relation relation, double rows) {
+    BlockNumber visible = 0;
+    BlockNumber frozen = 0;
+    const bool is_table = relation->rd_rel->relkind == RELKIND_RELATION;
+    if (is_table) visibilitymap_count(relation, &visible, &frozen);
+    vac_update_relstats(relation, RelationGetNumberOfBlocks(relation), rows, visible,
+#if PG_VERSION_NUM >= 180000
+                        frozen,
+#endif
+                        is_table, InvalidTransactionId, InvalidMultiXactId, nullptr, nullptr, true);
+}
+
+// ---- Builds that any process may run
+
+struct Build {
+    Oid table;
+    Oid index;
+    bool ordered;
+    std::atomic<bool> taken = false;
+    std::optional<IndexBuildResult> result = std::nullopt;
+};
+
+// The sorts share maintenance_work_mem, as those of one parallel build do. No setting may be changed
+// in parallel mode, so its variable is.
+void run_builds(std::span<Build> builds, int processes) {
+    struct Share {
+        int whole = maintenance_work_mem;
+        ~Share() { maintenance_work_mem = whole; }
+    };
+    const Share share;
+    maintenance_work_mem = std::max(share.whole / processes, 1024);
+    for (Build& build : builds) {
+        if (build.taken.exchange(true)) continue;
+        const pg::Scratch memory;
+        const pg::Scratch::Use use(memory);
+        const pg::OpenRelation table(build.table);
+        const pg::OpenRelation index(build.index);
+        pg::guard([&] {
+            if (!build.ordered) {
+                build.result = *index->rd_indam->ambuild(table.get(), index.get(), BuildIndexInfo(index.get()));
+            } else if (const auto entries = build_ordered(table.get(), index.get())) {
+                build.result = {static_cast<double>(*entries), static_cast<double>(*entries)};
+            }
+        });
+    }
+}
+
+QUARRY_WORKER(build_indexes) {
+    const auto count = worker.arguments().get<std::size_t>();
+    run_builds({reinterpret_cast<Build*>(worker.shared()), count}, worker.arguments().get<int>());
+}
+
+struct Wanted {
+    Relation table;
+    Oid index;
+    bool ordered;
+    std::optional<IndexBuildResult> result = std::nullopt;
+};
+
+void build_together(std::span<Wanted> all, unsigned helpers) {
+    for (const Wanted& wanted : all) pg::call(give_empty_file, pg::OpenRelation(wanted.index).get());
+    pg::call(CommandCounterIncrement);
+    std::optional<client::Workers> workers;
+    std::vector<Build> own(helpers == 0 ? all.size() : 0);
+    if (helpers > 0) workers.emplace("build_indexes", helpers, all.size() * sizeof(Build));
+    const std::span builds(workers ? reinterpret_cast<Build*>(workers->shared()) : own.data(), all.size());
+    for (std::size_t i = 0; i < all.size(); ++i)
+        new (&builds[i]) Build{RelationGetRelid(all[i].table), all[i].index, all[i].ordered};
+    const auto sorts = static_cast<int>(std::ranges::count(all, false, &Wanted::ordered));
+    const int processes = std::clamp(sorts, 1, static_cast<int>(helpers) + 1);
+    if (workers) {
+        workers->launch(nullptr, [&](protocol::Writer& out) { out.put(all.size()).put(processes); },
+                        [](std::size_t, protocol::Message&) {});
+    }
+    run_builds(builds, processes);
+    if (workers) workers->finish();
+    for (std::size_t i = 0; i < all.size(); ++i) all[i].result = builds[i].result;
+}
+
+}  // namespace
+
+// They are taken only for a caller who could take them by TRUNCATE.
+bool claim_indexes(Relation table, const Leaves& leaves, Locking locking) {
+    return pg::guard([&] {
+        const auto has_index = [](const auto& leaf) { return RelationGetIndexList(leaf.get()) != NIL; };
+        const auto is_free = [&](const auto& leaf) {
+            return RelationGetNumberOfBlocks(leaf.get()) == 0 && may_lock(leaf.get(), locking);
+        };
+        return std::ranges::any_of(leaves, has_index) && std::ranges::all_of(leaves, is_free) &&
+               pg_class_aclcheck(RelationGetRelid(table), GetUserId(), ACL_TRUNCATE) == ACLCHECK_OK &&
+               lock_all(table, leaves);
+    });
+}
+
+// A sort by itself is left to PostgreSQL, which runs it in parallel. Rebuilding moves the indexes'
+// predicate locks to the table, where the new rows must meet them.
+void build_indexes(const Leaves& leaves) {
+    std::vector<Wanted> together;
+    std::vector<Oid> alone;
+    std::uint64_t bytes = 0;
+    for (const pg::OpenRelation& leaf : leaves) {
+        const BlockNumber pages = pg::call(RelationGetNumberOfBlocksInFork, leaf.get(), MAIN_FORKNUM);
+        const List* indexes = pages == 0 ? NIL : pg::call(RelationGetIndexList, leaf.get());
+        for (int i = 0; i < list_length(indexes); ++i) {
+            const pg::OpenRelation index(list_nth_oid(indexes, i));
+            const Oid oid = RelationGetRelid(index.get());
+            if (index->rd_rel->relam != BTREE_AM_OID || index->rd_index->indisexclusion) {
+                alone.push_back(oid);
+                continue;
+            }
+            together.push_back({leaf.get(), oid, pg::call(looks_ordered, leaf.get(), index.get())});
+            bytes += std::uint64_t{pages} * BLCKSZ;
+        }
+    }
+    const unsigned helpers = client::Workers::wanted(bytes, leaves.front()->rd_islocaltemp);
+    const bool shares_sorts = helpers > 0 && std::ranges::count(together, false, &Wanted::ordered) > 1;
+    std::ranges::stable_sort(together, {}, &Wanted::ordered);
+    const auto first = std::ranges::find_if(together, [&](const Wanted& one) { return one.ordered || shares_sorts; });
+    if (const std::span all(first, together.end()); !all.empty())
+        build_together(all, std::min<unsigned>(helpers, all.size() - 1));
+    // Another access method's build may plan a query, which reads all B-trees.
+    for (const Wanted& wanted : together) {
+        if (!wanted.result) {
+            pg::call(reindex, wanted.index);
+            continue;
+        }
+        pg::call(note_size, pg::OpenRelation(wanted.index).get(), wanted.result->index_tuples);
+        pg::call(note_size, wanted.table, wanted.result->heap_tuples);
+    }
+    pg::call(CommandCounterIncrement);
+    for (const Oid index : alone) pg::call(reindex, index);
+    for (const pg::OpenRelation& leaf : leaves)
+        pg::call(CheckForSerializableConflictIn, leaf.get(), nullptr, InvalidBlockNumber);
+}
+
+}  // namespace quarry::populate

@@ -1,0 +1,20 @@
+// Builds the indexes of an empty table after its load, which is quicker than inserting into them.
+#pragma once
+
+#include <deque>
+
+#include "extension/pg/relation.h"
+#include "extension/populate/write/locking.h"
+
+namespace quarry::populate {
+
+using Leaves = std::deque<pg::OpenRelation>;
+
+// Whether the load may leave the indexes to build_indexes(). If so, it has locked writers out of all
+// the table's leaves and readers out of their indexes. It never waits for a lock.
+bool claim_indexes(Relation table, const Leaves& leaves, Locking locking);
+
+// B-trees are built side by side, by parallel workers.
+void build_indexes(const Leaves& leaves);
+
+}  // namespace quarry::populate

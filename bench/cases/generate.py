@@ -160,6 +160,66 @@ def load(db: Database, options: Options, persistence: str) -> None:
     show_peer(f"writing {size / 1e6:.0f} MB, with fsync", disk, timings["auto"])
 
 
+def partitions(db: Database, options: Options) -> None:
+    """By a hash of the key, by ranges of it, and by ranges of a column that is in no order."""
+    rows = options.rows or 10_000_000
+    columns = json.dumps(json.loads(COLUMNS) | {"quantity": "uniform_int(0, 364)"})
+    step = rows // 365 + 1
+    schemes = {
+        "not partitioned": ("", []),
+        "8 by hash": ("HASH (id)", [f"WITH (MODULUS 8, REMAINDER {i})" for i in range(8)]),
+        "365 ranges, in order": (
+            "RANGE (id)",
+            [f"FROM ({i * step}) TO ({(i + 1) * step})" for i in range(365)],
+        ),
+        "365 ranges, at random": ("RANGE (quantity)", [f"FROM ({i}) TO ({i + 1})" for i in range(365)]),
+    }
+    db.run("RESET quarry.processor")
+    for persistence in ("UNLOGGED", ""):
+        note(persistence.lower() or "logged")
+        plain = None
+        for name, (key, bounds) in schemes.items():
+            table = f"TABLE orders {TABLE}"
+            create = f"CREATE {table} PARTITION BY {key};" if key else f"CREATE {persistence} {table}"
+            for i, bound in enumerate(bounds):
+                create += f"CREATE {persistence} TABLE part{i} PARTITION OF orders FOR VALUES {bound};"
+            times = []
+            for _ in range(3):
+                db.run(create)
+                db.run("CHECKPOINT")
+                call = f"SELECT quarry.populate('orders', {rows}, '{columns}', 1)"
+                times += measure(db.run, [call]).milliseconds
+                assert db.value("SELECT sum(id) FROM orders") == rows * (rows + 1) // 2
+                db.run("DROP TABLE orders")
+            plain = plain or Timing(times)
+            show(name, Timing(times), f"{Timing(times).median / plain.median:.2f}x a plain table")
+
+
+def appending(db: Database, options: Options) -> None:
+    """To a table of a million users, with two unique indexes. COPY gets the same rows."""
+    table = "users (id uuid PRIMARY KEY, email text UNIQUE, name text, joined date)"
+    columns = json.dumps({"id": "uuid()", "email": "email()", "name": "first_name()"})
+    ready = Path(os.environ["PGHOST"]) / "users.bin"
+    db.run("RESET quarry.processor")
+    for rows in [options.rows] if options.rows else [20_000, 200_000, 1_000_000]:
+        populate = f"SELECT quarry.populate('users', {rows}, '{columns}')"
+        statements = [populate, f"COPY users FROM '{ready}' (FORMAT binary)"]
+        times: list[list[float]] = [[], []]
+        for run in range(6):
+            db.run(f"CREATE TABLE {table}; SELECT quarry.populate('users', 1e6, '{columns}')")
+            db.run("VACUUM users")
+            db.run("CHECKPOINT")
+            times[run % 2] += measure(db.run, [statements[run % 2]]).milliseconds
+            assert db.value("SELECT count(*) FROM users") == 1_000_000 + rows
+            if run == 0:
+                new = "SELECT * FROM users WHERE substring(email, '[0-9]+')::int > 1000000"
+                db.run(f"COPY ({new}) TO '{ready}' (FORMAT binary)")
+            db.run("DROP TABLE users")
+        show(f"populate, {rows:,} rows", Timing(times[0]))
+        show_peer("binary COPY", Timing(times[1]), Timing(times[0]))
+    ready.unlink()
+
+
 def processors(db: Database, options: Options) -> None:
     """Costly laws, with all threads and with one, which is where a GPU can pay."""
     rows = options.rows or 5_000_000
@@ -199,6 +259,8 @@ CASES: dict[str, Callable[[Database, Options], None]] = {
     "select": select_list,
     "unlogged": lambda db, options: load(db, options, "UNLOGGED"),
     "logged": lambda db, options: load(db, options, ""),
+    "partitions": partitions,
+    "appending": appending,
     "processors": processors,
     "memory": memory,
 }

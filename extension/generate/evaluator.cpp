@@ -91,8 +91,11 @@ bool put_lowered(Datum value, Oid type, std::byte* to, bool exactly) {
 
 void lower_rows(const Step& step, const Datums& from, Oid type) {
     std::copy_n(from.nulls, from.nulls == nullptr ? 0 : step.rows, step.out.nulls);
+    const bool is_whole = kind_of(type) == Kind::whole;
     step.each([&](std::size_t i) {
-        if (is_string(type)) {
+        if (const auto whole = is_whole ? whole_in(from.values[i], type) : std::nullopt) {
+            step.out.as<std::int64_t>()[i] = *whole;
+        } else if (is_string(type)) {
             const std::string_view text = bytes_in(from.values[i]);
             if (text.size() > kMaxLoweredBytes)
                 throw invalid(concat("a generator takes at most ", kMaxLoweredBytes,

@@ -56,6 +56,12 @@ public:
         }
     }
 
+    // Starts to fetch a record that is to be read, since a large store is not in any cache.
+    void prefetch(std::uint64_t number) const {
+        if (records_.data() != nullptr)
+            __builtin_prefetch(fixed_ > 0 ? records_.data() + number * fixed_ : places_.data() + number * sizeof number);
+    }
+
     void read_attributes(std::uint64_t number, std::span<NullableDatum> values) const;
 
     // The keys that start with these values.

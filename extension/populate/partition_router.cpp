@@ -81,6 +81,7 @@ int PartitionRouter::place() const {
 
 void PartitionRouter::place(std::span<const generate::Datums> columns,
                             std::span<const std::uint32_t> rows, int* places) const {
+    if (!bounds_.empty()) return search_bounds(columns[key_->partattrs[0] - 1], rows, places);
     if (expressions_ != NIL) {
         for (const std::uint32_t row : rows) {
             ResetPerTupleExprContext(state_);
@@ -101,17 +102,23 @@ void PartitionRouter::place(std::span<const generate::Datums> columns,
             values[i] = column.values[row];
             nulls[i] = column.is_null(row);
         }
-        if (bounds_.empty() || nulls[0]) {
-            places[row] = place_of(values.data(), nulls.data());
-            continue;
-        }
-        // A search without branches, since values in no order would mispredict each step.
-        const std::int64_t value = DatumGetInt64(values[0]);
-        const std::int64_t* base = bounds_.data();
-        for (std::size_t left = bounds_.size(); left > 1; left -= left / 2)
-            base += static_cast<std::size_t>(base[left / 2] <= value) * (left / 2);
-        places[row] = between_[base - bounds_.data() + (*base <= value ? 1 : 0)];
+        places[row] = place_of(values.data(), nulls.data());
     }
+}
+
+// All rows take each step of a binary search together, without branches, so that none waits for another.
+void PartitionRouter::search_bounds(const generate::Datums& keys, std::span<const std::uint32_t> rows,
+                                    int* places) const {
+    const std::int64_t* bounds = bounds_.data();
+    const auto step = [&](int probe, int stride) {
+        for (const std::uint32_t row : rows)
+            places[row] += stride & -static_cast<int>(bounds[places[row] + probe] <= DatumGetInt64(keys.values[row]));
+    };
+    for (const std::uint32_t row : rows) places[row] = 0;
+    for (int left = static_cast<int>(bounds_.size()); left > 1; left -= left / 2) step(left / 2, left / 2);
+    step(0, 1);
+    for (const std::uint32_t row : rows)
+        places[row] = keys.is_null(row) ? partitions_->boundinfo->default_index : between_[places[row]];
 }
 
 }  // namespace quarry::populate

@@ -29,6 +29,7 @@ public:
 
 private:
     int place_of(Datum* values, bool* nulls) const;
+    void search_bounds(const generate::Datums& keys, std::span<const std::uint32_t> rows, int* places) const;
 
     PartitionKeyData* key_;
     EState* state_;

@@ -156,8 +156,10 @@ std::vector<generate::Datums> Reference::fill_block(std::int64_t first_row, std:
     pg::guard([&] {
         auto* values = static_cast<Datum*>(palloc(count * rows * sizeof(Datum)));
         std::array<Datum, INDEX_MAX_KEYS> key;
+        for (std::size_t number = 0; number < rows && !numbered_; ++number)
+            keys_.prefetch(values[number] = choose({0, keys_.size()}, number, false).value_or(0));
         for (std::size_t number = 0; number < rows && !numbered_; ++number) {
-            keys_.read(choose({0, keys_.size()}, number, false).value_or(0), key.data());
+            keys_.read(values[number], key.data());
             for (std::size_t i = 0; i < count; ++i) values[i * rows + number] = key[i];
         }
         for (std::size_t i = 0; i < count; ++i, values += rows) {

@@ -88,7 +88,15 @@ RejectionFilter::RejectionFilter(const Target& target, const Keys& keys, const P
     if (!routes) parents_.clear();
     add_picked(target, keys);
     sort_distinct(columns_);
-    for (auto& [oid, leaf] : leaves_) prepare(leaf, target);
+    for (auto& [oid, leaf] : leaves_) {
+        prepare(leaf, target);
+        pg::guard([&] {
+            for (Probe& probe : leaf.probes) {
+                if (probe.info->ii_ExclusionOps == nullptr && IndexSummary::pays(probe.index.get(), probing.existing, probing.rows))
+                    probe.summary.read(leaf.table.get(), probe.index.get(), snapshot_, probing.existing / std::ssize(leaves_));
+            }
+        });
+    }
     for (auto& [oid, parent] : parents_) prepare(parent, target);
     if (checks_.empty() && picked_.empty()) return;
     prepare(root_.emplace(Leaf{pg::OpenRelation(target.oid()), {}}), target);
@@ -244,7 +252,7 @@ bool RejectionFilter::repeats(Picked& picked) const {
 bool RejectionFilter::is_taken(const Probe& probe, const Leaf& leaf) const {
     std::array<Datum, INDEX_MAX_KEYS> values;
     std::array<bool, INDEX_MAX_KEYS> nulls;
-    if (!form_key(probe, leaf, values.data(), nulls.data())) return false;
+    if (!form_key(probe, leaf, values.data(), nulls.data()) || !probe.summary.may_have(values.data(), nulls.data())) return false;
     const int count = probe.info->ii_NumIndexKeyAttrs;
     for (int i = 0; i < count; ++i) {
         probe.keys[i].sk_argument = values[i];

@@ -1,6 +1,7 @@
 // Finds the rows that are to be rejected: those whose key is taken, or that break a known rule.
 #pragma once
 
+#include "extension/populate/index_summary.h"
 #include "extension/populate/partition_router.h"
 #include "extension/populate/references.h"
 
@@ -23,6 +24,7 @@ public:
         bool wanted;
         Columns fresh;  // whose values lie beyond all that the table has
         std::int64_t rows;
+        std::int64_t existing;
     };
     // What it prepares lives in the current memory context.
     RejectionFilter(const Target& target, const Keys& keys, const Probing& probing);
@@ -50,6 +52,7 @@ private:
         IndexScanDescData* scan = nullptr;
         bool asks_predicate = false;  // only if its columns are known
         ExprState* predicate = nullptr;
+        IndexSummary summary = {};
     };
 
     // The keys of the new rows that an index picks, where digits cannot keep them apart. A false

@@ -48,7 +48,7 @@ Rows::Rows(const Job& job, Purpose purpose, const Columns& wanted, std::vector<g
     start_table();
     filter_ = std::make_unique<RejectionFilter>(
         job.target, keys_,
-        RejectionFilter::Probing{job.existing > 0 && !job.first_row, fresh_, wanted_});
+        RejectionFilter::Probing{job.existing > 0 && !job.first_row, fresh_, wanted_, job.existing});
     prepare_row();
 }
 

@@ -271,6 +271,7 @@ private:
         existing_[oid] = step.job.existing = rows_before(step.target, step.job.rows);
         has_triggers_ |= has_insert_triggers(step.target);
         filled_at_commit_.merge(filled_at_commit(step.target));
+        step.job.stores = steps_.front().job.stores;
         step.job.frozen = spec.freeze;
         step.target.rows_at_end = [this](Oid table) { return rows_at_end(table); };
         step.job.table = name;

@@ -114,11 +114,11 @@ QUARRY_PORTABLE NormalPair normal_pair(std::uint32_t radius_bits, std::uint32_t 
     const float uniform =
         (static_cast<float>(static_cast<std::int32_t>(radius_bits >> 1)) + 0.5F) * 0x1p-31F;
     const float radius = std::sqrt(0 - 2 * log(uniform));
-    const float time_slice =
+    const float fraction =
         static_cast<float>(static_cast<std::int32_t>(angle_bits & 0xffffff)) * 0x1p-24F;
     constexpr float quarter = 1.57079633F;
-    const auto first = bits_as<std::uint32_t>(radius * sin(quarter * (1 - time_slice)));
-    const auto second = bits_as<std::uint32_t>(radius * sin(quarter * time_slice));
+    const auto first = bits_as<std::uint32_t>(radius * sin(quarter * (1 - fraction)));
+    const auto second = bits_as<std::uint32_t>(radius * sin(quarter * fraction));
     return {bits_as<float>(first ^ (angle_bits & 0x80000000U)),
             bits_as<float>(second ^ ((angle_bits << 1) & 0x80000000U))};
 }

@@ -103,9 +103,27 @@ void to_decimal(const Step& step) {
     const auto fitted = [&](Decimal x) {
         return precision == 0 ? x : checked(x.rounded(scale, rounding));
     };
-    if (step.in_kind == Kind::whole)
-        return step.map<Whole>([&](Whole x) { return fitted({x, 0}); });
-    if (step.in_kind == Kind::decimal) return step.map<Decimal>(fitted);
+    if (precision == 0 && step.in_kind == Kind::whole)
+        return step.map<Whole>([](Whole x) { return Decimal{x, 0}; });
+    // Most values need no rounding, and fit both the column and 64 bits.
+    const auto power = [](Whole digits) {
+        Whole x = 1;
+        for (; digits > 0; --digits) x *= 10;
+        return x;
+    };
+    const bool is_short = precision > 0 && precision <= 18 && scale >= 0 && scale <= precision;
+    const Whole limit = is_short ? power(precision) : 0;
+    const Whole unit = is_short ? power(scale) : 1;
+    if (step.in_kind == Kind::whole) {
+        return step.map<Whole>([&, most = limit / unit](Whole x) {
+            return x > -most && x < most ? Decimal{x * unit, scale} : fitted({x, 0});
+        });
+    }
+    if (step.in_kind == Kind::decimal) {
+        return step.map<Decimal>([&](Decimal x) {
+            return x.scale == scale && x.coefficient > -limit && x.coefficient < limit ? x : fitted(x);
+        });
+    }
     step.map<double>([&](double x) {
         return precision == 0 ? Decimal::of(x, rounding) : checked(Decimal::of(x, scale, rounding));
     });

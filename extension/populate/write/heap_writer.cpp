@@ -76,9 +76,18 @@ HeapWriter::HeapWriter(Relation table, PagePool& pool, std::function<void(HeapTu
       decoded_(RelationIsLogicallyLogged(table)),
       has_other_writers_(!table->rd_islocaltemp && !CheckRelationLockedByMe(table, ShareLock, true)) {}
 
+void HeapWriter::close_page() {
+    if (last_ == nullptr) return;
+    header_of(last_).pd_lower = std::exchange(lower_, 0);
+    header_of(last_).pd_upper = std::exchange(upper_, 0);
+    last_ = nullptr;
+}
+
 void HeapWriter::start_page() {
-    PageInit(pages_.emplace_back(pool_.take()), BLCKSZ, 0);
-    last_ = &header_of(pages_.back());
+    close_page();
+    PageInit(last_ = pages_.emplace_back(pool_.take()), BLCKSZ, 0);
+    lower_ = header_of(last_).pd_lower;
+    upper_ = header_of(last_).pd_upper;
 }
 
 // Decoding finds a row's toasted values only just before its record, so such a row goes in alone.
@@ -201,6 +210,7 @@ BlockNumber HeapWriter::add_blocks(std::size_t count) const {
 }
 
 void HeapWriter::extend(std::size_t pages) {
+    if (pages == pages_.size()) close_page();
     extended_ = pages;
     if (pages > 0) first_block_ = add_blocks(pages);
 }
@@ -240,6 +250,7 @@ void HeapWriter::place_pages() {
 // This version can only extend a file by writing to it, so the first step does all the work. A page
 // that waits for no WAL can itself be what extends the file, and is then written once, not twice.
 void HeapWriter::extend(std::size_t pages) {
+    if (pages == pages_.size()) close_page();
     Buffer map = InvalidBuffer;
     for (extended_ = 0; extended_ < pages;) {
         CHECK_FOR_INTERRUPTS();
@@ -280,14 +291,13 @@ std::uint64_t HeapWriter::write() {
         pool_.give(page);
     }
     pages_.erase(pages_.begin(), pages_.begin() + static_cast<std::ptrdiff_t>(std::exchange(extended_, 0)));
-    if (pages_.empty()) last_ = nullptr;
     return std::exchange(inserted_, 0);
 }
 
 void HeapWriter::discard() {
+    close_page();
     for (Page page : pages_) pool_.give(page);
     pages_.clear();
-    last_ = nullptr;
 }
 
 void HeapWriter::finish() const {

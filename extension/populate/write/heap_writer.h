@@ -58,21 +58,21 @@ public:
 
     Relation table() const { return table_; }
     std::size_t pages() const { return pages_.size(); }
-    std::size_t tuples_on(std::size_t page) const { return PageGetMaxOffsetNumber(pages_[page]); }
+    std::size_t tuples_on(std::size_t page) const {
+        return pages_[page] == last_ ? (lower_ - SizeOfPageHeaderData) / sizeof(ItemIdData) : PageGetMaxOffsetNumber(pages_[page]);
+    }
 
     // Zeroed room for a tuple, which lasts until its page is written. An empty page takes one
     // whatever the fillfactor.
     char* reserve(std::size_t bytes) {
         const std::size_t stride = MAXALIGN(bytes);
-        if (last_ == nullptr ||
-            last_->pd_lower + sizeof(ItemIdData) + kept_free_ + stride > last_->pd_upper)
-            start_page();
-        char* const page = reinterpret_cast<char*>(last_);
-        const unsigned upper = last_->pd_upper -= stride;
-        *reinterpret_cast<ItemIdData*>(page + last_->pd_lower) = {upper, LP_NORMAL,
-                                                                  static_cast<unsigned>(bytes)};
-        last_->pd_lower += sizeof(ItemIdData);
-        return page + upper;
+        if (lower_ + sizeof(ItemIdData) + kept_free_ + stride > upper_) start_page();
+        upper_ -= stride;
+        *reinterpret_cast<ItemIdData*>(last_ + lower_) = {static_cast<unsigned>(upper_), LP_NORMAL,
+                                                          static_cast<unsigned>(bytes)};
+        lower_ += sizeof(ItemIdData);
+        __builtin_prefetch(last_ + upper_ - stride, 1);
+        return last_ + upper_;
     }
 
     // Takes a whole tuple that may have to be toasted.
@@ -89,6 +89,7 @@ public:
     void finish() const;
 
 private:
+    void close_page();
     void start_page();
     BlockNumber add_blocks(std::size_t count) const;
     Buffer lock_block(BlockNumber block) const;
@@ -108,7 +109,10 @@ private:
     bool has_other_writers_;
 
     std::vector<Page> pages_;
-    PageHeader last_ = nullptr;
+    // The last page's header is kept here, since those of many pages would share one cache set.
+    Page last_ = nullptr;
+    std::size_t lower_ = 0;
+    std::size_t upper_ = 0;
     std::size_t extended_ = 0;  // of the pages
     BlockNumber first_block_ = InvalidBlockNumber;
     std::uint64_t inserted_ = 0;

@@ -56,6 +56,7 @@ bool each_entry(Relation table, Relation index, BlockNumber pages, const Visit& 
         bool ascends = true;
         for (OffsetNumber item = FirstOffsetNumber; ascends && item <= items; ++item) {
             const ItemIdData* id = PageGetItemId(page, item);
+            __builtin_prefetch(page + std::max<int>(id->lp_off - 1024, 0));
             HeapTupleData tuple{id->lp_len, {}, InvalidOid, reinterpret_cast<HeapTupleHeader>(page + id->lp_off)};
             ascends = ItemIdIsNormal(id) && HeapTupleHeaderGetRawXmax(tuple.t_data) == InvalidTransactionId &&
                       !HeapTupleHeaderIsHeapOnly(tuple.t_data);
@@ -96,9 +97,12 @@ public:
         if (level.header->pd_lower + sizeof(ItemIdData) + level.kept_free + 2 * entry.size() + sizeof(Datum) >
             level.header->pd_upper)
             close(height, entry);
-        const bool is_first = level.header->pd_lower == SizeOfPageHeaderData + sizeof(ItemIdData);
-        put(level, height > 0 && is_first ? minus_infinity(entry) : entry,
-            reinterpret_cast<ItemId>(level.page() + level.header->pd_lower));
+        auto* id = reinterpret_cast<ItemId>(level.page() + level.header->pd_lower);
+        if (height > 0 && id == level.header->pd_linp + 1) {
+            put(level, minus_infinity(entry), id);
+        } else {
+            put(level, entry, id);
+        }
         level.header->pd_lower += sizeof(ItemIdData);
     }
 

@@ -17,7 +17,7 @@ from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
 
 DROP = "DROP SCHEMA IF EXISTS b CASCADE"
-RUNS = 1
+RUNS = 3
 
 
 def afresh(db: Database, prepare: str, work: Callable[[], object], check: str) -> Timing:
@@ -74,7 +74,8 @@ def tpch(db: Database, options: Options) -> None:
         FROM pg_constraint WHERE connamespace = 'b'::regnamespace AND contype IN ('p', 'f')""")
     ddl = db.value("SELECT ddl FROM quarry.benchmarks WHERE name = 'tpch_like'")
     bare = f"CREATE SCHEMA b; SET LOCAL search_path = b; {ddl}" + "".join(
-        f"ALTER TABLE {table} DROP CONSTRAINT IF EXISTS {name} CASCADE;" for _, table, name, _ in keys
+        f"ALTER TABLE {table} DROP CONSTRAINT IF EXISTS {name} CASCADE;"
+        for _, table, name, _ in keys
     )
     program = [str(Path(sys.executable).with_name("tpchgen-cli")), "csv", "--stdout", f"-s{scale}"]
     steps: list[Timing] = []
@@ -89,7 +90,9 @@ def tpch(db: Database, options: Options) -> None:
         side_by_side(f"ALTER TABLE {t} ADD {key}" for kind, t, _, key in keys if kind == "p")
         foreign = [(table, name, key) for kind, table, name, key in keys if kind == "f"]
         db.run("".join(f"ALTER TABLE {t} ADD CONSTRAINT {n} {k} NOT VALID;" for t, n, k in foreign))
-        side_by_side(f"ALTER TABLE {table} VALIDATE CONSTRAINT {name}" for table, name, _ in foreign)
+        side_by_side(
+            f"ALTER TABLE {table} VALIDATE CONSTRAINT {name}" for table, name, _ in foreign
+        )
 
     peer = afresh(db, bare, lambda: steps.extend(measure(s, [0]) for s in (load, add_keys)), check)
     show_peer(f"tpchgen-cli and {CORES} COPYs", peer, timing)
@@ -103,12 +106,20 @@ def pgbench(db: Database, options: Options) -> None:
     timing = ours(db, "pgbench", scale, check)
     environment = os.environ | {"PGOPTIONS": "-c search_path=b"}
     for steps in ("tgp", "tGp"):
-        command = ["pgbench", "--initialize", "--quiet", f"--init-steps={steps}", f"--scale={scale}"]
+        command = [
+            "pgbench",
+            "--initialize",
+            "--quiet",
+            f"--init-steps={steps}",
+            f"--scale={scale}",
+        ]
 
         def initialize(line: list[str] = command) -> None:
             subprocess.run(line, check=True, capture_output=True, env=environment)
 
-        show_peer(f"pgbench -i -I {steps}", afresh(db, "CREATE SCHEMA b", initialize, check), timing)
+        show_peer(
+            f"pgbench -i -I {steps}", afresh(db, "CREATE SCHEMA b", initialize, check), timing
+        )
 
 
 def others(db: Database, _: Options) -> None:

@@ -172,7 +172,10 @@ def partitions(db: Database, options: Options) -> None:
             "RANGE (id)",
             [f"FROM ({i * step}) TO ({(i + 1) * step})" for i in range(365)],
         ),
-        "365 ranges, at random": ("RANGE (quantity)", [f"FROM ({i}) TO ({i + 1})" for i in range(365)]),
+        "365 ranges, at random": (
+            "RANGE (quantity)",
+            [f"FROM ({i}) TO ({i + 1})" for i in range(365)],
+        ),
     }
     db.run("RESET quarry.processor")
     for persistence in ("UNLOGGED", ""):
@@ -180,9 +183,13 @@ def partitions(db: Database, options: Options) -> None:
         plain = None
         for name, (key, bounds) in schemes.items():
             table = f"TABLE orders {TABLE}"
-            create = f"CREATE {table} PARTITION BY {key};" if key else f"CREATE {persistence} {table}"
+            create = (
+                f"CREATE {table} PARTITION BY {key};" if key else f"CREATE {persistence} {table}"
+            )
             for i, bound in enumerate(bounds):
-                create += f"CREATE {persistence} TABLE part{i} PARTITION OF orders FOR VALUES {bound};"
+                create += (
+                    f"CREATE {persistence} TABLE part{i} PARTITION OF orders FOR VALUES {bound};"
+                )
             times = []
             for _ in range(3):
                 db.run(create)
@@ -221,19 +228,20 @@ def appending(db: Database, options: Options) -> None:
 
 
 def processors(db: Database, options: Options) -> None:
-    """Costly laws, with all threads and with one, which is where a GPU can pay."""
+    """Costly distributions without workers, with all threads and with one, which is where a GPU can pay."""
     rows = options.rows or 5_000_000
     costly = dict.fromkeys(("product", "quantity", "price"), "1000 * beta(2, 3)")
     populate = (
         f"SELECT quarry.populate('orders', {rows}, '{json.dumps({'id': 'serial()'} | costly)}')"
     )
+    db.run("SET quarry.parallel_workers = 0")
     for threads in (0, 1):
         for processor in ("auto", "cpu", "gpu") if options.processor == "gpu" else ("cpu",):
             db.run(f"SET quarry.threads = {threads}; SET quarry.processor = {processor}")
             timing = time_load(db, "UNLOGGED", populate, rows, 3)
             used = db.value("SELECT processor FROM quarry.last_job")
             show(f"{processor}, quarry.threads = {threads}", timing, f"on {used}")
-    db.run("RESET quarry.threads; RESET quarry.processor")
+    db.run("RESET quarry.threads; RESET quarry.processor; RESET quarry.parallel_workers")
 
 
 def memory(db: Database, options: Options) -> None:

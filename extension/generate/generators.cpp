@@ -428,7 +428,8 @@ Term period(Call& call) {
     Term result = terms.evaluator().call(terms, pg::call(format_type_be, range), ends);
     // A range's constructor takes NULL for no bound, so the end passes its own NULLs on.
     Builder& builder = call.builder();
-    result.value = builder.mask(result.value, builder.combine(Op::subtract, ends[1].value, ends[1].value));
+    result.value =
+        builder.mask(result.value, builder.combine(Op::subtract, ends[1].value, ends[1].value));
     return result;
 }
 

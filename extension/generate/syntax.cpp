@@ -67,7 +67,8 @@ bool is_kernel_operation(const Node* node) {
     if (!IsA(node, A_Expr) || operation->kind != AEXPR_OP) return false;
     const std::string_view symbol = only_name(operation->name);
     return symbol == "+" || symbol == "-" ||
-           (operation->lexpr != nullptr && (symbol == "*" || symbol == "/" || symbol == "%" || symbol == "||"));
+           (operation->lexpr != nullptr &&
+            (symbol == "*" || symbol == "/" || symbol == "%" || symbol == "||"));
 }
 
 // A constant or an array of them, whose text the type's input function can read.
@@ -103,7 +104,9 @@ std::optional<int> kernel_inputs(const Node* node) {
     if (node == nullptr || is_constant(node)) return 0;
     if (IsA(node, ColumnRef) || is_own_call(node)) return 1;
     const auto* operation = as<A_Expr>(node);
-    if (!is_kernel_operation(node) || only_name(operation->name) == "/" || only_name(operation->name) == "%") return std::nullopt;
+    if (!is_kernel_operation(node) || only_name(operation->name) == "/" ||
+        only_name(operation->name) == "%")
+        return std::nullopt;
     const std::optional<int> left = kernel_inputs(operation->lexpr);
     const std::optional<int> right = left ? kernel_inputs(operation->rexpr) : left;
     return left && right ? std::optional(*left + *right) : std::nullopt;

@@ -358,13 +358,15 @@ Term Terms::join(const Term& left, const Term& right) const {
 // Kernels take integers alone.
 Term Terms::remainder(const Term& left, const Term& right) const {
     const auto is_integer = [&](const Term& term) {
-        return term.type == Type::datum ? pg::is_integer(term.oid)
-                                        : term.type == Type::number && builder_[term.value].kind == Kind::whole;
+        return term.type == Type::datum
+                   ? pg::is_integer(term.oid)
+                   : term.type == Type::number && builder_[term.value].kind == Kind::whole;
     };
     if (!is_integer(left) || !is_integer(right)) return evaluator_.operate(*this, "%", left, right);
     const Term dividend = settled(left);
     Term result = calculate(Op::remainder, dividend, settled(right));
-    if (right.range && right.range->low > 0) result.range = {1 - right.range->high, right.range->high - 1};
+    if (right.range && right.range->low > 0)
+        result.range = {1 - right.range->high, right.range->high - 1};
     return result;
 }
 

@@ -184,13 +184,15 @@ void TempFile::read(std::uint64_t offset, std::span<std::byte> bytes) const {
 std::span<const std::byte> TempFile::map() {
     require_open();
     return mapped_ = guard([&] {
-        const off_t bytes = FileSize(file_);
-        void* at = bytes < 0 ? MAP_FAILED
-                             : mmap(nullptr, bytes, PROT_READ, MAP_SHARED, FileGetRawDesc(file_), 0);
-        if (at == MAP_FAILED)
-            ereport(ERROR, errcode_for_file_access(), errmsg("could not map a temporary file: %m"));
-        return std::span(static_cast<std::byte*>(at), bytes);
-    });
+               const off_t bytes = FileSize(file_);
+               void* at = bytes < 0 ? MAP_FAILED
+                                    : mmap(nullptr, bytes, PROT_READ, MAP_SHARED,
+                                           FileGetRawDesc(file_), 0);
+               if (at == MAP_FAILED)
+                   ereport(ERROR, errcode_for_file_access(),
+                           errmsg("could not map a temporary file: %m"));
+               return std::span(static_cast<std::byte*>(at), bytes);
+           });
 }
 
 }  // namespace quarry::pg

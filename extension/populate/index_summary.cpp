@@ -17,7 +17,7 @@ namespace {
 
 // A lookup takes about as long as reading so many entries.
 constexpr std::int64_t kEntriesPerLookup = 16;
-constexpr std::int64_t kBitsPerKey = 32;
+constexpr std::int64_t kBitsPerKey = 16;
 constexpr std::int64_t kMaxKeys = 16'000'000;
 
 }  // namespace
@@ -57,10 +57,17 @@ void IndexSummary::read(Relation table, Relation index, Snapshot snapshot, std::
     index_rescan(scan, nullptr, 0, nullptr, 0);
     std::array<Datum, INDEX_MAX_KEYS> values;
     std::array<bool, INDEX_MAX_KEYS> nulls;
-    while (index_getnext_tid(scan, ForwardScanDirection) != nullptr) {
+    // Bits are set a run at a time, so that their cache misses overlap.
+    std::array<std::size_t, 256> run;
+    for (std::size_t count = run.size(); count == run.size();) {
         CHECK_FOR_INTERRUPTS();
-        index_deform_tuple(scan->xs_itup, scan->xs_itupdesc, values.data(), nulls.data());
-        bits_[bit_of(values.data(), nulls.data())] = true;
+        for (count = 0;
+             count < run.size() && index_getnext_tid(scan, ForwardScanDirection) != nullptr;
+             ++count) {
+            index_deform_tuple(scan->xs_itup, scan->xs_itupdesc, values.data(), nulls.data());
+            run[count] = bit_of(values.data(), nulls.data());
+        }
+        for (const std::size_t bit : std::span(run).first(count)) bits_[bit] = true;
     }
     index_endscan(scan);
 }

@@ -1,5 +1,5 @@
-// A bit for the hash of each key in a B-tree. Reading the whole index for it is quicker than looking
-// up many new keys, most of which it then shows to be absent.
+// A bit for the hash of each key in a B-tree. Reading the whole index for it is quicker than
+// looking up many new keys, most of which it then shows to be absent.
 #pragma once
 
 #include <vector>

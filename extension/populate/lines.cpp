@@ -50,7 +50,8 @@ void ChildLines::seek(std::int64_t lines) {
 }
 
 ChildLines::Line ChildLines::next() {
-    if (line_ == total()) throw std::logic_error("more rows are made than their parents have lines");
+    if (line_ == total())
+        throw std::logic_error("more rows are made than their parents have lines");
     while (at_ + 1 == starts_.size() || line_ >= starts_[at_ + 1]) {
         if (++at_ < starts_.size()) continue;
         count(run_ + 1);

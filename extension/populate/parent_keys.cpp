@@ -166,13 +166,15 @@ void ParentKeys::each_precomputed(const Request& request, const pg::Receive& rec
 
 std::optional<Span> consecutive_keys(const std::string& query) {
     std::optional<Span> found = Span{INT64_MAX, INT64_MIN};
-    pg::run_query("SELECT pg_catalog.min(k), pg_catalog.max(k), pg_catalog.count(k) FROM (" + query +
-                      ") keys (k)",
-                  [&](std::span<const pg::Value> row) {
-                      if (!row[0]) return;
-                      const Span all{DatumGetInt64(row[0].value_or(0)), DatumGetInt64(row[1].value_or(0))};
-                      found = all.size() == DatumGetInt64(row[2].value_or(0)) ? std::optional(all) : std::nullopt;
-                  });
+    pg::run_query(
+        "SELECT pg_catalog.min(k), pg_catalog.max(k), pg_catalog.count(k) FROM (" + query +
+            ") keys (k)",
+        [&](std::span<const pg::Value> row) {
+            if (!row[0]) return;
+            const Span all{DatumGetInt64(row[0].value_or(0)), DatumGetInt64(row[1].value_or(0))};
+            found =
+                all.size() == DatumGetInt64(row[2].value_or(0)) ? std::optional(all) : std::nullopt;
+        });
     return found;
 }
 
@@ -270,7 +272,8 @@ void ParentKeys::collect(const Request& request) {
     if (request.existing) pg::run_query(query(request), put);
     each_precomputed(request, put);
     pg::guard([&] {
-        if (sorter) sorter->each([&](const Datum* values) { append(values, request.source.given); });
+        if (sorter)
+            sorter->each([&](const Datum* values) { append(values, request.source.given); });
     });
     finish_records();
     if (size_ == 0 || key_columns_ > 1 || !pg::is_integer(columns_[0].type.base) ||
@@ -283,7 +286,8 @@ void ParentKeys::collect(const Request& request) {
         first_ = DatumGetInt64(ends[0][0]);
 }
 
-// A value that is passed by reference starts on a multiple of eight bytes. A NULL is zeros, or empty.
+// A value that is passed by reference starts on a multiple of eight bytes. A NULL is zeros, or
+// empty.
 void ParentKeys::pack(const Datum* values) {
     last_.clear();
     for (const Column& column : columns_) {
@@ -328,13 +332,15 @@ void ParentKeys::unpack(const std::byte* record, Datum* values) const {
             continue;
         }
         value = MAXALIGN(record);
-        record = reinterpret_cast<const std::byte*>(value) + datumGetSize(value, false, column.bytes);
+        record =
+            reinterpret_cast<const std::byte*>(value) + datumGetSize(value, false, column.bytes);
     }
 }
 
 void ParentKeys::unpack(std::uint64_t number, Datum* values) const {
     const std::uint64_t place =
-        fixed_ > 0 ? number * fixed_ : reinterpret_cast<const std::uint64_t*>(places_.data())[number];
+        fixed_ > 0 ? number * fixed_
+                   : reinterpret_cast<const std::uint64_t*>(places_.data())[number];
     unpack(records_.data() + place, values);
 }
 

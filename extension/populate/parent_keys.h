@@ -59,7 +59,8 @@ public:
     // Starts to fetch a record that is to be read, since a large store is not in any cache.
     void prefetch(std::uint64_t number) const {
         if (records_.data() != nullptr)
-            __builtin_prefetch(fixed_ > 0 ? records_.data() + number * fixed_ : places_.data() + number * sizeof number);
+            __builtin_prefetch(fixed_ > 0 ? records_.data() + number * fixed_
+                                          : places_.data() + number * sizeof number);
     }
 
     void read_attributes(std::uint64_t number, std::span<NullableDatum> values) const;
@@ -113,8 +114,8 @@ private:
     std::optional<std::int64_t> first_;  // of consecutive integers
 
     Records records_;
-    Records places_;            // of the records, if they differ in length
-    std::size_t fixed_ = 0;     // their length otherwise
+    Records places_;             // of the records, if they differ in length
+    std::size_t fixed_ = 0;      // their length otherwise
     std::size_t alignment_ = 1;  // of each record
 
     // While they are written.

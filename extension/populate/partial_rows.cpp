@@ -173,7 +173,8 @@ PrecomputedKeys unwritten_rows(const Job& job, const ForeignKey& key) {
             const pg::Scratch::Use inside(block_memory);
             for (std::size_t number = 0; number < count; ++number) {
                 for (std::size_t i = 0; const generate::Datums& column : rows.columns())
-                    row[i++] = column.is_null(number) ? std::nullopt : pg::Value(column.values[number]);
+                    row[i++] =
+                        column.is_null(number) ? std::nullopt : pg::Value(column.values[number]);
                 receive(row);
             }
         }

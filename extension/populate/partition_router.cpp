@@ -106,19 +106,23 @@ void PartitionRouter::place(std::span<const generate::Datums> columns,
     }
 }
 
-// All rows take each step of a binary search together, without branches, so that none waits for another.
-void PartitionRouter::search_bounds(const generate::Datums& keys, std::span<const std::uint32_t> rows,
-                                    int* places) const {
+// All rows take each step of a binary search together, without branches, so that none waits for
+// another.
+void PartitionRouter::search_bounds(const generate::Datums& keys,
+                                    std::span<const std::uint32_t> rows, int* places) const {
     const std::int64_t* bounds = bounds_.data();
     const auto step = [&](int probe, int stride) {
         for (const std::uint32_t row : rows)
-            places[row] += stride & -static_cast<int>(bounds[places[row] + probe] <= DatumGetInt64(keys.values[row]));
+            places[row] += stride & -static_cast<int>(bounds[places[row] + probe] <=
+                                                      DatumGetInt64(keys.values[row]));
     };
     for (const std::uint32_t row : rows) places[row] = 0;
-    for (int left = static_cast<int>(bounds_.size()); left > 1; left -= left / 2) step(left / 2, left / 2);
+    for (int left = static_cast<int>(bounds_.size()); left > 1; left -= left / 2)
+        step(left / 2, left / 2);
     step(0, 1);
     for (const std::uint32_t row : rows)
-        places[row] = keys.is_null(row) ? partitions_->boundinfo->default_index : between_[places[row]];
+        places[row] =
+            keys.is_null(row) ? partitions_->boundinfo->default_index : between_[places[row]];
 }
 
 }  // namespace quarry::populate

@@ -21,15 +21,16 @@ public:
 
     std::span<const Oid> partitions() const;
 
-    // These give a place among the partitions, or -1. The first is for the state's scan tuple, which
-    // has the parent's layout. The second takes a column for each of the parent's attributes.
+    // These give a place among the partitions, or -1. The first is for the state's scan tuple,
+    // which has the parent's layout. The second takes a column for each of the parent's attributes.
     int place() const;
     void place(std::span<const generate::Datums> columns, std::span<const std::uint32_t> rows,
                int* places) const;
 
 private:
     int place_of(Datum* values, bool* nulls) const;
-    void search_bounds(const generate::Datums& keys, std::span<const std::uint32_t> rows, int* places) const;
+    void search_bounds(const generate::Datums& keys, std::span<const std::uint32_t> rows,
+                       int* places) const;
 
     PartitionKeyData* key_;
     EState* state_;

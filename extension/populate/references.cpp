@@ -10,15 +10,17 @@ constexpr auto kStream = static_cast<random::Stream>(2300);
 }  // namespace
 
 Reference::Reference(const Target& child, const Source& source,
-                     std::shared_ptr<const ParentKeys> keys, std::optional<NumberedParents> numbered,
-                     generate::RowRange range, std::uint64_t seed)
+                     std::shared_ptr<const ParentKeys> keys,
+                     std::optional<NumberedParents> numbered, generate::RowRange range,
+                     std::uint64_t seed)
     : source_(source),
       store_(std::move(keys)),
       numbered_(std::move(numbered)),
       seed_(generate::named_seed(seed, child.columns[source_.columns().back()].name)),
       hierarchy_(source_.key->parent == child.oid()),
-      fills_blocks_(source.given == 0 && !hierarchy_ && !source.one_to_one && !source.key->closing &&
-                    choices() > 0 && (source.per || source.places.size() == 1 || !source.key->match_full)),
+      fills_blocks_(source.given == 0 && !hierarchy_ && !source.one_to_one &&
+                    !source.key->closing && choices() > 0 &&
+                    (source.per || source.places.size() == 1 || !source.key->match_full)),
       order_(std::max<std::uint64_t>(keys_.size(), 1), seed_) {
     for (const std::size_t place : source_.places) {
         const TargetColumn& column = child.columns[source_.key->columns[place]];
@@ -169,7 +171,8 @@ std::vector<generate::Datums> Reference::fill_block(std::int64_t first_row, std:
             generate::for_column(parts_[i].name, [&] {
                 pg::guard([&] {
                     for (std::size_t number = 0; number < rows; ++number)
-                        values[number] = parts_[i].cast({values[number], masks[i].is_null(number)}).value;
+                        values[number] =
+                            parts_[i].cast({values[number], masks[i].is_null(number)}).value;
                 });
             });
         }

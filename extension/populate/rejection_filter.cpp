@@ -92,8 +92,10 @@ RejectionFilter::RejectionFilter(const Target& target, const Keys& keys, const P
         prepare(leaf, target);
         pg::guard([&] {
             for (Probe& probe : leaf.probes) {
-                if (probe.info->ii_ExclusionOps == nullptr && IndexSummary::pays(probe.index.get(), probing.existing, probing.rows))
-                    probe.summary.read(leaf.table.get(), probe.index.get(), snapshot_, probing.existing / std::ssize(leaves_));
+                if (probe.info->ii_ExclusionOps == nullptr &&
+                    IndexSummary::pays(probe.index.get(), probing.existing, probing.rows))
+                    probe.summary.read(leaf.table.get(), probe.index.get(), snapshot_,
+                                       probing.existing / std::ssize(leaves_));
             }
         });
     }
@@ -252,7 +254,9 @@ bool RejectionFilter::repeats(Picked& picked) const {
 bool RejectionFilter::is_taken(const Probe& probe, const Leaf& leaf) const {
     std::array<Datum, INDEX_MAX_KEYS> values;
     std::array<bool, INDEX_MAX_KEYS> nulls;
-    if (!form_key(probe, leaf, values.data(), nulls.data()) || !probe.summary.may_have(values.data(), nulls.data())) return false;
+    if (!form_key(probe, leaf, values.data(), nulls.data()) ||
+        !probe.summary.may_have(values.data(), nulls.data()))
+        return false;
     const int count = probe.info->ii_NumIndexKeyAttrs;
     for (int i = 0; i < count; ++i) {
         probe.keys[i].sk_argument = values[i];

@@ -94,9 +94,11 @@ private:
 // Finds, for each row of a block, the attributes that are kept under its key.
 class Lookup {
 public:
-    Lookup(KeyStores& stores, const ParentKeys::Request& request, std::span<const ColumnType> inputs,
-           std::vector<Fold> folds)
-        : store_(stores.get(request)), attributes_(request.attributes.size()), folds_(std::move(folds)) {
+    Lookup(KeyStores& stores, const ParentKeys::Request& request,
+           std::span<const ColumnType> inputs, std::vector<Fold> folds)
+        : store_(stores.get(request)),
+          attributes_(request.attributes.size()),
+          folds_(std::move(folds)) {
         for (const ColumnType& input : inputs)
             casts_.push_back(
                 generate::Cast::find(input.base, -1, {keys_.type(casts_.size()).base, -1})
@@ -223,7 +225,8 @@ public:
         std::ranges::transform(results_, values, &NullableDatum::value);
         std::ranges::transform(results_, nulls, &NullableDatum::isnull);
         std::vector<Datums> found;
-        for (std::size_t at = 0; at < size; at += block.rows) found.push_back({values + at, nulls + at});
+        for (std::size_t at = 0; at < size; at += block.rows)
+            found.push_back({values + at, nulls + at});
         return found;
     }
 
@@ -242,7 +245,8 @@ private:
                     folds_[i].add(own[lines[row].parent - first],
                                   folds_[i].of_one({column.values[row], column.is_null(row)}));
                 MemoryContextSwitchTo(outer);
-                for (std::uint64_t parent = lines.front().parent; parent <= lines.back().parent; ++parent)
+                for (std::uint64_t parent = lines.front().parent; parent <= lines.back().parent;
+                     ++parent)
                     folds_[i].copy(own[parent - first]);
             }
         });
@@ -271,7 +275,8 @@ generate::Supply supply_of(const Job& job, const Target& owner, const ForeignKey
     std::vector<std::string> read;
     for (const Name& name : names) {
         supply.values.push_back({name, type_of(target, name)});
-        request.attributes.push_back({aggregates ? name.shown() : name.attribute, supply.values.back().type});
+        request.attributes.push_back(
+            {aggregates ? name.shown() : name.attribute, supply.values.back().type});
         if (aggregates) folds.emplace_back(owner, name);
         read.push_back(aggregated_name(owner, name));
     }
@@ -322,8 +327,7 @@ ColumnType type_of(const Target& target, const Name& name) {
             "line_number() needs rows per parent",
             R"(In populate_schema, write "rows": {"per": "column", "count": "generator"}.)");
     }
-    if (!name.function.empty())
-        return Fold(child_named(target, name), name).type();
+    if (!name.function.empty()) return Fold(child_named(target, name), name).type();
     const pg::OpenRelation parent(target.foreign_key_of(name.column).parent);
     const pg::Column column = pg::named_column(parent.get(), name.attribute);
     return {column.type, TupleDescAttr(parent->rd_att, column.number - 1)->atttypmod};

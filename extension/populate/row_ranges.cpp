@@ -41,13 +41,14 @@ Datum Course::value(std::size_t column, std::int64_t row) const {
     MemoryContext outer = CurrentMemoryContext;
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
-    generate::Table table({.columns = {{own.name, own.type, own.text}},
-                           .range = {1, row},
-                           .seed = job_.seed,
-                           .job = nullptr,
-                           .serial_bound = [&](auto...) { return whole_.serial_bounds[column]; },
-                           .whole = whole_.range,
-                           .row_count = [&](const auto& name) { return job_.target.row_count(name); }});
+    generate::Table table(
+        {.columns = {{own.name, own.type, own.text}},
+         .range = {1, row},
+         .seed = job_.seed,
+         .job = nullptr,
+         .serial_bound = [&](auto...) { return whole_.serial_bounds[column]; },
+         .whole = whole_.range,
+         .row_count = [&](const auto& name) { return job_.target.row_count(name); }});
     table.next();
     const Datum value = table.columns()[0].values[0];
     return pg::guard([&] {

@@ -33,7 +33,8 @@ Error no_room(const Job& job, const std::string& constraint, std::int64_t most, 
         "Ask for fewer rows, or give the key's columns more values or its parents more rows.");
 }
 
-Rows::Rows(const Job& job, Purpose purpose, const Columns& wanted, std::vector<generate::ColumnRequest> extra)
+Rows::Rows(const Job& job, Purpose purpose, const Columns& wanted,
+           std::vector<generate::ColumnRequest> extra)
     : job_(job),
       purpose_(purpose),
       supplied_(job.target.supplied()),
@@ -48,7 +49,8 @@ Rows::Rows(const Job& job, Purpose purpose, const Columns& wanted, std::vector<g
     start_table();
     filter_ = std::make_unique<RejectionFilter>(
         job.target, keys_,
-        RejectionFilter::Probing{job.existing > 0 && !job.first_row, fresh_, wanted_, job.existing});
+        RejectionFilter::Probing{job.existing > 0 && !job.first_row, fresh_, wanted_,
+                                 job.existing});
     prepare_row();
 }
 
@@ -87,7 +89,9 @@ bool Rows::needs(const Source& source) const {
     if (job_.rows == 0) return false;
     if (source.key->closing) return purpose_ == Purpose::writing || reads(read_, source);
     const auto has_digit = [&](std::size_t column) {
-        const auto is_per = [&](const Source& other) { return other.per && contains(other.filled(), column); };
+        const auto is_per = [&](const Source& other) {
+            return other.per && contains(other.filled(), column);
+        };
         return keys_.uses[column] >= Use::key && job_.target.columns[column].key &&
                std::ranges::none_of(keys_.sources, is_per);
     };
@@ -113,15 +117,16 @@ std::unique_ptr<Reference> Rows::reference_for(const Source& source) const {
                               .precomputed = numbered ? nullptr : unwritten_rows(job_, key),
                               .memory = maintenance_work_mem * kKiB / 4 / keys_.sources.size(),
                               .except = source.per ? job_.old_parents.get() : nullptr});
-        return std::make_unique<Reference>(job_.target, source, std::move(keys), std::move(numbered),
-                                           job_.whole != nullptr ? job_.whole->range : job_.range(),
-                                           job_.seed);
+        return std::make_unique<Reference>(
+            job_.target, source, std::move(keys), std::move(numbered),
+            job_.whole != nullptr ? job_.whole->range : job_.range(), job_.seed);
     };
     if (source.per && job_.numbered_parent != nullptr) {
-        const auto parents =
-            std::make_shared<PartialRows>(*job_.numbered_parent, key.parent_columns, Purpose::remade);
-        return read(false, NumberedParents{static_cast<std::uint64_t>(parents->rows().wanted()),
-                                           [parents](auto lines) { return parents->parents_of(lines); }});
+        const auto parents = std::make_shared<PartialRows>(*job_.numbered_parent,
+                                                           key.parent_columns, Purpose::remade);
+        return read(false,
+                    NumberedParents{static_cast<std::uint64_t>(parents->rows().wanted()),
+                                    [parents](auto lines) { return parents->parents_of(lines); }});
     }
     // A new parent that refers back within a shared column needs a row of its own to refer to.
     const bool own = key.parent == job_.target.oid();
@@ -137,7 +142,8 @@ void Rows::read_parents() {
     for (const Source& source : keys_.sources) {
         const ForeignKey& key = *source.key;
         no_parent_.push_back({sqlstate::foreign_key_violation, key.name});
-        const auto& reference = references_.emplace_back(needs(source) ? reference_for(source) : nullptr);
+        const auto& reference =
+            references_.emplace_back(needs(source) ? reference_for(source) : nullptr);
         if (!reference) continue;
         const bool own = key.parent == job_.target.oid();
         if (source.per) {
@@ -193,7 +199,8 @@ Columns Rows::inputs_of(const Source& source) const {
 // They go before the request's own, which give only types.
 std::vector<generate::Supply> Rows::supplies() {
     const Target& target = job_.target;
-    std::vector<generate::Supply> all = related_rows(job_, read_, lines_, maintenance_work_mem * kKiB / 4);
+    std::vector<generate::Supply> all =
+        related_rows(job_, read_, lines_, maintenance_work_mem * kKiB / 4);
     for (std::size_t i = 0; i < keys_.sources.size(); ++i) {
         if (!references_[i] || keys_.sources[i].filled().empty()) continue;
         generate::Supply& supply = all.emplace_back();
@@ -228,7 +235,8 @@ std::vector<generate::Datums> Rows::fill_early(std::size_t source,
     Early& early = early_[source];
     early.first_row = block.first_row;
     if (references_[source]->fills_blocks())
-        return early.filled = references_[source]->fill_block(block.first_row, block.rows, block.inputs);
+        return early.filled =
+                   references_[source]->fill_block(block.first_row, block.rows, block.inputs);
     early.filled.resize(filled.size());
     references_[source]->start_block(block.first_row, block.rows);
     pg::guard([&] {
@@ -461,7 +469,8 @@ void Rows::fill_blocks(std::size_t rows) {
         const std::vector<generate::Datums> filled =
             early_[i].first_row ? early_[i].filled
                                 : references_[i]->fill_block(table_->first_row(), rows, masks);
-        for (std::size_t part = 0; part < places.size(); ++part) columns_[places[part]] = filled[part];
+        for (std::size_t part = 0; part < places.size(); ++part)
+            columns_[places[part]] = filled[part];
     }
 }
 
@@ -480,10 +489,7 @@ bool Rows::is_seekable() const {
         return reference && reference->source().one_to_one;
     };
     return filter_ && filter_->is_stateless() && std::ranges::none_of(references_, takes_turns) &&
-           (lines_ == nullptr || keys_.keeps_every_row()) &&
-           std::ranges::all_of(keys_.sources, [](const Source& source) {
-               return source.given == 0 && !source.partial();
-           });
+           (lines_ == nullptr || keys_.keeps_every_row());
 }
 
 void Rows::seek(std::int64_t begin, std::int64_t end) {
@@ -531,7 +537,8 @@ std::size_t Rows::next() {
 
 bool Rows::copies_keys(const ForeignKey& key) const {
     const auto is_ours = [&](std::size_t column) { return job_.target.columns[column].supplied(); };
-    if (job_.numbered_parent != nullptr && !job_.parent_intact && job_.target.is_per(key)) return false;
+    if (job_.numbered_parent != nullptr && !job_.parent_intact && job_.target.is_per(key))
+        return false;
     return !key.ahead && key.parent != job_.target.oid() && !key.repeats_a_column() &&
            std::ranges::all_of(key.columns, is_ours) &&
            std::ranges::any_of(references_, [&](const std::unique_ptr<Reference>& reference) {

@@ -357,7 +357,8 @@ const ForeignKey& Target::foreign_key_of(const std::string& column) const {
 }
 
 // A parent's row is found by the columns of its key, and children by those that they refer to.
-std::vector<generate::Name> Target::read_by(const Columns& some, std::span<const generate::ColumnText> others) const {
+std::vector<generate::Name> Target::read_by(const Columns& some,
+                                            std::span<const generate::ColumnText> others) const {
     std::set<generate::Name> found;
     std::vector<generate::Name> open;
     const auto read = [&](const generate::Name& name) {

@@ -130,7 +130,8 @@ public:
                                         std::span<const generate::ColumnText> others = {}) const;
     std::vector<generate::Name> read_by_any() const { return read_by(all_columns(), helpers); }
 
-    const generate::ColumnText* find_helper(const std::string& name) const;  // null if there is none
+    const generate::ColumnText* find_helper(
+        const std::string& name) const;  // null if there is none
 
     // For row_count(). Each table is asked about once.
     std::int64_t row_count(const std::string& table) const;
@@ -155,7 +156,7 @@ public:
     std::multimap<std::string, const Target*> children;  // that have rows per row of it, by name
     std::function<std::int64_t(Oid table)> rows_at_end;  // those that are to come too
     mutable std::map<std::string, std::int64_t> row_counts;
-    Columns predicated;                                  // that the predicates of partial keys read
+    Columns predicated;  // that the predicates of partial keys read
     // By the name of each index that can refuse a row, and of each CHECK of a partition.
     std::multimap<std::string, Columns> constrained;
 

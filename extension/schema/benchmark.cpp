@@ -30,15 +30,22 @@ struct Benchmark {
 Benchmark benchmark_named(const std::string& name) {
     std::optional<Benchmark> found;
     std::vector<std::string> names;
-    const auto text = [](const pg::Value& value) { return pg::text_of(value.value_or(0), TEXTOID); };
+    const auto text = [](const pg::Value& value) {
+        return pg::text_of(value.value_or(0), TEXTOID);
+    };
     pg::run_query(
-        "SELECT name, ddl, plan, pg_catalog.unnest(scaled_tables), min_scale, max_scale FROM quarry.benchmarks",
+        "SELECT name, ddl, plan, pg_catalog.unnest(scaled_tables), min_scale, max_scale FROM "
+        "quarry.benchmarks",
         [&](std::span<const pg::Value> row) {
             if (names.empty() || names.back() != text(row[0])) names.push_back(text(row[0]));
             if (pg_strcasecmp(names.back().c_str(), name.c_str()) != 0) return;
             if (!found) {
-                found = {names.back(), text(row[1]), read_specs(row[2].value_or(0)), {},
-                         DatumGetFloat8(row[4].value_or(0)), DatumGetFloat8(row[5].value_or(0))};
+                found = {names.back(),
+                         text(row[1]),
+                         read_specs(row[2].value_or(0)),
+                         {},
+                         DatumGetFloat8(row[4].value_or(0)),
+                         DatumGetFloat8(row[5].value_or(0))};
             }
             found->scaled.push_back(text(row[3]));
         });
@@ -50,14 +57,18 @@ Benchmark benchmark_named(const std::string& name) {
 // The tables keep their proportions, so the smallest of them sets the steps of the scale.
 void resize(Benchmark& benchmark, double scale) {
     if (!(scale >= benchmark.least_scale && scale <= benchmark.most_scale)) {
-        throw invalid(concat("the scale of ", benchmark.name, " must be from ", generate::shown(benchmark.least_scale),
-                             " to ", generate::shown(benchmark.most_scale), ", not ", generate::shown(scale)));
+        throw invalid(concat("the scale of ", benchmark.name, " must be from ",
+                             generate::shown(benchmark.least_scale), " to ",
+                             generate::shown(benchmark.most_scale), ", not ",
+                             generate::shown(scale)));
     }
     std::int64_t unit = INT64_MAX;
-    for (const std::string& table : benchmark.scaled) unit = std::min(unit, benchmark.plan[table].rows.value_or(1));
+    for (const std::string& table : benchmark.scaled)
+        unit = std::min(unit, benchmark.plan[table].rows.value_or(1));
     const std::int64_t steps = std::llround(scale * static_cast<double>(unit));
     if (unit == 1 && static_cast<double>(steps) != scale)
-        throw invalid(concat("the scale of ", benchmark.name, " must be a whole number, not ", generate::shown(scale)));
+        throw invalid(concat("the scale of ", benchmark.name, " must be a whole number, not ",
+                             generate::shown(scale)));
     for (const std::string& table : benchmark.scaled) {
         std::optional<std::int64_t>& rows = benchmark.plan[table].rows;
         rows = rows.value_or(1) / unit * steps;
@@ -75,7 +86,8 @@ void set_skew(Benchmark& benchmark, double skew) {
             used = true;
         }
     }
-    if (!used && skew != 0) pg::notice(concat(benchmark.name, " has no foreign key that skew could change"));
+    if (!used && skew != 0)
+        pg::notice(concat(benchmark.name, " has no foreign key that skew could change"));
 }
 
 // Makes it the schema in which names are created and found.
@@ -96,12 +108,19 @@ void stop_logging(Oid schema, const TableSpecs& plan) {
     const pg::Settings settings;
     pg::Settings::set("search_path", "pg_catalog, pg_temp");
     std::vector<Oid> tables;
-    pg::run_query(concat("SELECT coalesce(p.relid::oid, c.oid) FROM pg_class c LEFT JOIN pg_partition_tree(c.oid) p ON true"
-                         " WHERE relnamespace = '", schema, "' AND relname IN (", names,
-                         ") AND p.isleaf IS NOT false AND NOT EXISTS (SELECT FROM pg_constraint JOIN pg_class child"
-                         " ON child.oid = conrelid WHERE confrelid = c.oid AND child.relkind = 'p') ORDER BY c.oid DESC"),
-                  [&](std::span<const pg::Value> row) { tables.push_back(DatumGetObjectId(row[0].value_or(0))); });
-    for (const Oid table : tables) pg::run_query(concat("ALTER TABLE ", pg::qualified_name(table), " SET UNLOGGED"));
+    pg::run_query(concat("SELECT coalesce(p.relid::oid, c.oid) FROM pg_class c LEFT JOIN "
+                         "pg_partition_tree(c.oid) p ON true"
+                         " WHERE relnamespace = '",
+                         schema, "' AND relname IN (", names,
+                         ") AND p.isleaf IS NOT false AND NOT EXISTS (SELECT FROM pg_constraint "
+                         "JOIN pg_class child"
+                         " ON child.oid = conrelid WHERE confrelid = c.oid AND child.relkind = "
+                         "'p') ORDER BY c.oid DESC"),
+                  [&](std::span<const pg::Value> row) {
+                      tables.push_back(DatumGetObjectId(row[0].value_or(0)));
+                  });
+    for (const Oid table : tables)
+        pg::run_query(concat("ALTER TABLE ", pg::qualified_name(table), " SET UNLOGGED"));
 }
 
 }  // namespace
@@ -122,13 +141,15 @@ QUARRY_FUNCTION(create_benchmark) {
     if (unlogged) stop_logging(schema, benchmark.plan);
     pg::Rows result(call);
     std::vector<Oid> filled;
-    fill_tables({{{schema}, false}, 0, benchmark.plan, seed, "create_benchmark"}, [&](Oid table, std::uint64_t rows) {
-        if (!benchmark.plan.contains(pg::call(get_rel_name, table))) return;
-        result.add({ObjectIdGetDatum(table), pg::bigint_datum(rows)});
-        filled.push_back(table);
-    });
+    fill_tables({{{schema}, false}, 0, benchmark.plan, seed, "create_benchmark"},
+                [&](Oid table, std::uint64_t rows) {
+                    if (!benchmark.plan.contains(pg::call(get_rel_name, table))) return;
+                    result.add({ObjectIdGetDatum(table), pg::bigint_datum(rows)});
+                    filled.push_back(table);
+                });
     activity.begin("analyzing", 0);
-    pg::run_query("ANALYZE " + pg::joined(filled, [](Oid table) { return pg::qualified_name(table); }));
+    pg::run_query("ANALYZE " +
+                  pg::joined(filled, [](Oid table) { return pg::qualified_name(table); }));
     return pg::Rows::done();
 }
 

@@ -42,9 +42,9 @@ TableSpec read_spec(const pg::Json& entry) {
         } else if (name == "columns") {
             spec.columns = generate::column_texts(json);
         } else {
-            throw invalid(
-                concat(pg::excerpt(name), R"( is none of "rows", "or_fewer", "freeze" and "columns")"),
-                kForm);
+            throw invalid(concat(pg::excerpt(name),
+                                 R"( is none of "rows", "or_fewer", "freeze" and "columns")"),
+                          kForm);
         }
     });
     return spec;

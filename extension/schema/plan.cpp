@@ -7,10 +7,10 @@
 #include "extension/populate/appending.h"
 #include "extension/populate/choosing.h"
 #include "extension/populate/default_generator.h"
-#include "extension/populate/write/load.h"
 #include "extension/populate/partial_rows.h"
 #include "extension/populate/related_rows.h"
 #include "extension/populate/row_ranges.h"
+#include "extension/populate/write/load.h"
 #include "extension/schema/triggers.h"
 #include "extension/schema/undeclared_keys.h"
 
@@ -82,8 +82,9 @@ public:
         TableSpecs all;
         for (const auto& [name, oid] : tables_) all[name].rows = 0;
         for (const Step* step : order_) {
-            TableSpec& spec = all[step->job.table] = {step->job.rows, step->job.or_fewer,
-                                                      step->target.helpers, step->target.per, step->job.frozen};
+            TableSpec& spec =
+                all[step->job.table] = {step->job.rows, step->job.or_fewer, step->target.helpers,
+                                        step->target.per, step->job.frozen};
             for (const populate::TargetColumn& column : step->target.columns) {
                 if (!column.computed) spec.columns.push_back({column.name, column.shown()});
             }
@@ -133,7 +134,8 @@ private:
             return load_accepted(step.job, checked);
         if (!step.aggregated) number_parents(step);
         if (const populate::Job* parent = step.job.numbered_parent)
-            step.job.parent_intact = undisturbed_ && populate::may_lock_out_writers(parent->target.oid());
+            step.job.parent_intact =
+                undisturbed_ && populate::may_lock_out_writers(parent->target.oid());
         populate::Load& load =
             unfinished.emplace_back(step.job, checked, populate::Locking::always);
         undisturbed_ &= load.undisturbed();
@@ -171,7 +173,8 @@ private:
         if (has_triggers_ || job.existing > 0 || job.or_fewer ||
             (step.target.per && job.numbered_parent == nullptr) ||
             std::ranges::any_of(step.target.foreign_keys, &ForeignKey::ahead) ||
-            !populate::Keys(step.target, step.rules, job.range(), job.parent_rows).keeps_every_row())
+            !populate::Keys(step.target, step.rules, job.range(), job.parent_rows)
+                 .keeps_every_row())
             return false;
         const shards::Course course(job);
         job.remakeable = course.knows_keys(job.rows) && course.take_keys(job.range());
@@ -183,9 +186,9 @@ private:
         pg::call(check_stack_depth);
         const ForeignKey& key = step.target.foreign_key_of(step.target.per->column);
         Step* parent = step_of(key.parent);
-        if (parent != nullptr && parent != &step && parent->target.oid() == key.parent && !key.ahead &&
-            key.constraint != InvalidOid && counts_keys(key) && is_remakeable(*parent) &&
-            is_self_contained(parent->job, key.parent_columns))
+        if (parent != nullptr && parent != &step && parent->target.oid() == key.parent &&
+            !key.ahead && key.constraint != InvalidOid && counts_keys(key) &&
+            is_remakeable(*parent) && is_self_contained(parent->job, key.parent_columns))
             step.job.numbered_parent = &parent->job;
     }
 
@@ -286,14 +289,16 @@ private:
 
     std::int64_t planned_rows(Oid table) {
         const Step* step = step_of(table);
-        const __int128_t rows = __int128_t{existing(table)} + (step == nullptr ? 0 : step->job.rows);
+        const __int128_t rows =
+            __int128_t{existing(table)} + (step == nullptr ? 0 : step->job.rows);
         return static_cast<std::int64_t>(std::min<__int128_t>(rows, generate::kMaxCombinations));
     }
 
     std::int64_t rows_at_end(Oid table) {
         const Step* step = step_of(table);
         if (step != nullptr && (step->target.oid() != table || (step->target.per && !step->sized)))
-            throw generate::invalid(concat("the rows of ", pg::qualified_name(table), " cannot be counted ahead"));
+            throw generate::invalid(
+                concat("the rows of ", pg::qualified_name(table), " cannot be counted ahead"));
         return planned_rows(table);
     }
 
@@ -356,9 +361,11 @@ private:
             if (other == nullptr) continue;
             const generate::ColumnText* helper =
                 name.function.empty() ? nullptr : other->target.find_helper(name.attribute);
-            for (const generate::Name& read : helper != nullptr ? other->target.read_by({}, {helper, 1})
-                                                                : std::vector<generate::Name>{{name.attribute}}) {
-                if (read.is_plain() && !read.column.empty() && other->target.find_helper(read.column) == nullptr)
+            for (const generate::Name& read : helper != nullptr
+                                                  ? other->target.read_by({}, {helper, 1})
+                                                  : std::vector<generate::Name>{{name.attribute}}) {
+                if (read.is_plain() && !read.column.empty() &&
+                    other->target.find_helper(read.column) == nullptr)
                     other->target.columns[other->target.position(read.column)].foreseen = true;
             }
             if (name.function.empty()) continue;
@@ -542,7 +549,8 @@ Datum plan_tables(pg::Call& call, bool several, Target::Access access) {
     Schemas schemas = Schemas::next_of(call, several);
     const std::int64_t rows = generate::row_count(call.next_required("rows"));
     TableSpecs specs = read_specs(call.next_required("tables"));
-    PlanRequest request{std::move(schemas), rows, std::move(specs), writes ? call.next_required("seed") : 0,
+    PlanRequest request{std::move(schemas), rows, std::move(specs),
+                        writes ? call.next_required("seed") : 0,
                         writes ? "populate_schema" : "plan_schema"};
     if (!writes) return to_jsonb(Plan(std::move(request), access).specs());
     pg::Rows result(call);

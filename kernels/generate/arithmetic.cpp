@@ -121,7 +121,8 @@ void to_decimal(const Step& step) {
     }
     if (step.in_kind == Kind::decimal) {
         return step.map<Decimal>([&](Decimal x) {
-            return x.scale == scale && x.coefficient > -limit && x.coefficient < limit ? x : fitted(x);
+            return x.scale == scale && x.coefficient > -limit && x.coefficient < limit ? x
+                                                                                       : fitted(x);
         });
     }
     step.map<double>([&](double x) {

@@ -15,8 +15,8 @@ from test_schema import contents
 
 pytestmark = pytest.mark.fault
 
-# Whole pages start at 1,000 rows, and locks at 10,000.
-SIZES = [1, 999, 1000, 9999, 10000, 10000]
+# Whole pages start at 1,000 rows for each partition, and locks at 10,000.
+SIZES = [1, 999, 1000, 2000, 9999, 10000, 10000]
 COLUMNS = "(id bigint, a int, b int, up bigint, name text)"
 
 KEYS = ["PRIMARY KEY (id)", "PRIMARY KEY (id) DEFERRABLE", "UNIQUE (id, a)", "CHECK (true)"]
@@ -83,6 +83,11 @@ def definition(dice):
             f"""CREATE {table} PARTITION BY HASH (id);
                 CREATE TABLE even PARTITION OF child FOR VALUES WITH (MODULUS 2, REMAINDER 0);
                 CREATE TABLE odd PARTITION OF child FOR VALUES WITH (MODULUS 2, REMAINDER 1)""",
+            f"""CREATE {table} PARTITION BY RANGE (id);
+                CREATE TABLE rest PARTITION OF child DEFAULT;
+                CREATE TABLE some_ids (name text, up bigint, b int, a int, id bigint NOT NULL,
+                    CONSTRAINT child_check CHECK (true));
+                ALTER TABLE child ATTACH PARTITION some_ids FOR VALUES FROM (1e8 + 5000) TO (3e8)""",
         ]
     )
     return f"""
@@ -170,6 +175,7 @@ def test_random_histories_end_as_with_copy(db, tell):
     for seed in range(scaled(14, 300)):
         dice = random.Random(seed)
         tables = definition(dice)
+        db.run(f"SET quarry.parallel_workers = {seed % 3}")
         for schema in ("filled", "copied"):
             db.run(f"""DROP SCHEMA IF EXISTS {schema} CASCADE; CREATE SCHEMA {schema};
                        SET search_path = {schema}, public; {tables}""")

@@ -35,6 +35,7 @@ FROM (VALUES
     ($$d + i % 3$$, 'date'), ($$t + interval '1 month'$$, 'timestamptz'), ($$date_trunc('day', t) + '25 hours'$$, 'timestamptz'),
     ($$extract(dow FROM d)$$, 'int'), ($$to_char(t, 'YYYY-MM')$$, 'char(7)'), ($$now() - t$$, 'interval'), ($$current_date - d$$, 'int'),
     ($$'192.0.2.0'::inet + i$$, 'inet'), ($$md5(s)::uuid$$, 'uuid'), ($$1.5::int + pi()$$, 'float8'), ($$B'101'$$, 'bit(3)'),
+    ($$i % -3 + (i - 9) % 4$$, 'int'), ($$n % 2$$, 'numeric'), ($$ARRAY[]::int[] || i$$, 'int[]'),
     ($$daterange(d, d + 3)$$, 'daterange'), ($$pg_catalog.abs(i)$$, 'int')
 ) v (generator, type);
 
@@ -52,6 +53,7 @@ FROM (VALUES
     ($$choice(ARRAY['a', upper(s), NULL], index => 1 + abs(i) % 3)$$, 'text', $$x IS NOT DISTINCT FROM (ARRAY['a', upper(s)])[1 + abs(i) % 3]$$),
     ($$choice(j, '{}')$$, 'jsonb', $$x IN (j, '{}')$$),
     ($$period(d, 2)$$, 'daterange', 'x = daterange(d, d + 2)'),
+    ($$period(nullif(d, d), 2)$$, 'daterange', 'x IS NULL'),
     ($$title(2)$$, 'text', $$x ~ '^[A-Z][a-z]+ [A-Z][a-z]+$'$$),
     ($$sentence(3, 5)$$, 'text', $$x ~ '^[A-Z][a-z]*( [a-z]+){2,4}\.$'$$),
     ($$company()$$, 'varchar(32)', $$x ~ '^[A-Z].* [A-Z]'$$),
@@ -61,6 +63,11 @@ FROM (VALUES
 SELECT is(t.count(format('SELECT count(*) FROM %s WHERE x ~ %L', t.rows(format('regex(%L)', pattern), 'text'), '^(?:' || btrim(pattern, '^$') || ')$')), 600::bigint, pattern)
 FROM unnest(ARRAY['^\d{11}$', '[A-Z]{2}-?[0-9]{3,}', '(ab|c(d|)e)*f+?', '[^a-z0-9]\.[]a-]\w\W\s\S', '[[:upper:]][[:xdigit:]]{0,2}.', 'é[α-ω]{2}x{', '']) pattern;
 SELECT is(t.count(format('SELECT count(DISTINCT x) FROM %s', t.rows($$regex('(a|bc)[01]{1,2}')$$, 'text'))), 12::bigint, 'a regex reaches every match');
+
+SELECT is((SELECT x FROM quarry.generate(1, $${"_list": "'{a,b}'::text[]", "x": "_list[2]"}$$, 1) AS g (x text)), 'b', 'a helper keeps the type of a constant');
+SELECT is((SELECT count(DISTINCT orders) FROM (
+    SELECT array_agg(x ORDER BY i) AS orders FROM quarry.generate(900, '{"i": "serial(0)", "x": "shuffle(1, 30, repeat => true)"}', 1) AS g (i int, x int)
+    GROUP BY i / 30 HAVING count(DISTINCT x) = 30 AND max(x) = 30) rounds), 30::bigint, 'a repeated shuffle has every value in each round, in a new order');
 
 CREATE TABLE words AS SELECT count(*) AS n, row_number() OVER (ORDER BY count(*) DESC) AS rank
 FROM quarry.generate(20000, '{"x": "sentence(10)"}', 1) AS g (x text), regexp_split_to_table(lower(rtrim(x, '.')), ' ') word GROUP BY word;

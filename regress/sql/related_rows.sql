@@ -67,6 +67,12 @@ SELECT alike(t.error($$SELECT quarry.populate('staff', 9, '{"name": "boss.name"}
 SELECT quarry.populate('either', 600, '{"x": "nullable(reference(), 0.5)", "y": "nullable(reference(), x IS NOT NULL)"}');
 SELECT results_eq('SELECT DISTINCT num_nonnulls(x, y) FROM either', ARRAY[1], 'a reference may read another');
 
+SELECT t.schema('CREATE TABLE a (n int); INSERT INTO a VALUES (0); CREATE TABLE b (n int)');
+SELECT t.fill(2, $${"a": {"rows": 6, "columns": {"n": "row_count('b')"}}, "b": {"columns": {"n": "row_count('a')"}}}$$);
+SELECT quarry.populate('b', 1, $${"n": "row_count('s.b')"}$$);
+SELECT bag_eq('SELECT n FROM a UNION SELECT n FROM b', ARRAY[0, 2, 7, 3], 'row_count has the rows that are there and those that are to come');
+SELECT alike(t.error($$SELECT t.fill(0, '{"a": {"rows": 1, "freeze": true}}')$$), '55000: cannot freeze the rows of "a"%', 'only a table that a rollback would remove takes frozen rows');
+
 -- ---- Keys that are not declared
 
 SELECT t.schema($$CREATE TABLE users (id int PRIMARY KEY CHECK (id > 5000), login text UNIQUE); CREATE TABLE categories (id uuid PRIMARY KEY);

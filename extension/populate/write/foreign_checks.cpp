@@ -155,7 +155,8 @@ bool ForeignChecks::triggers_look_ahead() const {
 
 void ForeignChecks::note_end(const Rows& rows) {
     const bool undisturbed = pg::call(GetCurrentCommandId, false) == start_.command;
-    for (Key& key : keys_) key.copied = undisturbed && (key.copied || (key.watched && !rows.has_strayed()));
+    for (Key& key : keys_)
+        key.copied = undisturbed && (key.copied || (key.watched && !rows.has_strayed()));
 }
 
 void ForeignChecks::verify(bool ahead) const {

@@ -1,9 +1,9 @@
 // Checks foreign keys for all rows at once, in the place of their triggers.
 #pragma once
 
+#include "extension/populate/rows.h"
 #include "extension/populate/write/locking.h"
 #include "extension/populate/write/orphans.h"
-#include "extension/populate/rows.h"
 
 namespace quarry::populate {
 

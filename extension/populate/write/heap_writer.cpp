@@ -54,7 +54,8 @@ void Stamp::put_on(HeapTupleHeader header) const {
     HeapTupleHeaderSetXmax(header, InvalidTransactionId);
 }
 
-PagePool::PagePool(Stamp stamp, bool logged) : stamp(stamp), ring(pg::call(ring_of_buffers, logged)) {}
+PagePool::PagePool(Stamp stamp, bool logged)
+    : stamp(stamp), ring(pg::call(ring_of_buffers, logged)) {}
 
 Page PagePool::take() {
     if (free_.empty()) {
@@ -74,7 +75,8 @@ HeapWriter::HeapWriter(Relation table, PagePool& pool, std::function<void(HeapTu
       kept_free_(RelationGetTargetPageFreeSpace(table, HEAP_DEFAULT_FILLFACTOR)),
       logged_(RelationNeedsWAL(table)),
       decoded_(RelationIsLogicallyLogged(table)),
-      has_other_writers_(!table->rd_islocaltemp && !CheckRelationLockedByMe(table, ShareLock, true)) {}
+      has_other_writers_(!table->rd_islocaltemp &&
+                         !CheckRelationLockedByMe(table, ShareLock, true)) {}
 
 void HeapWriter::close_page() {
     if (last_ == nullptr) return;
@@ -128,7 +130,8 @@ void HeapWriter::log(Buffer buffer) {
     }
     XLogBeginInsert();
     XLogRegisterData(reinterpret_cast<char*>(&head), SizeOfHeapMultiInsert);
-    XLogRegisterBuffer(0, buffer, REGBUF_STANDARD | REGBUF_WILL_INIT | (decoded_ ? REGBUF_KEEP_DATA : 0));
+    XLogRegisterBuffer(0, buffer,
+                       REGBUF_STANDARD | REGBUF_WILL_INIT | (decoded_ ? REGBUF_KEEP_DATA : 0));
     XLogRegisterBufData(0, record, static_cast<int>(out - record));
     XLogSetRecordFlags(XLOG_INCLUDE_ORIGIN);
     // On 15, PageSetLSN evaluates its argument twice.
@@ -217,8 +220,9 @@ void HeapWriter::extend(std::size_t pages) {
 
 // Until a new block is locked, another writer may start to use it. Only a read shows that.
 Buffer HeapWriter::lock_block(BlockNumber block) const {
-    const Buffer buffer = ReadBufferExtended(
-        table_, MAIN_FORKNUM, block, has_other_writers_ ? RBM_NORMAL : RBM_ZERO_AND_LOCK, pool_.ring);
+    const Buffer buffer =
+        ReadBufferExtended(table_, MAIN_FORKNUM, block,
+                           has_other_writers_ ? RBM_NORMAL : RBM_ZERO_AND_LOCK, pool_.ring);
     if (has_other_writers_) LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
     return buffer;
 }
@@ -256,7 +260,8 @@ void HeapWriter::extend(std::size_t pages) {
         CHECK_FOR_INTERRUPTS();
         LockRelationForExtension(table_, ExclusiveLock);
         BlockNumber block = RelationGetNumberOfBlocks(table_);
-        for (const std::size_t end = std::min(pages, extended_ + kMaxLockedPages); extended_ < end; ++block) {
+        for (const std::size_t end = std::min(pages, extended_ + kMaxLockedPages); extended_ < end;
+             ++block) {
             Page filled = pages_[extended_++];
             const bool direct = !logged_ && block < MaxBlockNumber;
             const Buffer buffer = ReadBufferExtended(table_, MAIN_FORKNUM, direct ? block : P_NEW,
@@ -290,7 +295,8 @@ std::uint64_t HeapWriter::write() {
         }
         pool_.give(page);
     }
-    pages_.erase(pages_.begin(), pages_.begin() + static_cast<std::ptrdiff_t>(std::exchange(extended_, 0)));
+    pages_.erase(pages_.begin(),
+                 pages_.begin() + static_cast<std::ptrdiff_t>(std::exchange(extended_, 0)));
     return std::exchange(inserted_, 0);
 }
 

@@ -59,7 +59,8 @@ public:
     Relation table() const { return table_; }
     std::size_t pages() const { return pages_.size(); }
     std::size_t tuples_on(std::size_t page) const {
-        return pages_[page] == last_ ? (lower_ - SizeOfPageHeaderData) / sizeof(ItemIdData) : PageGetMaxOffsetNumber(pages_[page]);
+        return pages_[page] == last_ ? (lower_ - SizeOfPageHeaderData) / sizeof(ItemIdData)
+                                     : PageGetMaxOffsetNumber(pages_[page]);
     }
 
     // Zeroed room for a tuple, which lasts until its page is written. An empty page takes one

@@ -22,7 +22,8 @@ IndexInserts::IndexInserts(ResultRelInfo* table, EState* state, std::uint64_t ex
                            std::size_t memory)
     : table_(table),
       state_(state),
-      row_(pg::call(ExecInitExtraTupleSlot, state, table->ri_RelationDesc->rd_att, &TTSOpsHeapTuple)),
+      row_(pg::call(ExecInitExtraTupleSlot, state, table->ri_RelationDesc->rd_att,
+                    &TTSOpsHeapTuple)),
       memory_(memory / table->ri_NumIndices),
       existing_(existing) {
     for (int i = 0; i < table->ri_NumIndices && memory_ >= kMinBatchRows * kSortedRowBytes; ++i) {
@@ -45,9 +46,9 @@ void IndexInserts::add(HeapTuple tuple) {
     MemoryContext outer = MemoryContextSwitchTo(state_->es_query_cxt);
     for (Sorted& own : sorted_) {
         if (own.batch != nullptr) continue;
-        own.batch = tuplesort_begin_index_btree(table_->ri_RelationDesc, own.index, false, false,
-                                                static_cast<int>(memory_ / kKiB), nullptr,
-                                                TUPLESORT_NONE);
+        own.batch =
+            tuplesort_begin_index_btree(table_->ri_RelationDesc, own.index, false, false,
+                                        static_cast<int>(memory_ / kKiB), nullptr, TUPLESORT_NONE);
     }
     MemoryContextSwitchTo(GetPerTupleMemoryContext(state_));
     GetPerTupleExprContext(state_)->ecxt_scantuple = ExecStoreHeapTuple(tuple, row_, false);
@@ -65,7 +66,9 @@ void IndexInserts::add(HeapTuple tuple) {
     }
     ExecClearTuple(row_);
     MemoryContextSwitchTo(outer);
-    if (++waiting_ >= std::max<std::uint64_t>(kMinBatchRows, std::min<std::uint64_t>(existing_, memory_ / kSortedRowBytes)))
+    if (++waiting_ >=
+        std::max<std::uint64_t>(kMinBatchRows,
+                                std::min<std::uint64_t>(existing_, memory_ / kSortedRowBytes)))
         flush();
 }
 

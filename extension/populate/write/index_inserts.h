@@ -1,5 +1,5 @@
-// Inserts new rows into a table's indexes. B-trees get them in sorted batches, which reach each leaf
-// once and keep the pages above it in the cache.
+// Inserts new rows into a table's indexes. B-trees get them in sorted batches, which reach each
+// leaf once and keep the pages above it in the cache.
 #pragma once
 
 #include <vector>

@@ -76,39 +76,50 @@ private:
 
 }  // namespace
 
+std::vector<const Target*> family_of(const Job& job) {
+    std::vector<const Target*> family;
+    for (const Job* own = &job; own != nullptr; own = own->numbered_parent)
+        family.push_back(&own->target);
+    for (std::size_t i = 0; i < family.size(); ++i) {
+        for (const auto& [name, child] : family[i]->children) {
+            if (std::ranges::count(family, child) == 0) family.push_back(child);
+        }
+    }
+    return family;
+}
+
+bool can_be_copied(const Target& target) {
+    return std::ranges::none_of(target.foreign_keys, [&](const ForeignKey& key) {
+        return (key.ahead && key.columns.size() > 1) ||
+               std::ranges::any_of(target.foreign_keys, [&](const ForeignKey& other) {
+                   return &other != &key && overlap(other.columns, key.columns);
+               });
+    });
+}
+
 // A child that is written already only lends its types.
 void save_job(const Job& job, protocol::Writer& out) {
-    std::vector<const Target*> targets{&job.target};
-    std::map<const Target*, const Job*> jobs{{&job.target, &job}};
-    const auto place_of = [&](const Target* target, const Job* own) {
-        if (own != nullptr) jobs[target] = own;
-        if (std::ranges::count(targets, target) == 0) targets.push_back(target);
+    const std::vector<const Target*> targets = family_of(job);
+    const auto place_of = [&](const Target* target) {
         return static_cast<std::size_t>(std::ranges::find(targets, target) - targets.begin());
     };
-    const auto unwritten = [&](const Target* target) {
-        return job.job_of ? job.job_of(target->oid()) : nullptr;
-    };
-    std::vector<std::vector<std::size_t>> children;
-    while (children.size() < targets.size()) {
-        const Target* target = targets[children.size()];
-        children.emplace_back();
-        for (const auto& [name, child] : target->children)
-            children.back().push_back(place_of(child, unwritten(child)));
-        if (const Job* own = jobs[target]; own != nullptr && own->numbered_parent != nullptr)
-            place_of(&own->numbered_parent->target, own->numbered_parent);
-    }
     std::vector<Oid> oids(targets.size());
     std::ranges::transform(targets, oids.begin(), &Target::oid);
     out.put_array<Oid>(oids);
     Fields<true> fields(out);
-    for (std::size_t i = 0; i < targets.size(); ++i) {
-        const Job* own = jobs[targets[i]];
-        fields.target(*targets[i]);
-        out.put_array<std::size_t>(children[i]).put(own != nullptr);
+    const Job* ancestor = &job;
+    for (const Target* target : targets) {
+        const Job* unwritten = job.job_of ? job.job_of(target->oid()) : nullptr;
+        const Job* own =
+            ancestor != nullptr ? std::exchange(ancestor, ancestor->numbered_parent) : unwritten;
+        fields.target(*target);
+        std::vector<std::size_t> children;
+        for (const auto& [name, child] : target->children) children.push_back(place_of(child));
+        out.put_array<std::size_t>(children).put(own != nullptr);
         if (own == nullptr) continue;
         fields.job(*own, own->rules);
         const Job* parent = own->numbered_parent;
-        out.put(unwritten(targets[i]) != nullptr).put(parent == nullptr ? SIZE_MAX : place_of(&parent->target, parent));
+        out.put(unwritten != nullptr).put(parent == nullptr ? SIZE_MAX : place_of(&parent->target));
     }
     job.stores->save(out);
 }

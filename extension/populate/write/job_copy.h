@@ -8,6 +8,12 @@
 
 namespace quarry::populate {
 
+// The job's own table first, and then those whose rows or types it may need.
+std::vector<const Target*> family_of(const Job& job);
+
+// Whether its keys can be assigned without asking how many rows a parent has.
+bool can_be_copied(const Target& target);
+
 // While the job's Rows live.
 void save_job(const Job& job, protocol::Writer& out);
 
@@ -19,7 +25,8 @@ public:
 
 private:
     struct Member {
-        explicit Member(Oid oid) : target(oid, Target::Access::read), rules(target), job{target, rules} {}
+        explicit Member(Oid oid)
+            : target(oid, Target::Access::read), rules(target), job{target, rules} {}
 
         Target target;
         Rules rules;

@@ -73,19 +73,23 @@ bool lock_all(Relation root, const Leaves& leaves) {
         return true;
     };
     const auto claim = [&](const pg::OpenRelation& leaf) {
-        if ((leaf.get() != root && leaf->rd_refcnt > 1) || !lock(tables, RelationGetRelid(leaf.get()), ShareLock) ||
+        if ((leaf.get() != root && leaf->rd_refcnt > 1) ||
+            !lock(tables, RelationGetRelid(leaf.get()), ShareLock) ||
             RelationGetNumberOfBlocks(leaf.get()) > 0)
             return false;
         const List* own = RelationGetIndexList(leaf.get());
         for (int i = 0; i < list_length(own); ++i) {
-            if (!lock(indexes, list_nth_oid(own, i), AccessExclusiveLock) || !is_plain(list_nth_oid(own, i)))
+            if (!lock(indexes, list_nth_oid(own, i), AccessExclusiveLock) ||
+                !is_plain(list_nth_oid(own, i)))
                 return false;
         }
         return true;
     };
     if (std::ranges::all_of(leaves, claim)) return true;
-    for (int i = 0; i < list_length(indexes); ++i) UnlockRelationOid(list_nth_oid(indexes, i), AccessExclusiveLock);
-    for (int i = 0; i < list_length(tables); ++i) UnlockRelationOid(list_nth_oid(tables, i), ShareLock);
+    for (int i = 0; i < list_length(indexes); ++i)
+        UnlockRelationOid(list_nth_oid(indexes, i), AccessExclusiveLock);
+    for (int i = 0; i < list_length(tables); ++i)
+        UnlockRelationOid(list_nth_oid(tables, i), ShareLock);
     return false;
 }
 
@@ -139,8 +143,8 @@ struct Build {
     std::optional<IndexBuildResult> result = std::nullopt;
 };
 
-// The sorts share maintenance_work_mem, as those of one parallel build do. No setting may be changed
-// in parallel mode, so its variable is.
+// The sorts share maintenance_work_mem, as those of one parallel build do. No setting may be
+// changed in parallel mode, so its variable is.
 void run_builds(std::span<Build> builds, int processes) {
     struct Share {
         int whole = maintenance_work_mem;
@@ -156,7 +160,8 @@ void run_builds(std::span<Build> builds, int processes) {
         const pg::OpenRelation index(build.index);
         pg::guard([&] {
             if (!build.ordered) {
-                build.result = *index->rd_indam->ambuild(table.get(), index.get(), BuildIndexInfo(index.get()));
+                build.result = *index->rd_indam->ambuild(table.get(), index.get(),
+                                                         BuildIndexInfo(index.get()));
             } else if (const auto entries = build_ordered(table.get(), index.get())) {
                 build.result = {static_cast<double>(*entries), static_cast<double>(*entries)};
             }
@@ -177,19 +182,22 @@ struct Wanted {
 };
 
 void build_together(std::span<Wanted> all, unsigned helpers) {
-    for (const Wanted& wanted : all) pg::call(give_empty_file, pg::OpenRelation(wanted.index).get());
+    for (const Wanted& wanted : all)
+        pg::call(give_empty_file, pg::OpenRelation(wanted.index).get());
     pg::call(CommandCounterIncrement);
     std::optional<client::Workers> workers;
     std::vector<Build> own(helpers == 0 ? all.size() : 0);
     if (helpers > 0) workers.emplace("build_indexes", helpers, all.size() * sizeof(Build));
-    const std::span builds(workers ? reinterpret_cast<Build*>(workers->shared()) : own.data(), all.size());
+    const std::span builds(workers ? reinterpret_cast<Build*>(workers->shared()) : own.data(),
+                           all.size());
     for (std::size_t i = 0; i < all.size(); ++i)
         new (&builds[i]) Build{RelationGetRelid(all[i].table), all[i].index, all[i].ordered};
     const auto sorts = static_cast<int>(std::ranges::count(all, false, &Wanted::ordered));
     const int processes = std::clamp(sorts, 1, static_cast<int>(helpers) + 1);
     if (workers) {
-        workers->launch(nullptr, [&](protocol::Writer& out) { out.put(all.size()).put(processes); },
-                        [](std::size_t, protocol::Message&) {});
+        workers->launch(
+            nullptr, [&](protocol::Writer& out) { out.put(all.size()).put(processes); },
+            [](std::size_t, protocol::Message&) {});
     }
     run_builds(builds, processes);
     if (workers) workers->finish();
@@ -201,12 +209,15 @@ void build_together(std::span<Wanted> all, unsigned helpers) {
 // They are taken only for a caller who could take them by TRUNCATE.
 bool claim_indexes(Relation table, const Leaves& leaves, Locking locking) {
     return pg::guard([&] {
-        const auto has_index = [](const auto& leaf) { return RelationGetIndexList(leaf.get()) != NIL; };
+        const auto has_index = [](const auto& leaf) {
+            return RelationGetIndexList(leaf.get()) != NIL;
+        };
         const auto is_free = [&](const auto& leaf) {
             return RelationGetNumberOfBlocks(leaf.get()) == 0 && may_lock(leaf.get(), locking);
         };
         return std::ranges::any_of(leaves, has_index) && std::ranges::all_of(leaves, is_free) &&
-               pg_class_aclcheck(RelationGetRelid(table), GetUserId(), ACL_TRUNCATE) == ACLCHECK_OK &&
+               pg_class_aclcheck(RelationGetRelid(table), GetUserId(), ACL_TRUNCATE) ==
+                   ACLCHECK_OK &&
                lock_all(table, leaves);
     });
 }
@@ -218,7 +229,8 @@ void build_indexes(const Leaves& leaves) {
     std::vector<Oid> alone;
     std::uint64_t bytes = 0;
     for (const pg::OpenRelation& leaf : leaves) {
-        const BlockNumber pages = pg::call(RelationGetNumberOfBlocksInFork, leaf.get(), MAIN_FORKNUM);
+        const BlockNumber pages =
+            pg::call(RelationGetNumberOfBlocksInFork, leaf.get(), MAIN_FORKNUM);
         const List* indexes = pages == 0 ? NIL : pg::call(RelationGetIndexList, leaf.get());
         for (int i = 0; i < list_length(indexes); ++i) {
             const pg::OpenRelation index(list_nth_oid(indexes, i));
@@ -232,9 +244,11 @@ void build_indexes(const Leaves& leaves) {
         }
     }
     const unsigned helpers = client::Workers::wanted(bytes, leaves.front()->rd_islocaltemp);
-    const bool shares_sorts = helpers > 0 && std::ranges::count(together, false, &Wanted::ordered) > 1;
+    const bool shares_sorts =
+        helpers > 0 && std::ranges::count(together, false, &Wanted::ordered) > 1;
     std::ranges::stable_sort(together, {}, &Wanted::ordered);
-    const auto first = std::ranges::find_if(together, [&](const Wanted& one) { return one.ordered || shares_sorts; });
+    const auto first = std::ranges::find_if(
+        together, [&](const Wanted& one) { return one.ordered || shares_sorts; });
     if (const std::span all(first, together.end()); !all.empty())
         build_together(all, std::min<unsigned>(helpers, all.size() - 1));
     // Another access method's build may plan a query, which reads all B-trees.

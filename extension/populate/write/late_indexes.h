@@ -10,8 +10,8 @@ namespace quarry::populate {
 
 using Leaves = std::deque<pg::OpenRelation>;
 
-// Whether the load may leave the indexes to build_indexes(). If so, it has locked writers out of all
-// the table's leaves and readers out of their indexes. It never waits for a lock.
+// Whether the load may leave the indexes to build_indexes(). If so, it has locked writers out of
+// all the table's leaves and readers out of their indexes. It never waits for a lock.
 bool claim_indexes(Relation table, const Leaves& leaves, Locking locking);
 
 // B-trees are built side by side, by parallel workers.

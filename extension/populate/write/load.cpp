@@ -77,9 +77,10 @@ void require_new(const Target& target) {
 #else
         if (leaf->rd_createSubid == own || leaf->rd_newRelfilenodeSubid == own) continue;
 #endif
-        throw Error(sqlstate::object_not_in_prerequisite_state,
-                    {.message = concat("cannot freeze the rows of ", pg::name_of(leaf.get())),
-                     .hint = "Create or truncate it in the same transaction, after any savepoint."});
+        throw Error(
+            sqlstate::object_not_in_prerequisite_state,
+            {.message = concat("cannot freeze the rows of ", pg::name_of(leaf.get())),
+             .hint = "Create or truncate it in the same transaction, after any savepoint."});
     }
 }
 

@@ -29,8 +29,8 @@ struct alignas(MAXIMUM_ALIGNOF) Entry {
     std::size_t size() const { return header.t_info & INDEX_SIZE_MASK; }
 };
 
-// Calls `visit` with the entry of each row in the first pages. Returns false at a key that is NULL or
-// does not ascend, or at a row that has changed since it was inserted.
+// Calls `visit` with the entry of each row in the first pages. Returns false at a key that is NULL
+// or does not ascend, or at a row that has changed since it was inserted.
 template <typename Visit>
 bool each_entry(Relation table, Relation index, BlockNumber pages, const Visit& visit) {
     const int count = index->rd_att->natts;
@@ -57,8 +57,10 @@ bool each_entry(Relation table, Relation index, BlockNumber pages, const Visit& 
         for (OffsetNumber item = FirstOffsetNumber; ascends && item <= items; ++item) {
             const ItemIdData* id = PageGetItemId(page, item);
             __builtin_prefetch(page + std::max<int>(id->lp_off - 1024, 0));
-            HeapTupleData tuple{id->lp_len, {}, InvalidOid, reinterpret_cast<HeapTupleHeader>(page + id->lp_off)};
-            ascends = ItemIdIsNormal(id) && HeapTupleHeaderGetRawXmax(tuple.t_data) == InvalidTransactionId &&
+            HeapTupleData tuple{
+                id->lp_len, {}, InvalidOid, reinterpret_cast<HeapTupleHeader>(page + id->lp_off)};
+            ascends = ItemIdIsNormal(id) &&
+                      HeapTupleHeaderGetRawXmax(tuple.t_data) == InvalidTransactionId &&
                       !HeapTupleHeaderIsHeapOnly(tuple.t_data);
             bool above = std::exchange(first, false);
             for (int i = 0; ascends && i < count; ++i) {
@@ -94,7 +96,8 @@ public:
         if (height == height_) start(height_++, P_NONE, next_block_++);
         Level& level = levels_[height];
         // The high key is no larger than an entry.
-        if (level.header->pd_lower + sizeof(ItemIdData) + level.kept_free + 2 * entry.size() + sizeof(Datum) >
+        if (level.header->pd_lower + sizeof(ItemIdData) + level.kept_free + 2 * entry.size() +
+                sizeof(Datum) >
             level.header->pd_upper)
             close(height, entry);
         auto* id = reinterpret_cast<ItemId>(level.page() + level.header->pd_lower);
@@ -164,7 +167,8 @@ private:
         level.kept_free = height == 0 ? BTGetTargetPageFreeSpace(index_)
                                       : BLCKSZ * (100 - BTREE_NONLEAF_FILLFACTOR) / 100;
         _bt_pageinit(level.page(), BLCKSZ);
-        *BTPageGetOpaque(level.page()) = {left, P_NONE, height, static_cast<uint16>(height == 0 ? BTP_LEAF : 0), 0};
+        *BTPageGetOpaque(level.page()) = {left, P_NONE, height,
+                                          static_cast<uint16>(height == 0 ? BTP_LEAF : 0), 0};
         level.header->pd_lower += sizeof(ItemIdData);
     }
 
@@ -179,8 +183,9 @@ private:
         Level& level = levels_[height];
         Entry high_key = next;
         if (height == 0) {
-            IndexTuple cut = _bt_truncate(index_, reinterpret_cast<IndexTuple>(level.page() + level.header->pd_upper),
-                                          &high_key.header, order_);
+            IndexTuple cut = _bt_truncate(
+                index_, reinterpret_cast<IndexTuple>(level.page() + level.header->pd_upper),
+                &high_key.header, order_);
             std::memcpy(&high_key, cut, IndexTupleSize(cut));
             pfree(cut);
         }
@@ -212,7 +217,8 @@ private:
         if (logged) log_newpage(&index_->rd_node, MAIN_FORKNUM, block, own, true);
 #endif
         PageSetChecksumInplace(own, block);
-        (block < blocks_ ? smgrwrite : smgrextend)(RelationGetSmgr(index_), MAIN_FORKNUM, block, own, logged);
+        (block < blocks_ ? smgrwrite : smgrextend)(RelationGetSmgr(index_), MAIN_FORKNUM, block,
+                                                   own, logged);
         blocks_ = std::max(blocks_, block + 1);
     }
 
@@ -236,7 +242,8 @@ bool looks_ordered(Relation table, Relation index) {
         return false;
     for (int i = 0; i < form.indnatts; ++i) {
         if (form.indkey.values[i] <= 0 || index->rd_indoption[i] != 0 ||
-            !orders_as_integers(index_getprocid(index, static_cast<AttrNumber>(i + 1), BTORDER_PROC)))
+            !orders_as_integers(
+                index_getprocid(index, static_cast<AttrNumber>(i + 1), BTORDER_PROC)))
             return false;
     }
     return each_entry(table, index, 1, [](const Entry&) {});

@@ -36,8 +36,9 @@ PageLoader::PageLoader(const Setup& setup)
       state_(setup.statement != nullptr ? setup.statement->state() : pg::call(CreateExecutorState)),
       result_(setup.statement != nullptr ? setup.statement->result()
                                          : pg::call(result_for, table_, nullptr)),
-      pool_(setup.stamp, std::ranges::any_of(setup.partitions.leaves(),
-                                             [](const auto& leaf) { return RelationNeedsWAL(leaf.get()); })),
+      pool_(setup.stamp,
+            std::ranges::any_of(setup.partitions.leaves(),
+                                [](const auto& leaf) { return RelationNeedsWAL(leaf.get()); })),
       columns_(table_->rd_att->natts),
       others_(columns_.size()),
       not_null_(columns_.size()),
@@ -53,7 +54,8 @@ PageLoader::PageLoader(const Setup& setup)
 // Raises PostgreSQL's errors.
 void PageLoader::prepare_columns() {
     const std::size_t rows = setup_.most_rows;
-    run_memory_ = AllocSetContextCreate(CurrentMemoryContext, "quarry rows", ALLOCSET_DEFAULT_SIZES);
+    run_memory_ =
+        AllocSetContextCreate(CurrentMemoryContext, "quarry rows", ALLOCSET_DEFAULT_SIZES);
     const auto nulls = [&] { return static_cast<bool*>(memset(palloc(rows), 1, rows)); };
     const auto values = [&] { return static_cast<Datum*>(palloc0(rows * sizeof(Datum))); };
     std::ranges::fill(columns_, all_null_ = {values(), nulls()});
@@ -78,8 +80,9 @@ PageLoader::Layout* PageLoader::layout_of(Relation leaf) {
                    TupleDescAttr(layout.row->tts_tupleDescriptor, i)->attstorage;
         if (same) return &layout;
     }
-    TupleTableSlot* row = pg::guard(
-        [&] { return MakeSingleTupleTableSlot(CreateTupleDescCopy(leaf->rd_att), &TTSOpsVirtual); });
+    TupleTableSlot* row = pg::guard([&] {
+        return MakeSingleTupleTableSlot(CreateTupleDescCopy(leaf->rd_att), &TTSOpsVirtual);
+    });
     return &layouts_.emplace_back(Layout{std::move(attributes),
                                          {leaf->rd_att, setup_.stamp, setup_.most_rows},
                                          row,
@@ -92,12 +95,15 @@ void PageLoader::add_leaf(Relation table) {
     std::function<void(HeapTuple)> on_written;
     if (result->ri_NumIndices > 0) {
         // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is made below
-        on_written = [this, i = leaves_.size()](HeapTuple tuple) { leaves_[i].indexes->add(tuple); };
+        on_written = [this, i = leaves_.size()](HeapTuple tuple) {
+            leaves_[i].indexes->add(tuple);
+        };
     }
     Leaf& leaf = leaves_.emplace_back(Leaf{result, layout_of(table), {table, pool_, on_written}});
     const std::size_t count = setup_.partitions.leaves().size();
     if (on_written)
-        leaf.indexes.emplace(result, state_, setup_.existing / count, maintenance_work_mem * kKiB / count);
+        leaf.indexes.emplace(result, state_, setup_.existing / count,
+                             maintenance_work_mem * kKiB / count);
     for (int i = 0; i < table->rd_att->natts; ++i) {
         if (TupleDescAttr(table->rd_att, i)->attnotnull && leaf.layout->attributes[i] >= 0)
             not_null_[leaf.layout->attributes[i]] = true;
@@ -169,8 +175,9 @@ void PageLoader::check(std::size_t row, std::size_t& bytes) {
     ExecPartitionCheck(result_, root_->row, state_, true);
 }
 
-// In COPY's order: defaults, routing, generated columns, constraints. It stops early if the computed
-// values have grown large. Returns how many rows it completed, and 0 if one was not routed.
+// In COPY's order: defaults, routing, generated columns, constraints. It stops early if the
+// computed values have grown large. Returns how many rows it completed, and 0 if one was not
+// routed.
 std::size_t PageLoader::complete_rows(std::size_t rows, bool tentative) {
     std::size_t row = 0;
     for (std::size_t bytes = 0; row < rows && bytes < kMiB; ++row) {
@@ -224,7 +231,9 @@ bool PageLoader::add(std::span<const Datums> block, std::size_t rows, bool tenta
             MemoryContextReset(run_memory_);
             for (std::size_t i = 0; i < supplied_.size(); ++i)
                 columns_[supplied_[i]->number - 1] = block[i].from(done);
-            run = by_rows ? complete_rows(rows - done, tentative) : route(0, rows, tentative) ? rows : 0;
+            run = by_rows                     ? complete_rows(rows - done, tentative)
+                  : route(0, rows, tentative) ? rows
+                                              : 0;
             if (run == 0) return false;
             for (Layout& layout : layouts_) {
                 if (!form(layout, run, tentative)) return false;
@@ -247,7 +256,8 @@ PageLoader::Filling PageLoader::filling() const {
         for (std::size_t page = 0; page + 1 < leaf.heap.pages(); ++page, ++pages)
             rows += leaf.heap.tuples_on(page);
     }
-    found.rows_per_page = pages == 0 ? static_cast<double>(most) : static_cast<double>(rows) / static_cast<double>(pages);
+    found.rows_per_page = pages == 0 ? static_cast<double>(most)
+                                     : static_cast<double>(rows) / static_cast<double>(pages);
     return found;
 }
 
@@ -281,7 +291,8 @@ void PageLoader::extend() {
 
 void PageLoader::write(const Count& count) {
     for (std::size_t i = 0; i < leaves_.size(); ++i) {
-        if (leaves_[i].heap.pages() > 0) count(i, pg::guard([&] { return leaves_[i].heap.write(); }));
+        if (leaves_[i].heap.pages() > 0)
+            count(i, pg::guard([&] { return leaves_[i].heap.write(); }));
     }
 }
 

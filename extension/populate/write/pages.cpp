@@ -28,10 +28,12 @@ bool calls_users_volatile(Expr* expression) {
     return pg::any_node(expression, [&](Node* node) { return pg::calls_function(node, is_such); });
 }
 
-// Deferrable unique constraints are row triggers too. On 15, a partition alone may compute a column.
+// Deferrable unique constraints are row triggers too. On 15, a partition alone may compute a
+// column.
 bool takes_pages(const Target& target, const ForeignChecks& checks, Relation leaf) {
-    if (leaf->rd_rel->relkind != RELKIND_RELATION || leaf->rd_tableam != GetHeapamTableAmRoutine() ||
-        IsCatalogRelation(leaf) || RelationIsUsedAsCatalogTable(leaf) || RELATION_IS_OTHER_TEMP(leaf))
+    if (leaf->rd_rel->relkind != RELKIND_RELATION ||
+        leaf->rd_tableam != GetHeapamTableAmRoutine() || IsCatalogRelation(leaf) ||
+        RelationIsUsedAsCatalogTable(leaf) || RELATION_IS_OTHER_TEMP(leaf))
         return false;
     const auto fires = [&](const Trigger& trigger) {
         return TRIGGER_FOR_ROW(trigger.tgtype) && TRIGGER_FOR_INSERT(trigger.tgtype) &&
@@ -39,7 +41,8 @@ bool takes_pages(const Target& target, const ForeignChecks& checks, Relation lea
     };
     std::ptrdiff_t computed = 0;
     for (int i = 0; i < leaf->rd_att->natts; ++i)
-        computed += !TupleDescAttr(leaf->rd_att, i)->attisdropped && TupleDescAttr(leaf->rd_att, i)->attgenerated != 0;
+        computed += !TupleDescAttr(leaf->rd_att, i)->attisdropped &&
+                    TupleDescAttr(leaf->rd_att, i)->attgenerated != 0;
     return std::ranges::none_of(triggers_of(leaf->trigdesc), fires) &&
            computed == std::ranges::count(target.columns, true, &TargetColumn::computed);
 }
@@ -52,13 +55,15 @@ std::unique_ptr<Partitions> leaves_for_pages(const Job& job, const ForeignChecks
         return !column.supplied() && pg::call(calls_users_volatile, column.default_value);
     };
     const std::int64_t least = job.frozen ? 0 : kMinRowsForPages;
-    if (job.rows < least || has_transition_table(target) || std::ranges::any_of(target.columns, reads_table))
+    if (job.rows < least || has_transition_table(target) ||
+        std::ranges::any_of(target.columns, reads_table))
         return nullptr;
     auto partitions = std::make_unique<Partitions>(target.relation());
     const auto& leaves = partitions->leaves();
     const bool possible =
         !leaves.empty() && leaves.size() <= kMaxLeaves && job.rows >= least * std::ssize(leaves) &&
-        std::ranges::all_of(leaves, [&](const auto& leaf) { return takes_pages(target, checks, leaf.get()); }) &&
+        std::ranges::all_of(
+            leaves, [&](const auto& leaf) { return takes_pages(target, checks, leaf.get()); }) &&
         partitions->lock();
     return possible ? std::move(partitions) : nullptr;
 }
@@ -66,7 +71,8 @@ std::unique_ptr<Partitions> leaves_for_pages(const Job& job, const ForeignChecks
 // The first block tells how large the rows are.
 void write_pages(const Job& job, Partitions& partitions, Statement& statement, Rows& rows,
                  bool indexes) {
-    const Stamp stamp{pg::call(GetCurrentTransactionId), pg::call(GetCurrentCommandId, true), job.frozen};
+    const Stamp stamp{pg::call(GetCurrentTransactionId), pg::call(GetCurrentCommandId, true),
+                      job.frozen};
     PageLoader loader({job.target, partitions, rows.block_rows(), stamp, &statement, indexes,
                        static_cast<std::uint64_t>(job.existing)});
     for (bool first = true; const std::size_t count = rows.next(); first = false) {

@@ -22,7 +22,8 @@ extern "C" {
 namespace quarry::populate {
 namespace {
 
-// A range ends with a page that is partly empty in each of its leaves, so it has many pages for each.
+// A range ends with a page that is partly empty in each of its leaves, so it has many pages for
+// each.
 constexpr std::size_t kRangePages = 256;
 constexpr std::size_t kRangePagesPerLeaf = 20;
 constexpr std::int64_t kMinRangeRows = 1024;
@@ -30,13 +31,13 @@ constexpr std::int64_t kMinRangeRows = 1024;
 // Rows are counted among the candidates, from 0. A count of new rows for each leaf follows it.
 struct Turns {
     std::int64_t end;
-    std::int64_t most_rows;               // of a range
+    std::int64_t most_rows;  // of a range
     std::atomic<std::int64_t> taken;
-    std::atomic<std::int64_t> placed;     // the range that starts here has its turn
-    std::atomic<std::int64_t> made;       // from the candidates before that
-    std::atomic<std::int64_t> claimed;    // the leader has taken their keys from the sequences
+    std::atomic<std::int64_t> placed;   // the range that starts here has its turn
+    std::atomic<std::int64_t> made;     // from the candidates before that
+    std::atomic<std::int64_t> claimed;  // the leader has taken their keys from the sequences
     std::atomic<bool> claims_ended = false;
-    std::atomic<bool> stopped = false;    // no further range is placed
+    std::atomic<bool> stopped = false;  // no further range is placed
     ConditionVariable changed = {};
 
     std::atomic<std::uint64_t>& new_rows(std::size_t leaf) {
@@ -54,8 +55,10 @@ public:
     template <typename OnTaken, typename GivenUp>
     void run(const OnTaken& on_taken, const GivenUp& given_up) {
         for (bool going = true; going;) {
-            const auto pages = static_cast<double>(std::max(kRangePages, kRangePagesPerLeaf * filling_.leaves));
-            const auto size = std::min(static_cast<std::int64_t>(pages * filling_.rows_per_page), turns_.most_rows);
+            const auto pages =
+                static_cast<double>(std::max(kRangePages, kRangePagesPerLeaf * filling_.leaves));
+            const auto size = std::min(static_cast<std::int64_t>(pages * filling_.rows_per_page),
+                                       turns_.most_rows);
             const std::int64_t begin = turns_.taken.fetch_add(size);
             const std::int64_t end = std::min(begin + size, turns_.end);
             on_taken(end, size);
@@ -105,7 +108,8 @@ private:
         }
         ConditionVariableBroadcast(&turns_.changed);
         if (formed)
-            loader_.write([&](std::size_t leaf, std::uint64_t rows) { turns_.new_rows(leaf) += rows; });
+            loader_.write(
+                [&](std::size_t leaf, std::uint64_t rows) { turns_.new_rows(leaf) += rows; });
         return formed;
     }
 
@@ -123,7 +127,8 @@ bool is_parallel_safe(void* expression) {  // NOLINT(misc-no-recursion): through
     const auto is_unsafe = [](Oid function) { return func_parallel(function) != PROPARALLEL_SAFE; };
     return !pg::any_node(expression, [&](Node* node) {  // NOLINT(misc-no-recursion)
         return IsA(node, NextValueExpr) || pg::calls_function(node, is_unsafe) ||
-               (IsA(node, CoerceToDomain) && !is_parallel_safe(pg::as<CoerceToDomain>(node)->resulttype));
+               (IsA(node, CoerceToDomain) &&
+                !is_parallel_safe(pg::as<CoerceToDomain>(node)->resulttype));
     });
 }
 
@@ -139,7 +144,8 @@ bool is_parallel_safe(Oid type) {  // NOLINT(misc-no-recursion)
     }
     auto* checks = static_cast<DomainConstraintRef*>(palloc(sizeof(DomainConstraintRef)));
     InitDomainConstraintRef(type, checks, CurrentMemoryContext, false);
-    for (const DomainConstraintState* check : pg::items<DomainConstraintState>(checks->constraints)) {
+    for (const DomainConstraintState* check :
+         pg::items<DomainConstraintState>(checks->constraints)) {
         if (!is_parallel_safe(check->check_expr)) return false;
     }
     return is_parallel_safe(getBaseType(type));
@@ -147,7 +153,8 @@ bool is_parallel_safe(Oid type) {  // NOLINT(misc-no-recursion)
 
 bool has_safe_rules(Relation table) {
     const TupleConstr* rules = table->rd_att->constr;
-    if (table->rd_rel->relispartition && !is_parallel_safe(RelationGetPartitionQual(table))) return false;
+    if (table->rd_rel->relispartition && !is_parallel_safe(RelationGetPartitionQual(table)))
+        return false;
     for (int i = 0; rules != nullptr && i < rules->num_check; ++i) {
         if (!is_parallel_safe(stringToNode(rules->check[i].ccbin))) return false;
     }
@@ -159,38 +166,35 @@ bool has_safe_rules(Relation table) {
     return true;
 }
 
-// Of the job's table, and of those whose rows it may remake.
+// Only the job's own table has its defaults computed.
 bool has_safe_columns(const Job& job) {
-    std::vector<const Target*> family{&job.target};
-    for (const Job* own = &job; own->numbered_parent != nullptr; own = own->numbered_parent)
-        family.push_back(&own->numbered_parent->target);
-    for (std::size_t i = 0; i < family.size(); ++i) {
-        for (const auto& [name, child] : family[i]->children) {
-            if (std::ranges::count(family, child) == 0) family.push_back(child);
-        }
-        for (const TargetColumn& column : family[i]->columns) {
-            const bool safe = pg::guard([&] {
-                return is_parallel_safe(column.type.oid) &&
-                       (i > 0 || column.supplied() || is_parallel_safe(column.default_value));
-            });
-            if (!safe) return false;
-        }
-    }
-    return true;
+    return std::ranges::all_of(family_of(job), [&](const Target* target) {
+        const auto is_safe = [&](const TargetColumn& column) {
+            return is_parallel_safe(column.type.oid) &&
+                   (target != &job.target || column.supplied() ||
+                    is_parallel_safe(column.default_value));
+        };
+        return can_be_copied(*target) &&
+               pg::guard([&] { return std::ranges::all_of(target->columns, is_safe); });
+    });
 }
 
 // A session that asks for the GPU has its values drawn there.
 unsigned workers_for(const Job& job, const Rows& rows, const PageLoader& loader) {
     const Partitions& partitions = loader.setup().partitions;
-    const double pages = static_cast<double>(rows.wanted() - rows.position()) / loader.filling().rows_per_page;
+    const double pages =
+        static_cast<double>(rows.wanted() - rows.position()) / loader.filling().rows_per_page;
     const bool temporary = job.target.relation()->rd_rel->relpersistence == RELPERSISTENCE_TEMP;
-    const unsigned count = client::Workers::wanted(static_cast<std::uint64_t>(std::min(pages, 1e12)) * BLCKSZ, temporary);
-    const auto is_safe = [](const pg::OpenRelation& leaf) { return pg::call(has_safe_rules, leaf.get()); };
-    const bool possible =
-        count > 0 && rows.wanted() - rows.position() > kMinRangeRows && rows.wanted() < INT64_MAX / 2 &&
-        job.whole == nullptr && client::session_options().processor != protocol::Processor::gpu &&
-        rows.is_seekable() && !loader.has_indexes() && has_safe_columns(job) &&
-        std::ranges::all_of(partitions.leaves(), is_safe);
+    const unsigned count = client::Workers::wanted(
+        static_cast<std::uint64_t>(std::min(pages, 1e12)) * BLCKSZ, temporary);
+    const auto is_safe = [](const pg::OpenRelation& leaf) {
+        return pg::call(has_safe_rules, leaf.get());
+    };
+    const bool possible = count > 0 && rows.wanted() - rows.position() > kMinRangeRows &&
+                          rows.wanted() < INT64_MAX / 2 && job.whole == nullptr &&
+                          client::session_options().processor != protocol::Processor::gpu &&
+                          rows.is_seekable() && !loader.has_indexes() && has_safe_columns(job) &&
+                          std::ranges::all_of(partitions.leaves(), is_safe);
     return possible ? count : 0;
 }
 
@@ -206,7 +210,8 @@ QUARRY_WORKER(populate) {
     const Job& job = copy.job();
     Partitions partitions(job.target.relation());
     if (!std::ranges::equal(partitions.oids(), leaves)) return;
-    for (const Oid leaf : leaves) pg::call(LockRelationOid, leaf, locked ? ShareLock : RowExclusiveLock);
+    for (const Oid leaf : leaves)
+        pg::call(LockRelationOid, leaf, locked ? ShareLock : RowExclusiveLock);
     Rows rows(job, Rows::Purpose::writing);
     Turns& turns = *reinterpret_cast<Turns*>(worker.shared());
     if (rows.wanted() != turns.end) return;
@@ -217,7 +222,8 @@ QUARRY_WORKER(populate) {
 
 }  // namespace
 
-// The leader writes first. That tells logical decoding whose subtransaction the workers' records are.
+// The leader writes first. That tells logical decoding whose subtransaction the workers' records
+// are.
 void load_in_parallel(const Job& job, Rows& rows, PageLoader& loader) {
     const unsigned count = workers_for(job, rows, loader);
     if (count == 0) return;
@@ -231,16 +237,20 @@ void load_in_parallel(const Job& job, Rows& rows, PageLoader& loader) {
     loader.extend();
     loader.write([&](std::size_t leaf, std::uint64_t made) { loader.count(leaf, made); });
 
-    client::Workers workers("populate", count, sizeof(Turns) + leaves.size() * sizeof(std::uint64_t));
+    client::Workers workers("populate", count,
+                            sizeof(Turns) + leaves.size() * sizeof(std::uint64_t));
     Turns& turns = *new (workers.shared()) Turns{
-        end, std::max(kMinRangeRows, end / (4 * (std::int64_t{count} + 1))), begin, begin, rows.made(), begin};
+        end,         std::max(kMinRangeRows, end / (4 * (std::int64_t{count} + 1))),
+        begin,       begin,
+        rows.made(), begin};
     ConditionVariableInit(&turns.changed);
     const auto put_arguments = [&](protocol::Writer& out) {
         const auto is_locked = [](const pg::OpenRelation& leaf) {
             return CheckRelationLockedByMe(leaf.get(), ShareLock, true);
         };
         out.put(loader.setup().stamp).put(filling).put_array<Oid>(leaves);
-        out.put(std::ranges::all_of(partitions.leaves(), is_locked)).put_array<Rows::Watch>(rows.watches);
+        out.put(std::ranges::all_of(partitions.leaves(), is_locked))
+            .put_array<Rows::Watch>(rows.watches);
         save_job(job, out);
     };
     workers.launch(nullptr, put_arguments, [](std::size_t, protocol::Message&) {});

@@ -36,7 +36,8 @@ Partitions::Partitions(Relation root) {
     };
     add(RelationGetRelid(root));
     for (std::size_t i = 0; i < levels_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
-        for (const Oid oid : levels_[i].router.partitions()) levels_[i].children.push_back(add(oid));
+        for (const Oid oid : levels_[i].router.partitions())
+            levels_[i].children.push_back(add(oid));
     }
 }
 
@@ -50,7 +51,8 @@ bool Partitions::lock() const {
     const auto locks = [](const pg::OpenRelation& table) {
         return pg::call(ConditionalLockRelation, table.get(), RowExclusiveLock);
     };
-    return std::ranges::all_of(levels_, locks, &Level::table) && std::ranges::all_of(leaves_, locks);
+    return std::ranges::all_of(levels_, locks, &Level::table) &&
+           std::ranges::all_of(leaves_, locks);
 }
 
 // A dropped attribute is never read, so any column may stand for it.

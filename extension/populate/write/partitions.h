@@ -23,8 +23,8 @@ public:
     // Locks them all as an INSERT would those that get rows, unless it would have to wait.
     bool lock() const;
 
-    // Gives each of the rows from `begin` the place of its leaf, or -1 if it has none. Takes a column
-    // for each attribute of the root. Raises PostgreSQL's errors.
+    // Gives each of the rows from `begin` the place of its leaf, or -1 if it has none. Takes a
+    // column for each attribute of the root. Raises PostgreSQL's errors.
     void route(std::span<const generate::Datums> columns, std::size_t begin, std::size_t end,
                int* leaves);
 

@@ -6,8 +6,8 @@
 #include "extension/populate/write/shards.h"
 
 #include "extension/populate/appending.h"
-#include "extension/populate/write/load.h"
 #include "extension/populate/row_ranges.h"
+#include "extension/populate/write/load.h"
 #include "extension/shards/settings.h"
 
 extern "C" {

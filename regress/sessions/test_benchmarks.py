@@ -16,11 +16,11 @@ MANUAL = Path(__file__).parents[2] / "docs/benchmark-databases.md"
 
 # At these scales and seed 7, in every release.
 PINNED = {
-    "tpch_like": (0.002, "PIN"),
-    "tpcc_like": (1, "PIN"),
-    "pgbench": (1, "PIN"),
-    "ycsb": (0.05, "PIN"),
-    "timeseries": (0.02, "PIN"),
+    "tpch_like": (0.002, "108dc4a686dffe43"),
+    "tpcc_like": (1, "e87238c355b67eb8"),
+    "pgbench": (1, "61e28c7c4436364f"),
+    "ycsb": (0.05, "89e0a525eb424cd6"),
+    "timeseries": (0.02, "5fd3805c13d9b8f6"),
 }
 
 

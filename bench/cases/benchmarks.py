@@ -60,7 +60,9 @@ def copy_in_parallel(table: str, generator: subprocess.Popen[bytes]) -> None:
             pieces.put(piece + generator.stdout.readline())
         for _ in copies:
             pieces.put(b"")
-    assert generator.wait() == 0 and [done.result() for done in copies]
+    for done in copies:
+        done.result()
+    assert generator.wait() == 0
 
 
 def tpch(db: Database, options: Options) -> None:
@@ -69,7 +71,8 @@ def tpch(db: Database, options: Options) -> None:
     check = f"SELECT count(*) = round(1500000 * {scale}) FROM b.orders"
     timing = ours(db, "tpch_like", scale, check)
     keys = db.value("""
-        SELECT json_agg(json_build_array(contype, conrelid::regclass, conname, pg_get_constraintdef(oid))
+        SELECT json_agg(json_build_array(contype, conrelid::regclass, conname,
+            pg_get_constraintdef(oid))
                         ORDER BY pg_relation_size(conrelid) DESC)
         FROM pg_constraint WHERE connamespace = 'b'::regnamespace AND contype IN ('p', 'f')""")
     ddl = db.value("SELECT ddl FROM quarry.benchmarks WHERE name = 'tpch_like'")

@@ -228,7 +228,7 @@ def appending(db: Database, options: Options) -> None:
 
 
 def processors(db: Database, options: Options) -> None:
-    """Costly distributions without workers, with all threads and with one, which is where a GPU can pay."""
+    """Costly distributions without workers. With one thread, a GPU can pay."""
     rows = options.rows or 5_000_000
     costly = dict.fromkeys(("product", "quantity", "price"), "1000 * beta(2, 3)")
     populate = (

@@ -54,7 +54,8 @@ def assert_consistent_warehouses(db):
     orders = "oorder LEFT JOIN new_order ON (no_w_id, no_d_id, no_o_id) = (o_w_id, o_d_id, o_id)"
     lines = "oorder JOIN order_line ON (ol_w_id, ol_d_id, ol_o_id) = (o_w_id, o_d_id, o_id)"
     delivered = f"""customer JOIN (SELECT o_w_id, o_d_id, o_c_id, sum(ol_amount) amount FROM {lines}
-        WHERE ol_delivery_d IS NOT NULL GROUP BY 1, 2, 3) o ON (o_w_id, o_d_id, o_c_id) = (c_w_id, c_d_id, c_id)"""
+        WHERE ol_delivery_d IS NOT NULL GROUP BY 1, 2, 3) o ON (o_w_id, o_d_id, o_c_id) = (c_w_id,
+            c_d_id, c_id)"""
     paid = f"{delivered} JOIN history ON (h_c_w_id, h_c_d_id, h_c_id) = (c_w_id, c_d_id, c_id)"
     for condition, rows in [
         ("w_ytd = (SELECT sum(d_ytd) FROM district WHERE d_w_id = w_id)", "warehouse"),
@@ -65,7 +66,8 @@ def assert_consistent_warehouses(db):
             "district",
         ),
         (
-            f"{of_district('sum(o_ol_cnt)', 'oorder', p='o')} = {of_district('count(*)', 'order_line', p='ol')}",
+            f"""{of_district("sum(o_ol_cnt)", "oorder", p="o")} =
+                {of_district("count(*)", "order_line", p="ol")}""",
             "district",
         ),
         ("(o_carrier_id IS NULL) = (no_o_id IS NOT NULL)", orders),
@@ -78,7 +80,8 @@ def assert_consistent_warehouses(db):
         (f"d_ytd = {of_district('sum(h_amount)', 'history', p='h')}", "district"),
         ("c_balance = amount - h_amount", paid),
         (
-            f"{of_district('count(*)', 'oorder', p='o')} - {of_district('count(*)', 'new_order', p='no')} = 2100",
+            f"""{of_district("count(*)", "oorder", p="o")} -
+                {of_district("count(*)", "new_order", p="no")} = 2100""",
             "district",
         ),
         ("c_balance + c_ytd_payment = amount", delivered),
@@ -95,7 +98,8 @@ def test_a_seed_gives_one_database_whose_keys_hold(db, name):
     counts = create(db, name, scale, seed=7, unlogged=name != "pgbench")
     assert digest(db, counts) == pinned
     validate(db, "b")
-    logged = "SELECT relname FROM pg_class WHERE relnamespace = 'b'::regnamespace AND relkind = 'r' AND relpersistence = 'p'"
+    logged = """SELECT relname FROM pg_class WHERE relnamespace = 'b'::regnamespace
+        AND relkind = 'r' AND relpersistence = 'p'"""
     assert len(db.rows(logged)) == {"pgbench": 4, "timeseries": 1}.get(name, 0)
     analyzed = db.rows("SELECT DISTINCT 'b.' || tablename FROM pg_stats WHERE schemaname = 'b'")
     assert {table for table, rows in counts.items() if rows} <= {table for (table,) in analyzed}
@@ -145,7 +149,8 @@ def test_the_manuals_workloads_run(db):
 def test_readings_have_a_trend_seasons_and_gaps(db):
     create(db, "timeseries", 0.03)
     db.run("SET search_path = b; SET timezone = UTC")
-    steps = """(SELECT time - lag(time) OVER (PARTITION BY device_id ORDER BY time) step FROM readings) s"""
+    steps = """(SELECT time - lag(time) OVER (PARTITION BY device_id ORDER BY time) step
+        FROM readings) s"""
     shortest, longest, gaps = (
         db.rows(f"""SELECT extract(epoch FROM min(step)), extract(epoch FROM max(step)),
         count(*) FILTER (WHERE step > '15 minutes') FROM {steps}""")[0]
@@ -223,19 +228,29 @@ def test_tpch_like_has_the_shape_of_tpchgens_data(db, tmp_path):
         return answers
 
     for query in [
-        "SELECT n_nationkey, n_name, r_regionkey, r_name FROM nation JOIN region ON n_regionkey = r_regionkey ORDER BY 1",
-        "SELECT p_partkey, p_retailprice, ps_suppkey FROM part JOIN partsupp ON ps_partkey = p_partkey ORDER BY 1, 3",
+        """SELECT n_nationkey, n_name, r_regionkey, r_name FROM nation JOIN region
+            ON n_regionkey = r_regionkey ORDER BY 1""",
+        """SELECT p_partkey, p_retailprice, ps_suppkey FROM part JOIN partsupp
+            ON ps_partkey = p_partkey ORDER BY 1, 3""",
         "SELECT o_orderkey FROM orders ORDER BY 1",
-        "SELECT c_name FROM customer UNION SELECT s_name FROM supplier UNION SELECT o_clerk FROM orders ORDER BY 1",
+        """SELECT c_name FROM customer UNION SELECT s_name FROM supplier UNION SELECT o_clerk
+            FROM orders ORDER BY 1""",
         "SELECT DISTINCT unnest(string_to_array(p_name, ' ')) FROM part ORDER BY 1",
-        "SELECT p_type FROM part UNION SELECT p_container FROM part UNION SELECT p_mfgr || p_brand FROM part ORDER BY 1",
-        "SELECT DISTINCT c_nationkey, left(c_phone, 3), length(c_phone), c_custkey % 3 = 0 AND c_custkey IN (SELECT o_custkey FROM orders) FROM customer ORDER BY 1",
-        """SELECT min(l_shipdate - o_orderdate), max(l_shipdate - o_orderdate), min(l_commitdate - o_orderdate),
-               max(l_commitdate - o_orderdate), min(l_receiptdate - l_shipdate), max(l_receiptdate - l_shipdate),
-               bool_and(l_extendedprice = l_quantity * p_retailprice), bool_and(o_orderstatus IN (l_linestatus, 'P'))
-           FROM lineitem JOIN orders ON o_orderkey = l_orderkey JOIN part ON p_partkey = l_partkey""",
+        """SELECT p_type FROM part UNION SELECT p_container FROM part
+            UNION SELECT p_mfgr || p_brand FROM part ORDER BY 1""",
+        """SELECT DISTINCT c_nationkey, left(c_phone, 3), length(c_phone), c_custkey % 3 = 0
+            AND c_custkey IN (SELECT o_custkey FROM orders) FROM customer ORDER BY 1""",
+        """SELECT min(l_shipdate - o_orderdate), max(l_shipdate - o_orderdate),
+            min(l_commitdate - o_orderdate),
+               max(l_commitdate - o_orderdate), min(l_receiptdate - l_shipdate),
+                   max(l_receiptdate - l_shipdate),
+               bool_and(l_extendedprice = l_quantity * p_retailprice),
+                   bool_and(o_orderstatus IN (l_linestatus, 'P'))
+           FROM lineitem JOIN orders ON o_orderkey = l_orderkey JOIN part
+               ON p_partkey = l_partkey""",
         """SELECT bool_and(total - o_totalprice BETWEEN 0 AND 0.021 * n) FROM orders JOIN (
-               SELECT l_orderkey, count(*) n, sum(l_extendedprice * (1 - l_discount) * (1 + l_tax)) total
+               SELECT l_orderkey, count(*) n, sum(l_extendedprice * (1 - l_discount) * (1 + l_tax))
+                   total
                FROM lineitem GROUP BY 1) s ON l_orderkey = o_orderkey""",
     ]:
         ours, theirs = both(query)
@@ -254,7 +269,8 @@ def test_tpch_like_has_the_shape_of_tpchgens_data(db, tmp_path):
             )
             distinct = value if column.endswith("comment") else column
             measures.append(
-                f"ARRAY[count(*), count(DISTINCT {distinct}), min({value}), max({value}), avg({value})]::float8[]"
+                f"""ARRAY[count(*), count(DISTINCT {distinct}), min({value}), max({value}),
+                    avg({value})]::float8[]"""
             )
         (ours,), (theirs,) = both(f"SELECT {', '.join(measures)} FROM {table}")
         for measure, own, other in zip(measures, ours, theirs, strict=True):

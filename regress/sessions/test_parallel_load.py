@@ -19,7 +19,8 @@ PARTS = {
         CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0);
         CREATE UNLOGGED TABLE t1 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 1)""",
     "layouts": """CREATE TABLE t (gone int, id bigint, k int, note text, twice int
-            GENERATED ALWAYS AS (2 * k) STORED, fixed date DEFAULT '2020-02-02') PARTITION BY RANGE (k);
+            GENERATED ALWAYS AS (2 * k) STORED, fixed date DEFAULT '2020-02-02')
+                PARTITION BY RANGE (k);
         CREATE TABLE t0 PARTITION OF t FOR VALUES FROM (MINVALUE) TO (20) WITH (fillfactor = 50);
         ALTER TABLE t DROP gone;
         CREATE TABLE t1 (fixed date, note text, k int CHECK (k < 50), id bigint NOT NULL,
@@ -77,7 +78,8 @@ def test_partitions_get_the_rows_that_insert_gives_them_in_the_same_order(db, ki
     loads = Loads(db)
     rows = f"quarry.generate(30000, '{json.dumps(COLUMNS)}', 3) g (id bigint, k int, note text)"
     db.run(f"{PARTS[kind]}; INSERT INTO t (id, k, note) SELECT * FROM {rows}")
-    digest = """SELECT tableoid::regclass::text, count(*), sum(hashtextextended(t::text, 0)::numeric)
+    digest = """SELECT tableoid::regclass::text, count(*), sum(hashtextextended(t::text,
+        0)::numeric)
                 FROM t GROUP BY 1 ORDER BY 1"""
     expected = db.rows(digest)
     for workers in (0, 3):
@@ -156,7 +158,8 @@ def test_workers_remake_parents_and_children_and_share_keys(db, key, memory):
     results = []
     for workers in (0, 3):
         db.run(f"""DROP SCHEMA IF EXISTS s CASCADE; SET maintenance_work_mem = '{memory}';
-            CREATE SCHEMA s CREATE TABLE products (sku text PRIMARY KEY, price numeric(6, 2) NOT NULL)
+            CREATE SCHEMA s CREATE TABLE products (sku text PRIMARY KEY, price numeric(6,
+                2) NOT NULL)
             CREATE TABLE orders (id {key} PRIMARY KEY, total numeric, last text, tag text)
             CREATE TABLE lines (order_id {key.replace("serial", "int")} REFERENCES orders, n int,
                 sku text REFERENCES products, label text, PRIMARY KEY (order_id, n))""")
@@ -215,7 +218,8 @@ def test_a_btree_from_ascending_keys_is_as_postgresql_builds_it(db):
     ]:
         db.run("""DROP TABLE IF EXISTS t;
             CREATE TABLE t (note text, k smallint, day date, id bigint, at timestamptz);
-            CREATE UNIQUE INDEX a ON t (id); CREATE INDEX b ON t (k, day, at) WITH (fillfactor = 10);
+            CREATE UNIQUE INDEX a ON t (id); CREATE INDEX b ON t (k, day, at)
+                WITH (fillfactor = 10);
             CREATE INDEX c ON t (k, id) WITH (fillfactor = 100)""")
         changes = {
             "id": "serial(-5000)",
@@ -224,7 +228,8 @@ def test_a_btree_from_ascending_keys_is_as_postgresql_builds_it(db):
         }
         assert "build_indexes" in loads.run(2, populate(rows, at="serial('1990-01-01')", **changes))
         db.run("SELECT bt_index_parent_check(i, true, true) FROM unnest('{a,b,c}'::regclass[]) i")
-        sizes = "SELECT relpages, reltuples FROM pg_class WHERE relname IN ('a', 'b', 'c') ORDER BY relname"
+        sizes = """SELECT relpages, reltuples FROM pg_class WHERE relname IN ('a', 'b', 'c')
+            ORDER BY relname"""
         ours = db.rows(sizes)
         db.run("REINDEX TABLE t")
         for (pages, entries), theirs in zip(ours, db.rows(sizes), strict=True):

@@ -87,7 +87,8 @@ def definition(dice):
                 CREATE TABLE rest PARTITION OF child DEFAULT;
                 CREATE TABLE some_ids (name text, up bigint, b int, a int, id bigint NOT NULL,
                     CONSTRAINT child_check CHECK (true));
-                ALTER TABLE child ATTACH PARTITION some_ids FOR VALUES FROM (1e8 + 5000) TO (3e8)""",
+                ALTER TABLE child ATTACH PARTITION some_ids FOR VALUES
+                    FROM (1e8 + 5000) TO (3e8)""",
         ]
     )
     return f"""

@@ -11,6 +11,7 @@ extern "C" {
 #include <access/visibilitymap.h>
 #include <access/xact.h>
 #include <access/xloginsert.h>
+#include <catalog/catalog.h>
 #include <storage/freespace.h>
 #include <storage/lmgr.h>
 #include <storage/smgr.h>

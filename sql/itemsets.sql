@@ -2,7 +2,8 @@
 
 CREATE FUNCTION quarry.frequent_itemsets(
     source regclass, min_support float8, items_column name DEFAULT NULL,
-    basket_column name DEFAULT NULL, max_size int DEFAULT NULL)
+    basket_column name DEFAULT NULL, max_size int DEFAULT NULL,
+    kind text DEFAULT 'all', columns name[] DEFAULT NULL)
 RETURNS TABLE (items text[], count bigint, support float8)
     AS 'MODULE_PATHNAME', 'quarry_frequent_itemsets' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000;
 COMMENT ON FUNCTION quarry.frequent_itemsets IS
@@ -11,7 +12,8 @@ COMMENT ON FUNCTION quarry.frequent_itemsets IS
 CREATE FUNCTION quarry.association_rules(
     source regclass, min_support float8, min_confidence float8,
     items_column name DEFAULT NULL, basket_column name DEFAULT NULL, max_size int DEFAULT NULL,
-    max_consequent int DEFAULT NULL)
+    max_consequent int DEFAULT NULL, min_lift float8 DEFAULT NULL, consequent text[] DEFAULT NULL,
+    columns name[] DEFAULT NULL, max_rules int DEFAULT 10000000)
 RETURNS TABLE (
     antecedent text[], consequent text[], count bigint, support float8,
     confidence float8, lift float8, leverage float8, conviction float8)

@@ -3,7 +3,7 @@ CREATE TYPE quarry.kmeans_model AS (
     metric text, format int);
 COMMENT ON TYPE quarry.kmeans_model IS 'k centroids, and how they fit the rows that they came from';
 
--- The two that take a relation are PARALLEL UNSAFE because the views that they read may be.
+-- Those that take a relation are PARALLEL UNSAFE because the views that they read may be.
 
 CREATE FUNCTION quarry.kmeans_fit(
     source regclass, k int, vector_column name DEFAULT NULL, metric text DEFAULT 'l2',
@@ -20,6 +20,11 @@ RETURNS TABLE (id bigint, cluster int, distance float8)
     AS 'MODULE_PATHNAME', 'quarry_kmeans_assign' LANGUAGE c STABLE PARALLEL UNSAFE
     COST 10000 ROWS 10000;
 COMMENT ON FUNCTION quarry.kmeans_assign IS 'the nearest centroid of each row, and its distance';
+
+CREATE FUNCTION quarry.silhouette(source regclass, model quarry.kmeans_model, vector_column name DEFAULT NULL)
+RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_silhouette' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000;
+COMMENT ON FUNCTION quarry.silhouette IS 'how well a model''s clusters stand apart, from -1 to 1';
 
 CREATE FUNCTION quarry.assign(model quarry.kmeans_model, vector real[]) RETURNS int
     AS 'MODULE_PATHNAME', 'quarry_assign' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 50;

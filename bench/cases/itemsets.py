@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def less(whole: Timing, part: Timing) -> Timing:
     return Timing([time - part.median for time in whole.milliseconds])
 
 
-def mine(support: str, processor: str, runs: int, fetches: int) -> Run:
+def mine(support: str, processor: str, runs: int, fetches: int, kind: str = "all") -> Run:
     """A first run, which may have to start the engine or open a GPU, is not timed."""
     laps: list[list[float]] = []
 
@@ -61,7 +62,8 @@ def mine(support: str, processor: str, runs: int, fetches: int) -> Run:
             return measure(lambda _: ask(columns), range(count), check)
 
         def ask(columns: str) -> psycopg.Cursor[Any]:
-            query = f"SELECT {columns} FROM quarry.frequent_itemsets('baskets', {support})"
+            query = f"""SELECT {columns}
+                        FROM quarry.frequent_itemsets('baskets', {support}, kind => '{kind}')"""
             return connection.execute(query.encode(), binary=True)
 
         rows = ask("items, count").fetchall()
@@ -73,7 +75,9 @@ def mine(support: str, processor: str, runs: int, fetches: int) -> Run:
     return Run({frozenset(items): count for items, count in rows}, fetched, built, phases)
 
 
-def time_pyfim(name: str, baskets: list[Any], least: int, runs: int, expected: Itemsets) -> Timing:
+def time_pyfim(
+    name: str, kind: str, baskets: list[Any], least: int, runs: int, expected: Itemsets
+) -> Timing:
     """Without Python's garbage collector, which would walk the results as they are made."""
     import fim
 
@@ -83,14 +87,15 @@ def time_pyfim(name: str, baskets: list[Any], least: int, runs: int, expected: I
 
     gc.disable()
     try:
-        return measure(lambda _: getattr(fim, name)(baskets, supp=-least), range(runs), check)
+        search = partial(getattr(fim, name), target={"all": "s", "closed": "c"}[kind], supp=-least)
+        return measure(lambda _: search(baskets), range(runs), check)
     finally:
         gc.enable()
 
 
-def beside_pyfim(support: str, runs: int) -> None:
+def beside_pyfim(support: str, runs: int, kind: str = "all") -> None:
     """pyfim's loading is the time that it takes when no item is frequent."""
-    ours = mine(support, "cpu", runs, runs)
+    ours = mine(support, "cpu", runs, runs, kind)
     ours.show("quarry")
     mining = less(ours.built, ours.phases["reading"])
     show("quarry, rows counted, less reading", mining)
@@ -99,17 +104,17 @@ def beside_pyfim(support: str, runs: int) -> None:
         baskets = [row[0] for row in connection.execute("SELECT basket FROM baskets", binary=True)]
     least = math.ceil(Fraction(support) * len(baskets))
     for name in ("apriori", "eclat", "fpgrowth"):
-        loading = time_pyfim(name, baskets, len(baskets) + 1, runs, {})
-        whole = time_pyfim(name, baskets, least, runs, ours.itemsets)
+        loading = time_pyfim(name, kind, baskets, len(baskets) + 1, runs, {})
+        whole = time_pyfim(name, kind, baskets, least, runs, ours.itemsets)
         show_peer(f"pyfim {name}, less loading", less(whole, loading), mining)
         show_peer("  whole, against rows fetched", whole, ours.fetched)
 
 
 def from_file(
-    name: str, separator: str | None, support: str
+    name: str, separator: str | None, support: str, kind: str = "all"
 ) -> Callable[[Database, Options], None]:
     def case(db: Database, options: Options) -> None:
-        print(f"\nitemsets: {name} at {support}")
+        print(f"\nitemsets: {name} at {support}, {kind}")
         if not os.environ.get("QUARRY_DATA"):
             return note("skipped: QUARRY_DATA is not set")
         db.run("CREATE TABLE baskets (basket text[])")
@@ -120,7 +125,7 @@ def from_file(
             for line in (Path(os.environ["QUARRY_DATA"]) / name).read_text().splitlines():
                 copy.write_row([line.split(separator)])
         db.run("VACUUM ANALYZE baskets")
-        return beside_pyfim(support, 11)
+        return beside_pyfim(support, 11, kind)
 
     return case
 
@@ -159,6 +164,7 @@ def gpu(db: Database, options: Options) -> None:
 CASES = {
     "groceries": from_file("groceries.csv", ",", "0.001"),
     "chess": from_file("chess.dat", None, "0.7"),
+    "closed": from_file("chess.dat", None, "0.7", "closed"),
     "generated": generated,
     "gpu": gpu,
 }

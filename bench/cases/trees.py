@@ -1,28 +1,27 @@
-"""Decision trees: their quality beside scikit-learn's CART, and the time to evolve one."""
+"""Decision trees: their quality beside CART and LightGBM, and the time to evolve one."""
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import statistics
 import subprocess
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import psycopg
-from numpy.typing import NDArray
 
 from bench.database import CORES, Database
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
+from bench.tables import FILES, RDATASETS, UNSEEN, Table
+from bench.tree_quality import compare
 
 BUILD = Path(os.environ.get("BUILD", "build"))
-TARGETS = {"bank": "class", "penguins": "species", "telco": "churn"}
+SHOWN = ("auc", "accuracy", "r2", "leaves", "seconds")
 FRESH_ROWS = 200_000
 
 
@@ -63,78 +62,38 @@ def boards(db: Database, options: Options) -> None:
         db.run("DROP VIEW train; DROP TABLE fresh")
 
 
-@dataclass(frozen=True)
-class Matrix:
-    """Text is one-hot encoded. NULL numbers stay NaN, which CART takes."""
-
-    features: NDArray[np.float64]
-    classes: NDArray[np.str_]
-
-    @staticmethod
-    def of(rows: list[dict[str, Any]], target: str, key: str) -> Matrix:
-        columns: list[list[Any]] = []
-        for name in sorted(rows[0].keys() - {target, key}):
-            values = [row[name] for row in rows]
-            if texts := sorted({value for value in values if isinstance(value, str)}):
-                columns += [[value == text for value in values] for text in texts]
-            else:
-                columns.append([np.nan if value is None else value for value in values])
-        return Matrix(np.array(columns, float).T, np.array([str(row[target]) for row in rows]))
-
-
-def pruned_cart(features: NDArray[np.float64], classes: NDArray[np.str_]) -> Any:
-    """Its complexity is chosen among 30 by five folds of the training rows."""
-    from sklearn.model_selection import GridSearchCV
-    from sklearn.tree import DecisionTreeClassifier
-
-    grid = {"ccp_alpha": [0, *np.geomspace(1e-4, 0.05, 29)]}
-    search = GridSearchCV(DecisionTreeClassifier(random_state=0), grid, cv=5)
-    return search.fit(features, classes).best_estimator_
-
-
-def cross_validate(db: Database, table: str, key: str, shuffle: int) -> NDArray[np.float64]:
-    """The mean accuracy and leaves of quarry, of CART with as many leaves, and of pruned CART."""
-    from sklearn.model_selection import StratifiedKFold
-    from sklearn.tree import DecisionTreeClassifier
-
-    rows = db.value(f"SELECT json_agg(t ORDER BY ctid) FROM {table} t")
-    matrix = Matrix.of(rows, TARGETS[table], key)
-    columns = ", ".join(name for name in rows[0] if name != key)
-    numbered = f"(SELECT *, row_number() OVER (ORDER BY ctid) - 1 AS place FROM {table}) t"
-    results = []
-    folds = StratifiedKFold(5, shuffle=True, random_state=shuffle)
-    for train, test in folds.split(matrix.features, matrix.classes):
-        for view, places in ("train", train), ("test", test):
-            db.run(f"""CREATE VIEW {view} AS SELECT {columns} FROM {numbered}
-                       WHERE place = ANY ('{{{",".join(map(str, places))}}}'::bigint[])""")
-        leaves = fit(db, "train", TARGETS[table])["leaves"]
-        results.append([(accuracy(db, "test"), leaves)])
-        db.run("DROP VIEW train, test")
-        known = matrix.features[train], matrix.classes[train]
-        alike = DecisionTreeClassifier(max_leaf_nodes=leaves, random_state=0).fit(*known)
-        for cart in alike, pruned_cart(*known):
-            share = cart.score(matrix.features[test], matrix.classes[test])
-            results[-1].append((share, cart.get_n_leaves()))
-    return np.asarray(np.mean(results, axis=0))
+def quality(db: Database, names: Iterable[str]) -> None:
+    db.run("SET quarry.processor = cpu")
+    for name in names:
+        print(f"\ntrees: {name}, the means of five folds")
+        if (rows := Table.named(name)) is None:
+            note("skipped: QUARRY_DATA is not set")
+            continue
+        for learner, scores in compare(db, rows).items():
+            shown = (f"{metric} {scores[metric]:.4g}" for metric in SHOWN if metric in scores)
+            note(f"{learner:24}{', '.join(shown)}")
 
 
 def real_data(db: Database, options: Options) -> None:
-    """One row of penguins is 0.3 points, so each figure is the mean of three shuffles too."""
-    print("\ntrees: accuracy and leaves in five folds")
-    if not os.environ.get("QUARRY_DATA"):
+    quality(db, [*FILES, *RDATASETS])
+
+
+def unseen_data(db: Database, options: Options) -> None:
+    quality(db, UNSEEN)
+
+
+def adult(db: Database, options: Options) -> None:
+    print("\ntrees: the default fit of adult, with five seeds")
+    if (rows := Table.named("adult")) is None:
         return note("skipped: QUARRY_DATA is not set")
-    datasets = importlib.import_module("regress.sessions.datasets")
-    note(f"{'':22}{'quarry':>20}{'CART, as many':>20}{'CART, pruned':>20}")
-    for table in TARGETS:
-        with psycopg.connect() as connection:
-            session = SimpleNamespace(connection=connection, run=connection.execute)
-            getattr(datasets, table)(session, Path(os.environ["QUARRY_DATA"]))
-        key = "customerid" if table == "telco" else "id"
-        runs = [cross_validate(db, table, key, shuffle) for shuffle in range(3)]
-        for label, result in (table, runs[0]), ("  three shuffles", np.mean(runs, axis=0)):
-            note(f"{label:22}" + "".join(f"{share:14.2%}{size:6.1f}" for share, size in result))
-        db.run(f"DROP TABLE {table}")
-    return None
+
+    def check(_: int, tree: dict[str, Any]) -> None:
+        if tree["accuracy"] < 0.86:
+            raise AssertionError(f"the tree has an accuracy of {tree['accuracy']}")
+
+    rows.load("adult")
+    show("tree_fit", measure(lambda seed: fit(db, "adult", "income", seed), range(5), check))
+    return db.run("DROP TABLE adult")
 
 
 def time_cart(rows: int, leaves: int) -> tuple[Timing, float]:
@@ -161,6 +120,18 @@ def table(db: Database, options: Options) -> None:
     db.create_in_parallel("UNLOGGED TABLE train", select, rows, 100_000)
     db.run("VACUUM ANALYZE train")
     db.run(f"CREATE VIEW fresh AS {board(FRESH_ROWS, 0)}")
+    time_fits(db, options, "regression")
+    ours = time_fits(db, options, "classification")
+    if rows <= 2_000_000:
+        timing, share = time_cart(rows, 9)
+        show_peer(f"CART with 9 leaves ({share:.2%})", timing, ours)
+    db.run("DROP VIEW fresh; DROP TABLE train")
+
+
+def time_fits(db: Database, options: Options, task: str) -> Timing:
+    """A regression takes the colours for the numbers 0 and 1."""
+    score = """SELECT value FROM model, quarry.tree_evaluate(tree, 'fresh')
+               WHERE metric IN ('accuracy', 'r2')"""
     times = []
     with psycopg.connect(autocommit=True) as connection:
         connection.execute(f"SET quarry.processor = {options.processor}".encode())
@@ -168,19 +139,15 @@ def table(db: Database, options: Options) -> None:
         connection.add_notice_handler(show_phases)
         for seed in range(3):
             db.run("DROP TABLE IF EXISTS model")
-            query = (
-                f"CREATE TABLE model AS SELECT quarry.tree_fit('train', 'class', seed => {seed})"
-            )
+            query = f"""CREATE TABLE model AS
+                SELECT quarry.tree_fit('train', 'class', seed => {seed}, task => '{task}')"""
             start = time.perf_counter()
             connection.execute(f"{query} AS tree".encode())
             times.append((time.perf_counter() - start) * 1000)
-            if db.value("SELECT tree->'leaves' FROM model") != 9 or accuracy(db, "fresh") < 0.999:
+            if db.value("SELECT tree->'leaves' FROM model") != 9 or db.value(score) < 0.999:
                 raise AssertionError("the tree is not the chessboard")
-    show("tree_fit, reading included", Timing(times))
-    if rows <= 2_000_000:
-        timing, share = time_cart(rows, 9)
-        show_peer(f"CART with 9 leaves ({share:.2%})", timing, Timing(times))
-    db.run("DROP VIEW fresh; DROP TABLE train")
+    show(f"{task}, reading included", Timing(times))
+    return Timing(times)
 
 
 def kernels(*arguments: object) -> dict[str, Any]:
@@ -218,13 +185,21 @@ def rates(db: Database, options: Options) -> None:
         show(f"{label}, {rows} rows", timing, f"{rate / 1e9:.1f} billion")
 
 
-CASES = {"boards": boards, "real_data": real_data, "table": table, "fed": fed, "rates": rates}
+CASES = {
+    "boards": boards,
+    "real_data": real_data,
+    "unseen_data": unseen_data,
+    "adult": adult,
+    "table": table,
+    "fed": fed,
+    "rates": rates,
+}
 
 
 def run(db: Database, options: Options, names: list[str]) -> None:
     db.run("LOAD 'quarry'")
     with db.cluster_setting("quarry.max_threads", str(CORES)):
         for name in names:
-            db.run(f"SET quarry.processor = {'cpu' if name == 'real_data' else options.processor}")
+            db.run(f"SET quarry.processor = {options.processor}")
             CASES[name](db, options)
     db.run("DROP TABLE IF EXISTS model")

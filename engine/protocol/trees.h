@@ -14,12 +14,16 @@ inline constexpr const char* kTreeJob = "tree_fit";
 inline void put_problem(protocol::Writer& out, const Problem& problem) {
     out.put_array<Feature>(problem.features)
         .put_array<std::uint64_t>(problem.class_rows)
-        .put(problem.seed);
+        .put(problem.seed)
+        .put(problem.criterion)
+        .put_array<Variable>(problem.variables)
+        .put(problem.weights);
 }
 
 inline Problem get_problem(protocol::Message& message) {
-    return {message.get_vector<Feature>(), message.get_vector<std::uint64_t>(),
-            message.get<std::uint64_t>()};
+    return {message.get_vector<Feature>(),  message.get_vector<std::uint64_t>(),
+            message.get<std::uint64_t>(),   message.get<Criterion>(),
+            message.get_vector<Variable>(), message.get<std::optional<Weights>>()};
 }
 
 inline void put_recoding(protocol::Writer& out, const Recoding& recoding) {
@@ -38,7 +42,7 @@ inline Recoding get_recoding(protocol::Message& message) {
 }
 
 inline void put_outcome(protocol::Writer& out, const Outcome& outcome) {
-    out.put(outcome.effort).put(outcome.complexity);
+    out.put(outcome.effort).put(outcome.complexity).put(outcome.fitness);
     for (const Node& node : outcome.tree) {
         out.put(node.size);
         if (node.test) {
@@ -46,14 +50,15 @@ inline void put_outcome(protocol::Writer& out, const Outcome& outcome) {
                 .put_array<Word>(node.test->words)
                 .put(node.test->missing_left);
         } else {
-            out.put(node.label).put_array<ClassCount>(node.histogram->counts);
+            out.put_array<ClassCount>(node.summary->counts)
+                .put_array<double>(node.summary->moments);
         }
     }
 }
 
-// Its tests are only splits, and its class histograms only counts.
+// Its tests are only splits, and its leaves' summaries only counts and moments.
 inline Outcome get_outcome(protocol::Message& message) {
-    Outcome outcome{{}, message.get<Effort>(), message.get<double>()};
+    Outcome outcome{{}, message.get<Effort>(), message.get<double>(), message.get<double>()};
     while (!message.exhausted()) {
         Node& node = outcome.tree.emplace_back();
         node.size = message.get<std::uint32_t>();
@@ -61,9 +66,8 @@ inline Outcome get_outcome(protocol::Message& message) {
             node.test = std::make_shared<Test>(Test{
                 {message.get<std::uint32_t>(), message.get_vector<Word>(), message.get<bool>()}});
         } else {
-            node.label = message.get<std::uint32_t>();
-            node.histogram = std::make_shared<ClassHistogram>(
-                ClassHistogram{message.get_vector<ClassCount>(), {}});
+            node.summary = std::make_shared<Summary>(
+                Summary{message.get_vector<ClassCount>(), message.get_vector<double>()});
         }
     }
     return outcome;

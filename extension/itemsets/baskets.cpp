@@ -1,10 +1,15 @@
 #include "extension/itemsets/baskets.h"
 
+#include <deque>
+
+#include "extension/itemsets/column_items.h"
 #include "extension/itemsets/grouping.h"
 #include "extension/pg/spill.h"
 
 extern "C" {
 #include <access/tupmacs.h>
+#include <catalog/pg_collation.h>
+#include <catalog/pg_type.h>
 #include <utils/array.h>
 #include <utils/builtins.h>
 #include <utils/lsyscache.h>
@@ -18,7 +23,8 @@ Oid element_type(const pg::Column& column) { return pg::call(get_base_element_ty
 pg::Column find_items(Relation relation, const std::optional<std::string>& name,
                       const std::optional<pg::Column>& key) {
     constexpr const char* kLongForm =
-        "For a table with one item in each row, name basket_column too.";
+        "For a table with one item in each row, name basket_column too. For one in each column, "
+        "name the columns.";
     if (name) {
         pg::Column column = pg::named_column(relation, *name);
         if (key || OidIsValid(element_type(column))) return column;
@@ -95,9 +101,39 @@ ValueType type_of(Relation relation, const pg::Column& column, Oid type) {
             describe(relation, column)};
 }
 
-Items items_of(Relation relation, const pg::Column& column, bool long_form) {
-    return {type_of(relation, column, long_form ? column.type : element_type(column)),
-            describe(relation, column)};
+Items items_of(Relation relation, const pg::Column& column, BasketForm form) {
+    if (form == BasketForm::columns) {
+        const std::string name = concat("a column of ", pg::name_of(relation));
+        return {{TEXTOID, C_COLLATION_OID, name}, name};
+    }
+    return {
+        type_of(relation, column, form == BasketForm::rows ? column.type : element_type(column)),
+        describe(relation, column)};
+}
+
+std::vector<pg::Column> find_columns(Relation relation, const BasketArguments& arguments) {
+    const auto& [items, basket, names] = arguments;
+    if (!names) {
+        if (!basket) return {find_items(relation, items, std::nullopt)};
+        const pg::Column key = pg::named_column(relation, *basket);
+        return {find_items(relation, items, key), key};
+    }
+    if (items || basket || names->empty()) {
+        throw Error(
+            sqlstate::invalid_parameter_value,
+            {.message = names->empty() ? "columns must not be empty"
+                                       : "columns cannot go with items_column or basket_column",
+             .hint = "It makes each row a basket, with an item for each of those columns."});
+    }
+    std::vector<pg::Column> columns = source::named_columns(relation, *names, "columns");
+    check_distinct_items(columns);
+    return columns;
+}
+
+std::vector<AttrNumber> numbers_of(std::span<const pg::Column> columns) {
+    std::vector<AttrNumber> numbers(columns.size());
+    std::ranges::transform(columns, numbers.begin(), &pg::Column::number);
+    return numbers;
 }
 
 // Counts baskets, and packs them into tiles.
@@ -160,14 +196,14 @@ private:
     std::uint32_t own_ = 0;  // baskets of this process
 };
 
-// An array is a basket, and goes straight to the job. In the long form, rows that follow each other
-// with one key make a run, and the leader sorts the runs of all processes by key.
+// An array or a row is a basket, and goes straight to the job. In the long form, rows that follow
+// each other with one key make a run, and the leader sorts the runs of all processes by key.
 class BasketEncoder final : public source::Encoder {
 public:
     struct Spec {
         Oid relation;
-        AttrNumber items;
-        Oid key_type;  // InvalidOid for arrays
+        BasketForm form;
+        std::vector<pg::Column> columns;
     };
 
     // Only the leader has a Grouping, and only a worker a Worker.
@@ -180,12 +216,15 @@ public:
           grouping_(grouping),
           worker_(worker),
           run_{static_cast<Code>(worker != nullptr ? worker->number() : 0)} {
-        if (OidIsValid(spec.key_type)) key_storage_ = pg::Storage::of(spec.key_type);
+        if (spec.form == BasketForm::rows) key_storage_ = pg::Storage::of(spec.columns[1].type);
+        if (spec.form != BasketForm::columns) return;
+        for (const pg::Column& column : spec.columns) column_items_.emplace_back(column, items);
     }
 
     void add(const source::Row& row) override {
         const pg::Value items = row.values[0];
-        if (OidIsValid(spec_.key_type)) return add_to_run(row.values[1], items);
+        if (spec_.form == BasketForm::rows) return add_to_run(row.values[1], items);
+        if (spec_.form == BasketForm::columns) return add_columns(row);
         if (!items) return;
         for_each_element(*items, items_.type(),
                          [&](Datum item) { writer_.add(items_.code_of(item)); });
@@ -205,7 +244,9 @@ public:
         return items_.type().parallel_safe() ? "itemsets" : nullptr;
     }
     client::EngineJob* job() override { return &job_; }
-    void share(protocol::Writer& out) const override { out.put(spec_); }
+    void share(protocol::Writer& out) const override {
+        out.put(spec_.relation).put(spec_.form).put_array<AttrNumber>(numbers_of(spec_.columns));
+    }
 
     // Runs, and in the last report more.
     void combine(std::size_t worker, protocol::Message& report) override {
@@ -246,6 +287,13 @@ private:
         std::size_t words;
     };
 
+    void add_columns(const source::Row& row) {
+        for (std::size_t i = 0; ColumnItems & column : column_items_) {
+            if (const pg::Value value = row.values[i++]) writer_.add(column.code_of(*value));
+        }
+        writer_.end_basket();
+    }
+
     void add_to_run(pg::Value key, pg::Value item) {
         constexpr std::size_t kLongestRun = 1024;
         if (!key) return;
@@ -280,6 +328,7 @@ private:
     Grouping* grouping_;
     client::Worker* worker_;
     std::vector<std::vector<Code>> codes_;
+    std::deque<ColumnItems> column_items_;
 
     pg::Storage key_storage_{};
     bool in_run_ = false;
@@ -291,38 +340,39 @@ private:
 }  // namespace
 
 QUARRY_WORKER(itemsets) {
-    const auto spec = worker.arguments().get<BasketEncoder::Spec>();
+    BasketEncoder::Spec spec{
+        worker.arguments().get<Oid>(), worker.arguments().get<BasketForm>(), {}};
     const pg::OpenRelation relation(spec.relation);
-    Items items = items_of(relation.get(), pg::column_at(relation.get(), spec.items),
-                           OidIsValid(spec.key_type));
+    for (const AttrNumber number : worker.arguments().get_array<AttrNumber>())
+        spec.columns.push_back(pg::column_at(relation.get(), number));
+    Items items = items_of(relation.get(), spec.columns[0], spec.form);
     client::IterativeJob job(worker);
     BasketEncoder encoder(spec, relation.get(), items, job, nullptr, &worker);
     source::feed(worker, encoder);
 }
 
-BasketSource::BasketSource(Oid relation, const std::optional<std::string>& items_column,
-                           const std::optional<std::string>& basket_column)
+BasketSource::BasketSource(Oid relation, const BasketArguments& arguments)
     : source_(relation),
-      key_(basket_column ? std::optional(pg::named_column(source_.relation(), *basket_column))
-                         : std::nullopt),
-      items_(find_items(source_.relation(), items_column, key_)) {
-    source_.select(key_ ? std::vector{items_.number, key_->number} : std::vector{items_.number});
+      form_(arguments.columns         ? BasketForm::columns
+            : arguments.basket_column ? BasketForm::rows
+                                      : BasketForm::arrays),
+      columns_(find_columns(source_.relation(), arguments)) {
+    source_.select(numbers_of(columns_));
 }
 
-Items BasketSource::new_items() const {
-    return items_of(source_.relation(), items_, key_.has_value());
-}
+Items BasketSource::new_items() const { return items_of(source_.relation(), columns_[0], form_); }
 
 SentBaskets BasketSource::send(Items& items, client::IterativeJob& job,
                                client::Activity& activity) const {
     Relation relation = source_.relation();
     std::unique_ptr<Grouping> grouping;
-    if (key_)
-        grouping = std::make_unique<Grouping>(type_of(relation, *key_, key_->type),
-                                              describe(relation, *key_));
-    BasketEncoder encoder(
-        {RelationGetRelid(relation), items_.number, key_ ? key_->type : InvalidOid}, relation,
-        items, job, grouping.get(), nullptr);
+    if (form_ == BasketForm::rows) {
+        const pg::Column& key = columns_[1];
+        grouping =
+            std::make_unique<Grouping>(type_of(relation, key, key.type), describe(relation, key));
+    }
+    BasketEncoder encoder({RelationGetRelid(relation), form_, columns_}, relation, items, job,
+                          grouping.get(), nullptr);
     activity.begin("reading", 0);
     source_.feed(encoder, &activity);
     return encoder.close(activity);

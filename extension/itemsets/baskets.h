@@ -1,8 +1,10 @@
-// A relation as baskets: an array in each row, or an item in each row beside its basket's key.
+// A relation as baskets: an array in each row, an item in each row beside its basket's key, or an
+// item in each column.
 #pragma once
 
 #include "extension/itemsets/items.h"
 #include "extension/job/iterative_job.h"
+#include "extension/source/columns.h"
 #include "extension/source/source.h"
 
 namespace quarry::itemsets {
@@ -19,11 +21,19 @@ struct SentBaskets {
     std::vector<std::vector<Code>> codes;
 };
 
+// What the user has said of the columns.
+struct BasketArguments {
+    std::optional<std::string> items_column;
+    std::optional<std::string> basket_column;
+    source::ColumnNames columns = std::nullopt;
+};
+
+enum class BasketForm : std::uint8_t { arrays, rows, columns };
+
 class BasketSource {
 public:
     // Finds the columns, and checks that the caller may read them.
-    BasketSource(Oid relation, const std::optional<std::string>& items_column,
-                 const std::optional<std::string>& basket_column);
+    BasketSource(Oid relation, const BasketArguments& arguments);
 
     Items new_items() const;
 
@@ -33,8 +43,8 @@ public:
 
 private:
     source::Source source_;
-    std::optional<pg::Column> key_;
-    pg::Column items_;
+    BasketForm form_;
+    std::vector<pg::Column> columns_;  // those of the items, and then any key
 };
 
 }  // namespace quarry::itemsets

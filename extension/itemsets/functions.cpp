@@ -1,5 +1,7 @@
 // quarry.frequent_itemsets and quarry.association_rules.
 #include "extension/itemsets/mining.h"
+#include "extension/source/arguments.h"
+#include "kernels/itemsets/condensed.h"
 #include "kernels/itemsets/rules.h"
 
 extern "C" {
@@ -21,78 +23,155 @@ Threshold next_share(pg::Call& call, const char* name, Zero zero) {
          .hint = "It is a fraction: 0.05 means 5%."});
 }
 
-// What both functions take, but for the support.
-struct Input {
-    std::optional<std::string> items_column;
-    std::optional<std::string> basket_column;
-    std::uint32_t max_size;
+// Until ALTER EXTENSION UPDATE, a function is declared with only so many arguments.
+bool has_more_than(const pg::Call& call, int arguments) { return call.info()->nargs > arguments; }
 
-    explicit Input(pg::Call& call)
-        : items_column(call.next_name()),
-          basket_column(call.next_name()),
-          max_size(call.next_limit("max_size", {1})) {}
-};
+double next_lift(pg::Call& call) {
+    const double lift = DatumGetFloat8(call.next().value_or(Float8GetDatum(0)));
+    if (lift >= 0) return lift;
+    throw Error(
+        sqlstate::invalid_parameter_value,
+        {.message = concat("min_lift must be at least 0, not ", pg::call(float8out_internal, lift)),
+         .hint = "A lift of 1 means that the two sides are independent."});
+}
 
-// Calls write(frequent, itemset) for each frequent itemset.
-template <typename Write>
-void find(const char* job, Oid source, const Threshold& support, const Input& input,
-          const Write& write) {
-    const BasketSource baskets(source, input.items_column, input.basket_column);
-    client::Activity activity(job, "reading");
-    client::JobRecord record;
-    const client::JobTimer timer(record);
-    const Frequent frequent = mine(baskets, support, input.max_size, activity, record);
+using Texts = std::optional<std::vector<std::string>>;
 
-    activity.begin("writing", itemsets_in(frequent.lattice));
-    for_each_itemset(frequent.lattice, [&](const Path& itemset) {
+Texts next_consequent(pg::Call& call) {
+    Texts texts = source::next_strings(call, "consequent");
+    if (!texts || !texts->empty()) return texts;
+    throw Error(sqlstate::invalid_parameter_value,
+                {.message = "consequent must not be empty", .hint = "NULL allows any item."});
+}
+
+// By rank. The name of one of `columns` stands for all of its items.
+std::vector<bool> allowed_consequents(const Frequent& frequent, std::span<const std::string> wanted,
+                                      const source::ColumnNames& columns) {
+    std::vector<bool> allowed(frequent.lattice.empty() ? 0 : frequent.lattice[0].size());
+    for (const std::string& text : wanted) {
         pg::check_interrupts();
-        write(frequent, itemset);
+        const bool is_column = columns && std::ranges::count(*columns, text) > 0;
+        const std::string prefix = text + "=";
+        bool any = false;
+        for (std::uint32_t rank = 0; rank < allowed.size(); ++rank) {
+            const std::string_view name = frequent.names.of_rank(rank);
+            if (is_column ? name.starts_with(prefix) : name == text) allowed[rank] = any = true;
+        }
+        if (any) continue;
+        pg::notice(concat(pg::excerpt(text), " of consequent is no frequent item"),
+                   "Write it as quarry.frequent_itemsets does, or lower min_support.");
+    }
+    return allowed;
+}
+
+template <typename Visit>
+void walk(const Lattice& lattice, const char* phase, client::Activity& activity,
+          const Visit& visit) {
+    activity.begin(phase, itemsets_in(lattice));
+    for_each_itemset(lattice, [&](const Path& itemset) {
+        pg::check_interrupts();
+        visit(itemset);
         activity.step();
+    });
+}
+
+// PostgreSQL stores a function's whole result before any LIMIT, so the rules are counted first.
+void check_rule_count(const Lattice& lattice, const RuleFinder& finder, std::uint32_t most,
+                      client::Activity& activity) {
+    if (most == INT32_MAX || finder.most_rules() <= most) return;
+    std::uint32_t count = 0;
+    walk(lattice, "counting rules", activity, [&](const Path& itemset) {
+        finder.split(itemset, [&](const Rule& /*rule*/) {
+            if (++count <= most) return;
+            throw Error(
+                sqlstate::configuration_limit_exceeded,
+                {concat("there are more than ", counted(most, "rule")),
+                 concat("They follow from ", counted(itemsets_in(lattice), "frequent itemset"),
+                        ", and all would be stored before any LIMIT."),
+                 "Set max_consequent to 1, name a consequent, lower max_size, or raise "
+                 "min_support, min_confidence, min_lift or max_rules."});
+        });
     });
 }
 
 }  // namespace
 
-// (source, min_support, items_column, basket_column, max_size)
+// (source, min_support, items_column, basket_column, max_size, kind, columns)
 QUARRY_FUNCTION(frequent_itemsets) {
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const Threshold support = next_share(call, "min_support", Zero::refused);
-    const Input input(call);
+    BasketArguments arguments{call.next_name(), call.next_name()};
+    const std::uint32_t max_size = call.next_limit("max_size", {1});
+    Kind kind = Kind::all;
+    if (has_more_than(call, 5)) {
+        kind = static_cast<Kind>(
+            source::next_choice(call, "kind", std::array{"all", "closed", "maximal"}).value_or(0));
+        arguments.columns = source::next_strings(call, "columns");
+    }
 
     pg::Rows rows(call);
+    const BasketSource baskets(source, arguments);
+    client::Activity activity("frequent_itemsets", "reading");
+    client::JobRecord record;
+    const client::JobTimer timer(record);
+    // Only the itemsets of one item more tell which are closed or maximal.
+    Frequent frequent =
+        mine(baskets, support, max_size + (kind == Kind::all ? 0 : 1), activity, record);
+    SerialExecutor executor(pg::check_interrupts);
+    const std::vector<std::vector<bool>> unwanted = ruled_out(frequent.lattice, kind, executor);
+    if (frequent.lattice.size() > max_size) frequent.lattice.pop_back();
+
     std::vector<std::uint32_t> items;
-    find("frequent_itemsets", source, support, input,
-         [&](const Frequent& frequent, const Path& itemset) {
-             rows.add({frequent.names.array_of(itemset, UINT32_MAX, items),
-                       pg::bigint_datum(itemset.count()),
-                       Float8GetDatum(static_cast<double>(itemset.count()) / frequent.baskets)});
-         });
+    walk(frequent.lattice, "writing", activity, [&](const Path& itemset) {
+        const std::size_t last = itemset.items().size() - 1;
+        if (unwanted[last][itemset.node(last)]) return;
+        rows.add({frequent.names.array_of(itemset, UINT32_MAX, items),
+                  pg::bigint_datum(itemset.count()),
+                  Float8GetDatum(static_cast<double>(itemset.count()) / frequent.baskets)});
+    });
     return pg::Rows::done();
 }
 
-// (source, min_support, min_confidence, items_column, basket_column, max_size, max_consequent)
+// (source, min_support, min_confidence, items_column, basket_column, max_size, max_consequent,
+//  min_lift, consequent, columns, max_rules)
 QUARRY_FUNCTION(association_rules) {
     const Oid source = DatumGetObjectId(call.next_required("source"));
     const Threshold support = next_share(call, "min_support", Zero::refused);
     const Threshold confidence = next_share(call, "min_confidence", Zero::allowed);
-    const Input input(call);
-    const RuleFinder::Limits limits{confidence, call.next_limit("max_consequent", {1})};
+    BasketArguments arguments{call.next_name(), call.next_name()};
+    const std::uint32_t max_size = call.next_limit("max_size", {1});
+    RuleFinder::Limits limits{confidence, call.next_limit("max_consequent", {1})};
+    Texts wanted;
+    std::uint32_t max_rules = INT32_MAX;
+    if (has_more_than(call, 7)) {
+        limits.lift = next_lift(call);
+        wanted = next_consequent(call);
+        arguments.columns = source::next_strings(call, "columns");
+        max_rules = call.next_limit("max_rules", {0});
+    }
 
     pg::Rows rows(call);
+    const BasketSource baskets(source, arguments);
+    client::Activity activity("association_rules", "reading");
+    client::JobRecord record;
+    const client::JobTimer timer(record);
+    const Frequent frequent = mine(baskets, support, max_size, activity, record);
+    if (wanted) limits.consequents = allowed_consequents(frequent, *wanted, arguments.columns);
+    const RuleFinder finder(frequent.lattice, frequent.baskets, std::move(limits));
+    check_rule_count(frequent.lattice, finder, max_rules, activity);
+
     std::vector<std::uint32_t> antecedent;
     std::vector<std::uint32_t> consequent;
-    find("association_rules", source, support, input,
-         [&](const Frequent& frequent, const Path& itemset) {
-             RuleFinder(frequent.lattice, frequent.baskets, limits)
-                 .split(itemset, [&](const Rule& rule) {
-                     pg::check_interrupts();
-                     rows.add({frequent.names.array_of(itemset, ~rule.consequent, antecedent),
-                               frequent.names.array_of(itemset, rule.consequent, consequent),
-                               pg::bigint_datum(rule.with_both), Float8GetDatum(rule.support()),
-                               Float8GetDatum(rule.confidence()), Float8GetDatum(rule.lift()),
-                               Float8GetDatum(rule.leverage()), Float8GetDatum(rule.conviction())});
-                 });
-         });
+    walk(frequent.lattice, "writing", activity, [&](const Path& itemset) {
+        finder.split(itemset, [&](const Rule& rule) {
+            pg::check_interrupts();
+            rows.add({frequent.names.array_of(itemset, ~rule.consequent, antecedent),
+                      frequent.names.array_of(itemset, rule.consequent, consequent),
+                      pg::bigint_datum(rule.with_both), Float8GetDatum(rule.support()),
+                      Float8GetDatum(rule.confidence()), Float8GetDatum(rule.lift()),
+                      Float8GetDatum(rule.leverage()), Float8GetDatum(rule.conviction())});
+        });
+    });
     return pg::Rows::done();
 }
 

@@ -1,5 +1,6 @@
 #include "extension/itemsets/mining.h"
 
+#include <bit>
 #include <numeric>
 
 #include "engine/protocol/itemsets.h"
@@ -156,25 +157,32 @@ void ItemNames::add(std::string_view text) {
     starts_.push_back(end);
 }
 
+std::string_view ItemNames::of_rank(std::uint32_t rank) const {
+    const auto* element = reinterpret_cast<const char*>(&words_[starts_[places_[rank]]]);
+    return {element + VARHDRSZ, VARSIZE(element) - VARHDRSZ};
+}
+
 Datum ItemNames::array_of(const Path& itemset, std::uint32_t places,
                           std::vector<std::uint32_t>& buffer) const {
-    std::array<std::uint32_t, kMaxSize> chosen;
-    chosen.fill(UINT32_MAX);
+    // Few items are sorted as the bits of a word, and more by insertion.
+    const bool few = places_.size() <= 64;
+    std::array<std::uint32_t, kMaxSize> sorted;
+    std::uint64_t chosen = 0;
     std::size_t size = 0;
     std::size_t words = ARR_OVERHEAD_NONULLS(1) / sizeof(std::uint32_t);
     for (std::size_t i = 0; i < itemset.items().size(); ++i) {
         if ((places >> i & 1) == 0) continue;
         const std::uint32_t place = places_[itemset.items()[i]];
         words += starts_[place + 1] - starts_[place];
-        chosen[size++] = place;
+        if (few) {
+            chosen |= std::uint64_t{1} << place;
+            continue;
+        }
+        std::size_t at = size++;
+        for (; at > 0 && sorted[at - 1] > place; --at) sorted[at] = sorted[at - 1];
+        sorted[at] = place;
     }
-    // By counting the lesser ones, which has no branch to mispredict.
-    std::array<std::uint32_t, kMaxSize> sorted;
-    for (const std::uint32_t place : std::span(chosen).first(size)) {
-        std::uint32_t lesser = 0;
-        for (const std::uint32_t other : chosen) lesser += other < place ? 1 : 0;
-        sorted[lesser] = place;
-    }
+    for (; chosen != 0; chosen &= chosen - 1) sorted[size++] = std::countr_zero(chosen);
     if (!AllocSizeIsValid(words * sizeof(std::uint32_t))) {
         throw Error(sqlstate::program_limit_exceeded,
                     {"the text of an itemset is too long for an array"});

@@ -16,6 +16,8 @@ public:
         places_ = std::move(place_of_rank);
     }
 
+    std::string_view of_rank(std::uint32_t rank) const;
+
     // The items at some places of an itemset, as a sorted text[] in `buffer`.
     Datum array_of(const Path& itemset, std::uint32_t places,
                    std::vector<std::uint32_t>& buffer) const;

@@ -4,9 +4,9 @@
 #include "extension/job/row_pipe.h"
 #include "extension/kmeans/model.h"
 #include "extension/kmeans/notices.h"
+#include "extension/kmeans/points.h"
 #include "extension/pg/keys.h"
 #include "extension/pg/varlena.h"
-#include "extension/source/vectors.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -25,12 +25,12 @@ struct Assigned {
 };
 
 // Each process assigns its rows itself, or has the engine do it.
-class AssignEncoder final : public source::VectorEncoder {
+class AssignEncoder final : public PointEncoder {
 public:
     using Results = source::ResultQueue<Assigned>;
 
-    AssignEncoder(Relation relation, const source::VectorColumns& columns, Results::Receive receive)
-        : VectorEncoder(relation, columns), results_(std::move(receive)) {}
+    AssignEncoder(Relation relation, const PointColumns& columns, Results::Receive receive)
+        : PointEncoder(relation, columns), results_(std::move(receive)) {}
 
     void assign_here(Datum model) {
         stored_model_ = pg::detoasted_bytes(model);
@@ -47,7 +47,7 @@ public:
     }
 
     explicit AssignEncoder(client::Worker& worker)
-        : VectorEncoder(worker), worker_(&worker), results_(worker) {
+        : PointEncoder(worker), worker_(&worker), results_(worker) {
         const auto dimensions = worker.arguments().get<std::uint32_t>();
         const std::string_view model = worker.arguments().get_text();
         if (model.empty()) {
@@ -60,24 +60,24 @@ public:
     void finish() override {
         if (pipe_) pipe_->drain();
         if (pipe_ && worker_ != nullptr) pipe_->job().detach();
-        results_.flush([&](protocol::Writer& out) { out.put(skipped); });
+        results_.flush([&](protocol::Writer& out) { out.put(losses()); });
     }
 
     const char* worker_name() const override { return "kmeans_assign"; }
     client::EngineJob* job() override { return pipe_ ? &pipe_->job() : nullptr; }
     void share(protocol::Writer& out) const override {
-        VectorEncoder::share(out);
+        PointEncoder::share(out);
         out.put(dimensions_).put_text(stored_model_);
     }
     void combine(std::size_t /*worker*/, protocol::Message& report) override {
         results_.combine(report);
-        if (!report.exhausted()) skipped += report.get<std::uint64_t>();
+        if (!report.exhausted()) add_losses(report.get<Losses>());
     }
 
 private:
     using Pipe = client::RowPipe<pg::Value>;
 
-    void add_vector(Vector vector, const source::Row& row) override {
+    void add_point(Vector vector, const source::Row& row) override {
         if (local_) return results_.add({key_of(row), local_->assign(vector)});
         if (vector.size() != dimensions_)
             throw pg::length_mismatch("vector", vector.size(), "the model", dimensions_);
@@ -114,11 +114,10 @@ QUARRY_FUNCTION(kmeans_assign) {
     const client::JobTimer timer(record);
     source::Source source(DatumGetObjectId(call.next_required("source")));
     const pg::Value given = call.next();
-    const pg::Column vector =
-        pg::vector_column(source.relation(), {"vector_column", call.next_name()});
+    const pg::Column vector = point_column(source.relation(), {"vector_column", call.next_name()});
     const pg::Column key = pg::integer_key(source.relation(), {"key_column", call.next_name()},
                                            {"kmeans_assign", "quarry.assign(model, vector)"});
-    const source::VectorColumns columns{vector, key, {}, source::VectorColumns::Kind::points};
+    const PointColumns columns{vector, key};
     source.select(columns.numbers());
     const pg::KeyCast cast(key, INT8OID);
 
@@ -153,7 +152,7 @@ QUARRY_FUNCTION(kmeans_assign) {
         small ? here() : client::with_fallback(in_engine, here);
         source.feed(encoder, &activity);
         if (client::EngineJob* job = encoder.job()) job->finish(record.stats);
-        notices.skip_null(encoder.skipped);
+        notices.skip_null(encoder.losses().skipped);
     });
     notices.report();
     return pg::Rows::done();

@@ -43,19 +43,20 @@ QUARRY_FUNCTION(kmeans_fit) {
         if (!source.shards().empty())
             return shards::fit(source, options, initial, activity, record.stats);
         EngineFit fit(options, initial, activity);
-        const std::uint64_t skipped = source.read(fit);
+        const Losses losses = source.read(fit);
         Model model = fit.run(record.stats);
-        return Outcome{std::move(model), fit.rows(), skipped};
+        return Outcome{std::move(model), fit.rows(), losses};
     };
     const auto here = [&] {
         LocalFit fit(options, initial);
-        const std::uint64_t skipped = source.scan([&](Vector row) { fit.add(row); });
-        return Outcome{fit.run(record.stats), fit.rows(), skipped};
+        const Losses losses = source.scan([&](Vector row) { fit.add(row); });
+        return Outcome{fit.run(record.stats), fit.rows(), losses};
     };
     const Outcome outcome =
         client::with_fallback([&] { return client::retrying(in_engine); }, here);
+    check_precision(outcome.model, outcome.losses.rounding, source.vector());
     Notices notices;
-    notices.skip_null(outcome.skipped);
+    notices.skip_null(outcome.losses.skipped);
     notices.review(outcome.model, options.k, outcome.rows);
     notices.report();
     return return_model(call, outcome.model);

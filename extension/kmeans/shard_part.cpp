@@ -1,6 +1,7 @@
 #include "extension/kmeans/shard_part.h"
 
 #include <map>
+#include "kernels/kmeans/step.h"
 
 #include "extension/client/settings.h"
 #include "extension/kmeans/model.h"
@@ -67,7 +68,9 @@ protocol::Message Part::step(const Order& order, std::span<const float> centroid
 }
 
 PartTotals Part::read(const kmeans::Source& source) {
-    const std::uint64_t skipped = source.read(*this);
+    const auto [skipped, rounding] = source.read(*this);
+    rounding_ = rounding;
+    column_ = source.vector();
     if (loaded_job() == nullptr) return {.skipped = skipped};
     protocol::Message found = step({Order::Kind::hash_counts}, {});
     const auto hash_counts = found.get_array<kmeans::Sample::HashCount>();
@@ -81,10 +84,16 @@ PartialResult Part::carry_out(const Order& order, std::span<const float> centroi
     PartialResult partial_result;
     append(partial_result.numbers, found.get_array<double>());
     append(partial_result.rows, found.get_array<float>());
+    if (rounding_ > 0 && order.kind == Order::Kind::sums) {
+        last_ = {{options().metric, dimensions()}};
+        append(last_.centroids, centroids);
+        kmeans::Step{last_.metric, last_.matrix(), partial_result.numbers}.describe(last_);
+    }
     return partial_result;
 }
 
 protocol::JobStats Part::finish() {
+    if (!last_.sizes.empty()) kmeans::check_precision(last_, rounding_, column_);
     protocol::JobStats stats;
     loaded_job()->finish(stats);
     return stats;

@@ -56,6 +56,11 @@ private:
     protocol::Message step(const kmeans::Order& order, std::span<const float> centroids);
 
     bool has_initial_;
+
+    // Each part judges its own rounding at the end, by the last centroids that it has summed for.
+    double rounding_ = 0;
+    pg::Column column_{};
+    kmeans::Model last_;
 };
 
 // A shard's part lives as long as a cursor on quarry.shard_kmeans_open, whose first row is a number

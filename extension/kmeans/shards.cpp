@@ -247,7 +247,7 @@ kmeans::Outcome fit(const kmeans::Source& source, const kmeans::Options& options
                     const kmeans::Matrix& initial, client::Activity& activity,
                     protocol::JobStats& stats) {
     Parts parts(source, {options, !initial.values.empty()}, activity);
-    kmeans::Outcome outcome{{}, parts.rows(), parts.skipped()};
+    kmeans::Outcome outcome{{}, parts.rows(), {parts.skipped()}};
     try {
         if (parts.rows() > 0) outcome.model = run_fit(parts, options, initial, activity);
         stats = parts.finish();

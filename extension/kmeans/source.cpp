@@ -31,33 +31,33 @@ std::uint64_t read_index(Relation table, Relation index, EngineRows& fit) {
     return nulls;
 }
 
-class FitEncoder final : public source::VectorEncoder {
+class FitEncoder final : public PointEncoder {
 public:
-    FitEncoder(Relation relation, const source::VectorColumns& columns, EngineRows& fit)
-        : VectorEncoder(relation, columns), fit_(fit) {}
+    FitEncoder(Relation relation, const PointColumns& columns, EngineRows& fit)
+        : PointEncoder(relation, columns), fit_(fit) {}
 
     const char* worker_name() const override { return "kmeans_fit"; }
     bool can_share() const override { return fit_.job() != nullptr; }
     client::EngineJob* job() override { return fit_.job(); }
     void share(protocol::Writer& out) const override {
-        VectorEncoder::share(out);
+        PointEncoder::share(out);
         out.put(fit_.dimensions());
     }
     void combine(std::size_t /*worker*/, protocol::Message& report) override {
         fit_.count(report.get<std::uint64_t>());
-        skipped += report.get<std::uint64_t>();
+        add_losses(report.get<Losses>());
     }
 
 private:
-    void add_vector(Vector vector, const source::Row& /*row*/) override { fit_.add(vector); }
+    void add_point(Vector vector, const source::Row& /*row*/) override { fit_.add(vector); }
 
     EngineRows& fit_;
 };
 
-class WorkerFitEncoder final : public source::VectorEncoder {
+class WorkerFitEncoder final : public PointEncoder {
 public:
     explicit WorkerFitEncoder(client::Worker& worker)
-        : VectorEncoder(worker),
+        : PointEncoder(worker),
           worker_(worker),
           job_(worker),
           writer_(job_, worker.arguments().get<std::uint32_t>()) {}
@@ -65,11 +65,11 @@ public:
     void finish() override {
         writer_.flush();
         job_.detach();
-        worker_.report([&](protocol::Writer& out) { out.put(rows_).put(skipped); });
+        worker_.report([&](protocol::Writer& out) { out.put(rows_).put(losses()); });
     }
 
 private:
-    void add_vector(Vector vector, const source::Row& /*row*/) override {
+    void add_point(Vector vector, const source::Row& /*row*/) override {
         writer_.add(vector);
         ++rows_;
     }
@@ -88,10 +88,7 @@ QUARRY_WORKER(kmeans_fit) {
 }
 
 Source::Source(const Arguments& arguments)
-    : source_(arguments.oid),
-      columns_{.vector = pg::vector_column(source_.relation(), arguments.vector),
-               .key = std::nullopt,
-               .kind = source::VectorColumns::Kind::points} {
+    : source_(arguments.oid), columns_{point_column(source_.relation(), arguments.vector)} {
     Relation relation = source_.relation();
     std::optional<pg::Column>& key = columns_.key;
     if (!arguments.is_shard) key = pg::default_key(relation);
@@ -107,18 +104,18 @@ Source::Source(const Arguments& arguments)
     }
 }
 
-std::uint64_t Source::read(EngineRows& fit) const {
+Losses Source::read(EngineRows& fit) const {
     FitEncoder encoder(source_.relation(), columns_, fit);
     source_.feed(encoder, &fit.activity());
     for (const auto& [table, index] : indexed_)
-        encoder.skipped += read_index(table, index.get(), fit);
-    return encoder.skipped;
+        encoder.add_losses({read_index(table, index.get(), fit)});
+    return encoder.losses();
 }
 
-std::uint64_t Source::scan(const Receive& receive) const {
+Losses Source::scan(const Receive& receive) const {
     source::Source whole(RelationGetRelid(source_.relation()));
     whole.select(columns_.numbers());
-    return source::read_vectors(whole, columns_, [&](const Row& row) { receive(row.values); });
+    return read_points(whole, columns_, receive);
 }
 
 }  // namespace quarry::kmeans

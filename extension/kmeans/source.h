@@ -2,14 +2,14 @@
 #pragma once
 
 #include "extension/kmeans/engine_fit.h"
-#include "extension/source/vectors.h"
+#include "extension/kmeans/points.h"
 
 namespace quarry::kmeans {
 
 struct Outcome {
     Model model;
-    std::uint64_t rows = 0;     // that were given to the fit
-    std::uint64_t skipped = 0;  // for a NULL
+    std::uint64_t rows = 0;  // that were given to the fit
+    Losses losses;
 };
 
 class Source {
@@ -31,12 +31,11 @@ public:
 
     std::uint64_t estimated_rows() const { return source_.estimated_rows(); }
 
-    // Returns how many rows it skipped.
-    std::uint64_t read(EngineRows& fit) const;
+    Losses read(EngineRows& fit) const;
 
     // Likewise, but in this process, and from the tables, those of the shards too.
     using Receive = std::function<void(Vector)>;
-    std::uint64_t scan(const Receive& receive) const;
+    Losses scan(const Receive& receive) const;
 
 private:
     struct Indexed {
@@ -45,7 +44,7 @@ private:
     };
 
     source::Source source_;
-    source::VectorColumns columns_;  // the key is only for errors
+    PointColumns columns_;  // the key is only for errors
     std::vector<Indexed> indexed_;
 };
 

@@ -1,13 +1,11 @@
 // quarry.tree_fit.
-#include <numeric>
-
 #include "engine/protocol/trees.h"
 #include "extension/client/settings.h"
-#include "extension/trees/table.h"
+#include "extension/source/arguments.h"
+#include "extension/trees/fitted.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
-#include <utils/array.h>
 #include <utils/builtins.h>
 #include <utils/float.h>
 #include <utils/timestamp.h>
@@ -18,25 +16,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-std::optional<std::vector<std::string>> next_features(pg::Call& call) {
-    const pg::Value given = call.next();
-    if (!given) return std::nullopt;
-    Datum* elements = nullptr;
-    bool* nulls = nullptr;
-    int count = 0;
-    pg::guard([&] {
-        deconstruct_array(DatumGetArrayTypeP(*given), NAMEOID, NAMEDATALEN, false, TYPALIGN_CHAR,
-                          &elements, &nulls, &count);
-    });
-    std::vector<std::string> names;
-    for (int i = 0; i < count; ++i) {
-        if (nulls[i])
-            throw Error(sqlstate::null_value_not_allowed, {"features must not contain a NULL"});
-        names.emplace_back(NameStr(*DatumGetName(elements[i])));
-    }
-    return names;
-}
-
 std::optional<double> next_complexity(pg::Call& call) {
     const pg::Value given = call.next();
     if (!given) return std::nullopt;
@@ -46,7 +25,7 @@ std::optional<double> next_complexity(pg::Call& call) {
         sqlstate::invalid_parameter_value,
         {.message = concat("complexity must be from 0 to 1, but is ",
                            pg::call(float8out_internal, complexity)),
-         .hint = "It is the accuracy that a leaf must add: 0.001 means a tenth of a percent."});
+         .hint = "It is what a leaf must gain in mean log loss, in accuracy or in R squared."});
 }
 
 std::optional<double> next_seconds(pg::Call& call) {
@@ -62,66 +41,6 @@ std::optional<double> next_seconds(pg::Call& call) {
                  .hint = "NULL means no limit."});
 }
 
-// Appends a subtree to the model. Where the rows had no missing value to learn from, those to come
-// go with the greater part of them. A subset is turned so that its listed values go left.
-std::uint32_t add_nodes(TreeView tree, const Survey& survey, Model& model) {
-    const auto number = static_cast<std::uint32_t>(model.nodes.size());
-    model.nodes.emplace_back();
-    if (!tree[0].test) {
-        model.nodes.back() = {std::nullopt, tree[0].label, *tree[0].histogram};
-        return number;
-    }
-    const Split& split = *tree[0].test;
-    const Feature& feature = survey.problem.features[split.feature];
-    TreeView left = left_of(tree);
-    TreeView right = right_of(tree);
-    Model::Test test{split.feature};
-    test.missing_left = !feature.has_missing ? rows_under(left) > rows_under(right)
-                        : feature.ordered()  ? split.missing_left
-                                             : split.has(0);
-    if (!feature.ordered()) {
-        for (Word key = 1; key < feature.categories; ++key) {
-            if (split.has(key) != test.missing_left)
-                test.values.push_back(survey.categories[split.feature][key - 1]);
-        }
-        if (std::exchange(test.missing_left, false)) std::swap(left, right);
-    } else if (!is_any_value(split.words)) {
-        const FeatureType& type = *model.features[split.feature].type;
-        test.threshold = type.text(type.decode(split.words));
-    }
-    test.left = add_nodes(left, survey, model);
-    test.right = add_nodes(right, survey, model);
-    model.nodes[number].test = std::move(test);
-    return number;
-}
-
-Datum model_of(const Outcome& outcome, Survey& survey) {
-    constexpr std::array kStops{"optimal", "patience", "max_generations", "time_limit"};
-    const Tree& tree = outcome.tree;
-    add_nodes(tree, survey, survey.model);
-    std::uint64_t right = 0;
-    std::uint32_t depth = 0;
-    for (std::size_t node = 0; node < tree.size(); ++node) {
-        right += tree[node].test ? 0 : tree[node].histogram->majority().rows;
-        depth = std::max(depth, depth_of(tree, node));
-    }
-    const double accuracy = static_cast<double>(right) / static_cast<double>(rows_under(tree));
-
-    JsonText out;
-    write_model(survey.model, out.open('{'));
-    out.key("rows")
-        .count(rows_under(tree))
-        .key("leaves")
-        .count(leaves_of(tree))
-        .key("depth")
-        .count(depth);
-    out.key("accuracy").number(accuracy).key("complexity").number(outcome.complexity);
-    out.key("fitness").number(accuracy - outcome.complexity * leaves_of(tree));
-    out.key("generations").count(outcome.effort.generations);
-    out.key("stopped").string(kStops.at(static_cast<std::size_t>(outcome.effort.stop)));
-    return out.close('}').jsonb();
-}
-
 double seconds_since(Clock::time_point start) {
     return std::chrono::duration<double>(Clock::now() - start).count();
 }
@@ -129,8 +48,46 @@ double seconds_since(Clock::time_point start) {
 struct Request {
     Clock::time_point start = Clock::now();
     Options options = {};
-    std::uint64_t seed = 0;
+    TableRequest table = {};
+    std::optional<Criterion> criterion = std::nullopt;
 };
+
+double next_holdout(pg::Call& call) {
+    const double share = DatumGetFloat8(call.next().value_or(Float8GetDatum(0)));
+    if (share >= 0 && share < 1) return share;
+    throw Error(sqlstate::invalid_parameter_value,
+                {.message = concat("holdout must be at least 0 and less than 1, but is ",
+                                   pg::call(float8out_internal, share)),
+                 .hint = "It is a fraction: 0.2 keeps a fifth of the rows out."});
+}
+
+// (task, criterion, leaf_model, weight, holdout). The first three must agree on the task.
+void read_task(pg::Call& call, Request& request) {
+    std::optional<bool>& regression = request.table.regression;
+    std::string said_by;
+    const auto imply = [&](bool implied, const std::string& argument) {
+        if (regression && *regression != implied) {
+            throw Error(sqlstate::invalid_parameter_value,
+                        {concat(argument, " is for ", implied ? "regression" : "classification",
+                                ", but ", said_by, " is not")});
+        }
+        regression = implied;
+        said_by = argument;
+    };
+    constexpr std::array kTasks{"classification", "regression"};
+    if (const auto task = source::next_choice(call, "task", kTasks))
+        imply(*task == 1, concat("task ", kTasks.at(*task)));
+    if (const auto criterion = source::next_choice(call, "criterion", kCriteria)) {
+        request.criterion = static_cast<Criterion>(*criterion);
+        imply(request.criterion == Criterion::squared_error,
+              concat("criterion ", kCriteria.at(*criterion)));
+    }
+    request.table.linear =
+        source::next_choice(call, "leaf_model", std::array{"constant", "linear"}) == 1;
+    if (request.table.linear) imply(true, "leaf_model linear");
+    request.table.weight = call.next_name();
+    request.table.holdout = next_holdout(call);
+}
 
 Datum fit_once(TrainingTable& table, const Request& request, client::Activity& activity,
                protocol::JobStats& stats) {
@@ -139,7 +96,10 @@ Datum fit_once(TrainingTable& table, const Request& request, client::Activity& a
     Survey survey = table.send(job, activity);
     const double read = seconds_since(request.start);
 
-    survey.problem.seed = request.seed;
+    survey.problem.seed = request.table.seed;
+    survey.problem.criterion = request.criterion.value_or(
+        survey.model.regression ? Criterion::squared_error : Criterion::log_loss);
+    survey.model.smoothing = 1;
     Options options = request.options;
     if (options.seconds) *options.seconds -= read;
     activity.begin("sampling", 0);
@@ -157,21 +117,23 @@ Datum fit_once(TrainingTable& table, const Request& request, client::Activity& a
         seconds_since(request.start) - sampled, " s; ", outcome.effort.offspring, " offspring, ",
         outcome.effort.counted, " counted, in ", outcome.effort.passes, " passes");
     pg::guard([&] { ereport(DEBUG1, errmsg_internal("%s", effort.c_str())); });
+    add_tree(outcome.tree, survey);
+    const Datum tree = describe_fit(outcome, survey, table.score_holdout(survey.model));
     table.report(survey);
-    return model_of(outcome, survey);
+    return tree;
 }
 
 }  // namespace
 
 // (source, target, features, complexity, max_depth, population, max_generations, patience,
-//  time_limit, seed)
+//  time_limit, seed, task, criterion, leaf_model, weight, holdout)
 QUARRY_FUNCTION(tree_fit) {
     client::JobRecord record;
     const client::JobTimer timer(record);
     Request request;
-    const Oid source = DatumGetObjectId(call.next_required("source"));
-    const std::string target = NameStr(*DatumGetName(call.next_required("target")));
-    TrainingTable table(source, target, next_features(call));
+    request.table.relation = DatumGetObjectId(call.next_required("source"));
+    request.table.target = NameStr(*DatumGetName(call.next_required("target")));
+    request.table.features = source::next_strings(call, "features");
     Options& options = request.options;
     options.complexity = next_complexity(call);
     options.max_depth = std::min(call.next_limit("max_depth", {0}), kMaxDepth);
@@ -180,14 +142,17 @@ QUARRY_FUNCTION(tree_fit) {
     options.patience = call.next_count("patience", {1});
     options.seconds = next_seconds(call);
     options.strategy = client::reduction_strategy();
-    request.seed = DatumGetUInt64(call.next_required("seed"));
+    request.table.seed = DatumGetUInt64(call.next_required("seed"));
+    // Until ALTER EXTENSION UPDATE, the function is declared without the rest.
+    if (call.info()->nargs > 10) read_task(call, request);
+    TrainingTable table(request.table);
 
     client::Activity activity("tree_fit", "reading");
     while (true) {
         try {
             return client::retrying(
                 [&] { return fit_once(table, request, activity, record.stats); });
-        } catch (const KeysWidened&) {
+        } catch (const FormatChanged&) {
             pg::check_interrupts();
         }
     }

@@ -1,6 +1,6 @@
 #include "extension/trees/key_encoder.h"
 
-#include "kernels/trees/tile.h"
+#include "kernels/trees/moments.h"
 
 namespace quarry::trees {
 namespace {
@@ -8,153 +8,173 @@ namespace {
 // After a key that was too short it reads on for a while, since other columns may have one too.
 constexpr std::uint32_t kRowsToReadOn = 50000;
 
-FeatureColumns& get_features(protocol::Message& arguments, Relation relation,
-                             FeatureColumns& features) {
+RowFormat& get_format(protocol::Message& arguments, Relation relation, RowFormat& format) {
     for (const AttrNumber number : arguments.get_array<AttrNumber>())
-        features.columns.push_back(pg::column_at(relation, number));
-    features.words = arguments.get_vector<std::uint32_t>();
-    features.named = arguments.get<bool>();
-    return features;
+        format.features.columns.push_back(pg::column_at(relation, number));
+    format.words = arguments.get_vector<std::uint32_t>();
+    format.features.named = arguments.get<bool>();
+    format.linear = arguments.get<bool>();
+    format.may_regress = arguments.get<bool>();
+    return format;
+}
+
+protocol::Writer& put_changes(protocol::Writer& out, const RowFormat& format) {
+    return out.put_array<std::uint32_t>(format.words).put(format.must_regress);
 }
 
 }  // namespace
 
-// A report starts with the words of each column's keys, and is only that if they were too few.
+// A report starts with what can change in the format, and is only that if it did.
 QUARRY_WORKER(tree_fit) {
-    FeatureColumns features;
+    RowFormat format;
     client::IterativeJob job(worker);
-    KeyEncoder encoder(worker, features, job);
+    KeyEncoder encoder(worker, format, job);
     try {
         source::feed(worker, encoder);
-    } catch (const KeysWidened&) {
-        worker.report([&](protocol::Writer& out) { out.put_array<std::uint32_t>(features.words); });
+    } catch (const FormatChanged&) {
+        worker.report([&](protocol::Writer& out) { put_changes(out, format); });
     }
 }
 
-KeyEncoder::KeyEncoder(Relation relation, const pg::Column& target, FeatureColumns& features,
-                       client::IterativeJob& job)
-    : LabelledEncoder(relation, target), features_(features), job_(job) {}
+KeyEncoder::KeyEncoder(Relation relation, const Target& target, RowFormat& format,
+                       client::IterativeJob& job, Holdout* holdout)
+    : LabelledEncoder(relation, target), holdout_(holdout), format_(format), job_(job) {}
 
-KeyEncoder::KeyEncoder(client::Worker& worker, FeatureColumns& features, client::IterativeJob& job)
+KeyEncoder::KeyEncoder(client::Worker& worker, RowFormat& format, client::IterativeJob& job)
     : LabelledEncoder(worker),
       worker_(&worker),
-      features_(get_features(worker.arguments(), relation(), features)),
+      format_(get_format(worker.arguments(), relation(), format)),
       job_(job) {}
 
 void KeyEncoder::share(protocol::Writer& out) const {
     LabelledEncoder::share(out);
-    std::vector<AttrNumber> numbers(features_.columns.size());
-    std::ranges::transform(features_.columns, numbers.begin(), &pg::Column::number);
+    std::vector<AttrNumber> numbers(format_.features.columns.size());
+    std::ranges::transform(format_.features.columns, numbers.begin(), &pg::Column::number);
     out.put_array<AttrNumber>(numbers)
-        .put_array<std::uint32_t>(features_.words)
-        .put(features_.named);
+        .put_array<std::uint32_t>(format_.words)
+        .put(format_.features.named)
+        .put(format_.linear)
+        .put(format_.may_regress);
 }
 
-// Columns of categories have equal shares of the memory, so no order of reading favours one.
 std::vector<KeyEncoder::Reading> KeyEncoder::begin_reading() const {
-    const auto& [columns, words, named] = features_;
-    std::vector<Reading> readings;
+    const std::vector<std::uint32_t>& words = format_.words;
+    std::vector<Reading> readings(words.size());
     std::uint32_t first = 0;
-    for (std::size_t i = 0; i < columns.size(); first += words[i++]) {
-        readings.push_back({FeatureType::of(columns[i].type), first, words[i]});
+    for (std::size_t i = 0; i < words.size(); first += words[i++]) {
+        readings[i] = {first, words[i]};
+        if (format_.linear && profiles_[i].type().is_number())
+            readings[i].regressor = std::make_unique<Regressor>();
     }
-    if (first > kMaxRowWords) {
-        const pg::Column& widest = columns[std::ranges::max_element(words) - words.begin()];
-        throw Error(sqlstate::program_limit_exceeded,
-                    {.message = concat("the numbers in column ", pg::quoted(widest.name), " of ",
-                                       pg::name_of(relation()), " have too many digits"),
-                     .hint = "Round them in a view."});
-    }
-    const auto sharing = std::max<std::size_t>(
-        1,
-        std::ranges::count_if(readings, [](const Reading& one) { return !one.type->ordered(); }));
-    for (std::size_t i = 0; i < readings.size(); ++i) {
-        if (readings[i].type->ordered()) continue;
-        readings[i].categories = std::make_unique<Categories>(
-            columns[i].type,
-            Categories::Limits{kMaxCategories,
-                               std::max(maintenance_work_mem * kKiB / sharing, 16 * kKiB)});
-    }
-    return readings;
+    if (first <= kMaxRowWords) return readings;
+    const pg::Column& widest = profiles_[std::ranges::max_element(words) - words.begin()].column();
+    throw Error(sqlstate::program_limit_exceeded,
+                {.message = concat("the numbers in column ", pg::quoted(widest.name), " of ",
+                                   pg::name_of(relation()), " have too many digits"),
+                 .hint = "Round them in a view."});
 }
 
+// The engine adds a word to each row for each regressor.
 client::TileWriter KeyEncoder::open_writer() {
-    return job_.writer({kMaxCopyBytes, sent_tile_rows(row_words())});
+    return job_.writer(
+        {kMaxCopyBytes, sent_tile_rows(class_at() + (format_.linear ? kMaxRegressors : 0))});
 }
 
-// A column that the user did not name is left out instead.
-void KeyEncoder::check_categories(std::size_t feature) const {
-    const Categories& found = *readings_[feature].categories;
-    if (!features_.named || !found.overflowed()) return;
-    throw Error(
-        sqlstate::program_limit_exceeded,
-        {concat("column ", pg::quoted(features_.columns[feature].name), " of ",
-                pg::name_of(relation()), " has too many different values to be a feature"),
-         found.size() == kMaxCategories
-             ? concat("The limit is ", found.size(), ".")
-             : concat("The first ", found.size(), " fill its share of maintenance_work_mem."),
-         "Leave it out of features, or group its values in a view."});
+// Numbers are classes while they are whole, and few.
+void KeyEncoder::see_target(double value) {
+    if (std::isnan(value) || std::ranges::find(seen_targets_, value) != seen_targets_.end()) return;
+    seen_targets_.push_back(value);
+    if (value == std::floor(value) && seen_targets_.size() <= source::kFewValues) return;
+    format_.must_regress = true;
+    throw FormatChanged();
+}
+
+void KeyEncoder::add(const source::Row& row) {
+    if (const pg::Value target = row.values[0]; target && format_.may_regress)
+        see_target(target_number(*target));
+    if (holdout_ == nullptr || !holdout_->takes(row)) LabelledEncoder::add(row);
 }
 
 // Returns false if the key was too short.
-bool KeyEncoder::write(std::size_t feature, pg::Value value, Word* key) {
-    Reading& reading = readings_[feature];
-    reading.nulls += value ? 0 : 1;
-    if (reading.categories) {
-        const std::optional<Word> code = value ? reading.categories->add(*value) : std::nullopt;
-        *key = code ? *code + 1 : 0;
-        if (!code) check_categories(feature);
+bool KeyEncoder::write(std::size_t feature, pg::Value value, const Label& label, Word* key) {
+    source::ColumnProfile& profile = profiles_[feature];
+    if (profile.categories() != nullptr) {
+        *key = profile.add_category(value);
         return true;
     }
-    if (!value || reading.type->is_nan(*value)) {
-        reading.nans += value ? 1 : 0;
+    const Reading& reading = readings_[feature];
+    const pg::Value plain = profile.add_ordered(value);
+    if (!plain) {
         std::fill_n(key, reading.words, kMissing);
         return true;
     }
-    const std::uint32_t needed = reading.type->encode(*value, {key, reading.words});
-    if (needed == reading.words) return true;
-    features_.words[feature] = std::max(features_.words[feature], needed);
-    return false;
+    const std::uint32_t needed = encode(profile.type(), *plain, {key, reading.words});
+    if (needed != reading.words) {
+        format_.words[feature] = std::max(format_.words[feature], needed);
+        return false;
+    }
+    if (!reading.regressor) return true;
+    const double number = number_of(kind_of(profile.type()), {key, reading.words});
+    if (std::abs(number) <= kMaxNumber) {
+        reading.regressor->own.add(number);
+        reading.regressor->targets.add(label.value);
+        reading.regressor->products.add(number * label.value);
+    }
+    return true;
 }
 
-void KeyEncoder::add_row(std::span<const pg::Value> values, Word code) {
-    const std::size_t words = row_words();
-    auto* row = reinterpret_cast<Word*>(tiles_.reserve((words + 1) * sizeof(Word)));
+void KeyEncoder::add_row(std::span<const pg::Value> values, const Label& label) {
+    const std::size_t bytes = (class_at() + 1) * sizeof(Word);
+    auto* row = reinterpret_cast<Word*>(tiles_.reserve(bytes));
     bool fits = read_on_ == 0;
     for (std::size_t i = 0; i < readings_.size(); ++i)
-        fits &= write(i, values[i], row + readings_[i].first);
-    row[words] = code;
-    if (fits) return tiles_.commit((words + 1) * sizeof(Word));
-    if (++read_on_ == kRowsToReadOn) throw KeysWidened();
+        fits &= write(i, values[i], label, row + readings_[i].first);
+    if (target().regression) {
+        targets_.add(label.value);
+        encode_double(label.value, {row + target_at(), kNumberWords});
+    }
+    if (target().weight) {
+        weights_.add(label.weight);
+        encode_double(label.weight, {row + weight_at(), kNumberWords});
+    }
+    row[class_at()] = label.code;
+    if (fits) return tiles_.commit(bytes);
+    if (++read_on_ == kRowsToReadOn) throw FormatChanged();
 }
 
 void KeyEncoder::finish() {
-    if (read_on_ > 0) throw KeysWidened();
+    if (read_on_ > 0) throw FormatChanged();
     tiles_.flush();
     if (worker_ == nullptr) return;
     job_.detach();
     worker_->report([&](protocol::Writer& out) {
-        save_classes(out.put_array<std::uint32_t>(features_.words));
-        for (const Reading& reading : readings_) {
-            out.put(reading.nulls).put(reading.nans);
-            if (reading.categories) reading.categories->save(out);
+        put_changes(out, format_).put_array<double>(seen_targets_).put(targets_).put(weights_);
+        save_classes(out);
+        for (std::size_t i = 0; i < readings_.size(); ++i) {
+            profiles_[i].save(out);
+            if (readings_[i].regressor) out.put(*readings_[i].regressor);
         }
     });
 }
 
 void KeyEncoder::combine(std::size_t worker, protocol::Message& report) {
-    std::ranges::transform(report.get_array<std::uint32_t>(), features_.words,
-                           features_.words.begin(), std::ranges::max);
-    if (report.exhausted()) throw KeysWidened();
+    std::ranges::transform(report.get_array<std::uint32_t>(), format_.words, format_.words.begin(),
+                           std::ranges::max);
+    format_.must_regress |= report.get<bool>();
+    if (report.exhausted()) throw FormatChanged();
+    for (const double value : report.get_array<double>()) see_target(value);
+    targets_.add(report.get<source::NumberSummary>());
+    weights_.add(report.get<source::NumberSummary>());
     workers_.resize(std::max(workers_.size(), worker));
     Codes& codes = workers_[worker - 1] = {combine_classes(report), {}};
     for (std::size_t i = 0; i < readings_.size(); ++i) {
-        Reading& reading = readings_[i];
-        reading.nulls += report.get<std::uint64_t>();
-        reading.nans += report.get<std::uint64_t>();
-        codes.categories.push_back(reading.categories ? reading.categories->combine(report)
-                                                      : std::vector<Word>());
-        if (reading.categories) check_categories(i);
+        codes.categories.push_back(profiles_[i].combine(report));
+        if (Regressor* regressor = readings_[i].regressor.get()) {
+            const auto theirs = report.get<Regressor>();
+            regressor->own.add(theirs.own);
+            regressor->targets.add(theirs.targets);
+            regressor->products.add(theirs.products);
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include "extension/pg/excerpt.h"
 #include "extension/pg/memory.h"
+#include "extension/pg/query.h"
 #include "extension/trees/model.h"
 
 extern "C" {
@@ -17,8 +18,8 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-std::string identifier(const std::string& name) { return pg::call(quote_identifier, name.c_str()); }
-std::string literal(const std::string& text) { return pg::call(quote_literal_cstr, text.c_str()); }
+using pg::identifier;
+using pg::literal;
 
 std::string joined(const Strings& parts, const char* separator) {
     std::string text;
@@ -40,6 +41,12 @@ enum class Reader : std::uint8_t {
     query,   // SQL for the rows that the tree was fitted to
     server   // SQL for any rows: it has casts, and every missing value
 };
+
+// Money compares with no other number, and its literals depend on the locale.
+std::string operand(const Model::Feature& feature, Reader reader) {
+    const bool cast = feature.type->oid == MONEYOID && reader != Reader::person;
+    return identifier(feature.name) + (cast ? "::numeric" : "");
+}
 
 // What some tests let through of one feature.
 class Filter {
@@ -70,7 +77,7 @@ public:
 
     // `alone` leaves out the brackets that an AND beside it would need.
     std::string text(Reader reader, bool alone) const {
-        const std::string name = identifier(feature_.name);
+        const std::string name = operand(feature_, reader);
         const bool server = reader == Reader::server;
         const bool nans = server ? feature_.type->has_nan() : feature_.nans > 0;
         const std::string nan = server ? constant("NaN", reader) : "'NaN'";
@@ -92,19 +99,20 @@ public:
 
 private:
     bool in_order(const std::string& a, const std::string& b) const {
-        const FeatureType& type = *feature_.type;
+        const ColumnType& type = *feature_.type;
         return type.at_most(type.parse(a), type, type.parse(b));
     }
 
     // A bare 0.1 is not the real 0.1, but a literal takes the type of its column.
     std::string constant(const std::string& text, Reader reader) const {
-        const FeatureType& type = *feature_.type;
+        const ColumnType& type = *feature_.type;
         const bool bare = type.is_number() && !text.ends_with("Infinity") && text != "NaN";
         if (reader == Reader::server) {
-            return bare && !type.is_float() ? text : literal(text) + "::" + type.name;
+            return bare && !type.is_float()
+                       ? text
+                       : literal(text) + "::" + (type.oid == MONEYOID ? "numeric" : type.name);
         }
-        return bare && (reader == Reader::person || type.kind != Kind::float32) ? text
-                                                                                : literal(text);
+        return bare && (reader == Reader::person || type.oid != FLOAT4OID) ? text : literal(text);
     }
 
     Strings bounds(const std::string& name, Reader reader) const {
@@ -153,9 +161,52 @@ std::string question(const Model& model, const Model::Test& test, Reader reader)
     return filter.text(reader, true);
 }
 
+std::string number_for(double value, Reader reader) {
+    constexpr int kShownDigits = 6;
+    if (reader == Reader::server) return literal(source::number_text(value)) + "::float8";
+    const bool shorten = reader == Reader::person && std::abs(value) < 1e5;
+    return source::number_text(shorten ? source::rounded(value, kShownDigits) : value);
+}
+
+std::string regressor(const Model::Feature& feature, Reader reader) {
+    std::string name = operand(feature, reader);
+    const std::string mean = number_for(feature.mean.value_or(0), reader);
+    if (reader == Reader::server) {
+        return concat("CASE WHEN ", name, " BETWEEN ", -kMaxNumber, " AND ", kMaxNumber, " THEN ",
+                      name, "::float8 ELSE ", mean, " END");
+    }
+    if (reader == Reader::person || feature.nulls + feature.nans == 0) return name;
+    return concat("coalesce(", feature.nans > 0 ? "nullif(" + name + ", 'NaN')" : name, ", ", mean,
+                  ")");
+}
+
+// What a regression's leaf predicts. Only the server's is held within the target's range.
+std::string formula(const Model& model, const Model::Fit& fit, Reader reader) {
+    if (fit.terms.empty()) return number_for(fit.mean, reader);
+    std::string sum = number_for(fit.intercept, reader);
+    for (const Model::Term& term : fit.terms) {
+        append(sum, concat(term.coefficient < 0 ? " - " : " + ",
+                           number_for(std::abs(term.coefficient), reader), " * ",
+                           regressor(model.features[term.feature], reader)));
+    }
+    if (reader != Reader::server) return sum;
+    return concat("greatest(", number_for(model.range[0], reader), ", least(",
+                  number_for(model.range[1], reader), ", ", sum, "))");
+}
+
+std::string prediction(const Model& model, const Model::Node& leaf, Reader reader) {
+    if (model.regression) return formula(model, leaf.fit, reader);
+    const std::string& name = model.classes[leaf.label];
+    return literal(reader == Reader::person ? pg::clipped(name) : name);
+}
+
 // Rounded down, so that only a leaf without errors shows 100%.
-std::string summary(const Model::Node& leaf) {
-    const std::uint64_t rows = leaf.histogram.rows();
+std::string summary(const Model& model, const Model::Node& leaf) {
+    const std::uint64_t rows = leaf.rows();
+    if (model.regression) {
+        return concat(counted(rows, "row"), ", RMSE ",
+                      source::number_text(source::rounded(leaf.fit.rmse, 3)));
+    }
     const std::optional<double> accuracy = leaf.accuracy();
     return concat(counted(rows, "row"),
                   accuracy ? concat(", ", std::floor(*accuracy * 1000 + 1e-9) / 10, "%") : "");
@@ -189,8 +240,8 @@ void draw(const Model& model, std::uint32_t number, const std::string& margin, s
     const Model::Node& node = model.nodes[number];
     if (!node.test) {
         const std::string answer =
-            identifier(model.target) + " = " + literal(pg::clipped(model.classes[node.label]));
-        return append(out, on_one_line(answer) + "  (" + summary(node) + ")");
+            identifier(model.target) + " = " + prediction(model, node, Reader::person);
+        return append(out, on_one_line(answer) + "  (" + summary(model, node) + ")");
     }
     append(out,
            on_one_line(question(model, *node.test, Reader::person)) + "\n" + margin + "|-- yes: ");
@@ -204,15 +255,15 @@ void write_case(const Model& model, std::uint32_t number, const std::string& mar
                 std::string& out) {
     pg::call(check_stack_depth);
     const Model::Node* node = &model.nodes[number];
-    if (!node->test) return append(out, literal(model.classes[node->label]));
+    if (!node->test) return append(out, prediction(model, *node, Reader::server));
     append(out, "CASE");
     for (; node->test; node = &model.nodes[node->test->right]) {
         append(out,
                "\n" + margin + "  WHEN " + question(model, *node->test, Reader::server) + " THEN ");
         write_case(model, node->test->left, margin + "  ", out);
     }
-    append(out,
-           "\n" + margin + "  ELSE " + literal(model.classes[node->label]) + "\n" + margin + "END");
+    append(out, "\n" + margin + "  ELSE " + prediction(model, *node, Reader::server) + "\n" +
+                    margin + "END");
 }
 
 struct Step {
@@ -245,8 +296,9 @@ void add_rules(const Model& model, std::uint32_t number, std::vector<Step>& path
         const pg::Scratch::Use use(memory);
         const std::optional<double> accuracy = node.accuracy();
         return rows.add({pg::text_datum(rule_for(model, path)),
-                         pg::text_datum(model.classes[node.label]),
-                         pg::bigint_datum(node.histogram.rows()),
+                         pg::text_datum(model.regression ? formula(model, node.fit, Reader::query)
+                                                         : model.classes[node.label]),
+                         pg::bigint_datum(node.rows()),
                          accuracy ? pg::Value(Float8GetDatum(*accuracy)) : std::nullopt});
     }
     for (const bool left : {true, false}) {
@@ -298,9 +350,11 @@ QUARRY_FUNCTION(tree_dot) {
                                i, " -> n", node.test->left, " [label=yes];\n  n", i, " -> n",
                                node.test->right, " [label=no];\n"));
         } else {
-            append(out, concat(for_label(pg::clipped(model.classes[node.label])), "\\n",
-                               summary(node), R"(", style="rounded,filled", fillcolor=)",
-                               1 + node.label % kColours, "];\n"));
+            const std::string answer = model.regression ? formula(model, node.fit, Reader::person)
+                                                        : pg::clipped(model.classes[node.label]);
+            append(out, concat(for_label(answer), "\\n", summary(model, node),
+                               R"(", style="rounded,filled", fillcolor=)",
+                               model.regression ? 2 : 1 + node.label % kColours, "];\n"));
         }
         ++i;
     }

@@ -1,7 +1,5 @@
 #include "kernels/itemsets/apriori.h"
 
-#include <numeric>
-
 #include "kernels/itemsets/count_cpu.h"
 
 namespace quarry::itemsets {
@@ -37,13 +35,7 @@ struct Apriori::Pass {
 };
 
 Apriori::Apriori(const Spec& spec, std::span<const std::uint32_t> item_counts, Hold hold)
-    : spec_(spec), hold_(std::move(hold)), lattice_(1) {
-    Level& items = lattice_.front();
-    items.counts.assign(item_counts.begin(), item_counts.end());
-    items.last_items.resize(items.size());
-    std::iota(items.last_items.begin(), items.last_items.end(), 0);
-    items.starts.push_back(items.size());
-}
+    : spec_(spec), hold_(std::move(hold)), lattice_{single_items(item_counts)} {}
 
 Apriori::~Apriori() = default;
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -35,6 +36,15 @@ struct Level {
                static_cast<std::uint32_t>(std::ranges::lower_bound(items, item) - items.begin());
     }
 };
+
+// The first level, from the number of baskets for each rank.
+inline Level single_items(std::span<const std::uint32_t> counts) {
+    Level items{{0, static_cast<std::uint32_t>(counts.size())},
+                std::vector<std::uint32_t>(counts.size()),
+                {counts.begin(), counts.end()}};
+    std::iota(items.last_items.begin(), items.last_items.end(), 0);
+    return items;
+}
 
 // Element i has the itemsets of i + 1 items. The first has one parent, the empty set, and its nodes
 // are the ranks.

@@ -45,15 +45,28 @@ public:
     struct Limits {
         Threshold confidence;
         std::uint32_t most_consequent;
+        double lift = 0;
+        std::vector<bool> consequents = {};  // by rank, the items that may be in one; empty for all
     };
 
-    RuleFinder(const Lattice& lattice, std::uint32_t baskets, const Limits& limits)
-        : lattice_(lattice), baskets_(baskets), limits_(limits) {}
+    RuleFinder(const Lattice& lattice, std::uint32_t baskets, Limits limits)
+        : lattice_(lattice), baskets_(baskets), limits_(std::move(limits)) {}
 
     // Calls found(rule) for each way to split one itemset that is confident enough.
     template <typename Found>
     void split(const Path& itemset, const Found& found) const {
         grow(itemset, 0, found);
+    }
+
+    // No more rules than this can follow from all the itemsets.
+    double most_rules() const {
+        double rules = 0;
+        for (std::uint32_t size = 2; size <= lattice_.size(); ++size) {
+            double ways = 1;
+            for (std::uint32_t taken = 1; taken < size && taken <= limits_.most_consequent; ++taken)
+                rules += (ways = ways * (size - taken + 1) / taken) * lattice_[size - 1].size();
+        }
+        return rules;
     }
 
 private:
@@ -67,10 +80,13 @@ private:
         }
         const std::uint32_t both = itemset.count();
         for (std::uint32_t place = std::bit_width(consequent); place < size; ++place) {
+            if (!limits_.consequents.empty() && !limits_.consequents[itemset.items()[place]])
+                continue;
             const std::uint32_t grown = consequent | 1U << place;
             const std::uint32_t antecedent = count_of(itemset, ~grown);
             if (!limits_.confidence.admits(both, antecedent)) continue;
-            found(Rule{grown, baskets_, both, antecedent, count_of(itemset, grown)});
+            const Rule rule{grown, baskets_, both, antecedent, count_of(itemset, grown)};
+            if (limits_.lift == 0 || rule.lift() >= limits_.lift) found(rule);
             grow(itemset, grown, found);
         }
     }

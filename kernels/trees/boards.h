@@ -30,11 +30,13 @@ struct Board {
     }
 };
 
-// For rows that are sent with their final numbers.
+// For rows that are sent with their final numbers, and their variables after their features.
 inline Recoding no_recoding(const Problem& problem) {
     Recoding recoding{problem.row_words(), {}, {}, {}};
-    recoding.numbers.resize(problem.row_words());
-    for (std::uint32_t i = 0; i < problem.row_words(); ++i) recoding.sent_planes.push_back(i);
+    recoding.numbers.resize(problem.key_words());
+    for (const Variable& variable : problem.variables) recoding.sent_words += variable.words - 1;
+    if (problem.weights) recoding.sent_words += problem.weights->variable.words - 1;
+    for (std::uint32_t i = 0; i < problem.key_words(); ++i) recoding.sent_planes.push_back(i);
     for (std::uint32_t i = 0; i < problem.classes(); ++i) recoding.labels.push_back(i);
     return recoding;
 }

@@ -25,10 +25,10 @@ std::size_t Breeder::inner_node(TreeView tree) {
     }
 }
 
-// As likely as it has errors. Without any, it is the subtree's last leaf.
+// As likely as its loss is great. Without any, it is the subtree's last leaf.
 std::size_t Breeder::erring_leaf(TreeView tree, std::size_t under) {
     const auto errors = [&](std::size_t node) -> double {
-        return tree[node].test ? 0 : static_cast<double>(tree[node].histogram->errors());
+        return tree[node].test ? 0 : tree[node].summary->loss;
     };
     const std::size_t last = under + tree[under].size - 1;
     double rest = 0;
@@ -40,10 +40,10 @@ std::size_t Breeder::erring_leaf(TreeView tree, std::size_t under) {
 }
 
 // From those that the pass picked, if it was asked to, and else from the sample.
-std::optional<PickedRow> Breeder::row_of(const RowSet& rows, const ClassHistogram* histogram,
+std::optional<PickedRow> Breeder::row_of(const RowSet& rows, const Summary& summary,
                                          std::uint32_t label) {
     std::vector<const PickedRow*> picked;
-    for (const PickedRow& row : histogram->picked) {
+    for (const PickedRow& row : summary.picked) {
         if (row.label == label) picked.push_back(&row);
     }
     if (!picked.empty()) return *picked[rng_.below(picked.size())];
@@ -53,14 +53,33 @@ std::optional<PickedRow> Breeder::row_of(const RowSet& rows, const ClassHistogra
     return row < own.end ? std::optional(sample_.row(row)) : std::nullopt;
 }
 
+// Of a regression: the worst and the best predicted of a few rows.
+std::optional<Breeder::Dipole> Breeder::dipole_among(const RowSet& rows, const Summary& summary) {
+    constexpr int kDraws = 6;
+    std::vector<PickedRow> drawn;
+    for (int i = 0; i < kDraws; ++i) {
+        if (std::optional<PickedRow> row = row_of(rows, summary, 0))
+            drawn.push_back(std::move(*row));
+    }
+    if (drawn.empty()) return std::nullopt;
+    const auto error = [&](const PickedRow& row) {
+        const Word* variables = &row.words[sample_.problem().key_words()];
+        return std::abs(estimator_.residual(summary, {variables, 1}, 0));
+    };
+    const auto [usual, odd] = std::ranges::minmax_element(drawn, {}, error);
+    return Dipole{std::move(*odd), std::move(*usual)};
+}
+
 std::optional<Breeder::Dipole> Breeder::dipole_in(const Tree& tree, std::size_t leaf) {
-    const ClassHistogram& histogram = *tree[leaf].histogram;
-    if (histogram.counts.size() < 2) return std::nullopt;
-    std::uint32_t other = histogram.counts[rng_.below(histogram.counts.size() - 1)].label;
-    if (other == tree[leaf].label) other = histogram.counts.back().label;
+    const Summary& summary = *tree[leaf].summary;
+    if (sample_.problem().regression()) return dipole_among(sample_.reaching(tree, leaf), summary);
+    if (summary.counts.size() < 2) return std::nullopt;
+    const std::uint32_t label = summary.majority().label;
+    std::uint32_t other = summary.counts[rng_.below(summary.counts.size() - 1)].label;
+    if (other == label) other = summary.counts.back().label;
     const RowSet rows = sample_.reaching(tree, leaf);
-    std::optional<PickedRow> odd = row_of(rows, &histogram, other);
-    std::optional<PickedRow> usual = row_of(rows, &histogram, tree[leaf].label);
+    std::optional<PickedRow> odd = row_of(rows, summary, other);
+    std::optional<PickedRow> usual = row_of(rows, summary, label);
     if (!odd || !usual) return std::nullopt;
     return Dipole{std::move(*odd), std::move(*usual)};
 }
@@ -104,7 +123,7 @@ TestPtr Breeder::new_test(const Tree& tree, std::size_t node, const Tree& donor)
 
 // Enough to tell the classes apart, at times.
 std::uint32_t Breeder::some_levels() {
-    const std::uint32_t for_classes = std::bit_width(sample_.problem().classes() - 1) - 1;
+    const std::uint32_t for_classes = std::bit_width((sample_.problem().classes() - 1) / 2);
     return 1 + rng_.below(3) + rng_.below(for_classes + 1);
 }
 
@@ -118,29 +137,31 @@ Tree Breeder::grown_below(TreeView tree, const RowSet& rows, std::uint32_t level
 void Breeder::tune(Tree& tree, std::size_t node, std::uint32_t feature) {
     std::optional<Split> split =
         fitter_.best_route(subtree(tree, node), sample_.reaching(tree, node), feature);
-    if (split) tree[node].test = sample_.make_test(std::move(*split));
+    if (!split) return;
+    tree[node].test = sample_.make_test(std::move(*split));
+    tree = estimator_.estimated(tree);
 }
 
 // The node's own test, and then a few others.
 void Breeder::tune_below(Tree& tree, std::size_t node) {
     constexpr std::uint32_t kMaxTuned = 4;
-    const TreeView part = subtree(tree, node);
-    for (std::uint32_t i = 0; i < std::min(leaves_of(part) - 1, kMaxTuned); ++i) {
-        const std::size_t at = node + (i == 0 ? 0 : inner_node(part));
+    const std::uint32_t tuned = std::min(leaves_of(subtree(tree, node)) - 1, kMaxTuned);
+    for (std::uint32_t i = 0; i < tuned; ++i) {
+        const std::size_t at = node + (i == 0 ? 0 : inner_node(subtree(tree, node)));
         tune(tree, at, tree[at].test->feature);
     }
 }
 
-// Labelling cuts only below the greatest depth, so the node keeps its place.
+// Estimating cuts only below the greatest depth, so the node keeps its place.
 Tree Breeder::fitted(const Tree& tree, std::size_t node, TreeView graft) {
-    Tree result = fitter_.labelled(grafted(tree, node, graft));
+    Tree result = estimator_.estimated(grafted(tree, node, graft));
     if (!rng_.one_in(4)) tune_below(result, node);
     if (node > 0 && rng_.one_in(3)) {
         std::size_t parent = 0;
         for_each_ancestor(result, node, [&](std::size_t ancestor, bool) { parent = ancestor; });
         tune(result, parent, result[parent].test->feature);
     }
-    return fitter_.pruned(result);
+    return pruned(result);
 }
 
 // Its first test is a dipole's, since the best one may show nothing.
@@ -148,7 +169,8 @@ Tree Breeder::random_tree() {
     const PickedRow odd = sample_.row(rng_.below(sample_.rows()));
     const Sample::Class& own = sample_.of_class(odd.label);
     const std::uint32_t others = sample_.rows() - (own.end - own.first);
-    const PickedRow usual = sample_.row((own.end + rng_.below(others)) % sample_.rows());
+    const PickedRow usual =
+        sample_.row((own.end + rng_.below(others > 0 ? others : sample_.rows())) % sample_.rows());
     TestPtr test = rng_.one_in(2) ? test_between({odd, usual}) : nullptr;
     const Tree top = test ? join(std::move(test), kLeaf, kLeaf) : Tree(1);
     const std::uint32_t levels = some_levels() + some_levels();
@@ -161,8 +183,7 @@ Tree Breeder::split_leaf(const Tree& tree) {
     if (!dipole) return tree;
     TestPtr test = test_between(*dipole);
     if (!test) return tree;
-    const Tree odd{{.label = dipole->odd.label}};
-    return fitter_.labelled(grafted(tree, leaf, join(std::move(test), odd, odd)));
+    return estimator_.estimated(grafted(tree, leaf, join(std::move(test), kLeaf, kLeaf)));
 }
 
 // A key under `key`, at a distance of any order of magnitude up to `ranks` of the sample's values.
@@ -198,11 +219,11 @@ Tree Breeder::nudge_threshold(const Tree& tree) {
         split.words = rng_.one_in(4) ? high : between(feature, split.words, high, share);
     }
     if (split.words.empty()) return tree;
-    return fitter_.labelled(with_test(tree, node, sample_.make_test(std::move(split))));
+    return estimator_.estimated(with_test(tree, node, sample_.make_test(std::move(split))));
 }
 
-// Moves one test just far enough to send a misclassed row the other way. Of two that it draws from
-// the row's path, it takes the one that the row is nearer to.
+// Moves one test just far enough to send a badly predicted row the other way. Of two that it draws
+// from the row's path, it takes the one that the row is nearer to.
 Tree Breeder::rescue_row(const Tree& tree) {
     const std::size_t leaf = erring_leaf(tree, 0);
     const std::optional<Dipole> dipole = dipole_in(tree, leaf);
@@ -234,7 +255,7 @@ Tree Breeder::rescue_row(const Tree& tree) {
             went_left ? threshold_below(split.feature, key, 1) : Key(key.begin(), key.end());
     }
     if (split.words.empty()) return tree;
-    return fitter_.labelled(with_test(tree, node, sample_.make_test(std::move(split))));
+    return estimator_.estimated(with_test(tree, node, sample_.make_test(std::move(split))));
 }
 
 Tree Breeder::grow_leaf(const Tree& tree) {
@@ -320,7 +341,7 @@ Tree Breeder::take_subtree(const Tree& tree, const Tree& donor) {
 Tree Breeder::retune(const Tree& tree) {
     Tree result = tree;
     tune_below(result, inner_node(tree));
-    return fitter_.pruned(result);
+    return pruned(result);
 }
 
 Tree Breeder::offspring(const Tree& parent, const Tree& mate) {

@@ -7,19 +7,23 @@ namespace quarry::trees {
 
 class Breeder {
 public:
-    Breeder(const Sample& sample, const Limits& limits, RandomGenerator& rng)
-        : sample_(sample), rng_(rng), fitter_(sample, limits, rng) {}
+    Breeder(const Estimator& estimator, const Penalty& penalty, RandomGenerator& rng)
+        : estimator_(estimator),
+          sample_(estimator.sample()),
+          penalty_(penalty),
+          rng_(rng),
+          fitter_(estimator, penalty, rng) {}
 
     Tree random_tree();
 
-    // The parents' leaves must have their class histograms. Most offspring have no part of the
+    // The parents must have their summaries and estimates. Most offspring have no part of the
     // mate. It may be the parent over again, if the operator that was drawn found nothing to work
     // on.
     Tree offspring(const Tree& parent, const Tree& mate);
 
 private:
     struct Dipole {
-        PickedRow odd;  // of a class that its leaf does not predict
+        PickedRow odd;  // which its leaf predicts badly
         PickedRow usual;
     };
 
@@ -38,6 +42,7 @@ private:
     Tree take_subtree(const Tree& tree, const Tree& donor);
     Tree retune(const Tree& tree);
 
+    Tree pruned(TreeView tree) const { return trees::pruned(tree, &Node::estimate, penalty_); }
     Tree fitted(const Tree& tree, std::size_t node, TreeView graft);
     void tune(Tree& tree, std::size_t node, std::uint32_t feature);
     void tune_below(Tree& tree, std::size_t node);
@@ -49,14 +54,17 @@ private:
     std::size_t erring_leaf(TreeView tree, std::size_t under);
     std::uint32_t any_feature() { return rng_.below(sample_.problem().features.size()); }
 
-    std::optional<PickedRow> row_of(const RowSet& rows, const ClassHistogram* histogram,
+    std::optional<PickedRow> row_of(const RowSet& rows, const Summary& summary,
                                     std::uint32_t label);
+    std::optional<Dipole> dipole_among(const RowSet& rows, const Summary& summary);
     std::optional<Dipole> dipole_in(const Tree& tree, std::size_t leaf);
     TestPtr test_between(const Dipole& dipole);
     TestPtr new_test(const Tree& tree, std::size_t node, const Tree& donor);
     Key threshold_below(std::uint32_t feature, KeyView key, std::uint32_t ranks);
 
+    const Estimator& estimator_;
     const Sample& sample_;
+    const Penalty& penalty_;
     RandomGenerator& rng_;
     Fitter fitter_;
 };

@@ -3,14 +3,6 @@
 #include <unordered_set>
 
 namespace quarry::trees {
-namespace {
-
-// A leaf's key is the sum of these.
-std::uint64_t key_of(const Condition& condition) {
-    return mix(condition.test->hash, condition.left ? 1 : 0);
-}
-
-}  // namespace
 
 // The sample has each class's least hashes. Where it has two rows, a pass would pick the same.
 std::vector<std::uint32_t> CountCache::scarce_classes(std::span<const Condition> conditions,
@@ -32,6 +24,7 @@ std::vector<std::uint32_t> CountCache::scarce_classes(std::span<const Condition>
 
 void CountCache::ask(std::span<Node> tree, std::uint64_t key, std::vector<Condition>& conditions) {
     if (const Test* test = tree[0].test.get()) {
+        tree[0].summary = nullptr;
         for (const bool left : {true, false}) {
             conditions.push_back({test, left});
             ask(tree.subspan(left ? 1 : 1 + tree[1].size), key + key_of({test, left}), conditions);
@@ -39,14 +32,14 @@ void CountCache::ask(std::span<Node> tree, std::uint64_t key, std::vector<Condit
         }
         return;
     }
-    std::shared_ptr<ClassHistogram>& histogram = known_[key];
-    if (!histogram) {
+    std::shared_ptr<Summary>& summary = known_[key];
+    if (!summary) {
         constexpr std::size_t kEntryBytes = 200;
         bytes_ += kEntryBytes + conditions.size() * sizeof(Condition);
-        histogram = std::make_shared<ClassHistogram>();
-        waiting_.push_back({{conditions, scarce_classes(conditions, key)}, histogram.get()});
+        summary = std::make_shared<Summary>();
+        waiting_.push_back({{conditions, scarce_classes(conditions, key)}, summary.get()});
     }
-    tree[0].histogram = histogram;
+    tree[0].summary = summary;
 }
 
 void CountCache::ask(Tree& tree, std::vector<Condition> path) {
@@ -58,10 +51,9 @@ void CountCache::ask(Tree& tree, std::vector<Condition> path) {
 bool CountCache::take_answers() {
     const std::size_t row_bytes = 64 + sample_.problem().row_words() * sizeof(Word);
     for (std::size_t leaf = 0; leaf < asked_; ++leaf, waiting_.pop_front()) {
-        const ClassHistogram& histogram = *waiting_.front().histogram =
-            counting_pass_->histogram(leaf);
-        bytes_ +=
-            histogram.counts.capacity() * sizeof(ClassCount) + histogram.picked.size() * row_bytes;
+        Summary& summary = *waiting_.front().summary = counting_pass_->summary(leaf);
+        objective_.fit(summary);
+        bytes_ += summary.bytes() + summary.picked.size() * row_bytes;
     }
     asked_ = 0;
     counting_pass_ = nullptr;
@@ -78,10 +70,10 @@ CountingPass* CountCache::next_counting_pass(Executor& executor) {
 }
 
 void CountCache::give_up(std::span<Tree> trees) {
-    std::unordered_set<const ClassHistogram*> unknown;
-    for (const Waiting& one : std::exchange(waiting_, {})) unknown.insert(one.histogram);
+    std::unordered_set<const Summary*> unknown;
+    for (const Waiting& one : std::exchange(waiting_, {})) unknown.insert(one.summary);
     for (Tree& tree : trees) {
-        const auto waits = [&](const Node& node) { return unknown.contains(node.histogram.get()); };
+        const auto waits = [&](const Node& node) { return unknown.contains(node.summary.get()); };
         if (std::ranges::any_of(tree, waits)) tree.clear();
     }
     forget();

@@ -1,10 +1,11 @@
-// The class histograms of the leaves that passes have counted, and the leaves that wait for one. A
+// The summaries of the leaves that passes have counted, and the leaves that wait for one. A
 // leaf is known by its conditions in any order, so a tree costs a pass only what is new in it.
 #pragma once
 
 #include <deque>
 
 #include "kernels/trees/counting_pass.h"
+#include "kernels/trees/objective.h"
 #include "kernels/trees/sample.h"
 
 namespace quarry::trees {
@@ -14,7 +15,7 @@ public:
     CountCache(const Sample& sample, reduction::Strategy strategy)
         : sample_(sample), strategy_(strategy) {}
 
-    // Gives each leaf its class histogram, which is empty until next_counting_pass() has returned
+    // Gives each leaf its summary, which is empty until next_counting_pass() has returned
     // null. The tree's tests must live until then. `path` leads to it, if it is a subtree.
     void ask(Tree& tree, std::vector<Condition> path = {});
 
@@ -35,7 +36,7 @@ public:
 private:
     struct Waiting {
         Leaf leaf;
-        ClassHistogram* histogram;
+        Summary* summary;
     };
 
     void ask(std::span<Node> tree, std::uint64_t key, std::vector<Condition>& conditions);
@@ -43,8 +44,9 @@ private:
                                               std::uint64_t key) const;
 
     const Sample& sample_;
+    Objective objective_{sample_.problem()};
     reduction::Strategy strategy_;
-    std::unordered_map<std::uint64_t, std::shared_ptr<ClassHistogram>> known_;
+    std::unordered_map<std::uint64_t, std::shared_ptr<Summary>> known_;
     std::deque<Waiting> waiting_;
     std::unique_ptr<CountingPass> counting_pass_;
     std::size_t asked_ = 0;  // of those waiting, by the counting pass

@@ -1,7 +1,6 @@
 #include "kernels/trees/counting_pass.h"
 
 #include <atomic>
-#include <numeric>
 
 namespace quarry::trees {
 
@@ -11,15 +10,17 @@ CountingPass::CountingPass(const Problem& problem, reduction::Strategy strategy)
     : problem_(problem),
       strategy_(strategy),
       questions_{.hash = {problem.seed, problem.row_words()},
+                 .layout = problem.moment_planes(),
                  .classes = problem.classes(),
                  .slices = {{0, 0}},
                  .starts = {0}} {}
 
-// A cell has a count and a pick's number, and a pick has two hashes, two rows and a lock.
+// A cell has a count, a pick's number and limbs, and a pick has two hashes, two rows and a lock.
 std::size_t CountingPass::device_bytes() const {
     const Questions& asked = questions_;
-    const std::size_t words = 2 * asked.pick_of.size() + asked.picks * (5 + 2 * asked.hash.words) +
-                              asked.words.size() + asked.conditions.size() + asked.starts.size();
+    const std::size_t words = 2 * asked.pick_of.size() * (1 + asked.cell_limbs()) +
+                              asked.picks * (5 + 2 * asked.hash.words) + asked.words.size() +
+                              asked.conditions.size() + asked.starts.size();
     return words * sizeof(Word) + asked.probes.size() * sizeof(Probe);
 }
 
@@ -62,16 +63,31 @@ void CountingPass::add(const Leaf& leaf) {
 
 void CountingPass::begin(Executor& executor) {
     close_slice();
-    const std::uint64_t rows = std::reduce(problem_.class_rows.begin(), problem_.class_rows.end());
-    const reduction::Plan plan{.cells = questions_.pick_of.size(),
-                               .strategy = strategy_,
-                               .threads = executor.width(),
-                               .memory_bytes = kMaxBytes,
-                               .folds = rows / kRunRows * questions_.starts.size()};
+    reduction::Plan plan{.cells = questions_.pick_of.size(),
+                         .strategy = strategy_,
+                         .threads = executor.width(),
+                         .memory_bytes = kMaxBytes,
+                         .folds = problem_.rows() / kRunRows * questions_.starts.size()};
     counts_ = std::make_unique<Counts>(plan, executor);
     bytes_ = device_bytes() + Counts::bytes(plan);
+    if (questions_.cell_limbs() > 0) {
+        plan.cells *= questions_.cell_limbs();
+        plan.folds *= questions_.cell_limbs();
+        limbs_ = std::make_unique<Counts>(plan, executor);
+        bytes_ += Counts::bytes(plan);
+    }
     pick_hashes_.assign(2 * questions_.picks, kNoRow);
     pick_rows_.resize(pick_hashes_.size() * questions_.hash.words);
+}
+
+void CountingPass::fold_moments(std::size_t first_cell, std::span<const ExactMoment> sums) {
+    limbs_->with_cells([&](auto& cells) {
+        for (std::size_t at = first_cell * questions_.cell_limbs(); const ExactMoment sum : sums) {
+            for (std::uint32_t i = 0; sum != 0 && i < kLimbs; ++i)
+                cells.fold(at + i, limb_of(sum, i));
+            at += kLimbs;
+        }
+    });
 }
 
 // A pick's hashes only fall, so a row that is no better than stale ones needs no lock.
@@ -99,7 +115,8 @@ void CountingPass::count(std::span<const EncodedRef> tiles, GpuCounter& gpu, Tim
         1 +
         std::min(questions_.classes * kRunRows / sent_tile_rows(questions_.hash.words), kRunRows);
     const std::size_t steps =
-        padding * (1 + questions_.probes.size() + questions_.conditions.size() / 8);
+        padding * (1 + questions_.probes.size() + questions_.conditions.size() / 8 +
+                   questions_.starts.size() * questions_.layout.moments());
     const std::size_t row_bytes = std::max(questions_.hash.words, 1U) * sizeof(Word);
     const std::size_t batch_bytes = std::min(kBatchSteps / steps, kMaxRows) * row_bytes;
     while (!tiles.empty()) {
@@ -117,6 +134,10 @@ void CountingPass::count(std::span<const EncodedRef> tiles, GpuCounter& gpu, Tim
 
         const GpuCounter::Answers answers = gpu.unload();
         counts_->with_cells([&](auto& cells) { cells.fold_run(0, std::span(answers.counts)); });
+        std::vector<ExactMoment> sums(answers.limbs.size() / kLimbs);
+        for (std::size_t i = 0; i < sums.size(); ++i)
+            sums[i] = from_limbs(&answers.limbs[i * kLimbs]);
+        if (limbs_) fold_moments(0, sums);
         for (std::uint32_t i = 0; i < answers.pick_hashes.size(); ++i) {
             offer(i / 2, answers.pick_hashes[i],
                   {answers.pick_rows.data() + i * questions_.hash.words, 1}, 0);
@@ -124,23 +145,27 @@ void CountingPass::count(std::span<const EncodedRef> tiles, GpuCounter& gpu, Tim
     }
 }
 
-ClassHistogram CountingPass::histogram(std::size_t leaf) {
+Summary CountingPass::summary(std::size_t leaf) {
     std::vector<std::uint64_t> rows(questions_.classes);
     counts_->read(leaf * rows.size(), rows);
-    ClassHistogram histogram;
+    std::vector<std::uint64_t> limbs(questions_.cell_limbs());
+    std::vector<ExactMoment> sums(questions_.layout.moments());
+    Summary summary;
     for (std::uint32_t label = 0; label < rows.size(); ++label) {
         if (rows[label] == 0) continue;
-        histogram.counts.push_back({label, rows[label]});
+        if (limbs_) limbs_->read((leaf * rows.size() + label) * limbs.size(), limbs);
+        for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = from_limbs(&limbs[i * kLimbs]);
+        summary.add(problem_, label, rows[label], sums);
         const std::uint32_t pick = questions_.pick_of[leaf * rows.size() + label];
         if (pick == kNoPick) continue;
         const std::uint32_t least = pick_hashes_[2 * pick + 1] < pick_hashes_[2 * pick] ? 1 : 0;
         for (const std::size_t at : {2 * pick + least, 2 * pick + 1 - least}) {
             if (pick_hashes_[at] == kNoRow) continue;
             const Word* row = pick_rows_.data() + at * questions_.hash.words;
-            histogram.picked.push_back({label, {row, row + questions_.hash.words}});
+            summary.picked.push_back({label, {row, row + questions_.hash.words}});
         }
     }
-    return histogram;
+    return summary;
 }
 
 }  // namespace quarry::trees

@@ -2,7 +2,7 @@
 //
 // A leaf is a list of conditions. For each run of rows, every distinct test becomes a bit for each
 // row, once however many trees have it, and a leaf's count is the number of bits that all of its
-// conditions leave.
+// conditions leave. A regression, or weights, also sum the moments of the rows of those bits.
 #pragma once
 
 #include <map>
@@ -15,11 +15,6 @@
 #include "kernels/trees/tree.h"
 
 namespace quarry::trees {
-
-struct Condition {
-    const Test* test;
-    bool left;
-};
 
 struct Leaf {
     std::vector<Condition> conditions;
@@ -46,14 +41,15 @@ public:
     void count(std::span<const EncodedRef> tiles, GpuCounter& gpu, TimeSlice& time_slice,
                Executor& executor);
 
-    // After the last tile.
-    ClassHistogram histogram(std::size_t leaf);
+    // After the last tile. Its loss is not set.
+    Summary summary(std::size_t leaf);
 
 private:
     using Counts = reduction::Object<std::uint64_t>;
 
     std::size_t device_bytes() const;
     void close_slice();
+    void fold_moments(std::size_t first_cell, std::span<const ExactMoment> sums);
     void offer(std::uint32_t pick, std::uint64_t hash, Planes planes, std::uint32_t row);
 
     const Problem& problem_;
@@ -61,6 +57,7 @@ private:
     Questions questions_;
     std::map<std::uint64_t, std::uint32_t> slots_;  // of the open slice's tests, by hash
     std::unique_ptr<Counts> counts_;
+    std::unique_ptr<Counts> limbs_;  // null without moments
     std::size_t bytes_ = 0;
     std::mutex picking_;
     std::vector<std::uint64_t> pick_hashes_;
@@ -72,6 +69,10 @@ private:
 // Sets the bits of the rows that go left. It reads 64 rows for each word of `left`.
 void mark_left(const Probe& probe, const Word* words, Planes planes, std::span<std::uint64_t> left);
 std::uint32_t count_bits(std::span<const std::uint64_t> bits);
+
+// Adds some rows to each of layout.moments() sums.
+void add_moments(const MomentPlanes& layout, Planes planes, std::span<const std::uint16_t> rows,
+                 ExactMoment* sums);
 
 inline Probe probe_of(const Split& split, const Feature& feature) {
     return {.plane = feature.first,

@@ -103,9 +103,86 @@ std::uint32_t count(std::span<const std::uint64_t> bits) {
     return sum;
 }
 
-// Adds to each leaf's sum, and calls found(pick, row) for the rows of the cells that have a pick.
+// Of a multiple of 16 values. The sum of the products wraps around, and that of their upper halves
+// tells by how much.
+HWY_INLINE ExactMoment dot(const Word* a, const Word* b, std::size_t count) {
+#if HWY_TARGET == HWY_SCALAR
+    ExactMoment sum = 0;
+    for (std::size_t i = 0; i < count; ++i) sum += moment_term(1, a[i], b[i]);
+    return sum;
+#else
+    const Keys narrow;
+    const hn::RepartitionToWide<Keys> wide;
+    const auto odd = [&](auto some) HWY_ATTR {
+        return hn::BitCast(narrow, hn::ShiftRight<32>(hn::BitCast(wide, some)));
+    };
+    auto wrapped = hn::Zero(wide);
+    auto high = hn::Zero(wide);
+    for (std::size_t i = 0; i < count; i += hn::Lanes(narrow)) {
+        const auto x = hn::LoadU(narrow, a + i);
+        const auto y = hn::LoadU(narrow, b + i);
+        const auto pair = hn::Add(hn::MulEven(x, y), hn::MulEven(odd(x), odd(y)));
+        wrapped = hn::Add(wrapped, pair);
+        high = hn::Add(high, hn::ShiftRight<32>(pair));
+    }
+    const std::uint64_t upper = hn::GetLane(hn::SumOfLanes(wide, high));
+    return (ExactMoment{upper} << 32) +
+           (hn::GetLane(hn::SumOfLanes(wide, wrapped)) - (upper << 32));
+#endif
+}
+
+// Copies each factor of a block of the rows side by side, and then takes their products. A weighted
+// factor has 62 bits, so it takes two products of 31.
+void sum_moments(const MomentPlanes& layout, Planes planes, std::span<const std::uint16_t> rows,
+                 ExactMoment* sums) {
+    if (layout.variables == 0 || (layout.variables == 1 && !layout.weighted)) {
+        const Word* values = planes[layout.first];
+        std::uint64_t sum = 0;
+        ExactMoment squares = 0;
+        for (const std::uint16_t row : rows) {
+            sum += values[row];
+            squares += std::uint64_t{values[row]} * values[row];
+        }
+        sums[0] += layout.weighted ? sum : rows.size();
+        if (layout.weighted) return;
+        sums[moment_of(1, 0)] += sum;
+        sums[moment_of(1, 1)] += squares;
+        return;
+    }
+    constexpr std::size_t kBlock = 256;
+    alignas(64) std::array<std::array<Word, kBlock>, kMaxFactors> factors;
+    alignas(64) std::array<Word, kBlock> low{};
+    alignas(64) std::array<Word, kBlock> high{};
+    while (!rows.empty()) {
+        const std::span block = rows.first(std::min(rows.size(), kBlock));
+        rows = rows.subspan(block.size());
+        const std::size_t padded = round_up<std::size_t>(block.size(), 16);
+        for (std::uint32_t a = 0; a <= layout.variables; ++a) {
+            Word* own = factors[a].data();
+            for (std::size_t i = 0; i < block.size(); ++i)
+                own[i] = layout.factor(planes, block[i], a);
+            std::fill(own + block.size(), own + padded, 0);
+            for (std::size_t i = 0; layout.weighted && i < block.size(); ++i) {
+                const std::uint64_t product =
+                    std::uint64_t{own[i]} * layout.weight(planes, block[i]);
+                low[i] = product % kFixedEnd;
+                high[i] = product / kFixedEnd;
+            }
+            for (std::uint32_t b = 0; b <= a; ++b) {
+                const Word* other = factors[b].data();
+                sums[moment_of(a, b)] += layout.weighted
+                                             ? dot(high.data(), other, padded) * kFixedEnd +
+                                                   dot(low.data(), other, padded)
+                                             : dot(own, other, padded);
+            }
+        }
+    }
+}
+
+// Adds to each leaf's sum and moments, and calls found(pick, row) for the rows of the cells that
+// have a pick.
 void count_run(const Questions& questions, Planes planes, std::uint32_t rows, std::uint32_t label,
-               std::uint32_t* sums,
+               std::uint32_t* sums, ExactMoment* moments,
                const std::function<void(std::uint32_t, std::uint32_t)>& found) {
     const std::size_t words = ceil_div(rows, 64U);
     RunBits all{};
@@ -137,11 +214,18 @@ void count_run(const Questions& questions, Planes planes, std::uint32_t rows, st
             if (sum == 0) continue;
             sums[leaf] += sum;
             const std::uint32_t pick = questions.pick_of[leaf * questions.classes + label];
-            for (std::uint32_t w = 0; pick != kNoPick && w < words; ++w) {
-                for (std::uint64_t rest = bits[w]; rest != 0; rest &= rest - 1) {
-                    found(pick, 64 * w + static_cast<std::uint32_t>(std::countr_zero(rest)));
-                }
+            const std::uint32_t wanted = questions.layout.moments();
+            if (pick == kNoPick && wanted == 0) continue;
+            std::array<std::uint16_t, kRunRows> chosen;
+            for (std::uint32_t w = 0, at = 0; w < words; ++w) {
+                for (std::uint64_t rest = bits[w]; rest != 0; rest &= rest - 1)
+                    chosen[at++] = 64 * w + std::countr_zero(rest);
             }
+            if (wanted > 0) {
+                sum_moments(questions.layout, planes, {chosen.data(), sum},
+                            moments + leaf * wanted);
+            }
+            for (std::uint32_t i = 0; pick != kNoPick && i < sum; ++i) found(pick, chosen[i]);
         }
     }
 }
@@ -154,6 +238,7 @@ namespace quarry::trees {
 
 HWY_EXPORT(mark);
 HWY_EXPORT(count);
+HWY_EXPORT(sum_moments);
 HWY_EXPORT(count_run);
 
 void mark_left(const Probe& probe, const Word* words, Planes planes,
@@ -165,18 +250,25 @@ std::uint32_t count_bits(std::span<const std::uint64_t> bits) {
     return HWY_DYNAMIC_DISPATCH(count)(bits);
 }
 
+void add_moments(const MomentPlanes& layout, Planes planes, std::span<const std::uint16_t> rows,
+                 ExactMoment* sums) {
+    HWY_DYNAMIC_DISPATCH(sum_moments)(layout, planes, rows, sums);
+}
+
 void CountingPass::count(std::span<const EncodedRef> tiles, Executor& executor) {
-    constexpr std::uint32_t kUnitRuns = 16;
+    const std::size_t wanted = questions_.layout.moments();
+    const std::uint32_t unit_runs = wanted == 0 ? 16 : 4;
     std::vector<std::size_t> first_units{0};
     for (const EncodedRef& tile : tiles) {
-        first_units.push_back(first_units.back() + ceil_div(Tile(tile.data).runs(), kUnitRuns));
+        first_units.push_back(first_units.back() + ceil_div(Tile(tile.data).runs(), unit_runs));
     }
     const auto count_unit = [&](std::size_t unit, std::size_t /*thread*/, auto& cells) {
         const auto at = std::ranges::upper_bound(first_units, unit) - 1;
         const Tile tile(tiles[static_cast<std::size_t>(at - first_units.begin())].data);
-        const auto first = static_cast<std::uint32_t>(unit - *at) * kUnitRuns;
-        const std::uint32_t end = std::min(first + kUnitRuns, tile.runs());
+        const auto first = static_cast<std::uint32_t>(unit - *at) * unit_runs;
+        const std::uint32_t end = std::min(first + unit_runs, tile.runs());
         std::vector<std::uint32_t> sums(questions_.starts.size() - 1);
+        std::vector<ExactMoment> moments(sums.size() * wanted);
         Planes planes{};
         std::uint32_t label = 0;
         const std::function found = [&](std::uint32_t pick, std::uint32_t row) {
@@ -188,11 +280,16 @@ void CountingPass::count(std::span<const EncodedRef> tiles, Executor& executor) 
             planes = {tile.planes() + run.first, tile.rows()};
             label = run.label;
             HWY_DYNAMIC_DISPATCH(count_run)
-            (questions_, planes, next.first - run.first, label, sums.data(), found);
+            (questions_, planes, next.first - run.first, label, sums.data(), moments.data(), found);
             if (i + 1 < end && next.label == label) continue;
             for (std::size_t leaf = 0; leaf < sums.size(); ++leaf) {
                 if (sums[leaf] == 0) continue;
-                cells.fold(leaf * questions_.classes + label, std::exchange(sums[leaf], 0));
+                const std::size_t cell = leaf * questions_.classes + label;
+                cells.fold(cell, std::exchange(sums[leaf], 0));
+                if (wanted == 0) continue;
+                const std::span own = std::span(moments).subspan(leaf * wanted, wanted);
+                fold_moments(cell, own);
+                std::ranges::fill(own, 0);
             }
         }
     };

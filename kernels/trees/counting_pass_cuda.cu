@@ -29,6 +29,7 @@ struct Task {
     BasicQuestions<Pointer> questions;
     unsigned slices;
     Counts counts;
+    std::uint64_t* limbs;
     std::uint64_t* pick_hashes;
     Word* pick_rows;
     unsigned* pick_locks;  // all ones when free, as a pick's hashes are at first
@@ -103,6 +104,32 @@ __device__ __forceinline__ unsigned sum_across_warp(unsigned value) {
 #endif
 }
 
+// The whole warp comes here, each thread with the bits of its own rows in one cell.
+__device__ __noinline__ void fold_moments(const Task& task, unsigned cell, Planes planes,
+                                          unsigned bits) {
+    const MomentPlanes layout = task.questions.layout;
+    const unsigned lane = threadIdx.x % 32;
+    auto* limbs =
+        reinterpret_cast<unsigned long long*>(task.limbs + cell * task.questions.cell_limbs());
+    for (unsigned a = 0; a <= layout.variables; ++a) {
+        for (unsigned b = 0; b <= a; ++b) {
+            ExactMoment sum = 0;
+            for (unsigned rest = bits; rest != 0; rest &= rest - 1) {
+                const unsigned row = 32 * (__ffs(rest) - 1) + lane;
+                sum += moment_term(layout.weight(planes, row), layout.factor(planes, row, a),
+                                   layout.factor(planes, row, b));
+            }
+            for (unsigned i = 0; i < kLimbs; ++i) {
+                // The halves of a limb, whose sums fit 32 bits.
+                const auto limb = static_cast<unsigned>(limb_of(sum, i));
+                const unsigned long long high = sum_across_warp(limb >> 16);
+                const unsigned long long total = (high << 16) + sum_across_warp(limb & 0xffff);
+                if (lane == 0 && total != 0) atomicAdd(limbs + moment_of(a, b) * kLimbs + i, total);
+            }
+        }
+    }
+}
+
 // Few rows come here, since only rare ones are picked, and of n about 2 ln n take the lock.
 __device__ __noinline__ void offer(const Task& task, unsigned pick, Planes planes, unsigned label,
                                    unsigned bits) {
@@ -126,6 +153,7 @@ __device__ __noinline__ void offer(const Task& task, unsigned pick, Planes plane
 }
 
 // The blocks of one row of the grid share a tile. A thread reads only the slots that it wrote.
+template <bool kMoments>
 __global__ __launch_bounds__(kThreads) void count_leaves(const __grid_constant__ Tiles tiles,
                                                          const __grid_constant__ Task task) {
     extern __shared__ unsigned shared[];
@@ -161,6 +189,7 @@ __global__ __launch_bounds__(kThreads) void count_leaves(const __grid_constant__
                     const unsigned sum = sum_across_warp(__popc(bits));
                     if (sum == 0) continue;
                     if (lane == 0) cells.fold(cell, sum);
+                    if constexpr (kMoments) fold_moments(task, cell, planes, bits);
                     if (pick != kNoPick) offer(task, pick, planes, run.label, bits);
                     __syncwarp();
                 }
@@ -183,27 +212,30 @@ public:
                   "copy trees to the GPU");
             return copy;
         };
-        const auto all_ones = [&]<typename T>(T*& array, std::size_t count) {
+        const auto fill = [&]<typename T>(T*& array, std::size_t count, int byte) {
             array = scratch.take<T>(count);
-            check(cudaMemsetAsync(array, 0xff, count * sizeof(T), device_.stream()),
+            check(cudaMemsetAsync(array, byte, count * sizeof(T), device_.stream()),
                   "clear GPU memory");
         };
-        task_.questions = {
-            questions.hash,           questions.classes,        questions.picks,
-            questions.most_slots,     upload(questions.slices), upload(questions.probes),
-            upload(questions.words),  upload(questions.starts), upload(questions.conditions),
-            upload(questions.pick_of)};
+        task_.questions = {questions.hash,           questions.layout,
+                           questions.classes,        questions.picks,
+                           questions.most_slots,     upload(questions.slices),
+                           upload(questions.probes), upload(questions.words),
+                           upload(questions.starts), upload(questions.conditions),
+                           upload(questions.pick_of)};
         task_.slices = static_cast<unsigned>(questions.slices.size() - 1);
         cells_ = questions.pick_of.size();
         task_.counts =
             Counts(scratch.take<std::uint32_t>(cells_),
                    {.cells = cells_, .strategy = strategy, .memory_bytes = kMaxSharedCountBytes});
         task_.counts.clear(device_.stream());
-        all_ones(task_.pick_hashes, 2 * questions.picks);
-        all_ones(task_.pick_rows, 2 * questions.picks * questions.hash.words);
-        all_ones(task_.pick_locks, questions.picks);
-        shared_bytes_ = task_.counts.shared_bytes(
-            count_leaves, questions.most_slots * kThreads * sizeof(unsigned));
+        fill(task_.limbs, cells_ * questions.cell_limbs(), 0);
+        fill(task_.pick_hashes, 2 * questions.picks, 0xff);
+        fill(task_.pick_rows, 2 * questions.picks * questions.hash.words, 0xff);
+        fill(task_.pick_locks, questions.picks, 0xff);
+        kernel_ = questions.cell_limbs() > 0 ? count_leaves<true> : count_leaves<false>;
+        shared_bytes_ =
+            task_.counts.shared_bytes(kernel_, questions.most_slots * kThreads * sizeof(unsigned));
     }
 
     std::unique_ptr<Feed> feed(std::span<const EncodedRef> tiles,
@@ -223,7 +255,7 @@ public:
             copy_to(addresses.first(count), tiles.addresses);
             addresses = addresses.subspan(count);
             const dim3 grid(std::min(ceil_div(blocks, count), kMaxBlocksPerTile), count);
-            count_leaves<<<grid, kThreads, shared_bytes_, device_.stream()>>>(tiles, task_);
+            kernel_<<<grid, kThreads, shared_bytes_, device_.stream()>>>(tiles, task_);
         }
         device_.wait();
     }
@@ -238,12 +270,15 @@ public:
             return copy;
         };
         const std::size_t rows = 2 * task_.questions.picks;
-        return {download(task_.counts.data(), cells_), download(task_.pick_hashes, rows),
+        return {download(task_.counts.data(), cells_),
+                download(task_.limbs, cells_ * task_.questions.cell_limbs()),
+                download(task_.pick_hashes, rows),
                 download(task_.pick_rows, rows * task_.questions.hash.words)};
     }
 
 private:
     cuda::CudaDevice& device_;
+    void (*kernel_)(Tiles, Task) = nullptr;
     Task task_{};
     std::size_t cells_ = 0;
     std::size_t shared_bytes_ = 0;

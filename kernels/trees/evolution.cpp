@@ -32,7 +32,7 @@ void run_in_turns(
 
 // Each leaf adds its class, and which features bound it from which side.
 std::uint64_t shape_of(TreeView tree, const Problem& problem, std::uint64_t bounds = 0) {
-    if (!tree[0].test) return mix(bounds, tree[0].label);
+    if (!tree[0].test) return mix(bounds, tree[0].estimate->majority().label);
     const std::uint32_t feature = tree[0].test->feature;
     const std::uint32_t other = problem.features[feature].ordered() ? 1 : 0;
     return shape_of(left_of(tree), problem, bounds | std::uint64_t{1} << 2 * feature % 63) +
@@ -40,120 +40,91 @@ std::uint64_t shape_of(TreeView tree, const Problem& problem, std::uint64_t boun
                     bounds | std::uint64_t{1} << (2 * feature + other) % 63);
 }
 
-ClassHistogram merged(const ClassHistogram& a, const ClassHistogram& b) {
-    constexpr std::size_t kMaxPicked = 8;
-    ClassHistogram sum;
-    std::ranges::merge(a.counts, b.counts, std::back_inserter(sum.counts), {}, &ClassCount::label,
-                       &ClassCount::label);
-    for (std::size_t i = 1; i < sum.counts.size(); ++i) {
-        if (sum.counts[i].label != sum.counts[i - 1].label) continue;
-        sum.counts[i].rows += std::exchange(sum.counts[i - 1].rows, 0);
+// Of a subtree's inner nodes, from those of its leaves.
+void add_up(std::span<Node> tree, const Objective& objective) {
+    for (std::size_t node = tree.size(); node-- > 0;) {
+        if (!tree[node].test) continue;
+        const TreeView part = subtree(tree, node);
+        tree[node].summary =
+            objective.fitted(merged(*left_of(part)[0].summary, *right_of(part)[0].summary));
     }
-    std::erase_if(sum.counts, [](const ClassCount& count) { return count.rows == 0; });
-    sum.picked = a.picked;
-    sum.picked.insert(sum.picked.end(), b.picked.begin(), b.picked.end());
-    if (sum.picked.size() > kMaxPicked) sum.picked.resize(kMaxPicked);
-    return sum;
 }
 
-// Appends a counted subtree to `out`, less the tests that do not pay for their leaves.
-struct Pruning {
-    std::shared_ptr<const ClassHistogram> histogram;
-    double cost;
-};
-
-Pruning prune(TreeView tree, double penalty, Tree& out) {
-    const std::size_t at = out.size();
-    std::shared_ptr<const ClassHistogram> histogram = tree[0].histogram;
-    std::optional<double> below;
-    if (tree[0].test) {
-        out.push_back({tree[0].test});
-        const Pruning left = prune(left_of(tree), penalty, out);
-        const Pruning right = prune(right_of(tree), penalty, out);
-        if (left.histogram->counts.empty() || right.histogram->counts.empty()) {
-            if (!left.histogram->counts.empty()) out.pop_back();
-            const auto first = out.begin() + static_cast<std::ptrdiff_t>(at);
-            out.erase(first, first + (left.histogram->counts.empty() ? 2 : 1));
-            return left.histogram->counts.empty() ? right : left;
-        }
-        out[at].size = static_cast<std::uint32_t>(out.size() - at);
-        histogram = std::make_shared<ClassHistogram>(merged(*left.histogram, *right.histogram));
-        below = left.cost + right.cost;
-    }
-    const double cost = static_cast<double>(histogram->errors()) + penalty;
-    if (below && *below < cost) return {histogram, *below};
-    out.resize(at);
-    out.push_back({.label = histogram->majority().label, .histogram = histogram});
-    return {histogram, cost};
-}
-
-Tree pruned(TreeView tree, double penalty) {
-    Tree out;
-    prune(tree, penalty, out);
-    return out;
+// The moments of the same rows differ in their last bits, if they were added up from other leaves.
+bool no_worse(TreeView tree, TreeView other) {
+    return loss_of(tree, &Node::summary) <= loss_of(other, &Node::summary) * (1 + 1e-9);
 }
 
 // At best, each leaf holds the whole of one of the largest classes.
-double least_cost(std::vector<std::uint64_t> class_rows, const Limits& limits) {
+double fewest_errors(std::vector<std::uint64_t> class_rows, double penalty,
+                     std::uint32_t max_depth) {
     std::ranges::sort(class_rows, std::greater());
     const std::size_t most =
-        std::min<std::size_t>(class_rows.size(), 1U << std::min(limits.max_depth, 30U));
+        std::min<std::size_t>(class_rows.size(), 1U << std::min(max_depth, 30U));
     std::size_t leaves = 1;
-    while (leaves<most&& static_cast<double>(class_rows[leaves])> limits.penalty) ++leaves;
+    while (leaves < most && penalty < static_cast<double>(class_rows[leaves])) ++leaves;
     const auto rest = std::span(class_rows).subspan(leaves);
     return static_cast<double>(std::reduce(rest.begin(), rest.end())) +
-           limits.penalty * static_cast<double>(leaves);
-}
-
-std::uint64_t errors_of(TreeView tree) {
-    std::uint64_t errors = 0;
-    for (const Node& node : tree) errors += node.test ? 0 : node.histogram->errors();
-    return errors;
-}
-
-// What a leaf must win back by default, in rows. It is the greatest of three:
-//   - a share of the errors of a single leaf, which keeps a tree small however many rows there are,
-//     but lets a rare class, or each of many, pay for its leaves;
-//   - about what the best test gains by chance among one class's part of the `errors` that a
-//     good tree is left with;
-//   - over half a row, since it takes two leaves to cut one odd row out.
-double default_penalty(std::span<const std::uint64_t> class_rows, std::uint64_t errors) {
-    const std::uint64_t baseline =
-        std::reduce(class_rows.begin(), class_rows.end()) - std::ranges::max(class_rows);
-    const double others = std::max(static_cast<double>(class_rows.size()) - 1, 1.0);
-    const double share = std::min(0.002, 0.25 / static_cast<double>(class_rows.size()));
-    return std::max({share * static_cast<double>(baseline),
-                     0.3 * std::sqrt(static_cast<double>(errors) / others), 0.6});
+           penalty * static_cast<double>(leaves);
 }
 
 }  // namespace
 
+// Until the first pass, the sample has to tell the baseline.
 Evolution::Evolution(const Sample& sample, const Options& options, Clock::time_point start,
                      Hold hold)
     : sample_(sample),
       options_(options),
-      limits_{0, options.max_depth},
+      estimator_(sample, options.max_depth),
       start_(start),
       hold_(std::move(hold)),
-      count_cache_(sample, options.strategy) {
-    set_complexity(0);
+      count_cache_(sample, options.strategy),
+      baseline_(estimator_.estimated(Tree(1))[0].estimate->loss) {
+    for (std::uint32_t label = 0; label < sample.problem().classes(); ++label)
+        heaviest_ = std::max(heaviest_, sample.of_class(label).weight);
+    set_penalty(0);
 }
 
-void Evolution::set_complexity(std::uint64_t errors) {
-    const std::vector<std::uint64_t>& class_rows = sample_.problem().class_rows;
-    const auto rows = static_cast<double>(std::reduce(class_rows.begin(), class_rows.end()));
-    complexity_ = options_.complexity.value_or(default_penalty(class_rows, errors) / rows);
-    limits_.penalty = complexity_ * rows;
-    least_cost_ = least_cost(class_rows, limits_);
+void Evolution::set_penalty(double loss) {
+    const Objective& objective = estimator_.objective();
+    penalty_ = options_.complexity ? Penalty{*options_.complexity * objective.unit(baseline_)}
+                                   : objective.default_penalty(baseline_, loss);
 }
 
-double Evolution::cost_of(TreeView tree) const {
-    return static_cast<double>(errors_of(tree)) + limits_.penalty * leaves_of(tree);
+// Of the best tree's leaves.
+double Evolution::mean_penalty() const {
+    const Individual& best = population_.front();
+    return std::max((best.cost - loss_of(best.tree, &Node::summary)) / leaves_of(best.tree), 0.0);
 }
 
-// An offspring must beat the tree of its own shape or, if there is none, the worst. Only the rows
-// that the two class differently bear on that, and so on the sample's error. The best few get the
-// benefit of the doubt, since only a pass can tune them further.
+Outcome Evolution::outcome() const {
+    const Tree& best = population_.front().tree;
+    const double unit = estimator_.objective().unit(baseline_);
+    const double perfect = sample_.problem().criterion == Criterion::log_loss ? 0 : 1;
+    return {best, effort_, options_.complexity.value_or(mean_penalty() / unit),
+            perfect - population_.front().cost / unit};
+}
+
+// The standard deviation of the sample's estimate of how two trees differ in loss. Only the rows
+// that they predict differently bear on it, and one that the sample lacks.
+double Evolution::sampling_error(const Tree& tree, const Tree& rival) const {
+    RowValues differences;
+    std::fill_n(differences.begin(), sample_.rows(), 0);
+    estimator_.add_losses(tree, sample_.all(), 1, differences);
+    estimator_.add_losses(rival, sample_.all(), -1, differences);
+    const Problem& problem = sample_.problem();
+    const double unseen =
+        heaviest_ * (problem.regression() ? baseline_ / static_cast<double>(problem.rows()) : 1);
+    double variance = unseen * unseen;
+    for (std::uint32_t row = 0; row < sample_.rows(); ++row) {
+        const double left_out = 1 - 1 / sample_.of_class(sample_.label(row)).weight;
+        variance += left_out * differences[row] * differences[row];
+    }
+    return std::sqrt(variance);
+}
+
+// An offspring must beat the tree of its own shape or, if there is none, the worst. The best few
+// get the benefit of the doubt, since only a pass can tune them further.
 bool Evolution::promising(const Tree& tree) const {
     constexpr std::size_t kElite = 2;
     constexpr double kDeviations = 2;
@@ -163,41 +134,24 @@ bool Evolution::promising(const Tree& tree) const {
     if (twin == population_.end() && population_.size() < options_.population) return true;
     const Individual& rival = twin != population_.end() ? *twin : population_.back();
 
-    RowSet won = rightly_classed(sample_, tree, sample_.all());
-    // The errors that the sample shows are certain, whatever the other rows add.
-    const std::uint32_t errors = sample_.rows() - count_bits(won.bits());
-    if (!sample_.whole() && errors + limits_.penalty * leaves_of(tree) >= rival.cost) return false;
-    RowSet lost = won;
-    for (std::size_t i = 0; i < rival.rightly.size(); ++i) {
-        won.bits()[i] &= ~rival.rightly[i];
-        lost.bits()[i] = rival.rightly[i] & ~lost.bits()[i];
+    const double cost = cost_of(tree, &Node::estimate, penalty_);
+    const double excess = cost - cost_of(rival.tree, &Node::estimate, penalty_);
+    if (sample_.whole()) return excess <= 0;
+    // The loss of the sample's own rows is certain, whatever the others add.
+    if (cost - loss_of(tree, &Node::estimate) * (1 - 1 / heaviest_) >= rival.cost) return false;
+    if (excess < 0) return true;
+    if (static_cast<std::size_t>(&rival - population_.data()) >= kElite &&
+        (twin != population_.end() || rival.cost - population_.front().cost > mean_penalty())) {
+        return false;
     }
-    double loss = limits_.penalty * (static_cast<double>(leaves_of(tree)) - leaves_of(rival.tree));
-    double variance = 0;
-    for (const RowSet* rows : {&won, &lost}) {
-        sample_.for_each_class(*rows, [&](std::uint32_t label, std::uint32_t count) {
-            const double weight = sample_.of_class(label).weight;
-            loss += (rows == &won ? -weight : weight) * count;
-            variance += weight * (weight - 1) * count;
-        });
-    }
-    if (sample_.whole()) return loss <= 0;
-    if (static_cast<std::size_t>(&rival - population_.data()) >= kElite) {
-        const double excess = rival.cost - population_.front().cost;
-        if (twin != population_.end() || excess > limits_.penalty) return loss < 0;
-    }
-    // A row that the sample lacks could be as heavy as any that it has.
-    double heaviest = 0;
-    for (const Node& node : tree)
-        heaviest = std::max(heaviest, sample_.of_class(node.label).weight);
-    return loss <= kDeviations * std::sqrt(variance + heaviest * heaviest);
+    return excess <= kDeviations * sampling_error(tree, rival.tree);
 }
 
 // The better of two draws is selection by linear rank.
 std::optional<Tree> Evolution::offspring(std::uint32_t number) const {
     constexpr std::uint32_t kEliteShare = 6;
     RandomGenerator rng(sample_.problem().seed, effort_.generations, number);
-    Breeder breeder(sample_, limits_, rng);
+    Breeder breeder(estimator_, penalty_, rng);
     const auto draw = [&]() -> const Tree& {
         const std::uint32_t one = rng.below(population_.size());
         return population_[std::min(one, rng.below(population_.size()))].tree;
@@ -235,23 +189,33 @@ void Evolution::breed(Executor& executor) {
     effort_.offspring += trees.size();
 }
 
+// Prunes a tree by its exact summaries.
+Tree Evolution::settled(Tree counted) const {
+    add_up(counted, estimator_.objective());
+    return estimator_.estimated(pruned(counted, &Node::summary, penalty_));
+}
+
 // Offspring win ties, so that the population can drift across a plateau.
 void Evolution::select(Executor& executor) {
+    // A gain counts toward patience once it adds up to what some leaves cost, or to a share of the
+    // loss.
+    constexpr double kGainInLeaves = 2;
+    constexpr double kGainOfLoss = 0.005;
+    const bool first = population_.empty();
+    if (first) baseline_ = brood_.front()[0].summary->loss;
     std::erase_if(brood_, [](const Tree& tree) { return tree.empty(); });
-    if (population_.empty()) set_complexity(errors_of(std::ranges::min(brood_, {}, errors_of)));
+    if (first) {
+        const auto loss = [](const Tree& tree) { return loss_of(tree, &Node::summary); };
+        set_penalty(loss(std::ranges::min(brood_, {}, loss)));
+    }
     std::vector<Individual> all(brood_.size());
     run_in_turns(executor, all.size(), [&](std::size_t i) {
-        Tree tree = pruned(brood_[i], limits_.penalty);
-        const RowSet rightly = rightly_classed(sample_, tree, sample_.all());
-        all[i] = {{},
-                  cost_of(tree),
-                  shape_of(tree, sample_.problem()),
-                  {rightly.bits().begin(), rightly.bits().end()}};
-        all[i].tree = std::move(tree);
+        all[i].tree = settled(std::move(brood_[i]));
+        all[i].cost = cost_of(all[i].tree, &Node::summary, penalty_);
+        all[i].shape = shape_of(all[i].tree, sample_.problem());
     });
     effort_.counted += brood_.size();
     brood_.clear();
-    const double before = population_.empty() ? 0 : population_.front().cost;
     std::ranges::move(population_, std::back_inserter(all));
     std::ranges::stable_sort(
         all, {}, [](const Individual& one) { return std::pair(one.cost, one.tree.size()); });
@@ -261,28 +225,47 @@ void Evolution::select(Executor& executor) {
         if (population_.size() == options_.population) break;
         if (shapes.insert(one.shape).second) population_.push_back(std::move(one));
     }
-    if (population_.front().cost < before) last_gain_ = effort_.generations;
-
     all.clear();
+
+    const Tree& best = population_.front().tree;
+    const double enough =
+        std::min(kGainInLeaves * mean_penalty(), kGainOfLoss * loss_of(best, &Node::summary));
+    if (first || population_.front().cost < cost_at_gain_ - enough) {
+        last_gain_ = effort_.generations;
+        cost_at_gain_ = population_.front().cost;
+    }
+
     if (count_cache_.bytes() > kMaxCountCacheBytes) count_cache_.forget();
     population_bytes_ = brood_bytes_ = 0;
     for (const Individual& one : population_) population_bytes_ += bytes_of(one.tree);
 }
 
-// Trees share most of their tests and class histograms, and each pays its share of them.
+// Trees share most of their tests and summaries, and each pays its share of them.
 std::size_t Evolution::bytes_of(const Tree& tree) const {
     const std::size_t bits = sample_.all().bits().size_bytes();
-    std::size_t bytes = bits + tree.capacity() * sizeof(Node);
+    std::size_t bytes = tree.capacity() * sizeof(Node);
     const auto share = [](std::size_t whole, long owners) { return whole / std::max(owners, 1L); };
     for (const Node& node : tree) {
-        if (node.test) {
+        if (node.test)
             bytes += share(bits + node.test->words.size() * sizeof(Word), node.test.use_count());
-        } else if (node.histogram) {
-            bytes += share(node.histogram->counts.size() * sizeof(ClassCount),
-                           node.histogram.use_count());
-        }
+        if (node.summary) bytes += share(node.summary->bytes(), node.summary.use_count());
+        if (node.estimate) bytes += share(node.estimate->bytes(), node.estimate.use_count());
     }
     return bytes;
+}
+
+// Whether there is nothing left to find.
+bool Evolution::is_optimal() const {
+    const Problem& problem = sample_.problem();
+    const Individual& best = population_.front();
+    if (options_.max_depth == 0 || baseline_ <= penalty_.leaf) return true;
+    if (problem.regression()) return false;
+    if (problem.criterion == Criterion::accuracy && !problem.weights)
+        return best.cost <= fewest_errors(problem.class_rows, penalty_.leaf, options_.max_depth);
+    const auto pure = [](const Node& node) {
+        return node.test || node.summary->counts.size() == 1;
+    };
+    return leaves_of(best.tree) == problem.classes() && std::ranges::all_of(best.tree, pure);
 }
 
 bool Evolution::out_of_time() const {
@@ -291,7 +274,7 @@ bool Evolution::out_of_time() const {
 }
 
 std::optional<Stop> Evolution::reason_to_stop() const {
-    if (population_.front().cost <= least_cost_) return Stop::optimal;
+    if (is_optimal()) return Stop::optimal;
     if (effort_.generations - last_gain_ >= options_.patience) return Stop::patience;
     if (effort_.generations >= options_.max_generations) return Stop::max_generations;
     return out_of_time() ? std::optional(Stop::time_limit) : std::nullopt;
@@ -323,7 +306,7 @@ void Evolution::apply_polish() {
     for (std::size_t i = trials_.size(); i-- > 0;) {
         const auto& [node, test] = trials_[i];
         if (brood_[i].empty()) continue;
-        if (cost_of(brood_[i]) <= cost_of(subtree(best, node))) polished[node].test = test;
+        if (no_worse(brood_[i], subtree(best, node))) polished[node].test = test;
     }
     trials_.clear();
     brood_ = {std::move(polished)};
@@ -335,7 +318,9 @@ void Evolution::advance(Executor& executor) {
     switch (stage_) {
         case Stage::fresh:
             count_cache_.ask(brood_.emplace_back(Tree{{}}));
-            if (sample_.problem().classes() > 1 && sample_.rows() > 0) breed(executor);
+            if ((sample_.problem().classes() > 1 || sample_.problem().regression()) &&
+                sample_.rows() > 0)
+                breed(executor);
             stage_ = Stage::evolving;
             return;
         case Stage::evolving:
@@ -353,9 +338,11 @@ void Evolution::advance(Executor& executor) {
             return apply_polish();
         default:
             stage_ = Stage::done;
-            if (brood_.front().empty() || cost_of(brood_.front()) > population_.front().cost)
-                return;
-            population_.front().tree = pruned(brood_.front(), limits_.penalty);
+            if (brood_.front().empty()) return;
+            Individual& best = population_.front();
+            if (!no_worse(brood_.front(), best.tree)) return;
+            best.tree = settled(std::move(brood_.front()));
+            best.cost = cost_of(best.tree, &Node::summary, penalty_);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/trees/fitter.h"
 
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -18,22 +19,7 @@ void for_each_rank(std::span<const std::uint32_t> items, const Visit& visit) {
     }
 }
 
-void add_rightly_classed(const Sample& sample, TreeView tree, const RowSet& rows, RowSet& out) {
-    if (!tree[0].test) {
-        const Sample::Class& own = sample.of_class(tree[0].label);
-        return out.add(rows, own.first, own.end);
-    }
-    add_rightly_classed(sample, left_of(tree), RowSet(rows, *tree[0].test, true), out);
-    add_rightly_classed(sample, right_of(tree), RowSet(rows, *tree[0].test, false), out);
-}
-
 }  // namespace
-
-RowSet rightly_classed(const Sample& sample, TreeView tree, const RowSet& rows) {
-    RowSet right = sample.none();
-    add_rightly_classed(sample, tree, rows, right);
-    return right;
-}
 
 // Ranks up to `low` go left, and those from `high` on go right.
 struct Fitter::Cut {
@@ -89,56 +75,61 @@ private:
     double evenness_ = 0;
 };
 
-Fitter::Verdict Fitter::judge(const RowSet& rows) const {
-    Verdict verdict;
-    double most = 0;
-    sample_.for_each_class(rows, [&](std::uint32_t label, std::uint32_t count) {
-        const double weight = count * sample_.of_class(label).weight;
-        verdict.errors += std::min(weight, most);
-        if (weight > most) verdict.label = label;
-        most = std::max(weight, most);
-    });
-    return verdict;
-}
-
-// Appends the subtree to `out`, and returns its errors and penalties.
-double Fitter::settle(TreeView tree, const RowSet& rows, std::uint32_t depth, bool prune,
-                      Tree& out) const {
-    const Node& node = tree[0];
-    const std::size_t at = out.size();
-    std::optional<double> below;
-    if (node.test && depth < limits_.max_depth) {
-        const RowSet left(rows, *node.test, true);
-        const RowSet right(rows, *node.test, false);
-        if (prune && left.next(0) == kMaxSampleRows) {
-            return settle(right_of(tree), rows, depth, prune, out);
+// The weighted sum of squares between the two sides, times a constant. Of two classes it is also
+// the fall in Gini's impurity.
+class Fitter::Variance {
+public:
+    explicit Variance(const Fitter& fitter) : amounts_(fitter.amounts_) {
+        for (const std::uint32_t row : fitter.rows_) {
+            sum_ += fitter.values_[row];
+            weight_ += fitter.weight(row);
         }
-        if (prune && right.next(0) == kMaxSampleRows) {
-            return settle(left_of(tree), rows, depth, prune, out);
-        }
-        out.push_back({node.test});
-        below = settle(left_of(tree), left, depth + 1, prune, out);
-        *below += settle(right_of(tree), right, depth + 1, prune, out);
-        out[at].size = static_cast<std::uint32_t>(out.size() - at);
-        if (!prune) return *below;
     }
-    const Verdict verdict = judge(rows);
-    const double cost = verdict.errors + limits_.penalty;
-    if (below && *below < cost) return *below;
-    out.resize(at);
-    out.push_back({.label = verdict.label.value_or(node.label)});
-    return cost;
+
+    void reset() { left_sum_ = left_weight_ = 0; }
+
+    void move_left(std::uint32_t row) {
+        left_sum_ += amounts_.values[row];
+        left_weight_ += amounts_.weights[row];
+    }
+
+    double value() const {
+        const double excess = left_sum_ * weight_ - sum_ * left_weight_;
+        return excess * excess / (left_weight_ * (weight_ - left_weight_));
+    }
+
+private:
+    const Amounts& amounts_;
+    double sum_ = 0;
+    double weight_ = 0;
+    double left_sum_ = 0;
+    double left_weight_ = 0;
+};
+
+// What the rows on the left gain by being there.
+struct Fitter::Gain {
+    const double* gains;
+    double sum = 0;
+
+    void reset() { sum = 0; }
+    void move_left(std::uint32_t row) { sum += gains[row]; }
+    double value() const { return sum; }
+};
+
+// A regression's loss takes too long to find, and pruning will tell.
+bool Fitter::may_pay(const RowSet& rows) const {
+    if (sample_.problem().regression()) return true;
+    Summary summary = sample_.summary_of(rows);
+    estimator_.objective().fit(summary);
+    return summary.counts.size() > 1 && summary.loss > penalty_.leaf;
 }
 
-Tree Fitter::settled(TreeView tree, bool prune) const {
-    Tree out;
-    out.reserve(tree.size());
-    settle(tree, sample_.all(), 0, prune, out);
-    return out;
-}
-
-// One row in each `stride`, which is a power of two up to 32.
-void Fitter::gather(const RowSet& rows, std::uint32_t stride) {
+// Puts some of the rows in `rows_`, and returns those. Their number is a random one of a few sizes.
+// So trees differ, and a faint pattern is still found.
+RowSet Fitter::gather(const RowSet& rows) {
+    const std::uint32_t wanted = 48U << rng_.below(rng_.one_in(4) ? 6 : 3);
+    const std::uint32_t stride =
+        std::clamp(std::bit_floor(rows.count(0, sample_.rows()) / wanted), 1U, 32U);
     RowSet some = rows;
     const std::uint64_t every = UINT64_MAX / ((std::uint64_t{1} << stride) - 1);
     const std::uint64_t taken = every << rng_.below(stride);
@@ -146,6 +137,7 @@ void Fitter::gather(const RowSet& rows, std::uint32_t stride) {
     rows_.resize(some.count(0, sample_.rows()));
     std::uint16_t* out = rows_.data();
     some.for_each([&](std::uint32_t row) { *out++ = static_cast<std::uint16_t>(row); });
+    return some;
 }
 
 void Fitter::sort_items() {
@@ -172,21 +164,49 @@ void Fitter::sort_by(std::uint32_t feature) {
     for (std::size_t i = 0; i < rows_.size(); ++i)
         items_[i] = Item{ranks[rows_[i]]} << 16 | rows_[i];
     sort_items();
+    amounts_ = {values_.data(), sample_.weights().data()};
 }
 
-// Ranks the items' categories by their share of one class, and returns them in that order. With
-// two classes, the best subset is a prefix of it (Breiman and others).
-std::vector<Word> Fitter::order_categories(std::uint32_t label) {
+bool Fitter::has_few_ranks(std::uint32_t feature) const {
+    const Feature& about = sample_.problem().features[feature];
+    return (about.ordered() ? sample_.values(feature) : about.categories) <= kMaxBins;
+}
+
+// The last bin is that of the missing values.
+void Fitter::bin_by(std::uint32_t feature) {
+    const Sample::Rank* ranks = sample_.ranks(feature);
+    bin_values_ = bin_weights_ = {};
+    for (const std::uint16_t row : rows_) {
+        const std::uint32_t bin = std::min<std::uint32_t>(ranks[row], kMaxBins);
+        bin_values_[bin] += values_[row];
+        bin_weights_[bin] += weight(row);
+    }
+    items_.clear();
+    for (std::uint32_t bin = 0; bin <= kMaxBins; ++bin) {
+        if (bin_weights_[bin] > 0)
+            items_.push_back((bin < kMaxBins ? bin : Item{Sample::kMissingRank}) << 16 | bin);
+    }
+    amounts_ = {bin_values_.data(), bin_weights_.data()};
+}
+
+// Ranks the items' categories by the mean of their values, and returns them in that order. For a
+// regression or two classes, the best subset is a prefix of it (Breiman and others).
+std::vector<Word> Fitter::order_categories() {
     std::vector<std::pair<double, std::span<const Item>>> groups;
+    groups.reserve(std::min<std::size_t>(items_.size(), kMaxBins));
     for_each_rank(items_, [&](std::span<const Item> group) {
-        std::array<double, 2> weights{};
+        double sum = 0;
+        double weights = 0;
         for (const Item item : group) {
-            weights[sample_.label(row_of(item)) == label ? 1 : 0] += weight(row_of(item));
+            sum += amounts_.values[row_of(item)];
+            weights += amounts_.weights[row_of(item)];
         }
-        groups.emplace_back(weights[1] / (weights[0] + weights[1]), group);
+        groups.emplace_back(sum / weights, group);
     });
-    std::ranges::stable_sort(groups, {}, [](const auto& group) { return group.first; });
+    std::ranges::sort(groups, {},
+                      [](const auto& group) { return std::pair(group.first, group.second[0]); });
     std::vector<Word> categories;
+    categories.reserve(groups.size());
     spare_.clear();
     for (const auto& [share, group] : groups) {
         for (const Item item : group) spare_.push_back(categories.size() << 16 | row_of(item));
@@ -232,29 +252,51 @@ Split Fitter::ordered_split(std::uint32_t feature, const Cut& cut) const {
             cut.missing_left};
 }
 
-// The work is a random one of a few sizes. So trees differ, and a faint pattern is still found.
+// Classes are split by one of them against the rest. A linear leaf's rows are split by what its
+// model leaves unexplained, or at times by the target.
+void Fitter::choose_values(const RowSet& some) {
+    const Problem& problem = sample_.problem();
+    if (!problem.regression()) {
+        const std::uint32_t label = sample_.label(rows_[rng_.below(rows_.size())]);
+        for (const std::uint32_t row : rows_)
+            values_[row] = sample_.label(row) == label ? weight(row) : 0;
+        return;
+    }
+    Summary leaf;
+    if (problem.variables.size() > 1 && !rng_.one_in(3)) {
+        leaf = sample_.summary_of(some);
+        estimator_.objective().fit(leaf);
+    }
+    for (const std::uint32_t row : rows_)
+        values_[row] = weight(row) * estimator_.residual(leaf, sample_.variables(), row);
+}
+
+// With more than two classes, those values only order the categories.
 std::optional<Split> Fitter::best_split(const RowSet& rows) {
     constexpr std::uint32_t kMaxFeatures = 24;
     const std::vector<Feature>& features = sample_.problem().features;
     const auto tried = std::min(static_cast<std::uint32_t>(features.size()), kMaxFeatures);
-    const std::uint32_t wanted = 48U << rng_.below(rng_.one_in(4) ? 6 : 3);
-    gather(rows, std::clamp(std::bit_floor(rows.count(0, sample_.rows()) / wanted), 1U, 32U));
+    const RowSet some = gather(rows);
     if (rows_.size() < 2) return std::nullopt;
-
-    Impurity impurity(*this);
-    impurity.reset();
-    impurity.weigh_evenness();
-    const std::uint32_t label = sample_.label(rows_[rng_.below(rows_.size())]);
+    choose_values(some);
+    Variance variance(*this);
+    std::optional<Impurity> impurity;
+    if (sample_.problem().classes() > 2) {
+        impurity.emplace(*this).reset();
+        impurity->weigh_evenness();
+    }
     Cut best;
     std::uint32_t chosen = 0;
     std::vector<Word> order;
     for (std::uint32_t i = 0, first = rng_.below(features.size()); i < tried; ++i) {
         const std::uint32_t feature =
             tried < features.size() ? rng_.below(features.size()) : (first + i) % tried;
-        sort_by(feature);
+        !impurity&& has_few_ranks(feature) ? bin_by(feature) : sort_by(feature);
         std::vector<Word> categories;
-        if (!features[feature].ordered()) categories = order_categories(label);
-        if (const Cut cut = sweep(features[feature], impurity); cut.score > best.score) {
+        if (!features[feature].ordered()) categories = order_categories();
+        const Cut cut =
+            impurity ? sweep(features[feature], *impurity) : sweep(features[feature], variance);
+        if (cut.score > best.score) {
             best = cut;
             chosen = feature;
             order = std::move(categories);
@@ -268,10 +310,9 @@ std::optional<Split> Fitter::best_split(const RowSet& rows) {
 }
 
 Tree Fitter::grow(const RowSet& rows, std::uint32_t levels) {
-    const Verdict verdict = judge(rows);
-    const bool may_pay = levels > 0 && splits_left_ > 0 && verdict.errors > limits_.penalty;
-    std::optional<Split> split = may_pay ? best_split(rows) : std::nullopt;
-    if (!split) return {{.label = verdict.label.value_or(0)}};
+    std::optional<Split> split =
+        levels > 0 && splits_left_ > 0 && may_pay(rows) ? best_split(rows) : std::nullopt;
+    if (!split) return Tree(1);
     --splits_left_;
     TestPtr test = sample_.make_test(std::move(*split));
     const Tree left = grow(RowSet(rows, *test, true), levels - 1);
@@ -281,8 +322,7 @@ Tree Fitter::grow(const RowSet& rows, std::uint32_t levels) {
 
 // Sums the rows' gains in bands of ranks, which needs no sort, and keeps in `rows_` only the two
 // bands around the best edge and the missing values. Returns the gain of the bands before them.
-template <typename Gain>
-double Fitter::narrow_rows(std::uint32_t feature, const Gain& gain) {
+double Fitter::narrow_rows(std::uint32_t feature) {
     constexpr std::uint32_t kBands = 64;
     const Sample::Rank* ranks = sample_.ranks(feature);
     const int shift = std::bit_width(sample_.values(feature) / kBands);
@@ -292,7 +332,7 @@ double Fitter::narrow_rows(std::uint32_t feature, const Gain& gain) {
     std::array<double, kBands + 1> sums{};
     std::array<bool, kBands + 1> used{};
     for (const std::uint32_t row : rows_) {
-        sums[band_of(row)] += gain(row);
+        sums[band_of(row)] += values_[row];
         used[band_of(row)] = true;
     }
     std::exclusive_scan(sums.begin(), sums.end(), sums.begin(), 0.0);
@@ -306,43 +346,34 @@ double Fitter::narrow_rows(std::uint32_t feature, const Gain& gain) {
     return sums[first];
 }
 
-// Only the rows that just one side classes rightly have a say.
+// The leaves keep their predictions meanwhile, as in tree alternating optimisation
+// (Carreira-Perpinan and Tavallali).
 std::optional<Split> Fitter::best_route(TreeView tree, const RowSet& rows, std::uint32_t feature) {
-    constexpr std::size_t kMaxSorted = 512;
+    constexpr std::size_t kMaxSorted = 128;
     const Test& own = *tree[0].test;
-    const RowSet wants_left = rightly_classed(sample_, left_of(tree), rows);
-    RowSet caring = rightly_classed(sample_, right_of(tree), rows);
-    const auto weight_left = [&](const RowSet& some) {
-        double sum = 0;
-        sample_.for_each_class(RowSet(some, own, true),
-                               [&](std::uint32_t label, std::uint32_t count) {
-                                   sum += count * sample_.of_class(label).weight;
-                               });
-        return sum;
-    };
-    // No row weighs less than 1.
-    const double to_beat = weight_left(wants_left) - weight_left(caring) + 0.5;
-    for (std::size_t i = 0; i < caring.bits().size(); ++i) caring.bits()[i] ^= wants_left.bits()[i];
-    gather(caring, 1);
+    std::fill_n(values_.begin(), sample_.rows(), 0);
+    estimator_.add_losses(right_of(tree), rows, 1, values_);
+    estimator_.add_losses(left_of(tree), rows, -1, values_);
+    double to_beat = 0;
+    double at_stake = 0;
+    rows_.resize(rows.count(0, sample_.rows()));
+    std::size_t caring = 0;
+    rows.for_each([&](std::uint32_t row) {
+        to_beat += values_[row] * static_cast<double>(own.sample_left[row / 64] >> row % 64 & 1);
+        at_stake += std::abs(values_[row]);
+        rows_[caring] = static_cast<std::uint16_t>(row);
+        caring += values_[row] != 0 ? 1 : 0;
+    });
+    rows_.resize(caring);
     if (rows_.empty()) return std::nullopt;
-
-    struct Gain {
-        const Fitter& fitter;
-        const RowSet& wants_left;
-        double sum = 0;
-
-        double operator()(std::uint32_t row) const {
-            return fitter.weight(row) * (2 * int{wants_left.has(row)} - 1);
-        }
-        void reset() { sum = 0; }
-        void move_left(std::uint32_t row) { sum += (*this)(row); }
-        double value() const { return sum; }
-    } gain{*this, wants_left};
+    to_beat += 1e-9 * at_stake;  // more than the rounding of the sums
 
     const Feature& about = sample_.problem().features[feature];
+    const bool binned = has_few_ranks(feature);
     const double before =
-        about.ordered() && rows_.size() > kMaxSorted ? narrow_rows(feature, gain) : 0;
-    sort_by(feature);
+        !binned && about.ordered() && rows_.size() > kMaxSorted ? narrow_rows(feature) : 0;
+    binned ? bin_by(feature) : sort_by(feature);
+    Gain gain{amounts_.values};
     if (about.ordered()) {
         const Cut cut = sweep(about, gain);
         return before + cut.score > to_beat ? std::optional(ordered_split(feature, cut))

@@ -4,14 +4,9 @@
 #include <optional>
 
 #include "kernels/core/random.h"
-#include "kernels/trees/sample.h"
+#include "kernels/trees/estimator.h"
 
 namespace quarry::trees {
-
-struct Limits {
-    double penalty = 0;  // for a leaf, in rows
-    std::uint32_t max_depth = kMaxDepth;
-};
 
 // One offspring's random choices.
 class RandomGenerator {
@@ -29,59 +24,64 @@ private:
     random::Sequence sequence_;
 };
 
-// The rows that a subtree classes rightly.
-RowSet rightly_classed(const Sample& sample, TreeView tree, const RowSet& rows);
-
 class Fitter {
 public:
-    Fitter(const Sample& sample, const Limits& limits, RandomGenerator& rng)
-        : sample_(sample), limits_(limits), rng_(rng) {}
+    Fitter(const Estimator& estimator, const Penalty& penalty, RandomGenerator& rng)
+        : estimator_(estimator), sample_(estimator.sample()), penalty_(penalty), rng_(rng) {}
 
-    // Both give each leaf the commonest class of its rows, and cut what is too deep. The second
-    // also removes the tests that do not pay for their leaves.
-    Tree labelled(TreeView tree) const { return settled(tree, false); }
-    Tree pruned(TreeView tree) const { return settled(tree, true); }
-
-    // Top down, by Gini's impurity on a random part of the rows, to `levels` or fewer.
+    // Top down, by Gini's impurity or by variance on a random part of the rows, to `levels` or
+    // fewer. It has no estimates yet.
     Tree grow(const RowSet& rows, std::uint32_t levels);
 
-    // The test of a feature that sends the most rows to the side that classes them rightly, if it
-    // beats the subtree's own.
+    // The test of a feature that best sends each row to the side where its loss is less, if it
+    // beats the subtree's own. The subtree must have its estimates.
     std::optional<Split> best_route(TreeView tree, const RowSet& rows, std::uint32_t feature);
 
 private:
     // A rank above a row, so that they sort together.
     using Item = std::uint32_t;
 
-    struct Verdict {
-        std::optional<std::uint32_t> label;  // none without rows
-        double errors = 0;
+    // The rows of a feature with so few ranks are summed into a bin for each, which needs no sort.
+    // A bin then stands in an item as a row would.
+    static constexpr std::uint32_t kMaxBins = 128;
+    using Bins = std::array<double, kMaxBins + 1>;
+
+    // What the rows, or the bins, in the items have.
+    struct Amounts {
+        const double* values;
+        const double* weights;
     };
+
     struct Cut;
     class Impurity;
+    class Variance;
+    struct Gain;
 
-    Verdict judge(const RowSet& rows) const;
-    Tree settled(TreeView tree, bool prune) const;
-    double settle(TreeView tree, const RowSet& rows, std::uint32_t depth, bool prune,
-                  Tree& out) const;
-
-    void gather(const RowSet& rows, std::uint32_t stride);
-    template <typename Gain>
-    double narrow_rows(std::uint32_t feature, const Gain& gain);
+    bool may_pay(const RowSet& rows) const;
+    RowSet gather(const RowSet& rows);
+    bool has_few_ranks(std::uint32_t feature) const;
+    void bin_by(std::uint32_t feature);
+    double narrow_rows(std::uint32_t feature);
     void sort_by(std::uint32_t feature);
     void sort_items();
-    std::vector<Word> order_categories(std::uint32_t label);
+    std::vector<Word> order_categories();
     template <typename Score>
     Cut sweep(const Feature& feature, Score& score) const;
     Split ordered_split(std::uint32_t feature, const Cut& cut) const;
+    void choose_values(const RowSet& some);
     std::optional<Split> best_split(const RowSet& rows);
 
-    double weight(std::uint32_t row) const { return sample_.of_class(sample_.label(row)).weight; }
+    double weight(std::uint32_t row) const { return sample_.weights()[row]; }
 
+    const Estimator& estimator_;
     const Sample& sample_;
-    const Limits& limits_;
+    const Penalty& penalty_;
     RandomGenerator& rng_;
+    RowValues values_;  // of `rows_`: what is being split, or gained on the left, times the weight
     std::vector<std::uint16_t> rows_;
+    Bins bin_values_;
+    Bins bin_weights_;
+    Amounts amounts_{};
     std::vector<Item> items_;
     std::vector<Item> spare_;
     std::vector<double> class_sums_;

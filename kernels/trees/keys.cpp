@@ -181,6 +181,26 @@ std::int64_t integer_of(KeyView key) {
     return static_cast<std::int64_t>(wide_of(key) ^ kWideSign);
 }
 
+double number_of(Kind kind, KeyView key) {
+    if (is_whole(kind)) return static_cast<double>(integer_of(key));
+    if (kind != Kind::decimal) return approximate(kind, key);
+    const Word flip = key[0] < kSign ? ~Word{0} : 0;
+    const Word head = key[0] ^ flip;
+    const int weight = static_cast<int>((head ^ kSign) >> kDigitBits) - kWeightBias;
+    if (head == kSign) return 0;
+    // Far beyond a double's range, parsing could not tell which end it had passed.
+    if (std::abs(weight) > 70) return weight < 0 ? 0 : flip != 0 ? -HUGE_VAL : HUGE_VAL;
+    if (std::abs(weight) > 5) return approximate(kind, key);
+    double value = head % (1 << kDigitBits);
+    int exponent = weight;
+    const std::size_t words = std::min<std::size_t>(key.size(), 3);
+    for (std::size_t i = 1; i < words; ++i, exponent -= 2)
+        value = value * (kBase * kBase) + (key[i] ^ flip);
+    double power = 1;
+    for (int i = 0; i < std::abs(exponent); ++i) power *= kBase;
+    return (flip != 0 ? -1 : 1) * (exponent < 0 ? value / power : value * power);
+}
+
 std::string number_text(Kind kind, KeyView key) {
     if (kind == Kind::float32) return float_text(float_of(key));
     if (kind == Kind::float64) return float_text(double_of(key));

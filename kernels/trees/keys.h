@@ -55,6 +55,12 @@ bool encode_decimal(const Decimal& value, std::span<Word> key);
 
 std::int64_t integer_of(KeyView key);
 
+// Of a number, to about the precision of a double. Past 1e280 it may be infinite.
+double number_of(Kind kind, KeyView key);
+
+// Sums of the products of three numbers up to this size cannot overflow.
+inline constexpr double kMaxNumber = 1e100;
+
 // Of a number, exactly, and as PostgreSQL reads it.
 std::string number_text(Kind kind, KeyView key);
 

@@ -15,7 +15,7 @@ struct Options {
     std::uint32_t max_depth = kMaxDepth;
     std::uint32_t population = 64;
     std::uint32_t max_generations = 10000;
-    std::uint32_t patience = 1000;
+    std::uint32_t patience = 100;
     std::optional<double> seconds = std::nullopt;
     reduction::Strategy strategy = reduction::Strategy::automatic;
 };
@@ -34,6 +34,7 @@ struct Outcome {
     Tree tree;
     Effort effort;
     double complexity = 0;
+    double fitness = 0;
 };
 
 }  // namespace quarry::trees

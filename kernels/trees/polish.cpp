@@ -69,7 +69,7 @@ std::vector<TestPtr> polished_tests(const Sample& sample, TreeView tree, std::si
         sample.problem().features[test.feature].ordered() ? polished_thresholds : polished_subsets;
     std::vector<TestPtr> tests;
     for (Split& split : polished(sample, test, sample.reaching(tree, node), larger_left)) {
-        tests.push_back(sample.make_test(std::move(split)));
+        tests.push_back(sample.make_test(std::move(split), test.freedom));
     }
     return tests;
 }

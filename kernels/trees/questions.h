@@ -5,7 +5,7 @@
 
 #include "kernels/core/device.h"
 #include "kernels/core/reduction_strategy.h"
-#include "kernels/trees/tile.h"
+#include "kernels/trees/moments.h"
 
 namespace quarry::trees {
 
@@ -32,10 +32,12 @@ struct Slice {
     std::uint32_t first_leaf;
 };
 
-// The count of class c in leaf l is cell l * classes + c.
+// The count of class c in leaf l is cell l * classes + c. Each cell also has the limbs of its
+// moments, if there are any.
 template <template <typename> typename Array>
 struct BasicQuestions {
     RowHash hash = {};
+    MomentPlanes layout = {};
     std::uint32_t classes = 0;
     std::uint32_t picks = 0;
     std::uint32_t most_slots = 0;
@@ -46,6 +48,8 @@ struct BasicQuestions {
     Array<std::uint32_t> starts = {};      // of each leaf's conditions
     Array<std::uint32_t> conditions = {};  // twice a slot, plus 1 for the right side
     Array<std::uint32_t> pick_of = {};     // by cell
+
+    QUARRY_PORTABLE std::size_t cell_limbs() const { return layout.moments() * kLimbs; }
 };
 
 template <typename T>
@@ -66,6 +70,7 @@ class GpuCounter {
 public:
     struct Answers {
         std::vector<std::uint32_t> counts;
+        std::vector<std::uint64_t> limbs;
         std::vector<std::uint64_t> pick_hashes;
         std::vector<Word> pick_rows;
     };

@@ -3,21 +3,30 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/generate/math.h"
 #include "kernels/trees/counting_pass.h"
 
 namespace quarry::trees {
 namespace {
 
-constexpr std::uint64_t kAllBits = ~std::uint64_t{0};
-
-// The bits of the first and of the last word of a range that is not empty.
-std::uint64_t from_bit(std::uint32_t first) { return kAllBits << first % 64; }
-std::uint64_t until_bit(std::uint32_t end) { return kAllBits >> (0 - end) % 64; }
-
 // Wide rows make a smaller sample.
 std::uint32_t sample_rows(const Problem& problem) {
     constexpr std::uint32_t kMaxWords = 1 << 20;
     return std::min(kMaxWords / std::max(problem.row_words(), 1U), kMaxSampleRows);
+}
+
+// On noise, the best subset of k categories gains about k / 3 nats. One that sets few of them apart
+// gains no more than it takes to name those.
+double freedom_of(const Split& split, const Feature& feature) {
+    constexpr double kNatsPerCategory = 0.35;
+    const std::uint32_t first = feature.has_missing ? 0 : 1;
+    if (feature.ordered() || feature.categories < first + 3) return 0;
+    const double categories = feature.categories - first;
+    double left = 0;
+    for (Word category = first; category < feature.categories; ++category)
+        left += split.has(category) ? 1 : 0;
+    const double named = std::max(std::min(left, categories - left) - 1, 0.0);
+    return std::min(kNatsPerCategory * (categories - 2), named * generate::math::log(categories));
 }
 
 }  // namespace
@@ -27,16 +36,6 @@ std::uint32_t RowSet::count(std::uint32_t first, std::uint32_t end) const {
     const std::uint32_t last = (end - 1) / 64;
     const std::array outside{bits_[first / 64] & ~from_bit(first), bits_[last] & ~until_bit(end)};
     return count_bits(std::span(&bits_[first / 64], &bits_[last] + 1)) - count_bits(outside);
-}
-
-void RowSet::add(const RowSet& rows, std::uint32_t first, std::uint32_t end) {
-    if (first >= end) return;
-    const std::size_t last = (end - 1) / 64;
-    const std::size_t begin = first / 64;
-    bits_[begin] |=
-        rows.bits_[begin] & from_bit(first) & (begin == last ? until_bit(end) : kAllBits);
-    for (std::size_t i = begin + 1; i < last; ++i) bits_[i] |= rows.bits_[i];
-    if (begin < last) bits_[last] |= rows.bits_[last] & until_bit(end);
 }
 
 std::uint32_t RowSet::next(std::uint32_t row) const {
@@ -75,12 +74,13 @@ std::uint32_t Sample::values_up_to(std::uint32_t feature, KeyView key) const {
                                       holders.begin());
 }
 
-TestPtr Sample::make_test(Split split) const {
+TestPtr Sample::make_test(Split split, std::optional<double> freedom) const {
     const Feature& feature = problem_.features[split.feature];
     split.missing_left &= feature.ordered() && feature.has_missing && !is_any_value(split.words);
     auto test = std::make_shared<Test>(Test{std::move(split)});
     test->hash = mix(test->feature, test->missing_left ? 1 : 0);
     for (const Word word : test->words) test->hash = mix(test->hash, word);
+    test->freedom = freedom ? *freedom : freedom_of(*test, feature);
     test->sample_left.resize(all_.bits().size());
     mark_left(probe_of(*test, feature), test->words.data(), planes(), test->sample_left);
     return test;
@@ -92,6 +92,27 @@ RowSet Sample::reaching(TreeView tree, std::size_t node) const {
         rows = RowSet(rows, *tree[ancestor].test, left);
     });
     return rows;
+}
+
+Summary Sample::summary_of(const RowSet& rows) const {
+    const MomentPlanes layout = problem_.moment_planes();
+    std::array<ExactMoment, kMaxMoments> room;
+    const std::span sums = std::span(room).first(layout.moments());
+    Summary summary;
+    for (std::uint32_t row = rows.next(0); row < labels_.size();) {
+        const std::uint32_t label = labels_[row];
+        const std::uint32_t end = classes_[label].end;
+        if (!sums.empty()) {
+            std::ranges::fill(sums, 0);
+            std::array<std::uint16_t, kMaxSampleRows> chosen;
+            std::size_t count = 0;
+            rows.for_each(row, end, [&](std::uint32_t own) { chosen[count++] = own; });
+            add_moments(layout, planes(), std::span(chosen).first(count), sums.data());
+        }
+        summary.add(problem_, label, rows.count(row, end), sums, classes_[label].weight);
+        row = rows.next(end);
+    }
+    return summary;
 }
 
 void Sample::rank(std::uint32_t feature, std::span<const Word* const> rows) {
@@ -123,6 +144,11 @@ void Sample::index(std::span<const Word* const> rows, Executor& executor) {
             planes_[i * rows.size() + row] = rows[row][i];
         }
     }
+    const MomentPlanes layout = problem_.moment_planes();
+    for (std::uint32_t row = 0; row < rows.size(); ++row) {
+        weights_.push_back(layout.weight(planes(), row) * problem_.weight_unit() *
+                           classes_[labels_[row]].weight);
+    }
     ranks_.resize(rows.size() * problem_.features.size());
     holders_.resize(problem_.features.size());
     executor.run(holders_.size(), [&](std::size_t feature) { rank(feature, rows); });
@@ -144,8 +170,7 @@ Sampler::Sampler(const Problem& problem) : problem_(problem), classes_(problem.c
 
 std::size_t Sampler::bytes(const Problem& problem) {
     constexpr std::size_t kEntryBytes = 96;
-    const std::size_t rows = std::min<std::uint64_t>(
-        sample_rows(problem), std::reduce(problem.class_rows.begin(), problem.class_rows.end()));
+    const std::size_t rows = std::min<std::uint64_t>(sample_rows(problem), problem.rows());
     return rows * (2 * kEntryBytes + 4 * problem.row_words() * sizeof(Word)) +
            problem.classes() * (sizeof(Class) + sizeof(Sample::Class));
 }
@@ -171,6 +196,21 @@ void Sampler::draw(Class& from, std::uint64_t hash, Planes planes, std::uint32_t
     drawn.words.resize(problem_.row_words());
     for (std::uint32_t i = 0; i < drawn.words.size(); ++i) drawn.words[i] = planes[i][row];
     if (from.drawn.size() > 2 * from.quota) from.trim();
+}
+
+// No row weighs nothing, so a leaf that has rows has a mean.
+void Sampler::write_variables(std::span<const Word> sent, std::size_t stride,
+                              std::span<const std::uint32_t> targets, Word* planes,
+                              std::size_t rows) const {
+    const auto write = [&](const Variable& variable, Word least) {
+        for (std::size_t i = 0; i < targets.size(); ++i) {
+            const KeyView key = sent.subspan(i * stride + variable.sent_first, variable.words);
+            planes[targets[i]] = std::max(variable.fixed(key), least);
+        }
+        planes += rows;
+    };
+    for (const Variable& variable : problem_.variables) write(variable, 0);
+    if (problem_.weights) write(problem_.weights->variable, 1);
 }
 
 std::size_t Sampler::make_tile(std::span<const Word> sent, const Recoding& recoding,
@@ -205,7 +245,7 @@ std::size_t Sampler::make_tile(std::span<const Word> sent, const Recoding& recod
     for (std::size_t first = 0; first < rows; first += targets.size()) {
         const std::size_t block = std::min(targets.size(), rows - first);
         for (std::size_t i = 0; i < block; ++i) targets[i] = places[label_of(first + i)]++;
-        for (std::size_t plane = 0; plane < row_words; ++plane) {
+        for (std::size_t plane = 0; plane < problem_.key_words(); ++plane) {
             const Word* from = &sent[first * stride + recoding.sent_planes[plane]];
             const std::vector<Word>& numbers = recoding.numbers[plane];
             for (std::size_t i = 0; i < block; ++i) {
@@ -213,6 +253,8 @@ std::size_t Sampler::make_tile(std::span<const Word> sent, const Recoding& recod
                 words[plane * rows + targets[i]] = numbers.empty() ? word : numbers[word];
             }
         }
+        write_variables(sent.subspan(first * stride), stride, std::span(targets).first(block),
+                        words + std::size_t{problem_.key_words()} * rows, rows);
     }
 
     const Planes planes{words, rows};

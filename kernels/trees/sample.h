@@ -32,21 +32,33 @@ public:
 
     // Of the rows from `first` up to `end`.
     std::uint32_t count(std::uint32_t first, std::uint32_t end) const;
-    void add(const RowSet& rows, std::uint32_t first, std::uint32_t end);
 
     // The first row from `row` on, or kMaxSampleRows.
     std::uint32_t next(std::uint32_t row) const;
 
+    // Calls visit(row) in order, for all of them or for those from `first` up to `end`.
     template <typename Visit>
     void for_each(const Visit& visit) const {
-        for (std::uint32_t i = 0; i < size_; ++i) {
-            for (std::uint64_t rest = bits_[i]; rest != 0; rest &= rest - 1) {
+        for_each(0, 64 * size_, visit);
+    }
+    template <typename Visit>
+    void for_each(std::uint32_t first, std::uint32_t end, const Visit& visit) const {
+        std::uint64_t wanted = from_bit(first);
+        for (std::uint32_t i = first / 64; 64 * i < end; ++i, wanted = kAllBits) {
+            if (64 * (i + 1) > end) wanted &= until_bit(end);
+            for (std::uint64_t rest = bits_[i] & wanted; rest != 0; rest &= rest - 1) {
                 visit(64 * i + static_cast<std::uint32_t>(std::countr_zero(rest)));
             }
         }
     }
 
 private:
+    static constexpr std::uint64_t kAllBits = ~std::uint64_t{0};
+
+    // The bits of the first and of the last word of a range that is not empty.
+    static std::uint64_t from_bit(std::uint32_t first) { return kAllBits << first % 64; }
+    static std::uint64_t until_bit(std::uint32_t end) { return kAllBits >> (0 - end) % 64; }
+
     std::size_t size_;
     std::array<std::uint64_t, kMaxSampleRows / 64> bits_;
 };
@@ -68,10 +80,9 @@ public:
     std::uint32_t rows() const { return static_cast<std::uint32_t>(labels_.size()); }
     const RowSet& all() const { return all_; }
     std::size_t bytes() const {
-        return 2 * planes_.size() * sizeof(Word) + labels_.size() * sizeof(Word) +
-               classes_.size() * sizeof(Class);
+        return 2 * planes_.size() * sizeof(Word) +
+               labels_.size() * (sizeof(Word) + sizeof(double)) + classes_.size() * sizeof(Class);
     }
-    RowSet none() const { return RowSet(all_.bits().size()); }
 
     // Whether it has every row.
     bool whole() const { return whole_; }
@@ -83,6 +94,10 @@ public:
     std::uint32_t label(std::uint32_t row) const { return labels_[row]; }
     PickedRow row(std::uint32_t row) const;
 
+    // By row: its own weight, times the rows that it stands for.
+    std::span<const double> weights() const { return weights_; }
+    Planes variables() const { return {planes()[problem_.key_words()], rows()}; }
+
     const Rank* ranks(std::uint32_t feature) const {
         return &ranks_[std::size_t{feature} * rows()];
     }
@@ -93,18 +108,12 @@ public:
     Key value(std::uint32_t feature, std::uint32_t rank) const;
     std::uint32_t values_up_to(std::uint32_t feature, KeyView key) const;
 
-    TestPtr make_test(Split split) const;
+    // A test that only restates another keeps that one's freedom.
+    TestPtr make_test(Split split, std::optional<double> freedom = std::nullopt) const;
     RowSet reaching(TreeView tree, std::size_t node) const;
 
-    // Calls visit(label, count) for each class that `rows` has.
-    template <typename Visit>
-    void for_each_class(const RowSet& rows, const Visit& visit) const {
-        for (std::uint32_t row = rows.next(0); row < labels_.size();) {
-            const std::uint32_t end = classes_[labels_[row]].end;
-            visit(labels_[row], rows.count(row, end));
-            row = rows.next(end);
-        }
-    }
+    // An estimate for the rows that these stand for. Its loss is not set.
+    Summary summary_of(const RowSet& rows) const;
 
 private:
     friend class Sampler;
@@ -118,6 +127,7 @@ private:
     const Problem& problem_;
     std::vector<Class> classes_;
     std::vector<std::uint32_t> labels_;
+    std::vector<double> weights_;
     std::vector<Word> planes_;
     std::vector<Rank> ranks_;
     std::vector<std::vector<std::uint16_t>> holders_;  // a row for each rank of each feature
@@ -163,6 +173,9 @@ private:
         std::vector<std::uint64_t> trim();
     };
 
+    void write_variables(std::span<const Word> sent, std::size_t stride,
+                         std::span<const std::uint32_t> targets, Word* planes,
+                         std::size_t rows) const;
     void draw(Class& from, std::uint64_t hash, Planes planes, std::uint32_t row);
 
     const Problem& problem_;

@@ -1,26 +1,12 @@
-// Trees as the evolution holds them, and what it must know of the rows.
+// Trees as the evolution holds them.
 #pragma once
 
-#include <memory>
-
-#include "kernels/trees/keys.h"
+#include "kernels/trees/summary.h"
 
 namespace quarry::trees {
 
 inline constexpr std::uint32_t kMaxDepth = 64;
 inline constexpr std::uint32_t kMaxLeaves = 4096;
-inline constexpr std::uint32_t kMaxClasses = 1 << 18;
-
-struct Problem {
-    std::vector<Feature> features;
-    std::vector<std::uint64_t> class_rows;
-    std::uint64_t seed = 0;
-
-    std::uint32_t row_words() const {
-        return features.empty() ? 0 : features.back().first + features.back().words;
-    }
-    std::uint32_t classes() const { return static_cast<std::uint32_t>(class_rows.size()); }
-};
 
 // Which rows go left: those whose key is at most `words` or, of categories, has its bit set there.
 struct Split {
@@ -37,42 +23,26 @@ struct Split {
 // A split, and what follows from it. Trees share these.
 struct Test : Split {
     std::uint64_t hash = 0;
+    double freedom = 0;  // the nats that a subset of categories gains by chance, beyond a threshold
     std::vector<std::uint64_t> sample_left = {};
 };
 using TestPtr = std::shared_ptr<const Test>;
 
-struct ClassCount {
-    std::uint32_t label;
-    std::uint64_t rows;
+struct Condition {
+    const Test* test;
+    bool left;
 };
 
-struct PickedRow {
-    std::uint32_t label;
-    std::vector<Word> words;
-};
-
-// What a pass over all the rows found in one leaf.
-struct ClassHistogram {
-    std::vector<ClassCount> counts;  // by label, and none of them 0
-    std::vector<PickedRow> picked;   // of classes that the sample has too few of there
-
-    std::uint64_t rows() const {
-        std::uint64_t sum = 0;
-        for (const ClassCount& count : counts) sum += count.rows;
-        return sum;
-    }
-    // The first of the commonest classes.
-    ClassCount majority() const {
-        return counts.empty() ? ClassCount{} : std::ranges::max(counts, {}, &ClassCount::rows);
-    }
-    std::uint64_t errors() const { return rows() - majority().rows; }
-};
+// The key of a path is the sum of these, so the order of its conditions does not matter.
+inline std::uint64_t key_of(const Condition& condition) {
+    return mix(condition.test->hash, condition.left ? 1 : 0);
+}
 
 struct Node {
-    TestPtr test = nullptr;  // null for a leaf
-    std::uint32_t size = 1;  // of its subtree
-    std::uint32_t label = 0;
-    std::shared_ptr<const ClassHistogram> histogram = nullptr;  // of a leaf that has been counted
+    TestPtr test = nullptr;        // null for a leaf
+    std::uint32_t size = 1;        // of its subtree
+    SummaryPtr summary = nullptr;  // of all the rows, once it has been counted
+    SummaryPtr estimate = nullptr;
 };
 
 // Each node, then its left subtree, then its right one.
@@ -89,7 +59,7 @@ inline std::uint32_t leaves_of(TreeView tree) { return (tree[0].size + 1) / 2; }
 // Of a tree that has been counted.
 inline std::uint64_t rows_under(TreeView tree) {
     std::uint64_t rows = 0;
-    for (const Node& node : tree) rows += node.test ? 0 : node.histogram->rows();
+    for (const Node& node : tree) rows += node.test ? 0 : node.summary->rows();
     return rows;
 }
 

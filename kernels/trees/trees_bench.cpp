@@ -66,7 +66,7 @@ public:
         while (CountingPass* counting_pass = evolution.next_pass(cores_))
             passing += count(*counting_pass);
         const double seconds = seconds_since(start);
-        const auto [tree, effort, complexity] = evolution.outcome();
+        const auto [tree, effort, complexity, fitness] = evolution.outcome();
         check(tree);
 
         constexpr std::uint64_t kFreshRows = 1'000'000;
@@ -76,7 +76,10 @@ public:
         std::vector<Word> row(board_.features + 1);
         for (std::uint64_t i = 0; i < kFreshRows; ++i) {
             clean.write(rows_ + i, row.data());
-            right += tree[leaf_of(tree, problem_, row.data())].label == row.back() ? 1 : 0;
+            right +=
+                tree[leaf_of(tree, problem_, row.data())].summary->majority().label == row.back()
+                    ? 1
+                    : 0;
         }
         std::cout << concat(
             R"({"loading": )", loading_, R"(, "evolving": )", seconds, R"(, "passing": )", passing,
@@ -175,7 +178,7 @@ private:
         });
         for (std::size_t node = 0; node < tree.size(); ++node) {
             if (tree[node].test) continue;
-            for (const auto [label, rows] : tree[node].histogram->counts)
+            for (const auto [label, rows, weight] : tree[node].summary->counts)
                 walked[2 * node + label] -= rows;
         }
         if (std::ranges::any_of(walked, [](const auto& rest) { return rest != 0; })) {

@@ -39,9 +39,10 @@ public:
     std::uint32_t label(std::size_t i) const { return row(i)[stride() - 1]; }
 
 private:
-    std::size_t stride() const { return problem_.row_words() + 1; }
+    std::size_t stride() const { return stride_; }
 
     Problem problem_;
+    std::size_t stride_ = no_recoding(problem_).sent_words + 1;
     std::vector<Word> rows_;
     std::vector<std::vector<std::byte>> bytes_;
     std::vector<EncodedRef> tiles_;
@@ -118,7 +119,7 @@ Tree random_tree(const Table& table, std::mt19937& random, int levels) {
 }
 
 // Returns how many rows were picked.
-std::size_t expect_histograms_of_a_walk(const Table& table, const Tree& tree) {
+std::size_t expect_summaries_of_a_walk(const Table& table, const Tree& tree) {
     const RowHash hash{table.problem().seed, table.problem().row_words()};
     std::vector<std::map<std::uint32_t, std::vector<std::uint64_t>>> hashes(tree.size());
     for (std::size_t i = 0; i < table.size(); ++i) {
@@ -129,12 +130,12 @@ std::size_t expect_histograms_of_a_walk(const Table& table, const Tree& tree) {
     for (std::size_t node = 0; node < tree.size(); ++node) {
         if (tree[node].test) continue;
         std::map<std::uint32_t, std::vector<std::uint64_t>> found;
-        for (const PickedRow& row : tree[node].histogram->picked) {
+        for (const PickedRow& row : tree[node].summary->picked) {
             found[row.label].push_back(hash({row.words.data(), 1}, 0, row.label));
             ++picked;
         }
-        EXPECT_EQ(tree[node].histogram->counts.size(), hashes[node].size());
-        for (const auto [label, rows] : tree[node].histogram->counts) {
+        EXPECT_EQ(tree[node].summary->counts.size(), hashes[node].size());
+        for (const auto [label, rows, weight] : tree[node].summary->counts) {
             std::vector<std::uint64_t>& all = hashes[node][label];
             EXPECT_EQ(rows, all.size());
             if (!found.contains(label)) continue;
@@ -165,7 +166,7 @@ void expect_exact_passes(const Pass& pass, reduction::Strategy strategy = {}) {
         while (CountingPass* counting_pass = count_cache.next_counting_pass(serial))
             pass(*counting_pass, table);
         std::size_t picked = 0;
-        for (const Tree& tree : trees) picked += expect_histograms_of_a_walk(table, tree);
+        for (const Tree& tree : trees) picked += expect_summaries_of_a_walk(table, tree);
         EXPECT_EQ(picked > 0, one.rows > kMaxSampleRows);
     }
 }
@@ -193,7 +194,7 @@ TEST(TreePass, LeavesAreCountedOnceAndInAsManyPassesAsMemoryNeeds) {
     for (; CountingPass* counting_pass = count_cache.next_counting_pass(serial); ++passes)
         counting_pass->count(table.tiles(), serial);
     EXPECT_GT(passes, 1);
-    expect_histograms_of_a_walk(table, tree);
+    expect_summaries_of_a_walk(table, tree);
     count_cache.ask(tree);
     EXPECT_EQ(count_cache.next_counting_pass(serial), nullptr);
 
@@ -206,6 +207,97 @@ TEST(TreePass, LeavesAreCountedOnceAndInAsManyPassesAsMemoryNeeds) {
     EXPECT_EQ(rows_under(trees[0]), table.size());
     EXPECT_TRUE(trees[1].empty());
     EXPECT_EQ(count_cache.next_counting_pass(serial), nullptr);
+}
+
+// Two float32 features, and then as doubles the variables, whose last is a step in the first
+// feature plus a slope in the others, and any weight.
+Table number_table(std::size_t rows, std::size_t tile_rows, std::uint32_t variables, bool weighted,
+                   bool reversed = false) {
+    Problem problem{{{Kind::float32, 1, 0}, {Kind::float32, 1, 1}},
+                    std::vector<std::uint64_t>(variables > 0 ? 1 : 3),
+                    rows,
+                    variables > 0 ? Criterion::squared_error : Criterion::log_loss};
+    for (std::uint32_t i = 0; i < variables; ++i)
+        problem.variables.push_back({.sent_first = 2 + 2 * i, .mean = kFixedEnd / 2});
+    if (weighted) problem.weights = {{.sent_first = 2 + 2 * variables, .mean = kFixedEnd / 2}};
+    std::vector<Word> sent;
+    for (std::size_t at = 0; at < rows; ++at) {
+        std::uint64_t state = reversed ? rows - 1 - at : at;
+        const auto next = [&] { return static_cast<double>((state = mix(state, 1)) % kFixedEnd); };
+        const auto append = [&](std::size_t words) {
+            sent.resize(sent.size() + words);
+            return std::span(sent).last(words);
+        };
+        const double x = next();
+        encode_float(static_cast<float>(x), append(1));
+        encode_float(static_cast<float>(next()), append(1));
+        double target = (x < 1e9 ? 0 : 1e9) + std::floor(next() / 64);
+        for (std::uint32_t i = 1; i < variables; ++i) {
+            const double value = next();
+            target += std::floor(value / 32);
+            encode_double(value, append(2));
+        }
+        if (variables > 0) encode_double(target, append(2));
+        if (weighted) encode_double(std::max(next(), 1.0), append(2));
+        sent.push_back(variables > 0 ? 0 : static_cast<Word>(next()) % 3);
+    }
+    return {problem, sent, tile_rows};
+}
+
+// The sums are exact, so they are the same doubles.
+void expect_moments_of_a_walk(const Table& table, const Tree& tree) {
+    const Problem& problem = table.problem();
+    const std::size_t variables = problem.variables.size();
+    std::map<std::pair<std::size_t, std::uint32_t>, std::vector<__uint128_t>> sums;
+    for (std::size_t i = 0; i < table.size(); ++i) {
+        const auto number = [&](std::size_t at) {
+            return static_cast<__uint128_t>(number_of(Kind::float64, {table.row(i) + 2 * at, 2}));
+        };
+        auto& own = sums[{leaf_of(tree, problem, table.row(i)), table.label(i)}];
+        own.resize((variables + 1) * (variables + 2) / 2);
+        for (std::size_t a = 0, at = 0; a <= variables; ++a) {
+            for (std::size_t b = 0; b <= a; ++b) {
+                own[at++] += (problem.weights ? number(variables + 1) : 1) *
+                             (a > 0 ? number(a) : 1) * (b > 0 ? number(b) : 1);
+            }
+        }
+    }
+    for (const auto& [cell, expected] : sums) {
+        const Summary& found = *tree[cell.first].summary;
+        const auto own = std::ranges::find(found.counts, cell.second, &ClassCount::label);
+        ASSERT_NE(own, found.counts.end());
+        EXPECT_EQ(own->weight, static_cast<double>(expected[0]) * problem.weight_unit());
+        for (std::size_t i = 0; variables > 0 && i < expected.size(); ++i)
+            ASSERT_EQ(found.moments.at(i),
+                      static_cast<double>(expected[i]) * problem.weight_unit());
+    }
+}
+
+void expect_exact_moments(const Pass& pass) {
+    for (const std::uint32_t variables : {0U, 1U, 3U, kMaxRegressors + 1}) {
+        for (const bool weighted : {true, false}) {
+            if (variables == 0 && !weighted) continue;
+            SCOPED_TRACE(concat(variables, " variables, weighted ", weighted));
+            const Table table = number_table(2500, 1100, variables, weighted);
+            std::mt19937 random(variables);
+            SerialExecutor serial;
+            CountCache count_cache(table.sample(), {});
+            std::vector<Tree> trees{Tree{{}}, random_tree(table, random, 6)};
+            for (Tree& tree : trees) count_cache.ask(tree);
+            while (CountingPass* counting_pass = count_cache.next_counting_pass(serial))
+                pass(*counting_pass, table);
+            for (const Tree& tree : trees) expect_moments_of_a_walk(table, tree);
+        }
+    }
+}
+
+TEST(TreePass, SumsMomentsAsAWalkOfEachRowDoes) {
+    testing::on_each_instruction_set([] { expect_exact_moments(on_threads(3)); });
+}
+
+TEST(TreePass, SumsMomentsAlikeOnAGpu) {
+    if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
+    expect_exact_moments(on_gpu);
 }
 
 Table board_table(const Board& board, std::size_t rows, std::size_t tile_rows,
@@ -227,7 +319,7 @@ Outcome evolve(const Table& table, std::uint32_t patience, const Pass& pass, uns
 std::vector<std::uint64_t> fingerprint(const Outcome& outcome) {
     std::vector<std::uint64_t> parts{outcome.effort.generations, outcome.effort.counted};
     for (const Node& node : outcome.tree)
-        parts.push_back(node.test ? node.test->hash : node.histogram->rows());
+        parts.push_back(node.test ? node.test->hash : node.summary->rows());
     return parts;
 }
 
@@ -237,7 +329,8 @@ TEST(TreeEvolution, FindsAChessboardToTheLastRow) {
     const Tree tree = evolve(table, 60, on_threads(1)).tree;
     EXPECT_EQ(leaves_of(tree), 9);
     for (std::size_t i = 0; i < table.size(); ++i) {
-        ASSERT_EQ(tree[leaf_of(tree, table.problem(), table.row(i))].label, table.label(i));
+        ASSERT_EQ(tree[leaf_of(tree, table.problem(), table.row(i))].summary->majority().label,
+                  table.label(i));
     }
 }
 
@@ -252,7 +345,7 @@ TEST(TreeEvolution, DependsOnNeitherThreadsNorTilesNorTheOrderOfRows) {
         std::uint64_t rows = 0;
         for (std::size_t i = 0; i < table.size(); ++i)
             rows += &tree[leaf_of(tree, table.problem(), table.row(i))] == &node ? 1 : 0;
-        EXPECT_EQ(node.histogram->rows(), rows);
+        EXPECT_EQ(node.summary->rows(), rows);
     }
 }
 
@@ -261,6 +354,30 @@ TEST(TreeEvolution, GivesTheSameTreeOnAGpu) {
     const Table table = board_table({{7, 3, 0}, 3}, 100000, 30000);
     EXPECT_EQ(fingerprint(evolve(table, 10, on_gpu)),
               fingerprint(evolve(table, 10, on_threads(2))));
+}
+
+TEST(TreeEvolution, ARegressionDependsOnNeitherThreadsNorTilesNorTheOrderOfRows) {
+    for (const std::uint32_t variables : {1U, 3U}) {
+        const bool weighted = variables > 1;
+        const Outcome outcome =
+            evolve(number_table(20000, 20000, variables, weighted), 3, on_threads(1));
+        const Outcome other =
+            evolve(number_table(20000, 777, variables, weighted, true), 3, on_threads(4), 3);
+        EXPECT_EQ(leaves_of(outcome.tree), 2);
+        EXPECT_EQ(fingerprint(other), fingerprint(outcome));
+        EXPECT_EQ(other.fitness, outcome.fitness);
+    }
+}
+
+TEST(TreeEvolution, GivesTheSameRegressionOnAGpu) {
+    if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
+    for (const std::uint32_t variables : {1U, 3U}) {
+        const Table table = number_table(100000, 30000, variables, variables > 1);
+        const Outcome on_cpu = evolve(table, 10, on_threads(2));
+        const Outcome outcome = evolve(table, 10, on_gpu);
+        EXPECT_EQ(fingerprint(outcome), fingerprint(on_cpu));
+        EXPECT_EQ(outcome.fitness, on_cpu.fitness);
+    }
 }
 
 TEST(TreeSample, KnowsWhenRepeatedRowsMisleadIt) {
@@ -338,6 +455,9 @@ TEST(TreeKeys, DecimalsReadBackExactly) {
     EXPECT_EQ(number_text(Kind::decimal, keys[4]), "-1000000000000000000000001e-24");
     EXPECT_EQ(number_text(Kind::decimal, keys[9]), "1e-16000");
     EXPECT_EQ(number_text(Kind::decimal, between(feature, keys[11], keys[13], 0.5)), "175e-2");
+    EXPECT_EQ(number_of(Kind::decimal, keys[13]), 2.5);
+    EXPECT_EQ(number_of(Kind::decimal, keys[6]), -0.99999999);
+    EXPECT_EQ(number_of(Kind::decimal, keys[16]), HUGE_VAL);
     Key short_key(3);
     EXPECT_FALSE(encode_decimal({false, false, 0, std::vector<std::uint16_t>(6, 1)}, short_key));
     EXPECT_FALSE(encode_integer(INT32_MAX, std::span(short_key).first(1)));

@@ -2,8 +2,8 @@ BEGIN;
 SELECT no_plan();
 SET client_min_messages = warning;
 
-CREATE FUNCTION fit(source regclass, target name DEFAULT 'class', complexity float8 DEFAULT NULL) RETURNS jsonb
-    LANGUAGE sql RETURN quarry.tree_fit(source, target, complexity => complexity, patience => 20);
+CREATE FUNCTION fit(source regclass, target name DEFAULT 'class', complexity float8 DEFAULT NULL, criterion text DEFAULT 'log_loss')
+    RETURNS jsonb LANGUAGE sql RETURN quarry.tree_fit(source, target, complexity => complexity, patience => 20, criterion => criterion);
 
 -- The rows on which tree_sql and tree_predict differ.
 CREATE FUNCTION disagreements(tree jsonb, source regclass) RETURNS bigint LANGUAGE plpgsql AS $$
@@ -39,7 +39,7 @@ CREATE VIEW fresh AS SELECT * FROM quarry.generate_chessboard(20000, 2);
 CREATE TABLE m AS SELECT quarry.tree_fit('board', 'class', patience => 40) AS tree;
 SELECT is(processor, replace(current_setting('quarry.processor'), 'auto', 'cpu'), 'where it ran') FROM quarry.last_job;
 SELECT results_eq($$SELECT tree->>'leaves', tree->>'accuracy', tree->>'rows', tree->>'format', tree->>'stopped' FROM m$$,
-    $$VALUES ('9', '1', '30000', '1', 'patience')$$, 'nine fields');
+    $$VALUES ('9', '1', '30000', '2', 'patience')$$, 'nine fields');
 SELECT cmp_ok(sum(count) FILTER (WHERE actual = predicted), '>=', 19980::numeric, '99.9% of fresh rows')
 FROM m, quarry.tree_score(tree, 'fresh');
 SELECT is_consistent(tree, 'board', 'chessboard') FROM m;
@@ -57,10 +57,10 @@ FROM quarry.tree_fit('small', 'class', max_generations => 7, population => 1) tr
 SELECT ok(tree @> '{"generations": 0, "stopped": "time_limit"}', 'time_limit')
 FROM quarry.tree_fit('small', 'class', time_limit => '1 microsecond') tree;
 SELECT is(fit('small', complexity => 1)->>'leaves', '1', 'no leaf pays a complexity of 1');
-SELECT is(fit('small', complexity => 0)->>'accuracy', '1', 'free leaves learn the noise');
+SELECT is(fit('small', complexity => 0, criterion => 'accuracy')->>'accuracy', '1', 'free leaves learn the noise');
 SELECT cmp_ok((quarry.tree_fit('small', 'class', patience => 100)->'leaves')::int, '<=', 11, 'at the default complexity they do not');
-SELECT is((tree->'fitness')::float8, (tree->'accuracy')::float8 - 0.01 * (tree->'leaves')::float8, 'fitness')
-FROM fit('small', complexity => 0.01) tree;
+SELECT is((tree->'fitness')::real, ((tree->'accuracy')::float8 - (tree->'complexity')::float8 * (tree->'leaves')::float8)::real, 'fitness')
+FROM unnest('{0.01,NULL}'::float8[]) complexity, fit('small', complexity => complexity, criterion => 'accuracy') tree;
 SELECT isnt(quarry.tree_fit('small', 'class', max_generations => 0, population => 2, seed => 1),
     quarry.tree_fit('small', 'class', max_generations => 0, population => 2, seed => -1), 'seeds differ');
 PREPARE fit_with AS SELECT quarry.tree_fit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)->'features';
@@ -74,13 +74,14 @@ DECLARE
 BEGIN
     EXECUTE format('CREATE TABLE close AS SELECT unnest($1)::%s AS v, 0 AS class UNION ALL SELECT unnest($2)::%1$s, 1', type)
     USING low, high;
-    tree := fit('close');
+    tree := fit('close', criterion => 'accuracy');
     RETURN NEXT ok(tree @> '{"accuracy": 1, "leaves": 2}', format('%s: %s', type, left(low::text, 60)));
     RETURN QUERY SELECT is_consistent(tree, 'close', type);
     DROP TABLE close;
 END $$;
 SET DateStyle = 'SQL, DMY';
 SET TimeZone = 'Asia/Kathmandu';
+SET IntervalStyle = sql_standard;
 SET extra_float_digits = -3;
 SELECT separates(type, low::text[], high::text[]) FROM (VALUES
     ('smallint', '{-32768,32766}', '{32767}'),
@@ -104,6 +105,10 @@ SELECT separates(type, low::text[], high::text[]) FROM (VALUES
     ('timestamp', '{2020-02-01 00:00:00.000001}', '{2020-02-01 00:00:00.000002}'),
     ('timestamp', '{-infinity}', '{2020-02-01}'),
     ('timestamptz', '{1800-01-01,294276-12-31 00:00:00}', '{294276-12-31 00:00:00.000001,infinity}'),
+    ('money', '{-92233720368547758.08,0.01}', '{0.02,92233720368547758.07}'),
+    ('time', '{00:00,23:59:59.999999}', '{24:00}'),
+    ('interval', '{-1 year,-1 day -00:00:00.000001}', '{-24 hours,1 day -25:00}'),
+    ('interval', '{1 mon,720 hours}', '{30 days 00:00:00.000001,290000 years,NULL}'),
     ('boolean', '{true}', '{false,NULL}'),
     ('boolean', '{true,false}', '{NULL}'),
     ('char(3)', '{a,"a ",c}', '{b}'),
@@ -142,14 +147,19 @@ CREATE TABLE fruit AS SELECT * FROM (VALUES
     ('red', 150, 'apple', 30), ('green', 160, 'apple', 19), ('green', 160, 'lime', 1), ('yellow', 155, 'lemon', 20),
     ('red', 10, 'cherry', 25), ('yellow', 12, 'cherry', 5)) v (colour, grams, class, n), generate_series(1, n);
 ALTER TABLE fruit DROP n, DROP generate_series;
-CREATE TABLE f AS SELECT fit('fruit') AS tree;
+CREATE TABLE f AS SELECT fit('fruit', criterion => 'accuracy') AS tree;
 SELECT is(quarry.tree_text(tree), $$grams <= 80
 |-- yes: class = 'cherry'  (30 rows, 100%)
 `-- no: colour = 'yellow'
     |-- yes: class = 'lemon'  (20 rows, 100%)
     `-- no: class = 'apple'  (50 rows, 98%)$$, 'tree_text') FROM f;
-SELECT is(quarry.tree_probabilities(tree, r), '{"apple": 0.98, "cherry": 0, "lemon": 0, "lime": 0.02}', 'probabilities')
+SELECT is((quarry.tree_probabilities(tree, r)->'lemon')::real, ((20 + 0.2) / 71 / 51)::real, 'a leaf borrows a row from its parent')
 FROM f, (SELECT 'red' AS colour, 200 AS grams) r;
+SELECT is(quarry.tree_probabilities(tree - 'smoothing' - 'task' || '{"format": 1}', r), '{"apple": 0.98, "cherry": 0, "lemon": 0, "lime": 0.02}',
+    'but not in format 1') FROM f, (SELECT 'red' AS colour, 200 AS grams) r;
+SELECT results_eq('SELECT feature, importance::real FROM f, quarry.tree_importance(tree)',
+    $$SELECT name, (gain / sum(gain) OVER ())::real FROM (VALUES ('grams', 30 * ln(100 / 30.0) + 70 * ln(100 / 70.0)),
+        ('colour', 20 * ln(70 / 20.0) + 50 * ln(70 / 50.0))) v (name, gain)$$, 'importance is the share of the entropy');
 SELECT is(quarry.tree_predict(tree, r), expected, why) FROM f, (VALUES
     (NULL, 'yellow', 'lemon', 'NULL goes with the most rows'), ('NaN', 'yellow', 'lemon', 'and NaN'),
     (99, 'blue', 'apple', 'and an unseen category'), (99, NULL, 'apple', 'and a NULL one'),
@@ -160,7 +170,7 @@ SELECT is(disagreements(tree, 'other_types'), 0::bigint, 'tree_sql on other type
 SELECT results_eq($$SELECT quarry.tree_predict(tree, r) FROM (TABLE f UNION ALL TABLE m UNION ALL TABLE f) trees,
     (SELECT 'red' AS colour, 1 AS grams, 0.5 AS x, 0.1 AS y) r$$, $$VALUES ('cherry'), ('1'), ('cherry')$$,
     'the tree may change from row to row');
-PREPARE use_tree AS SELECT quarry.tree_predict($1, r), quarry.tree_probabilities($1, r)->>'cherry', quarry.tree_text($1) <> '',
+PREPARE use_tree AS SELECT quarry.tree_predict($1, r), round((quarry.tree_probabilities($1, r)->'cherry')::numeric)::text, quarry.tree_text($1) <> '',
     quarry.tree_sql($1) <> '', quarry.tree_dot($1) <> '', (SELECT count(*) FROM quarry.tree_rules($1)),
     (SELECT sum(count) FROM quarry.tree_score($1, $2)) FROM fruit r ORDER BY grams LIMIT 1;
 SELECT results_eq(format('EXECUTE use_tree(%L, ''fruit'')', tree),
@@ -174,7 +184,7 @@ CREATE VIEW many AS SELECT i % 300 AS x, i % 300 AS class FROM generate_series(1
 SELECT ok(tree @> '{"leaves": 300, "accuracy": 1, "stopped": "optimal"}', '300 classes') FROM fit('many') tree;
 CREATE VIEW crowd AS SELECT i % 7000 AS x, i % 6000 AS class FROM generate_series(1, 20000) i;
 SELECT is(20000::numeric, (SELECT sum(count) FROM quarry.tree_rules(tree)), 'a time limit between passes')
-FROM quarry.tree_fit('crowd', 'class', time_limit => '1 microsecond', seed => 1) tree;
+FROM quarry.tree_fit('crowd', 'class', time_limit => '1 microsecond', seed => 1, task => 'classification') tree;
 CREATE VIEW typed AS SELECT i AS x, i < 50 AS b, (CASE WHEN i < 20 THEN 2.00 WHEN i < 50 THEN 2.0 ELSE 10 END) AS n,
     json_build_array(i < 50) AS j, md5((i < 50)::text)::uuid AS u FROM generate_series(1, 100) i;
 SELECT is(quarry.tree_fit('typed', target::name, '{x}')->'classes', classes::jsonb, 'a target: ' || target) FROM (VALUES
@@ -189,12 +199,21 @@ SET DateStyle = 'SQL, DMY';
 SET TimeZone = 'Asia/Kathmandu';
 SET IntervalStyle = iso_8601;
 SET extra_float_digits = -3;
-SELECT is(quarry.tree_fit('timed', target::name, '{x}')->'classes', classes::jsonb, 'whatever the settings: ' || target) FROM (VALUES
+SELECT is(quarry.tree_fit('timed', target::name, '{x}', task => 'classification')->'classes', classes::jsonb, 'whatever the settings: ' || target) FROM (VALUES
     ('day', '["2020-02-01", "2020-02-02"]'), ('at', '["2020-02-01 00:00:00+00", "2020-02-01 01:00:00+00"]'),
     ('span', '["00:00:00", "1 day"]'), ('close', '["1", "1.00000000000001"]')) v (target, classes);
 SELECT is(array_agg(actual = predicted), '{t,t}', 'and so does a score') FROM quarry.tree_score(quarry.tree_fit('timed', 'day', '{x}'), 'timed');
 CREATE VIEW rare AS SELECT i AS x, i BETWEEN 40001 AND 40020 AS class FROM generate_series(1, 60000) i;
 SELECT ok(fit('rare') @> '{"leaves": 3, "accuracy": 1}', 'a class of one row in 3,000');
+
+-- Smokers fall ill 30% of the time, and others 1.3%. No leaf has a majority of the ill.
+CREATE VIEW people AS SELECT i % 4 = 0 AS smoker, i % 7 AS weekday, CASE WHEN i % 4 = 0 THEN i / 4 % 10 < 3 ELSE i % 100 = 1 END AS class
+FROM generate_series(1, 20000) i;
+SELECT results_eq($$SELECT tree->>'leaves', round((quarry.tree_probabilities(tree, p)->'true')::numeric, 3)
+                    FROM fit('people') tree, (VALUES (true), (false)) p (smoker)$$, $$VALUES ('2', 0.3), ('2', 0.013)$$, 'a rare risk');
+SELECT is(fit('people', criterion => 'accuracy')->>'leaves', '1', 'which accuracy cannot see');
+CREATE VIEW towns AS SELECT 'town ' || i % 150 AS town, quarry.uniform(i, 0, 1, 5) < 0.3 AS class FROM generate_series(1, 3000) i;
+SELECT is(fit('towns')->>'leaves', '1', 'many categories do not pay by chance');
 
 SELECT finish();
 ROLLBACK;

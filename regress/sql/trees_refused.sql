@@ -10,6 +10,7 @@ CREATE VIEW unknown AS SELECT kilos, NULL::text AS kind FROM pets;
 CREATE VIEW bare AS SELECT id, home, kind FROM pets;
 CREATE VIEW tags AS SELECT tag, kind FROM pets;
 CREATE VIEW endless AS SELECT i::text AS tag, i AS n, i % 2 AS kind FROM generate_series(1, 270000) i;
+CREATE VIEW ages AS SELECT interval '300000 years' AS age, 1 AS kind;
 CREATE VIEW digits AS SELECT repeat('7', 70000)::numeric AS n, 1 AS kind;
 
 SELECT alike(t.error('SELECT quarry.tree_fit(' || arguments || ')'), message || '%', arguments) FROM (VALUES
@@ -22,15 +23,16 @@ SELECT alike(t.error('SELECT quarry.tree_fit(' || arguments || ')'), message || 
     ($$'pets', 'kind', '{ctid}'$$, '42703: column "ctid" of "pets" does not exist'),
     ($$'pets', 'kind', '{kind}'$$, '22023: column "kind" is both the target and a feature'),
     ($$'pets', 'kind', '{coat,coat}'$$, '22023: features names column "coat" twice'),
-    ($$'pets', 'kind', '{home}'$$, '42804: column "home" of "pets" has type point | A feature is a number'),
+    ($$'pets', 'kind', '{home}'$$, '42804: column "home" of "pets" has type point | A model reads numbers'),
     ($$'pets', 'kind', '{}'$$, '42703: "pets" has no usable feature | features is empty.'),
     ($$'bare', 'kind'$$, '42703: "bare" has no usable feature'),
-    ($$'tags', 'kind'$$, '42703: "tags" has no usable feature | There are too many different values in "tag".'),
+    ($$'tags', 'kind'$$, '42703: "tags" has no usable feature | Left out "tag", for having too many different values.'),
     ($$'none', 'kind'$$, '22000: "none" has no rows to fit a tree to'),
     ($$'unknown', 'kind'$$, '22000: "unknown" has no rows % Column "kind" is NULL in every row.'),
     ($$'pets', 'tag'$$, '22023: column "tag" of "pets" has too many different values % | It has 200 in 200 rows. | %'),
-    ($$'endless', 'n', '{kind}'$$, '22023: column "n" % | The limit is 262144.'),
+    ($$'endless', 'n', '{kind}', task => 'classification'$$, '22023: column "n" % | The limit is 262144.'),
     ($$'endless', 'kind', '{tag}'$$, '54000: column "tag" % to be a feature | The limit is 65535.'),
+    ($$'ages', 'kind'$$, '22003: an interval of more than 292,000 years'),
     ($$'digits', 'kind'$$, '54000: the numbers in column "n" of "digits" have too many digits'),
     ($$'pets', 'kind', complexity => -0.1$$, '22023: complexity must be from 0 to 1, but is -0.1'),
     ($$'pets', 'kind', complexity => 'NaN'$$, '22023: complexity % is NaN'),
@@ -48,10 +50,10 @@ SELECT is(jsonb_path_query_array(quarry.tree_fit('endless', 'kind', max_depth =>
 CREATE TABLE m AS SELECT quarry.tree_fit('pets', 'kind') AS tree;
 SELECT alike(t.error('SELECT quarry.' || call || ' FROM m, (SELECT 1 AS kilos) a, (SELECT ''1'' AS kilos, ''fur'' AS coat) b'),
     message || '%', call) FROM (VALUES
-    ('tree_predict(tree, a)', '42703: the row has no column "coat", which the tree tests | Its columns are "kilos".'),
+    ('tree_predict(tree, a)', '42703: the row has no column "coat", which the tree reads | Its columns are "kilos".'),
     ('tree_probabilities(tree, b)', '42804: column "kilos" of the row has type text, but the tree was fitted to real'),
     ('tree_predict(tree, 7)', '42804: source_row must be a row, but has type integer'),
-    ($$tree_score(tree, 'tags')$$, '42703: "tags" has no column "%", which the tree tests'),
+    ($$tree_score(tree, 'tags')$$, '42703: "tags" has no column "%", which the tree reads'),
     ($$tree_score(tree, 'm')$$, '42703: column "kind" of "m" does not exist')
 ) bad (call, message);
 
@@ -69,7 +71,7 @@ SELECT is(quarry.tree_text(regexp_replace(whole::text, '(\d+)', '\1.0', 'g')::js
     'whole numbers may have a point') FROM edited, jsonb_set(tree, '{features,0,type}', '"integer"') whole;
 SELECT alike(t.error(format('SELECT quarry.tree_text(%L)', jsonb_set(tree, path::text[], value::jsonb))), message || '%',
     path || ' = ' || value) FROM edited, (VALUES
-    ('{format}', '2', '0A000: the tree has format 2, but this quarry reads format 1'),
+    ('{format}', '3', '0A000: the tree has format 3, but this quarry reads formats 1 to 2'),
     ('{format}', '"1"', '22023: the tree is malformed | format is not a whole number'),
     ('{nodes}', '[]', '22023: % nodes is empty.'),
     ('{nodes,0}', '[]', '22023: % nodes[0] is not an object.'),

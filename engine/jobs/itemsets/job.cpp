@@ -2,6 +2,7 @@
 #include "engine/jobs/iterative_job.h"
 #include "engine/protocol/itemsets.h"
 #include "kernels/itemsets/apriori.h"
+#include "kernels/itemsets/eclat.h"
 
 namespace quarry::itemsets {
 namespace {
@@ -30,15 +31,16 @@ public:
     void prepare(protocol::Message&& arguments, Resources& resources) override {
         arguments_ = std::move(arguments);
         spec_ = arguments_.get<Spec>();
-        const auto counts = arguments_.get_array<std::uint32_t>();
+        counts_ = arguments_.get_array<std::uint32_t>();
         while (!arguments_.exhausted()) ranks_.push_back(arguments_.get_array<Rank>());
         const std::size_t own = arguments_.bytes().size();
         resources.hold(held_ = own);
-        apriori_.emplace(spec_, counts, [this, own, &resources](std::size_t bytes) {
+        hold_ = [this, own, &resources](std::size_t bytes) {
             if (!resources.try_hold(own + bytes)) return false;
             held_ = own + bytes;
             return true;
-        });
+        };
+        apriori_.emplace(spec_, counts_, hold_);
     }
 
     OpaqueTile recode(const OpaqueTile& tile, std::span<std::byte> out) override {
@@ -52,12 +54,28 @@ public:
         }
     }
 
-    bool next_pass(Resources& resources) override { return apriori().next_level(gpus_, resources); }
+    // If the depth-first search runs short of memory, Apriori tells which size of itemset would
+    // fit.
+    bool next_pass(Resources& resources) override {
+        Apriori& by_levels = apriori();
+        if (std::exchange(fresh_, false) && gpus_.empty() && Eclat::suits(spec_, counts_) &&
+            may_hold(0)) {
+            eclat_.emplace(spec_, counts_);
+            return true;
+        }
+        if (eclat_) {
+            found_ = eclat_->search([&](std::size_t count) { return may_hold(count); }, resources);
+            eclat_.reset();
+        }
+        return !found_ && by_levels.next_level(gpus_, resources);
+    }
 
     void pass_tiles(const engine::PassInput& input, Resources& /*resources*/) override {
         std::vector<EncodedRef> tiles;
         for (const TileRef& tile_ref : input.tile_refs) tiles.push_back(tile_ref.copy);
-        if (input.gpu == nullptr) {
+        if (eclat_) {
+            for (const EncodedRef& tile : tiles) eclat_->add(Baskets<Rank>(tile.data));
+        } else if (input.gpu == nullptr) {
             apriori().count(tiles, input.executor);
         } else {
             apriori().count(tiles, *counter_on(input.gpu->gpu(), input.gpu->workspace_bytes()),
@@ -67,7 +85,7 @@ public:
     }
 
     void put_result(protocol::Writer& out, Executor& /*executor*/) override {
-        put_lattice(out, apriori().lattice());
+        put_lattice(out, found_ ? *found_ : apriori().lattice());
     }
 
 private:
@@ -76,11 +94,24 @@ private:
         return *apriori_;
     }
 
+    // For Eclat's itemsets, in arrays that may be doubling, and a message that holds them.
+    bool may_hold(std::size_t itemsets) const {
+        const std::size_t result = itemsets * Level::kNodeBytes;
+        const std::size_t bytes = Eclat::bytes(spec_, counts_.size()) + 4 * result;
+        return itemsets <= kMaxItemsets && result <= spec_.result_bytes &&
+               bytes <= spec_.memory_bytes && hold_(bytes);
+    }
+
     protocol::Message arguments_;
     Spec spec_;
+    std::span<const std::uint32_t> counts_;     // by rank
     std::vector<std::span<const Rank>> ranks_;  // by reader
     std::vector<Profile> gpus_;
     std::optional<Apriori> apriori_;
+    std::optional<Eclat> eclat_;
+    std::optional<Lattice> found_;  // by Eclat
+    bool fresh_ = true;
+    Apriori::Hold hold_;
     std::size_t held_ = 0;
 };
 

@@ -4,14 +4,18 @@
 #include <functional>
 
 #include "extension/pg/distinct.h"
-#include "extension/trees/types.h"
+#include "extension/pg/text_cast.h"
 
-namespace quarry::trees {
+namespace quarry::source {
+
+inline constexpr std::uint32_t kMaxCategories = 65535;
 
 // Values are told apart by their bytes while they come, which is quick. Those that are equal all
 // the same are merged at the end.
 class Categories {
 public:
+    using Code = std::uint32_t;
+
     struct Limits {
         std::size_t values;
         std::size_t bytes;
@@ -21,9 +25,9 @@ public:
 
     // Counts a value, and returns its code: 0, 1, ... as they first come. Nothing if a limit has
     // been passed, now or before.
-    std::optional<Word> add(Datum value, std::uint64_t rows = 1) {
+    std::optional<Code> add(Datum value, std::uint64_t rows = 1) {
         if (overflowed_) return std::nullopt;
-        const Word code = values_.add(value);
+        const Code code = values_.add(value);
         if (code == rows_.size() && !admit(code)) return std::nullopt;
         rows_[code] += rows;
         return code;
@@ -35,12 +39,12 @@ public:
 
     // The second adds a worker's values to these, and returns the code here of each.
     void save(protocol::Writer& out) const;
-    std::vector<Word> combine(protocol::Message& saved);
+    std::vector<Code> combine(protocol::Message& saved);
 
     struct Sorted {
         std::vector<std::string> texts;
         std::vector<std::uint64_t> rows;
-        std::vector<Word> places;  // by code
+        std::vector<Code> places;  // by code
     };
     // In the order of the bytes of their text.
     Sorted by_text() const { return sorted(nullptr); }
@@ -50,7 +54,7 @@ public:
 private:
     using Compare = std::function<int(Datum, Datum)>;
 
-    bool admit(Word code);
+    bool admit(Code code);
     Sorted sorted(const Compare& compare) const;
 
     Oid type_;
@@ -61,4 +65,4 @@ private:
     bool overflowed_ = false;
 };
 
-}  // namespace quarry::trees
+}  // namespace quarry::source

@@ -18,7 +18,7 @@ SELECT quarry.tree_sql(tree) FROM board_tree;
 
 -- A number as the target is a regression. Its score is that of a fifth of the rows, which the fit never saw.
 CREATE TABLE flats AS
-SELECT i AS id, area, central, round(quarry.normal(i, CASE WHEN central THEN 400 + 18 * area ELSE 250 + 9 * area END, 40)) AS rent
+SELECT i AS id, area, central, round(quarry.normal(i, CASE WHEN central THEN 400 + 18 * area ELSE 250 + 9 * area END, 40, 1)) AS rent
 FROM generate_series(1, 5000) i, LATERAL (SELECT 25 + i * 13 % 90 AS area, i % 3 = 0 AS central) v;
 SELECT quarry.tree_text(tree), round((tree->'r2')::numeric, 3) AS r2, tree->>'scored_on' AS scored_on
 FROM quarry.tree_fit('flats', 'rent', leaf_model => 'linear', holdout => 0.2) tree;

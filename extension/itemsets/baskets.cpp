@@ -112,7 +112,9 @@ Items items_of(Relation relation, const pg::Column& column, BasketForm form) {
 }
 
 std::vector<pg::Column> find_columns(Relation relation, const BasketArguments& arguments) {
-    const auto& [items, basket, names] = arguments;
+    const std::optional<std::string>& items = arguments.items_column;
+    const std::optional<std::string>& basket = arguments.basket_column;
+    const source::ColumnNames& names = arguments.columns;
     if (!names) {
         if (!basket) return {find_items(relation, items, std::nullopt)};
         const pg::Column key = pg::named_column(relation, *basket);

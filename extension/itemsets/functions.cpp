@@ -64,6 +64,20 @@ std::vector<bool> allowed_consequents(const Frequent& frequent, std::span<const 
     return allowed;
 }
 
+// Only the itemsets of one item more tell which are closed or maximal.
+Frequent mine_one_more(const BasketSource& baskets, const Threshold& support,
+                       std::uint32_t max_size, client::Activity& activity,
+                       client::JobRecord& record) {
+    try {
+        return mine(baskets, support, max_size + 1, activity, record);
+    } catch (const Error& error) {
+        Error::Text text = error.text();
+        if (text.hint.find("max_size") == std::string::npos) throw;
+        text.hint += " For closed or maximal itemsets, max_size must be one less than that.";
+        throw Error(error.sqlstate(), std::move(text));
+    }
+}
+
 template <typename Visit>
 void walk(const Lattice& lattice, const char* phase, client::Activity& activity,
           const Visit& visit) {
@@ -114,9 +128,9 @@ QUARRY_FUNCTION(frequent_itemsets) {
     client::Activity activity("frequent_itemsets", "reading");
     client::JobRecord record;
     const client::JobTimer timer(record);
-    // Only the itemsets of one item more tell which are closed or maximal.
-    Frequent frequent =
-        mine(baskets, support, max_size + (kind == Kind::all ? 0 : 1), activity, record);
+    Frequent frequent = kind == Kind::all
+                            ? mine(baskets, support, max_size, activity, record)
+                            : mine_one_more(baskets, support, max_size, activity, record);
     SerialExecutor executor(pg::check_interrupts);
     const std::vector<std::vector<bool>> unwanted = ruled_out(frequent.lattice, kind, executor);
     if (frequent.lattice.size() > max_size) frequent.lattice.pop_back();

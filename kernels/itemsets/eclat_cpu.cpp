@@ -95,8 +95,12 @@ bool Eclat::extend(std::uint32_t size, std::uint32_t first, std::uint32_t end,
          spec_.min_count, out.data(), next);
         next.starts.push_back(next.size());
         found_ += next.size() - before;
-        if (found_ > granted_ && !may_hold(granted_ = found_ + found_ / 8)) return false;
-        if ((intersections_ += end - node) > kCheckpointIntersections) {
+        if (found_ > granted_) {
+            granted_ = found_ + found_ / 8;
+            if (!may_hold(granted_)) return false;
+        }
+        intersections_ += end - node;
+        if (intersections_ > kCheckpointIntersections) {
             intersections_ = 0;
             executor.checkpoint();
         }

@@ -67,7 +67,7 @@ std::optional<Breeder::Dipole> Breeder::dipole_among(const RowSet& rows, const S
         return std::abs(estimator_.residual(summary, {variables, 1}, 0));
     };
     const auto [usual, odd] = std::ranges::minmax_element(drawn, {}, error);
-    return Dipole{std::move(*odd), std::move(*usual)};
+    return Dipole{*odd, *usual};
 }
 
 std::optional<Breeder::Dipole> Breeder::dipole_in(const Tree& tree, std::size_t leaf) {

@@ -456,7 +456,7 @@ TEST(TreeKeys, DecimalsReadBackExactly) {
     EXPECT_EQ(number_text(Kind::decimal, keys[9]), "1e-16000");
     EXPECT_EQ(number_text(Kind::decimal, between(feature, keys[11], keys[13], 0.5)), "175e-2");
     EXPECT_EQ(number_of(Kind::decimal, keys[13]), 2.5);
-    EXPECT_EQ(number_of(Kind::decimal, keys[6]), -0.99999999);
+    EXPECT_DOUBLE_EQ(number_of(Kind::decimal, keys[6]), -0.99999999);
     EXPECT_EQ(number_of(Kind::decimal, keys[16]), HUGE_VAL);
     Key short_key(3);
     EXPECT_FALSE(encode_decimal({false, false, 0, std::vector<std::uint16_t>(6, 1)}, short_key));

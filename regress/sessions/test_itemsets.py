@@ -135,7 +135,7 @@ def test_writing_rules_shows_and_can_be_cancelled(cluster, db):
     """One basket of 20 items has 3.5 billion rules."""
     db.run("CREATE TABLE long AS SELECT ARRAY(SELECT generate_series(1, 20)) AS items")
     miner = cluster.session()
-    mining = miner.start(count, miner, "association_rules('long', 1, 1)")
+    mining = miner.start(count, miner, "association_rules('long', 1, 1, max_rules => NULL)")
     eventually(lambda: phase_of(db, miner) == [("association_rules", "writing", True)])
     db.run("SELECT pg_cancel_backend(%s)", miner.pid)
     with pytest.raises(psycopg.errors.QueryCanceled):

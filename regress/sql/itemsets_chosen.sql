@@ -31,6 +31,12 @@ SET temp_file_limit = 0;
 SELECT alike(t.error($$SELECT * FROM quarry.association_rules('equal', 0.5, 0.8) LIMIT 3$$),
     '53400: there are more than 10000000 rules | They follow from 65535 frequent itemsets% | Set max_consequent to 1%', 'rules are counted before any is stored');
 RESET temp_file_limit;
+SET maintenance_work_mem = '1MB';
+CREATE VIEW longer AS SELECT ARRAY(SELECT generate_series(1, 40)) AS items;
+SELECT alike(t.error($$SELECT quarry.frequent_itemsets('longer', 0.5, kind => 'closed')$$),
+    '53400: min_support is too low % set max_size to 3 or less%must be one less than that.', 'a depth-first search that is too large');
+SELECT is_empty($$SELECT quarry.frequent_itemsets('longer', 0.5, kind => 'closed', max_size => 2)$$, 'and its hint holds');
+RESET maintenance_work_mem;
 
 -- A row as a basket.
 CREATE TABLE people AS SELECT (ARRAY['red', 'a=b, "c"', NULL])[1 + i % 3] AS "col our", i % 2 = 0 AS even,

@@ -13,8 +13,7 @@ public:
 
 private:
     void add_vector(Vector vector, const Row& row) override {
-        const bool has_payload = columns().key && columns().kind != VectorColumns::Kind::points;
-        receive_({row.id, 0, vector, has_payload ? payload_of(row) : ""});
+        receive_({row.id, 0, vector, columns().key ? payload_of(row) : ""});
     }
 
     const ReceiveVector& receive_;
@@ -57,17 +56,15 @@ void VectorEncoder::prepare() {
     if (columns_.label) label_storage_ = pg::Storage::of(columns_.label->type);
 }
 
-std::optional<Vector> VectorEncoder::read(Datum value) {
-    if (!reader_) return read_tensor(value);
-    return columns_.kind == VectorColumns::Kind::points ? reader_->read_complete(value)
-                                                        : reader_->read(value);
+Vector VectorEncoder::read(Datum value) {
+    return reader_ ? reader_->read(value) : read_tensor(value);
 }
 
 void VectorEncoder::add(const Row& row) {
     bool reading = true;
     try {
         const pg::Value stored = row.values[0];
-        const std::optional<Vector> vector = stored ? read(*stored) : std::nullopt;
+        const std::optional<Vector> vector = stored ? std::optional(read(*stored)) : std::nullopt;
         reading = false;
         if (vector) return add_vector(*vector, row);
         ++skipped;

@@ -12,11 +12,7 @@ namespace quarry::source {
 Vector read_tensor(Datum value);
 
 struct VectorColumns {
-    enum class Kind : std::uint8_t {
-        vectors,
-        points,  // a vector with a NULL in it counts as NULL, where otherwise it is an error
-        tensors
-    };
+    enum class Kind : std::uint8_t { vectors, tensors };
 
     pg::Column vector;
     std::optional<pg::Column> key = std::nullopt;
@@ -50,7 +46,7 @@ protected:
 
 private:
     void prepare();
-    std::optional<Vector> read(Datum value);
+    Vector read(Datum value);
 
     pg::OpenRelation relation_;
     VectorColumns columns_;
@@ -60,7 +56,7 @@ private:
     std::string payload_;
 };
 
-// In this process alone, as the rows of tiles; points have no payload. Returns how many it skipped.
+// In this process alone, as the rows of tiles. Returns how many it skipped.
 using ReceiveVector = std::function<void(const quarry::Row&)>;
 std::uint64_t read_vectors(const Source& source, const VectorColumns& columns,
                            const ReceiveVector& receive);

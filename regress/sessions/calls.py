@@ -163,7 +163,12 @@ def made_values(db, schema):
     model, tree = db.rows(f"""SELECT quarry.kmeans_fit('{schema}.queries', 3)::text,
         quarry.tree_fit('{schema}.docs', 'label', max_generations => 20)::text""")[0]
     state = db.value(f"SELECT quarry.kmeans_step(v, %s)::text FROM {schema}.queries", model)
+    model_tree, segments = db.rows(f"""SELECT quarry.tree_fit('{schema}.facts', 'x', '{{id,label}}',
+        max_generations => 2, leaf_model => 'linear')::text,
+        quarry.segment('{schema}.facts', 3, '{{label,x}}')::text""")[0]
     return {
+        "tree_value.tree": model_tree,
+        "model jsonb": segments,
         "_float4": vector,
         "tensor": tensor,
         "cstring": tensor,
@@ -190,6 +195,7 @@ def functions(db, rows, schema="samples"):
             elif own.polymorphic:
                 own.usual = "NULL::pg_catalog.text"
             elif place < required:
-                value = made.get(keys[1]) or made.get(own.type) or PLAIN.get(own.type)
+                value = next((made[key] for key in [*keys, own.type] if key in made), None)
+                value = value or PLAIN.get(own.type)
                 own.usual = literal(value) if value else "NULL" if own.category != "S" else "'a'"
     return found

@@ -40,6 +40,11 @@ TABLES = {
                quarry.tree_fit('pets', 'kind', patience => 20), quarry.describe('pets')
            FROM quarry.kmeans_fit('docs', 4) m""",
     ),
+    "learnt": (
+        "numbers jsonb, segments jsonb",
+        """INSERT INTO learnt SELECT quarry.tree_fit('pets', 'kilos', '{id,kind}', patience => 20,
+               leaf_model => 'linear', weight => 'id'), quarry.segment('pets', 3)""",
+    ),
     "habits": (
         """token text PRIMARY KEY, column_name text, value text, count bigint, vector real[],
            format smallint, about jsonb""",
@@ -69,6 +74,9 @@ QUESTIONS = [
     "SELECT quarry.assign(clusters, v), count(*) FROM fitted, docs GROUP BY 1 ORDER BY 1",
     "SELECT (quarry.kmeans_update(state)).centroids FROM fitted",
     "SELECT quarry.tree_predict(tree, pets) FROM fitted, pets ORDER BY id",
+    "SELECT quarry.tree_probabilities(tree, pets) FROM fitted, pets ORDER BY id",
+    """SELECT quarry.tree_value(numbers, pets), quarry.segment_of(segments, pets)
+       FROM learnt, pets ORDER BY id""",
     "SELECT * FROM quarry.most_similar('habits', 'kilos=5', 5, '*')",
     "SELECT quarry.commonality('habits', 'id=7'), quarry.token('habits', 'kilos', '13')",
     """SELECT g.* FROM fitted,

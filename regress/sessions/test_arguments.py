@@ -108,7 +108,7 @@ def test_every_function_with_odd_arguments(sweep, tell):
 def test_trees_plans_and_models_with_one_part_damaged(sweep, tell):
     for function in sweep.functions:
         for place, argument in enumerate(function.arguments):
-            if (argument.name, argument.type) == ("tree", "jsonb"):
+            if (argument.name, argument.type) in (("tree", "jsonb"), ("model", "jsonb")):
                 tree = sweep.db.value(f"SELECT {argument.usual}::jsonb")
                 for damaged in sweep.some(odd.damaged_documents(tree), 10):
                     sweep.call(function, {place: literal(json.dumps(damaged))})

@@ -37,7 +37,7 @@ USED = "SELECT used_bytes FROM quarry.devices WHERE processor = 'cpu'"
 LEAVES = " ".join(f"w{i}" for i in range(scaled(12, 20)))
 
 # Their answers depend on the order of floating-point sums, on what is cached, or on the session.
-INEXACT = {"kmeans_fit", "kmeans", "prewarm", "shard_kmeans_open", "shard_search"}
+INEXACT = {"kmeans_fit", "kmeans", "segment", "prewarm", "shard_kmeans_open", "shard_search"}
 
 OTHER_QUERIES = {
     "scan": f"SELECT id FROM samples.docs ORDER BY v <-> {QUERY} LIMIT 5",

@@ -57,7 +57,7 @@ def change_docs(db):
 def test_what_a_release_stored_gives_the_answers_that_it_gave(cluster, db, snapshot):
     db = restored(cluster, db, snapshot)
     db.run("ALTER EXTENSION quarry UPDATE")
-    assert all(answers(db, QUESTIONS, 0.95).values())
+    assert all(answers(db, snapshot["answers"], 0.95).values())
     assert answers(db, lasting(snapshot)) == lasting(snapshot)
     assert db.value("SELECT count(*) FROM quarry.cache") == len(snapshot["indexes"])
     assert db.rows("SELECT method, rows, lists FROM quarry.index_info('docs_lists')") == [

@@ -322,6 +322,15 @@ def test_a_fit_treats_odd_input_as_on_one_node(fleet, db, docs):
         db.run("SELECT quarry.kmeans_fit('docs', 3)")
 
 
+def test_a_shard_refuses_values_that_a_model_cannot_hold(fleet, db):
+    fleet.ranges("docs", "id bigint, v float8[]", 300, ["one", "two"])
+    db.run("INSERT INTO docs SELECT i, ARRAY[i % 3 * 100.1] FROM generate_series(1, 300) i")
+    assert db.value("SELECT sizes FROM quarry.kmeans_fit('docs', 3)") == [100] * 3
+    db.run("UPDATE docs SET v[1] = v[1] + 1527007410 + id % 41")
+    with pytest.raises(errors.NumericValueOutOfRange, match="too large for how little they differ"):
+        db.run("SELECT quarry.kmeans_fit('docs', 3)")
+
+
 @pytest.mark.parametrize("place", ["one", "here"])
 def test_a_fit_starts_again_if_an_engine_stops(fleet, db, docs, place):
     watcher = fleet.session(None if place == "here" else place)

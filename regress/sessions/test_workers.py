@@ -60,6 +60,12 @@ JOBS = {
     "itemsets, long form": "SELECT * FROM quarry.frequent_itemsets('{}', 0.05, 'item', 'basket')",
     "tree_fit": """SELECT quarry.tree_fit('{}', 'class', '{{x, price, colour}}',
                                           max_generations => 8)""",
+    "tree_fit, inferred": "SELECT quarry.tree_fit('{}', 'item', max_depth => 1, population => 2)",
+    "tree_fit, linear": """SELECT quarry.tree_fit('{}', 'x', '{{item, price, colour}}',
+        max_generations => 1, population => 4, leaf_model => 'linear', weight => 'id')""",
+    "tree_evaluate": "SELECT e.* FROM tree, quarry.tree_evaluate(tree, '{}', 'item') e",
+    "itemsets, columns": """SELECT * FROM quarry.frequent_itemsets('{}', 0.01,
+                                                                  columns => '{{item, class}}')""",
     "tree_score": "SELECT s.* FROM tree, quarry.tree_score(tree, '{}') s",
 }
 

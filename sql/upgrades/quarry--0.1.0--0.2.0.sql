@@ -57,6 +57,77 @@ RETURNS TABLE (group_id anycompatible, id anyelement, distance float8)
 COMMENT ON FUNCTION quarry.knn_groups_as IS
     'knn_groups for a group and a key of any types, passed first as in NULL::uuid, NULL::text';
 
+-- Trees, segments and rules.
+DROP FUNCTION quarry.tree_fit(regclass, name, name[], float8, int, int, int, int, interval, bigint);
+DROP FUNCTION quarry.frequent_itemsets(regclass, float8, name, name, int);
+DROP FUNCTION quarry.association_rules(regclass, float8, float8, name, name, int, int);
+COMMENT ON FUNCTION quarry.tree_predict IS 'what a tree predicts for a row, as text';
+COMMENT ON FUNCTION quarry.tree_probabilities IS 'the probability of each class for a row';
+
+CREATE FUNCTION quarry.tree_fit(
+    source regclass, target name, features name[] DEFAULT NULL,
+    complexity float8 DEFAULT NULL, max_depth int DEFAULT NULL, population int DEFAULT 64,
+    max_generations int DEFAULT 10000, patience int DEFAULT 100, time_limit interval DEFAULT NULL,
+    seed bigint DEFAULT 0, task text DEFAULT NULL, criterion text DEFAULT NULL,
+    leaf_model text DEFAULT NULL, weight name DEFAULT NULL, holdout float8 DEFAULT NULL)
+RETURNS jsonb
+    AS 'MODULE_PATHNAME', 'quarry_tree_fit' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 10000;
+COMMENT ON FUNCTION quarry.tree_fit IS 'evolves a small decision tree that predicts a column from others';
+
+CREATE FUNCTION quarry.tree_evaluate(tree jsonb, source regclass, weight name DEFAULT NULL)
+RETURNS TABLE (metric text, value float8)
+    AS 'MODULE_PATHNAME', 'quarry_tree_evaluate' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 5;
+COMMENT ON FUNCTION quarry.tree_evaluate IS 'how well a tree predicts some rows, by the usual metrics';
+
+CREATE FUNCTION quarry.tree_value(tree jsonb, source_row anyelement) RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_tree_value' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 20;
+COMMENT ON FUNCTION quarry.tree_value IS 'the number that a regression tree predicts for a row';
+
+CREATE FUNCTION quarry.tree_importance(tree jsonb) RETURNS TABLE (feature text, importance float8)
+    AS 'MODULE_PATHNAME', 'quarry_tree_importance' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 1000 ROWS 10;
+COMMENT ON FUNCTION quarry.tree_importance IS 'each feature''s share of what a tree explains';
+
+CREATE FUNCTION quarry.frequent_itemsets(
+    source regclass, min_support float8, items_column name DEFAULT NULL,
+    basket_column name DEFAULT NULL, max_size int DEFAULT NULL,
+    kind text DEFAULT 'all', columns name[] DEFAULT NULL)
+RETURNS TABLE (items text[], count bigint, support float8)
+    AS 'MODULE_PATHNAME', 'quarry_frequent_itemsets' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000;
+COMMENT ON FUNCTION quarry.frequent_itemsets IS
+    'the sets of items that are together in at least a given share of the baskets';
+
+CREATE FUNCTION quarry.association_rules(
+    source regclass, min_support float8, min_confidence float8,
+    items_column name DEFAULT NULL, basket_column name DEFAULT NULL, max_size int DEFAULT NULL,
+    max_consequent int DEFAULT NULL, min_lift float8 DEFAULT NULL, consequent text[] DEFAULT NULL,
+    columns name[] DEFAULT NULL, max_rules int DEFAULT 10000000)
+RETURNS TABLE (
+    antecedent text[], consequent text[], count bigint, support float8,
+    confidence float8, lift float8, leverage float8, conviction float8)
+    AS 'MODULE_PATHNAME', 'quarry_association_rules' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000;
+COMMENT ON FUNCTION quarry.association_rules IS
+    'the rules "baskets with these items also have those" that are frequent and confident enough';
+
+CREATE FUNCTION quarry.silhouette(source regclass, model quarry.kmeans_model, vector_column name DEFAULT NULL)
+RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_silhouette' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000;
+COMMENT ON FUNCTION quarry.silhouette IS 'how well a model''s clusters stand apart, from -1 to 1';
+
+CREATE FUNCTION quarry.segment(
+    source regclass, k int DEFAULT NULL, columns name[] DEFAULT NULL, seed bigint DEFAULT 0)
+RETURNS jsonb
+    AS 'MODULE_PATHNAME', 'quarry_segment' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000;
+COMMENT ON FUNCTION quarry.segment IS 'clusters the rows of an ordinary table by their columns';
+
+CREATE FUNCTION quarry.segment_of(model jsonb, source_row anyelement) RETURNS int
+    AS 'MODULE_PATHNAME', 'quarry_segment_of' LANGUAGE c STABLE STRICT PARALLEL SAFE COST 50;
+COMMENT ON FUNCTION quarry.segment_of IS 'the segment that a row belongs to, from 1';
+
+CREATE FUNCTION quarry.segment_profile(model jsonb)
+RETURNS TABLE (segment int, size bigint, column_name name, summary text, difference float8)
+    AS 'MODULE_PATHNAME', 'quarry_segment_profile' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 1000 ROWS 50;
+COMMENT ON FUNCTION quarry.segment_profile IS 'what sets each segment apart, in the columns'' own units';
+
 DROP FUNCTION quarry.recall(regclass, int, int);
 CREATE FUNCTION quarry.recall(
     index regclass, k int DEFAULT 10, queries int DEFAULT 100,

@@ -14,8 +14,17 @@ SELECT term, round(contribution::numeric, 3) AS contribution
 FROM quarry.tensor_explain('((american man) ate (indian food:2))', '((american woman) cooked (indian food:2))')
 ORDER BY 2 DESC, 1;
 
+-- Plain text needs no brackets.
+SELECT sentence, round(quarry.tensor_match(quarry.text_tensor(sentence), quarry.text_tensor('An American man eats Indian food.'))::numeric, 3) AS score
+FROM unnest(ARRAY['The American man ate Indian food', 'The Indian man ate American food', 'Lunch at 10:30!']) sentence;
+
+-- Nor do records that were typed twice.
+CREATE VIEW zones AS SELECT name AS id, name AS zone FROM pg_timezone_names WHERE name !~ '^posix';
+CREATE VIEW typed AS SELECT id, id AS zone FROM unnest('{new yrok,São Paulo,KATMANDOO}'::text[]) id;
+SELECT query_id, id, round(score::numeric, 3) AS score FROM quarry.match_rows_as(NULL::text, NULL::text, 'typed', 'zones');
+
 -- JSON documents match by structure as well as by content.
-SELECT document, round((quarry.json_tensor(document) <=> quarry.json_tensor('{"from": "Oslo", "to": "Rome"}'))::numeric, 3) AS distance
+SELECT document, round((quarry.document_tensor(document) <=> quarry.document_tensor('{"from": "Oslo", "to": "Rome"}'))::numeric, 3) AS distance
 FROM unnest(ARRAY['{"from": "Oslo", "to": "Rome", "seats": 2}', '{"from": "Rome", "to": "Oslo"}', '{"Oslo": "from"}']::jsonb[]) document
 ORDER BY distance;
 

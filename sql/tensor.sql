@@ -23,6 +23,14 @@ CREATE TYPE quarry.tensor (
     INTERNALLENGTH = VARIABLE, ALIGNMENT = double, STORAGE = external);
 COMMENT ON TYPE quarry.tensor IS 'a set of weighted terms, held as hashes with a Bloom filter';
 
+CREATE FUNCTION quarry.text_tensor(text text) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_text_tensor' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500;
+COMMENT ON FUNCTION quarry.text_tensor IS 'the tensor of any text''s words, trigrams and nearby pairs, of length 1';
+
+CREATE FUNCTION quarry.document_tensor(document jsonb) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_document_tensor' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500;
+COMMENT ON FUNCTION quarry.document_tensor IS 'the tensor of a JSON document''s paths and values, of length 1';
+
 -- These are not strict, because a NULL max_order means every order.
 
 CREATE FUNCTION quarry.to_tensor(tree text, max_order int DEFAULT NULL) RETURNS quarry.tensor
@@ -110,6 +118,25 @@ CREATE AGGREGATE quarry.tensor_agg(tensor quarry.tensor) (
 COMMENT ON AGGREGATE quarry.tensor_agg(quarry.tensor) IS
     'the sum of some tensors';
 
+CREATE FUNCTION quarry.tensor_idf_step(internal, quarry.tensor) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_tensor_idf_step' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 100;
+COMMENT ON FUNCTION quarry.tensor_idf_step IS 'part of quarry.tensor_idf';
+
+CREATE FUNCTION quarry.tensor_idf_final(internal) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_tensor_idf_final' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_idf_final IS 'part of quarry.tensor_idf';
+
+CREATE AGGREGATE quarry.tensor_idf(tensor quarry.tensor) (
+    STYPE = internal, SFUNC = quarry.tensor_idf_step, FINALFUNC = quarry.tensor_idf_final,
+    COMBINEFUNC = quarry.tensor_agg_combine, SERIALFUNC = quarry.tensor_agg_serialize,
+    DESERIALFUNC = quarry.tensor_agg_deserialize, PARALLEL = SAFE);
+COMMENT ON AGGREGATE quarry.tensor_idf(quarry.tensor) IS
+    'each term''s inverse document frequency, for tensor_weigh';
+
+CREATE FUNCTION quarry.tensor_weigh(tensor quarry.tensor, weights quarry.tensor) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_tensor_weigh' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 200;
+COMMENT ON FUNCTION quarry.tensor_weigh IS 'a tensor with each term multiplied by its weight, scaled to length 1';
+
 CREATE FUNCTION quarry.tensor_match_step(float8, text, float8, quarry.tensor) RETURNS float8
     AS 'MODULE_PATHNAME', 'quarry_tensor_match_step' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5;
 COMMENT ON FUNCTION quarry.tensor_match_step IS 'part of quarry.tensor_match_agg';
@@ -163,3 +190,21 @@ RETURNS TABLE (query_id anycompatible, id anyelement, score float8, rank int)
     LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000;
 COMMENT ON FUNCTION quarry.tensor_join_as IS
     'tensor_join for keys of any types, passed first as in NULL::text, NULL::uuid';
+
+CREATE FUNCTION quarry.match_rows(
+    queries regclass, source regclass, k int DEFAULT 1, columns name[] DEFAULT NULL,
+    exclude_self boolean DEFAULT false, key_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
+RETURNS TABLE (query_id bigint, id bigint, score float8, rank int)
+    AS 'MODULE_PATHNAME', 'quarry_match_rows'
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000;
+COMMENT ON FUNCTION quarry.match_rows IS 'the k records of source that are written most like each row of queries';
+
+CREATE FUNCTION quarry.match_rows_as(
+    query_key_type anycompatible, key_type anyelement,
+    queries regclass, source regclass, k int DEFAULT 1, columns name[] DEFAULT NULL,
+    exclude_self boolean DEFAULT false, key_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
+RETURNS TABLE (query_id anycompatible, id anyelement, score float8, rank int)
+    AS 'MODULE_PATHNAME', 'quarry_match_rows_as'
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000;
+COMMENT ON FUNCTION quarry.match_rows_as IS
+    'match_rows for keys of any types, passed first as in NULL::text, NULL::uuid';

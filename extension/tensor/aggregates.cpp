@@ -1,4 +1,4 @@
-// quarry.tensor_agg and quarry.tensor_match_agg.
+// The aggregates of tensors, and quarry.tensor_weigh, which applies what tensor_idf finds.
 #include <map>
 
 #include "extension/pg/aggregate.h"
@@ -7,6 +7,7 @@
 #include "extension/storage/fetched_tensor.h"
 #include "extension/storage/tensor_datum.h"
 #include "kernels/tensor/match.h"
+#include "kernels/tensor/text.h"
 
 namespace quarry::tensor {
 namespace {
@@ -59,6 +60,10 @@ private:
     std::map<Fetched::Key, Fetched> fetched_;
     std::size_t bytes_ = 0;
 };
+
+// In a tensor of weights, the term that stands for all that it lacks. In the state of tensor_idf it
+// counts the rows.
+constexpr Hash kOtherTerms = 0;
 
 State* state_in(Datum datum) { return reinterpret_cast<State*>(DatumGetPointer(datum)); }
 
@@ -145,6 +150,52 @@ QUARRY_FUNCTION(tensor_agg_deserialize) {
 QUARRY_FUNCTION(tensor_agg_final) {
     Work work("tensor_agg");
     return datum_of(state_in(call[0])->sum().settle(work), work);
+}
+
+// (state, tensor)
+QUARRY_FUNCTION(tensor_idf_step) {
+    if (is_skipped(call)) return same_state(call);
+    Work work("tensor_idf");
+    State* state = own_state(call);
+    const View tensor = view_of(call[1]);
+    state->sum().add({kOtherTerms, 1}, work);
+    for (const Hash hash : std::span(tensor.hashes, tensor.size)) {
+        if (hash != kOtherTerms) state->sum().add({hash, 1}, work);
+        work.spend();
+    }
+    return PointerGetDatum(state);
+}
+
+// The state stays as it is, since a window may add more rows to it.
+QUARRY_FUNCTION(tensor_idf_final) {
+    Work work("tensor_idf");
+    const std::span<const Term> counts = state_in(call[0])->sum().settle(work);
+    std::vector<Term> weights(counts.begin(), counts.end());
+    for (Term& term : weights) {
+        term.coefficient = inverse_frequency(term.hash == kOtherTerms ? 0 : term.coefficient,
+                                             counts.front().coefficient);
+        work.spend();
+    }
+    return datum_of(weights, work);
+}
+
+// (tensor, weights)
+QUARRY_FUNCTION(tensor_weigh) {
+    Work work("tensor_weigh");
+    const View tensor = view_of(call[0]);
+    const View weights = pg::kept_between_calls<Fetched>(call).view(call[1]);
+    const bool has_default = weights.size > 0 && weights.hashes[0] == kOtherTerms;
+    Sum sum;
+    sum.expect(tensor.size);
+    sum.add(tensor, work);
+    sum.transform(
+        [&](const Term& term) {
+            const std::optional<std::uint32_t> at = find(weights, term.hash);
+            return term.coefficient *
+                   (at || has_default ? weights.coefficients[at.value_or(0)] : 1);
+        },
+        work);
+    return datum_of(sum.normalize(work), work);
 }
 
 // (score, term, coefficient, query)

@@ -1,34 +1,20 @@
 // The functions that take a tree or a jsonb document.
 #include "extension/pg/memory.h"
 #include "extension/storage/tensor_datum.h"
+#include "extension/tensor/leaves.h"
 #include "kernels/tensor/match.h"
 #include "kernels/tensor/tree.h"
 
 extern "C" {
 #include <utils/jsonb.h>
-#include <utils/numeric.h>
 }
 
 namespace quarry::tensor {
 namespace {
 
-using Reader = Tree (&)(Datum, Progress&);
-
 Tree read_tree(Datum datum, Progress& progress) {
     const std::string_view text = utf8_of(datum);
     return parse_utf8([&] { return parse_tree(text, progress); });
-}
-
-// No leaf of a written tree has a colon outside quotes, so none equals one of these.
-std::string json_leaf(JsonbIteratorToken token, const JsonbValue& value) {
-    if (value.type == jbvNull) return "null:null";
-    if (value.type == jbvBool) return value.val.boolean ? "boolean:true" : "boolean:false";
-    if (value.type == jbvNumeric) {
-        return std::string("number:") + pg::call(numeric_normalize, value.val.numeric);
-    }
-    std::string leaf = token == WJB_KEY ? "key:" : "string:";
-    append_quoted(leaf, to_utf8({value.val.string.val, std::size_t(value.val.string.len)}));
-    return leaf;
 }
 
 Tree read_json(Datum datum, Progress& progress) {
@@ -46,7 +32,7 @@ Tree read_json(Datum datum, Progress& progress) {
                 throw Error(
                     sqlstate::statement_too_complex,
                     {.message = concat("document is nested more than ", kMaxNesting, " deep"),
-                     .hint = "Flatten the document."});
+                     .hint = "Flatten the document, or use quarry.document_tensor."});
             }
             containers.push_back(token);
             tree.open();
@@ -65,6 +51,14 @@ Tree read_json(Datum datum, Progress& progress) {
     }
     return tree;
 }
+
+struct Input {
+    Tree (&read)(Datum, Progress&);
+    const char* advice;  // for one that has too many terms
+};
+constexpr Input kTree{read_tree, " For plain text, use quarry.text_tensor."};
+constexpr Input kJson{read_json,
+                      " Or use quarry.document_tensor, which grows only as the document does."};
 
 std::optional<int> next_order(pg::Call& call) {
     const pg::Value order = call.next();
@@ -94,22 +88,22 @@ Datum unit_tensor(const Expansion& expansion, Progress& progress) {
 }
 
 // (source, max_order)
-Datum make_tensor(pg::Call& call, const char* job, Reader read) {
+Datum make_tensor(pg::Call& call, const char* job, const Input& input) {
     const pg::Value source = call.next();
     if (!source) return null_result(call);
     Work work(job);
-    const Tree tree = read(*source, work);
-    return unit_tensor(Expansion(tree, next_order(call)), work);
+    const Tree tree = input.read(*source, work);
+    return unit_tensor(Expansion(tree, next_order(call), input.advice), work);
 }
 
 // (source, max_order)
-Datum list_terms(pg::Call& call, const char* job, Reader read) {
+Datum list_terms(pg::Call& call, const char* job, const Input& input) {
     pg::Rows rows(call);
     const pg::Value source = call.next();
     if (!source) return pg::Rows::done();
     Work work(job);
-    const Tree tree = read(*source, work);
-    const Expansion expansion(tree, next_order(call));
+    const Tree tree = input.read(*source, work);
+    const Expansion expansion(tree, next_order(call), input.advice);
     const View tensor = view_of(unit_tensor(expansion, work));
     name_terms(expansion, tensor, work, [&](std::string_view term, std::uint32_t at) {
         rows.add({pg::text_datum(from_utf8(term)), Float8GetDatum(tensor.coefficients[at])});
@@ -119,10 +113,10 @@ Datum list_terms(pg::Call& call, const char* job, Reader read) {
 
 }  // namespace
 
-QUARRY_FUNCTION(to_tensor) { return make_tensor(call, "to_tensor", read_tree); }
-QUARRY_FUNCTION(json_tensor) { return make_tensor(call, "json_tensor", read_json); }
-QUARRY_FUNCTION(tensor_terms) { return list_terms(call, "tensor_terms", read_tree); }
-QUARRY_FUNCTION(json_terms) { return list_terms(call, "json_terms", read_json); }
+QUARRY_FUNCTION(to_tensor) { return make_tensor(call, "to_tensor", kTree); }
+QUARRY_FUNCTION(json_tensor) { return make_tensor(call, "json_tensor", kJson); }
+QUARRY_FUNCTION(tensor_terms) { return list_terms(call, "tensor_terms", kTree); }
+QUARRY_FUNCTION(json_terms) { return list_terms(call, "json_terms", kJson); }
 
 // (a, b, max_order)
 QUARRY_FUNCTION(tensor_explain) {

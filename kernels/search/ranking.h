@@ -30,6 +30,7 @@ struct Spec {
     bool with_payloads = true;                // whether hits carry them
     std::optional<double> max_distance = {};  // inclusive
     NanOrder nans = NanOrder::last;
+    bool light_terms_are_common = false;  // of tensors; it changes only the time
 
     double nan_distance() const { return nans == NanOrder::first ? -HUGE_VAL : std::nan(""); }
 

@@ -26,6 +26,9 @@ constexpr std::uint32_t kMinFirstPairs = 4;
 // Covers the four roundings to float32 between a bound and a threshold, and those of a score.
 constexpr double kSlack = 1e-6;
 
+// The share of a threshold that skipped keys may stand for. More would let too many rows through.
+constexpr double kSkippedShare = 0.5;
+
 const KeyLayout::QuantizerMetadata& metadata_of(const TileRef& tile_ref) {
     return std::any_cast<const KeyLayout::QuantizerMetadata&>(*tile_ref.metadata);
 }
@@ -88,6 +91,10 @@ void CorpusSearch::weigh(Group& group) {
             if (i == 0 || group.keys.back().key != key) group.keys.push_back({key, 0});
             group.keys.back().weight +=
                 static_cast<std::uint32_t>(std::abs(query.coefficients[i]) / unit) + 1;
+        }
+        if (ranking_.spec().light_terms_are_common) {
+            std::ranges::sort(std::span(group.keys).subspan(group.first_keys.back()),
+                              std::greater(), &QueryKey::weight);
         }
         group.first_keys.push_back(static_cast<std::uint32_t>(group.keys.size()));
     }
@@ -155,7 +162,11 @@ std::size_t CorpusSearch::take_turn(MaskedPass& pass, std::span<const Group> gro
         runs.clear();
         std::size_t rows = 0;
         std::uint32_t most_rows = 0;
+        pass.longest = cosine() ? 1 : 0;
         for (const std::byte* copy : feed->next()) {
+            if (!cosine())
+                pass.longest =
+                    std::max(pass.longest, metadata_of(pass.tile_refs[rest[next]]).longest);
             runs.push_back({copy, 0, rest[next]});
             rows += pass.tile_refs[rest[next]].tile.rows();
             most_rows = std::max(most_rows, pass.tile_refs[rest[next++]].tile.rows());
@@ -174,11 +185,40 @@ std::size_t CorpusSearch::take_turn(MaskedPass& pass, std::span<const Group> gro
     return next;
 }
 
+// MaxScore: a query's lightest keys are not looked up, since they have the longest postings. By
+// Cauchy-Schwarz they add no more to a bound than their length times the row's. That is each
+// query's slack, which its threshold gives up and its candidates get back.
+CorpusSearch::Slacks CorpusSearch::skip_light_keys(const Group& group, double longest,
+                                                   ScanStep& step,
+                                                   std::vector<QueryKey>& asked) const {
+    Slacks slacks{};
+    asked.clear();
+    for (std::uint32_t i = 0; i < group.size; ++i) {
+        auto keys =
+            std::span(group.keys).first(group.first_keys[i + 1]).subspan(group.first_keys[i]);
+        const double most = kSkippedShare * step.thresholds[i] / longest;
+        double squares = 0;
+        for (; !keys.empty(); keys = keys.first(keys.size() - 1)) {
+            const double more = squares + std::pow(keys.back().weight, 2);
+            if (!(more < most * most)) break;
+            squares = more;
+        }
+        asked.insert(asked.end(), keys.begin(), keys.end());
+        step.first_keys[i + 1] = static_cast<std::uint32_t>(asked.size());
+        if (squares == 0) continue;
+        slacks[i] = static_cast<float>(std::sqrt(squares) * longest + step.thresholds[i] * kSlack);
+        step.thresholds[i] -= slacks[i];
+    }
+    return slacks;
+}
+
 // The stride, in pairs, grows while steps keep few rows. When one keeps too many, as ties make it,
 // it is repeated shorter: that costs time and never a row.
 void CorpusSearch::scan(const MaskedPass& pass, const Group& group, std::size_t tiles,
                         std::uint32_t& stride) {
-    pass.coarse.ask(group.keys);
+    const bool skips = ranking_.spec().light_terms_are_common;
+    std::vector<QueryKey> asked;
+    if (!skips) pass.coarse.ask(group.keys);
     std::vector<std::vector<Candidate>> waiting(group.size);
     const auto pairs = static_cast<std::uint32_t>(tiles * group.size);
     ScanStep step{0, 0, group.size, cosine(), {}, {}, {}, pass.loaded};
@@ -194,6 +234,8 @@ void CorpusSearch::scan(const MaskedPass& pass, const Group& group, std::size_t 
                 step.thresholds[i] = threshold(group.first + i);
             }
         }
+        const Slacks slacks = skips ? skip_light_keys(group, pass.longest, step, asked) : Slacks();
+        if (skips) pass.coarse.ask(asked);
         const std::optional<std::span<const Candidate>> kept = pass.coarse.scan(step);
         if (!kept) {
             stride = ceil_div(step.pairs, 4U);
@@ -203,7 +245,8 @@ void CorpusSearch::scan(const MaskedPass& pass, const Group& group, std::size_t 
         const std::size_t growth = std::min(KeyScan::kCapacity / (kept->size() + 1), kGrowth);
         stride = static_cast<std::uint32_t>(
             std::clamp<std::size_t>(step.pairs * growth, stride, UINT32_MAX));
-        for (const Candidate& candidate : *kept) waiting[candidate.query].push_back(candidate);
+        for (const Candidate& candidate : *kept)
+            waiting[candidate.query].emplace_back(candidate).lower -= slacks[candidate.query];
         settle(pass, group, waiting, step.first_pair == pairs);
     }
 }

@@ -2,6 +2,7 @@
 // as ragged values. Metric::ip ranks by the negated score, and Metric::cosine by the operator <=>.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -37,6 +38,7 @@ public:
     struct QuantizerMetadata {
         std::uint32_t least_row;  // the one with the least id
         std::vector<std::uint32_t> empty_rows = {};
+        double longest = 0;  // the greatest length of a row
     };
 
     // Four terms to a bucket give the filter 8 bits a term. More change nothing but the time.
@@ -129,12 +131,16 @@ private:
     struct MaskedPass : Pass {
         const search::RowMasks& masks;
         search::MaskView loaded = {};
+        double longest = 0;  // of the loaded rows, or 1 under the cosine
     };
 
     void pass_masked(MaskedPass pass);
     std::size_t take_turn(MaskedPass& pass, std::span<const Group> groups,
                           std::span<const std::uint32_t> rest, std::span<std::uint32_t> strides);
     void scan(const MaskedPass& pass, const Group& group, std::size_t tiles, std::uint32_t& stride);
+    using Slacks = std::array<float, kGroupQueries>;
+    Slacks skip_light_keys(const Group& group, double longest, ScanStep& step,
+                           std::vector<QueryKey>& asked) const;
     void settle(const Pass& pass, const Group& group,
                 std::span<std::vector<search::Candidate>> waiting, bool last);
     void add_strangers(const MaskedPass& pass, std::size_t query);

@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "kernels/tensor/corpus.h"
+#include "kernels/tensor/sums.h"
 
 namespace quarry::tensor {
 namespace {
@@ -144,21 +145,41 @@ public:
                 count += tile.buckets[tile.bucket_of(key.key)].may_hold(key.key) ? 1 : 0;
             }
             for (const QueryKey& key : std::span(survivors).first(count)) {
-                __builtin_prefetch(tile.postings + tile.buckets[tile.bucket_of(key.key)].first);
+                const Bucket* bucket = &tile.buckets[tile.bucket_of(key.key)];
+                __builtin_prefetch(tile.postings + bucket[0].first);
+                postings_ += bucket[1].first - bucket[0].first;
             }
-            for (const QueryKey& key : std::span(survivors).first(count)) look_up(tile, key);
+            for (const QueryKey& key : std::span(survivors).first(count)) {
+                if (is_dense(tile)) {
+                    look_up<false>(tile, key);
+                } else {
+                    look_up<true>(tile, key);
+                }
+            }
         }
     }
 
-    // Calls visit(row, sum) for each row that has a sum.
+    // Calls visit(row, sum) for each row whose sum reaches the threshold, and for some others.
     template <typename Visit>
-    void empty(const Visit& visit) {
-        for (const std::uint16_t row : std::span(rows_).first(std::exchange(touched_, 0))) {
-            visit(row, std::exchange(sums_[row], 0));
+    void empty(const KeyTileView& tile, float threshold, const Visit& visit) {
+        const auto listed = std::span(rows_).first(std::exchange(touched_, 0));
+        if (!is_dense(tile)) {
+            for (const std::uint16_t row : listed) visit(row, std::exchange(sums_[row], 0));
         }
+        if (is_dense(tile)) {
+            const auto sums = std::span(sums_).first(tile.rows);
+            const std::size_t count = list_reaching(sums, tile.units, threshold, rows_.data());
+            for (const std::uint16_t row : std::span(rows_).first(count)) visit(row, sums_[row]);
+            std::ranges::fill(sums, 0);
+        }
+        postings_ = 0;
     }
 
 private:
+    // Whether reading every sum, a vector at a time, beats listing the rows that have one.
+    bool is_dense(const KeyTileView& tile) const { return postings_ > tile.rows / 16; }
+
+    template <bool kLists>
     void look_up(const KeyTileView& tile, QueryKey key) {
         const Bucket* bucket = &tile.buckets[tile.bucket_of(key.key)];
         const std::uint32_t tag = tile.tag_of(key.key);
@@ -168,8 +189,10 @@ private:
             const std::uint32_t row = posting::row(word);
             const std::uint32_t same = (word & posting::kTagMask) == tag ? ~0U : 0;
             const std::uint32_t amount = posting::magnitude(word) * key.weight & same;
-            rows_[touched] = static_cast<std::uint16_t>(row);
-            touched += static_cast<std::size_t>(sums_[row] == 0) & (amount != 0 ? 1 : 0);
+            if constexpr (kLists) {
+                rows_[touched] = static_cast<std::uint16_t>(row);
+                touched += static_cast<std::size_t>(sums_[row] == 0) & (amount != 0 ? 1 : 0);
+            }
             sums_[row] += amount;
         }
         touched_ = touched;
@@ -179,6 +202,7 @@ private:
     std::array<std::uint16_t, kMaxTileRows + 1> rows_;
     std::size_t zeroed_ = 0;
     std::size_t touched_ = 0;
+    std::size_t postings_ = 0;  // read for this pair
 };
 
 class CpuKeyScan final : public KeyScan {
@@ -224,7 +248,7 @@ private:
             const std::uint32_t query = pair % step.queries;
             const KeyTileView tile(runs_[pair / step.queries], step.cosine);
             sums.add(tile, keys_.first(step.first_keys[query + 1]).subspan(step.first_keys[query]));
-            sums.empty([&](std::uint32_t row, std::uint32_t sum) {
+            sums.empty(tile, step.thresholds[query], [&](std::uint32_t row, std::uint32_t sum) {
                 step.judge(tile, row, query, sum, [&](const Candidate& candidate) {
                     own[count++] = candidate;
                     if (count == own.size()) flush();
@@ -259,7 +283,9 @@ std::any KeyLayout::encode(const TileView& tile, std::span<std::byte> copy,
     Encoder(tile, head_for(tile, terms), copy.data()).run(terms, executor);
     QuantizerMetadata metadata{0};
     for (std::uint32_t row = 0; row < tile.rows(); ++row) {
-        if (view_of_row(tile.values(row)).size == 0) metadata.empty_rows.push_back(row);
+        const View view = view_of_row(tile.values(row));
+        if (view.size == 0) metadata.empty_rows.push_back(row);
+        metadata.longest = std::max(metadata.longest, std::sqrt(view.squared_norm));
         if (tile.id(row) < tile.id(metadata.least_row)) metadata.least_row = row;
     }
     return metadata;

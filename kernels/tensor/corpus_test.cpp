@@ -59,6 +59,7 @@ struct Problem {
     std::size_t bucket_terms = 4;
     std::size_t rows_per_tile = 700;
     std::vector<search::FilterPtr> filters = {};  // one for each query, if any
+    bool skips_light_keys = false;
 };
 
 // By a plain loop, without filters.
@@ -118,8 +119,11 @@ protected:
             }
             std::vector<Rank> after;
             for (std::size_t done = 0; done <= problem.k; done += problem.k) {
-                CorpusSearch search({metric, kRagged, problem.k}, {values, ends, problem.filters},
-                                    after);
+                CorpusSearch search({.metric = metric,
+                                     .dimensions = kRagged,
+                                     .k = problem.k,
+                                     .light_terms_are_common = problem.skips_light_keys},
+                                    {values, ends, problem.filters}, after);
                 run(search, tile_refs);
                 if (done == 0) scored = std::max(scored, search.ranking().rows_scored());
                 after.clear();
@@ -218,6 +222,18 @@ TEST_P(CorpusTest, HashesThatShareAKeyAreToldApart) {
     const Hash four_keys = 0xc00000ffffffffff;
     check(
         {draw({1500, 40, 300, true, 1, four_keys}, 5), draw({4, 40, 300, true, 1, four_keys}, 6)});
+}
+
+TEST_P(CorpusTest, SkippingLightKeysChangesNoHit) {
+    for (const double scale : {1.0, 1e-140, 1e140}) {
+        for (const bool weighted : {false, true}) {
+            check({.rows = draw({1500, 30, 200, weighted, scale}, 15),
+                   .queries = draw({12, 30, 200, weighted}, 16),
+                   .k = 2,
+                   .rows_per_tile = 100,
+                   .skips_light_keys = true});
+        }
+    }
 }
 
 TEST_P(CorpusTest, QueriesOfSeveralGroupsShareAPass) {

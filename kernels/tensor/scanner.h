@@ -33,7 +33,16 @@ inline Character first_character(std::string_view text) {
     return {code, bytes};
 }
 
-// Unicode's White_Ssizing, and the byte order mark.
+inline void append_utf8(std::string& out, char32_t code) {
+    if (code < 0x80) return out.push_back(static_cast<char>(code));
+    const int following = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+    out.push_back(static_cast<char>(0xff80U >> following | code >> 6 * following));
+    for (int i = following - 1; i >= 0; --i) {
+        out.push_back(static_cast<char>(0x80 | (code >> 6 * i & 0x3f)));
+    }
+}
+
+// Unicode's White_Space, and the byte order mark.
 inline bool is_space(char32_t code) {
     if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
     return (code >= 0x2000 && code <= 0x200a) ||

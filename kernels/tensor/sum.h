@@ -43,6 +43,21 @@ public:
     // The same, scaled to length 1.
     std::span<const Term> normalize(Progress& progress);
 
+    // Settles, and gives each term the coefficient change(term).
+    template <typename Change>
+    void transform(const Change& change, Progress& progress) {
+        settle(progress);
+        for (Term& term : terms_) {
+            term.coefficient = change(term);
+            progress.spend();
+        }
+    }
+
+    void clear() {
+        terms_.clear();
+        settle_at_ = kMinBatch;
+    }
+
 private:
     static constexpr std::size_t kMinBatch = 4096;
 

@@ -170,7 +170,7 @@ void Tree::collect(const Node& node, std::uint32_t depth, std::uint32_t fork,
     }
 }
 
-Expansion::Expansion(const Tree& tree, std::optional<int> max_order)
+Expansion::Expansion(const Tree& tree, std::optional<int> max_order, std::string_view advice)
     : leaves_(tree.leaves()), order_(leaves_.size()) {
     if (max_order && *max_order < 1) {
         throw Error(sqlstate::invalid_parameter_value,
@@ -187,7 +187,7 @@ Expansion::Expansion(const Tree& tree, std::optional<int> max_order)
                                            kMaxTerms, " terms",
                                            max_order ? concat(" at max_order ", *max_order) : ""),
                          .hint = concat("Use max_order => ", order - 1, ", which gives at most ",
-                                        subsets_, " terms.")});
+                                        subsets_, " terms.", advice)});
         }
         subsets_ += of_order;
     }

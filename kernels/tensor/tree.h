@@ -66,8 +66,8 @@ class Expansion {
 public:
     using Visitor = std::function<void(std::string_view term, double coefficient)>;
 
-    // Throws if there would be more than kMaxTerms.
-    Expansion(const Tree& tree, std::optional<int> max_order);
+    // Throws if there would be more than kMaxTerms. The hint then ends in `advice`.
+    Expansion(const Tree& tree, std::optional<int> max_order, std::string_view advice = {});
 
     std::uint64_t subsets() const { return subsets_; }
 

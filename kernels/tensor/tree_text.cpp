@@ -21,13 +21,10 @@ bool is_in_word(char32_t code) {
     return !ends_leaf(code) && code != ':' && code != '"' && !is_curly_quote(code);
 }
 
-void append_utf8(std::string& out, char32_t code) {
-    if (code < 0x80) return out.push_back(static_cast<char>(code));
-    const int following = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    out.push_back(static_cast<char>(0xff80U >> following | code >> 6 * following));
-    for (int i = following - 1; i >= 0; --i) {
-        out.push_back(static_cast<char>(0x80 | (code >> 6 * i & 0x3f)));
-    }
+// Digits, with any signs and separators: 10, -1.5, 1,000 or 2021-03-04.
+bool is_number(std::string_view word) {
+    return word.find_first_not_of("0123456789+-.,/") == word.npos &&
+           word.find_first_of("0123456789") != word.npos;
 }
 
 class Parser {
@@ -69,6 +66,7 @@ private:
     void take_leaf() {
         if (in_.at(':')) in_.fail(in_.offset(), "a weight must follow a leaf directly", kTreeHint);
         leaf_.clear();
+        const std::size_t begin = in_.offset();
         if (in_.at('"')) {
             take_string();
         } else {
@@ -77,6 +75,7 @@ private:
                 append_utf8(leaf_, lower_case(code));
                 return true;
             });
+            if (in_.at(':') && is_number(leaf_)) refuse_weighted_number(begin);
         }
         const double weight = in_.take(':') ? take_weight() : 1;
         if (!in_.at_end() && is_curly_quote(in_.peek())) {
@@ -86,6 +85,19 @@ private:
             in_.fail(in_.offset(), "expected a space or a bracket after a leaf", kQuoteHint);
         }
         tree_.add_leaf(leaf_, weight, progress_);
+    }
+
+    // 10:30 is far more often a time than the word 10 with the weight 30.
+    [[noreturn]] void refuse_weighted_number(std::size_t begin) {
+        constexpr std::size_t kShown = 20;
+        in_.take(':');
+        const std::string_view rest =
+            in_.take_while([](char32_t code) { return code < 0x80 && is_in_word(code); });
+        const std::string number = leaf_.substr(0, kShown);
+        in_.fail(begin, "a number with a weight must be in double quotes",
+                 concat("Write \"", number, ':', rest.substr(0, kShown), "\" for one leaf, or \"",
+                        number, "\":", rest.substr(0, kShown),
+                        " for a weight. For plain text, use quarry.text_tensor."));
     }
 
     // A string that could have been written as a word is that word.
@@ -129,7 +141,8 @@ private:
         if (!weight || !std::isfinite(*weight) || *weight <= 0) {
             in_.fail(
                 begin, "a weight must be a positive float8",
-                "Write it like ate:2 or ate:0.5. Put a leaf that holds a colon in double quotes.");
+                "Write it like ate:2 or ate:0.5. Put a leaf that holds a colon in double quotes. "
+                "For plain text, use quarry.text_tensor.");
         }
         return *weight;
     }

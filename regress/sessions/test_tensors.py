@@ -11,7 +11,9 @@ pytestmark = pytest.mark.parametrize("processor", ["cpu"], indirect=True)
 
 def test_a_tensor_is_the_same_in_every_encoding(cluster, db):
     made = """SELECT quarry.to_tensor('ÉCOLE ("Über" À)')::text,
-                     quarry.json_tensor('{"É": "ü"}')::text, quarry.tensor_agg('é', 1)::text"""
+                     quarry.json_tensor('{"É": "ü"}')::text, quarry.tensor_agg('é', 1)::text,
+                     quarry.text_tensor('L''ÉTÉ à Zürich')::text,
+                     quarry.document_tensor('{"É": "ü é"}')::text"""
     for encoding in "LATIN1", "EUC_JP", "SQL_ASCII":
         db.run(f"""CREATE DATABASE "{encoding}" ENCODING '{encoding}' TEMPLATE template0""")
         other = cluster.session(encoding)
@@ -62,3 +64,16 @@ def test_a_long_expansion_shows_and_can_be_cancelled(cluster, db):
     with pytest.raises(psycopg.errors.QueryCanceled):
         work.result()
     assert db.rows(shown, worker.pid) == []
+
+
+def test_each_restaurant_is_found_in_the_other_guide(db, data):
+    db.run("""CREATE TABLE listings (id int, side text, name text, addr text, city text, phone text,
+                                     type text);
+              CREATE TABLE pairs (query_id bigint, id bigint);
+              CREATE VIEW a AS SELECT * FROM listings WHERE side = 'a';
+              CREATE VIEW b AS SELECT * FROM listings WHERE side = 'b'""")
+    for table, file in [("listings", "restaurants.csv"), ("pairs", "restaurants-matches.csv")]:
+        with db.connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv, HEADER)") as copy:
+            copy.write((data / file).read_text())
+    found = "SELECT count(*) FROM quarry.match_rows('a', 'b') JOIN pairs USING (query_id, id)"
+    assert db.value(found) == db.value("SELECT count(DISTINCT query_id) FROM pairs") > 100

@@ -1,0 +1,227 @@
+// quarry.match_rows and match_rows_as: the tensor join, over tensors that are made on the way.
+#include <set>
+
+#include "extension/client/settings.h"
+#include "extension/pg/keys.h"
+#include "extension/pg/memory.h"
+#include "extension/pg/payload.h"
+#include "extension/pg/vectors.h"
+#include "extension/search/knn.h"
+#include "extension/search/queries.h"
+#include "extension/search/records.h"
+#include "extension/search/row_store.h"
+#include "extension/storage/tensor_datum.h"
+
+extern "C" {
+#include <catalog/pg_type.h>
+#include <utils/array.h>
+}
+
+namespace quarry::search {
+namespace {
+
+std::set<std::string> names_in(Datum array) {
+    Datum* names = nullptr;
+    bool* nulls = nullptr;
+    int count = 0;
+    pg::guard([&] {
+        deconstruct_array(DatumGetArrayTypeP(array), NAMEOID, NAMEDATALEN, false, TYPALIGN_CHAR,
+                          &names, &nulls, &count);
+    });
+    if (count == 0) throw Error(sqlstate::invalid_parameter_value, {"columns must not be empty"});
+    std::set<std::string> all;
+    for (int i = 0; i < count; ++i) {
+        if (nulls[i])
+            throw Error(sqlstate::null_value_not_allowed, {"columns must not contain NULL"});
+        all.insert(NameStr(*DatumGetName(names[i])));
+    }
+    return all;
+}
+
+// Less the keys, and the types whose text says nothing to a reader.
+std::set<std::string> shared_columns(const Records& queries, const Records& source) {
+    const auto is_readable = [](Oid type) {
+        return type != BYTEAOID && !tensor::is_tensor_type(type) && type != FLOAT4ARRAYOID &&
+               type != FLOAT8ARRAYOID && !pg::is_pgvector_type(type);
+    };
+    const std::vector<pg::Column> columns = pg::columns_of(queries.relation());
+    std::set<std::string> shared;
+    for (const pg::Column& column : columns) {
+        const std::optional<pg::Column> other = pg::find_column(source.relation(), column.name);
+        if (other && column.name != queries.key().name && column.name != source.key().name &&
+            is_readable(column.type) && is_readable(other->type)) {
+            shared.insert(column.name);
+        }
+    }
+    if (!shared.empty()) return shared;
+    throw Error(sqlstate::undefined_column,
+                {concat(pg::name_of(queries.relation()), " and ", pg::name_of(source.relation()),
+                        " share no column to compare"),
+                 concat("The first has ", pg::listed(columns), ", and the second has ",
+                        pg::listed(pg::columns_of(source.relation())), "."),
+                 "Columns are matched by name: rename them in a view. A key is compared only if "
+                 "columns names it."});
+}
+
+// A query skips the more of its terms, the better its matches so far are. So the guesses go first,
+// and the first tiles are small. No order changes the answer.
+void send(RowStore& rows, std::span<const Guesses> guesses, std::size_t k, Scorer& scorer) {
+    std::vector<bool> sent(rows.size());
+    std::size_t count = 0;
+    const auto send_row = [&](std::size_t number, std::size_t ahead) {
+        if (number >= sent.size() || sent[number]) return;
+        sent[number] = true;
+        pg::check_interrupts();
+        const Row row = rows.at(number, ahead);
+        if (row.values.empty()) return;
+        scorer.add(row);
+        if (++count == 64 || count == 1024) scorer.flush();
+    };
+    for (const Guesses& own : guesses) {
+        for (const std::uint32_t number : std::span(own).first(std::min(k, own.size())))
+            send_row(number, 0);
+    }
+    for (std::size_t number = 0; number < rows.size(); ++number) send_row(number, 256 * kKiB);
+    scorer.flush();
+}
+
+// Finds the matches of a batch of queries, in one round unless k is huge or keys repeat.
+class Matcher {
+public:
+    using Emit = std::function<void(pg::Value query_key, pg::Value key, double score, int rank)>;
+
+    Matcher(const Records& queries, const Records& source, std::uint32_t k, bool exclude_self,
+            Emit emit)
+        : k_(k),
+          query_storage_(pg::Storage::of(queries.key().type)),
+          storage_(pg::Storage::of(source.key().type)),
+          emit_(std::move(emit)) {
+        if (exclude_self) same_key_.emplace(queries.key(), source.key());
+    }
+
+    void run(Queries& queries, std::span<const Guesses> guesses, RowStore& rows,
+             client::Activity& activity, client::JobRecord& record) {
+        Spec spec{.metric = Metric::ip, .dimensions = kRagged, .light_terms_are_common = true};
+        spec.k = static_cast<std::uint32_t>(
+            std::min<std::uint64_t>({std::uint64_t{k_} + (same_key_ ? 1 : 0), rows.size() + 1,
+                                     largest_round(spec, queries.mean_length(), 1)}));
+        activity.begin("searching", rows.size() * queries.size());
+        for (std::uint64_t done = 0; done < queries.size();) {
+            const QueryBatch batch = queries.next(spec);
+            const auto own_guesses = guesses.subspan(done, batch.keys.size());
+            const Sources sources{.indexes = {}, .others = [&](Scorer& scorer) {
+                                      send(rows, own_guesses, spec.k, scorer);
+                                  }};
+            const Hits hits = run_round({spec, batch.list(), {}}, sources, activity, record);
+            for (std::size_t query = 0; query < batch.keys.size(); ++query) {
+                found_ = 0;
+                std::optional<Rank> after = take(batch.keys[query], hits, query, spec.k);
+                const Vector tensor = batch.list().at(query, kRagged);
+                const std::size_t length = tensor.size();
+                for (Round round{spec, {tensor, std::span(&length, 1)}, {}}; after;) {
+                    round.after = std::span(&*after, 1);
+                    round.spec.k = next_round_size(round.spec, round.queries);
+                    after = take(batch.keys[query], run_round(round, sources, activity, record), 0,
+                                 round.spec.k);
+                }
+            }
+            activity.reach((done += batch.keys.size()) * rows.size());
+        }
+    }
+
+private:
+    // Returns where to go on, if there may be more matches and they are needed.
+    std::optional<Rank> take(std::string_view payload, const Hits& hits, std::size_t query,
+                             std::uint32_t asked) {
+        for (std::size_t hit = hits.begin(query); hit < hits.end(query); ++hit) {
+            pg::check_interrupts();
+            const double score = -hits.rank(hit).distance;
+            if (!(score > 0)) return std::nullopt;
+            const pg::Scratch::Use use(row_memory_);
+            const pg::Value query_key = pg::read_payload(payload, 0, query_storage_);
+            const pg::Value key = pg::read_payload(hits.payload(hit), 0, storage_);
+            if (same_key_ && (*same_key_)(query_key, key)) continue;
+            emit_(query_key, key, std::min(score, 1.0), static_cast<int>(++found_));
+            if (found_ == k_) return std::nullopt;
+        }
+        if (hits.count(query) < asked) return std::nullopt;
+        return hits.rank(hits.end(query) - 1);
+    }
+
+    std::uint32_t k_;
+    pg::Storage query_storage_;
+    pg::Storage storage_;
+    Emit emit_;
+    std::optional<pg::KeyEquality> same_key_;
+    pg::Scratch row_memory_;
+    std::uint32_t found_ = 0;  // for the current query
+};
+
+// (queries, source, k, columns, exclude_self, key_column, query_key_column)
+Datum match_rows(pg::Call& call, KeyType query_key_type, KeyType key_type) {
+    client::JobRecord record;
+    const client::JobTimer timer(record);
+    const Oid queries_oid = DatumGetObjectId(call.next_required("queries"));
+    const Oid source_oid = DatumGetObjectId(call.next_required("source"));
+    const std::uint32_t k = call.next_count("k", {0});
+    const pg::Value named = call.next();
+    const bool exclude_self = DatumGetBool(call.next_required("exclude_self"));
+    const pg::ColumnArgument key{"key_column", call.next_name()};
+    const std::optional<std::string> query_key = call.next_name();
+    Records source(source_oid, key);
+    Records left(queries_oid, {"query_key_column",
+                               query_key || queries_oid != source_oid ? query_key : key.name});
+    const std::set<std::string> names = named ? names_in(*named) : shared_columns(left, source);
+    for (Records* side : {&left, &source}) side->select(std::vector(names.begin(), names.end()));
+    if (!key_type) {
+        require_integer_keys("match_rows",
+                             {{left.relation(), left.key()}, {source.relation(), source.key()}});
+    }
+    const pg::KeyCast query_cast(left.key(), query_key_type.value_or(INT8OID));
+    const pg::KeyCast cast(source.key(), key_type.value_or(INT8OID));
+    pg::Rows rows(call);
+    Matcher matcher(
+        left, source, k, exclude_self,
+        [&](pg::Value query_id, pg::Value id, double score, int rank) {
+            rows.add({query_cast(query_id), cast(id), Float8GetDatum(score), Int32GetDatum(rank)});
+        });
+    if (k == 0) return pg::Rows::done();
+
+    client::Activity activity("match_rows", "reading rows");
+    const bool one_side = queries_oid == source_oid && left.key().number == source.key().number;
+    TermCounts counts;
+    source.read(counts, TermCounts::source, activity);
+    if (!one_side) left.read(counts, TermCounts::queries, activity);
+    const Records::Weighing weighing{counts, std::uint64_t{source.size()} + left.size(), one_side,
+                                     exclude_self};
+    activity.begin("weighing", std::uint64_t{source.size()} + (one_side ? source : left).size());
+    RowStore tensors;
+    source.for_each(weighing, [&](const Row& row, const Guesses& /*guesses*/) {
+        tensors.add(row);
+        activity.step();
+    });
+    std::vector<Guesses> guesses;
+    const auto supply = [&](const std::function<void(const Row&)>& receive) {
+        (one_side ? source : left).for_each(weighing, [&](const Row& row, const Guesses& own) {
+            if (row.values.empty()) return;
+            guesses.push_back(own);
+            receive(row);
+        });
+    };
+    Queries queries(
+        supply, true, [](std::uint32_t /*dimensions*/) {}, activity);
+    counts = {};
+    if (queries.size() > 0) matcher.run(queries, guesses, tensors, activity, record);
+    return pg::Rows::done();
+}
+
+}  // namespace
+
+QUARRY_FUNCTION(match_rows) { return match_rows(call, std::nullopt, std::nullopt); }
+
+QUARRY_FUNCTION(match_rows_as) {
+    const Oid query_key_type = call.next_type();
+    return match_rows(call, query_key_type, call.next_type());
+}
+
+}  // namespace quarry::search

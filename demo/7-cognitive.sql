@@ -19,4 +19,9 @@ SELECT value FROM quarry.semantic_cluster('catalog', '{description=sine,descript
 -- min(integer) is to max(integer) as min(date) is to what?
 SELECT value FROM quarry.analogy('catalog', 'min(integer)', 'max(integer)', 'min(date)', 1);
 
+-- Which function is the most unusual, and why?
+SELECT signature, e.column_name, e.value, round(surprise::numeric, 1) AS surprise
+FROM (SELECT * FROM builtins b ORDER BY quarry.commonality_of('catalog', b) LIMIT 1) odd,
+     quarry.explain_commonality('catalog', odd) e;
+
 SELECT quarry.odd_one_out('catalog', '{returns=smallint,returns=integer,returns=polygon,returns=bigint}');

@@ -20,6 +20,10 @@ RETURNS regclass
     AS 'MODULE_PATHNAME', 'quarry_import_model' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 1000000;
 COMMENT ON FUNCTION quarry.import_model IS 'makes a model from the lines of a GloVe, word2vec or fastText file';
 
+CREATE FUNCTION quarry.refresh_model(model regclass, source regclass) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'quarry_refresh_model' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 1000000;
+COMMENT ON FUNCTION quarry.refresh_model IS 'embeds new and changed rows and drops deleted ones, without training again';
+
 CREATE FUNCTION quarry.model_support(internal) RETURNS internal
     AS 'MODULE_PATHNAME', 'quarry_model_support' LANGUAGE c STABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION quarry.model_support IS 'lets the planner call a function in workers that can read its model';
@@ -37,7 +41,7 @@ COMMENT ON FUNCTION quarry.similarity IS 'the cosine of two tokens'' vectors';
 
 CREATE FUNCTION quarry.commonality(model regclass, token text) RETURNS float8
     AS 'MODULE_PATHNAME', 'quarry_commonality' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 20;
-COMMENT ON FUNCTION quarry.commonality IS 'a token''s similarity to the centroid of its column: low means unusual';
+COMMENT ON FUNCTION quarry.commonality IS 'how ordinary a row or a value is: low means unusual';
 
 CREATE FUNCTION quarry.odd_one_out(model regclass, tokens text[]) RETURNS text
     AS 'MODULE_PATHNAME', 'quarry_odd_one_out' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 100;
@@ -51,9 +55,23 @@ CREATE FUNCTION quarry.embed_row(model regclass, source_row anyelement) RETURNS 
     AS 'MODULE_PATHNAME', 'quarry_embed_row' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 100;
 COMMENT ON FUNCTION quarry.embed_row IS 'the vector of a row, which need not have been in training';
 
+CREATE FUNCTION quarry.commonality_of(model regclass, source_row anyelement) RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_commonality_of' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 100;
+COMMENT ON FUNCTION quarry.commonality_of IS 'the commonality of a row, which need not have been in training';
+
+CREATE FUNCTION quarry.explain_commonality(model regclass, source_row anyelement)
+RETURNS TABLE (column_name name, value text, surprise float8)
+    AS 'MODULE_PATHNAME', 'quarry_explain_commonality' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 100 ROWS 10;
+COMMENT ON FUNCTION quarry.explain_commonality IS 'how much each column adds to making a row unusual';
+
 CREATE FUNCTION quarry.token(model regclass, column_name name, value text) RETURNS text
     AS 'MODULE_PATHNAME', 'quarry_token' LANGUAGE c STABLE PARALLEL RESTRICTED COST 20;
 COMMENT ON FUNCTION quarry.token IS 'the token that a value of a column falls into';
+
+CREATE FUNCTION quarry.recommend(model regclass, token text, among name, k int DEFAULT 10)
+RETURNS TABLE (token text, value text, score float8)
+    AS 'MODULE_PATHNAME', 'quarry_recommend' LANGUAGE c STABLE PARALLEL RESTRICTED COST 10000 ROWS 10;
+COMMENT ON FUNCTION quarry.recommend IS 'the k values of a column that are likeliest to occur with a token, and have not yet';
 
 -- The searches are PARALLEL UNSAFE as knn is.
 

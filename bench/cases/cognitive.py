@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import csv
 import importlib.util
-import os
 import re
 import statistics
 import tempfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psycopg
 
-from bench.database import CORES, Database, Floats, real_array
+from bench.database import CORES, Database, real_array
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
 
@@ -218,80 +215,7 @@ def large(db: Database, options: Options) -> None:
     check_model(db)
 
 
-def one_hot(sentences: list[list[str]]) -> Floats:
-    numbers = {
-        token: i for i, token in enumerate(dict.fromkeys(t for row in sentences for t in row))
-    }
-    vectors = np.zeros((len(sentences), len(numbers)), np.float32)
-    for vector, row in zip(vectors, sentences, strict=True):
-        vector[[numbers[token] for token in row]] = 1
-    return vectors
-
-
-def score(vectors: Floats, labels: Sequence[str]) -> float:
-    """By the ten nearest rows: the area under the curve for two classes, and else the accuracy."""
-    from sklearn.metrics import roc_auc_score
-    from sklearn.neighbors import NearestNeighbors
-
-    names, classes = np.unique(labels, return_inverse=True)
-    near = classes[NearestNeighbors(metric="cosine").fit(vectors).kneighbors(None, 10)[1]]
-    if len(names) == 2:
-        return float(roc_auc_score(classes, near.mean(axis=1)))
-    return float(np.mean([np.bincount(row).argmax() for row in near] == classes))
-
-
-def load_blind(db: Database, path: Path, label: str, left_out: str) -> tuple[list[str], list[str]]:
-    """Makes `source` of a file's other columns, and returns their names and the labels."""
-    rows = list(csv.DictReader(path.read_text().splitlines()))
-    names = [name for name in rows[0] if name not in (label, left_out)]
-    cells = [[None if row[name] in ("NA", " ") else row[name] for name in names] for row in rows]
-    types = ["float8" if re.fullmatch(r"[\d.]+", rows[0][name]) else "text" for name in names]
-    db.run("DROP TABLE IF EXISTS source, model")
-    db.run(
-        f"CREATE TABLE source (id int, {', '.join(map(' '.join, zip(names, types, strict=True)))})"
-    )
-    with (
-        psycopg.connect() as connection,
-        connection.cursor().copy("COPY source FROM STDIN") as copy,
-    ):
-        for number, values in enumerate(cells):
-            copy.write_row([number, *values])
-    return [name.lower() for name in names], [row[label] for row in rows]
-
-
-def quality(db: Database, options: Options) -> None:
-    print("\ncognitive: a withheld column from the 10 nearest rows, by the median of 5 seeds")
-    if not os.environ.get("QUARRY_DATA"):
-        return note("skipped: QUARRY_DATA is not set")
-
-    def ours(seed: int) -> Floats:
-        db.run(f"SELECT quarry.train('model', 'source', seed => {seed}, replace => true)")
-        vectors = "SELECT array_agg(quarry.embedding('model', 'id=' || id) ORDER BY id) FROM source"
-        return np.array(db.value(vectors), np.float32)
-
-    def theirs(sentences: list[list[str]], epochs: int, seed: int) -> Floats:
-        peer = gensim_model(sentences=sentences, epochs=epochs, seed=seed, workers=1)
-        return np.array([peer.wv[row].mean(axis=0) for row in sentences])
-
-    def report(name: str, scores: list[float]) -> None:
-        note(
-            f"  {name:24}{statistics.median(scores):.3f}  ({min(scores):.3f} to {max(scores):.3f})"
-        )
-
-    for file, label, key in [("penguins.csv", "species", ""), ("telco.csv", "Churn", "customerID")]:
-        names, labels = load_blind(db, Path(os.environ["QUARRY_DATA"]) / file, label, key)
-        note(f"{label} in {file}")
-        report("quarry", [score(ours(seed), labels) for seed in range(5)])
-        tokens = ", ".join(f"quarry.token('model', '{name}', {name}::text)" for name in names)
-        sentences = db.value(f"SELECT array_agg(ARRAY[{tokens}] ORDER BY id) FROM source")
-        report("one-hot, same bins", [score(one_hot(sentences), labels)])
-        for epochs in (5, 20) if importlib.util.find_spec("gensim") else ():
-            scores = [score(theirs(sentences, epochs, seed), labels) for seed in range(5)]
-            report(f"gensim, {epochs} epochs", scores)
-    return None
-
-
-CASES = {"training": training, "queries": queries, "large": large, "quality": quality}
+CASES = {"training": training, "queries": queries, "large": large}
 
 
 def run(db: Database, options: Options, names: list[str]) -> None:

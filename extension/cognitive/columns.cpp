@@ -90,10 +90,15 @@ std::optional<std::string> ModelColumn::spelling_for(std::string_view text) cons
     return std::string(spelling_at(*position, buffer));
 }
 
+bool ModelColumn::stands_for_number(std::string_view spelling) const {
+    return measured && spelling != kNullSpelling && spelling != "NaN" &&
+           !spelling.ends_with("nfinity");
+}
+
 Datum ModelColumn::to_json() const {
     pg::JsonText out;
     out.open('{').key("kind").string(name_of(kind)).key("tokens").count(tokens);
-    out.key("repeated").count(repeated).key("origins").open('[');
+    out.key("repeated").count(repeated).key("measured").boolean(measured).key("origins").open('[');
     for (const Origin& own : origins) {
         out.open('{').key("table").string(own.table).key("column").string(own.column);
         out.key("key").boolean(own.key).close('}');
@@ -124,6 +129,8 @@ ModelColumn ModelColumn::from_json(std::string name, Datum json) {
                        all["tokens"].count(),
                        all["repeated"].count(),
                        elements(all["centroid"], &Json::number<float>)};
+    if (const std::optional<Json> measured = all.find("measured"))
+        column.measured = measured->boolean() && is_ordered(column.kind);
     if (!column.bins.empty() &&
         (!is_ordered(column.kind) || column.edges.size() != column.bins.size() + 1)) {
         throw all.error("has bins that do not suit it");

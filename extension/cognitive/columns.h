@@ -52,6 +52,8 @@ struct ModelColumn {
     std::uint64_t tokens = 0;
     std::uint64_t repeated = 0;  // tokens that are in more than one row
     std::vector<float> centroid = {};
+    bool measured = false;        // whether its values count as numbers in a row's features
+    std::uint64_t commonest = 0;  // the most rows that have one token; known only in training
 
     void set_edges(std::vector<double> found);
     bool is_key() const { return std::ranges::any_of(origins, &Origin::key); }
@@ -65,24 +67,42 @@ struct ModelColumn {
     // What a text would have become, had it been in this column; nothing if it could not have been.
     std::optional<std::string> spelling_for(std::string_view text) const;
 
-    // Calls visit(spelling) for each token that a value gives, NULL too.
+    // Whether a row's features take the token's number, and not the token.
+    bool stands_for_number(std::string_view spelling) const;
+
+    // Calls visit(spelling, number) for each token that a value gives, NULL too. The number is
+    // there if the features take it. Returns false if some text was no value of this column.
     template <typename Visit>
-    void for_each_spelling(ValueReader& reader, pg::Value whole, const Visit& visit) const {
+    bool for_each_spelling(ValueReader& reader, pg::Value whole, const Visit& visit) const {
+        constexpr int kMaxNumbers = 1024;  // of an array
+        bool understood = true;
+        int numbers = 0;
+        const auto number = [&](std::optional<double> position) {
+            const bool taken = measured && position && std::isfinite(*position);
+            return taken && numbers++ < kMaxNumbers ? position : std::nullopt;
+        };
         reader.for_each(whole, [&](pg::Value value) {
             std::string buffer;
             if (!value) {
-                visit(kNullSpelling);
+                visit(kNullSpelling, std::nullopt);
             } else if (kind == Kind::words) {
-                for_each_word(reader.text(*value),
-                              [&](std::string_view word) { visit(spelling_of(word, buffer)); });
+                for_each_word(reader.text(*value), [&](std::string_view word) {
+                    visit(spelling_of(word, buffer), std::nullopt);
+                });
             } else if (kind == Kind::text || (kind == reader.kind() && bins.empty())) {
-                visit(spelling_of(reader.text(*value), buffer));
+                visit(spelling_of(reader.text(*value), buffer),
+                      measured ? number(reader.position(*value)) : std::nullopt);
             } else if (kind == reader.kind()) {
-                visit(spelling_at(reader.position(*value), buffer));
+                const double position = reader.position(*value);
+                visit(spelling_at(position, buffer), number(position));
             } else if (const auto spelling = spelling_for(reader.text(*value))) {
-                visit(*spelling);
+                visit(*spelling,
+                      measured ? number(parse_position(kind, reader.text(*value))) : std::nullopt);
+            } else {
+                understood = false;
             }
         });
+        return understood;
     }
 
     // As the jsonb that a model stores, in the current memory context. The second throws a plain

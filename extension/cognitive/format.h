@@ -11,11 +11,24 @@ extern "C" {
 
 namespace quarry::cognitive {
 
-// Each row carries it, so that any copy does, and a lookup checks it for nothing.
-inline constexpr int kFormat = 1;
+// Each row carries it, so that any copy does, and a lookup checks it for nothing. A model of format
+// 1 has no columns after `about`, and the vectors of its rows have no features.
+inline constexpr int kFormat = 2;
+inline constexpr int kOldestFormat = 1;
 
 namespace attribute {
-enum : std::uint8_t { token, column_name, value, count, vector, format, about };
+enum : std::uint8_t {
+    token,
+    column_name,
+    value,
+    count,
+    vector,
+    format,
+    about,
+    commonality,
+    postings,
+    profile
+};
 }
 
 struct AttributeFacts {
@@ -25,17 +38,22 @@ struct AttributeFacts {
 };
 
 // `about` is a ModelColumn, on the row of each column's commonest token, and NULL on the others. So
-// it goes when a column's rows are deleted, and stays when the rare ones are.
-inline constexpr std::array<AttributeFacts, 7> kAttributes{{
+// it goes when a column's rows are deleted, and stays when the rare ones are. `profile` is
+// on the same row.
+inline constexpr std::array<AttributeFacts, 10> kAttributes{{
     {"token", TEXTOID, R"(pg_catalog.text COLLATE pg_catalog."C" PRIMARY KEY)"},
     {"column_name", TEXTOID, "pg_catalog.text NOT NULL"},
     {"value", TEXTOID, "pg_catalog.text"},
     {"count", INT8OID, "bigint NOT NULL DEFAULT 1"},
     {"vector", FLOAT4ARRAYOID, "real[] NOT NULL"},
-    {"format", INT2OID, "smallint NOT NULL DEFAULT 1"},
+    {"format", INT2OID, "smallint NOT NULL DEFAULT 2"},
     {"about", JSONBOID, "pg_catalog.jsonb"},
+    {"commonality", FLOAT8OID, "pg_catalog.float8"},
+    {"postings", BYTEAOID, "pg_catalog.bytea"},
+    {"profile", JSONBOID, "pg_catalog.jsonb"},
 }};
 
+// 0 for one that it lacks.
 using Attributes = std::array<AttrNumber, kAttributes.size()>;
 
 // Nothing if the relation is no model.
@@ -50,7 +68,8 @@ inline std::optional<Attributes> attributes_of(Relation relation) {
             }
         }
     }
-    return std::ranges::count(numbers, 0) == 0 ? std::optional(numbers) : std::nullopt;
+    const auto needed = std::span(numbers).first(attribute::commonality);
+    return std::ranges::count(needed, 0) == 0 ? std::optional(numbers) : std::nullopt;
 }
 
 }  // namespace quarry::cognitive

@@ -1,5 +1,6 @@
 #include "extension/cognitive/grants.h"
 
+#include "extension/pg/query.h"
 #include "extension/pg/relation.h"
 #include "extension/pg/roles.h"
 
@@ -64,8 +65,7 @@ bool may_read(const SourceColumns& source, Oid role) {
            shows_all_rows(source.relation, role);
 }
 
-}  // namespace
-
+// As GRANT would name them.
 std::vector<std::string> grantees_without_access(Oid model,
                                                  std::span<const SourceColumns> sources) {
     const Oid owner = pg::OpenRelation(model)->rd_rel->relowner;
@@ -92,6 +92,26 @@ std::vector<std::string> grantees_without_access(Oid model,
         if (std::ranges::count(names, name) == 0) names.push_back(name);
     }
     return names;
+}
+
+}  // namespace
+
+void review_grants(Oid model, std::span<const SourceColumns> sources, bool is_new) {
+    std::string roles;
+    for (const std::string& role : grantees_without_access(model, sources))
+        roles += concat(roles.empty() ? "" : ", ", role);
+    if (roles.empty()) return;
+    const std::string sql_name = pg::qualified_name(model);
+    if (is_new) pg::run_query(concat("REVOKE ALL ON ", sql_name, " FROM ", roles));
+    const std::string hint = concat(
+        "The model holds its sources' values. ",
+        is_new
+            ? concat("To share them, run GRANT SELECT ON ", sql_name, " TO ", roles, ".")
+            : concat("To keep them private, run REVOKE ALL ON ", sql_name, " FROM ", roles, "."));
+    pg::notice(concat("model ", pg::quoted(pg::call(get_rel_name, model)),
+                      is_new ? " is not granted to " : " stays granted to ", roles,
+                      ", who may not be able to read all that it is made from"),
+               hint.c_str());
 }
 
 }  // namespace quarry::cognitive

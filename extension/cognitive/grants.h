@@ -13,8 +13,9 @@ struct SourceColumns {
     std::vector<AttrNumber> columns;
 };
 
-// The roles that hold a privilege on the model, other than its owner, and that may not see all that
-// the caller sees of the sources. As GRANT would name them.
-std::vector<std::string> grantees_without_access(Oid model, std::span<const SourceColumns> sources);
+// Gives a notice of the roles that hold a privilege on the model, other than its owner, and that
+// may not see all that the caller sees of the sources. The grants of a new table come from default
+// privileges, and are revoked. Those of an old one are its owner's choice.
+void review_grants(Oid model, std::span<const SourceColumns> sources, bool is_new);
 
 }  // namespace quarry::cognitive

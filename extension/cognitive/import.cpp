@@ -56,11 +56,25 @@ public:
     SourceColumns source() const { return {RelationGetRelid(table_.relation()), {column_.number}}; }
     std::uint64_t number() const { return number_; }  // of the current line, from 1
 
+    // After a reading.
+    void report_gaps(std::uint64_t words) const {
+        if (declared_words_ > words + blank_words_) {
+            throw Error(sqlstate::data_exception,
+                        {concat(name(), " has ", counted(words + blank_words_, "word"),
+                                ", but its header declares ", declared_words_),
+                         "The file may have been cut short.",
+                         "To load a part of a file, drop its header line."});
+        }
+        if (blank_words_ == 0) return;
+        pg::notice(concat("skipped ", counted(blank_words_, "line"),
+                          " whose word is only a space, starting with line ", first_blank_word_));
+    }
+
     // Calls visit(word) for each line but the blank ones and the header.
     template <typename Visit>
     void read(const Visit& visit) {
         number_ = 0;
-        dimensions_ = 0;
+        dimensions_ = blank_words_ = 0;
         ValueReader reader(column_.type, true);
         const int settings = NewGUCNestLevel();
         for (const auto& [setting, value] :
@@ -73,7 +87,9 @@ public:
             const pg::Value line = row.values[0];
             if (!line) return;
             split(reader.text(*line));
-            if (!fields_.empty() && !take_header()) visit(shortened(word()));
+            if (fields_.empty() || take_header()) return;
+            if (!has_blank_word()) return visit(shortened(word()));
+            if (blank_words_++ == 0) first_blank_word_ = number_;
         });
         pg::call(AtEOXact_GUC, true, settings);
     }
@@ -123,6 +139,7 @@ private:
             fields_.size() == 2 && parse<std::uint64_t>(fields_[0])
                 ? parse<std::uint64_t>(fields_[1])
                 : std::nullopt;
+        declared_words_ = declared ? parse<std::uint64_t>(fields_[0]).value_or(0) : 0;
         dimensions_ = declared.value_or(fields_.size() - 1);
         if (dimensions_ == 0 || dimensions_ > kMaxDimensions) {
             refuse(concat("gives ", dimensions_, " dimensions, but there must be 1 to ",
@@ -131,6 +148,13 @@ private:
         if (!declared) vector();
         first_ = declared ? "the header says" : concat("line ", number_, " has");
         return declared.has_value();
+    }
+
+    // The word, and then the blank that ends it, come before just as many numbers as there must be.
+    bool has_blank_word() const {
+        return fields_.size() == dimensions_ && fields_.front().begin() - line_.begin() >= 2 &&
+               std::ranges::all_of(fields_,
+                                   [](auto field) { return parse_real(field).has_value(); });
     }
 
     // Some of GloVe's words have spaces, as in ". . .". What follows those is no number.
@@ -151,7 +175,10 @@ private:
     pg::Column column_{};
     std::uint64_t number_ = 0;
     std::size_t dimensions_ = 0;
-    std::string first_;  // where those came from
+    std::uint64_t declared_words_ = 0;
+    std::uint64_t blank_words_ = 0;
+    std::uint64_t first_blank_word_ = 0;  // its line
+    std::string first_;                   // where those came from
     std::string_view line_;
     std::vector<std::string_view> fields_;
     std::vector<float> vector_;
@@ -191,6 +218,7 @@ TokenTotals count_tokens(Lines& lines, client::Activity& activity) {
     }
     if (totals.words == 0)
         throw Error(sqlstate::data_exception, {concat(lines.name(), " has no words")});
+    lines.report_gaps(totals.words + repeats);
     if (repeats > 0) {
         pg::notice(concat("kept the first of each repeated word, and skipped ", repeats,
                           repeats == 1 ? " line: " : " lines, starting with ",
@@ -216,7 +244,7 @@ QUARRY_FUNCTION(import_model) {
     lines.read([&](std::string_view word) {
         const Vector vector = lines.vector();
         if (lines.number() < totals.repeats.size() && totals.repeats[lines.number()]) return;
-        writer.add(word, 1, vector);
+        writer.add({std::string(word), 1, {vector.begin(), vector.end()}});
         ++written;
     });
     if (written != totals.words) {

@@ -83,6 +83,12 @@ void Lexicon::check_length(std::size_t length, std::string_view owner) {
     throw Error(error);
 }
 
+std::size_t Lexicon::dimensions() {
+    if (dimensions_ == 0 && !model_.columns().empty())
+        dimensions_ = model_.columns().front().centroid.size();
+    return dimensions_;
+}
+
 TokenPtr Lexicon::fetch(std::string_view token) {
     TokenPtr found = model_.fetch(token);
     if (found) check_length(found->vector.size(), token);

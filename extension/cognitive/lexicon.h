@@ -35,6 +35,9 @@ public:
     // foreign key. Throws if there is none.
     const ModelColumn& named_column(const std::string& name);
 
+    // Of the model's vectors.
+    std::size_t dimensions();
+
     // Throws unless a vector is as long as the others that were seen.
     void check_length(std::size_t length, std::string_view owner);
 

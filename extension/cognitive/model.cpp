@@ -4,6 +4,7 @@
 
 #include "extension/cognitive/sql.h"
 #include "extension/pg/memory.h"
+#include "extension/pg/spill.h"
 #include "extension/pg/vectors.h"
 #include "extension/storage/catalog.h"
 
@@ -120,7 +121,9 @@ Model::Model(Oid oid) : oid_(oid) {
                      .hint = "Make one with quarry.train or quarry.import_model."});
     }
     attributes_ = *attributes;
-    pg::require_select(table.get(), attributes_);
+    std::vector<AttrNumber> present(attributes_.begin(), attributes_.end());
+    std::erase(present, 0);
+    pg::require_select(table.get(), present);
     plain_ = RELKIND_HAS_STORAGE(table->rd_rel->relkind) && !table->rd_rel->relhassubclass &&
              !pg::under_row_security(table.get());
     if (plain_ && (RelationIsPermanent(table.get()) || !RecoveryInProgress()))
@@ -168,7 +171,7 @@ Model::Values Model::values_in(TupleTableSlot* slot) const {
     pg::call(slot_getallattrs, slot);
     Values values;
     for (std::size_t i = 0; const AttrNumber number : attributes_) {
-        if (!slot->tts_isnull[number - 1]) values[i] = slot->tts_values[number - 1];
+        if (number != 0 && !slot->tts_isnull[number - 1]) values[i] = slot->tts_values[number - 1];
         ++i;
     }
     return values;
@@ -185,10 +188,11 @@ void Model::scan_index(Oid index, pg::Value token, const Visit& visit) const {
 // Rows that lack a part are no tokens.
 void Model::visit_token_row(const Values& values, const Visit& visit) const {
     const int format = DatumGetInt16(values[attribute::format].value_or(0));
-    if (format != kFormat) {
+    if (format < kOldestFormat || format > kFormat) {
         throw Error(sqlstate::feature_not_supported,
                     {.message = concat("model ", name_, " has format ", format,
-                                       ", but this version of quarry reads format ", kFormat),
+                                       ", but this version of quarry reads formats ", kOldestFormat,
+                                       " to ", kFormat),
                      .hint = "Upgrade quarry, or drop the model and make it again."});
     }
     if (values[attribute::token] && values[attribute::column_name] && values[attribute::vector]) {
@@ -200,8 +204,10 @@ void Model::visit_token_row(const Values& values, const Visit& visit) const {
 void Model::select(Oid index, const char* condition, pg::Value token, const Visit& visit) const {
     if (OidIsValid(index)) return scan_index(index, token, visit);
     std::string sql;
-    for (const AttributeFacts& own : kAttributes)
-        sql += (sql.empty() ? "SELECT " : ", ") + std::string(own.name);
+    for (std::size_t i = 0; i < kAttributes.size(); ++i) {
+        sql += i == 0 ? "SELECT " : ", ";
+        sql += attributes_[i] != 0 ? kAttributes[i].name : "NULL";
+    }
     sql += " FROM " + pg::qualified_name(schema_, own_name_.c_str()) + " WHERE " + condition;
     query(sql, token, [&](std::span<const pg::Value> row) {
         Values values;
@@ -215,6 +221,7 @@ TokenPtr Model::fetch(std::string_view token) {
     const Visit keep = [&](const Values& values) {
         const std::string_view text = pg::detoasted_bytes(values[attribute::token].value_or(0));
         const pg::Value value = values[attribute::value];
+        const pg::Value commonality = values[attribute::commonality];
         try {
             const Vector vector = pg::real_vector(values[attribute::vector].value_or(0));
             found = std::make_shared<const Token>(
@@ -222,7 +229,8 @@ TokenPtr Model::fetch(std::string_view token) {
                       std::string(pg::detoasted_bytes(values[attribute::column_name].value_or(0))),
                       DatumGetInt64(values[attribute::count].value_or(0)),
                       value && pg::detoasted_bytes(*value) == text,
-                      {vector.begin(), vector.end()}});
+                      {vector.begin(), vector.end()},
+                      commonality ? std::optional(DatumGetFloat8(*commonality)) : std::nullopt});
         } catch (Error& error) {
             error.set_detail(concat("Row (token)=(", pg::clipped(text), ") of ", name_, "."));
             throw;
@@ -241,6 +249,12 @@ TokenPtr Model::fetch(std::string_view token) {
     return found;
 }
 
+void Model::refuse_damage(const std::string& part) const {
+    throw Error(sqlstate::data_exception,
+                {.message = concat("what model ", name_, " says about ", part, " is damaged"),
+                 .hint = "Drop the model and make it again."});
+}
+
 std::span<const ModelColumn> Model::columns() {
     if (columns_) return *columns_;
     const pg::Scratch memory;
@@ -248,13 +262,11 @@ std::span<const ModelColumn> Model::columns() {
     std::vector<ModelColumn> columns;
     select(about_index_, "about IS NOT NULL", std::nullopt, [&](const Values& values) {
         const std::string name(pg::detoasted_bytes(values[attribute::column_name].value_or(0)));
+        format_ = DatumGetInt16(values[attribute::format].value_or(0));
         try {
             columns.push_back(ModelColumn::from_json(name, values[attribute::about].value_or(0)));
         } catch (const std::invalid_argument&) {
-            throw Error(sqlstate::data_exception,
-                        {.message = concat("what model ", name_, " says about its column ",
-                                           pg::excerpt(name), " is damaged"),
-                         .hint = "Drop the model and make it again."});
+            refuse_damage(concat("its column ", pg::excerpt(name)));
         }
     });
     std::ranges::sort(columns, {}, &ModelColumn::name);
@@ -265,6 +277,72 @@ const ModelColumn* Model::column(std::string_view name) {
     const std::span<const ModelColumn> all = columns();
     const auto found = std::ranges::find(all, name, &ModelColumn::name);
     return found == all.end() ? nullptr : &*found;
+}
+
+const TableProfile* Model::profile(const std::string& table) {
+    const std::span<const ModelColumn> all = columns();
+    if (format_ < kFormat || all.empty() || all.front().kind == Kind::imported) return nullptr;
+    if (std::ranges::count(attributes_, 0) > 0) {
+        throw Error(
+            sqlstate::object_not_in_prerequisite_state,
+            {.message = concat("model ", name_, " lacks some columns of its format"),
+             .hint = "A copy or a view of a model needs commonality, postings and profile too."});
+    }
+    if (!profiles_) {
+        const pg::Scratch memory;
+        const pg::Scratch::Use use(memory);
+        Profiles profiles;
+        select(about_index_, "about IS NOT NULL", std::nullopt, [&](const Values& values) {
+            const std::string_view name =
+                pg::detoasted_bytes(values[attribute::column_name].value_or(0));
+            const ModelColumn* own = column(name);
+            const pg::Value json = values[attribute::profile];
+            try {
+                if (own != nullptr && json) read_profile(*json, all, own - all.data(), profiles);
+            } catch (const std::invalid_argument&) {
+                refuse_damage(concat("its column ", pg::excerpt(name)));
+            }
+        });
+        for (const auto& [name, own] : profiles) {
+            if (!own.is_sound()) refuse_damage("its rows");
+        }
+        profiles_ = std::move(profiles);
+    }
+    const auto found = profiles_->find(table);
+    return found == profiles_->end() ? nullptr : &found->second;
+}
+
+void Model::require_profiles(const char* function) {
+    profile("");
+    if (profiles_ && !profiles_->empty()) return;
+    const bool imported = !columns().empty() && columns().front().kind == Kind::imported;
+    throw Error(
+        sqlstate::object_not_in_prerequisite_state,
+        {concat("quarry.", function, " needs to know the rows of model ", name_),
+         imported ? "It was imported, and has none."
+         : format_ == kOldestFormat
+             ? "It has format 1, which does not describe them."
+             : "The rows whose \"profile\" describes them were deleted, or are hidden by a policy.",
+         imported ? "" : "Train it again, with replace => true."});
+}
+
+void Model::scan(const std::optional<std::string>& column,
+                 const std::function<void(const Listed&)>& visit) const {
+    Postings postings;
+    select(InvalidOid, column ? "column_name OPERATOR(pg_catalog.=) $1" : "true",
+           column ? pg::Value(pg::text_datum(*column)) : std::nullopt, [&](const Values& values) {
+               const auto text = [&](std::size_t position) {
+                   return pg::detoasted_bytes(values[position].value_or(0));
+               };
+               // A token that was inserted by hand is in no row.
+               if (!postings.read(values[attribute::postings] ? text(attribute::postings)
+                                                              : pg::field_of('\0')))
+                   refuse_damage(concat("its token ", pg::excerpt(text(attribute::token))));
+               visit({text(attribute::token), text(attribute::column_name),
+                      DatumGetInt64(values[attribute::count].value_or(0)),
+                      values[attribute::about].has_value(), postings,
+                      values[attribute::vector].value_or(0)});
+           });
 }
 
 void Model::sample(std::span<const std::string> texts,

@@ -6,6 +6,8 @@
 #include "extension/cognitive/columns.h"
 #include "extension/cognitive/directory.h"
 #include "extension/cognitive/format.h"
+#include "extension/cognitive/profiles.h"
+#include "kernels/cognitive/postings.h"
 
 namespace quarry::cognitive {
 
@@ -15,6 +17,7 @@ struct Token {
     std::int64_t count;
     bool imported;  // its text is a word alone
     std::vector<float> vector;
+    std::optional<double> commonality;
 };
 
 using TokenPtr = std::shared_ptr<const Token>;
@@ -44,6 +47,27 @@ public:
     const ModelColumn* column(std::string_view name);
     void check_format() { columns(); }
 
+    // Null for a model of format 1, and for an imported one. They are read at the first call.
+    const TableProfile* profile(const std::string& table);
+
+    // Throws for such a model, saying that the function needs another.
+    void require_profiles(const char* function);
+
+    [[noreturn]] void refuse_damage(const std::string& part) const;
+
+    // It lasts for one call.
+    struct Listed {
+        std::string_view token;
+        std::string_view column;
+        std::int64_t count;
+        bool described;  // whether it holds its column's `about`
+        const Postings& postings;
+        Datum vector;
+    };
+    // The tokens of one column, or of all.
+    void scan(const std::optional<std::string>& column,
+              const std::function<void(const Listed&)>& visit) const;
+
     // Calls visit(token) for the first many tokens, and for those that sort next to `texts`.
     void sample(std::span<const std::string> texts,
                 const std::function<void(std::string_view)>& visit) const;
@@ -71,6 +95,8 @@ private:
     std::uint64_t next_review_ = UINT64_MAX;  // the lookup at which a directory may pay
     std::optional<Directory> directory_;
     std::optional<std::vector<ModelColumn>> columns_;
+    int format_ = 0;  // of the rows that hold those
+    std::optional<Profiles> profiles_;
 };
 
 }  // namespace quarry::cognitive

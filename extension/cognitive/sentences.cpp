@@ -1,5 +1,6 @@
 #include "extension/cognitive/sentences.h"
 
+#include "extension/cognitive/profiles.h"
 #include "extension/cognitive/tokenizer.h"
 
 namespace quarry::cognitive {
@@ -81,6 +82,45 @@ private:
     std::vector<Link> links_;
 };
 
+// A row's tokens and numbers as the values that a profile takes.
+class ValueList {
+public:
+    explicit ValueList(std::span<const ModelColumn> columns) : columns_(columns) {}
+
+    // The NULL of a foreign key is a value of the column that it refers to.
+    void begin_table(const SourceTable& table) {
+        homes_.resize(columns_.size());
+        std::iota(homes_.begin(), homes_.end(), 0);
+        for (const Field& field : table.fields) homes_[field.null_column] = field.column;
+    }
+
+    void begin_row(const TokenizedRow& row) {
+        values_.clear();
+        for (std::string_view rest = row.numbers; !rest.empty();) add(take<RowValue>(rest));
+    }
+
+    void add(std::string_view key, std::uint32_t rows) {
+        const ModelColumn& column = columns_[column_in(key)];
+        if (column.stands_for_number(spelling_in(key))) return;
+        add({homes_[column_in(key)], rows, token_hash(column.name, spelling_in(key))});
+    }
+
+    RowValues end_row() {
+        std::ranges::sort(values_);
+        return values_;
+    }
+
+private:
+    // A column without tokens has no row in the model to hold its profile.
+    void add(RowValue value) {
+        if (columns_[value.column].tokens > 0) values_.push_back(value);
+    }
+
+    std::span<const ModelColumn> columns_;
+    std::vector<std::uint32_t> homes_;
+    std::vector<RowValue> values_;
+};
+
 class Builder {
 public:
     Builder(Sources& sources, std::uint64_t min_count, std::uint64_t seed,
@@ -91,10 +131,21 @@ public:
           seed_(seed),
           activity_(activity),
           rows_(std::make_unique<TokenizedRows>(sources, activity)),
-          result_{rows_->totals().rows,       0, {}, {}, Partitions(1, kRowChunkBytes),
-                  Partitions(columns_.size())} {}
+          result_{rows_->totals().rows,
+                  0,
+                  {},
+                  {},
+                  Partitions(1, kRowChunkBytes),
+                  Partitions(columns_.size()),
+                  Inverter(columns_.size())} {}
 
     Sentences build() && {
+        if (result_.source_rows > kMaxRows) {
+            throw Error(sqlstate::program_limit_exceeded,
+                        {.message = concat("a model learns from at most ", kMaxRows, " rows, not ",
+                                           result_.source_rows),
+                         .hint = "Train it on a view of some of them."});
+        }
         count_tokens();
         pair_bins();
         shuffle(recode());
@@ -106,13 +157,6 @@ private:
         std::uint32_t place;  // of a stray, among those of its stream
         Fate fate;
     };
-
-    void add_group(std::uint32_t column, std::uint64_t count, std::uint32_t salt,
-                   std::span<const TokenId> tokens, std::string_view spellings) {
-        const auto words = static_cast<std::uint32_t>(1 + tokens.size());
-        result_.groups.add(column, {field_of(count), field_of(words), field_of(salt),
-                                    bytes_of(tokens), spellings});
-    }
 
     void judge_share(Partitions& shares, std::size_t share) {
         Dictionary keys;
@@ -137,6 +181,7 @@ private:
                 fates[code] = kDropped;
             } else {
                 ++column.tokens;
+                column.commonest = std::max(column.commonest, counts[code]);
             }
         }
         const auto trained = [&](std::uint32_t code) {
@@ -154,8 +199,10 @@ private:
             count_in(result_.counts.emplace_back(), counts[code]);
             const std::uint32_t column = column_in(keys[code]);
             ++columns_[column].repeated;
-            add_group(column, counts[code], 0, std::span(&fates[code], 1),
-                      std::string(spelling_in(keys[code])) + '\0');
+            ordinals_.push_back(result_.postings.add_token(column, result_.counts.back()));
+            const std::array<std::uint32_t, 3> list{2, 0, fates[code]};  // its length, and no salt
+            result_.groups.add(column, {field_of(counts[code]), field_of(list),
+                                        spelling_in(keys[code]), field_of('\0')});
         }
         for (const auto& [ticket, code] : coded) fates_[ticket] = fates[code];
         bool has_verdicts = false;
@@ -229,7 +276,8 @@ private:
         return stray_fates_[ticket % verdict_span_];
     }
 
-    void group_for_singles(std::span<std::string_view> keys, std::span<const TokenId> tokens) {
+    void group_for_singles(std::span<std::string_view> keys, std::span<const TokenId> tokens,
+                           RowNumber row, std::uint32_t table, RowValues values) {
         std::ranges::sort(keys);
         std::uint64_t salt = 0;
         if (tokens.empty()) {
@@ -240,7 +288,12 @@ private:
             spellings.append(spelling_in(keys[i])) += '\0';
             const std::uint32_t column = column_in(keys[i]);
             if (i + 1 < keys.size() && column_in(keys[i + 1]) == column) continue;
-            add_group(column, 1, static_cast<std::uint32_t>(salt), tokens, spellings);
+            result_.groups.add(
+                column,
+                {field_of(std::uint64_t{1}),
+                 field_of(static_cast<std::uint32_t>(1 + tokens.size())),
+                 field_of(static_cast<std::uint32_t>(salt)), bytes_of(tokens), field_of(row),
+                 field_of(table), field_of(values.size_bytes()), bytes_of(values), spellings});
             spellings.clear();
         }
     }
@@ -251,31 +304,59 @@ private:
             (rows_->totals().rows + rows_->totals().tokens) * sizeof(TokenId));
         std::vector<TokenId> tokens;
         std::vector<std::string_view> singles;
-        std::uint64_t done = 0;
+        ValueList values(columns_);
+        Sampler sampler(sources_.tables().size(), rows_->totals().tokens, seed_);
+        RowNumber number = 0;
         std::uint64_t strays = 0;
-        const auto meet = [&](Fate fate, std::string_view key) {
-            if (fate == kSingle) singles.push_back(key);
-            if (fate >= kDropped) return;
-            tokens.push_back(fate);
-            links_.see(column_in(key), fate);
-        };
-        std::size_t table = SIZE_MAX;
+        std::uint32_t table = UINT32_MAX;
+        std::uint32_t key_column = 0;
         rows_->for_each([&](const TokenizedRow& row) {
-            if (std::exchange(table, row.table) != row.table)
-                links_.begin_table(sources_.tables()[table], columns_.size());
+            if (std::exchange(table, row.table) != row.table) {
+                const SourceTable& source = sources_.tables()[table];
+                links_.begin_table(source, columns_.size());
+                values.begin_table(source);
+                key_column = source.key ? source.fields[*source.key].column : UINT32_MAX;
+            }
             tokens.clear();
             singles.clear();
+            values.begin_row(row);
+            Fate own_key = kDropped;
+            const auto meet = [&](Fate fate, std::string_view key) {
+                if (column_in(key) == key_column && hash_of(key) == row.key_hash) {
+                    own_key = fate;
+                } else {
+                    values.add(key, fate < kDropped ? result_.counts[fate] : 1);
+                }
+                if (fate == kSingle) singles.push_back(key);
+                if (fate >= kDropped) return;
+                tokens.push_back(fate);
+                links_.see(column_in(key), fate);
+                result_.postings.add(column_in(key), ordinals_[fate], number);
+            };
             for (const std::string_view key : row.strays) meet(fate_of_stray(strays++), key);
             const Dictionary& keys = rows_->vocabularies()[row.vocabulary].keys;
             const Fate* fates = fates_.data() + first_tickets_[row.vocabulary];
             for (const std::uint32_t code : row.codes) meet(fates[code], keys[code]);
             links_.end_row();
             std::ranges::sort(tokens);
-            group_for_singles(singles, tokens);
+            const RowValues own = values.end_row();
+            group_for_singles(singles, tokens, number, table, own);
+            if (singles.empty()) {
+                sampler.add(table, own);
+            } else {
+                sampler.add_unique(table, singles, own);
+            }
+            if (own_key < kDropped) {
+                const auto [place, is_new] = result_.referred.try_emplace(own_key);
+                place->second.reset();
+                if (is_new) place->second = {number, table, {own.begin(), own.end()}};
+            }
             const std::string_view record = bytes_of(std::span(tokens));
             if (!tokens.empty()) shares.add(shares.share_of(hash_of(record, seed_)), {record});
-            if (++done % 1024 == 0) activity_.reach(done);
+            if (++number % 1024 == 0) activity_.reach(number);
         });
+        result_.postings.finish();
+        result_.samples = std::move(sampler).finish();
         links_.seal();
         rows_.reset();
         return shares;
@@ -322,6 +403,7 @@ private:
     std::vector<Fate> fates_;                   // by ticket, of the vocabularies' codes
     std::vector<std::uint64_t> first_tickets_;  // of each vocabulary
     std::map<std::pair<std::uint32_t, std::string>, Fate> bin_fates_;
+    std::vector<std::uint32_t> ordinals_;  // by trained token
     Links links_;
 
     // The fates of the strays that are not single, in a stream for each span of their numbers.

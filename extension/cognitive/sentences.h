@@ -8,22 +8,36 @@
 // album's artist. Without that, little of what tracks are like would get through to artists.
 #pragma once
 
-#include "extension/cognitive/partitions.h"
+#include <unordered_map>
+
+#include "extension/cognitive/inverter.h"
+#include "extension/cognitive/samples.h"
 #include "extension/cognitive/sources.h"
 #include "kernels/cognitive/word2vec.h"
 
 namespace quarry::cognitive {
 
-// Tokens of one column that share a vector: the mean of some trained tokens.
+// A row that some tokens stand for.
+struct OwnRow {
+    RowNumber number;
+    std::uint32_t table;
+    std::vector<RowValue> values;
+};
+
+// Tokens of one column that share a vector: one trained token, or all that are in just one row.
 struct TokenGroup {
     std::uint64_t count;
     std::span<const std::uint32_t> list;  // a record for Trainer::average
-    std::string_view spellings;           // each ends in a zero byte
+    std::optional<OwnRow> row;
+    std::string_view spellings;  // each ends in a zero byte
 
     static TokenGroup read(std::string_view record) {
         const auto count = take<std::uint64_t>(record);
         const std::span<const std::uint32_t> list = take_words(record, take<std::uint32_t>(record));
-        return {count, list, record};
+        if (count > 1) return {count, list, std::nullopt, record};
+        OwnRow row{take<RowNumber>(record), take<std::uint32_t>(record),
+                   values_in(bytes_of(pg::take_array<char>(record, take<std::size_t>(record))))};
+        return {count, list, std::move(row), record};
     }
 };
 
@@ -36,8 +50,14 @@ struct Sentences {
     // Records for Trainer::learn. Equal rows lie together, so a tile must mix chunks.
     Partitions rows;
 
-    // A stream for each column.
+    // A stream for each column. Its trained tokens come first, by their ordinals.
     Partitions groups;
+    Inverter postings;
+
+    // The rows whose keys are trained, since others refer to them. Nothing for a key that repeats.
+    std::unordered_map<TokenId, std::optional<OwnRow>> referred = {};
+
+    std::vector<RowSample> samples = {};  // by table
 };
 
 // Also counts each column's tokens.

@@ -111,6 +111,7 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
         for (const pg::Column& column : pg::columns_of(relation)) {
             const Place place{RelationGetRelid(relation), column.number};
             Origin origin = namer.origin(place);
+            table.name = origin.table;
             origin.key = key && key->number == column.number;
             const std::string own = *all_names.insert(origin.name()).first;
             const bool names_rows = origin.key || linked.contains(place);
@@ -139,6 +140,7 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
             if (target == own) plan.column.kind = kind;
             plan.column.origins.push_back(origin);
             plan.settled = names_rows || !(may_have_bins || may_be_text);
+            plan.column.measured = !names_rows && may_have_bins;
             if (origin.key) table.key = table.fields.size();
             table.attributes.push_back(column.number);
             table.fields.push_back({reader, 0, 0});

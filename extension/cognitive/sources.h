@@ -29,6 +29,7 @@ struct Field {
 
 struct SourceTable {
     source::Source source;
+    std::string name = {};  // as in an Origin
     std::vector<AttrNumber> attributes = {};
     std::vector<Field> fields = {};       // one for each
     std::optional<std::size_t> key = {};  // among those

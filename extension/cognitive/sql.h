@@ -6,6 +6,7 @@
 #include "extension/cognitive/values.h"
 #include "extension/pg/excerpt.h"
 #include "extension/pg/query.h"
+#include "extension/pg/vectors.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -35,6 +36,17 @@ inline std::optional<std::vector<std::string>> next_texts(pg::Call& call, Oid ty
     return elements_of(*array, type, name, [](ValueReader& reader, Datum element) {
         return std::string(reader.text(element));
     });
+}
+
+inline Datum null(pg::Call& call) {
+    call.info()->isnull = true;
+    return 0;
+}
+
+inline Datum array_of(Vector vector) {
+    const pg::NewArray array = pg::new_real_array(vector.size());
+    copy_to(vector, array.elements.data());
+    return array.datum;
 }
 
 // Up to a dozen, in double quotes.

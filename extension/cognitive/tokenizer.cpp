@@ -3,9 +3,11 @@
 namespace quarry::cognitive {
 namespace {
 
-// A row's record is this, its codes, and each stray's length and key.
+// A row's record is this, its numbers, its codes, and each stray's length and key.
 struct RowHead {
     std::uint64_t id;
+    std::uint64_t key_hash;
+    std::uint64_t numbers;
     std::uint32_t codes;
     std::uint32_t strays;
 };
@@ -26,10 +28,15 @@ public:
         for (std::size_t i = 0; i < fields.size(); ++i) {
             TokenField& field = fields[i];
             const std::uint32_t column = row.values[i] ? field.column : field.null_column;
-            field.model.for_each_spelling(field.reader, row.values[i], [&](std::string_view own) {
-                add_token(key_of(column, own), field.is_key);
-                if (codes_.size() + strays_.size() > kMaxRowTokens) refuse(row);
-            });
+            field.model.for_each_spelling(
+                field.reader, row.values[i],
+                [&](std::string_view own, std::optional<double> number) {
+                    const std::string_view key = key_of(column, own);
+                    if (field.is_key) key_hash_ = hash_of(key);
+                    if (number) numbers_.push_back(RowValue::number(column, *number));
+                    add_token(key, field.is_key);
+                    if (codes_.size() + strays_.size() > kMaxRowTokens) refuse(row);
+                });
         }
         write(row.id);
     }
@@ -80,8 +87,9 @@ private:
     void write(std::uint64_t id) {
         const std::size_t start = records_.size();
         records_.append(sizeof(std::uint32_t), 0);
-        records_ +=
-            field_of(RowHead{id, static_cast<std::uint32_t>(codes_.size()), strays_.size()});
+        records_ += field_of(RowHead{id, key_hash_, numbers_.size(),
+                                     static_cast<std::uint32_t>(codes_.size()), strays_.size()});
+        records_ += bytes_of(std::span(numbers_));
         records_ += bytes_of(std::span(codes_));
         for (std::uint32_t i = 0; i < strays_.size(); ++i) {
             records_ += field_of(static_cast<std::uint32_t>(strays_[i].size()));
@@ -96,6 +104,7 @@ private:
         totals.tokens += codes_.size() + strays_.size();
         totals.strays += strays_.size();
         codes_.clear();
+        numbers_.clear();
         if (strays_.size() > 0) strays_.clear();
         if (records_.size() >= 60 * kKiB) flush();
     }
@@ -125,6 +134,8 @@ private:
     std::vector<std::uint64_t> last_rows_;  // that had each code, counting from 1
     std::vector<char> key_;
     std::vector<std::uint32_t> codes_;
+    std::vector<RowValue> numbers_;
+    std::uint64_t key_hash_ = 0;
     Dictionary strays_;
     std::string records_;
 };
@@ -277,11 +288,13 @@ void TokenizedRows::for_each(const std::function<void(const TokenizedRow&)>& vis
             for (; first.record && first.id() <= rival; first.record = first.reader.next()) {
                 std::string_view rest = first.record.value_or("");
                 const auto head = take<RowHead>(rest);
+                const std::string_view numbers =
+                    bytes_of(pg::take_array<char>(rest, head.numbers * sizeof(RowValue)));
                 const std::span<const std::uint32_t> codes = take_words(rest, head.codes);
                 strays.resize(head.strays);
                 for (std::string_view& stray : strays)
                     stray = bytes_of(pg::take_array<char>(rest, take<std::uint32_t>(rest)));
-                visit({table, first.vocabulary, codes, strays});
+                visit({table, first.vocabulary, codes, strays, numbers, head.key_hash});
             }
         }
     }

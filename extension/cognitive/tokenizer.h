@@ -5,6 +5,7 @@
 
 #include "extension/cognitive/partitions.h"
 #include "extension/cognitive/sources.h"
+#include "kernels/cognitive/profile.h"
 
 namespace quarry::cognitive {
 
@@ -29,6 +30,8 @@ struct TokenizedRow {
     std::size_t vocabulary;
     std::span<const std::uint32_t> codes;
     std::span<const std::string_view> strays;
+    std::string_view numbers;  // the bytes of RowValues
+    std::uint64_t key_hash;    // of the key that names the row
 };
 
 class TokenizedRows {

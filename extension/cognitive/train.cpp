@@ -2,10 +2,13 @@
 #include <numeric>
 
 #include "engine/protocol/cognitive.h"
+#include "extension/cognitive/profiles.h"
 #include "extension/cognitive/sentences.h"
 #include "extension/cognitive/sql.h"
 #include "extension/cognitive/writer.h"
 #include "extension/job/iterative_job.h"
+#include "kernels/cognitive/features.h"
+#include "kernels/cognitive/mixture.h"
 #include "kernels/core/random.h"
 
 namespace quarry::cognitive {
@@ -14,6 +17,44 @@ namespace {
 constexpr int kMaxBins = 1000;
 constexpr int kMaxEpochs = 100'000;
 constexpr auto kChunkStream = static_cast<random::Stream>(2004);
+
+// A TokenGroup that waits for its word2vec vector.
+struct WaitingGroup {
+    std::uint64_t count;
+    std::string spellings;
+    std::optional<OwnRow> row;
+    std::string postings;
+};
+
+// Completes the tokens of one column, and writes them.
+struct ColumnWriter {
+    const ModelColumn& column;
+    std::span<const TableProfile> tables;
+    ModelWriter& writer;
+    NewToken token = {};
+
+    // A key is as common as its row, and a value as its count has it. A value that is in one row
+    // is both.
+    void write(WaitingGroup& group, Vector meaning) {
+        token.count = group.count;
+        token.postings = std::move(group.postings);
+        token.vector.assign(meaning.begin(), meaning.end());
+        token.vector.resize(meaning.size() + tables.front().width);
+        token.commonality = 1 / (1 + std::log(static_cast<double>(column.commonest) /
+                                              static_cast<double>(group.count)));
+        if (const std::optional<OwnRow>& row = group.row) {
+            const TableProfile& table = tables[row->table];
+            add_features(table, row->values, group.count > 1 ? Meaning::of_key : Meaning::of_values,
+                         token.vector);
+            token.commonality = std::min(column.is_key() ? 1 : *token.commonality,
+                                         commonality_of(table, row->values));
+        }
+        for (std::size_t at = 0; at < group.spellings.size(); at += token.spelling.size() + 1) {
+            token.spelling = &group.spellings[at];
+            writer.add(token);
+        }
+    }
+};
 
 // The engine, as far as training needs it.
 class Learner {
@@ -44,32 +85,38 @@ public:
         job_.run_passes();
     }
 
-    void write_column(std::size_t column, ModelWriter& writer) {
-        std::vector<std::pair<std::uint64_t, std::string>> waiting;
+    void write_column(std::size_t column, ColumnWriter writer) {
+        std::vector<WaitingGroup> waiting;
         std::size_t waiting_bytes = 0;
         const auto write_waiting = [&](std::size_t bytes, std::uint32_t /*lists*/) {
             job_.order_tile(0, static_cast<std::uint32_t>(bytes / sizeof(TokenId)));
             const auto* mean = reinterpret_cast<const float*>(&job_.take_tile()[kMeansAt]);
-            for (const auto& [count, spellings] : std::exchange(waiting, {})) {
-                for (std::size_t at = 0; at < spellings.size(); at = spellings.find('\0', at) + 1) {
-                    writer.add(&spellings[at], count, {mean, spec_.dimensions});
-                }
+            for (WaitingGroup& group : std::exchange(waiting, {})) {
+                writer.write(group, {mean, spec_.dimensions});
                 mean += spec_.dimensions;
             }
             waiting_bytes = 0;
         };
         client::TileWriter lists(
             job_, {kMeansAt, kMaxMeanFloats / spec_.dimensions, kTileBufferBytes}, write_waiting);
+        Inverter::Reader postings(sentences_.postings, column);
         sentences_.groups.for_each(column, [&](std::string_view record) {
-            const TokenGroup group = TokenGroup::read(record);
+            TokenGroup group = TokenGroup::read(record);
             const auto bytes = static_cast<std::uint32_t>(group.list.size_bytes());
-            if (waiting_bytes > kMiB) lists.flush();
+            if (waiting_bytes > 2 * kMiB) lists.flush();
             std::byte* out = lists.reserve(sizeof bytes + bytes);
             std::memcpy(out, &bytes, sizeof bytes);
             std::memcpy(out + sizeof bytes, group.list.data(), bytes);
             lists.commit(sizeof bytes + bytes);
-            waiting.emplace_back(group.count, group.spellings);
-            waiting_bytes += sizeof waiting.front() + group.spellings.size();
+            if (group.count > 1) {
+                const auto found = sentences_.referred.find(group.list.back());
+                if (found != sentences_.referred.end()) group.row = found->second;
+            }
+            const auto own = group.row ? std::optional(group.row->number) : std::nullopt;
+            waiting.push_back({group.count, std::string(group.spellings), std::move(group.row),
+                               group.count > 1 ? postings.next(own) : PostingsWriter(own).bytes()});
+            waiting_bytes +=
+                sizeof waiting.front() + record.size() + waiting.back().postings.size();
         });
         lists.flush();
     }
@@ -158,6 +205,14 @@ Datum train(pg::Call& call, Datum name, SourceArguments arguments) {
     Sentences sentences = read_sentences(sources, min_count, spec.seed, activity);
     const std::uint64_t tokens = review(sources, sentences, arguments.qualified, min_count);
     const std::vector<ModelColumn> columns = std::move(sources.columns());
+    std::vector<std::uint64_t> salts(columns.size());
+    for (std::size_t i = 0; i < salts.size(); ++i) salts[i] = hash_of(columns[i].name);
+    SerialExecutor executor(pg::check_interrupts);
+    const std::vector<TableProfile> tables =
+        fit_profiles(std::exchange(sentences.samples, {}), salts, spec.dimensions, executor);
+    Profiles profiles;
+    for (std::size_t i = 0; i < tables.size(); ++i) profiles[sources.tables()[i].name] = tables[i];
+    spec.dimensions -= tables.front().width;
     opened.reset();  // The model that is replaced may be one of them.
     spec.occurrences = sentences.occurrences;
     if (spec.epochs == 0) spec.epochs = default_epochs(spec.occurrences, sentences.counts.size());
@@ -177,8 +232,8 @@ Datum train(pg::Call& call, Datum name, SourceArguments arguments) {
         learnt = std::chrono::steady_clock::now();
         ModelWriter writer(destination, tokens, activity);
         for (const std::size_t i : order) {
-            writer.begin(columns[i]);
-            learner.write_column(i, writer);
+            writer.begin(columns[i], profile_json(profiles, columns, i));
+            learner.write_column(i, {columns[i], tables, writer});
         }
         record.stats = learner.finish();
         return writer.finish();

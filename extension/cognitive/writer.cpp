@@ -2,6 +2,7 @@
 
 #include "extension/cognitive/model.h"
 #include "extension/cognitive/sql.h"
+#include "extension/pg/json.h"
 #include "extension/pg/vectors.h"
 
 extern "C" {
@@ -35,11 +36,15 @@ Attributes require_plain_model(Relation table) {
     }
     const TupleConstr* rules = table->rd_att->constr;
     const auto required = [&](std::size_t position) {
-        return TupleDescAttr(table->rd_att, (*attributes)[position] - 1)->attnotnull;
+        const AttrNumber number = (*attributes)[position];
+        return number != 0 && TupleDescAttr(table->rd_att, number - 1)->attnotnull;
     };
-    if (pg::columns_of(table).size() > kAttributes.size() || table->trigdesc != nullptr ||
+    const std::array optional{attribute::value, attribute::about, attribute::commonality,
+                              attribute::postings, attribute::profile};
+    if (pg::columns_of(table).size() + std::ranges::count(*attributes, 0) > kAttributes.size() ||
+        table->trigdesc != nullptr ||
         (rules != nullptr && (rules->num_check > 0 || rules->has_generated_stored)) ||
-        required(attribute::value) || required(attribute::about) || table->rd_rel->relispartition ||
+        std::ranges::any_of(optional, required) || table->rd_rel->relispartition ||
         pg::tables_under(table).size() > 1) {
         throw Error(sqlstate::object_not_in_prerequisite_state,
                     {concat("model ", pg::name_of(table), " cannot be written"),
@@ -111,28 +116,22 @@ Oid Destination::clear() {
         // Its schema may have been renamed since.
         sql_name_ = pg::qualified_name(schema_, pg::call(get_rel_name, existing_));
         pg::run_query("TRUNCATE ONLY " + sql_name_);
+        add_missing_columns();
     }
-    review_grants(is_new);
+    review_grants(existing_, std::exchange(sources_, {}), is_new);
     return existing_;
 }
 
-// The grants of a new table come from default privileges. Those of an old one are its owner's
-// choice.
-void Destination::review_grants(bool is_new) {
-    std::string roles;
-    for (const std::string& role : grantees_without_access(existing_, std::exchange(sources_, {})))
-        roles += concat(roles.empty() ? "" : ", ", role);
-    if (roles.empty()) return;
-    if (is_new) pg::run_query(concat("REVOKE ALL ON ", sql_name_, " FROM ", roles));
-    const std::string hint = concat(
-        "The model holds its sources' values. ",
-        is_new
-            ? concat("To share them, run GRANT SELECT ON ", sql_name_, " TO ", roles, ".")
-            : concat("To keep them private, run REVOKE ALL ON ", sql_name_, " FROM ", roles, "."));
-    pg::notice(
-        concat("model ", pg::quoted(name_), is_new ? " is not granted to " : " stays granted to ",
-               roles, ", who may not be able to read all that it is made from"),
-        hint.c_str());
+void Destination::add_missing_columns() {
+    const Attributes present = require_plain_model(pg::OpenRelation(existing_).get());
+    std::string additions;
+    for (std::size_t i = 0; i < present.size(); ++i) {
+        if (present[i] == 0)
+            additions += concat(", ADD ", kAttributes[i].name, ' ', kAttributes[i].definition);
+    }
+    if (additions.empty()) return;
+    pg::run_query(
+        concat("ALTER TABLE ", sql_name_, " ALTER format SET DEFAULT ", kFormat, additions));
 }
 
 void Destination::create() {
@@ -142,6 +141,8 @@ void Destination::create() {
     }
     sql_name_ = pg::qualified_name(schema_, name_.c_str());
     pg::run_query(concat("CREATE TABLE ", sql_name_, " (", columns, ")"));
+    // Gaps hardly compress, and trying would slow training down.
+    pg::run_query(concat("ALTER TABLE ", sql_name_, " ALTER postings SET STORAGE EXTERNAL"));
     pg::run_query(concat("CREATE INDEX ON ", sql_name_,
                          " USING quarry (vector) INCLUDE (column_name, token);", "CREATE INDEX ON ",
                          sql_name_, " (column_name) WHERE about IS NOT NULL"));
@@ -175,36 +176,38 @@ void ModelWriter::close() {
     table_.reset();
 }
 
-void ModelWriter::begin(ModelColumn column) {
+void ModelWriter::begin(ModelColumn column, std::string profile) {
     end_column();
+    profile_ = std::move(profile);
     column_ = std::move(column);
     prefix_ = column_.kind == Kind::imported ? "" : prefix_of(column_.name);
 }
 
-void ModelWriter::add(std::string_view spelling, std::uint64_t count, Vector vector) {
-    const auto weight = static_cast<double>(count);
-    sum_.resize(vector.size());
-    for (std::size_t i = 0; i < vector.size(); ++i) sum_[i] += weight * vector[i];
+void ModelWriter::add(const NewToken& token) {
+    const auto weight = static_cast<double>(token.count);
+    sum_.resize(token.vector.size());
+    for (std::size_t i = 0; i < sum_.size(); ++i) sum_[i] += weight * token.vector[i];
     weight_ += weight;
 
-    const bool commoner = !commonest_ || count > commonest_->count ||
-                          (count == commonest_->count && spelling < commonest_->spelling);
-    if (!commoner) return write(spelling, count, vector, false);
-    if (commonest_) write(commonest_->spelling, commonest_->count, commonest_->vector, false);
-    commonest_ = {std::string(spelling), count, {vector.begin(), vector.end()}};
+    const bool commoner =
+        !commonest_ || token.count > commonest_->count ||
+        (token.count == commonest_->count && token.spelling < commonest_->spelling);
+    if (!commoner) return write(token, false);
+    if (commonest_) write(*commonest_, false);
+    commonest_ = token;
 }
 
 void ModelWriter::end_column() {
     if (!commonest_) return;
     for (const double sum : sum_) column_.centroid.push_back(static_cast<float>(sum / weight_));
-    write(commonest_->spelling, commonest_->count, commonest_->vector, true);
+    write(*commonest_, true);
     commonest_.reset();
     sum_.clear();
     weight_ = 0;
 }
 
-void ModelWriter::write(std::string_view spelling, std::uint64_t count, Vector vector,
-                        bool described) {
+void ModelWriter::write(const NewToken& own, bool described) {
+    const auto& [spelling, count, vector, commonality, postings] = own;
     TupleTableSlot* slot = slots_[filled_++];
     ExecClearTuple(slot);
     std::fill_n(slot->tts_isnull, relation_->rd_att->natts, true);
@@ -214,22 +217,26 @@ void ModelWriter::write(std::string_view spelling, std::uint64_t count, Vector v
     };
 
     MemoryContext outer = MemoryContextSwitchTo(rows_);
-    const std::string token = prefix_ + std::string(spelling);
+    const std::string token = prefix_ + spelling;
     const pg::NewArray array = pg::new_real_array(vector.size());
     copy_to(vector, array.elements.data());
     set(attribute::token, pg::text_datum(token));
     set(attribute::column_name, pg::text_datum(column_.name));
-    if (const auto value = prefix_.empty() ? spelling : value_in(token)) {
+    if (const auto value = prefix_.empty() ? std::string_view(spelling) : value_in(token)) {
         set(attribute::value, pg::text_datum(*value));
     }
     set(attribute::count, pg::bigint_datum(count));
     set(attribute::vector, array.datum);
     set(attribute::format, Int16GetDatum(kFormat));
     if (described) set(attribute::about, column_.to_json());
+    if (commonality) set(attribute::commonality, Float8GetDatum(*commonality));
+    if (!postings.empty()) set(attribute::postings, pg::varlena_of(postings));
+    if (described && !profile_.empty())
+        set(attribute::profile, pg::JsonText().raw(profile_).jsonb());
     MemoryContextSwitchTo(outer);
     ExecStoreVirtualTuple(slot);
 
-    filled_bytes_ += 2 * token.size() + vector.size_bytes();
+    filled_bytes_ += 2 * token.size() + vector.size() * sizeof(float) + postings.size();
     if (filled_ == kBatchRows || filled_bytes_ >= kBatchBytes) flush();
 }
 

@@ -30,13 +30,21 @@ public:
 
 private:
     void create();
-    void review_grants(bool is_new);
+    void add_missing_columns();
 
     std::vector<SourceColumns> sources_;
     Oid existing_ = InvalidOid;
     Oid schema_ = InvalidOid;
     std::string name_;
     std::string sql_name_;
+};
+
+struct NewToken {
+    std::string spelling;
+    std::uint64_t count;
+    std::vector<float> vector;
+    std::optional<double> commonality = std::nullopt;
+    std::string postings = {};  // or none
 };
 
 class ModelWriter {
@@ -47,21 +55,16 @@ public:
     ~ModelWriter();
 
     // A column's tokens come together, so that a search among them reads few others.
-    void begin(ModelColumn column);
-    void add(std::string_view spelling, std::uint64_t count, Vector vector);
+    // `profile` is the text of its jsonb, if it has one.
+    void begin(ModelColumn column, std::string profile = {});
+    void add(const NewToken& token);
 
     // Builds the indexes.
     Oid finish();
 
 private:
-    struct Held {
-        std::string spelling;
-        std::uint64_t count;
-        std::vector<float> vector;
-    };
-
     void end_column();
-    void write(std::string_view spelling, std::uint64_t count, Vector vector, bool described);
+    void write(const NewToken& own, bool described);
     void flush();
     void close();
 
@@ -79,10 +82,11 @@ private:
     MemoryContext rows_ = nullptr;
 
     ModelColumn column_;
+    std::string profile_;
     std::string prefix_;
     std::vector<double> sum_;
     double weight_ = 0;
-    std::optional<Held> commonest_;  // written last, when the centroid is known
+    std::optional<NewToken> commonest_;  // written last, when the centroid is known
 };
 
 }  // namespace quarry::cognitive

@@ -2,13 +2,14 @@
 
 import re
 import statistics
+from bisect import bisect
 from pathlib import Path
 
 import datasets
 import psycopg
 import pytest
 from harness import eventually
-from release import client
+from release import RELEASES, client, read
 
 ROWS = """CREATE TABLE {table} AS SELECT id, id % 7 AS a, 'b' || id % 49 AS b, id % 1000 / 10.0 AS c
     FROM generate_series(1, {rows}) id"""
@@ -148,6 +149,90 @@ def test_a_file_from_windows_loads_with_notices(cluster, db, tmp_path):
     ]
 
 
+def test_what_is_ignored_gets_one_notice_in_each_statement(db):
+    db.run(ROWS.format(table="t", rows=100))
+    db.run("SELECT quarry.train('m', 't', epochs => 1)")
+    assert notices_of(db, "SELECT quarry.embed_row('m', t) FROM t") == []
+    rows = "(SELECT -id AS id, upper(b) AS b, c * 1000 AS c, a AS aa FROM t) r"
+    for _ in range(2):
+        assert notices_of(
+            db, f"SELECT quarry.embed_row('m', r), quarry.embed_row('m', r) FROM {rows}"
+        ) == [
+            'embed_row ignores the column "aa", which model "m" was not trained on',
+            'embed_row ignores the value "B1" in column "b", which model "m" does not have',
+        ]
+    db.run("CREATE TABLE lines AS VALUES ('3 2'), ('a 1 2'), ('  3 4'), ('b 5 6')")
+    assert notices_of(db, "SELECT quarry.import_model('w', 'lines')") == [
+        "skipped 1 line whose word is only a space, starting with line 3"
+    ]
+
+
+def test_a_refresh_tells_of_drift_and_of_roles_that_gain_by_it(db):
+    db.run(ROWS.format(table="t", rows=1000))
+    db.run("SELECT quarry.train('m', 't', epochs => 1)")
+    refresh = "SELECT quarry.refresh_model('m', 't')"
+    db.run("INSERT INTO t SELECT -id, a, b, c FROM t; INSERT INTO t VALUES (0, 1, 'new', 1e12)")
+    assert notices_of(db, refresh) == []
+    db.run("UPDATE t SET c = c + 60; UPDATE t SET b = 'new' WHERE id > 500")
+    db.run("GRANT SELECT ON m TO pg_monitor")
+    assert notices_of(db, refresh) == [
+        'model "m" stays granted to pg_monitor, who may not be able to read all that it is made '
+        "from",
+        'the values of "b", "c" have drifted from those that model "m" was trained on',
+    ]
+
+
+def test_a_refresh_waits_for_another_and_lets_readers_in(cluster, db):
+    db.run(ROWS.format(table="t", rows=100))
+    db.run("SELECT quarry.train('m', 't', epochs => 1); INSERT INTO t VALUES (0, 1, 'b1', 1)")
+    first, second = cluster.session(), cluster.session()
+    refresh = "SELECT quarry.refresh_model('m', 't')"
+    first.run("BEGIN")
+    assert first.value(refresh) == 1
+    waiting = second.start(second.value, refresh)
+    eventually(lambda: db.value("SELECT pg_blocking_pids(%s)", second.pid))
+    assert db.value("SELECT quarry.embedding('m', 'id=0')") is None
+    first.run("COMMIT")
+    assert waiting.result() == 0
+    assert db.value("SELECT quarry.commonality('m', 'id=0')") > 0
+
+
+def test_a_model_of_format_1_keeps_its_vectors_until_it_is_replaced(db):
+    tables = read(RELEASES / "0.1.0.json.xz")["tables"]
+    for name in ("pets", "habits"):
+        db.run(f"CREATE TABLE {name} ({tables[name][0]})")
+        db.run(f"INSERT INTO {name} SELECT * FROM unnest(%s::text[]::{name}[])", tables[name][1])
+    db.run("CREATE VIEW tokens AS SELECT token FROM habits")
+    error = """SELECT max(quarry.embed_row('habits', p) <-> quarry.embedding('habits', 'id=' || id))
+               FROM pets p"""
+    assert db.value(error) < 1e-5
+    newer = [
+        "SELECT quarry.commonality_of('habits', p) FROM pets p",
+        "SELECT quarry.explain_commonality('habits', p) FROM pets p",
+        "SELECT quarry.recommend('habits', 'id=1', 'coat')",
+        "SELECT quarry.refresh_model('habits', 'pets')",
+    ]
+    for query in newer:
+        with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="replace => true"):
+            db.run(query)
+    db.run("SELECT quarry.train('habits', 'pets', replace => true)")
+    assert db.value(error) < 1e-5
+    assert all(db.rows(query) for query in newer)
+    assert db.value("SELECT count(*) FROM tokens") > 90
+
+
+def test_misread_blocks_of_pages_are_unusual(db, data):
+    """IsolationForest's area under the curve is 0.89."""
+    header, *lines = (data / "page-blocks.csv").read_text().splitlines()
+    db.run(f"CREATE TABLE blocks ({header.replace(',', ' float8,')} float8)")
+    with db.connection.cursor().copy("COPY blocks FROM STDIN (FORMAT csv)") as copy:
+        copy.write("\n".join(lines))
+    db.run("SELECT quarry.train('m', 'blocks', %s, epochs => 1)", header.split(",")[2:])
+    scores = "SELECT quarry.commonality('m', 'id=' || id) FROM blocks WHERE anomaly = %s ORDER BY 1"
+    usual, odd = db.rows(scores, 0), db.rows(scores, 1)
+    assert 1 - statistics.mean(bisect(usual, own) for own in odd) / len(usual) > 0.88
+
+
 def test_a_model_goes_through_a_dump_without_its_source(cluster, db):
     db.run(ROWS.format(table="t", rows=500))
     db.run("SELECT quarry.train('m', 't', dimensions => 8, epochs => 2)")
@@ -207,7 +292,7 @@ def test_a_model_may_outgrow_the_memory_of_the_backend_and_of_the_engine(cluster
     db.run("LOAD 'quarry'; SET maintenance_work_mem = '2MB'")
     cluster.reload(host_memory="32MB")
     with pytest.raises(psycopg.errors.OutOfMemory, match="host_memory"):
-        db.run("SELECT quarry.train('m', 't', dimensions => 200)")
+        db.run("SELECT quarry.train('m', 't', dimensions => 400)")
     train = "SELECT quarry.train('m', 't', '{a}', dimensions => 100, epochs => 1)"
     with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match="temp_file_limit"):
         db.run(f"SET LOCAL temp_file_limit = '1MB'; {train}")

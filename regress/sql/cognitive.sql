@@ -49,17 +49,19 @@ SELECT results_eq($$SELECT s.value FROM generate_series(0, 2) i, quarry.most_sim
 SELECT is((SELECT value FROM quarry.analogy('m', 'plan 0', 'north', 'plan 2', 1, method => method)), 'west', method)
 FROM unnest('{3cosadd,3CosMul}'::text[]) method;
 SELECT is(quarry.odd_one_out('m', '{id=3,33,id=4,63}'), 'id=4', 'the odd one out, as it was given');
-SELECT cmp_ok(max(abs(k.x - mean)), '<', 1e-6::float8, 'a key has the mean of its row''s values') FROM
+CREATE VIEW learnt AS SELECT min(cardinality(vector) - (profile #>> '{0,width}')::int) AS dimensions FROM m;
+SELECT is_empty('SELECT FROM m, learnt WHERE count > 1 AND 0 <> ANY (vector[dimensions + 1:])', 'a value has no features');
+SELECT cmp_ok(max(abs(k.x - mean)), '<', 1e-6::float8, 'a key starts with the mean of its row''s values') FROM
     (SELECT i, avg(x) AS mean FROM m, unnest(vector) WITH ORDINALITY u (x, i)
      WHERE token = ANY ('{plan=plan 1,region=south,colour=green,active=false,children=1,tags=tag1,tags=tag4,note=likes,
                           note=coffee,note=and,note=orders,note=bread,note=every,note=week}'::text[]
                         || quarry.token('m', 'spend', '1000.5') || quarry.token('m', 'joined', '2020-01-02')) GROUP BY i) row
-    JOIN unnest(quarry.embedding('m', 'id=1')) WITH ORDINALITY k (x, i) USING (i);
+    JOIN unnest(quarry.embedding('m', 'id=1')) WITH ORDINALITY k (x, i) USING (i), learnt WHERE i <= dimensions;
 SELECT is_empty($$SELECT FROM people p WHERE (quarry.embed_row('m', p) <-> quarry.embedding('m', 'id=' || id) < 1e-5) IS NOT TRUE$$,
     'embed_row gives a row of the source its key''s vector');
-SELECT cmp_ok(quarry.embed_row('m', r) <-> quarry.embedding('m', 'spend=10'), '=', 0::float8,
+SELECT cmp_ok(quarry.embed_row('m', r) <-> quarry.embed_row('m', known), '=', 0::float8,
     'it matches columns by name, and skips what it does not know')
-FROM (SELECT 'x' AS other, '10'::text AS spend, 'pink' AS colour, 9999 AS id) r;
+FROM (SELECT 'x' AS other, '10'::text AS spend, 'pink' AS colour, 9999 AS id) r, (SELECT 10.0 AS spend) known;
 SELECT is(quarry.embed_row('m', r), NULL, 'and gives NULL if that is all') FROM (SELECT 'pink' AS colour) r;
 
 -- Every function against its definition in plain SQL.
@@ -99,10 +101,8 @@ SELECT results_eq($$SELECT token, round(contribution::numeric, 9) FROM quarry.ex
       WHERE column_name <> 'id' ORDER BY 2 DESC LIMIT 6$$, 'explain_similarity');
 SELECT is(quarry.similarity('m', 'id=7', 'north'), quarry.cosine_similarity(a.vector, b.vector), 'similarity')
 FROM m a, m b WHERE a.token = 'id=7' AND b.token = 'region=north';
-SELECT cmp_ok(max(abs(quarry.commonality('m', token) - 1 + (vector <=> centroid))), '<', 1e-6::float8, 'commonality') FROM m JOIN (
-    SELECT column_name, array_agg(x ORDER BY i)::real[] AS centroid FROM (
-        SELECT column_name, i, sum(x::float8 * count) AS x FROM m, unnest(vector) WITH ORDINALITY e (x, i) GROUP BY 1, 2) s
-    GROUP BY 1) c USING (column_name);
+SELECT cmp_ok(max(abs(quarry.commonality('m', token) - 1 / (1 + ln(most / count)))), '<', 1e-12::float8, 'commonality of a value')
+FROM (SELECT *, max(count) OVER (PARTITION BY column_name)::float8 AS most FROM m) s WHERE count > 1;
 
 -- The restriction is inside the scan.
 SELECT count(*) FROM quarry.most_similar('m', 'id=7', 2, 'region') \gset
@@ -242,11 +242,11 @@ SELECT is(ARRAY[quarry.token('shop', 'product.maker', '3'), quarry.token('shop',
     '{maker.id=3,maker.id=3,maker.parent=NULL}', 'a foreign key may be named');
 SELECT results_eq($$SELECT * FROM quarry.most_similar('shop', 'sale.product=p1', 3, 'product.maker')$$,
     $$SELECT * FROM quarry.most_similar('shop', 'p1', 3, 'maker.id')$$, 'in a search too');
-SELECT is(quarry.embed_row('shop', p), quarry.embedding('shop', 'maker.id=2'), 'a row is of its own table') FROM product p WHERE code = 'p1';
+SELECT is((quarry.embed_row('shop', p))[:4], (quarry.embedding('shop', 'maker.id=2'))[:4], 'a row is of its own table') FROM product p WHERE code = 'p1';
 
 -- Pretrained vectors.
 CREATE TABLE lines (line text);
-INSERT INTO lines VALUES (E'\uFEFF7 2\r'), (''), (NULL), (E'king\t1\t0 \r'), ('"  0.5 -2e0'), ('\ +1 1e-60'), ('naïve 3 4'),
+INSERT INTO lines VALUES (E'\uFEFF10 2\r'), (''), ('  5 5'), (NULL), (E'king\t1\t0 \r'), ('"  0.5 -2e0'), ('\ +1 1e-60'), ('naïve 3 4'),
     ('king 9 9'), ('. . . 0 1'), ('a=b -1 0'), ('NULL 0 0'), ('12 1 1');
 SELECT quarry.import_model('words', 'lines') \gset
 SELECT bag_eq('SELECT token, value, vector FROM words', $$SELECT w, w AS value, v::real[] FROM (VALUES ('king', '{1,0}'), ('"', '{0.5,-2}'),
@@ -255,6 +255,7 @@ SELECT results_eq($$SELECT value, similarity FROM quarry.least_similar('words', 
     $$VALUES ('a=b', -1::float8), ('. . .', 0)$$, 'words are their own values');
 SELECT is(array_agg(token), ARRAY['. . .', 'naïve', '12', '\', 'a=b', 'NULL'], '3cosmul puts a vector of zeros last')
 FROM quarry.analogy('words', '"', 'king', 'king', 9, method => '3cosmul');
+SELECT cmp_ok(abs(quarry.commonality('words', 'king') - 5.5 / sqrt(5.5 ^ 2 + 4 ^ 2)), '<', 1e-6::float8, 'a word is as common as it is near their centroid');
 SELECT is(quarry.token('words', 'word', 'naïve'), 'naïve', 'their column is named word');
 
 -- Replacing.

@@ -11,12 +11,12 @@ CREATE DOMAIN breed AS text;
 CREATE VIEW keyless AS SELECT kind, purrs FROM pets;
 CREATE VIEW huge AS SELECT 7 AS id, ARRAY(SELECT generate_series(1, 1000001)) AS items;
 CREATE TABLE grown (LIKE m, extra int NOT NULL);
-CREATE TABLE future AS SELECT token, column_name, value, count, vector, 2::smallint AS format, about FROM m;
+CREATE TABLE future AS SELECT token, column_name, value, count, vector, 3::smallint AS format, about FROM m;
 CREATE TABLE damaged AS TABLE m;
 UPDATE damaged SET about = jsonb_set(about, '{bins}', '["x"]') WHERE about IS NOT NULL;
 UPDATE damaged SET vector = '{1,2}' WHERE token = 'kind=dog';
 UPDATE damaged SET vector = '{1,NULL,3,4}' WHERE token = 'purrs=no';
-CREATE TABLE undescribed AS SELECT * FROM m WHERE about IS NULL;
+CREATE TABLE undescribed AS SELECT token, column_name, value, count, vector, format, about FROM m WHERE about IS NULL;
 
 SELECT alike(t.error('SELECT * FROM quarry.' || call), message || '%', call) FROM (VALUES
     ($$train(NULL, 'pets')$$, '22004: model must not be NULL'),
@@ -29,7 +29,7 @@ SELECT alike(t.error('SELECT * FROM quarry.' || call), message || '%', call) FRO
     ($$train('pets', 'pets', replace => true)$$, '42809: "pets" is not a model, and so is not replaced'),
     ($$train('keyless', 'pets', replace => true)$$, '42809: "keyless" is not a model'),
     ($$train('grown', 'pets', replace => true)$$, '55000: model "grown" cannot be written'),
-    ($$train('future', 'pets', replace => true)$$, '0A000: model "future" has format 2'),
+    ($$train('future', 'pets', replace => true)$$, '0A000: model "future" has format 3'),
     ($$train('n', 'm_pkey')$$, '42809: "m_pkey" is not a table'),
     ($$train('n', 'pets', '{kind,"%s"}')$$, '42703: column "\%s" of "pets" does not exist'),
     ($$train('n', 'pets', '{kind,NULL}')$$, '22004: columns must not contain NULL'),
@@ -66,8 +66,8 @@ SELECT alike(t.error('SELECT * FROM quarry.' || call), message || '%', call) FRO
     ($$semantic_cluster('m', '{cat,NULL}')$$, '22004: tokens must not contain NULL'),
     ($$embed_row('m', 5)$$, '42804: source_row must be a row, but has type integer'),
     ($$embed_row('m', ROW('cat', 'yes'))$$, '42703: the row has none of the columns'),
-    ($$embedding('future', 'kind=cat')$$, '0A000: model "future" has format 2, but this version of quarry reads format 1'),
-    ($$embedding('future', 'lion')$$, '0A000: model "future" has format 2'),
+    ($$embedding('future', 'kind=cat')$$, '0A000: model "future" has format 3, but this version of quarry reads formats 1 to 2'),
+    ($$embedding('future', 'lion')$$, '0A000: model "future" has format 3'),
     ($$embedding('damaged', 'cat')$$, '22000: what model "damaged" says about its column % is damaged'),
     ($$similarity('damaged', 'kind=cat', 'kind=dog')$$, '22000: vector has 2 dimensions, but model "damaged" has 4'),
     ($$embedding('damaged', 'purrs=no')$$, '% | Row (token)=(purrs=no) of "damaged".'),
@@ -94,6 +94,8 @@ SELECT alike(import(file), message || '%', left(file, 30)) FROM (VALUES
     ('a,1,2', '22P02: line 1 of "lines" gives 0 dimensions'),
     ('5 99999999999', '22P02: line 1 of "lines" gives 99999999999 dimensions'),
     ('a' || repeat(' 1', 40000), '22P02: line 1 of "lines" has more than 16000 numbers'),
+    ('400000 2|a 1 2|b 3 4', '22000: "lines" has 2 words, but its header declares 400000 | % drop its header line.'),
+    ('a 1 2|3 4', '22P02: line 2 of "lines" has 1 number, but line 1 has 2'),
     ('3 2| |', '22000: "lines" has no words')
 ) bad (file, message);
 CREATE VIEW own_lines AS SELECT token || ' 1' AS line FROM m;

@@ -1,0 +1,244 @@
+"""Models of public tables, with the default arguments, beside what scikit-learn gives."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.database import Database, Floats, Ids
+from bench.options import Options
+from bench.report import note
+from bench.tables import File, Labelled, find, load
+
+SEEDS = range(3)
+
+ADULT = File("adult.csv", header=True, keyed=True)
+ABALONE = File("abalone.csv", header=True, keyed=True)
+BANK = File("bank.txt", 0)
+CANCER = File("wisc_bc_data.csv", 1, header=True, keyed=True)
+ECOLI = File("ecoli.csv")
+GERMAN = File("german.csv")
+GLASS = File("glass.csv")
+IONOSPHERE = File("ionosphere.csv")
+LETTERS = File("letterdata.csv", 0, header=True)
+MAMMOGRAPHY = File("mammography.csv", header=True, keyed=True)
+MUSHROOMS = File("mushrooms.csv", 0, header=True)
+PAGES = File("page-blocks.csv", 1, header=True, keyed=True)
+PENGUINS = File("penguins.csv", 0, header=True)
+PHONEME = File("phoneme.csv")
+PIMA = File("pima-indians-diabetes.csv")
+SEEDS_OF_WHEAT = File("wheat-seeds.csv")
+THYROID = File("new-thyroid.csv")
+WINE = File("wine.csv")
+
+# Whether the label is a number to predict. No default was chosen by the tables of a second group.
+SIMILAR = {
+    "similar": {
+        ADULT: False,
+        ABALONE: True,
+        File("insurance.csv", header=True, keyed=True): True,
+        File("telco.csv", header=True, keyed=True): False,
+        PENGUINS: False,
+        File("iris.csv"): False,
+        BANK: False,
+        MAMMOGRAPHY: False,
+        PAGES: False,
+        File("housing.csv"): True,
+        File("concrete.csv", header=True): True,
+        File("whitewines.csv", header=True): True,
+        GERMAN: False,
+        GLASS: False,
+        IONOSPHERE: False,
+        MUSHROOMS: False,
+        PIMA: False,
+        WINE: False,
+        File("auto_imports.csv"): True,
+        File("usedcars.csv", 2, header=True): True,
+        File("sonar.csv"): False,
+        CANCER: False,
+        ECOLI: False,
+        LETTERS: False,
+        PHONEME: False,
+        SEEDS_OF_WHEAT: False,
+        THYROID: False,
+        File("horse-colic.csv", 23): False,
+    },
+    "similar_untuned": {
+        File("haberman.csv"): False,
+        File("winequality-red.csv"): True,
+        File("breast-cancer.csv"): False,
+        File("breast-cancer-wisconsin.csv"): False,
+        File("oil-spill.csv", keyed=True): False,
+    },
+}
+
+# The labels of anomalies, and whether they are thinned out to one for 20 other rows.
+ANOMALIES: dict[str, dict[File, tuple[Callable[[str], bool], bool]]] = {
+    "anomalies": {
+        MAMMOGRAPHY: ("1".__eq__, False),
+        PAGES: ("1".__eq__, False),
+        ADULT: (">50K".__eq__, True),
+        ABALONE: (lambda rings: not 4 <= int(rings) <= 20, False),
+        BANK: ("1".__eq__, True),
+        PENGUINS: ("Gentoo".__eq__, True),
+        File("breast-cancer-wisconsin.csv"): ("4".__eq__, False),
+        GERMAN: ("2".__eq__, True),
+        GLASS: ("6".__eq__, False),
+        IONOSPHERE: ("b".__eq__, False),
+        MUSHROOMS: ("p".__eq__, True),
+        PIMA: ("1".__eq__, False),
+        WINE: ("1".__eq__, True),
+    },
+    "anomalies_untuned": {
+        File("oil-spill.csv", keyed=True): ("1".__eq__, False),
+        CANCER: ("M".__eq__, True),
+        ECOLI: (lambda site: site in ("omL", "imL", "imS"), False),
+        LETTERS: ("Z".__eq__, False),
+        PHONEME: ("1".__eq__, True),
+        SEEDS_OF_WHEAT: ("3".__eq__, True),
+        THYROID: ("1".__ne__, True),
+    },
+}
+
+
+def one_hot(table: Labelled) -> Floats:
+    """Numbers are standardised, with the mean for NULL, and the other columns are one-hot."""
+    parts = []
+    for cells, kind in zip(zip(*table.rows, strict=True), table.types, strict=True):
+        if kind == "text":
+            codes = np.unique([cell or "" for cell in cells], return_inverse=True)[1]
+            parts.append(np.eye(codes.max() + 1)[codes])
+        else:
+            numbers = np.array([cell or "nan" for cell in cells], float)[:, None]
+            parts.append(np.nan_to_num((numbers - np.nanmean(numbers)) / (np.nanstd(numbers) or 1)))
+    return np.hstack(parts).astype(np.float32)
+
+
+def predicted(near: Ids, labels: list[str], is_number: bool) -> float:
+    """R² for a number, the area under the curve for two classes, and else the accuracy."""
+    from sklearn.metrics import r2_score, roc_auc_score
+
+    if is_number:
+        numbers = np.array(labels, float)
+        return float(r2_score(numbers, numbers[near].mean(axis=1)))
+    classes = np.unique(labels, return_inverse=True)[1]
+    if classes.max() == 1:
+        return float(roc_auc_score(classes, classes[near].mean(axis=1)))
+    return float(np.mean([np.bincount(row).argmax() for row in classes[near]] == classes))
+
+
+def compare(results: dict[str, tuple[float, float]]) -> None:
+    if results:
+        ours, peer = (statistics.mean(side) for side in zip(*results.values(), strict=True))
+        gaps = [a - b for a, b in results.values()]
+        note(f"{'mean':30}{ours:7.3f}{peer:7.3f}; the least difference is {min(gaps):+.3f}")
+
+
+def row(name: str, ours: float, peer: float) -> tuple[float, float]:
+    note(f"{name:30}{ours:7.3f}{peer:7.3f}{ours - peer:+8.3f}")
+    return ours, peer
+
+
+def train(db: Database, seed: int) -> None:
+    db.run(f"SELECT quarry.train('model', 'source', seed => {seed}, replace => true)")
+
+
+def similar(db: Database, case: str) -> None:
+    from sklearn.neighbors import NearestNeighbors
+
+    print("\na withheld column from the 10 nearest rows: quarry, standardised one-hot columns")
+    nearest = """SELECT array_agg(ids ORDER BY id) FROM source, LATERAL (
+        SELECT array_agg(value::int) ids FROM quarry.most_similar('model', 'id=' || id)) s"""
+    results = {}
+    for file, is_number in SIMILAR[case].items():
+        if (table := file.read()) is None:
+            continue
+        # Some files are sorted by their label, which would decide ties.
+        order = np.random.default_rng(0).permutation(len(table.rows))
+        table = Labelled([table.rows[i] for i in order], [table.labels[i] for i in order])
+        load(db, "source", table.types, table.rows)
+        scores = []
+        for seed in SEEDS if len(order) < 5000 else SEEDS[:1]:
+            train(db, seed)
+            scores.append(predicted(np.array(db.value(nearest)), table.labels, is_number))
+        near = NearestNeighbors().fit(one_hot(table)).kneighbors(None, 10)[1]
+        peer = predicted(near, table.labels, is_number)
+        results[file.name] = row(file.name, statistics.mean(scores), peer)
+    compare(results)
+
+
+def anomalies(db: Database, case: str) -> None:
+    from sklearn.ensemble import IsolationForest
+    from sklearn.metrics import roc_auc_score
+
+    print("\nanomalies, by the area under the curve: commonality, IsolationForest")
+    scores = "SELECT array_agg(-quarry.commonality('model', 'id=' || id) ORDER BY id) FROM source"
+    results = {}
+    for file, (is_anomaly, thinned) in ANOMALIES[case].items():
+        if (table := file.read()) is None:
+            continue
+        odd = np.array([is_anomaly(label) for label in table.labels])
+        chosen = np.random.default_rng(0).permutation(np.flatnonzero(odd))
+        most = max(8, int((~odd).sum()) // 20) if thinned else None
+        kept = np.concatenate([np.flatnonzero(~odd), chosen[:most]])
+        table = Labelled([table.rows[i] for i in kept], [])
+        load(db, "source", table.types, table.rows)
+        features, ours, peer = one_hot(table), [], []
+        for seed in SEEDS:
+            train(db, seed)
+            ours.append(roc_auc_score(odd[kept], db.value(scores)))
+            forest = IsolationForest(random_state=seed).fit(features)
+            peer.append(roc_auc_score(odd[kept], -forest.score_samples(features)))
+        results[file.name] = row(file.name, statistics.mean(ours), statistics.mean(peer))
+    compare(results)
+
+
+def recommend_for(db: Database, name: str, pairs: Ids) -> None:
+    """A fifth of the pairs of a user and an item is withheld."""
+    withheld = np.random.default_rng(0).random(len(pairs)) < 0.2
+    known, wanted = np.zeros((2, *(pairs.max(axis=0) + 1)), np.float32)
+    known[tuple(pairs[~withheld].T)] = wanted[tuple(pairs[withheld].T)] = 1
+    users = np.flatnonzero(known.any(axis=1) & wanted.any(axis=1))
+
+    def precision(scores: NDArray[np.float32]) -> float:
+        best = np.argsort(np.where(known > 0, np.inf, -scores)[users], axis=1)[:, :10]
+        return float(wanted[users[:, None], best].mean())
+
+    load(db, "source", ["text", "text"], pairs[~withheld].astype(str).tolist())
+    train(db, 0)
+    found = db.value(f"""
+        SELECT array_agg(ARRAY[u, value::int])
+        FROM unnest(ARRAY{users.tolist()}) u, quarry.recommend('model', 'c0=' || u, 'c1')""")
+    ours = float(wanted[tuple(np.array(found).T)].sum()) / 10 / len(users)
+    unit = known / np.maximum(np.linalg.norm(known, axis=0), 1)
+    popular, similar_items = precision(known.sum(axis=0)), precision(known @ (unit.T @ unit))
+    note(f"{name:30}{ours:7.3f}{similar_items:7.3f}{popular:7.3f}")
+
+
+def recommend(db: Database, case: str) -> None:
+    print("\nprecision at 10: recommend, item-item cosine, popularity")
+    if path := find("u.data"):
+        ratings = np.loadtxt(path, np.int64)
+        recommend_for(db, "MovieLens 100K", ratings[:, :2])
+        recommend_for(db, "its ratings of 4 and 5", ratings[ratings[:, 2] >= 4, :2])
+    if path := find("groceries.csv"):
+        codes: dict[str, int] = {}
+        pairs = [
+            (basket, codes.setdefault(item, len(codes)))
+            for basket, line in enumerate(path.read_text().splitlines())
+            for item in line.split(",")
+        ]
+        recommend_for(db, "groceries", np.array(pairs))
+
+
+CASES = dict.fromkeys(SIMILAR, similar) | dict.fromkeys(ANOMALIES, anomalies)
+CASES["recommend"] = recommend
+
+
+def run(db: Database, options: Options, names: list[str]) -> None:
+    for name in names:
+        CASES[name](db, name)
+    db.run("DROP TABLE IF EXISTS source, model")

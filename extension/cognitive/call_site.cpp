@@ -1,0 +1,60 @@
+#include "extension/cognitive/call_site.h"
+
+#include "extension/pg/memory.h"
+
+extern "C" {
+#include <access/xact.h>
+#include <storage/sinval.h>
+#include <utils/snapmgr.h>
+}
+
+namespace quarry::cognitive {
+
+CallSite::Circumstances CallSite::Circumstances::now(Oid model) {
+    const SnapshotData& snapshot = *GetActiveSnapshot();
+    return {model,
+            GetUserId(),
+            GetCurrentStatementStartTimestamp(),
+            GetCurrentSubTransactionId(),
+            GetCurrentCommandId(false),
+            snapshot.curcid,
+            snapshot.xmax,
+            std::uint64_t{snapshot.xcnt} << 32 | static_cast<std::uint32_t>(snapshot.subxcnt),
+            SharedInvalidMessageCounter};
+}
+
+CallSite& CallSite::of(pg::Call& call) {
+    auto& site = pg::kept_between_calls<CallSite>(call);
+    if (!ActiveSnapshotSet()) throw std::logic_error("a model was read without a snapshot");
+    const Circumstances now = Circumstances::now(DatumGetObjectId(call[0]));
+    if (site.kept_ && site.circumstances_ == now && site.lexicon().model().is_plain()) return site;
+    site.kept_.reset();
+    site.circumstances_ = now;
+    site.kept_ = std::make_unique<Kept>(now.model);
+    return site;
+}
+
+RowReader& CallSite::reader_for(TupleDesc row, MemoryContext parent) {
+    std::optional<RowReader>& rows = kept_->rows;
+    if (rows && rows->reads(row)) return *rows;
+    rows.reset();
+    pg::guard([&] {
+        if (row_context_ != nullptr) MemoryContextDelete(std::exchange(row_context_, nullptr));
+        row_context_ = AllocSetContextCreate(parent, "quarry", ALLOCSET_SMALL_SIZES);
+    });
+    const pg::InContext inside(row_context_);
+    return rows.emplace(lexicon().model(), row);
+}
+
+const CallSite::Occurrences& CallSite::occurrences(const std::string& column) {
+    if (const auto found = kept_->columns.find(column); found != kept_->columns.end())
+        return found->second;
+    Occurrences all;
+    lexicon().model().scan(column, [&](const Model::Listed& listed) {
+        if (all.tokens.add(listed.token) == all.postings.size())
+            all.postings.add(listed.postings.rows);
+    });
+    return kept_->columns.emplace(column, std::move(all)).first->second;
+}
+
+}  // namespace quarry::cognitive

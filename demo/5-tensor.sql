@@ -20,7 +20,7 @@ FROM unnest(ARRAY['The American man ate Indian food', 'The Indian man ate Americ
 
 -- Nor do records that were typed twice.
 CREATE VIEW zones AS SELECT name AS id, name AS zone FROM pg_timezone_names WHERE name !~ '^posix';
-CREATE VIEW typed AS SELECT id, id AS zone FROM unnest('{new yrok,São Paulo,KATMANDOO}'::text[]) id;
+CREATE VIEW typed AS SELECT id, id AS zone FROM unnest('{los angelos,São Paulo,KATMANDOO}'::text[]) id;
 SELECT query_id, id, round(score::numeric, 3) AS score FROM quarry.match_rows_as(NULL::text, NULL::text, 'typed', 'zones');
 
 -- JSON documents match by structure as well as by content.

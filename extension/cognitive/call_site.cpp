@@ -1,5 +1,7 @@
 #include "extension/cognitive/call_site.h"
 
+#include <set>
+
 #include "extension/pg/memory.h"
 
 extern "C" {
@@ -9,6 +11,14 @@ extern "C" {
 }
 
 namespace quarry::cognitive {
+
+bool is_first_notice(const std::string& subject) {
+    static TimestampTz statement = 0;
+    static std::set<std::string> given;
+    const TimestampTz now = GetCurrentStatementStartTimestamp();
+    if (std::exchange(statement, now) != now) given.clear();
+    return given.insert(subject).second;
+}
 
 CallSite::Circumstances CallSite::Circumstances::now(Oid model) {
     const SnapshotData& snapshot = *GetActiveSnapshot();

@@ -6,6 +6,9 @@
 
 namespace quarry::cognitive {
 
+// Whether the client's current statement has yet to get this notice, from any place in it.
+bool is_first_notice(const std::string& subject);
+
 class CallSite {
 public:
     // For a call whose first argument is the model. It forgets whatever may have changed.

@@ -25,6 +25,20 @@ void add_by_similarity(Lexicon& lexicon, const Token& token, const std::string& 
     });
 }
 
+// Whole numbers that training took for amounts may have been ids.
+void warn_of_bins(const ModelColumn* column) {
+    const auto is_whole = [](double edge) { return edge == std::trunc(edge); };
+    if (column == nullptr || column->kind != Kind::number || column->bins.empty() ||
+        !std::ranges::all_of(column->edges, is_whole)) {
+        return;
+    }
+    const std::string message =
+        concat("recommend sees only the bins of column ", pg::quoted(column->name));
+    if (is_first_notice(message))
+        pg::notice(message,
+                   "If it holds ids, make it a foreign key or cast it to text, and train again.");
+}
+
 }  // namespace
 
 // quarry.recommend(model, token, among, k)
@@ -40,6 +54,9 @@ QUARRY_FUNCTION(recommend) {
     pg::Rows rows(call);
     if (!input) return pg::Rows::done();
     const TokenPtr token = lexicon.require(*input);
+
+    warn_of_bins(lexicon.model().column(token->column));
+    warn_of_bins(lexicon.model().column(column));
 
     const client::Activity activity("recommend", "searching");
     const CallSite::Occurrences& peers = site.occurrences(token->column);

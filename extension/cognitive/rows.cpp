@@ -1,26 +1,15 @@
 // The functions that take a whole row: embed_row, commonality_of and explain_commonality.
-#include <set>
-
 #include "extension/cognitive/call_site.h"
 #include "extension/cognitive/sql.h"
 #include "kernels/cognitive/mixture.h"
 
 extern "C" {
 #include <access/htup_details.h>
-#include <access/xact.h>
 #include <utils/typcache.h>
 }
 
 namespace quarry::cognitive {
 namespace {
-
-// Whether the client's current statement has yet to get this notice, from any place in it.
-bool is_first_notice(const std::string& subject) {
-    static TimestampTz statement = 0;
-    static std::set<std::string> given;
-    if (std::exchange(statement, GetCurrentStatementStartTimestamp()) != statement) given.clear();
-    return given.insert(subject).second;
-}
 
 // The arguments (model, source_row).
 class GivenRow {

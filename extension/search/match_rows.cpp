@@ -75,7 +75,8 @@ void send(RowStore& rows, std::span<const Guesses> guesses, std::size_t k, Score
         const Row row = rows.at(number, ahead);
         if (row.values.empty()) return;
         scorer.add(row);
-        if (++count == 64 || count == 1024) scorer.flush();
+        ++count;
+        if (count == 64 || count == 1024) scorer.flush();
     };
     for (const Guesses& own : guesses) {
         for (const std::uint32_t number : std::span(own).first(std::min(k, own.size())))

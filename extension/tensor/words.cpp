@@ -21,7 +21,7 @@ std::string words_of(std::string_view text, WordSplitter::Hyphens hyphens, Progr
     while (!text.empty()) {
         progress.spend();
         if (!IS_HIGHBIT_SET(text.front())) {
-            splitter.add(text.front());
+            splitter.add(static_cast<unsigned char>(text.front()));
             text.remove_prefix(1);
             continue;
         }

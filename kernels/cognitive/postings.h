@@ -58,7 +58,8 @@ struct Postings {
         for (const char byte : bytes) {
             value |= static_cast<std::uint64_t>(byte & 0x7f) << shift;
             if ((byte & 0x80) != 0) {
-                if ((shift += 7) > 28) return false;
+                if (shift == 28) return false;
+                shift += 7;
                 continue;
             }
             if (next + value > kMaxRows || (value == 0 && !first)) return false;

@@ -32,7 +32,8 @@ template <typename Visit>
 void for_each_token(const ColumnPostings& column, Executor& executor, const Visit& visit) {
     for (std::size_t token = 0, work = 0; token < column.size(); ++token) {
         visit(token, column[token]);
-        if ((work += 1 + column[token].size()) < kMiB) continue;
+        work += 1 + column[token].size();
+        if (work < kMiB) continue;
         executor.checkpoint();
         work = 0;
     }

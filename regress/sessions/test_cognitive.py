@@ -161,6 +161,10 @@ def test_what_is_ignored_gets_one_notice_in_each_statement(db):
             'embed_row ignores the column "aa", which model "m" was not trained on',
             'embed_row ignores the value "B1" in column "b", which model "m" does not have',
         ]
+    db.run("CREATE VIEW pairs AS SELECT b, id AS film FROM t; SELECT quarry.train('p', 'pairs')")
+    assert notices_of(db, "SELECT quarry.recommend('p', b, 'film') FROM t") == [
+        'recommend sees only the bins of column "film"'
+    ]
     db.run("CREATE TABLE lines AS VALUES ('3 2'), ('a 1 2'), ('  3 4'), ('b 5 6')")
     assert notices_of(db, "SELECT quarry.import_model('w', 'lines')") == [
         "skipped 1 line whose word is only a space, starting with line 3"

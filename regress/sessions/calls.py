@@ -25,6 +25,8 @@ USUAL = {
     "model regclass": "{SAMPLES}.words",
     "model text": "pg_temp.trained",
     "train.source": "{SAMPLES}.facts",
+    "refresh_model.source": "{SAMPLES}.facts",
+    "recommend.among": "note",
     "describe.source": "{SAMPLES}.facts",
     "create_benchmark.name": "ycsb",
     "create_benchmark.scale": "0.0001",

@@ -47,7 +47,7 @@ TABLES = {
     ),
     "habits": (
         """token text PRIMARY KEY, column_name text, value text, count bigint, vector real[],
-           format smallint, about jsonb""",
+           format smallint, about jsonb, commonality float8, postings bytea, profile jsonb""",
         """SELECT quarry.train('trained', 'pets', dimensions => 6, epochs => 5, bins => 4);
            INSERT INTO habits TABLE trained; DROP TABLE trained""",
     ),
@@ -81,6 +81,14 @@ QUESTIONS = [
     "SELECT quarry.commonality('habits', 'id=7'), quarry.token('habits', 'kilos', '13')",
     """SELECT g.* FROM fitted,
        quarry.generate(20, shape, 1) g (id int, kilos real, coat text, kind text)""",
+]
+
+# Of functions that 0.1.0 lacks, or refuses for what it stored.
+LATER_QUESTIONS = [
+    "SELECT quarry.commonality_of('habits', pets)::numeric(5, 4) FROM pets ORDER BY id",
+    "SELECT token FROM quarry.recommend('habits', 'id=7', 'kilos')",
+    "SELECT quarry.text_tensor('Zoë ate 1.5 crêpes, 我')",
+    """SELECT quarry.document_tensor('{"a": [1, "Two words"], "b": {}}')""",
 ]
 
 
@@ -127,7 +135,7 @@ def take_snapshot(cluster, db):
             name: base64.b64encode(without_history(path.read_bytes())).decode()
             for name, path in files_of(cluster, db, PAGED).items()
         },
-        "answers": answers(db, QUESTIONS),
+        "answers": answers(db, QUESTIONS + LATER_QUESTIONS),
     }
 
 

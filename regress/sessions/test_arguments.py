@@ -128,6 +128,14 @@ def test_trees_plans_and_models_with_one_part_damaged(sweep, tell):
                    quarry.embedding(m, '3'), quarry.embed_row(m, f),
                    quarry.explain_similarity(m, 'label=a', 'x=1e9', 1)
             FROM samples.facts f, CAST('samples.words' AS regclass) m WHERE id = 1""")
+    profile = sweep.db.value(f"SELECT profile {described}")
+    for damaged in sweep.some(odd.damaged_documents(profile), 20):
+        sweep.run(f"""
+            UPDATE samples.words SET profile = {literal(json.dumps(damaged))}
+                WHERE token = '{token}';
+            SELECT quarry.commonality(m, 'x=3'), quarry.embed_row(m, f),
+                   quarry.explain_commonality(m, f), quarry.refresh_model(m, 'samples.facts')
+            FROM samples.facts f, CAST('samples.words' AS regclass) m WHERE id = 1""")
     sweep.assert_unharmed(tell)
 
 

@@ -147,6 +147,7 @@ def test_no_privilege_on_a_table_lets_a_role_evict_or_replace_what_it_does_not_o
         "evict('alice.docs_lists')",
         "train('alice.words', 'bob.facts', replace => true)",
         "import_model('alice.words', 'bob.lines', replace => true)",
+        "refresh_model('alice.words', 'bob.facts')",
         "train('alice.more', 'bob.facts')",
     ]:
         outcome = roles.as_bob(f"{USAGE}; {EVERY_TABLE}", f"SELECT quarry.{call}")

@@ -174,3 +174,70 @@ RETURNS jsonb
     SET search_path = pg_catalog, pg_temp
     SET datestyle = ISO SET intervalstyle = postgres SET extra_float_digits = 3;
 COMMENT ON FUNCTION quarry.describe_schemas IS 'describe_schema for several schemas';
+
+-- Text, documents and records as tensors.
+CREATE FUNCTION quarry.text_tensor(text text) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_text_tensor' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500;
+COMMENT ON FUNCTION quarry.text_tensor IS 'the tensor of any text''s words, trigrams and nearby pairs, of length 1';
+
+CREATE FUNCTION quarry.document_tensor(document jsonb) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_document_tensor' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 500;
+COMMENT ON FUNCTION quarry.document_tensor IS 'the tensor of a JSON document''s paths and values, of length 1';
+
+CREATE FUNCTION quarry.tensor_idf_step(internal, quarry.tensor) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_tensor_idf_step' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 100;
+COMMENT ON FUNCTION quarry.tensor_idf_step IS 'part of quarry.tensor_idf';
+
+CREATE FUNCTION quarry.tensor_idf_final(internal) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_tensor_idf_final' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.tensor_idf_final IS 'part of quarry.tensor_idf';
+
+CREATE AGGREGATE quarry.tensor_idf(tensor quarry.tensor) (
+    STYPE = internal, SFUNC = quarry.tensor_idf_step, FINALFUNC = quarry.tensor_idf_final,
+    COMBINEFUNC = quarry.tensor_agg_combine, SERIALFUNC = quarry.tensor_agg_serialize,
+    DESERIALFUNC = quarry.tensor_agg_deserialize, PARALLEL = SAFE);
+COMMENT ON AGGREGATE quarry.tensor_idf(quarry.tensor) IS
+    'each term''s inverse document frequency, for tensor_weigh';
+
+CREATE FUNCTION quarry.tensor_weigh(tensor quarry.tensor, weights quarry.tensor) RETURNS quarry.tensor
+    AS 'MODULE_PATHNAME', 'quarry_tensor_weigh' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 200;
+COMMENT ON FUNCTION quarry.tensor_weigh IS 'a tensor with each term multiplied by its weight, scaled to length 1';
+
+CREATE FUNCTION quarry.match_rows(
+    queries regclass, source regclass, k int DEFAULT 1, columns name[] DEFAULT NULL,
+    exclude_self boolean DEFAULT false, key_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
+RETURNS TABLE (query_id bigint, id bigint, score float8, rank int)
+    AS 'MODULE_PATHNAME', 'quarry_match_rows'
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000;
+COMMENT ON FUNCTION quarry.match_rows IS 'the k records of source that are written most like each row of queries';
+
+CREATE FUNCTION quarry.match_rows_as(
+    query_key_type anycompatible, key_type anyelement,
+    queries regclass, source regclass, k int DEFAULT 1, columns name[] DEFAULT NULL,
+    exclude_self boolean DEFAULT false, key_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
+RETURNS TABLE (query_id anycompatible, id anyelement, score float8, rank int)
+    AS 'MODULE_PATHNAME', 'quarry_match_rows_as'
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000;
+COMMENT ON FUNCTION quarry.match_rows_as IS
+    'match_rows for keys of any types, passed first as in NULL::text, NULL::uuid';
+
+-- Models that know their rows.
+CREATE FUNCTION quarry.refresh_model(model regclass, source regclass) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'quarry_refresh_model' LANGUAGE c VOLATILE PARALLEL UNSAFE COST 1000000;
+COMMENT ON FUNCTION quarry.refresh_model IS 'embeds new and changed rows and drops deleted ones, without training again';
+
+CREATE FUNCTION quarry.commonality_of(model regclass, source_row anyelement) RETURNS float8
+    AS 'MODULE_PATHNAME', 'quarry_commonality_of' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 100;
+COMMENT ON FUNCTION quarry.commonality_of IS 'the commonality of a row, which need not have been in training';
+
+CREATE FUNCTION quarry.explain_commonality(model regclass, source_row anyelement)
+RETURNS TABLE (column_name name, value text, surprise float8)
+    AS 'MODULE_PATHNAME', 'quarry_explain_commonality' LANGUAGE c STABLE STRICT PARALLEL RESTRICTED COST 100 ROWS 10;
+COMMENT ON FUNCTION quarry.explain_commonality IS 'how much each column adds to making a row unusual';
+
+CREATE FUNCTION quarry.recommend(model regclass, token text, among name, k int DEFAULT 10)
+RETURNS TABLE (token text, value text, score float8)
+    AS 'MODULE_PATHNAME', 'quarry_recommend' LANGUAGE c STABLE PARALLEL RESTRICTED COST 10000 ROWS 10;
+COMMENT ON FUNCTION quarry.recommend IS 'the k values of a column that are likeliest to occur with a token, and have not yet';
+
+COMMENT ON FUNCTION quarry.commonality IS 'how ordinary a row or a value is: low means unusual';

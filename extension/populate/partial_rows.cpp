@@ -91,7 +91,7 @@ PartialRows::PartialRows(const Job& job, const std::vector<std::string>& names,
                    " are needed before its rows are written, but the table computes them"),
             "Give that column a generator, or the columns that refer to it.");
     }
-    rows_.emplace(job, purpose, wanted, std::move(extra));
+    rows_ = std::make_unique<Rows>(job, purpose, wanted, std::move(extra));
 }
 
 std::size_t PartialRows::next() {

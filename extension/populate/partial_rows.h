@@ -21,7 +21,7 @@ public:
 
 private:
     const Job& job_;
-    std::optional<Rows> rows_;
+    std::unique_ptr<Rows> rows_;
     Columns places_;
     std::vector<generate::Datums> columns_;
     std::uint64_t begin_ = 0;  // these two bound the current block

@@ -80,6 +80,7 @@ QUARRY_FUNCTION(segment_profile) {
         pg::check_interrupts();
         const pg::Scratch::Use use(memory);
         std::vector<std::pair<Trait, const Column*>> traits;
+        traits.reserve(model.columns.size());
         for (const Column& column : model.columns) {
             traits.emplace_back(
                 trait_of(column, segment.columns[traits.size()], segment.size, model.rows),

@@ -328,7 +328,8 @@ void Model::require_classes() const {
 double value_of(const Variable& variable, double steps) {
     const double value = variable.value(std::round(steps));
     int digits = 1;
-    for (double rest = std::abs(value) / variable.step + 0.5; rest >= 10; rest /= 10) ++digits;
+    double rest = std::abs(value) / variable.step + 0.5;
+    for (; digits < std::numeric_limits<double>::max_digits10 && rest >= 10; ++digits) rest /= 10;
     return std::abs(value) < variable.step / 2 ? 0 : source::rounded(value, digits);
 }
 

@@ -75,9 +75,11 @@ void write_pages(const Job& job, Partitions& partitions, Statement& statement, R
                       job.frozen};
     PageLoader loader({job.target, partitions, rows.block_rows(), stamp, &statement, indexes,
                        static_cast<std::uint64_t>(job.existing)});
-    for (bool first = true; const std::size_t count = rows.next(); first = false) {
+    bool first = true;
+    while (const std::size_t count = rows.next()) {
         loader.add(rows.columns(), count, false);
-        if (first && loader.filling().leaves > 0) load_in_parallel(job, rows, loader);
+        if (std::exchange(first, false) && loader.filling().leaves > 0)
+            load_in_parallel(job, rows, loader);
         loader.write_some();
     }
     loader.finish();

@@ -43,6 +43,7 @@ Partitions::Partitions(Relation root) {
 
 std::vector<Oid> Partitions::oids() const {
     std::vector<Oid> all;
+    all.reserve(leaves_.size());
     for (const pg::OpenRelation& leaf : leaves_) all.push_back(RelationGetRelid(leaf.get()));
     return all;
 }

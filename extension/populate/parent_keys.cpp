@@ -388,13 +388,38 @@ ParentKeys::Range ParentKeys::find(std::span<const Datum> prefix) const {
     return {begin, first_with(1, {begin, std::min(size_, begin + most)})};
 }
 
+void KeyStores::keep_if(std::function<bool(Oid parent)> is_settled) {
+    is_settled_ = std::move(is_settled);
+    lasting_ = CurrentMemoryContext;
+}
+
+std::shared_ptr<const ParentKeys> KeyStores::read(const ParentKeys::Request& request,
+                                                  const std::string& columns) {
+    const Source& source = request.source;
+    if (!request.existing || request.precomputed || source.one_to_one || source.per ||
+        !is_settled_ || !is_settled_(source.key->parent))
+        return std::make_shared<ParentKeys>(request);
+    const std::pair name(source.key->parent, columns);
+    if (const auto kept = kept_.find(name); kept != kept_.end()) return kept->second;
+    const pg::InContext inside(lasting_);
+    auto keys = std::make_shared<const ParentKeys>(request);
+    if (kept_bytes_ + keys->bytes() <= maintenance_work_mem * kKiB / 4) {
+        kept_bytes_ += keys->bytes();
+        kept_.emplace(name, keys);
+    }
+    return keys;
+}
+
 std::shared_ptr<const ParentKeys> KeyStores::get(const ParentKeys::Request& request) {
     const Source& source = request.source;
-    std::string name = concat(request.child.oid(), ' ', pg::identifier(source.key->name), ' ',
-                              source.key->parent, ' ', source.given, request.existing ? "e" : "",
-                              request.repeats ? "r" : "", source.per ? "p" : "");
-    for (const std::size_t place : source.places) name += concat(' ', place);
-    for (const auto& attribute : request.attributes) name += ' ' + pg::identifier(attribute.name);
+    std::string columns = concat(source.given, request.existing ? "e" : "",
+                                 request.repeats ? "r" : "", source.per ? "p" : "");
+    for (const std::size_t place : source.places)
+        columns += ' ' + pg::identifier(source.key->parent_columns[place]);
+    for (const auto& attribute : request.attributes)
+        columns += ',' + pg::identifier(attribute.name);
+    const std::string name = concat(request.child.oid(), ' ', pg::identifier(source.key->name), ' ',
+                                    source.key->parent, ' ', columns);
     std::shared_ptr<const ParentKeys> keys = in_use_[name].lock();
     if (keys) return keys;
     if (const auto saved = saved_.find(name); saved != saved_.end()) {
@@ -402,7 +427,7 @@ std::shared_ptr<const ParentKeys> KeyStores::get(const ParentKeys::Request& requ
     } else if (IsParallelWorker()) {
         throw std::logic_error("a worker lacks its leader's keys");
     } else {
-        keys = std::make_shared<ParentKeys>(request);
+        keys = read(request, columns);
     }
     in_use_[name] = keys;
     return keys;

@@ -43,6 +43,7 @@ public:
     void save(protocol::Writer& out) const;
 
     std::uint64_t size() const { return size_; }
+    std::uint64_t bytes() const { return records_.size() + places_.size(); }
     // The most keys that share the values of the source's given columns.
     std::uint64_t largest_group() const { return largest_group_; }
     const generate::ColumnType& type(std::size_t column) const { return columns_[column].type; }
@@ -128,10 +129,22 @@ class KeyStores {
 public:
     std::shared_ptr<const ParentKeys> get(const ParentKeys::Request& request);
 
+    // Those of a parent that can no longer change are kept for later loads, within a quarter of
+    // maintenance_work_mem, and in the memory context that is current now.
+    void keep_if(std::function<bool(Oid parent)> is_settled);
+
     void save(protocol::Writer& out) const;
     void restore(protocol::Message& in);
 
 private:
+    std::shared_ptr<const ParentKeys> read(const ParentKeys::Request& request,
+                                           const std::string& columns);
+
+    std::function<bool(Oid)> is_settled_;
+    MemoryContext lasting_ = nullptr;
+    std::map<std::pair<Oid, std::string>, std::shared_ptr<const ParentKeys>> kept_;
+    std::uint64_t kept_bytes_ = 0;
+
     std::map<std::string, std::weak_ptr<const ParentKeys>> in_use_;
     std::map<std::string, protocol::Message> saved_;
     std::vector<std::shared_ptr<const ParentKeys>> restored_;

@@ -102,6 +102,8 @@ public:
         for (Step* step : order_) {
             if (step->aggregated) for_table(step->job.table, [&] { is_remakeable(*step); });
         }
+        if (!steps_.empty())
+            steps_.front().job.stores->keep_if([this](Oid table) { return is_settled(table); });
         std::deque<populate::Load> unfinished;
         for (std::size_t i = 0; Step * step : order_) {
             for_table(step->job.table, [&] {
@@ -134,8 +136,7 @@ private:
             return load_accepted(step.job, checked);
         if (!step.aggregated) number_parents(step);
         if (const populate::Job* parent = step.job.numbered_parent)
-            step.job.parent_intact =
-                undisturbed_ && populate::may_lock_out_writers(parent->target.oid());
+            step.job.parent_intact = is_settled(parent->target.oid());
         populate::Load& load =
             unfinished.emplace_back(step.job, checked, populate::Locking::always);
         undisturbed_ &= load.undisturbed();
@@ -144,6 +145,14 @@ private:
         load.finish();
         unfinished.pop_back();
         return rows;
+    }
+
+    // Whether this call has written the table, and nothing can have changed it since. Its lock
+    // does not cover writes to a partition.
+    bool is_settled(Oid table) const {
+        const auto step = by_oid_.find(table);
+        return step != by_oid_.end() && step->second->written && undisturbed_ && !has_triggers_ &&
+               !step->second->target.partitioned() && populate::may_lock_out_writers(table);
     }
 
     bool lacks_parent(const Step& step) const {

@@ -29,6 +29,9 @@ extern "C" {
 namespace quarry::populate {
 namespace {
 
+// A sort takes as long as reading its table so many times.
+constexpr std::uint64_t kScansPerSort = 4;
+
 // These raise PostgreSQL's errors.
 
 bool is_compiled(Oid function) {
@@ -240,7 +243,7 @@ void build_indexes(const Leaves& leaves) {
                 continue;
             }
             together.push_back({leaf.get(), oid, pg::call(looks_ordered, leaf.get(), index.get())});
-            bytes += std::uint64_t{pages} * BLCKSZ;
+            bytes += std::uint64_t{pages} * BLCKSZ * (together.back().ordered ? 1 : kScansPerSort);
         }
     }
     const unsigned helpers = client::Workers::wanted(bytes, leaves.front()->rd_islocaltemp);

@@ -210,6 +210,22 @@ def test_a_late_error_names_its_row_and_leaves_nothing(db, table, changes, error
     assert_sound(db)
 
 
+def test_what_is_not_parallel_safe_runs_in_the_session(db):
+    loads = Loads(db)
+    db.run("""CREATE FUNCTION own_abs(int) RETURNS int IMMUTABLE LANGUAGE internal AS 'int4abs';
+              CREATE DOMAIN judged AS int CHECK (own_abs(VALUE) >= 0)""")
+    indexed = "k int); CREATE INDEX ON t ({0}(k)); CREATE INDEX ON t ({0}(-k))".format
+    for definition, launched in [
+        ("k int CHECK (own_abs(k) >= 0))", set()),
+        ("k judged)", set()),
+        ("k int, n serial)", set()),
+        (indexed("own_abs"), {"populate"}),
+        (indexed("abs"), {"populate", "build_indexes"}),
+    ]:
+        db.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (id bigint, note text, {definition}")
+        assert loads.run(2, populate(10000)) == launched, definition
+
+
 def test_a_btree_from_ascending_keys_is_as_postgresql_builds_it(db):
     loads = Loads(db)
     dice = random.Random(1)

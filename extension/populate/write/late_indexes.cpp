@@ -58,6 +58,15 @@ bool runs_users_code(Relation index) {
            pg::any_node(RelationGetIndexPredicate(index), calls_users);
 }
 
+// Whether build_together() can take it.
+bool is_shareable(Relation index) {
+    const auto is_unsafe = [](Oid function) { return func_parallel(function) != PROPARALLEL_SAFE; };
+    const auto calls_unsafe = [&](Node* node) { return pg::calls_function(node, is_unsafe); };
+    return index->rd_rel->relam == BTREE_AM_OID && !index->rd_index->indisexclusion &&
+           !pg::any_node(RelationGetIndexExpressions(index), calls_unsafe) &&
+           !pg::any_node(RelationGetIndexPredicate(index), calls_unsafe);
+}
+
 bool is_plain(Oid oid) {
     Relation index = index_open(oid, NoLock);
     const bool plain = index->rd_index->indisvalid && index->rd_index->indimmediate &&
@@ -238,7 +247,7 @@ void build_indexes(const Leaves& leaves) {
         for (int i = 0; i < list_length(indexes); ++i) {
             const pg::OpenRelation index(list_nth_oid(indexes, i));
             const Oid oid = RelationGetRelid(index.get());
-            if (index->rd_rel->relam != BTREE_AM_OID || index->rd_index->indisexclusion) {
+            if (!pg::call(is_shareable, index.get())) {
                 alone.push_back(oid);
                 continue;
             }

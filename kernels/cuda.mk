@@ -31,8 +31,9 @@ $(BUILD)/%.o: %.cu $(BUILD)/cuda-targets
 	@mkdir -p $(@D)
 	$(CCACHE) $(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
 
-# Generated values must have the same bits as on a CPU.
-$(BUILD)/kernels/generate/%.o: NVCC_FLAGS += --fmad=false -Xcompiler -ffp-contract=off
+# Generated values and an index's labels must have the same bits as on a CPU.
+$(BUILD)/kernels/generate/%.o $(BUILD)/kernels/approximate/%.o: NVCC_FLAGS += --fmad=false -Xcompiler -ffp-contract=off
+$(BUILD)/kernels/approximate/%.o: NVCC_FLAGS += --expt-relaxed-constexpr
 
 $(CUDA_MODULE): $(call objects,$(BUILD),$(call sources,kernels,cu)) $(BUILD)/kernels/core/build.o
 	$(NVCC) -shared -cudart static $^ -o $@

@@ -83,6 +83,8 @@ std::vector<Cut> cuts_for(const CacheEntry& entry, const Gpu* gpu, const Claim& 
 protocol::CacheRow row_of(const protocol::IndexKey& key, const CacheEntry& entry) {
     protocol::CacheRow row{key, entry.index};
     if (entry.lists) row.host_bytes = entry.lists->memory.bytes();
+    if (entry.lists && entry.lists->on_device)
+        row.device_bytes = entry.lists->on_device->lists.bytes();
     for (const Segment& segment : entry.segments) {
         Segment::for_tiles(segment, [&](const TilePtr& tile) {
             ++row.tiles;
@@ -162,6 +164,7 @@ bool Cache::evict_one(const Gpu* gpu, const Claim& claim) {
     // Declared first, so that their memory is freed after the lock is released.
     Segment victim;
     std::shared_ptr<CachedLists> lists;
+    std::shared_ptr<CachedDeviceLists> device_lists;
     const std::lock_guard lock(mutex_);
     std::vector<decltype(entries_)::iterator> order;
     for (auto it = entries_.begin(); it != entries_.end(); ++it) order.push_back(it);
@@ -185,6 +188,11 @@ bool Cache::evict_one(const Gpu* gpu, const Claim& claim) {
                     lists = std::move(entry.lists);  // which need every segment
                 return true;
             }
+        }
+        if (entry.lists && entry.lists->on_device.use_count() == 1 &&
+            &entry.lists->on_device->gpu == gpu) {
+            device_lists = std::move(entry.lists->on_device);
+            return true;
         }
         if (gpu == nullptr && it->second.use_count() == 1) {
             entries_.erase(it);
@@ -237,8 +245,8 @@ std::shared_ptr<DeviceBuffer> Cache::upload(Gpu& gpu, std::span<const std::byte>
     return on_gpu(gpu, bytes.size(), claim, [&] { return gpu.device().upload(bytes); });
 }
 
-std::shared_ptr<DeviceBuffer> Cache::reserve(Gpu& gpu, std::size_t bytes) {
-    return on_gpu(gpu, bytes, {}, [&] { return gpu.device().reserve(bytes); });
+std::shared_ptr<DeviceBuffer> Cache::reserve(Gpu& gpu, std::size_t bytes, const Claim& claim) {
+    return on_gpu(gpu, bytes, claim, [&] { return gpu.device().reserve(bytes); });
 }
 
 void Cache::charge(const CacheEntry& entry, CachedLists& lists) {

@@ -12,7 +12,7 @@
 #include "engine/cache/cached_tile.h"
 #include "engine/protocol/wire.h"
 #include "engine/runtime/work_list.h"
-#include "kernels/approximate/inverted_lists.h"
+#include "kernels/approximate/device_lists.h"
 
 namespace quarry::engine {
 
@@ -51,17 +51,28 @@ struct ResidentScan {
     std::vector<WorkList> work_lists = {};
 };
 
+struct CachedDeviceLists {
+    Gpu& gpu;
+    approximate::DeviceLists lists;
+    std::shared_ptr<DeviceBuffer> memory = nullptr;
+};
+
 struct CachedLists {
     protocol::ModelName model;
     approximate::InvertedLists lists;
     Lease memory = {};  // under the cache's lock
+
+    // Whoever holds the mutex may use the copy. The pointer is under the cache's lock.
+    std::timed_mutex device_mutex = {};
+    std::shared_ptr<CachedDeviceLists> on_device = nullptr;
 };
 
 // All the tiles of an index, for the searches of its lists. The lists are as new, or newer.
 struct Snapshot {
     std::uint64_t version = 0;
-    std::shared_ptr<const CachedLists> lists;
+    std::shared_ptr<CachedLists> lists;
     bool has_all_values = true;
+    bool has_all_codes = true;
     std::vector<HeldTile> tiles = {};
     std::vector<TileRef> tile_refs = {};
     std::vector<approximate::SegmentTiles> segments = {};
@@ -167,7 +178,7 @@ public:
     std::shared_ptr<HostBuffer> allocate(std::size_t bytes, const Claim& claim);
     std::shared_ptr<DeviceBuffer> upload(Gpu& gpu, std::span<const std::byte> bytes,
                                          const Claim& claim);
-    std::shared_ptr<DeviceBuffer> reserve(Gpu& gpu, std::size_t bytes);
+    std::shared_ptr<DeviceBuffer> reserve(Gpu& gpu, std::size_t bytes, const Claim& claim = {});
     // Counts what the lists have grown or shrunk by, and makes room for it.
     void charge(const CacheEntry& entry, CachedLists& lists);
 

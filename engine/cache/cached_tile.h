@@ -83,6 +83,7 @@ struct Segment {
     TilePtr recent = nullptr;
     std::shared_ptr<GrowingTile> recent_rows = nullptr;
     std::uint64_t stable_since = 0;  // all that has changed after this version is in `recent`
+    std::uint64_t base_version = 0;  // at which the base was loaded
 
     template <typename Self, typename Visit>
     static void for_tiles(Self& segment, const Visit& visit) {

@@ -194,7 +194,8 @@ void cache_codes(Cache& cache, const Claim& claim, CachedTile& tile, const TileV
 
 // Inserts that came while the segment was being read stay in a recent tile.
 void install(Cache& cache, CacheEntry& entry, const protocol::SegmentUpdate& whole, TilePtr base) {
-    const Segment loaded{whole.version, std::move(base), nullptr, nullptr, whole.version};
+    const Segment loaded{whole.version, std::move(base), nullptr,
+                         nullptr,       whole.version,   whole.version};
     const std::lock_guard lock(entry.patching);
     while (true) {
         const Segment before = segment_of(cache, entry, whole.segment);

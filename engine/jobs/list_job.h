@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/protocol/messages.h"
-#include "kernels/approximate/inverted_lists.h"
+#include "kernels/approximate/list_search.h"
 
 namespace quarry::engine {
 
@@ -14,14 +14,20 @@ public:
     ListJob& operator=(const ListJob&) = delete;
     virtual ~ListJob() = default;
 
-    // Whether a pass over the tiles on a GPU would be faster, so that it had better find nothing.
-    virtual bool yields_to_gpu() const { return false; }
+    // What it had best read if it is placed on a GPU. For the tiles, the lists give it nothing.
+    enum class OnGpu : std::uint8_t { nothing, lists, tiles };
+    virtual OnGpu on_gpu() const = 0;
 
+    struct Input {
+        const approximate::InvertedLists& lists;
+        const approximate::IndexTiles& tiles;
+        const approximate::ListsOnGpu* gpu;  // null for the CPU
+        Executor& executor;
+        protocol::JobStats& stats;
+    };
     // Returns the rows of codes-only tiles that it needs with their values. It is not called at all
     // if the cache has no room for the lists.
-    virtual RowMarks probe(const approximate::InvertedLists& lists,
-                           const approximate::IndexTiles& tiles, Executor& executor,
-                           protocol::JobStats& stats) = 0;
+    virtual RowMarks probe(const Input& input) = 0;
 };
 
 }  // namespace quarry::engine

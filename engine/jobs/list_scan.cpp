@@ -8,6 +8,9 @@ namespace {
 // A scan gives up if the cache has lost the lists, or a segment, so many times under it.
 constexpr unsigned kMaxLoads = 3;
 
+// Of the copies in int8 and in fp16 that exact searches read, with their padding.
+constexpr std::size_t kExactBytesPerValue = 4;
+
 // An id, a slot and a short payload.
 constexpr std::size_t kHeadBytes = 32;
 
@@ -17,9 +20,10 @@ constexpr std::size_t kHeadBytes = 32;
 // does not depend on other sessions.
 bool ListScan::begin() {
     if (!manifest_->quantizer) return false;
-    if (list_job_.yields_to_gpu() &&
-        job_.place(manifest_->rows, request_.dimensions, true).on_gpu())
-        return false;
+    if (const ListJob::OnGpu wanted = list_job_.on_gpu(); wanted != ListJob::OnGpu::nothing) {
+        gpus_ = job_.place(manifest_->rows, request_.dimensions, true).gpus;
+        if (wanted == ListJob::OnGpu::tiles && !gpus_.empty()) return false;
+    }
     job_.stats().used_gpu = false;
     const std::size_t room = cache_.budget().limit() / 8 * 7;
     const std::size_t least =
@@ -92,6 +96,7 @@ std::shared_ptr<const Snapshot> ListScan::take_snapshot() {
         const auto add = [&](const TilePtr& tile) {
             if (!tile) return approximate::SegmentTiles::kNone;
             snapshot->has_all_values &= tile->values != nullptr;
+            snapshot->has_all_codes &= tile->view.has_codes();
             snapshot->tiles.push_back({tile, i, segment.version});
             snapshot->tile_refs.push_back({tile->view});
             return static_cast<std::uint32_t>(snapshot->tiles.size() - 1);
@@ -99,9 +104,50 @@ std::shared_ptr<const Snapshot> ListScan::take_snapshot() {
         const TilePtr& base = segment.base;
         const bool is_dense =
             base && base->view.slot(base->view.rows() - 1) + 1 == base->view.rows();
-        snapshot->segments[i] = {add(base), add(segment.recent), is_dense};
+        snapshot->segments[i] = {add(base), add(segment.recent), is_dense, segment.version,
+                                 segment.base_version};
     }
     return entry_->snapshot = snapshot;
+}
+
+// Brings the copy up to date, or makes one on the GPU with the most room. Null if none has enough.
+std::shared_ptr<CachedDeviceLists> ListScan::device_copy(CachedLists& lists,
+                                                         const approximate::IndexTiles& tiles) {
+    std::shared_ptr<CachedDeviceLists> copy = cache_.with([&] { return lists.on_device; });
+    if (copy && copy->lists.update(tiles, job_)) return copy;
+    cache_.with([&] { lists.on_device = nullptr; });
+    copy = nullptr;
+
+    Gpu& gpu = **std::ranges::max_element(gpus_, {}, [](Gpu* own) { return own->budget().room(); });
+    copy.reset(new CachedDeviceLists{gpu, {lists.lists, tiles}});
+    copy->memory = cache_.reserve(gpu, copy->lists.bytes(), {entry_.get()});
+    if (!copy->memory) return nullptr;
+    copy->lists.set_memory(gpu.device(),
+                           gpu.library().function<approximate::GpuProber>(approximate::kGpuProber),
+                           copy->memory->bytes().data());
+    cache_.with([&] { lists.on_device = copy; });
+    return copy->lists.update(tiles, job_) ? copy : nullptr;
+}
+
+RowMarks ListScan::probe(const Snapshot& snapshot, const approximate::IndexTiles& tiles) {
+    CachedLists& lists = *snapshot.lists;
+    protocol::JobStats& stats = job_.stats();
+    if (!gpus_.empty() && snapshot.has_all_codes && lists.lists.model() != nullptr) {
+        std::unique_lock lock(lists.device_mutex, std::defer_lock);
+        for (const Timed timed(&Times::waiting); !lock.try_lock_for(std::chrono::milliseconds(20));)
+            job_.checkpoint();
+        if (const std::shared_ptr<CachedDeviceLists> copy = device_copy(lists, tiles)) {
+            stats.used_gpu = true;
+            stats.bytes_copied += copy->lists.take_bytes_copied();
+            GpuTimeSlice time_slice(copy->gpu);
+            const approximate::ListsOnGpu gpu{
+                copy->lists, time_slice,
+                copy->lists.bytes() + kExactBytesPerValue * tiles.rows * request_.dimensions <=
+                    copy->gpu.budget().limit()};
+            return list_job_.probe({lists.lists, tiles, &gpu, job_, stats});
+        }
+    }
+    return list_job_.probe({lists.lists, tiles, nullptr, job_, stats});
 }
 
 bool ListScan::pass() {
@@ -122,7 +168,7 @@ bool ListScan::pass() {
                             std::min<std::uint64_t>(snapshot->tiles.size(), stats.tiles_streamed);
     const approximate::IndexTiles tiles{request_.id_base != 0 ? moved : snapshot->tile_refs,
                                         snapshot->segments, manifest_->rows};
-    want(list_job_.probe(snapshot->lists->lists, tiles, job_, stats), snapshot->tiles);
+    want(probe(*snapshot, tiles), snapshot->tiles);
     return true;
 }
 

@@ -31,8 +31,12 @@ private:
         return entry_->lists && entry_->lists->model.version >= request_.model.version;
     }
     std::shared_ptr<const Snapshot> take_snapshot();
+    std::shared_ptr<CachedDeviceLists> device_copy(CachedLists& lists,
+                                                   const approximate::IndexTiles& tiles);
+    RowMarks probe(const Snapshot& snapshot, const approximate::IndexTiles& tiles);
 
     ListJob& list_job_;
+    std::vector<Gpu*> gpus_;  // that may search the lists
     bool keeps_codes_ = false;
     unsigned models_ = 0;  // that it has been sent
 };

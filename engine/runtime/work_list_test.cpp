@@ -19,6 +19,8 @@ public:
     const DeviceInfo& info() const override { return info_; }
     std::byte* reserve(std::size_t /*bytes*/) override { return nullptr; }
     std::byte* upload(std::span<const std::byte> /*bytes*/) override { return nullptr; }
+    void write(std::byte* /*to*/, std::span<const std::byte> /*bytes*/) override {}
+    void read(const std::byte* /*from*/, std::span<std::byte> /*bytes*/) override {}
     void release(std::byte* /*uploaded*/) noexcept override {}
     bool pin(std::span<std::byte> /*pages*/) noexcept override { return true; }
     void unpin(std::span<std::byte> /*pages*/) noexcept override {}

@@ -53,7 +53,6 @@ public:
         order(TrainingStep::finish, {}, nullptr);
         while (!waiting_.empty()) take();
         protocol::Message result = job_->finish(stats);
-        stats.used_gpu = false;
         return result.get_vector<std::byte>();
     }
 

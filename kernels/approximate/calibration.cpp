@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 namespace quarry::approximate {
 namespace {
@@ -30,10 +29,6 @@ Calibration::Rule rule_of(const Calibration::Fit& fit, Calibration::Goal goal) {
 }
 
 }  // namespace
-
-float Calibration::Rule::excess(const Progress& progress) const {
-    return std::inner_product(weights.begin(), weights.end(), progress.begin(), -bar);
-}
 
 Calibration::Rule Calibration::usual_rule(Goal goal) const {
     return rule_of(usual.at(row_for(goal.depth)), goal);

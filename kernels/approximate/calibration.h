@@ -5,10 +5,13 @@
 
 #include <array>
 #include <cstdint>
+#include <numeric>
+
+#include "kernels/core/portable.h"
 
 namespace quarry::approximate {
 
-// The regression's inputs. Route::progress() defines them, and they have no unit.
+// The regression's inputs. progress_of() in probing.h defines them, and they have no unit.
 using Progress = std::array<float, 11>;
 
 // Indexes store this, so its tables are part of their format.
@@ -44,7 +47,9 @@ struct Calibration {
         float bar;
 
         // By how much the log odds of a miss are too high. A search stops once this is 0 or less.
-        float excess(const Progress& progress) const;
+        QUARRY_PORTABLE float excess(const Progress& progress) const {
+            return std::inner_product(weights.begin(), weights.end(), progress.begin(), -bar);
+        }
     };
     // Without a measurement these never stop a search.
     Rule usual_rule(Goal goal) const;

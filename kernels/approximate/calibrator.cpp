@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "kernels/approximate/stop_rule.h"
+#include "kernels/core/layout.h"
 #include "kernels/core/random.h"
 #include "kernels/vector/distance.h"
 
@@ -23,7 +24,6 @@ constexpr std::size_t kNeighbours = 320;
 // Twins are always in the first list, and a new query would not have them.
 constexpr float kTwinShare = 0.15F;
 
-constexpr std::size_t kUnlikeQueries = 256;
 // A topic is at most this share of the lists.
 constexpr double kMaxTopic = 0.1;
 
@@ -107,6 +107,25 @@ std::vector<bool> Calibrator::lists_near(const Point& point, double draw) const 
     return near;
 }
 
+float Calibrator::Trial::limit() const {
+    return nearest.size() == kNeighbours ? nearest.front().key : INFINITY;
+}
+
+std::vector<const Point*> Calibrator::points() const {
+    std::vector<const Point*> points;
+    points.reserve(queries_.size());
+    for (const Query& query : queries_) points.push_back(&query.point);
+    return points;
+}
+
+std::vector<float> Calibrator::limits() const {
+    std::vector<float> limits;
+    limits.reserve(queries_.size());
+    for (const Query& query : queries_)
+        limits.push_back(std::ranges::max(query.trials | std::views::transform(&Trial::limit)));
+    return limits;
+}
+
 void Calibrator::compare(Query& query, CodeArray codes, const float* squares,
                          const Labels* labels) const {
     std::array<float, kBlockRows> keys{};
@@ -115,7 +134,7 @@ void Calibrator::compare(Query& query, CodeArray codes, const float* squares,
     const std::size_t each = code_bytes(codes.dimensions);
     for (Trial& trial : query.trials) {
         std::vector<Neighbour>& nearest = trial.nearest;
-        float limit = nearest.size() == kNeighbours ? nearest.front().key : INFINITY;
+        float limit = trial.limit();
         for (std::size_t i = 0; i < codes.size; ++i) {
             if (!(keys[i] < limit) || labels[i].first == kNoList || keys[i] == query.own_key)
                 continue;
@@ -128,7 +147,7 @@ void Calibrator::compare(Query& query, CodeArray codes, const float* squares,
             }
             nearest.push_back(added);
             std::push_heap(nearest.begin(), nearest.end());
-            if (nearest.size() == kNeighbours) limit = nearest.front().key;
+            limit = trial.limit();
             if (trial.kind != Kind::drifted) continue;
             trial.codes.resize(kNeighbours * each + kCodePadding);
             std::copy_n(codes[i], each, &trial.codes[added.code * each]);
@@ -136,7 +155,21 @@ void Calibrator::compare(Query& query, CodeArray codes, const float* squares,
     }
 }
 
-void Calibrator::add_rows(CodeArray codes, const Labels* labels, Executor& executor) {
+void Calibrator::add_marked_rows(const Rows& rows, Executor& executor) {
+    const std::size_t words = ceil_div<std::size_t>(rows.codes.size, 64);
+    executor.run_ranges(queries_.size(), 40, [&](std::size_t begin, std::size_t end) {
+        for (std::size_t i = begin; i < end; ++i) {
+            for_each_bit({rows.marks + i * words, words}, [&](std::uint32_t row) {
+                const float square = square_of(rows.codes[row], rows.codes.dimensions);
+                compare(queries_[i], rows.codes.slice(row, 1), &square, rows.labels + row);
+            });
+        }
+    });
+}
+
+void Calibrator::add_rows(const Rows& rows, Executor& executor) {
+    if (rows.marks != nullptr) return add_marked_rows(rows, executor);
+    const CodeArray codes = rows.codes;
     std::vector<float> squares(codes.size);
     executor.run_ranges(queries_.empty() ? 0 : codes.size, 4096,
                         [&](std::size_t begin, std::size_t end) {
@@ -148,7 +181,7 @@ void Calibrator::add_rows(CodeArray codes, const Labels* labels, Executor& execu
             const CodeArray some =
                 codes.slice(first, std::min<std::size_t>(kBlockRows / 2, codes.size - first));
             for (std::size_t i = begin; i < end; ++i)
-                compare(queries_[i], some, &squares[first], labels + first);
+                compare(queries_[i], some, &squares[first], rows.labels + first);
         }
     });
 }

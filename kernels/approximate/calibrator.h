@@ -22,8 +22,19 @@ public:
 
     static std::size_t bytes(std::uint32_t dimensions, const Options& options);
 
-    // Rows without labels do not count.
-    void add_rows(CodeArray codes, const Labels* labels, Executor& executor);
+    static constexpr std::size_t kUnlikeQueries = 256;
+    static constexpr std::size_t kMaxQueries = Calibration::kQueries + kUnlikeQueries;
+    // For each query: its point, and the key that a row must now be under to matter to it.
+    std::vector<const Point*> points() const;
+    std::vector<float> limits() const;
+
+    struct Rows {
+        CodeArray codes;
+        const Labels* labels;  // rows without any do not count
+        // Null, or for each query whole words that mark the rows under its limit.
+        const std::uint64_t* marks = nullptr;
+    };
+    void add_rows(const Rows& rows, Executor& executor);
     Calibration finish(Executor& executor);
 
     enum class Kind : std::uint8_t { plain, unlike, filtered, drifted };
@@ -41,6 +52,8 @@ private:
         std::vector<bool> near_lists = {};    // whose rows are hidden, or whose centroids are gone
         std::vector<Neighbour> nearest = {};  // a heap, until finish()
         std::vector<std::byte> codes = {};    // of those, for a drift
+
+        float limit() const;
     };
     struct Query {
         Point point;
@@ -51,6 +64,7 @@ private:
 
     std::vector<bool> lists_near(const Point& point, double draw) const;
     void compare(Query& query, CodeArray codes, const float* squares, const Labels* labels) const;
+    void add_marked_rows(const Rows& rows, Executor& executor);
     Walks walk(const Query& query, Trial& trial) const;
 
     const Model& model_;

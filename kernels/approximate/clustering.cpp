@@ -106,16 +106,43 @@ Model group(const Centroids& centroids, const Clustering& clustering, Executor& 
     return model;
 }
 
-std::vector<Members> members_of(const Model& model, Sample sample, Executor& executor) {
+std::vector<std::uint32_t> nearest_lists(const Model& model, Sample sample, Executor& executor) {
     std::vector<std::uint32_t> lists(sample.size());
-    const std::size_t row_work = model.centroids.codes().dimensions *
-                                 (model.groups.size() * (1 + model.open_groups) / 8 + 1);
-    kmeans::for_row_ranges(executor, sample.size(), row_work,
+    kmeans::for_row_ranges(executor, sample.size(), model.row_work(),
                            [&](std::size_t begin, std::size_t end) {
                                Labeller labeller(model);
                                for (std::size_t i = begin; i < end; ++i)
                                    lists[i] = labeller.nearest(sample[i]);
                            });
+    return lists;
+}
+
+std::vector<std::uint32_t> nearest_lists(const Model& model, Sample sample, DeviceLabeller& gpu,
+                                         Executor& executor) {
+    const std::uint32_t dimensions = model.centroids.codes().dimensions;
+    const std::size_t each = code_bytes(dimensions);
+    const std::size_t tile = tile_rows(dimensions);
+    gpu.set_model(model);
+    std::vector<std::uint32_t> lists;
+    std::vector<std::byte> codes(tile * each);
+    for (std::size_t first = 0; first < sample.size(); first += tile) {
+        executor.checkpoint();
+        const Sample some = sample.subspan(first, std::min(tile, sample.size() - first));
+        executor.run_ranges(some.size(), 512, [&](std::size_t begin, std::size_t end) {
+            for (std::size_t i = begin; i < end; ++i) std::copy_n(some[i], each, &codes[i * each]);
+        });
+        for (const NearLists& near : gpu.run({codes.data(), some.size(), dimensions}).near)
+            lists.push_back(near.front().list);
+    }
+    return lists;
+}
+
+std::vector<Members> members_of(const Model& model, const Clustering& clustering,
+                                Executor& executor) {
+    const Sample sample = clustering.sample;
+    const std::vector<std::uint32_t> lists =
+        clustering.gpu != nullptr ? nearest_lists(model, sample, *clustering.gpu, executor)
+                                  : nearest_lists(model, sample, executor);
     std::vector<Members> members(model.lists());
     for (std::size_t i = 0; i < sample.size(); ++i) members[lists[i] - 1].push_back(sample[i]);
     return members;
@@ -181,7 +208,7 @@ Model cluster(const Clustering& clustering, std::optional<Model> before, Executo
     for (int round = 0; round <= kBalancingRounds + (before ? 0 : 1);
          round += total == lists ? 1 : 0) {
         total = std::min(lists, total * std::max<std::size_t>(growth, 2));
-        const std::vector<Members> members = members_of(model, sample, executor);
+        const std::vector<Members> members = members_of(model, clustering, executor);
         const bool is_last = round == kBalancingRounds + (before ? 0 : 1);
         const std::vector<std::size_t> pieces = is_last
                                                     ? std::vector<std::size_t>(members.size(), 1)

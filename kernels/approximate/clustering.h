@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "kernels/approximate/model.h"
+#include "kernels/approximate/device_labeller.h"
 #include "kernels/core/executor.h"
 
 namespace quarry::approximate {
@@ -16,6 +16,7 @@ struct Clustering {
     Sample held_out;  // a few more rows, if there are any to spare
     std::uint32_t dimensions;
     std::uint32_t lists;
+    DeviceLabeller* gpu = nullptr;
 };
 
 // It starts from the lists of `before`, or from one list of all the rows. In each round, a list

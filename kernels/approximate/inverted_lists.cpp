@@ -175,6 +175,7 @@ void InvertedLists::resize(List& list, std::uint32_t rows) {
 void InvertedLists::append(std::uint32_t list, const std::uint8_t* bits, BitFactors factors,
                            std::uint32_t place) {
     List& own = lists_[list - 1];
+    ++own.changes;
     if (own.rows % kListBlockRows == 0) {
         resize(own, own.rows + 1);
     } else {
@@ -210,6 +211,7 @@ void InvertedLists::erase(std::uint32_t segment, std::span<const std::uint32_t> 
     numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
     for (const std::uint32_t number : numbers) {
         List& list = lists_[number - 1];
+        ++list.changes;
         std::uint32_t rows = list.rows;
         for (std::uint32_t row = rows; row-- > 0;) {
             const Cell cell(list, row, layout_);

@@ -26,6 +26,8 @@ struct SegmentTiles {
     std::uint32_t base = kNone;  // in the order of their slots
     std::uint32_t recent = kNone;
     bool is_dense = false;  // each row of the base is in the slot of its number
+    std::uint64_t version = 0;
+    std::uint64_t base_version = 0;  // at which the base was loaded
 };
 
 struct IndexTiles {
@@ -72,6 +74,7 @@ public:
     const search::CentringTransform& quantizer() const { return *quantizer_; }
     float curvature() const { return quantizer_->metric() == Metric::ip ? 0 : 0.5F; }
     const Rotation& rotation() const { return rotation_; }
+    BlockLayout layout() const { return layout_; }
     const Model* model() const { return model_ ? &*model_ : nullptr; }
 
     // The rest is for use under this lock. Writers go first, so that many readers cannot starve
@@ -81,13 +84,15 @@ public:
     struct List {
         std::vector<std::byte> blocks;
         std::uint32_t rows = 0;
+        std::uint32_t changes = 0;
     };
     std::span<const List> lists() const { return lists_; }  // from list 1 on
 
     // Rows that the model's training has not seen.
     std::uint64_t new_rows() const { return new_rows_; }
     bool is_new(std::uint32_t place) const {
-        return members_[place / kMaxTileRows][place % kMaxTileRows].is_new;
+        const std::vector<Member>& members = members_[place / kMaxTileRows];
+        return place % kMaxTileRows < members.size() && members[place % kMaxTileRows].is_new;
     }
 
     // Rows that are in no list, since the centred space cannot hold them.

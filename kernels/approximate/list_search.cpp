@@ -1,7 +1,9 @@
 #include "kernels/approximate/list_search.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "kernels/approximate/probe_query.h"
 #include "kernels/approximate/select.h"
 #include "kernels/core/duplicates.h"
 
@@ -11,9 +13,10 @@ namespace {
 using search::Candidate;
 using Estimate = QueryTable::Estimate;
 
-// How many deviations an int8 key may be off. Rounding leaves each integer off by 1 / sqrt(12).
-constexpr float kCodeDeviations = 4;
-constexpr float kRounding = 0.2887F;
+// In the time that a GPU takes for a row of a list, its tensor cores compare the query with so many
+// rows exactly. A query that has spent that much gives up, unless it is still very little.
+constexpr std::uint64_t kExactRowsPerListRow = 8;
+constexpr std::uint64_t kMinGpuRows = 100'000;
 
 // Under lsh, threads share a query by so many segments.
 constexpr std::size_t kListsPerPart = 8;
@@ -50,24 +53,36 @@ private:
     std::size_t size_ = 0;
 };
 
+// Call it under the lists' lock.
+ProbeRule rule_for(const InvertedLists& lists, std::uint64_t rows, std::uint32_t k, Effort effort) {
+    ProbeRule rule{std::max(k, Calibration::kDepths.front()), effort.probes};
+    rule.bit_deviation = lists.rotation().deviation();
+    const auto for_share = [](double kept) {
+        return static_cast<float>(normal_quantile(std::min(kept, 0.999)));
+    };
+    if (lists.model() == nullptr) {
+        const auto bits = static_cast<float>(lists.rotation().bits());
+        rule.deviations = effort.probes != 0
+                              ? 2 * static_cast<float>(effort.probes) / std::sqrt(bits)
+                              : for_share(effort.target_recall);
+        return rule;
+    }
+    // Most of the allowed misses are left to the lists that are not read.
+    rule.deviations = for_share(1 - (1 - effort.target_recall) / 2);
+    rule.usual = lists.model()->calibration.usual_rule({effort.target_recall, rule.k});
+    rule.drifted = lists.model()->calibration.drifted_rule({effort.target_recall, rule.k});
+    const float new_share = static_cast<float>(lists.new_rows()) / static_cast<float>(rows);
+    rule.max_new_rows =
+        std::min(std::lerp(new_share, 1.0F, 0.35F), 0.7F) * static_cast<float>(rule.k);
+    return rule;
+}
+
 // One thread's search for the candidates of a query. The order of a list's rows changes nothing.
 class Prober {
 public:
     Prober(const InvertedLists& lists, const IndexTiles& tiles, const search::Ranking& ranking,
-           Effort effort)
-        : lists_(lists),
-          tiles_(tiles),
-          ranking_(ranking),
-          effort_(effort),
-          k_(std::max(ranking.spec().k, Calibration::kDepths.front())),
-          point_(ranking.spec().dimensions) {
-        const auto bits = static_cast<float>(lists.rotation().bits());
-        // Lists leave most of the allowed misses to the lists that are not read.
-        const double kept =
-            lists.model() != nullptr ? 1 - (1 - effort.target_recall) / 2 : effort.target_recall;
-        deviations_ = effort.probes != 0 && lists.model() == nullptr
-                          ? 2 * static_cast<float>(effort.probes) / std::sqrt(bits)
-                          : static_cast<float>(normal_quantile(std::min(kept, 0.999)));
+           const ProbeRule& rule)
+        : lists_(lists), tiles_(tiles), ranking_(ranking), rule_(rule), placed_(lists) {
         if (lists.model() != nullptr)
             route_ = std::make_unique<Route>(*lists.model(), lists.curvature());
     }
@@ -76,9 +91,6 @@ public:
     void probe(std::size_t query, std::size_t part, std::vector<Candidate>& out) {
         if (!start(query)) return;
         const std::shared_lock lock = lists_.read();
-        if (lists_.outliers() > 0 ||
-            (lists_.blanks() > 0 && ranking_.spec().nans != search::NanOrder::last))
-            return;
         if (route_) {
             follow_route();
         } else {
@@ -95,17 +107,8 @@ public:
 
 private:
     bool start(std::size_t query) {
-        const search::CentringTransform& quantizer = lists_.quantizer();
-        values_.resize(quantizer.dimensions());
-        const auto polar = quantizer.place_query(ranking_.query(query), values_);
-        if (polar.kind != search::CentringTransform::Kind::regular) return false;
-        for (const auto weight = static_cast<float>(quantizer.weight(polar.norm));
-             float& value : values_)
-            value *= weight;
-        point_.set(values_);
-        rotated_.resize(lists_.rotation().bits());
-        lists_.rotation().rotate(values_, rotated_, keys_);
-        table_.set(rotated_);
+        if (!placed_.set(ranking_.query(query))) return false;
+        table_.set(placed_.rotated());
         query_ = query;
         seen_.clear();
         best_.clear();
@@ -117,17 +120,8 @@ private:
     float kth() const { return best_.size() < k_ ? INFINITY : best_.front().key; }
 
     void follow_route() {
-        const Calibration::Rule usual =
-            lists_.model()->calibration.usual_rule({effort_.target_recall, k_});
-        const Calibration::Rule drifted =
-            lists_.model()->calibration.drifted_rule({effort_.target_recall, k_});
-        // More new rows than this among the best are more than chance would bring.
-        const float new_share =
-            static_cast<float>(lists_.new_rows()) / static_cast<float>(tiles_.rows);
-        const float most_new =
-            std::min(std::lerp(new_share, 1.0F, 0.35F), 0.7F) * static_cast<float>(k_);
         route_->start(point_);
-        for (std::uint32_t look_at = effort_.probes; true;) {
+        for (std::uint32_t look_at = rule_.probes; true;) {
             const Route::Stop stop = route_->next();
             const std::uint32_t upcoming = route_->upcoming();
             if (upcoming != kNoList) prefetch(upcoming);
@@ -135,15 +129,13 @@ private:
             const std::uint32_t done = route_->lists_read();
             if (upcoming == kNoList) return;
             if (done < look_at || best_.size() < k_) continue;
-            if (effort_.probes != 0) return;
+            if (rule_.probes != 0) return;
             float ranks = 0;
             for (const Best& best : best_) ranks += best.rank;
             const Progress progress = route_->progress({kth(), ranks / static_cast<float>(k_)});
-            if (usual.excess(progress) <= 0 &&
-                (static_cast<float>(std::ranges::count_if(best_, &Best::is_new)) <= most_new ||
-                 drifted.excess(progress) <= 0))
-                return;
-            look_at = done + 1 + done / 16;
+            const auto new_rows = std::ranges::count_if(best_, &Best::is_new);
+            if (rule_.may_stop(progress, static_cast<std::uint32_t>(new_rows))) return;
+            look_at = ProbeRule::next_look(done);
         }
     }
 
@@ -159,9 +151,7 @@ private:
         ++lists_read;
         rank_ = stop.rank;
         rows_scanned += list.rows;
-        const float deviation = lists_.rotation().deviation() * stop.reach;
-        margin_ = deviations_ *
-                  std::sqrt(deviation * deviation + table_.deviation() * table_.deviation());
+        margin_ = rule_.margin(stop.reach, table_.deviation());
         estimates_.clear();
         table_.scan({list.blocks.data(), list.rows, margin_, kth() + error_ - stop.key},
                     estimates_);
@@ -222,16 +212,10 @@ private:
         keys_.resize(codes_.size());
         point_.products(codes_, keys_.data());
         for (std::size_t i = 0; i < codes_.size(); ++i) {
-            // Rounding moves the key by its product with the row's offset from the query.
-            const float square = lists_.curvature() * square_of(codes_[i], dimensions);
-            const float key = square - keys_[i];
-            const float noise = kRounding * search::RowCode::at(codes_[i]).unit();
-            const float shift = noise * noise * static_cast<float>(dimensions);
-            const float offset = lists_.curvature() == 0
-                                     ? 1
-                                     : std::sqrt(std::max(2 * key + point_.square(), 0.0F) + shift);
-            const float error = kCodeDeviations * noise * offset + lists_.curvature() * shift +
-                                0x1p-20F * (square + std::abs(keys_[i]));
+            const CodeProduct product{keys_[i], square_of(codes_[i], dimensions),
+                                      search::RowCode::at(codes_[i]).unit()};
+            const auto [key, error] =
+                key_of(product, point_.square(), lists_.curvature(), dimensions);
             if (key - error > kth()) continue;
             error_ = std::max(error_, error);
             keep(pending_[i], key - error, key);
@@ -268,13 +252,13 @@ private:
     const InvertedLists& lists_;
     const IndexTiles& tiles_;
     const search::Ranking& ranking_;
-    Effort effort_;
-    std::uint32_t k_;
-    float deviations_;  // that a 1-bit key may be off
+    const ProbeRule& rule_;
+    std::uint32_t k_ = rule_.k;
     std::unique_ptr<Route> route_;
 
     std::size_t query_ = 0;
-    Point point_;
+    ProbeQuery placed_;
+    const Point& point_ = placed_.point();
     QueryTable table_;
     PlaceSet seen_;
     std::vector<Best> best_;  // a heap of k
@@ -284,8 +268,6 @@ private:
     float rank_ = 0;
     std::vector<Candidate> candidates_;
 
-    std::vector<float> values_;
-    std::vector<float> rotated_;
     std::vector<Estimate> estimates_;
     std::vector<Pending> pending_;
     std::vector<const std::byte*> codes_;
@@ -315,8 +297,57 @@ void ListSearch::rerank(std::size_t query, std::span<const Candidate> candidates
         query, rows, [](std::size_t /*query*/) { return INFINITY; }, serial);
 }
 
-RowMarks ListSearch::search(const InvertedLists& lists, const IndexTiles& tiles,
-                            Executor& executor) {
+// The GPU knows nothing of duplicates. Each is as near as its first row, which stands for it here.
+std::vector<std::size_t> ListSearch::probe_on_gpu(const ListsOnGpu& gpu, const ProbeRule& rule,
+                                                  const IndexTiles& tiles, Executor& executor) {
+    const auto take = [&](std::size_t query, const Probed& probed, std::span<const ProbeHit> hits) {
+        std::vector<Candidate> candidates;
+        candidates.reserve(hits.size());
+        for (const ProbeHit& hit : hits) {
+            const std::optional<IndexTiles::Found> found = tiles.find(hit.place);
+            if (!found) continue;
+            const Duplicates* duplicates = tiles.tile_refs[found->tile].tile.duplicates();
+            if (duplicates == nullptr || !duplicates->follows_another(found->row))
+                candidates.push_back({0, found->tile, found->row, hit.lower});
+        }
+        rerank(query, candidates, tiles);
+        rows_scanned_ += probed.rows_scanned;
+        lists_read_ += probed.lists_read;
+        executor.credit(tiles.rows);
+    };
+    if (!gpu.may_search_exactly || rule.probes != 0)
+        return gpu.lists.probe({ranking_, rule, UINT32_MAX, gpu.time_slice, executor}, take);
+    const auto max_rows =
+        static_cast<std::uint32_t>(std::max(kMinGpuRows, tiles.rows / kExactRowsPerListRow));
+    gpu.lists.probe({ranking_, rule, max_rows, gpu.time_slice, executor}, take);
+    return {};
+}
+
+bool ListSearch::suits_gpu() const {
+    return ranking_.filters().empty() && ranking_.spec().k <= ProbeBatch::kMaxK;
+}
+
+RowMarks ListSearch::search(const InvertedLists& lists, const IndexTiles& tiles, Executor& executor,
+                            const ListsOnGpu* gpu) {
+    std::shared_lock lock = lists.read();
+    if (lists.outliers() > 0 ||
+        (lists.blanks() > 0 && ranking_.spec().nans != search::NanOrder::last))
+        return {};
+    const ProbeRule rule = rule_for(lists, tiles.rows, ranking_.spec().k, effort_);
+    lock.unlock();
+
+    std::vector<std::size_t> queries(ranking_.size());
+    std::iota(queries.begin(), queries.end(), 0);
+    if (gpu != nullptr) queries = probe_on_gpu(*gpu, rule, tiles, executor);
+    queries_on_cpu_ += queries.size();
+    probe_on_cpu(lists, rule, queries, tiles, executor);
+    std::ranges::sort(fetching_);
+    return std::move(wanted_);
+}
+
+void ListSearch::probe_on_cpu(const InvertedLists& lists, const ProbeRule& rule,
+                              std::span<const std::size_t> queries, const IndexTiles& tiles,
+                              Executor& executor) {
     // Between two checkpoints each thread takes so many tasks, of so many queries.
     constexpr std::size_t kTasks = 4;
     const std::size_t parts =
@@ -325,27 +356,28 @@ RowMarks ListSearch::search(const InvertedLists& lists, const IndexTiles& tiles,
     const std::size_t slice =
         ceil_div(executor.width() * kTasks * grain, std::max<std::size_t>(parts, 1));
     std::vector<std::vector<Candidate>> found;
-    for (std::size_t first = 0; first < ranking_.size(); first += slice) {
+    for (std::size_t first = 0; first < queries.size(); first += slice) {
         executor.checkpoint();
-        const std::size_t queries = std::min(slice, ranking_.size() - first);
-        found.assign(queries * parts, {});
-        executor.run_ranges(found.size(), grain, [&](std::size_t begin, std::size_t end) {
-            Prober prober(lists, tiles, ranking_, effort_);
-            for (std::size_t i = begin; i < end; ++i) {
-                prober.probe(first + i / parts, i % parts, found[i]);
-                if (parts == 1) rerank(first + i, found[i], tiles);
-            }
-            rows_scanned_ += prober.rows_scanned;
-            lists_read_ += prober.lists_read;
-        });
-        executor.run(parts > 1 ? queries : 0, [&](std::size_t query) {
+        const std::span some = queries.subspan(first, std::min(slice, queries.size() - first));
+        found.assign(some.size() * parts, {});
+        const std::size_t each =
+            std::min(grain, ceil_div<std::size_t>(found.size(), executor.width()));
+        executor.run_ranges(found.size(), std::max<std::size_t>(each, 1),
+                            [&](std::size_t begin, std::size_t end) {
+                                Prober prober(lists, tiles, ranking_, rule);
+                                for (std::size_t i = begin; i < end; ++i) {
+                                    prober.probe(some[i / parts], i % parts, found[i]);
+                                    if (parts == 1) rerank(some[i], found[i], tiles);
+                                }
+                                rows_scanned_ += prober.rows_scanned;
+                                lists_read_ += prober.lists_read;
+                            });
+        executor.run(parts > 1 ? some.size() : 0, [&](std::size_t i) {
             for (std::size_t part = 0; part < parts; ++part)
-                rerank(first + query, found[query * parts + part], tiles);
+                rerank(some[i], found[i * parts + part], tiles);
         });
-        executor.credit(queries * tiles.rows);
+        executor.credit(some.size() * tiles.rows);
     }
-    std::ranges::sort(fetching_);
-    return std::move(wanted_);
 }
 
 void ListSearch::score_fetched(const TileView& tile) {

@@ -18,38 +18,59 @@ constexpr std::uint32_t kDimensions = 48;
 constexpr std::uint32_t kSegmentRows = 2000;
 
 // Row i lies around centre i % topics. The seed of the centres names the mixture.
-Vectors mixture(std::size_t rows, std::size_t topics, unsigned centres_seed, unsigned seed) {
-    const Vectors centres = normal({topics, kDimensions, centres_seed});
-    Vectors vectors = normal({rows, kDimensions, 100 + seed, 0, 0.7F});
+Vectors mixture(std::size_t rows, std::size_t topics, unsigned centres_seed, unsigned seed,
+                std::uint32_t dimensions = kDimensions) {
+    const Vectors centres = normal({topics, dimensions, centres_seed});
+    Vectors vectors = normal({rows, dimensions, 100 + seed, 0, 0.7F});
     for (std::size_t i = 0; i < rows; ++i)
         std::ranges::transform(vectors[i], centres[i % topics], vectors.at(i).begin(), std::plus());
     return vectors;
 }
 
+using quarry::testing::TestGpu;
+
+std::shared_ptr<std::byte> device_memory(std::size_t bytes) {
+    Device& device = *TestGpu::get().device;
+    return {device.reserve(bytes), [&device](std::byte* memory) { device.release(memory); }};
+}
+
+enum class On : std::uint8_t { cpu, gpu };
+
 // An index in memory. A row's id is its place.
 class Listed {
 public:
-    Listed(Metric metric, const Vectors& rows)
+    Listed(Metric metric, const Vectors& rows, On on = On::cpu, std::uint32_t lists = 0)
         : quantizer_(std::make_shared<search::CentringTransform>(
-              metric, TileView({kDimensions, 128, 128},
+              metric, TileView({rows.dimensions, 128, 128},
                                std::as_bytes(std::span(rows.values)).data(), nullptr))) {
-        const auto lists = static_cast<std::uint32_t>(4 * std::sqrt(rows.size()));
+        if (lists == 0) lists = static_cast<std::uint32_t>(4 * std::sqrt(rows.size()));
         Trainer trainer(
-            {kDimensions, lists, rows.size(), 1, 64 * kMiB, metric == Metric::ip ? 0 : 0.5F}, {});
+            {dimensions_, lists, rows.size(), 1, 64 * kMiB, metric == Metric::ip ? 0 : 0.5F}, {});
         const std::vector<std::byte> codes = codes_of(rows.values);
-        std::vector<Labels> labels(rows.size());
-        trainer.add_sample({codes.data(), rows.size(), kDimensions});
-        trainer.label({codes.data(), rows.size(), kDimensions}, labels.data(), executor_);
+        std::shared_ptr<std::byte> memory;
+        if (on == On::gpu) {
+            memory = device_memory(DeviceLabeller::bytes(trainer.device_limits()));
+            trainer.set_gpu({*TestGpu::get().device,
+                             TestGpu::get().library->function<GpuLabeller>(kGpuLabeller),
+                             time_slice_, memory.get()});
+        }
+        labels.resize(rows.size());
+        trainer.add_sample({codes.data(), rows.size(), dimensions_});
+        for (std::size_t first = 0; first < rows.size(); first += kSegmentRows) {
+            trainer.label(
+                CodeArray{codes.data(), rows.size(), dimensions_}.slice(first, kSegmentRows),
+                &labels[first], executor_);
+        }
         model = trainer.finish(executor_);
-        lists_ = std::make_unique<InvertedLists>(quantizer_, 1, Model::read(model, kDimensions));
+        lists_ = std::make_unique<InvertedLists>(quantizer_, 1, Model::read(model, dimensions_));
         add(rows, labels);
     }
 
-    void add(const Vectors& rows, std::span<const Labels> labels = {}) {
+    void add(const Vectors& rows, std::span<const Labels> known = {}) {
         for (std::size_t first = 0; first < rows.size(); first += kSegmentRows) {
             const auto segment = static_cast<std::uint32_t>(tile_refs_.size());
-            const TileShape shape{kDimensions, kSegmentRows, 0, 0, 0, {true, true}};
-            TileBuilder tile(buffers_.emplace_back(shape.bytes()), kDimensions, kSegmentRows, 0,
+            const TileShape shape{dimensions_, kSegmentRows, 0, 0, 0, {true, true}};
+            TileBuilder tile(buffers_.emplace_back(shape.bytes()), dimensions_, kSegmentRows, 0,
                              shape.parts);
             std::vector<RowNote> notes;
             for (std::uint32_t slot = 0; slot < kSegmentRows; ++slot) {
@@ -58,10 +79,10 @@ public:
                           rows[first + slot],
                           {},
                           codes_of(rows[first + slot]).data()});
-                notes.push_back({1, labels.empty() ? Labels() : labels[first + slot]});
+                notes.push_back({1, known.empty() ? Labels() : known[first + slot]});
             }
             tile_refs_.push_back({tile.view()});
-            segments_.push_back({segment, SegmentTiles::kNone, true});
+            segments_.push_back({segment, SegmentTiles::kNone, true, 1, 1});
             removed_.emplace_back(ceil_div(kSegmentRows, 64U));
             lists_->update({segment, 0, 1, tile.view(), notes, {}, true}, executor_);
         }
@@ -76,6 +97,7 @@ public:
                                                         : occupied)[slot / 64] |= std::uint64_t{1}
                                                                                   << slot % 64;
             tile_refs_[segment].tile.set_removed(removed_[segment].data());
+            segments_[segment].version = 2;
             lists_->update({segment, 1, 2, {}, {}, occupied, true}, executor_);
         }
     }
@@ -83,13 +105,17 @@ public:
     struct Result {
         double recall;
         double share_read;
+        std::size_t queries_on_cpu;
+        std::uint64_t bytes_copied;
     };
-    Result search(const Vectors& queries, std::uint32_t k, Effort effort = {}) {
-        const search::Spec spec{quantizer_->metric(), kDimensions, k};
+    Result search(const Vectors& queries, std::uint32_t k, Effort effort = {}, On on = On::cpu) {
+        const search::Spec spec{quantizer_->metric(), dimensions_, k};
         search::Ranking found(spec, {queries.values}, {});
         ListSearch search(found, effort);
-        search.search(*lists_, {tile_refs_, segments_, tile_refs_.size() * kSegmentRows},
-                      executor_);
+        const IndexTiles tiles{tile_refs_, segments_, tile_refs_.size() * kSegmentRows};
+        std::optional<ListsOnGpu> gpu;
+        if (on == On::gpu) gpu.emplace(device_copy(tiles), time_slice_);
+        search.search(*lists_, tiles, executor_, gpu ? &*gpu : nullptr);
         search::Ranking truth(spec, {queries.values}, {});
         for (const TileRef& tile_ref : tile_refs_)
             truth.score_all(tile_ref.tile, 0, queries.size(), executor_);
@@ -103,8 +129,9 @@ public:
             }
         }
         const auto count = static_cast<double>(queries.size());
-        return {hits / count / k, static_cast<double>(search.rows_scanned()) / count /
-                                      static_cast<double>(entries())};
+        return {hits / count / k,
+                static_cast<double>(search.rows_scanned()) / count / static_cast<double>(entries()),
+                search.queries_on_cpu(), gpu ? gpu->lists.take_bytes_copied() : 0};
     }
 
     std::size_t entries() const {
@@ -113,10 +140,22 @@ public:
     }
 
     std::vector<std::byte> model;
+    std::vector<Labels> labels;
 
 private:
+    DeviceLists& device_copy(const IndexTiles& tiles) {
+        if (device_lists_ && device_lists_->update(tiles, executor_)) return *device_lists_;
+        device_lists_ = std::make_unique<DeviceLists>(*lists_, tiles);
+        device_memory_ = device_memory(device_lists_->bytes());
+        device_lists_->set_memory(*TestGpu::get().device,
+                                  TestGpu::get().library->function<GpuProber>(kGpuProber),
+                                  device_memory_.get());
+        EXPECT_TRUE(device_lists_->update(tiles, executor_));
+        return *device_lists_;
+    }
+
     std::vector<std::byte> codes_of(std::span<const float> values) const {
-        std::vector<std::byte> codes(values.size() / kDimensions * code_bytes(kDimensions) +
+        std::vector<std::byte> codes(values.size() / dimensions_ * code_bytes(dimensions_) +
                                      kCodePadding);
         search::encode_rows(*quantizer_, values, codes.data());
         return codes;
@@ -124,11 +163,15 @@ private:
 
     quarry::testing::ThreadExecutor executor_{2};
     InvertedLists::Quantizer quantizer_;
+    std::uint32_t dimensions_ = quantizer_->dimensions();
     std::unique_ptr<InvertedLists> lists_;
     std::deque<std::vector<std::byte>> buffers_;
     std::deque<std::vector<std::uint64_t>> removed_;
     std::vector<TileRef> tile_refs_;
     std::vector<SegmentTiles> segments_;
+    TimeSlice time_slice_;
+    std::unique_ptr<DeviceLists> device_lists_;
+    std::shared_ptr<std::byte> device_memory_;
 };
 
 class ListsTest : public ::testing::TestWithParam<Metric> {
@@ -167,6 +210,45 @@ TEST_P(ListsTest, MeetItForTopicsThatCameAfterTheTraining) {
     expect_target(mixture(300, 8, 2, 3));
 }
 
+// A GPU rounds a query more finely for the bits, so it may find a few other rows.
+std::uint64_t expect_alike_on_a_gpu(Listed& index, const Vectors& queries, std::uint32_t k,
+                                    Effort effort = {}) {
+    const Listed::Result cpu = index.search(queries, k, effort);
+    const Listed::Result gpu = index.search(queries, k, effort, On::gpu);
+    EXPECT_NEAR(gpu.recall, cpu.recall, 0.015) << "k = " << k;
+    EXPECT_NEAR(gpu.share_read / cpu.share_read, 1, 0.03) << "k = " << k;
+    EXPECT_EQ(gpu.queries_on_cpu, 0) << "k = " << k;
+    return gpu.bytes_copied;
+}
+
+TEST_P(ListsTest, AreSearchedAlikeOnAGpuAsTheyChange) {
+    if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
+    const Vectors like = mixture(100, kTopics, 1, 2);
+    const std::uint64_t whole = expect_alike_on_a_gpu(index_, like, 4);
+    for (const std::uint32_t k : {13U, ProbeBatch::kMaxK})
+        EXPECT_EQ(expect_alike_on_a_gpu(index_, mixture(100, 100, 2, 3), k), 0);
+    expect_alike_on_a_gpu(index_, like, 13, {0.95, 2});
+
+    index_.add(mixture(kSegmentRows, 8, 2, 2));
+    EXPECT_LT(expect_alike_on_a_gpu(index_, mixture(100, 8, 2, 3), 13), whole * 3 / 4);
+    index_.add(mixture(kRows, kTopics, 1, 4));
+    EXPECT_GT(expect_alike_on_a_gpu(index_, like, 13), whole);
+    index_.remove_if([](std::size_t row) { return row % kTopics < kTopics / 2; });
+    EXPECT_LT(expect_alike_on_a_gpu(index_, mixture(100, kTopics / 2, 1, 2), 13), whole);
+}
+
+TEST_P(ListsTest, AreTrainedToTheSameBytesOnAGpu) {
+    if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
+    for (const std::uint32_t dimensions : {3, 50, 390}) {
+        Vectors rows = mixture(2 * kSegmentRows, 20, 1, 1, dimensions);
+        Listed gpu(GetParam(), rows, On::gpu);
+        const Listed cpu(GetParam(), rows);
+        EXPECT_EQ(gpu.labels, cpu.labels) << dimensions;
+        EXPECT_EQ(gpu.model, cpu.model) << dimensions;
+        expect_alike_on_a_gpu(gpu, mixture(100, 20, 1, 2, dimensions), 10);
+    }
+}
+
 INSTANTIATE_TEST_SUITE_P(By, ListsTest, ::testing::Values(Metric::cosine, Metric::l2, Metric::ip));
 
 TEST(Lists, MeetTheTargetAmongNearDuplicates) {
@@ -177,6 +259,26 @@ TEST(Lists, MeetTheTargetAmongNearDuplicates) {
     Listed index(Metric::cosine, rows);
     for (const std::uint32_t k : {4, 13})
         EXPECT_GE(index.search(mixture(400, 400, 2, 2), k).recall, 0.93);
+}
+
+TEST(Lists, LeaveToTheCpuWhatAGpuHasNoRoomFor) {
+    if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
+    Vectors rows = mixture(8000, 400, 1, 1);
+    for (std::size_t i = 1; i < 900; ++i) std::ranges::copy(rows[0], rows.at(i).begin());
+    Vectors queries = mixture(20, 20, 2, 2);
+    std::ranges::copy(rows[0], queries.at(0).begin());
+
+    Listed long_lists(Metric::l2, rows, On::cpu, 3);
+    const Listed::Result tied = long_lists.search(queries, 10, {0.95, 3}, On::gpu);
+    EXPECT_GE(tied.recall, 0.95);
+    EXPECT_GE(tied.queries_on_cpu, 1);
+    EXPECT_LE(tied.queries_on_cpu, 3);
+
+    Listed short_lists(Metric::ip, mixture(8000, 8000, 1, 1), On::cpu, 4000);
+    expect_alike_on_a_gpu(short_lists, queries, 10, {0.95, 500});
+    const Listed::Result far = short_lists.search(queries, 10, {0.95, 3500}, On::gpu);
+    EXPECT_GE(far.recall, 0.95);
+    EXPECT_EQ(far.queries_on_cpu, queries.size());
 }
 
 TEST(Model, IsTheSameWithEveryInstructionSetAndRefusesDamage) {

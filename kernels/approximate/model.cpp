@@ -17,9 +17,6 @@ struct StoredModel {
     Calibration calibration;
 };
 
-// The second list is one of so many next nearest.
-constexpr std::size_t kSpillCandidates = 12;
-
 }  // namespace
 
 void Centroids::add(const std::byte* code) {
@@ -47,7 +44,7 @@ std::vector<std::byte> Model::bytes() const {
          {std::as_bytes(std::span<const StoredModel>(&head, 1)),
           std::as_bytes(std::span(group_ends)), std::as_bytes(std::span(radii)),
           groups.codes().bytes(), centroids.codes().bytes()})
-        std::ranges::copy(part, std::back_inserter(all));
+        all.insert(all.end(), part.begin(), part.end());
     return all;
 }
 
@@ -79,6 +76,20 @@ Model Model::read(std::span<const std::byte> bytes, std::uint32_t dimensions) {
     for (std::size_t i = 0; i < std::size_t{head.groups} + head.lists; ++i, code += each)
         (i < head.groups ? model.groups : model.centroids).add(code);
     return model;
+}
+
+ModelView Model::view(const std::byte* bytes) const {
+    const std::uint32_t dimensions = centroids.codes().dimensions;
+    const auto* ends = reinterpret_cast<const std::uint32_t*>(bytes + sizeof(StoredModel));
+    const auto* own_radii = reinterpret_cast<const float*>(ends + groups.size());
+    const CodeArray centres{reinterpret_cast<const std::byte*>(own_radii + radii.size()),
+                            groups.size(), dimensions};
+    return {{centres[centres.size], lists(), dimensions},
+            centres,
+            ends,
+            own_radii,
+            open_groups,
+            spread};
 }
 
 void Model::rank_groups(const Point& query, float curvature, std::size_t sorted,
@@ -122,41 +133,46 @@ std::uint32_t Labeller::nearest(const std::byte* code) {
     return lists_[static_cast<std::size_t>(least - keys_.begin())] + 1;
 }
 
+Labels Labeller::labels(const std::byte* code) {
+    nearest(code);
+    NearLists near;
+    for (std::size_t i = 0; i < keys_.size(); ++i) {
+        if (!(keys_[i] < near.back().key)) continue;
+        NearList* at = &near.back();
+        for (; at != near.data() && keys_[i] < at[-1].key; --at) *at = at[-1];
+        *at = {keys_[i], lists_[i] + 1};
+    }
+    return labels(code, near);
+}
+
 // As in SOAR. The first list fails a query that lies along the row's residual, so the second is
 // one whose own residual is both short and at right angles to that.
-Labels Labeller::labels(const std::byte* code) {
-    Labels labels{nearest(code)};
-    if (keys_.size() < 2) return labels;
-
-    std::array<std::pair<float, std::uint32_t>, kSpillCandidates> near{};
-    near.fill({INFINITY, 0});
-    for (std::size_t i = 0; i < keys_.size(); ++i) {
-        if (!(keys_[i] < near.back().first) || lists_[i] + 1 == labels.first) continue;
-        auto* at = &near.back();
-        for (; at != near.data() && keys_[i] < at[-1].first; --at) *at = at[-1];
-        *at = {keys_[i], lists_[i]};
-    }
-    const auto count = static_cast<std::size_t>(
-        std::ranges::count_if(near, [](const auto& own) { return own.first < INFINITY; }));
+Labels Labeller::labels(const std::byte* code, const NearLists& near) {
     const CodeArray centroids = model_.centroids.codes();
-    std::array<const std::byte*, kSpillCandidates> codes{};
-    std::array<float, kSpillCandidates> products{};
-    for (std::size_t i = 0; i < count; ++i) codes.at(i) = centroids[near.at(i).second];
+    const float row_square = square_of(code, centroids.dimensions);
+    squared_distance_ = std::max(2 * near.front().key + row_square, 0.0F);
+    Labels labels{near.front().list};
+    if (labels.first == kNoList) return labels;
+
+    const std::span others(near.begin() + 1, std::ranges::find(near, kNoList, &NearList::list));
+    std::array<const std::byte*, NearLists().size()> codes{};
+    std::array<float, NearLists().size()> products{};
+    for (std::size_t i = 0; i < others.size(); ++i) codes.at(i) = centroids[others[i].list - 1];
     first_.set(centroids[labels.first - 1]);
-    first_.products(std::span(codes).first(count), products.data());
+    first_.products(std::span(codes).first(others.size()), products.data());
 
     float least = INFINITY;
-    for (std::size_t i = 0; i < count; ++i) {
-        const auto [key, list] = near.at(i);
-        const float squared = 2 * key + row_.square();
+    for (std::size_t i = 0; i < others.size(); ++i) {
+        const auto [key, list] = others[i];
+        const float squared = 2 * key + row_square;
         const float between =
-            first_.square() + model_.centroids.squares()[list] - 2 * products.at(i);
+            first_.square() + model_.centroids.squares()[list - 1] - 2 * products.at(i);
         const float shared = (squared_distance_ + squared - between) / 2;
         const float loss =
             squared + (squared_distance_ > 0 ? shared * (shared / squared_distance_) : 0);
         if (!(loss < least)) continue;
         least = loss;
-        labels.second = list + 1;
+        labels.second = list;
     }
     return labels;
 }

@@ -35,6 +35,16 @@ private:
     std::vector<float> squares_;
 };
 
+// The parts of a model's bytes, wherever a copy of them lies.
+struct ModelView {
+    CodeArray centroids;
+    CodeArray groups;
+    const std::uint32_t* group_ends;
+    const float* radii;
+    std::uint32_t open_groups;
+    float spread;
+};
+
 struct Model {
     Centroids centroids;  // of list 1 and on, group by group
     Centroids groups;
@@ -50,6 +60,7 @@ struct Model {
     // Indexes store these bytes. Reading throws if they are inconsistent.
     std::vector<std::byte> bytes() const;
     static Model read(std::span<const std::byte> bytes, std::uint32_t dimensions);
+    ModelView view(const std::byte* bytes) const;
 
     std::uint32_t lists() const { return static_cast<std::uint32_t>(centroids.size()); }
     Centroids::Range members(std::size_t group) const {
@@ -57,10 +68,23 @@ struct Model {
         return {first, group_ends[group] - first};
     }
 
+    // The time that finding a row's lists takes, as a count of multiply-adds.
+    std::size_t row_work() const {
+        return centroids.codes().dimensions * (groups.size() * (1 + open_groups) / 8 + 1);
+    }
+
     // The groups' numbers, nearest first as far as `sorted`.
     void rank_groups(const Point& query, float curvature, std::size_t sorted,
                      std::vector<std::pair<float, std::uint32_t>>& ranks) const;
 };
+
+// A row's nearest centroids in its nearest groups, in order. Of two that are as near, the one in
+// the nearer group comes first. If there are too few, the rest have no list.
+struct NearList {
+    float key = INFINITY;
+    std::uint32_t list = kNoList;
+};
+using NearLists = std::array<NearList, 13>;
 
 // Finds rows' lists, for one thread.
 class Labeller {
@@ -72,9 +96,10 @@ public:
           row_(model.centroids.codes().dimensions),
           first_(row_) {}
 
-    // Both take a regular code.
+    // These take a regular code.
     std::uint32_t nearest(const std::byte* code);
     Labels labels(const std::byte* code);
+    Labels labels(const std::byte* code, const NearLists& near);
 
     // Of the last row, from its nearest centroid.
     float squared_distance() const { return squared_distance_; }

@@ -36,6 +36,9 @@ public:
     void normalize();
 
     float square() const { return square_; }
+    // The point is these times the unit. Zeros follow the last dimension, up to a multiple of 32.
+    std::span<const std::int16_t> integers() const { return integers_; }
+    float unit() const { return unit_; }
 
     void products(CodeArray codes, float* out) const;
     void products(std::span<const std::byte* const> codes, float* out) const;

@@ -53,10 +53,12 @@ struct BlockLayout {
 
     std::size_t bytes_per_row;  // of bits
 
-    std::size_t bases_at() const { return bytes_per_row * kRows; }
-    std::size_t scales_at() const { return bases_at() + kRows * sizeof(float); }
-    std::size_t places_at() const { return scales_at() + kRows * sizeof(float); }
-    std::size_t block_bytes() const { return places_at() + kRows * sizeof(std::uint32_t); }
+    constexpr std::size_t bases_at() const { return bytes_per_row * kRows; }
+    constexpr std::size_t scales_at() const { return bases_at() + kRows * sizeof(float); }
+    constexpr std::size_t places_at() const { return scales_at() + kRows * sizeof(float); }
+    constexpr std::size_t block_bytes() const {
+        return places_at() + kRows * sizeof(std::uint32_t);
+    }
 };
 
 struct BitFactors {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/approximate/model.h"
+#include "kernels/approximate/probing.h"
 
 namespace quarry::approximate {
 
@@ -24,19 +25,13 @@ public:
     // The list that next() is likely to return.
     std::uint32_t upcoming() const { return read_ < order_.size() ? stop_at(read_).list : kNoList; }
 
-    // The k best rows so far: the worst of their keys, and the mean rank of the lists that they
-    // were found in. There must be an upcoming list.
-    struct Found {
-        float kth_key;
-        float mean_rank;
-    };
-    Progress progress(Found found) const;
+    // There must be an upcoming list.
+    Progress progress(BestRows best) const;
 
 private:
     const Stop& stop_at(std::size_t place) const {
         return stops_[static_cast<std::uint32_t>(order_[place])];
     }
-    float reach_of(const Stop& stop) const;
     void look_ahead();
     void open_groups(std::size_t count, std::size_t lists);
 

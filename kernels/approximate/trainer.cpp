@@ -26,6 +26,11 @@ std::size_t Trainer::bytes() const {
                     Calibrator::bytes(training_.dimensions, training_.trials()));
 }
 
+DeviceLabeller::Limits Trainer::device_limits() const {
+    return {training_.dimensions, std::max(training_.lists, model_ ? model_->lists() : 0),
+            Calibrator::kMaxQueries};
+}
+
 void Trainer::add_sample(CodeArray codes) {
     const std::size_t each = code_bytes(training_.dimensions);
     sample_.reserve(training_.sample_rows * each + kCodePadding);
@@ -86,13 +91,16 @@ void Trainer::train(Executor& executor) {
                                rows.size() - std::min<std::size_t>(rows.size(), training_.lists)});
     if (held_out < Calibration::kMinQueries) held_out = 0;
     const Sample queries = Sample(rows).first(held_out);
-    model_ =
-        cluster({Sample(rows).subspan(held_out), queries, training_.dimensions, training_.lists},
-                std::move(model_), executor);
+    model_ = cluster({Sample(rows).subspan(held_out), queries, training_.dimensions,
+                      training_.lists, gpu_ ? &*gpu_ : nullptr},
+                     std::move(model_), executor);
     model_->spread = measure_spread(*model_, rows);
     scatters_.resize(model_->lists());
     calibrator_ = std::make_unique<Calibrator>(*model_, queries, training_.trials());
     sample_ = {};
+    if (!gpu_) return;
+    gpu_->set_model(*model_);
+    gpu_->set_points(calibrator_->points(), training_.curvature);
 }
 
 void Trainer::label(CodeArray codes, Labels* out, Executor& executor) {
@@ -100,13 +108,14 @@ void Trainer::label(CodeArray codes, Labels* out, Executor& executor) {
     std::fill_n(out, codes.size, Labels());
     if (!model_) return;
     std::vector<float> distances(codes.size);
-    const std::size_t row_work =
-        training_.dimensions * (model_->groups.size() * (1 + model_->open_groups) / 8 + 1);
+    const DeviceLabeller::Found* found = gpu_ ? &gpu_->run(codes, calibrator_->limits()) : nullptr;
+    const std::size_t row_work = gpu_ ? std::size_t{4} * training_.dimensions : model_->row_work();
     kmeans::for_row_ranges(executor, codes.size, row_work, [&](std::size_t begin, std::size_t end) {
         Labeller labeller(*model_);
         for (std::size_t i = begin; i < end; ++i) {
             if (!is_regular(codes[i])) continue;
-            out[i] = labeller.labels(codes[i]);
+            out[i] = found != nullptr ? labeller.labels(codes[i], found->near[i])
+                                      : labeller.labels(codes[i]);
             distances[i] = labeller.squared_distance();
         }
     });
@@ -115,7 +124,7 @@ void Trainer::label(CodeArray codes, Labels* out, Executor& executor) {
         ++scatters_[out[i].first - 1].rows;
         scatters_[out[i].first - 1].squares += distances[i];
     }
-    calibrator_->add_rows(codes, out, executor);
+    calibrator_->add_rows({codes, out, found != nullptr ? found->marks.data() : nullptr}, executor);
 }
 
 std::vector<std::byte> Trainer::finish(Executor& executor) {

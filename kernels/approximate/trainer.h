@@ -25,6 +25,10 @@ public:
 
     std::size_t bytes() const;
 
+    // For a GPU, which must then stay until the last rows have been labelled.
+    DeviceLabeller::Limits device_limits() const;
+    void set_gpu(const DeviceLabeller::Gpu& gpu) { gpu_.emplace(gpu, device_limits()); }
+
     void add_sample(CodeArray codes);
     // Rows that are not regular get no labels.
     void label(CodeArray codes, Labels* out, Executor& executor);
@@ -41,6 +45,7 @@ private:
     std::optional<Model> model_;
     bool is_trained_ = false;
     std::unique_ptr<Calibrator> calibrator_;
+    std::optional<DeviceLabeller> gpu_;
 
     // Of the rows that have each list as their first.
     struct Scatter {

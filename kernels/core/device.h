@@ -55,11 +55,13 @@ public:
     const Host& host() const { return host_; }
     void set_host(Host host) { host_ = host; }
 
-    // Any thread may call these five at any time.
+    // Any thread may call these seven at any time.
 
     // Both return an address on the device, or null if there is no room.
     virtual std::byte* reserve(std::size_t bytes) = 0;
     virtual std::byte* upload(std::span<const std::byte> bytes) = 0;
+    virtual void write(std::byte* to, std::span<const std::byte> bytes) = 0;
+    virtual void read(const std::byte* from, std::span<std::byte> bytes) = 0;
     virtual void release(std::byte* uploaded) noexcept = 0;
     // Pinned pages stream at the speed of the link. Returns whether they were pinned.
     virtual bool pin(std::span<std::byte> pages) noexcept = 0;

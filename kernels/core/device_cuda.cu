@@ -256,16 +256,29 @@ std::byte* CudaDevice::reserve(std::size_t bytes) {
     return memory;
 }
 
+cudaError_t CudaDevice::copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+    const Timed timed(&Times::transfer, host().times());
+    if (bytes == 0) return cudaSuccess;
+    select();
+    const cudaError_t status = cudaMemcpyAsync(to, from, bytes, kind, uploads_);
+    return status == cudaSuccess ? cudaStreamSynchronize(uploads_) : status;
+}
+
 std::byte* CudaDevice::upload(std::span<const std::byte> bytes) {
     std::byte* memory = allocate(bytes.size());
     if (memory == nullptr) return nullptr;
-    const Timed timed(&Times::transfer, host().times());
-    cudaError_t status =
-        cudaMemcpyAsync(memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, uploads_);
-    if (status == cudaSuccess) status = cudaStreamSynchronize(uploads_);
+    const cudaError_t status = copy(memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
     if (status != cudaSuccess) release(memory);
     check(status, "copy a tile to the GPU");
     return memory;
+}
+
+void CudaDevice::write(std::byte* to, std::span<const std::byte> bytes) {
+    check(copy(to, bytes.data(), bytes.size(), cudaMemcpyHostToDevice), "copy to the GPU");
+}
+
+void CudaDevice::read(const std::byte* from, std::span<std::byte> bytes) {
+    check(copy(bytes.data(), from, bytes.size(), cudaMemcpyDeviceToHost), "copy from the GPU");
 }
 
 void CudaDevice::release(std::byte* uploaded) noexcept {

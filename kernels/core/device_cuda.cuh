@@ -55,6 +55,8 @@ public:
     const DeviceInfo& info() const override { return info_; }
     std::byte* reserve(std::size_t bytes) override;
     std::byte* upload(std::span<const std::byte> bytes) override;
+    void write(std::byte* to, std::span<const std::byte> bytes) override;
+    void read(const std::byte* from, std::span<std::byte> bytes) override;
     void release(std::byte* uploaded) noexcept override;
     bool pin(std::span<std::byte> pages) noexcept override;
     void unpin(std::span<std::byte> pages) noexcept override;
@@ -90,6 +92,7 @@ private:
     class StagedFeed;
 
     std::byte* allocate(std::size_t bytes);
+    cudaError_t copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind);
     void close() noexcept;
 
     int ordinal_;

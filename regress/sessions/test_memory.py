@@ -46,7 +46,9 @@ def test_answers_are_the_same_however_little_is_cached(cluster, db):
         assert used_bytes(db, "cpu") <= limit * MB
 
     assert copied[200][0] == copied[200][1], "the cache fills again when there is room"
-    assert 0 < copied[64][0] - copied[200][0] < MB, "with the copy cached, only candidates are read"
+    assert copied[64][0] - copied[200][0] < MB, "with the copy cached, only candidates are read"
+    # A GPU's count includes the codes that it has no room for.
+    assert copied[64][0] > (copied[200][0] if cluster.processor == "cpu" else 0)
     assert copied[32][0] < 60 * MB, "what fits stays, and only the rest streams"
 
 
@@ -206,7 +208,8 @@ def test_prewarm_and_evict(db):
     db.knn("docs", db.vector(1, 300))
     job = db.last_job()
     assert (job["tiles_resident"], job["tiles_streamed"]) == (0, 3)
-    assert 20000 * 300 < job["bytes_copied"] < 20000 * 400, "a cold query loads only codes"
+    hops = 2 if job["processor"] == "gpu" else 1
+    assert 20000 * 300 < job["bytes_copied"] / hops < 20000 * 400, "a cold query loads only codes"
 
 
 @gpu_only

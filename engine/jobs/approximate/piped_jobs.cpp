@@ -8,6 +8,22 @@
 namespace quarry::approximate {
 namespace {
 
+// Turns on a GPU that may be taken in different passes.
+class Turns final : public TimeSlice {
+public:
+    explicit Turns(engine::Gpu& gpu) : gpu_(gpu) {}
+
+    void lock() override { turn_.emplace(gpu_).lock(); }
+    void unlock() override {
+        turn_->unlock();
+        turn_.reset();
+    }
+
+private:
+    engine::Gpu& gpu_;
+    std::optional<engine::GpuTimeSlice> turn_;
+};
+
 class TrainJob final : public engine::Job {
 public:
     explicit TrainJob(protocol::Message&& arguments)
@@ -15,7 +31,10 @@ public:
           trainer_(training_, arguments.get_array<std::byte>()) {}
 
     std::size_t state_bytes() const override { return trainer_.bytes(); }
-    std::uint64_t intensity() const override { return 0; }
+    // A small training has ended before a GPU has opened.
+    std::uint64_t intensity() const override {
+        return training_.lists < 1024 ? 0 : std::uint64_t{training_.lists} * training_.dimensions;
+    }
 
     void fill(const engine::FillInput& input) override {
         if (input.rows > tile_rows(training_.dimensions))
@@ -25,6 +44,8 @@ public:
             case TrainingStep::sample:
                 return trainer_.add_sample(codes);
             case TrainingStep::label:
+                if (!std::exchange(is_labelling_, true) && input.gpu != nullptr)
+                    use(input.gpu->gpu(), input.executor);
                 return trainer_.label(codes,
                                       reinterpret_cast<Labels*>(&input.tile[protocol::kAnswersAt]),
                                       input.executor);
@@ -38,8 +59,20 @@ public:
     }
 
 private:
+    // The training stays on this GPU, or on the CPU if it has no room.
+    void use(engine::Gpu& gpu, engine::Resources& resources) {
+        memory_ = resources.device_buffer(gpu, DeviceLabeller::bytes(trainer_.device_limits()));
+        if (!memory_) return;
+        turns_ = std::make_unique<Turns>(gpu);
+        trainer_.set_gpu({gpu.device(), gpu.library().function<GpuLabeller>(kGpuLabeller), *turns_,
+                          memory_->bytes().data()});
+    }
+
     Training training_;
+    std::shared_ptr<engine::DeviceBuffer> memory_;
+    std::unique_ptr<Turns> turns_;
     Trainer trainer_;
+    bool is_labelling_ = false;
     std::vector<std::byte> model_;
 };
 

@@ -7,19 +7,24 @@
 namespace quarry::approximate {
 namespace {
 
+// The CPU's threads have searched fewer queries before a GPU has.
+constexpr std::size_t kMinGpuQueries = 32;
+// From so many on, an exact search on a GPU is sooner than one of the lists on the CPU.
+constexpr std::size_t kMinExactQueries = 1024;
+
 class ListsJob final : public search::RankingJob<engine::Job, search::Search>,
                        public engine::ListJob {
 public:
     static std::unique_ptr<Job> open(protocol::Message&& message) {
         const auto effort = message.get<Effort>();
         const bool has_signatures = message.get<bool>();
-        return std::make_unique<ListsJob>(effort, has_signatures && effort.probes == 0,
-                                          std::move(message));
+        return std::make_unique<ListsJob>(effort, has_signatures, std::move(message));
     }
 
-    ListsJob(Effort effort, bool reads_every_row, protocol::Message&& message)
+    ListsJob(Effort effort, bool has_signatures, protocol::Message&& message)
         : RankingJob(std::move(message)),
-          reads_every_row_(reads_every_row),
+          has_signatures_(has_signatures),
+          has_probes_(effort.probes != 0),
           lists_(RankingJob::search().ranking(), effort) {}
 
     search::Ranking* plain_ranking() override { return nullptr; }
@@ -29,16 +34,19 @@ public:
     }
 
     // A GPU multiplies a batch sooner than the CPU scans every signature for each query.
-    bool yields_to_gpu() const override {
-        return reads_every_row_ && size() > search::kMaxScanQueries;
+    OnGpu on_gpu() const override {
+        if (!has_signatures_ && lists_.suits_gpu())
+            return size() >= kMinGpuQueries ? OnGpu::lists : OnGpu::nothing;
+        const std::size_t least = has_signatures_ ? search::kMaxScanQueries + 1 : kMinExactQueries;
+        return !has_probes_ && size() >= least ? OnGpu::tiles : OnGpu::nothing;
     }
 
-    RowMarks probe(const InvertedLists& lists, const IndexTiles& tiles, Executor& executor,
-                   protocol::JobStats& stats) override {
+    RowMarks probe(const Input& input) override {
+        const auto& [lists, tiles, gpu, executor, stats] = input;
         if (lists.quantizer().dimensions() != spec().dimensions ||
             lists.quantizer().metric() != spec().metric)
             throw protocol::violation("an index does not suit its job");
-        RowMarks wanted = lists_.search(lists, tiles, executor);
+        RowMarks wanted = lists_.search(lists, tiles, executor, gpu);
         stats.rows += std::min(lists_.rows_scanned(), tiles.rows);
         stats.lists_probed += lists_.lists_read();
         return wanted;
@@ -51,7 +59,8 @@ public:
     }
 
 private:
-    bool reads_every_row_;
+    bool has_signatures_;
+    bool has_probes_;
     ListSearch lists_;
 };
 
@@ -59,9 +68,10 @@ class ListsWarmJob final : public engine::Job, public engine::ListJob {
 public:
     explicit ListsWarmJob(protocol::Message&& /*arguments*/) {}
 
-    RowMarks probe(const InvertedLists& /*lists*/, const IndexTiles& tiles, Executor& /*executor*/,
-                   protocol::JobStats& stats) override {
-        stats.rows += tiles.rows;
+    OnGpu on_gpu() const override { return OnGpu::lists; }
+
+    RowMarks probe(const Input& input) override {
+        input.stats.rows += input.tiles.rows;
         return {};
     }
 };

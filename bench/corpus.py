@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from multiprocessing import get_context
+from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bench.database import CORES, Database, Floats, Ids
 from bench.embeddings import real_rows
 
 DIMENSIONS = 384
 CHUNK = 20_000
+
+T = TypeVar("T")
 
 
 def describe(rows: int) -> str:
@@ -34,27 +40,45 @@ def chunks(firsts: Iterable[int], end: int) -> Iterator[tuple[int, Floats]]:
     return ((first, chunk(first, min(first + CHUNK, end))) for first in firsts)
 
 
+def in_processes(work: Callable[[range, int], T], rows: range, count: int) -> list[T]:
+    """Each gets the first rows of its chunks, and their end."""
+    real_rows()
+    with get_context("fork").Pool(count) as pool:
+        parts = [(rows[part * CHUNK :: count * CHUNK], rows.stop) for part in range(count)]
+        return pool.starmap(work, parts)
+
+
+def copy_chunks(table: str, firsts: range, end: int) -> None:
+    db = Database()
+    for first, vectors in chunks(firsts, end):
+        db.copy_vectors(table, first, vectors)
+
+
 def load(table: str, rows: range, sessions: int = CORES) -> None:
     """Into the columns `id` and `vector`. A row's id is its number."""
+    in_processes(partial(copy_chunks, table), rows, sessions)
 
-    def copy(part: int) -> None:
-        db = Database()
-        for first, vectors in chunks(rows[part * CHUNK :: sessions * CHUNK], rows.stop):
-            db.copy_vectors(table, first, vectors)
 
-    with ThreadPoolExecutor(sessions) as pool:
-        list(pool.map(copy, range(sessions)))
+def least(k: int, parts: Iterable[tuple[Floats, Ids]]) -> tuple[Floats, Ids]:
+    """For each query, the k least of some scores, and their ids."""
+    scores, ids = (np.hstack(side) for side in zip(*parts, strict=True))
+    best = np.argpartition(scores, min(k, scores.shape[1]) - 1, axis=1)[:, :k]
+    return np.take_along_axis(scores, best, 1), np.take_along_axis(ids, best, 1)
+
+
+def search_chunks(queries: Floats, k: int, firsts: range, end: int) -> list[tuple[Floats, Ids]]:
+    found = []
+    with threadpool_limits(1):
+        for first, vectors in chunks(firsts, end):
+            ids = np.broadcast_to(first + np.arange(len(vectors)), (len(queries), len(vectors)))
+            found.append(least(k, [(-queries @ vectors.T, ids)]))
+    return [least(k, found)] if found else []
 
 
 def nearest(queries: Floats, rows: int, k: int) -> Ids:
     """By NumPy, nearest first."""
-    scores = np.empty((len(queries), 0), np.float32)
-    ids = np.empty((len(queries), 0), np.int64)
-    for first, vectors in chunks(range(0, rows, CHUNK), rows):
-        own = np.broadcast_to(first + np.arange(len(vectors)), (len(queries), len(vectors)))
-        scores, ids = np.hstack([scores, -queries @ vectors.T]), np.hstack([ids, own])
-        best = np.argpartition(scores, k - 1, axis=1)[:, :k]
-        scores, ids = np.take_along_axis(scores, best, 1), np.take_along_axis(ids, best, 1)
+    parts = in_processes(partial(search_chunks, queries, k), range(rows), CORES)
+    scores, ids = least(k, chain(*parts))
     return np.take_along_axis(ids, np.argsort(scores, axis=1), 1)
 
 

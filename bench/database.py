@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,20 @@ class Database:
         self.run("SELECT pg_reload_conf()")
         while self.value("SELECT pg_conf_load_time()") == before:
             time.sleep(0.01)
+
+    def restart(self) -> None:
+        """Of the server that scripts/cluster has started. The session keeps its settings."""
+        settings = self.value("""SELECT coalesce(json_object_agg(name, setting), '{}')
+                                 FROM pg_settings WHERE source = 'session'""")
+        data = Path(self.value("SHOW data_directory"))
+        owner = data.stat().st_uid if os.geteuid() == 0 else None
+        log = data.with_name("server.log")
+        subprocess.run(
+            ["pg_ctl", "-s", "-D", data, "-l", log, "restart"], check=True, user=owner, cwd="/"
+        )
+        self._connection = psycopg.connect(autocommit=True, prepare_threshold=None)
+        for setting in settings.items():
+            self._connection.execute("SELECT set_config(%s, %s, false)", setting)
 
     def create_in_parallel(self, table: str, select: str, rows: int, chunk: int) -> None:
         """`select` reads the table `chunks`, whose rows have the `first` and `size` of a range."""

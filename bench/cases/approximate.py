@@ -40,10 +40,11 @@ def best(points: list[Point]) -> Timing:
 class Workload:
     """The tables `docs` and `queries`. NumPy gives the true neighbours."""
 
-    def __init__(self, db: Database, rows: int, join_queries: int) -> None:
-        self.db, self.rows = db, rows
+    def __init__(self, db: Database, rows: int, join_queries: int, with_singles: bool) -> None:
+        self.db, self.rows, self.with_singles = db, rows, with_singles
         self.queries = {name: own[:SINGLES] for name, own in real_queries().items()}
-        self.truth = {name: corpus.nearest(own, rows, 100) for name, own in self.queries.items()}
+        truth = corpus.nearest(np.vstack(list(self.queries.values())), rows, 100)
+        self.truth = dict(zip(self.queries, np.split(truth, len(self.queries)), strict=True))
         # By the set of queries, and then by the index.
         self.curves: dict[str, dict[str, list[Point]]] = {name: {} for name in self.queries}
         self.engine: dict[str, list[Point]] = {name: [] for name in self.queries}
@@ -54,7 +55,8 @@ class Workload:
         corpus.load("docs", range(rows))
         held_out = real_queries()["held-out rows"]
         db.copy_vectors("queries", 0, np.resize(held_out, (join_queries, held_out.shape[1])))
-        db.run("VACUUM ANALYZE docs, queries")
+        db.run("VACUUM docs, queries")
+        db.run("ANALYZE docs (id), queries (id)")
 
     def build(self, label: str, definition: str) -> None:
         self.db.run("DROP INDEX IF EXISTS docs_index")
@@ -88,7 +90,8 @@ class Workload:
             ]
         )
 
-    def join(self) -> Timing:
+    def join(self, target: float) -> Point:
+        self.db.run(f"SET quarry.target_recall = {target}")
         join = self.db.prepare(f"SELECT * FROM quarry.knn_join('queries', 'docs', {K})")
         found = bigints(join(), 1)
         timing = measure(
@@ -98,11 +101,12 @@ class Workload:
         )
         recall = corpus.recall(found.reshape(-1, K), self.truth["held-out rows"][:, :K])
         show(
-            "knn_join",
+            f"knn_join, target {target}",
             timing,
             f"recall {recall:.3f}; {self.db.value(ENGINE_TIME):.1f} ms in the engine",
         )
-        return timing
+        self.db.run("RESET quarry.target_recall")
+        return Point(recall, timing)
 
     def check_recalls(self) -> None:
         """At the default target."""
@@ -121,15 +125,20 @@ class Workload:
                 raise AssertionError("the index missed its target")
 
     def run_ours(self, method: str) -> Timing:
-        """Returns the time of a join."""
+        """Returns the time of a join, at the least target that reaches the recall."""
         self.build(method, f"docs USING quarry (vector) INCLUDE (id) WITH (method = {method})")
         scan = self.db.prepare(SCAN.format("docs", K))
         show("the first query", measure(scan, [real_array(self.queries["keywords"][0])]))
+        self.db.run("SELECT quarry.prewarm('docs_index')")
+        targets = {"exact": [1.0], "lsh": [0.7, TARGET], "lists": TARGETS}[method]
+        joins = [self.join(target) for target in targets if target <= TARGET or method == "exact"]
+        if not self.with_singles:
+            return best(joins)
         if method != "exact":
             self.check_recalls()
         for name, curves in self.curves.items():
             points = curves[f"quarry {method}"] = []
-            for target in {"exact": [1.0], "lsh": [0.7, TARGET], "lists": list(TARGETS)}[method]:
+            for target in targets:
                 self.db.run(f"SET quarry.target_recall = {target}")
                 points.append(self.sql_point(name, "docs", real_array))
                 engine = self.engine_time(name)
@@ -141,7 +150,7 @@ class Workload:
                     f"recall {points[-1].recall:.3f}; {engine.median:.3f} ms in the engine",
                 )
             self.db.run("RESET quarry.target_recall")
-        return self.join()
+        return best(joins)
 
     def sweep(self, label: str, values: list[int], point: Callable[[str, int], Point]) -> None:
         """Bisects for the least value that reaches the target."""
@@ -245,7 +254,7 @@ def plot(panels: dict[str, dict[str, list[Point]]]) -> None:
     note(f"the plot is in {PLOT}")
 
 
-CASES = ("lists", "lsh", "ivfflat", "hnsw", "faiss")
+CASES = ("joins", "lists", "lsh", "ivfflat", "hnsw", "faiss")
 
 
 def run(db: Database, options: Options, names: list[str]) -> None:
@@ -253,7 +262,7 @@ def run(db: Database, options: Options, names: list[str]) -> None:
     rows = options.rows or (10_000_000 if gpu else ROWS)
     print(f"approximate: {options.processor}, {corpus.describe(rows)}")
     db.run("SET maintenance_work_mem = '1GB'")
-    work = Workload(db, rows, 10_000 if gpu else 1000)
+    work = Workload(db, rows, 10_000 if gpu else 1000, names != ["joins"])
     exact_join = work.run_ours("exact")
     if "lsh" in names:
         work.run_ours("lsh")
@@ -265,4 +274,5 @@ def run(db: Database, options: Options, names: list[str]) -> None:
         work.run_pgvector(names)
     if "faiss" in names and not gpu:
         work.run_faiss()
-    plot(work.curves)
+    if work.with_singles:
+        plot(work.curves)

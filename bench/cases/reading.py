@@ -84,8 +84,8 @@ def nearest(db: Database, cast: str = "") -> tuple[str, str, Any]:
 def build(db: Database, search: str, expected: Any, operators: str = "") -> None:
     create = f"CREATE INDEX ON t USING quarry (vector {operators}) INCLUDE (id)"
     show("CREATE INDEX", measure(db.run, [create]))
-    first = measure(db.value, [search])
-    show("the first query", first)
+    db.restart()
+    show("the first query after a restart", measure(db.value, [search]))
     timed(db, search, expected)
 
 

@@ -297,7 +297,7 @@ std::vector<protocol::CacheRow> Cache::list() {
     const std::lock_guard lock(mutex_);
     for (const auto& [key, entry] : entries_) {
         const protocol::CacheRow row = row_of(key, *entry);
-        if (row.tiles > 0) rows.push_back(row);
+        if (row.tiles > 0 && row.index != 0) rows.push_back(row);
     }
     return rows;
 }

@@ -113,7 +113,7 @@ struct ScanRequest {
     IndexKey key;
     ModelName model;
     std::uint32_t bits = 0;   // of its signatures, under lsh
-    std::uint32_t index = 0;  // its OID, for the cache's listing
+    std::uint32_t index = 0;  // its OID, for the cache's listing; 0 if it is one session's alone
     std::uint32_t dimensions = 0;
     std::uint32_t mean_length = 0;  // of its rows: the dimensions, unless they are ragged
     std::uint64_t version = 0;

@@ -71,6 +71,7 @@ struct SearchArguments {
         for (FilterPtr& filter : distinct) filter = get_filter(message);
         for (const std::uint32_t place : message.get_array<std::uint32_t>())
             arguments.queries.filters.push_back(distinct.at(place));
+        arguments.queries.max_distances = message.get_array<double>();
         arguments.queries.ends = message.get_array<std::size_t>();
         arguments.queries.values = message.get_array<float>();
         return arguments;
@@ -82,7 +83,9 @@ struct SearchArguments {
         const DistinctFilters distinct(queries.filters);
         out.put(spec).put_array(after).put(distinct.filters.size());
         for (const FilterPtr& filter : distinct.filters) put_filter(out, filter);
-        out.put_array<std::uint32_t>(distinct.places).put_array(queries.ends);
+        out.put_array<std::uint32_t>(distinct.places)
+            .put_array(queries.max_distances)
+            .put_array(queries.ends);
         if (how == Queries::lent) return out.lend_array(queries.values);
         out.put_array(queries.values);
     }

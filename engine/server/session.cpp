@@ -82,8 +82,7 @@ void Session::handle(protocol::Message&& message) {
         case Kind::fill:
             return fill_tile(message.get<protocol::FillRequest>());
         case Kind::scan:
-            scan_ = IndexScan::open(job(), message.get<protocol::ScanRequest>());
-            return advance_scan();
+            return open_scan(message.get<protocol::ScanRequest>());
         case Kind::scan_all:
             return scan_resident(message.get_array<protocol::ScanRequest>());
         case Kind::manifest:
@@ -119,6 +118,13 @@ void Session::handle(protocol::Message&& message) {
         default:
             throw protocol::violation("an unknown message");
     }
+}
+
+void Session::open_scan(const protocol::ScanRequest& request) {
+    if (request.index == 0 && (!transient_ || transient_->key != request.key))
+        transient_.emplace(engine_.cache(), request.key);
+    scan_ = IndexScan::open(job(), request);
+    advance_scan();
 }
 
 void Session::accept_tile(protocol::Message& message) {

@@ -26,6 +26,7 @@ private:
     void accept_tile(protocol::Message& message);
     void fill_tile(const protocol::FillRequest& request);
     void handle_iterative(protocol::Message&& message);
+    void open_scan(const protocol::ScanRequest& request);
     void scan_resident(std::span<const protocol::ScanRequest> requests);
     void advance_scan();
     void finish();
@@ -39,6 +40,14 @@ private:
     protocol::Channel channel_;
     bool greeted_ = false;
     bool finished_ = false;
+    // The last transient index that it has scanned, which leaves the cache with it.
+    struct Transient {
+        Cache& cache;
+        protocol::IndexKey key;
+
+        ~Transient() { cache.evict(key); }
+    };
+    std::optional<Transient> transient_;
     std::unique_ptr<Ring> ring_;
     std::unique_ptr<RunningJob> job_;
     std::unique_ptr<IndexScan> scan_;

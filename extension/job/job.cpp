@@ -316,6 +316,35 @@ void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
     }
 }
 
+void EngineJob::scan(const TransientIndex& index) {
+    connection_.send(Kind::scan)
+        .put(protocol::ScanRequest{.key = index.key,
+                                   .model = {},
+                                   .dimensions = kRagged,
+                                   .mean_length = index.mean_length,
+                                   .version = 1,
+                                   .whole_tiles = true});
+    while (true) {
+        protocol::Message need = receive_answer();
+        if (need.kind() == Kind::scanned) return;
+        if (need.kind() == Kind::need_manifest) {
+            connection_.send(Kind::manifest)
+                .put_array(std::span(index.segments))
+                .put(Metric())
+                .put_array<double>({});
+            continue;
+        }
+        if (need.kind() != Kind::need_segments)
+            throw protocol::violation("an unexpected answer to a scan");
+        Outbox outbox(*this);
+        for (const protocol::SegmentRequest& request : need.get_array<protocol::SegmentRequest>()) {
+            const TileShape shape = index.build(request.segment, outbox);
+            outbox.send({{.segment = request.segment, .version = 1, .shape = shape}}, true);
+        }
+        connection_.send(Kind::resume);
+    }
+}
+
 protocol::Message EngineJob::finish(protocol::JobStats& stats) {
     if (!finishing_) connection_.send(Kind::finish);
     protocol::Message result = receive_answer();

@@ -29,6 +29,16 @@ auto scanning(const Attempt& attempt) {
     }
 }
 
+// Rows of tensors that several jobs of one statement search, and that the cache keeps meanwhile as
+// it would an index. They never change.
+struct TransientIndex {
+    protocol::IndexKey key;
+    std::uint32_t mean_length;
+    std::vector<protocol::SegmentState> segments;
+    // Builds a segment's tile in the sink's buffer.
+    std::function<TileShape(std::size_t segment, pg::TileSink&)> build;
+};
+
 class EngineJob : public pg::TileSink {
 public:
     EngineJob(const char* name, const Put& put_arguments, Activity& activity);
@@ -55,6 +65,8 @@ public:
         std::uint64_t id_base;
     };
     void scan(std::span<const IndexSource> indexes, ScanOptions options);
+
+    void scan(const TransientIndex& index);
 
     // Sends segments of that scan until the engine has asked some process for each.
     void load(index::Reader& index, const std::function<void()>& meanwhile);

@@ -9,8 +9,9 @@
 #include "extension/search/knn.h"
 #include "extension/search/queries.h"
 #include "extension/search/records.h"
-#include "extension/search/row_store.h"
+#include "extension/search/tensor_store.h"
 #include "extension/storage/tensor_datum.h"
+#include "kernels/tensor/corpus.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -63,27 +64,22 @@ std::set<std::string> shared_columns(const Records& queries, const Records& sour
                  "columns names it."});
 }
 
-// A query skips the more of its terms, the better its matches so far are. So the guesses go first,
-// and the first tiles are small. No order changes the answer.
-void send(RowStore& rows, std::span<const Guesses> guesses, std::size_t k, Scorer& scorer) {
-    std::vector<bool> sent(rows.size());
-    std::size_t count = 0;
-    const auto send_row = [&](std::size_t number, std::size_t ahead) {
-        if (number >= sent.size() || sent[number]) return;
-        sent[number] = true;
+// For each query, a distance that k of its guesses are within, if it has so many. It can then skip
+// its commonest terms from the first row on. No bound changes the answer.
+std::vector<double> bounds_from(std::span<const Guesses> guesses, const QueryList& queries,
+                                std::size_t k, TensorStore& rows) {
+    std::vector<double> bounds(k <= Guesses().size() ? guesses.size() : 0, -HUGE_VAL);
+    for (std::size_t query = 0; query < bounds.size(); ++query) {
         pg::check_interrupts();
-        const Row row = rows.at(number, ahead);
-        if (row.values.empty()) return;
-        scorer.add(row);
-        ++count;
-        if (count == 64 || count == 1024) scorer.flush();
-    };
-    for (const Guesses& own : guesses) {
-        for (const std::uint32_t number : std::span(own).first(std::min(k, own.size())))
-            send_row(number, 0);
+        for (const std::uint32_t number : std::span(guesses[query]).first(k)) {
+            const Vector row = number < rows.size() ? rows.at(number).values : Vector();
+            bounds[query] = std::max(
+                bounds[query],
+                row.empty() ? 0
+                            : tensor::row_distance(Metric::ip, row, queries.at(query, kRagged)));
+        }
     }
-    for (std::size_t number = 0; number < rows.size(); ++number) send_row(number, 256 * kKiB);
-    scorer.flush();
+    return bounds;
 }
 
 // Finds the matches of a batch of queries, in one round unless k is huge or keys repeat.
@@ -100,7 +96,7 @@ public:
         if (exclude_self) same_key_.emplace(queries.key(), source.key());
     }
 
-    void run(Queries& queries, std::span<const Guesses> guesses, RowStore& rows,
+    void run(Queries& queries, std::span<const Guesses> guesses, TensorStore& rows,
              client::Activity& activity, client::JobRecord& record) {
         Spec spec{.metric = Metric::ip, .dimensions = kRagged, .light_terms_are_common = true};
         spec.k = static_cast<std::uint32_t>(
@@ -109,15 +105,18 @@ public:
         activity.begin("searching", rows.size() * queries.size());
         for (std::uint64_t done = 0; done < queries.size();) {
             const QueryBatch batch = queries.next(spec);
-            const auto own_guesses = guesses.subspan(done, batch.keys.size());
+            QueryList list = batch.list();
+            const std::vector<double> bounds =
+                bounds_from(guesses.subspan(done, batch.keys.size()), list, spec.k, rows);
+            list.max_distances = bounds;
             const Sources sources{.indexes = {}, .others = [&](Scorer& scorer) {
-                                      send(rows, own_guesses, spec.k, scorer);
+                                      rows.send(scorer, batch.keys.size() < queries.size());
                                   }};
-            const Hits hits = run_round({spec, batch.list(), {}}, sources, activity, record);
+            const Hits hits = run_round({spec, list, {}}, sources, activity, record);
             for (std::size_t query = 0; query < batch.keys.size(); ++query) {
                 found_ = 0;
                 std::optional<Rank> after = take(batch.keys[query], hits, query, spec.k);
-                const Vector tensor = batch.list().at(query, kRagged);
+                const Vector tensor = list.at(query, kRagged);
                 const std::size_t length = tensor.size();
                 for (Round round{spec, {tensor, std::span(&length, 1)}, {}}; after;) {
                     round.after = std::span(&*after, 1);
@@ -128,6 +127,7 @@ public:
             }
             activity.reach((done += batch.keys.size()) * rows.size());
         }
+        rows.release();
     }
 
 private:
@@ -196,7 +196,7 @@ Datum match_rows(pg::Call& call, KeyType query_key_type, KeyType key_type) {
     const Records::Weighing weighing{counts, std::uint64_t{source.size()} + left.size(), one_side,
                                      exclude_self};
     activity.begin("weighing", std::uint64_t{source.size()} + (one_side ? source : left).size());
-    RowStore tensors;
+    TensorStore tensors;
     source.for_each(weighing, [&](const Row& row, const Guesses& /*guesses*/) {
         tensors.add(row);
         activity.step();

@@ -22,18 +22,16 @@ std::size_t blocks_of(const InvertedLists::List& list) {
 }
 
 void pack(const ProbeQuery& query, BlockLayout layout, std::span<std::byte> out) {
-    float largest = 0x1p-100F;
-    for (const float value : query.rotated()) largest = std::max(largest, std::abs(value));
-    PackedQuery header{query.point().unit(), query.point().square(), largest / 127, 0};
+    const QueryTable::View view = query.table().view();
+    PackedQuery header{query.point().unit(), query.point().square(),    view.step,
+                       view.offset,          query.table().deviation(), 0};
     const std::span table = out.subspan(sizeof header, PackedQuery::table_bytes(layout));
     std::ranges::fill(table, std::byte{});
     for (std::size_t bit = 0; bit < 8; ++bit) {
         for (std::size_t byte = 0; byte < layout.bytes_per_row; ++byte) {
-            const float value = query.rotated()[bit * layout.bytes_per_row + byte];
-            const auto level =
-                static_cast<int>(value * (127 / largest) + std::copysign(0.5F, value));
+            const std::int8_t level = query.table().levels()[bit * layout.bytes_per_row + byte];
             table[PackedQuery::table_place(byte, bit)] = static_cast<std::byte>(level);
-            header.table_sum += level;
+            header.least_sum += std::min<int>(level, 0);
         }
     }
     std::memcpy(out.data(), &header, sizeof header);
@@ -229,7 +227,7 @@ std::vector<std::size_t> DeviceLists::probe(const Batch& batch, const Take& take
                 if (query.set(ranking.query(first + i))) {
                     pack(query, view.layout, out);
                 } else {
-                    const PackedQuery none{NAN, 0, 0, 0};
+                    const PackedQuery none{NAN, 0, 0, 0, 0, 0};
                     std::memcpy(out.data(), &none, sizeof none);
                 }
             }

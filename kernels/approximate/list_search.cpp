@@ -108,7 +108,6 @@ public:
 private:
     bool start(std::size_t query) {
         if (!placed_.set(ranking_.query(query))) return false;
-        table_.set(placed_.rotated());
         query_ = query;
         seen_.clear();
         best_.clear();
@@ -145,7 +144,6 @@ private:
             __builtin_prefetch(&blocks[at]);
     }
 
-    // The likeliest rows go first, since they may rule the others out.
     void read(const Route::Stop& stop) {
         const InvertedLists::List& list = lists_.lists()[stop.list - 1];
         ++lists_read;
@@ -156,7 +154,7 @@ private:
         table_.scan({list.blocks.data(), list.rows, margin_, kth() + error_ - stop.key},
                     estimates_);
         std::span rest(estimates_);
-        for (std::size_t step = std::size_t{k_} + 8; !rest.empty(); step *= 2) {
+        for (std::size_t step = rule_.first_step(); !rest.empty(); step *= 2) {
             const std::size_t count = std::min(step, rest.size());
             select_least(rest, count);
             estimate_by_codes(rest.first(count), stop.key);
@@ -201,7 +199,7 @@ private:
                 // The best of many rough keys are too low, so the k-th is taken from higher ones.
                 const float error = estimate.scale * margin_;
                 keep(pending, centroid_key + estimate.lower,
-                     centroid_key + estimate.lower + 1.5F * error);
+                     centroid_key + estimate.lower + 1.5F * error, false);
                 continue;
             }
             pending_.push_back(pending);
@@ -217,9 +215,10 @@ private:
             const auto [key, error] =
                 key_of(product, point_.square(), lists_.curvature(), dimensions);
             if (key - error > kth()) continue;
-            error_ = std::max(error_, error);
-            keep(pending_[i], key - error, key);
+            keep(pending_[i], key - error, key, true);
         }
+        if (!std::exchange(has_new_best_, false)) return;
+        error_ = std::ranges::max(best_, {}, &Best::error).error;
     }
 
     struct Pending {
@@ -233,18 +232,21 @@ private:
         float key;
         float rank;  // of the list that it was found in
         bool is_new;
+        float error;  // of an int8 key
 
         friend auto operator<=>(const Best&, const Best&) = default;
     };
 
-    void keep(const Pending& row, float lower, float key) {
+    void keep(const Pending& row, float lower, float key, bool is_int8) {
         candidates_.push_back({0, row.tile, row.row, lower});
         for (std::uint32_t copy = 0; copy < row.copies && key < kth(); ++copy) {
             if (best_.size() == k_) {
                 std::ranges::pop_heap(best_);
                 best_.pop_back();
             }
-            best_.push_back({key, rank_, lists_.new_rows() > 0 && lists_.is_new(row.place)});
+            best_.push_back({key, rank_, lists_.new_rows() > 0 && lists_.is_new(row.place),
+                             is_int8 ? key - lower : 0});
+            has_new_best_ = true;
             std::ranges::push_heap(best_);
         }
     }
@@ -259,10 +261,11 @@ private:
     std::size_t query_ = 0;
     ProbeQuery placed_;
     const Point& point_ = placed_.point();
-    QueryTable table_;
+    const QueryTable& table_ = placed_.table();
     PlaceSet seen_;
     std::vector<Best> best_;  // a heap of k
-    float error_ = 0;         // the most of any candidate's int8 key
+    float error_ = 0;         // the most of those
+    bool has_new_best_ = false;
     // These two are of the list that is being read.
     float margin_ = 0;
     float rank_ = 0;

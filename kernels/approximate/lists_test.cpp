@@ -210,13 +210,13 @@ TEST_P(ListsTest, MeetItForTopicsThatCameAfterTheTraining) {
     expect_target(mixture(300, 8, 2, 3));
 }
 
-// A GPU rounds a query more finely for the bits, so it may find a few other rows.
+// Returns the bytes that were copied to it. Its logarithms may differ in their last bit.
 std::uint64_t expect_alike_on_a_gpu(Listed& index, const Vectors& queries, std::uint32_t k,
                                     Effort effort = {}) {
     const Listed::Result cpu = index.search(queries, k, effort);
     const Listed::Result gpu = index.search(queries, k, effort, On::gpu);
-    EXPECT_NEAR(gpu.recall, cpu.recall, 0.015) << "k = " << k;
-    EXPECT_NEAR(gpu.share_read / cpu.share_read, 1, 0.03) << "k = " << k;
+    EXPECT_NEAR(gpu.recall, cpu.recall, 0.001) << "k = " << k;
+    EXPECT_NEAR(gpu.share_read / cpu.share_read, 1, 0.001) << "k = " << k;
     EXPECT_EQ(gpu.queries_on_cpu, 0) << "k = " << k;
     return gpu.bytes_copied;
 }
@@ -273,6 +273,10 @@ TEST(Lists, LeaveToTheCpuWhatAGpuHasNoRoomFor) {
     EXPECT_GE(tied.recall, 0.95);
     EXPECT_GE(tied.queries_on_cpu, 1);
     EXPECT_LE(tied.queries_on_cpu, 3);
+
+    Listed distinct(Metric::l2, mixture(8000, 1, 1, 1, 4), On::cpu, 2);
+    for (const std::uint32_t k : {10U, ProbeBatch::kMaxK})
+        expect_alike_on_a_gpu(distinct, mixture(20, 20, 2, 2, 4), k, {0.95, 2});
 
     Listed short_lists(Metric::ip, mixture(8000, 8000, 1, 1), On::cpu, 4000);
     expect_alike_on_a_gpu(short_lists, queries, 10, {0.95, 500});

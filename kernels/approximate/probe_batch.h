@@ -29,13 +29,16 @@ struct ListsView {
 
 // A query is this header, then its table, then its point's integers.
 //
-// The table is the rotated query in int8. A lane of a warp has every fourth byte of a row's bits,
+// The table has QueryTable's levels. A lane of a warp has every fourth byte of a row's bits,
 // and takes four of those at a time, so the table is [16 bytes of bits][lane of 4][bit][byte of 4].
 struct alignas(16) PackedQuery {
     float unit;  // of the point; NaN if the lists cannot serve the query
     float square;
-    float step;  // of the table
-    std::int32_t table_sum;
+    // These are its QueryTable's.
+    float step;
+    float offset;
+    float deviation;
+    std::int32_t least_sum;  // of the levels at any row's set bits
 
     static constexpr std::size_t table_bytes(BlockLayout layout) {
         return 8 * round_up<std::size_t>(layout.bytes_per_row, 16);

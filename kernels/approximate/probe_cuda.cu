@@ -1,5 +1,6 @@
-// A search of lists, as in list_search.cpp, with a thread block for each query. The block keeps the
-// query's route and its candidates in shared memory, so one launch takes every query to its end.
+// The search of list_search.cpp, step for step, with a thread block for each query. The block keeps
+// the query's route and its candidates in shared memory, so one launch takes every query to its
+// end.
 //
 // Its time goes to reading the lists' bits from device memory. All the threads of a block take the
 // same decisions from the same shared values. No result depends on the order in which they run.
@@ -17,7 +18,7 @@ constexpr unsigned kTeams = kThreads / kTeamLanes;
 // These sizes let four blocks share a multiprocessor.
 constexpr unsigned kMaxStops = 3072;
 constexpr unsigned kKeptStops = kMaxStops - 512;  // when more are to come
-constexpr unsigned kRoundRows = 2048;             // of a list, between two barriers
+constexpr unsigned kMaxPassed = 2048;
 constexpr unsigned kMaxCandidates = 768;
 constexpr unsigned kMergedRows = 256;  // at most so many join the candidates at once
 
@@ -36,15 +37,15 @@ struct Candidate {
 
 // Followed by the groups' ranks, and the query.
 struct alignas(16) Shared {
-    std::uint64_t stops[kMaxStops];  // a rank, and a list from 0
-    std::uint32_t passed[kRoundRows];
+    std::uint64_t stops[kMaxStops];    // a rank, and a list from 0
+    std::uint64_t passed[kMaxPassed];  // the least that a row's key may be, and its place
     Candidate candidates[kMaxCandidates];
-    std::uint32_t passed_count;
+    std::uint32_t passed_count;  // in all the scans so far
     std::uint32_t candidate_count;
     std::uint32_t kept_count;
 };
 
-__device__ float rank_of(std::uint64_t stop) { return search::unordered(stop >> 32); }
+__device__ float key_in(std::uint64_t item) { return search::unordered(item >> 32); }
 
 // A bitonic network whose comparators all ascend, so that it takes any count.
 __device__ void sort(std::uint64_t* items, unsigned count) {
@@ -97,7 +98,7 @@ public:
     };
     __device__ Stop upcoming() const {
         const auto list = static_cast<std::uint32_t>(stops_[next_]);
-        const float rank = rank_of(stops_[next_]);
+        const float rank = key_in(stops_[next_]);
         const float key = rank + hope_of(list);
         return {list, key, rank, reach_of(square_, lists_.curvature, key)};
     }
@@ -119,7 +120,7 @@ public:
         at.next_rank = upcoming().rank;
         at.next_reach = upcoming().reach;
         const std::size_t ahead = next_ + ahead_of(lists_read()) - lists_read();
-        at.ahead_rank = rank_of(stops_[std::min<std::size_t>(ahead, end_ - 1)]);
+        at.ahead_rank = key_in(stops_[std::min<std::size_t>(ahead, end_ - 1)]);
         return progress_of(at, best);
     }
 
@@ -255,24 +256,31 @@ public:
     __device__ bool read(const DeviceRoute::Stop& stop) {
         const ListExtent list = lists_.extents[stop.list];
         rows_scanned_ += list.rows;
-        const float rounding = query_.step * std::sqrt(lists_.layout.bytes_per_row * (8.0F / 12));
-        const float margin = rule_.margin(stop.reach, rounding);
-        const float limit = kth_ + error_ - stop.key;
-        for (std::uint32_t first = 0; first < list.rows; first += kRoundRows) {
-            scan({list.first_block + first / 32, std::min(list.rows - first, +kRoundRows)}, margin,
-                 limit);
-            __syncthreads();
-            const std::uint32_t passed = shared_.passed_count;
-            __syncthreads();
-            if (passed == 0) continue;
-            if (threadIdx.x == 0) shared_.passed_count = 0;
-            for (std::uint32_t at = 0; at < passed; at += kMergedRows) {
-                if (count_ + kMergedRows > kMaxCandidates) return false;
-                estimate_by_codes(at, std::min(passed, at + kMergedRows), stop.rank);
-                merge();
+        const float margin = rule_.margin(stop.reach, query_.deviation);
+        Window window{kth_ + error_ - stop.key};
+        std::uint32_t step = rule_.first_step();
+        for (std::uint32_t left = step; true;) {
+            const std::uint32_t passed = scan(list, margin, window);
+            if (passed > left || passed > kMaxPassed)
+                sort(shared_.passed, std::min(passed, +kMaxPassed));
+            if (passed > kMaxPassed) {
+                window.last = shared_.passed[kMaxPassed * kMaxPassed / 2 / passed];
+                continue;
             }
+            for (std::uint32_t at = 0; at < passed;) {
+                if (count_ + kMergedRows > kMaxCandidates) return false;
+                const std::uint32_t count = std::min({left, passed - at, +kMergedRows});
+                estimate_by_codes({at, at + count, window.limit, stop.rank});
+                merge();
+                at += count;
+                if ((left -= count) > 0) continue;
+                left = step *= 2;
+                window.limit = std::min(window.limit, kth_ + error_ - stop.key);
+                if (at < passed && key_in(shared_.passed[at]) > window.limit) return true;
+            }
+            if (window.last == UINT64_MAX) return true;
+            window = {window.limit, window.last};
         }
-        return true;
     }
 
     __device__ bool may_stop(const DeviceRoute& route) const {
@@ -294,32 +302,57 @@ private:
         return std::size_t{place / kMaxTileRows} * lists_.slots + place % kMaxTileRows;
     }
 
-    // Notes the rows that their bits do not rule out.
-    __device__ void scan(ListExtent part, float margin, float limit) {
+    // When more rows are within the limit than there is room for, they are taken a part at a time.
+    struct Window {
+        float limit;
+        std::uint64_t after = 0;
+        std::uint64_t last = UINT64_MAX;
+    };
+
+    // Notes the rows that their bits do not rule out, and returns how many there are.
+    __device__ std::uint32_t scan(ListExtent list, float margin, const Window& window) {
+        __syncthreads();
         const BlockLayout layout = lists_.layout;
-        for (unsigned i = threadIdx.x / 32; 32 * i < part.rows; i += kWarps) {
-            const std::byte* block = lists_.blocks + (part.first_block + i) * layout.block_bytes();
+        for (unsigned i = threadIdx.x / 32; 32 * i < list.rows; i += kWarps) {
+            const std::byte* block = lists_.blocks + (list.first_block + i) * layout.block_bytes();
             const auto own = [&](std::size_t at) {
                 return __ldg(reinterpret_cast<const float*>(block + at) + own_row());
             };
             const float base = own(layout.bases_at());
             const float scale = own(layout.scales_at());
-            const int signed_sum = 2 * sum_block(block, table(), steps()) - query_.table_sum;
-            const float lower = base - scale * (signed_sum * query_.step + margin);
-            if (lower <= limit && 32 * i + own_row() < part.rows) {
-                shared_.passed[atomicAdd(&shared_.passed_count, 1U)] =
-                    bits_as<std::uint32_t>(own(layout.places_at()));
-            }
+            const int sum = sum_block(block, table(), steps()) - query_.least_sum;
+            const float lower = base - scale * (sum * query_.step + (query_.offset + margin));
+            if (!(lower <= window.limit) || 32 * i + own_row() >= list.rows) continue;
+            const std::uint64_t row =
+                numbered(lower, bits_as<std::uint32_t>(own(layout.places_at())));
+            if (row <= window.after || row > window.last) continue;
+            const std::uint32_t at = atomicAdd(&shared_.passed_count, 1U) - passed_before_;
+            if (at < kMaxPassed) shared_.passed[at] = row;
         }
+        __syncthreads();
+        const std::uint32_t passed = shared_.passed_count - passed_before_;
+        passed_before_ += passed;
+        return passed;
     }
+
+    // Some of the noted rows, and the rank of their list.
+    struct Step {
+        std::uint32_t first;
+        std::uint32_t end;
+        float limit;
+        float rank;
+    };
 
     // Appends those of the noted rows that their int8 codes do not rule out either. A row is in two
     // lists, and the lists may have rows that are later than the codes.
-    __device__ void estimate_by_codes(std::uint32_t first, std::uint32_t end, float rank) {
-        for (first += threadIdx.x / 32 * (32 / kTeamLanes); first < end; first += kTeams) {
+    __device__ void estimate_by_codes(const Step& step) {
+        for (std::uint32_t first = step.first + threadIdx.x / 32 * (32 / kTeamLanes);
+             first < step.end; first += kTeams) {
             const std::uint32_t i = first + threadIdx.x % 32 / kTeamLanes;
-            const std::uint32_t place = i < end ? shared_.passed[i] : 0;
-            const bool exists = i < end && place / kMaxTileRows < lists_.segments;
+            const std::uint64_t row = shared_.passed[std::min(i, step.end - 1)];
+            const auto place = static_cast<std::uint32_t>(row);
+            const bool exists =
+                i < step.end && key_in(row) <= step.limit && place / kMaxTileRows < lists_.segments;
             const SlotState state = exists ? lists_.states[slot_of(place)] : SlotState::empty;
             const CodeProduct product = point_.times(
                 exists ? lists_.codes + slot_of(place) * code_bytes(dimensions()) : nullptr);
@@ -332,7 +365,7 @@ private:
                 is_known |= shared_.candidates[j].place == place;
             if (!is_known) {
                 shared_.candidates[atomicAdd(&shared_.candidate_count, 1U)] = {
-                    own.key, own.key - own.error, rank, place};
+                    own.key, own.key - own.error, step.rank, place};
             }
         }
     }
@@ -381,6 +414,7 @@ private:
     float kth_ = INFINITY;
     float error_ = 0;  // the most of the k best keys
     std::uint32_t rows_scanned_ = 0;
+    std::uint32_t passed_before_ = 0;
 };
 
 // Returns whether it came to an end.

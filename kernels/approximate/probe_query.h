@@ -22,15 +22,17 @@ public:
         for (float& value : values_) value *= weight;
         point_.set(values_);
         lists_.rotation().rotate(values_, rotated_, scratch_);
+        table_.set(rotated_);
         return true;
     }
 
     const Point& point() const { return point_; }
-    std::span<const float> rotated() const { return rotated_; }
+    const QueryTable& table() const { return table_; }
 
 private:
     const InvertedLists& lists_;
     Point point_;
+    QueryTable table_;
     std::vector<float> values_;
     std::vector<float> rotated_;
     std::vector<float> scratch_;

@@ -94,6 +94,10 @@ struct ProbeRule {
                (static_cast<float>(new_rows) <= max_new_rows || drifted.excess(progress) <= 0);
     }
 
+    // A list's rows get their int8 keys in steps, the likeliest first, since those may rule the
+    // others out. Each step has twice the rows of the last.
+    QUARRY_PORTABLE std::uint32_t first_step() const { return k + 8; }
+
     // After how many lists a search that may not stop yet asks again.
     static QUARRY_PORTABLE std::uint32_t next_look(std::uint32_t read) {
         return read + 1 + read / 16;

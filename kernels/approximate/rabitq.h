@@ -104,13 +104,18 @@ public:
     // Appends the rows whose `lower` is within the limit.
     void scan(const Scan& scan, std::vector<Estimate>& out) const;
 
+    // <s, R q> is the offset, plus the step times the sum of a row's entries.
     struct View {
         std::span<const std::uint8_t> sums;  // [byte][half][16]
         float step;
         float offset;
     };
+    View view() const { return {sums_, step_, offset_}; }
+    // The rotated query in whole numbers, of which the entries are sums.
+    std::span<const std::int8_t> levels() const { return levels_; }
 
 private:
+    std::vector<std::int8_t> levels_;
     std::vector<std::uint8_t> sums_;
     float step_ = 0;
     float offset_ = 0;

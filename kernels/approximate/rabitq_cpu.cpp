@@ -78,28 +78,29 @@ BitFactors encode_residual(const Residual& residual, float curvature,
     return {square / 2 + scale * along, scale};
 }
 
-void fill_table(std::span<const float> query, float inverse_step, std::uint8_t* HWY_RESTRICT sums) {
-    static constexpr auto kSigns = [] {
-        std::array<std::array<float, 16>, 4> signs{};
+// An entry is the sum of the levels at its set bits, less that of all the negative ones.
+void fill_table(std::span<const std::int8_t> levels, std::uint8_t* HWY_RESTRICT sums) {
+    static constexpr auto kMasks = [] {
+        std::array<std::array<std::int8_t, 16>, 4> masks{};
         for (std::size_t bit = 0; bit < 4; ++bit) {
             for (std::size_t half = 0; half < 16; ++half)
-                signs[bit][half] = (half >> bit & 1) != 0 ? 1 : -1;
+                masks[bit][half] = (half >> bit & 1) != 0 ? -1 : 0;
         }
-        return signs;
+        return masks;
     }();
-    const std::size_t bytes = query.size() / 8;
+    const std::size_t bytes = levels.size() / 8;
     for (std::size_t table = 0; table < 2 * bytes; ++table, sums += 16) {
-        std::array<float, 4> own{};
-        float middle = 0.5F;
+        std::array<std::int8_t, 4> own{};
+        int least = 0;
         for (std::size_t bit = 0; bit < 4; ++bit) {
-            own[bit] = query[(4 * (table % 2) + bit) * bytes + table / 2] * inverse_step;
-            middle += std::abs(own[bit]);
+            own[bit] = levels[(4 * (table % 2) + bit) * bytes + table / 2];
+            least += std::min<int>(own[bit], 0);
         }
 #pragma GCC unroll 1
         for (std::size_t half = 0; half < 16; ++half) {
             sums[half] = static_cast<std::uint8_t>(
-                static_cast<int>(middle + own[0] * kSigns[0][half] + own[1] * kSigns[1][half] +
-                                 own[2] * kSigns[2][half] + own[3] * kSigns[3][half]));
+                (own[0] & kMasks[0][half]) + (own[1] & kMasks[1][half]) +
+                (own[2] & kMasks[2][half]) + (own[3] & kMasks[3][half]) - least);
         }
     }
 }
@@ -234,27 +235,35 @@ BitFactors encode_bits(const Residual& residual, float curvature, std::uint8_t* 
     return HWY_DYNAMIC_DISPATCH(encode_residual)(residual, curvature, bits);
 }
 
+// Rounding its four levels adds up to 2 to an entry.
 void QueryTable::set(std::span<const float> query) {
     const std::size_t bytes = query.size() / 8;
     float widest = 0x1p-100F;
-    offset_ = 0;
     for (std::size_t table = 0; table < 2 * bytes; ++table) {
         float reach = 0;
         for (std::size_t bit = 0; bit < 4; ++bit)
             reach += std::abs(query[(4 * (table % 2) + bit) * bytes + table / 2]);
         widest = std::max(widest, reach);
-        offset_ -= reach;
     }
-    step_ = 2 * widest /
-            static_cast<float>(
-                std::min<std::size_t>(63, UINT16_MAX / std::max<std::size_t>(2 * bytes, 1)));
-    deviation_ = step_ * std::sqrt(static_cast<float>(2 * bytes) / 12);
+    const std::size_t largest =
+        std::min<std::size_t>(63, UINT16_MAX / std::max<std::size_t>(2 * bytes, 1));
+    const float unit = widest / static_cast<float>(largest - 2);
+    const float inverse = 1 / unit;
+    levels_.resize(query.size());
+    std::ranges::transform(query, levels_.begin(), [inverse](float value) {
+        return static_cast<std::int8_t>(value * inverse + std::copysign(0.5F, value));
+    });
+    int total = 0;
+    for (const std::int8_t level : levels_) total += std::abs(level);
+    step_ = 2 * unit;
+    offset_ = -unit * static_cast<float>(total);
+    deviation_ = unit * std::sqrt(static_cast<float>(query.size()) / 12);
     sums_.resize(32 * bytes);
-    HWY_DYNAMIC_DISPATCH(fill_table)(query, 1 / step_, sums_.data());
+    HWY_DYNAMIC_DISPATCH(fill_table)(levels_, sums_.data());
 }
 
 void QueryTable::scan(const Scan& scan, std::vector<Estimate>& out) const {
-    HWY_DYNAMIC_DISPATCH(scan_blocks)({sums_, step_, offset_}, scan, out);
+    HWY_DYNAMIC_DISPATCH(scan_blocks)(view(), scan, out);
 }
 
 }  // namespace quarry::approximate

@@ -85,8 +85,10 @@ Ranking::Ranking(const Spec& spec, QueryList queries, std::span<const Rank> afte
     rows_scored_.resize(count);
     best_.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
-        best_.emplace_back(spec.k, after.empty() ? std::nullopt : std::optional(after[i]),
-                           spec.max_distance, spec.nans == NanOrder::last_past_bound);
+        best_.emplace_back(
+            spec.k, after.empty() ? std::nullopt : std::optional(after[i]),
+            queries_.max_distances.empty() ? spec.max_distance : queries_.max_distances[i],
+            spec.nans == NanOrder::last_past_bound);
     }
 }
 

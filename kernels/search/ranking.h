@@ -43,6 +43,8 @@ struct QueryList {
     std::span<const std::size_t> ends = {};  // of each query, if they are ragged
     // None, one for all the queries, or one for each, which may be null.
     std::vector<FilterPtr> filters = {};
+    // None, or for each query a bound that takes the place of Spec::max_distance.
+    std::span<const double> max_distances = {};
 
     std::size_t size(std::uint32_t dimensions) const {
         return dimensions == kRagged ? ends.size() : values.size() / dimensions;

@@ -25,6 +25,10 @@ def make(db, method, rows, dimensions, queries=40):
         CREATE INDEX docs_index ON docs USING quarry (v) INCLUDE (id) WITH (method = {method})""")
 
 
+def joined(db, k=10):
+    return db.rows(JOIN.format(k))
+
+
 def singles(db, k=10):
     return db.rows(f"SELECT q.id, n.* FROM queries q, quarry.knn('docs', q.v, {k}) n")
 
@@ -33,8 +37,33 @@ def recall(db, k=10):
     found = set(singles(db, k))
     with db.connection.transaction():
         db.run("SET LOCAL quarry.target_recall = 1; SET LOCAL quarry.probes = 0")
-        truth = db.rows(JOIN.format(k))
+        truth = joined(db, k)
     return len(found.intersection(truth)) / len(truth)
+
+
+@pytest.mark.parametrize("processor", ["gpu"], indirect=True)
+def test_a_gpu_searches_the_lists_for_a_join_and_follows_their_changes(cluster, db):
+    make(db, "lists", 80000, 128, queries=200)
+    assert db.last_job()["processor"] == "gpu"
+    db.run("SELECT quarry.prewarm('docs_index')")
+    whole = db.cached("docs_index")["device_bytes"]
+    assert whole > 80000 * 128
+    for change in (
+        "SELECT",
+        "INSERT INTO docs SELECT -id, v FROM queries WHERE id % 10 = 0",
+        "DELETE FROM docs WHERE id % 50 = 0",
+        "INSERT INTO docs SELECT -id, v FROM queries WHERE id % 10 = 1",
+    ):
+        db.run(change)
+        db.run("VACUUM (INDEX_CLEANUP on) docs")
+        expected = singles(db)
+        assert joined(db) == expected
+        job = db.last_job()
+        assert job["processor"] == "gpu"
+        assert job["bytes_copied"] < whole or "DELETE" in change
+    cluster.reload(device_memory="24MB")
+    assert joined(db) == expected
+    assert db.cached("docs_index")["device_bytes"] == 0
 
 
 @methods
@@ -52,7 +81,7 @@ def test_answers_are_the_same_however_little_is_cached(cluster, db, method):
         cluster.reload(**settings)
         db.run("SELECT quarry.evict('docs_index')")
         for _ in range(2):
-            assert db.rows(JOIN.format(10)) == expected
+            assert joined(db) == expected
             assert singles(db) == expected
     db.run("RESET quarry.probes; SET quarry.target_recall = 1")
     assert singles(db) != expected, "the search was not approximate at all"

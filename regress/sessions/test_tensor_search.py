@@ -90,3 +90,23 @@ def test_a_join_shows_its_progress_and_can_be_cancelled(cluster, db):
     with pytest.raises(psycopg.errors.QueryCanceled):
         join.result()
     assert_exact(joiner)
+
+
+@pytest.mark.parametrize("host_memory", ["32MB", "200MB"])
+def test_a_match_of_many_batches_keeps_its_source_in_the_cache_until_it_ends(
+    cluster, db, host_memory
+):
+    cluster.reload(host_memory=host_memory)
+    db.run("""CREATE TABLE known AS SELECT id, md5(id::text) || ' ' || md5((id / 3)::text) AS line
+                  FROM generate_series(1, 3000) id;
+              CREATE VIEW asked AS SELECT id + 3000 * copy AS id, substr(line, 1 + copy) AS line
+                  FROM known, generate_series(0, 2) copy""")
+    match = "SELECT query_id, id, score FROM quarry.match_rows('asked', 'known', %s) WHERE rank = 1"
+    used = "SELECT used_bytes FROM quarry.devices WHERE processor = 'cpu'"
+    before = db.value(used)
+    best = db.rows(match, 1)
+    assert db.last_job()["tiles_resident"] > 0
+    assert [(query - 1) % 3000 + 1 for query, _, _ in best] == [found for _, found, _ in best]
+    assert len(best) == 9000
+    assert db.rows(match, 3) == best, "the guesses' bounds change nothing"
+    eventually(lambda: db.value(used) < before + MB)

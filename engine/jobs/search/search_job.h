@@ -81,7 +81,8 @@ public:
     std::uint64_t rows_rescored() const override { return search_.ranking().rows_scored(); }
 
     Ranking* plain_ranking() override {
-        return arguments_.after.empty() ? &search_.ranking() : nullptr;
+        const bool is_plain = arguments_.after.empty() && queries().max_distances.empty();
+        return is_plain ? &search_.ranking() : nullptr;
     }
 
     void put_result(protocol::Writer& out, Executor& executor) override {

@@ -1,16 +1,11 @@
 #include "extension/approximate/training.h"
 
 #include <cmath>
-#include <deque>
 
-#include "engine/protocol/approximate.h"
-#include "engine/protocol/piped_rows.h"
+#include "extension/approximate/training_pass.h"
 #include "extension/client/settings.h"
-#include "extension/job/job.h"
 #include "extension/storage/catalog.h"
 #include "extension/storage/segment_writer.h"
-#include "kernels/approximate/trainer.h"
-#include "kernels/core/mix.h"
 
 namespace quarry::approximate {
 namespace {
@@ -22,61 +17,6 @@ constexpr std::uint64_t kSampledRowsPerList = 48;
 constexpr std::uint64_t kMinSampledRows = 8192;
 // A shorter list would not fill a block of the scan.
 constexpr std::uint64_t kMinRowsPerList = 32;
-
-// A Trainer in the engine, which labels some segments while the next are read, or in this process.
-class TrainerLink {
-public:
-    using Receive = std::function<void(std::span<const Labels>)>;
-
-    TrainerLink(const Training& training, std::span<const std::byte> before)
-        : here_(std::make_unique<Trainer>(training, before)) {}
-    TrainerLink(const Training& training, std::span<const std::byte> before,
-                client::Activity& activity)
-        : job_(std::make_unique<client::EngineJob>(
-              kTrainJob, [&](protocol::Writer& out) { out.put(training).put_array(before); },
-              activity)) {}
-
-    // Without `receive` the codes are for the sample.
-    void send(CodeArray codes, Receive receive = nullptr) {
-        if (here_) {
-            if (!receive) return here_->add_sample(codes);
-            std::vector<Labels> labels(codes.size);
-            here_->label(codes, labels.data(), executor_);
-            return receive(labels);
-        }
-        const TrainingStep step = receive ? TrainingStep::label : TrainingStep::sample;
-        order(step, codes, std::move(receive));
-    }
-
-    std::vector<std::byte> finish(protocol::JobStats& stats) {
-        if (here_) return here_->finish(executor_);
-        order(TrainingStep::finish, {}, nullptr);
-        while (!waiting_.empty()) take();
-        protocol::Message result = job_->finish(stats);
-        return result.get_vector<std::byte>();
-    }
-
-private:
-    void order(TrainingStep step, CodeArray codes, Receive receive) {
-        if (waiting_.size() == protocol::kRingSlots) take();
-        std::copy(codes[0], codes[codes.size],
-                  job_->buffer(protocol::kAnswersAt + codes.size * sizeof(Labels)).data());
-        job_->order_tile(static_cast<std::uint64_t>(step), static_cast<std::uint32_t>(codes.size));
-        waiting_.emplace_back(codes.size, std::move(receive));
-    }
-
-    void take() {
-        const auto* labels =
-            reinterpret_cast<const Labels*>(&job_->take_tile()[protocol::kAnswersAt]);
-        if (const auto& [rows, receive] = waiting_.front(); receive) receive({labels, rows});
-        waiting_.pop_front();
-    }
-
-    std::unique_ptr<Trainer> here_;
-    SerialExecutor executor_{pg::check_interrupts};
-    std::unique_ptr<client::EngineJob> job_;
-    std::deque<std::pair<std::size_t, Receive>> waiting_;
-};
 
 // The engine holds the centroids in float32, and the sample while it trains.
 Training training_for(Relation index, const Meta& meta, Occasion occasion) {
@@ -110,7 +50,9 @@ Training training_for(Relation index, const Meta& meta, Occasion occasion) {
 class ListTraining {
 public:
     ListTraining(Relation index, Occasion occasion)
-        : reader_(index), training_(training_for(index, reader_.meta(), occasion)) {}
+        : reader_(index),
+          training_(training_for(index, reader_.meta(), occasion)),
+          occasion_(occasion) {}
 
     void run_here() {
         run(TrainerLink(training_, index::model_of(reader_.relation(), reader_.meta()).bytes));
@@ -125,49 +67,14 @@ public:
     protocol::JobStats stats;
 
 private:
-    template <typename Visit>
-    void for_segments(const char* phase, const Visit& visit) {
-        activity_.begin(phase, reader_.meta().rows);
-        for (std::uint32_t number = 0; number < reader_.meta().segments; ++number) {
-            const index::Reader::Update update =
-                reader_.read_segment({number, 0, {false, true}}, sink_);
-            const TileView tile(update.header.shape, sink_.buffer(update.header.shape.bytes()));
-            if (tile.rows() > 0 && tile.has_codes()) visit(number, tile, update.notes);
-            activity_.advance(tile.rows());
-        }
-    }
-
     // The labels come first, under an id that no reader knows until the model is published.
     void run(TrainerLink trainer) {
         Relation index = reader_.relation();
         const std::uint32_t dimensions = training_.dimensions;
-        const double chance =
-            static_cast<double>(training_.sample_rows) / static_cast<double>(reader_.meta().rows);
-        std::vector<std::byte> sample;
-        for_segments("sampling", [&](std::uint32_t /*segment*/, const TileView& tile,
-                                     const auto& /*notes*/) {
-            sample.clear();
-            for (std::uint32_t row = 0; row < tile.rows(); ++row) {
-                if (static_cast<double>(mix(training_.seed, tile.id(row))) * 0x1p-64 <=
-                    (chance < 1 ? 0.95 * chance : 1))
-                    sample.insert(sample.end(), tile.code(row), tile.code(row + 1));
-            }
-            trainer.send({sample.data(), sample.size() / code_bytes(dimensions), dimensions});
-        });
-
         const std::uint64_t id = index::random_id() | 1;
-        for_segments("labelling", [&](std::uint32_t segment, const TileView& tile,
-                                      std::span<const RowNote> notes) {
-            std::vector<index::SegmentWriter::Slot> slots;
-            slots.reserve(tile.rows());
-            for (std::uint32_t row = 0; row < tile.rows(); ++row)
-                slots.push_back({tile.slot(row), notes[row].stamp});
-            trainer.send({tile.code(0), tile.rows(), dimensions},
-                         [=](std::span<const Labels> labels) {
-                             const index::SegmentLock lock(index, segment);
-                             index::SegmentWriter(index, segment).label(id, slots, labels);
-                         });
-        });
+        for (const std::uint64_t pass : {std::uint64_t{0}, id})
+            TrainingPass{training_, pass}.run(reader_, trainer, occasion_ == Occasion::build,
+                                              activity_);
 
         const std::vector<std::byte> model = trainer.finish(stats);
         stats.rows = reader_.meta().rows;
@@ -187,8 +94,8 @@ private:
 
     index::Reader reader_;
     Training training_;
+    Occasion occasion_;
     client::Activity activity_{"index training", "sampling"};
-    pg::LocalSink sink_{nullptr};
 };
 
 // Codes that caches have made for themselves are of other quantizers, so it takes a new id.

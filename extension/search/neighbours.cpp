@@ -67,6 +67,7 @@ private:
 
     void take(std::size_t query, const Hits& hits, std::size_t place) {
         Query& state = queries_[query];
+        if (approximate_) state.waiting.reserve(hits.count(place));
         for (std::size_t i = hits.begin(place); i < hits.end(place) && state.found < task_.k; ++i) {
             pg::check_interrupts();
             const pg::Scratch::Use use(row_memory_);

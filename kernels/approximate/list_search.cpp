@@ -15,7 +15,7 @@ using Estimate = QueryTable::Estimate;
 
 // In the time that a GPU takes for a row of a list, its tensor cores compare the query with so many
 // rows exactly. A query that has spent that much gives up, unless it is still very little.
-constexpr std::uint64_t kExactRowsPerListRow = 8;
+constexpr std::uint64_t kExactRowsPerListRow = 16;
 constexpr std::uint64_t kMinGpuRows = 100'000;
 
 // Under lsh, threads share a query by so many segments.

@@ -283,6 +283,15 @@ public:
         }
     }
 
+    // To the L2 cache, all at once, so that a warp does not wait for device memory block by block.
+    __device__ void prefetch(ListExtent list) const {
+        const std::size_t each = lists_.layout.block_bytes();
+        const std::byte* blocks = lists_.blocks + list.first_block * each;
+        for (unsigned at = 128 * threadIdx.x; at < ceil_div(list.rows, 32U) * each;
+             at += 128 * kThreads)
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(blocks + at));
+    }
+
     __device__ bool may_stop(const DeviceRoute& route) const {
         float ranks = 0;
         for (std::uint32_t i = 0; i < rule_.k; ++i) ranks += shared_.candidates[i].rank;
@@ -313,6 +322,7 @@ private:
     __device__ std::uint32_t scan(ListExtent list, float margin, const Window& window) {
         __syncthreads();
         const BlockLayout layout = lists_.layout;
+        prefetch(list);
         for (unsigned i = threadIdx.x / 32; 32 * i < list.rows; i += kWarps) {
             const std::byte* block = lists_.blocks + (list.first_block + i) * layout.block_bytes();
             const auto own = [&](std::size_t at) {
@@ -320,11 +330,11 @@ private:
             };
             const float base = own(layout.bases_at());
             const float scale = own(layout.scales_at());
+            const auto place = bits_as<std::uint32_t>(own(layout.places_at()));
             const int sum = sum_block(block, table(), steps()) - query_.least_sum;
             const float lower = base - scale * (sum * query_.step + (query_.offset + margin));
             if (!(lower <= window.limit) || 32 * i + own_row() >= list.rows) continue;
-            const std::uint64_t row =
-                numbered(lower, bits_as<std::uint32_t>(own(layout.places_at())));
+            const std::uint64_t row = numbered(lower, place);
             if (row <= window.after || row > window.last) continue;
             const std::uint32_t at = atomicAdd(&shared_.passed_count, 1U) - passed_before_;
             if (at < kMaxPassed) shared_.passed[at] = row;
@@ -375,7 +385,7 @@ private:
         Candidate* const candidates = shared_.candidates;
         __syncthreads();
         const std::uint32_t count = shared_.candidate_count;
-        constexpr unsigned kEach = kMaxCandidates / kThreads;
+        constexpr unsigned kEach = ceil_div(kMaxCandidates, kThreads);
         Candidate own[kEach];
         std::uint32_t places[kEach] = {};
 #pragma unroll

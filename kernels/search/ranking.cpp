@@ -253,7 +253,9 @@ void Ranking::score(std::span<const TileRef> tile_refs, std::span<const Candidat
         length /= std::max<std::size_t>(candidates.size(), 1);
     }
     expect_rows_of(length);
-    Groups groups = group(tile_refs, candidates, size() - first, executor);
+    if (candidates.empty()) return;
+    const std::size_t queries = std::ranges::max(candidates, {}, &Candidate::query).query + 1;
+    Groups groups = group(tile_refs, candidates, queries, executor);
     for_queries(
         groups.starts, executor,
         [&](std::size_t i, Executor& inner) {

@@ -164,14 +164,35 @@ void HeapWriter::place(Page filled, Buffer buffer) {
     END_CRIT_SECTION();
 }
 
-void HeapWriter::release(Buffer buffer, Buffer& map) const {
-    if (PageIsAllVisible(BufferGetPage(buffer)) && pool_.stamp.frozen) {
-        const BlockNumber block = BufferGetBlockNumber(buffer);
-        visibilitymap_pin(table_, block, &map);
-        visibilitymap_set(table_, block, buffer, InvalidXLogRecPtr, map, InvalidTransactionId,
-                          VISIBILITYMAP_VALID_BITS);
-    }
+void HeapWriter::release(Buffer buffer) {
+    if (PageIsAllVisible(BufferGetPage(buffer)) && pool_.stamp.frozen)
+        frozen_blocks_.push_back(BufferGetBlockNumber(buffer));
     UnlockReleaseBuffer(buffer);
+}
+
+// visibilitymap_set() logs each block under the lock of its page of the map, for which the workers
+// would queue. Here one image of that page serves all its blocks. Nobody else sees a table that
+// takes frozen rows.
+void HeapWriter::map_frozen_blocks() {
+    constexpr BlockNumber kByteBlocks = BITS_PER_BYTE / BITS_PER_HEAPBLOCK;
+    constexpr BlockNumber kPageBlocks = (BLCKSZ - MAXALIGN(SizeOfPageHeaderData)) * kByteBlocks;
+    for (std::size_t i = 0; i < frozen_blocks_.size();) {
+        Buffer map = InvalidBuffer;
+        visibilitymap_pin(table_, frozen_blocks_[i], &map);
+        LockBuffer(map, BUFFER_LOCK_EXCLUSIVE);
+        START_CRIT_SECTION();
+        auto* bits = reinterpret_cast<std::uint8_t*>(PageGetContents(BufferGetPage(map)));
+        for (; i < frozen_blocks_.size() && visibilitymap_pin_ok(frozen_blocks_[i], map); ++i) {
+            const BlockNumber place = frozen_blocks_[i] % kPageBlocks;
+            bits[place / kByteBlocks] |= VISIBILITYMAP_VALID_BITS
+                                         << place % kByteBlocks * BITS_PER_HEAPBLOCK;
+        }
+        MarkBufferDirty(map);
+        if (logged_) log_newpage_buffer(map, false);
+        END_CRIT_SECTION();
+        UnlockReleaseBuffer(map);
+    }
+    frozen_blocks_.clear();
 }
 
 #if PG_VERSION_NUM >= 160000
@@ -231,7 +252,6 @@ Buffer HeapWriter::lock_block(BlockNumber block) const {
 // A block that another writer has used is left to it, and a further one is added.
 void HeapWriter::place_pages() {
     const auto most = std::clamp<std::size_t>(NBuffers / MaxBackends / 2, 1, kMaxLockedPages);
-    Buffer map = InvalidBuffer;
     std::size_t blocks = extended_;
     for (std::size_t placed = 0; placed < extended_;) {
         CHECK_FOR_INTERRUPTS();
@@ -244,10 +264,9 @@ void HeapWriter::place_pages() {
         if (written) placed += buffers.size();
         for (const Buffer buffer : buffers) {
             if (!written && PageIsNew(BufferGetPage(buffer))) place(pages_[placed++], buffer);
-            release(buffer, map);
+            release(buffer);
         }
     }
-    if (map != InvalidBuffer) ReleaseBuffer(map);
 }
 
 #else
@@ -256,7 +275,6 @@ void HeapWriter::place_pages() {
 // that waits for no WAL can itself be what extends the file, and is then written once, not twice.
 void HeapWriter::extend(std::size_t pages) {
     if (pages == pages_.size()) close_page();
-    Buffer map = InvalidBuffer;
     for (extended_ = 0; extended_ < pages;) {
         CHECK_FOR_INTERRUPTS();
         LockRelationForExtension(table_, ExclusiveLock);
@@ -275,11 +293,10 @@ void HeapWriter::extend(std::size_t pages) {
             } else {
                 place(filled, buffer);
             }
-            release(buffer, map);
+            release(buffer);
         }
         UnlockRelationForExtension(table_, ExclusiveLock);
     }
-    if (map != InvalidBuffer) ReleaseBuffer(map);
 }
 
 void HeapWriter::place_pages() {}
@@ -288,6 +305,7 @@ void HeapWriter::place_pages() {}
 
 std::uint64_t HeapWriter::write() {
     place_pages();
+    map_frozen_blocks();
     for (Page page : std::span(pages_).first(extended_)) {
         for (std::size_t item = 0; on_written_ && item < PageGetMaxOffsetNumber(page); ++item) {
             HeapTupleData tuple = tuple_on(page, item);

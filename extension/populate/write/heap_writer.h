@@ -97,7 +97,8 @@ private:
     void assign(Page filled, Buffer buffer);
     void place(Page filled, Buffer buffer);
     bool write_through(std::span<const Page> filled, std::span<const Buffer> buffers);
-    void release(Buffer buffer, Buffer& map) const;
+    void release(Buffer buffer);
+    void map_frozen_blocks();
     void log(Buffer buffer);
     void place_pages();
 
@@ -116,6 +117,7 @@ private:
     std::size_t upper_ = 0;
     std::size_t extended_ = 0;  // of the pages
     BlockNumber first_block_ = InvalidBlockNumber;
+    std::vector<BlockNumber> frozen_blocks_;  // that the visibility map does not show yet
     std::uint64_t inserted_ = 0;
     BlockNumber last_block_ = InvalidBlockNumber;
     std::size_t last_free_ = 0;

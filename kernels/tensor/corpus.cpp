@@ -157,9 +157,11 @@ std::size_t CorpusSearch::take_turn(MaskedPass& pass, std::span<const Group> gro
     const std::unique_ptr<Feed> feed = pass.coarse.feed(
         copies, pass.coarse.slice_bytes() / ceil_div<std::size_t>(groups.size(), 4));
     std::vector<search::Run> runs;
+    std::vector<std::size_t> row_ends;
     std::size_t next = 0;
     do {
         runs.clear();
+        row_ends.clear();
         std::size_t rows = 0;
         std::uint32_t most_rows = 0;
         pass.longest = cosine() ? 1 : 0;
@@ -168,7 +170,7 @@ std::size_t CorpusSearch::take_turn(MaskedPass& pass, std::span<const Group> gro
                 pass.longest =
                     std::max(pass.longest, metadata_of(pass.tile_refs[rest[next]]).longest);
             runs.push_back({copy, 0, rest[next]});
-            rows += pass.tile_refs[rest[next]].tile.rows();
+            row_ends.push_back(rows += pass.tile_refs[rest[next]].tile.rows());
             most_rows = std::max(most_rows, pass.tile_refs[rest[next++]].tile.rows());
         }
         bool loaded = false;
@@ -178,7 +180,7 @@ std::size_t CorpusSearch::take_turn(MaskedPass& pass, std::span<const Group> gro
                 pass.loaded = {pass.coarse.load(runs, most_rows, pass.masks.words()),
                                pass.masks.stride()};
             }
-            scan(pass, groups[i], runs.size(), strides[i]);
+            scan(pass, groups[i], row_ends, strides[i]);
             pass.executor.credit(rows * groups[i].size);
         }
     } while (next < rest.size() && !pass.time_slice.contended());
@@ -214,13 +216,13 @@ CorpusSearch::Slacks CorpusSearch::skip_light_keys(const Group& group, double lo
 
 // The stride, in pairs, grows while steps keep few rows. When one keeps too many, as ties make it,
 // it is repeated shorter: that costs time and never a row.
-void CorpusSearch::scan(const MaskedPass& pass, const Group& group, std::size_t tiles,
-                        std::uint32_t& stride) {
+void CorpusSearch::scan(const MaskedPass& pass, const Group& group,
+                        std::span<const std::size_t> row_ends, std::uint32_t& stride) {
     const bool skips = ranking_.spec().light_terms_are_common;
     std::vector<QueryKey> asked;
     if (!skips) pass.coarse.ask(group.keys);
     std::vector<std::vector<Candidate>> waiting(group.size);
-    const auto pairs = static_cast<std::uint32_t>(tiles * group.size);
+    const auto pairs = static_cast<std::uint32_t>(row_ends.size() * group.size);
     ScanStep step{0, 0, group.size, cosine(), {}, {}, {}, pass.loaded};
     for (std::uint32_t i = 0; i < group.size; ++i)
         step.mask_offsets[i] = pass.masks.offset(group.first + i);
@@ -228,6 +230,13 @@ void CorpusSearch::scan(const MaskedPass& pass, const Group& group, std::size_t 
     while (step.first_pair < pairs) {
         pass.executor.checkpoint();
         step.pairs = std::min(stride, pairs - step.first_pair);
+        // The next tiles may be far larger than those so far.
+        if (const std::uint32_t done = step.first_pair / group.size; done > 0) {
+            const auto tiles = static_cast<std::uint32_t>(
+                std::ranges::upper_bound(row_ends, kGrowth * row_ends[done - 1]) -
+                row_ends.begin());
+            step.pairs = std::min(step.pairs, std::max(tiles - done, 1U) * group.size);
+        }
         {
             const std::lock_guard lock(mutex_);
             for (std::uint32_t i = 0; i < group.size; ++i) {

@@ -137,7 +137,8 @@ private:
     void pass_masked(MaskedPass pass);
     std::size_t take_turn(MaskedPass& pass, std::span<const Group> groups,
                           std::span<const std::uint32_t> rest, std::span<std::uint32_t> strides);
-    void scan(const MaskedPass& pass, const Group& group, std::size_t tiles, std::uint32_t& stride);
+    void scan(const MaskedPass& pass, const Group& group, std::span<const std::size_t> row_ends,
+              std::uint32_t& stride);
     using Slacks = std::array<float, kGroupQueries>;
     Slacks skip_light_keys(const Group& group, double longest, ScanStep& step,
                            std::vector<QueryKey>& asked) const;

@@ -201,6 +201,7 @@ void Evolution::select(Executor& executor) {
     // loss.
     constexpr double kGainInLeaves = 2;
     constexpr double kGainOfLoss = 0.005;
+    constexpr double kMinGainInR2 = 0.0005;
     const bool first = population_.empty();
     if (first) baseline_ = brood_.front()[0].summary->loss;
     std::erase_if(brood_, [](const Tree& tree) { return tree.empty(); });
@@ -228,8 +229,9 @@ void Evolution::select(Executor& executor) {
     all.clear();
 
     const Tree& best = population_.front().tree;
-    const double enough =
-        std::min(kGainInLeaves * mean_penalty(), kGainOfLoss * loss_of(best, &Node::summary));
+    const double enough = std::max(
+        std::min(kGainInLeaves * mean_penalty(), kGainOfLoss * loss_of(best, &Node::summary)),
+        sample_.problem().regression() ? kMinGainInR2 * baseline_ : 0);
     if (first || population_.front().cost < cost_at_gain_ - enough) {
         last_gain_ = effort_.generations;
         cost_at_gain_ = population_.front().cost;

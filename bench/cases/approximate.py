@@ -19,7 +19,7 @@ from bench.report import Timing, measure, note, show, show_peer
 
 K = 10
 TARGET = 0.95
-TARGETS = [0.7, 0.85, 0.9, 0.92, 0.94, TARGET, 0.98, 0.995]
+TARGETS = [0.7, 0.85, 0.875, 0.9, 0.92, 0.94, TARGET, 0.98, 0.995]
 SINGLES = 500
 PLOT = Path(os.environ.get("BUILD", "build")) / "approximate.svg"
 ENGINE_TIME = "SELECT allocation_ms + compute_ms + waiting_ms FROM quarry.last_job"
@@ -49,8 +49,9 @@ class Workload:
         self.curves: dict[str, dict[str, list[Point]]] = {name: {} for name in self.queries}
         self.engine: dict[str, list[Point]] = {name: [] for name in self.queries}
         self.builds: dict[str, Timing] = {}
-        db.run("""DROP TABLE IF EXISTS docs, queries CASCADE;
-                  CREATE TABLE docs (id bigint, vector real[]);
+        kind = "UNLOGGED" if rows > ROWS else ""
+        db.run(f"""DROP TABLE IF EXISTS docs, queries CASCADE;
+                  CREATE {kind} TABLE docs (id bigint, vector real[]);
                   CREATE TABLE queries (LIKE docs)""")
         corpus.load("docs", range(rows))
         held_out = real_queries()["held-out rows"]
@@ -130,6 +131,8 @@ class Workload:
         scan = self.db.prepare(SCAN.format("docs", K))
         show("the first query", measure(scan, [real_array(self.queries["keywords"][0])]))
         self.db.run("SELECT quarry.prewarm('docs_index')")
+        cached = "SELECT host_bytes / 1e6, device_bytes / 1e6 FROM quarry.cache ORDER BY rows DESC"
+        note("{:.0f} MB on the host, and {:.0f} MB on a GPU".format(*self.db.row(cached)))
         targets = {"exact": [1.0], "lsh": [0.7, TARGET], "lists": TARGETS}[method]
         joins = [self.join(target) for target in targets if target <= TARGET or method == "exact"]
         if not self.with_singles:

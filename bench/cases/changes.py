@@ -56,7 +56,8 @@ class Workload:
             "DROP TABLE IF EXISTS docs CASCADE; CREATE TABLE docs (id bigint, vector real[])"
         )
         corpus.load("docs", range(rows))
-        self.db.run("VACUUM ANALYZE docs")
+        self.db.run("VACUUM docs")
+        self.db.run("ANALYZE docs (id)")
         if method:
             self.db.run(INDEX.format(method))
 

@@ -24,18 +24,14 @@ PageWriter::PageWriter(Relation index, ForkNumber fork)
     for (std::size_t i = 0; i < kBatchPages; ++i) pages_[i] = memory + i * BLCKSZ;
 }
 
-// Before 16, only writing the last of them can set the file's length.
+// Writing the last of them sets the file's length.
 BlockNumber PageWriter::reserve(BlockNumber count) {
     flush();
     return pg::guard([&] {
+        std::memset(pages_[0], 0, BLCKSZ);
         LockRelationForExtension(index_, ExclusiveLock);
         const BlockNumber first = smgrnblocks(RelationGetSmgr(index_), fork_);
-#if PG_VERSION_NUM >= 160000
-        smgrzeroextend(RelationGetSmgr(index_), fork_, first, static_cast<int>(count), true);
-#else
-        std::memset(pages_[0], 0, BLCKSZ);
         smgrextend(RelationGetSmgr(index_), fork_, first + count - 1, pages_[0], true);
-#endif
         UnlockRelationForExtension(index_, ExclusiveLock);
         return first;
     });

@@ -20,22 +20,33 @@ constexpr int kBalancingRounds = 2;
 // A list is merged if it has less than its share of the rows over this.
 constexpr std::size_t kMergeBelow = 3;
 
+std::vector<std::uint32_t> nearest_of(const Centroids& centroids, Sample rows, Executor& executor) {
+    std::vector<std::uint32_t> nearest(rows.size());
+    executor.run_ranges(
+        centroids.size() > 1 ? rows.size() : 0, 256, [&](std::size_t begin, std::size_t end) {
+            Point point(centroids.codes().dimensions);
+            std::vector<float> scratch;
+            for (std::size_t i = begin; i < end; ++i) {
+                point.set(rows[i]);
+                nearest[i] = static_cast<std::uint32_t>(centroids.nearest(point, scratch));
+            }
+        });
+    return nearest;
+}
+
 // Lloyd's algorithm, from the first rows.
-Centroids split(Sample rows, std::size_t pieces, std::uint32_t dimensions) {
+Centroids split(Sample rows, std::size_t pieces, std::uint32_t dimensions, Executor& executor) {
     if (pieces > 1) rows = rows.first(std::min(rows.size(), pieces * kMaxRowsPerPiece));
     Centroids centroids(dimensions);
     for (const std::byte* code : rows.first(std::min(pieces, rows.size()))) centroids.add(code);
-    Point point(dimensions);
-    std::vector<float> scratch;
     std::vector<float> values(dimensions);
     std::vector<std::byte> mean(code_bytes(dimensions));
     for (int iteration = 0; iteration < (pieces > 1 ? kSplitIterations : 1); ++iteration) {
         std::vector<float> sums(centroids.size() * dimensions);
         std::vector<float> counts(centroids.size());
-        for (const std::byte* code : rows) {
-            if (pieces > 1) point.set(code);
-            const std::size_t nearest = pieces > 1 ? centroids.nearest(point, scratch) : 0;
-            decode(code, values);
+        for (std::size_t row = 0;
+             const std::size_t nearest : nearest_of(centroids, rows, executor)) {
+            decode(rows[row++], values);
             for (std::size_t i = 0; i < dimensions; ++i)
                 sums[nearest * dimensions + i] += values[i];
             ++counts[nearest];
@@ -83,16 +94,13 @@ Model group(const Centroids& centroids, const Clustering& clustering, Executor& 
     std::ranges::sort(order, {}, [](std::size_t i) { return mix(i + 1); });
     Members shuffled;
     for (const std::size_t i : order) shuffled.push_back(centroids.codes()[i]);
-    const Centroids centres = split(
-        shuffled, static_cast<std::size_t>(std::ceil(std::sqrt(centroids.size()))), dimensions);
+    const Centroids centres =
+        split(shuffled, static_cast<std::size_t>(std::ceil(std::sqrt(centroids.size()))),
+              dimensions, executor);
 
     std::vector<Members> members(centres.size());
-    Point point(dimensions);
-    std::vector<float> scratch;
-    for (const std::byte* code : shuffled) {
-        point.set(code);
-        members[centres.nearest(point, scratch)].push_back(code);
-    }
+    for (std::size_t i = 0; const std::uint32_t centre : nearest_of(centres, shuffled, executor))
+        members[centre].push_back(shuffled[i++]);
     Model model{Centroids(dimensions), Centroids(dimensions)};
     for (std::size_t i = 0; i < members.size(); ++i) {
         if (members[i].empty()) continue;
@@ -184,8 +192,8 @@ Centroids split_all(std::span<const Members> members, std::span<const std::size_
             work += members[end].size() * (pieces[end] + 2) * dimensions;
         executor.checkpoint();
         executor.run(end - first, [&](std::size_t i) {
-            if (pieces[first + i] > 0)
-                parts[first + i] = split(members[first + i], pieces[first + i], dimensions);
+            if (SerialExecutor serial; pieces[first + i] > 0)
+                parts[first + i] = split(members[first + i], pieces[first + i], dimensions, serial);
         });
     }
     Centroids all(dimensions);
@@ -201,9 +209,9 @@ Model cluster(const Clustering& clustering, std::optional<Model> before, Executo
     const Sample sample = clustering.sample;
     const std::size_t lists = std::min<std::size_t>(clustering.lists, sample.size());
     const auto growth = static_cast<std::size_t>(std::ceil(std::sqrt(lists)));
-    Model model = before
-                      ? std::move(*before)
-                      : group(split(sample, growth, clustering.dimensions), clustering, executor);
+    Model model = before ? std::move(*before)
+                         : group(split(sample, growth, clustering.dimensions, executor), clustering,
+                                 executor);
     std::size_t total = model.lists();
     for (int round = 0; round <= kBalancingRounds + (before ? 0 : 1);
          round += total == lists ? 1 : 0) {

@@ -2,7 +2,7 @@
 // the query's route and its candidates in shared memory, so one launch takes every query to its
 // end.
 //
-// Its time goes to reading the lists' bits from device memory. All the threads of a block take the
+// Most of its time goes to the sums over the lists' bits. All the threads of a block take the
 // same decisions from the same shared values. No result depends on the order in which they run.
 #include "kernels/approximate/codes.cuh"
 #include "kernels/approximate/probe_batch.h"
@@ -15,7 +15,7 @@ constexpr unsigned kThreads = 256;
 constexpr unsigned kWarps = kThreads / 32;
 constexpr unsigned kTeams = kThreads / kTeamLanes;
 
-// These sizes let four blocks share a multiprocessor.
+// Three blocks share a multiprocessor. With four, registers spill.
 constexpr unsigned kMaxStops = 3072;
 constexpr unsigned kKeptStops = kMaxStops - 512;  // when more are to come
 constexpr unsigned kMaxPassed = 2048;
@@ -283,15 +283,6 @@ public:
         }
     }
 
-    // To the L2 cache, all at once, so that a warp does not wait for device memory block by block.
-    __device__ void prefetch(ListExtent list) const {
-        const std::size_t each = lists_.layout.block_bytes();
-        const std::byte* blocks = lists_.blocks + list.first_block * each;
-        for (unsigned at = 128 * threadIdx.x; at < ceil_div(list.rows, 32U) * each;
-             at += 128 * kThreads)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(blocks + at));
-    }
-
     __device__ bool may_stop(const DeviceRoute& route) const {
         float ranks = 0;
         for (std::uint32_t i = 0; i < rule_.k; ++i) ranks += shared_.candidates[i].rank;
@@ -322,7 +313,6 @@ private:
     __device__ std::uint32_t scan(ListExtent list, float margin, const Window& window) {
         __syncthreads();
         const BlockLayout layout = lists_.layout;
-        prefetch(list);
         for (unsigned i = threadIdx.x / 32; 32 * i < list.rows; i += kWarps) {
             const std::byte* block = lists_.blocks + (list.first_block + i) * layout.block_bytes();
             const auto own = [&](std::size_t at) {
@@ -450,7 +440,7 @@ __host__ __device__ std::size_t query_bytes(const ListsView& lists) {
     return PackedQuery::bytes(lists.layout, lists.model.centroids.dimensions);
 }
 
-__global__ __launch_bounds__(kThreads, 4) void probe(const __grid_constant__ ProbeBatch batch) {
+__global__ __launch_bounds__(kThreads, 3) void probe(const __grid_constant__ ProbeBatch batch) {
     extern __shared__ int4 memory[];
     auto& shared = *reinterpret_cast<Shared*>(memory);
     int4* const packed = memory + query_at(batch.lists) / sizeof(int4);

@@ -18,6 +18,8 @@ constexpr std::size_t kSliceGroups = 64;
 
 // Thresholds are fixed within a step, and one over g times the rows seen keeps about g k of them.
 constexpr std::size_t kGrowth = 32;
+// Skipped keys let many more through.
+constexpr std::size_t kSkippingGrowth = 8;
 
 // The first step has no threshold. Over one tile it would leave a lone query one so low that its
 // later steps keep thousands of rows, and so cannot grow.
@@ -219,6 +221,7 @@ CorpusSearch::Slacks CorpusSearch::skip_light_keys(const Group& group, double lo
 void CorpusSearch::scan(const MaskedPass& pass, const Group& group,
                         std::span<const std::size_t> row_ends, std::uint32_t& stride) {
     const bool skips = ranking_.spec().light_terms_are_common;
+    const std::size_t max_growth = skips ? kSkippingGrowth : kGrowth;
     std::vector<QueryKey> asked;
     if (!skips) pass.coarse.ask(group.keys);
     std::vector<std::vector<Candidate>> waiting(group.size);
@@ -233,7 +236,7 @@ void CorpusSearch::scan(const MaskedPass& pass, const Group& group,
         // The next tiles may be far larger than those so far.
         if (const std::uint32_t done = step.first_pair / group.size; done > 0) {
             const auto tiles = static_cast<std::uint32_t>(
-                std::ranges::upper_bound(row_ends, kGrowth * row_ends[done - 1]) -
+                std::ranges::upper_bound(row_ends, max_growth * row_ends[done - 1]) -
                 row_ends.begin());
             step.pairs = std::min(step.pairs, std::max(tiles - done, 1U) * group.size);
         }
@@ -251,7 +254,7 @@ void CorpusSearch::scan(const MaskedPass& pass, const Group& group,
             continue;
         }
         step.first_pair += step.pairs;
-        const std::size_t growth = std::min(KeyScan::kCapacity / (kept->size() + 1), kGrowth);
+        const std::size_t growth = std::min(KeyScan::kCapacity / (kept->size() + 1), max_growth);
         stride = static_cast<std::uint32_t>(
             std::clamp<std::size_t>(step.pairs * growth, stride, UINT32_MAX));
         for (const Candidate& candidate : *kept)

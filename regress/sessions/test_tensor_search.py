@@ -103,10 +103,11 @@ def test_a_match_of_many_batches_keeps_its_source_in_the_cache_until_it_ends(
                   FROM known, generate_series(0, 2) copy""")
     match = "SELECT query_id, id, score FROM quarry.match_rows('asked', 'known', %s) WHERE rank = 1"
     used = "SELECT used_bytes FROM quarry.devices WHERE processor = 'cpu'"
+    db.run(used)  # It opens any GPU, which takes some memory.
     before = db.value(used)
     best = db.rows(match, 1)
     assert db.last_job()["tiles_resident"] > 0
     assert [(query - 1) % 3000 + 1 for query, _, _ in best] == [found for _, found, _ in best]
     assert len(best) == 9000
     assert db.rows(match, 3) == best, "the guesses' bounds change nothing"
-    eventually(lambda: db.value(used) < before + MB)
+    eventually(lambda: db.value(used) < before + MB, 10)

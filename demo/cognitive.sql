@@ -1,4 +1,5 @@
--- Every server knows some thousand functions, with their types and descriptions.
+-- Embeddings learnt from a table, for similar rows, analogies and anomalies.
+-- Every server has a few thousand built-in functions, with their types and descriptions.
 CREATE VIEW builtins AS
 SELECT oid::regprocedure::text AS signature, prorettype::regtype AS returns, proargtypes::regtype[] AS takes,
        prokind AS kind, provolatile AS volatility, obj_description(oid, 'pg_proc') AS description
@@ -23,5 +24,3 @@ SELECT value FROM quarry.analogy('catalog', 'min(integer)', 'max(integer)', 'min
 SELECT signature, e.column_name, e.value, round(surprise::numeric, 1) AS surprise
 FROM (SELECT * FROM builtins b ORDER BY quarry.commonality_of('catalog', b) LIMIT 1) odd,
      quarry.explain_commonality('catalog', odd) e;
-
-SELECT quarry.odd_one_out('catalog', '{returns=smallint,returns=integer,returns=polygon,returns=bigint}');

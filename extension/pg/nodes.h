@@ -8,7 +8,9 @@
 #include "extension/pg/server.h"
 
 extern "C" {
+#include <catalog/pg_proc_d.h>
 #include <nodes/nodeFuncs.h>
+#include <utils/lsyscache.h>
 }
 
 namespace quarry::pg {
@@ -73,6 +75,12 @@ bool calls_function(Node* node, const Test& test) {
         node,
         [](Oid function, void* own) -> bool { return (*static_cast<const Test*>(own))(function); },
         const_cast<Test*>(&test));
+}
+
+// Whether this very node calls a function that a parallel worker may not.
+inline bool calls_leader_only(Node* node) {
+    return calls_function(node,
+                          [](Oid function) { return func_parallel(function) != PROPARALLEL_SAFE; });
 }
 
 }  // namespace quarry::pg

@@ -83,9 +83,8 @@ PartialRows::PartialRows(const Job& job, const std::vector<std::string>& names,
             continue;
         }
         wanted.push_back(target.position(name));
-        places_.push_back(std::ranges::find(supplied, &target.columns[wanted.back()]) -
-                          supplied.begin());
-        if (places_.back() < supplied.size()) continue;
+        places_.push_back(target.place_of(target.columns[wanted.back()]));
+        if (target.columns[wanted.back()].supplied()) continue;
         throw generate::invalid(
             concat("the values of ", pg::quoted(name), " of ", pg::name_of(target.relation()),
                    " are needed before its rows are written, but the table computes them"),

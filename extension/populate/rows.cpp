@@ -462,8 +462,7 @@ void Rows::fill_blocks(std::size_t rows) {
         Columns places;
         std::vector<generate::Datums> masks;
         for (const std::size_t column : keys_.sources[i].filled()) {
-            places.push_back(std::ranges::find(supplied_, &job_.target.columns[column]) -
-                             supplied_.begin());
+            places.push_back(job_.target.place_of(job_.target.columns[column]));
             masks.push_back(table_->columns()[places.back()]);
         }
         const std::vector<generate::Datums> filled =

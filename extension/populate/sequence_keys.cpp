@@ -104,8 +104,7 @@ SequenceKeys::Bound SequenceKeys::serial_bound(const Target& target, const Targe
     const std::optional<std::int64_t> in_table =
         key ? extreme(target, column, serial.type, serial.descending) : std::nullopt;
     Serial own{{in_table, in_table.has_value()}, column.type.base, 0, nullptr};
-    const std::vector<const TargetColumn*> supplied = target.supplied();
-    own.position = std::ranges::find(supplied, &column) - supplied.begin();
+    own.position = target.place_of(column);
 
     if (column.is_numbered() && (column.draws || may_move(column))) {
         const Sequence sequence(column.sequence, Sequence::Access::write);

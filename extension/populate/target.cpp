@@ -430,6 +430,11 @@ std::vector<const TargetColumn*> Target::supplied() const {
     return found;
 }
 
+std::size_t Target::place_of(const TargetColumn& column) const {
+    return static_cast<std::size_t>(
+        std::count_if(columns.data(), &column, std::mem_fn(&TargetColumn::supplied)));
+}
+
 ParseState* Target::require_insert() const {
     pg::require_schema_of(relation());
     if (relation_->rd_rel->relkind == RELKIND_MATVIEW) {

@@ -143,6 +143,8 @@ public:
     Columns all_columns() const;
     // Those that get generated values, in order.
     std::vector<const TargetColumn*> supplied() const;
+    // The place among those of one of them.
+    std::size_t place_of(const TargetColumn& column) const;
 
     // Makes COPY's checks, once the columns have their generators. The result's range table has the
     // target alone.

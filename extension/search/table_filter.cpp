@@ -30,11 +30,10 @@ bool has_outer_parameters(const SubPlan* subquery, const EState* state) {
 }
 
 bool suits_workers(List* conditions) {
-    const auto unsafe = [](Oid function) { return func_parallel(function) != PROPARALLEL_SAFE; };
     return !contain_volatile_functions(as<Node>(conditions)) &&
            !pg::any_node(conditions, [&](Node* node) {
                return IsA(node, SubPlan) || IsA(node, CoerceToDomain) ||
-                      pg::calls_function(node, unsafe);
+                      pg::calls_leader_only(node);
            });
 }
 

@@ -136,9 +136,7 @@ bool ForeignChecks::watch(const ForeignKey& key, Rows& rows) const {
     const std::optional<Span> span = consecutive_keys(
         "SELECT " + pg::identifier(key.parent_columns[0]) + pg::rows_of(key.parent));
     if (!span) return false;
-    const std::vector<const TargetColumn*> supplied = job_.target.supplied();
-    rows.watches.push_back(
-        {static_cast<std::size_t>(std::ranges::find(supplied, &column) - supplied.begin()), *span});
+    rows.watches.push_back({job_.target.place_of(column), *span});
     return true;
 }
 

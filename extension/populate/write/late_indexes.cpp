@@ -60,11 +60,9 @@ bool runs_users_code(Relation index) {
 
 // Whether build_together() can take it.
 bool is_shareable(Relation index) {
-    const auto is_unsafe = [](Oid function) { return func_parallel(function) != PROPARALLEL_SAFE; };
-    const auto calls_unsafe = [&](Node* node) { return pg::calls_function(node, is_unsafe); };
     return index->rd_rel->relam == BTREE_AM_OID && !index->rd_index->indisexclusion &&
-           !pg::any_node(RelationGetIndexExpressions(index), calls_unsafe) &&
-           !pg::any_node(RelationGetIndexPredicate(index), calls_unsafe);
+           !pg::any_node(RelationGetIndexExpressions(index), pg::calls_leader_only) &&
+           !pg::any_node(RelationGetIndexPredicate(index), pg::calls_leader_only);
 }
 
 bool is_plain(Oid oid) {

@@ -8,7 +8,6 @@
 #include "extension/populate/write/job_copy.h"
 
 extern "C" {
-#include <catalog/pg_proc_d.h>
 #include <catalog/pg_type_d.h>
 #include <rewrite/rewriteHandler.h>
 #include <storage/condition_variable.h>
@@ -124,9 +123,8 @@ private:
 bool is_parallel_safe(Oid type);
 
 bool is_parallel_safe(void* expression) {  // NOLINT(misc-no-recursion): through domains
-    const auto is_unsafe = [](Oid function) { return func_parallel(function) != PROPARALLEL_SAFE; };
     return !pg::any_node(expression, [&](Node* node) {  // NOLINT(misc-no-recursion)
-        return IsA(node, NextValueExpr) || pg::calls_function(node, is_unsafe) ||
+        return IsA(node, NextValueExpr) || pg::calls_leader_only(node) ||
                (IsA(node, CoerceToDomain) &&
                 !is_parallel_safe(pg::as<CoerceToDomain>(node)->resulttype));
     });

@@ -507,10 +507,11 @@ private:
         const auto first = with("first_name()");
         const auto last = with("last_name()");
         const auto email = with("email()");
-        if (first != columns_.end() && last != columns_.end() && email != columns_.end() &&
-            contains(chosen_, email - columns_.begin()))
-            email->text = concat("email(", pg::identifier(first->name), ", ",
-                                 pg::identifier(last->name), ")");
+        if (email == columns_.end() || !contains(chosen_, email - columns_.begin())) return;
+        std::string names = first != columns_.end() ? pg::identifier(first->name) : "";
+        if (last != columns_.end())
+            names += (names.empty() ? "last_name => " : ", ") + pg::identifier(last->name);
+        email->text = concat("email(", names, ")");
     }
 
     std::vector<TargetColumn>& columns_;

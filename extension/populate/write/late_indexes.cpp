@@ -61,8 +61,8 @@ bool runs_users_code(Relation index) {
 // Whether build_together() can take it.
 bool is_shareable(Relation index) {
     return index->rd_rel->relam == BTREE_AM_OID && !index->rd_index->indisexclusion &&
-           !pg::any_node(RelationGetIndexExpressions(index), pg::calls_leader_only) &&
-           !pg::any_node(RelationGetIndexPredicate(index), pg::calls_leader_only);
+           !pg::any_node(RelationGetIndexExpressions(index), &pg::calls_leader_only) &&
+           !pg::any_node(RelationGetIndexPredicate(index), &pg::calls_leader_only);
 }
 
 bool is_plain(Oid oid) {

@@ -44,16 +44,20 @@ CallSite& CallSite::of(pg::Call& call) {
     return site;
 }
 
-RowReader& CallSite::reader_for(TupleDesc row, MemoryContext parent) {
-    std::optional<RowReader>& rows = kept_->rows;
-    if (rows && rows->reads(row)) return *rows;
-    rows.reset();
-    pg::guard([&] {
-        if (row_context_ != nullptr) MemoryContextDelete(std::exchange(row_context_, nullptr));
-        row_context_ = AllocSetContextCreate(parent, "quarry", ALLOCSET_SMALL_SIZES);
-    });
-    const pg::InContext inside(row_context_);
-    return rows.emplace(lexicon().model(), row);
+RowReader& CallSite::read_row(const pg::Call& call, const char* function,
+                              std::vector<pg::Value>& values) {
+    source::RowArgument& row =
+        row_ ? *row_ : row_.emplace(call, concat("quarry.", function, "(model, t)"));
+    std::unique_ptr<RowReader>& reader = kept_->rows;
+    if (!reader) row.forget();
+    if (row.read(call[1])) {
+        reader = nullptr;
+        const pg::InContext kept(row.memory());  // where output functions keep their caches
+        reader = std::make_unique<RowReader>(lexicon().model(), row.fields());
+    }
+    values.clear();
+    for (const RowReader::Part& part : reader->parts()) values.push_back(row[part.field]);
+    return *reader;
 }
 
 const CallSite::Occurrences& CallSite::occurrences(const std::string& column) {

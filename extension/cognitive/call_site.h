@@ -2,6 +2,7 @@
 #pragma once
 
 #include "extension/cognitive/row_reader.h"
+#include "extension/source/row_argument.h"
 #include "kernels/cognitive/recommender.h"
 
 namespace quarry::cognitive {
@@ -16,7 +17,8 @@ public:
 
     Lexicon& lexicon() { return kept_->lexicon; }
 
-    RowReader& reader_for(TupleDesc row, MemoryContext parent);
+    // For a call whose second argument is a row. Sets `values` to those of the reader's parts.
+    RowReader& read_row(const pg::Call& call, const char* function, std::vector<pg::Value>& values);
 
     struct Occurrences {
         Dictionary tokens;
@@ -48,13 +50,13 @@ private:
         explicit Kept(Oid model) : lexicon(model) {}
 
         Lexicon lexicon;
-        std::optional<RowReader> rows;
+        std::unique_ptr<RowReader> rows;
         std::map<std::string, Occurrences> columns;
     };
 
     Circumstances circumstances_;
     std::unique_ptr<Kept> kept_;
-    MemoryContext row_context_ = nullptr;  // where the reader's output functions keep their caches
+    std::optional<source::RowArgument> row_;
 };
 
 }  // namespace quarry::cognitive

@@ -36,7 +36,7 @@ void warn_of_bins(const ModelColumn* column) {
         concat("recommend sees only the bins of column ", pg::quoted(column->name));
     if (is_first_notice(message))
         pg::notice(message,
-                   "If it holds ids, make it a foreign key or cast it to text, and train again.");
+                   "If it holds ids, end its name in _id or cast it to text, and train again.");
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ public:
           key_column_(check_columns()),
           edits_(model) {
         for (const RowReader::Part& part : reader_.parts())
-            attributes_.push_back(static_cast<AttrNumber>(part.position + 1));
+            attributes_.push_back(part.field.number);
         source_.select(attributes_);
     }
 
@@ -51,11 +51,8 @@ public:
         client::Activity activity("refresh_model", "reading the model");
         read_model(activity);
         activity.begin("comparing", source_.estimated_rows());
-        std::vector<pg::Value> values(source_.relation()->rd_att->natts);
         source_.read([&](const source::Row& row) {
-            for (std::size_t i = 0; i < attributes_.size(); ++i)
-                values[attributes_[i] - 1] = row.values[i];
-            compare(reader_.read(lexicon_, values), row.values[0]);
+            compare(reader_.read(lexicon_, row.values), row.values[0]);
             activity.step();
         });
         if (rows_read_ == 0) {

@@ -5,22 +5,20 @@
 namespace quarry::cognitive {
 namespace {
 
-int attribute_named(TupleDesc row, const std::string& name) {
-    for (int i = 0; i < row->natts; ++i) {
-        const FormData_pg_attribute& own = *TupleDescAttr(row, i);
-        if (!own.attisdropped && name == NameStr(own.attname)) return i;
-    }
-    return -1;
+std::optional<pg::Column> field_named(std::span<const pg::Column> fields, const std::string& name) {
+    const auto found = std::ranges::find(fields, name, &pg::Column::name);
+    return found == fields.end() ? std::nullopt : std::optional(*found);
 }
 
 // The source that the row's type is named after, or else that with most of its columns.
 std::string table_for(Model& model, TupleDesc row) {
+    const std::vector<pg::Column> fields = pg::columns_of(row);
     std::map<std::string, int> shared;
     std::vector<std::string> names;
     for (const ModelColumn& column : model.columns()) {
         for (const Origin& origin : column.origins) {
             names.push_back(origin.name());
-            if (attribute_named(row, origin.column) >= 0) ++shared[origin.table];
+            if (field_named(fields, origin.column)) ++shared[origin.table];
         }
     }
     if (shared.empty()) {
@@ -63,23 +61,20 @@ std::vector<float> mean_of(std::span<const TokenPtr> tokens) {
 }
 
 RowReader::RowReader(Model& model, TupleDesc row)
-    : type_(row->tdtypeid),
-      modifier_(row->tdtypmod),
-      table_(table_for(model, row)),
-      profile_(model.profile(table_)) {
+    : table_(table_for(model, row)), profile_(model.profile(table_)) {
+    const std::vector<pg::Column> fields = pg::columns_of(row);
     for (std::uint32_t number = 0; const ModelColumn& column : model.columns()) {
         for (const Origin& origin : column.origins) {
-            const int position = origin.table == table_ ? attribute_named(row, origin.column) : -1;
-            if (position < 0) continue;
-            const ValueReader reader(TupleDescAttr(row, position)->atttypid, origin.key);
+            const std::optional<pg::Column> field = field_named(fields, origin.column);
+            if (origin.table != table_ || !field) continue;
             parts_.insert(origin.key ? parts_.begin() : parts_.end(),
-                          {position, reader, number, &origin});
+                          {*field, ValueReader(field->type, origin.key), number, &origin});
         }
         ++number;
     }
-    for (const pg::Column& column : pg::columns_of(row)) {
-        if (std::ranges::count(parts_, column.number - 1, &Part::position) == 0)
-            ignored_.push_back(column.name);
+    for (const pg::Column& field : fields) {
+        const auto reads = [&](const Part& part) { return part.field.number == field.number; };
+        if (std::ranges::none_of(parts_, reads)) ignored_.push_back(field.name);
     }
 }
 
@@ -111,13 +106,13 @@ void RowReader::read_part(Lexicon& lexicon, Part& part, pg::Value value, ReadRow
     if (column.for_each_spelling(part.reader, value, take) || part.origin->key) return;
     // Text that is no value of the column's type is as rare as any that training never saw.
     row.values.push_back({part.column, 1, 0});
-    ignore(ValueReader(part.reader.arguments().type, true).text(value.value_or(0)));
+    ignore(ValueReader(part.field.type, true).text(value.value_or(0)));
 }
 
 ReadRow RowReader::read(Lexicon& lexicon, std::span<const pg::Value> values) {
     ReadRow row;
     met_.clear();
-    for (Part& part : parts_) read_part(lexicon, part, values[part.position], row);
+    for (std::size_t i = 0; i < parts_.size(); ++i) read_part(lexicon, parts_[i], values[i], row);
     std::ranges::sort(row.tokens, {}, &Token::text);
     std::ranges::sort(row.values);
     return row;

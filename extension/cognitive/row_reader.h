@@ -26,13 +26,11 @@ public:
     // Matches columns by name. Throws if none matches, or if the model's table is in doubt.
     RowReader(Model& model, TupleDesc row);
 
-    bool reads(TupleDesc row) const { return row->tdtypeid == type_ && row->tdtypmod == modifier_; }
-
     const std::string& table() const { return table_; }
     const TableProfile* profile() const { return profile_; }  // null in a model of format 1
 
     struct Part {
-        int position;  // in the row
+        pg::Column field;  // of the row
         ValueReader reader;
         std::uint32_t column;  // among the model's
         const Origin* origin;
@@ -40,7 +38,7 @@ public:
     std::span<Part> parts() { return parts_; }
     std::span<const std::string> ignored_columns() const { return ignored_; }
 
-    // `values` has one for each of the type's attributes.
+    // `values` has one for each part.
     ReadRow read(Lexicon& lexicon, std::span<const pg::Value> values);
 
     // Empty if nothing about the row is known.
@@ -53,8 +51,6 @@ public:
 private:
     void read_part(Lexicon& lexicon, Part& part, pg::Value value, ReadRow& row);
 
-    Oid type_;
-    int32 modifier_;
     std::string table_;
     const TableProfile* profile_;
     std::vector<Part> parts_;  // the key comes first

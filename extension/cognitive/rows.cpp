@@ -3,11 +3,6 @@
 #include "extension/cognitive/sql.h"
 #include "kernels/cognitive/mixture.h"
 
-extern "C" {
-#include <access/htup_details.h>
-#include <utils/typcache.h>
-}
-
 namespace quarry::cognitive {
 namespace {
 
@@ -17,7 +12,7 @@ public:
     GivenRow(pg::Call& call, const char* function)
         : function_(function),
           site_(CallSite::of(call)),
-          reader_(site_.reader_for(deform(call), call.info()->flinfo->fn_mcxt)),
+          reader_(site_.read_row(call, function, values_)),
           row_(reader_.read(site_.lexicon(), values_)) {
         if (reader_.ignored_columns().empty()) return;
         const std::string message = concat(function, " ignores the column",
@@ -49,50 +44,20 @@ public:
     // Calls visit(name, text) for each column of the row that feeds one of the model's.
     template <typename Visit>
     void for_each_source(std::uint32_t column, const Visit& visit) const {
-        for (const RowReader::Part& part : reader_.parts()) {
+        for (std::size_t i = 0; const RowReader::Part& part : reader_.parts()) {
+            pg::Value value = values_[i++];
             if (part.column != column || part.origin->key) continue;
-            const pg::Value value = values_[part.position];
-            visit(part.origin->column,
-                  value
-                      ? pg::Value(pg::text_datum(pg::text_of(*value, part.reader.arguments().type)))
-                      : std::nullopt);
+            if (value) value = pg::text_datum(pg::text_of(*value, part.field.type));
+            visit(part.origin->column, value);
         }
     }
 
 private:
     Model& model() { return site_.lexicon().model(); }
 
-    TupleDesc deform(pg::Call& call) {
-        call.next();
-        if (const Oid type = call.next_type(); !pg::call(type_is_rowtype, type)) {
-            throw Error(sqlstate::datatype_mismatch,
-                        {.message = concat("source_row must be a row, but has type ",
-                                           pg::call(format_type_be, type)),
-                         .hint = concat("Pass a table's alias, as in SELECT quarry.", function_,
-                                        "(model, t) FROM t.")});
-        }
-        HeapTupleData tuple{};
-        TupleDesc row = pg::guard([&] {
-            tuple.t_data = DatumGetHeapTupleHeader(call[1]);
-            tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
-            return lookup_rowtype_tupdesc_copy(HeapTupleHeaderGetTypeId(tuple.t_data),
-                                               HeapTupleHeaderGetTypMod(tuple.t_data));
-        });
-        values_.resize(row->natts);
-        pg::guard([&] {
-            auto* datums = static_cast<Datum*>(palloc(row->natts * sizeof(Datum)));
-            auto* nulls = static_cast<bool*>(palloc(row->natts));
-            heap_deform_tuple(&tuple, row, datums, nulls);
-            for (int i = 0; i < row->natts; ++i) {
-                if (!nulls[i]) values_[i] = datums[i];
-            }
-        });
-        return row;
-    }
-
     const char* function_;
     CallSite& site_;
-    std::vector<pg::Value> values_;
+    std::vector<pg::Value> values_;  // by part
     RowReader& reader_;
     ReadRow row_;
 };

@@ -185,13 +185,8 @@ QUARRY_FUNCTION(analogy) {
     const bool given = search.take_inputs(call, 3);
     const std::uint32_t k = call.next_count("k", {0});
     const std::optional<std::string> among = call.next_name();
-    const std::string method(pg::detoasted_bytes(call.next_required("method")));
-    const bool adds = pg_strcasecmp(method.c_str(), "3cosadd") == 0;
-    if (!adds && pg_strcasecmp(method.c_str(), "3cosmul") != 0) {
-        throw Error(sqlstate::invalid_parameter_value,
-                    {.message = concat("unknown method ", pg::excerpt(method)),
-                     .hint = "The methods are 3cosadd and 3cosmul."});
-    }
+    pg::Call(call).next_required("method");
+    const bool adds = source::next_choice(call, "method", std::array{"3cosadd", "3cosmul"}) == 0;
     if (!given) return pg::Rows::done();
 
     const Vector a = search.vector(0);
@@ -213,7 +208,7 @@ QUARRY_FUNCTION(analogy) {
 // quarry.semantic_cluster(model, tokens, k, among)
 QUARRY_FUNCTION(semantic_cluster) {
     Search search(call, "semantic_cluster");
-    const auto tokens = next_texts(call, TEXTARRAYOID, "tokens");
+    const auto tokens = source::next_strings(call, "tokens");
     const std::uint32_t k = call.next_count("k", {0});
     if (!tokens) return pg::Rows::done();
     if (tokens->empty())

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "extension/cognitive/sql.h"
+#include "extension/source/key_columns.h"
 
 extern "C" {
 #include <utils/lsyscache.h>
@@ -77,7 +78,7 @@ private:
     std::map<std::string, std::set<Oid>> namesakes_;
 };
 
-bool lists(const Names& names, const std::string& name) {
+bool lists(const source::ColumnNames& names, const std::string& name) {
     return names && std::ranges::count(*names, name) > 0;
 }
 
@@ -107,7 +108,8 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
         Relation relation = table.source.relation();
         const std::optional<pg::Column> key =
             arguments.key_column ? pg::named_column(relation, *arguments.key_column)
-                                 : pg::default_key(relation);
+                                 : source::row_key(relation);
+        const std::vector<pg::Column> keys = source::key_columns(relation);
         for (const pg::Column& column : pg::columns_of(relation)) {
             const Place place{RelationGetRelid(relation), column.number};
             Origin origin = namer.origin(place);
@@ -130,9 +132,13 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
                 arguments.qualified ? namer.origin(final_target(targets, place)).name() : own;
             const ValueReader reader(column.type, names_rows);
             const Kind kind = words ? Kind::words : reader.kind();
-            // Arrays of integers hold ids, as baskets do.
-            const bool may_have_bins =
-                is_ordered(kind) && !(reader.is_array() && reader.is_integer());
+            // An array of integers holds ids, as a basket does.
+            const bool holds_ids =
+                reader.is_integer() &&
+                (reader.is_array() ||
+                 std::ranges::count(keys, column.number, &pg::Column::number) > 0 ||
+                 source::looks_like_identifier(relation, column));
+            const bool may_have_bins = is_ordered(kind) && !holds_ids;
             const bool may_be_text =
                 !arguments.text_columns && reader.is_string() && !reader.is_array();
             planned.try_emplace(own, Planned{{own, kind}});
@@ -148,7 +154,7 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
         }
     }
 
-    for (const Names& names : {arguments.columns, arguments.text_columns}) {
+    for (const source::ColumnNames& names : {arguments.columns, arguments.text_columns}) {
         for (const std::string& name : names.value_or(std::vector<std::string>())) {
             if (all_names.contains(name)) continue;
             if (!arguments.qualified) pg::named_column(tables_.front().source.relation(), name);

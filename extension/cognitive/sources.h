@@ -3,18 +3,17 @@
 
 #include "extension/client/activity.h"
 #include "extension/cognitive/columns.h"
+#include "extension/source/columns.h"
 #include "extension/source/source.h"
 
 namespace quarry::cognitive {
 
-using Names = std::optional<std::vector<std::string>>;
-
 struct SourceArguments {
     std::vector<Oid> tables;
     bool qualified;  // whether names start with their table's
-    Names columns = {};
+    source::ColumnNames columns = {};
     std::optional<std::string> key_column = {};
-    Names text_columns = {};
+    source::ColumnNames text_columns = {};
     std::uint32_t bins = 0;
 };
 

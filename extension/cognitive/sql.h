@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "extension/cognitive/values.h"
 #include "extension/pg/excerpt.h"
 #include "extension/pg/query.h"
 #include "extension/pg/vectors.h"
+#include "extension/source/arguments.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -15,28 +15,6 @@ extern "C" {
 }
 
 namespace quarry::cognitive {
-
-// The elements of an array, as read(reader, element) makes them.
-template <typename Read>
-auto elements_of(Datum array, Oid type, const char* name, const Read& read) {
-    ValueReader reader(type, false);
-    std::vector<decltype(read(reader, array))> all;
-    reader.for_each(array, [&](pg::Value element) {
-        if (!element)
-            throw Error(sqlstate::null_value_not_allowed, {concat(name, " must not contain NULL")});
-        all.push_back(read(reader, *element));
-    });
-    return all;
-}
-
-inline std::optional<std::vector<std::string>> next_texts(pg::Call& call, Oid type,
-                                                          const char* name) {
-    const pg::Value array = call.next();
-    if (!array) return std::nullopt;
-    return elements_of(*array, type, name, [](ValueReader& reader, Datum element) {
-        return std::string(reader.text(element));
-    });
-}
 
 inline Datum null(pg::Call& call) {
     call.info()->isnull = true;

@@ -253,28 +253,29 @@ Datum train(pg::Call& call, Datum name, SourceArguments arguments) {
 // quarry.train(model, source, columns, key_column, text_columns, dimensions, ...)
 QUARRY_FUNCTION(train) {
     const Datum name = call.next_required("model");
-    const Oid source = DatumGetObjectId(call.next_required("source"));
+    const Oid table = DatumGetObjectId(call.next_required("source"));
     return train(call, name,
-                 {.tables = {source},
+                 {.tables = {table},
                   .qualified = false,
-                  .columns = next_texts(call, NAMEARRAYOID, "columns"),
+                  .columns = source::next_strings(call, "columns"),
                   .key_column = call.next_name(),
-                  .text_columns = next_texts(call, NAMEARRAYOID, "text_columns")});
+                  .text_columns = source::next_strings(call, "text_columns")});
 }
 
 // quarry.train_tables(model, sources, columns, text_columns, dimensions, ...)
 QUARRY_FUNCTION(train_tables) {
     const Datum name = call.next_required("model");
-    const std::vector<Oid> sources = elements_of(
-        call.next_required("sources"), REGCLASSARRAYOID, "sources",
-        [](ValueReader& /*reader*/, Datum element) { return DatumGetObjectId(element); });
+    const source::ArrayElements given(call.next_required("sources"));
+    std::vector<Oid> sources;
+    for (const Datum table : source::required_elements(given, "sources"))
+        sources.push_back(DatumGetObjectId(table));
     if (sources.empty())
         throw Error(sqlstate::invalid_parameter_value, {"sources must name a table"});
     return train(call, name,
                  {.tables = sources,
                   .qualified = true,
-                  .columns = next_texts(call, TEXTARRAYOID, "columns"),
-                  .text_columns = next_texts(call, TEXTARRAYOID, "text_columns")});
+                  .columns = source::next_strings(call, "columns"),
+                  .text_columns = source::next_strings(call, "text_columns")});
 }
 
 }  // namespace quarry::cognitive

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cfloat>
 #include <charconv>
 #include <cmath>
 
@@ -14,7 +13,6 @@ extern "C" {
 #include <catalog/pg_type.h>
 #include <mb/pg_wchar.h>
 #include <parser/parse_coerce.h>
-#include <utils/array.h>
 #include <utils/builtins.h>
 #include <utils/date.h>
 #include <utils/float.h>
@@ -53,6 +51,7 @@ constexpr std::array<KindFacts, 11> kKinds{{
 
 const KindFacts& facts_of(Kind kind) { return kKinds[static_cast<std::size_t>(kind)]; }
 
+// Stored tokens are spelt this way, with fewer exponents than PostgreSQL writes.
 template <typename Number>
 std::string number_text(Number number) {
     if (std::isnan(number)) return "NaN";
@@ -64,49 +63,6 @@ std::string number_text(Number number) {
             std::to_chars(digits.begin(), digits.end(), number,
                           plain ? std::chars_format::fixed : std::chars_format::scientific)
                 .ptr};
-}
-
-// The least and the greatest integer of a date or a time stand for the infinities.
-template <typename Integer>
-double with_infinities(Integer value) {
-    using Limits = std::numeric_limits<Integer>;
-    if (value == Limits::min() || value == Limits::max()) return value < 0 ? -HUGE_VAL : HUGE_VAL;
-    return static_cast<double>(value);
-}
-
-double position_of(Oid type, Datum value) {
-    switch (type) {
-        case INT2OID:
-            return DatumGetInt16(value);
-        case INT4OID:
-            return DatumGetInt32(value);
-        case INT8OID:
-        case TIMEOID:
-            return static_cast<double>(DatumGetInt64(value));
-        case FLOAT4OID:
-            return DatumGetFloat4(value);
-        case FLOAT8OID:
-            return DatumGetFloat8(value);
-        case DATEOID:
-            return with_infinities(DatumGetDateADT(value));
-        case TIMESTAMPOID:
-        case TIMESTAMPTZOID:
-            return with_infinities(DatumGetTimestamp(value));
-        case INTERVALOID: {
-            const Interval& span = *DatumGetIntervalP(value);
-            if (std::isinf(with_infinities(span.month)) && std::isinf(with_infinities(span.time))) {
-                return with_infinities(span.time);
-            }
-            const double days = static_cast<double>(span.month) * DAYS_PER_MONTH + span.day;
-            return days * USECS_PER_DAY + static_cast<double>(span.time);
-        }
-        default:
-            return pg::guard([&] {
-                const Datum number =
-                    type == MONEYOID ? DirectFunctionCall1(cash_numeric, value) : value;
-                return DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow, number));
-            });
-    }
 }
 
 // Nothing if the text is refused. Before 16 that takes catching an error, which is safe here: these
@@ -198,7 +154,8 @@ std::optional<double> parse_position(Kind kind, std::string_view text) {
         return parse_bool(whole.c_str(), &truth) ? std::optional<double>(truth) : std::nullopt;
     }
     const pg::Value value = try_input(facts_of(kind).input, std::string(text));
-    return value ? std::optional(position_of(facts_of(kind).type, *value)) : std::nullopt;
+    if (!value) return std::nullopt;
+    return source::ColumnType::of(facts_of(kind).type)->position(*value);
 }
 
 // An apostrophe between letters is part of its word.
@@ -241,45 +198,29 @@ ValueReader::ValueReader(Oid type, bool whole)
             array_ = true;
             type_ = getBaseType(element);
         }
-        get_typlenbyvalalign(type_, &length_, &by_value_, &alignment_);
         string_ = TypeCategory(type_) == TYPCATEGORY_STRING;
         Oid function = InvalidOid;
         bool is_varlena = false;
         getTypeOutputInfo(type_, &function, &is_varlena);
         fmgr_info(function, &output_);
     });
-    const auto* known = std::ranges::find(kKinds, type_, &KindFacts::type);
-    if (known != kKinds.end()) kind_ = static_cast<Kind>(known - kKinds.begin());
-    if (is_integer() || type_ == NUMERICOID || type_ == MONEYOID) kind_ = Kind::number;
+    column_type_ = source::ColumnType::of(type_);
+    if (column_type_ == nullptr) return;
+    const auto* known = std::ranges::find(kKinds, column_type_->oid, &KindFacts::type);
+    if (known != kKinds.end()) {
+        kind_ = static_cast<Kind>(known - kKinds.begin());
+    } else if (column_type_->is_number()) {
+        kind_ = Kind::number;
+    }
 }
 
 bool ValueReader::is_parallel_safe() const {
     return pg::call(func_parallel, output_.fn_oid) == PROPARALLEL_SAFE;
 }
 
-bool ValueReader::is_integer() const {
-    return type_ == INT2OID || type_ == INT4OID || type_ == INT8OID;
-}
-
-ValueReader::Elements ValueReader::elements(Datum array) const {
-    return pg::guard([&] {
-        Elements all{};
-        ArrayType* flat = DatumGetArrayTypeP(array);
-        deconstruct_array(flat, ARR_ELEMTYPE(flat), length_, by_value_, alignment_, &all.values,
-                          &all.nulls, &all.count);
-        return all;
-    });
-}
-
-double ValueReader::position(Datum value) const { return position_of(type_, value); }
-
 // Keys must stay apart, so the types that a position cannot hold exactly do not go through one.
 std::string_view ValueReader::text(Datum value) {
-    const auto integer = [&](std::int64_t number) {
-        buffer_.resize(24);
-        return std::string_view(buffer_.data(),
-                                std::to_chars(buffer_.data(), &buffer_.back(), number).ptr);
-    };
+    if (is_integer()) return buffer_ = column_type_->text(value);
     switch (type_) {
         case TEXTOID:
         case VARCHAROID:
@@ -290,12 +231,6 @@ std::string_view ValueReader::text(Datum value) {
         }
         case BOOLOID:
             return DatumGetBool(value) ? "true" : "false";
-        case INT2OID:
-            return integer(DatumGetInt16(value));
-        case INT4OID:
-            return integer(DatumGetInt32(value));
-        case INT8OID:
-            return integer(DatumGetInt64(value));
         case NUMERICOID:
             return pg::guard([&] { return numeric_normalize(DatumGetNumeric(value)); });
         case FLOAT4OID:

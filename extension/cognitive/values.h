@@ -6,12 +6,13 @@
 #include <string>
 #include <string_view>
 
-#include "extension/pg/function.h"
-#include "extension/pg/varlena.h"
+#include "extension/source/array.h"
+#include "extension/source/column_type.h"
 
 namespace quarry::cognitive {
 
-// What a model's column holds. From `number` on, values have an order and may fall into bins.
+// What a model's column holds. From `number` on, each stands for ordered source::ColumnTypes, and
+// its values may fall into bins.
 enum class Kind : std::uint8_t {
     imported,
     text,
@@ -60,38 +61,26 @@ public:
     Kind kind() const { return kind_; }
     bool is_array() const { return array_; }
     bool is_string() const { return string_; }
-    bool is_integer() const;
+    bool is_integer() const { return is_ordered(kind_) && column_type_->is_integer(); }
 
     // Calls visit(pg::Value) for the value, or for each of its elements.
     template <typename Visit>
     void for_each(pg::Value value, const Visit& visit) const {
         if (!array_ || !value) return visit(value);
-        const Elements all = elements(*value);
-        for (int i = 0; i < all.count; ++i) {
-            pg::check_interrupts();
-            visit(all.nulls[i] ? std::nullopt : pg::Value(all.values[i]));
-        }
+        source::ArrayElements(*value).for_each(visit);
     }
 
     std::string_view text(Datum value);
-    double position(Datum value) const;  // of an ordered kind
+    // Of an ordered kind.
+    double position(Datum value) const { return column_type_->position(value); }
 
 private:
-    struct Elements {
-        Datum* values;
-        bool* nulls;
-        int count;
-    };
-    Elements elements(Datum array) const;
-
     Arguments arguments_;
     Oid type_;
+    const source::ColumnType* column_type_ = nullptr;  // null if it is known only by its text
     bool array_ = false;
     bool string_ = false;
     Kind kind_ = Kind::text;
-    std::int16_t length_ = 0;
-    bool by_value_ = false;
-    char alignment_ = 0;
     FmgrInfo output_{};
     std::string buffer_;
 };

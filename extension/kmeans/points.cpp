@@ -1,11 +1,11 @@
 #include "extension/kmeans/points.h"
 
+#include "extension/source/array.h"
 #include "extension/source/column_type.h"
+#include "extension/source/vectors.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
-#include <utils/array.h>
-#include <utils/lsyscache.h>
 }
 
 namespace quarry::kmeans {
@@ -32,26 +32,9 @@ PointColumns get_columns(protocol::Message& arguments, Relation relation) {
     return columns;
 }
 
-struct Elements {
-    Datum* values = nullptr;
-    bool* nulls = nullptr;
-    int count = 0;
-
-    explicit Elements(ArrayType* array) {
-        pg::guard([&] {
-            int16 length = 0;
-            bool by_value = false;
-            char alignment = 0;
-            get_typlenbyvalalign(ARR_ELEMTYPE(array), &length, &by_value, &alignment);
-            deconstruct_array(array, ARR_ELEMTYPE(array), length, by_value, alignment, &values,
-                              &nulls, &count);
-        });
-    }
-};
-
 ArrayType* as_doubles(ArrayType* integers) {
     const source::ColumnType& type = *source::ColumnType::of(ARR_ELEMTYPE(integers));
-    const Elements elements(integers);
+    const source::ArrayElements elements(PointerGetDatum(integers));
     for (Datum& value : std::span(elements.values, elements.count))
         value = Float8GetDatum(type.number(value));
     return pg::call(construct_md_array, elements.values, elements.nulls, ARR_NDIM(integers),
@@ -142,7 +125,7 @@ std::span<const double> PointEncoder::exact_values(Datum array) {
     if (element_type_ != NUMERICOID)
         return {reinterpret_cast<const double*>(ARR_DATA_PTR(values)), count};
     const source::ColumnType& type = *source::ColumnType::named("numeric");
-    const Elements elements(values);
+    const source::ArrayElements elements(array);
     exact_.resize(count);
     for (std::size_t i = 0; i < count; ++i) exact_[i] = type.number(elements.values[i]);
     return exact_;
@@ -167,23 +150,10 @@ std::optional<Vector> PointEncoder::read(Datum value) {
 }
 
 void PointEncoder::add(const source::Row& row) {
-    bool reading = true;
-    try {
-        const pg::Value stored = row.values[0];
-        const std::optional<Vector> point = stored ? read(*stored) : std::nullopt;
-        reading = false;
-        if (point) return add_point(*point, row);
-        ++losses_.skipped;
-    } catch (Error& error) {
-        const bool about_row = error.sqlstate() == sqlstate::data_exception ||
-                               error.sqlstate() == sqlstate::program_limit_exceeded;
-        if (reading || (about_row && error.text().detail.empty())) {
-            error.set_detail(columns_.key
-                                 ? pg::describe_row(relation_.get(), *columns_.key, key_of(row))
-                                 : concat("A row of ", pg::name_of(relation_.get()), "."));
-        }
-        throw;
-    }
+    const bool used = source::use_vector(
+        row, relation_.get(), columns_.key, [&](Datum value) { return read(value); },
+        [&](Vector point) { add_point(point, row); });
+    losses_.skipped += used ? 0 : 1;
 }
 
 // An error that every row shares, as in a constant dimension, moves no row from another.

@@ -3,29 +3,33 @@
 
 #include "extension/pg/excerpt.h"
 #include "extension/pg/query.h"
+#include "extension/source/array.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
-#include <utils/array.h>
 }
 
 namespace quarry::source {
+
+// The elements of an argument, which must not be NULL.
+inline std::span<const Datum> required_elements(const ArrayElements& elements,
+                                                const char* argument) {
+    if (std::count(elements.nulls, elements.nulls + elements.count, true) > 0)
+        throw Error(sqlstate::null_value_not_allowed,
+                    {concat(argument, " must not contain a NULL")});
+    return {elements.values, static_cast<std::size_t>(elements.count)};
+}
 
 // The next argument, a name[] or a text[]; nothing for NULL.
 inline std::optional<std::vector<std::string>> next_strings(pg::Call& call, const char* argument) {
     const pg::Value given = call.next();
     if (!given) return std::nullopt;
-    ArrayType* array = pg::guard([&] { return DatumGetArrayTypeP(*given); });
-    ArrayIterator elements = pg::call(array_create_iterator, array, 0, nullptr);
+    const ArrayElements elements(*given);
     std::vector<std::string> strings;
-    Datum value = 0;
-    for (bool null = false; pg::call(array_iterate, elements, &value, &null);) {
-        if (null) {
-            throw Error(sqlstate::null_value_not_allowed,
-                        {concat(argument, " must not contain a NULL")});
-        }
-        strings.emplace_back(ARR_ELEMTYPE(array) == NAMEOID ? NameStr(*DatumGetName(value))
-                                                            : pg::detoasted_bytes(value));
+    for (const Datum value : required_elements(elements, argument)) {
+        pg::check_interrupts();
+        strings.emplace_back(ARR_ELEMTYPE(elements.array) == NAMEOID ? NameStr(*DatumGetName(value))
+                                                                     : pg::detoasted_bytes(value));
     }
     return strings;
 }

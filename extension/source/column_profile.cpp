@@ -44,7 +44,7 @@ ColumnProfile::ColumnProfile(Relation relation, pg::Column column, bool named, c
       type_(ColumnType::of(column_.type)),
       named_(named),
       argument_(argument) {
-    if (!named && type_->family == ColumnType::Family::integer) integers_.emplace();
+    if (!named && type_->is_integer()) integers_.emplace();
 }
 
 std::vector<ColumnProfile> ColumnProfile::of(Relation relation, const ChosenColumns& chosen,

@@ -97,6 +97,16 @@ const ColumnType* ColumnType::named(std::string_view name) {
 
 bool ColumnType::has_nan() const { return is_float() || oid == NUMERICOID; }
 
+double ColumnType::position(Datum stored) const {
+    if (oid != INTERVALOID) return number(plain(stored));
+    const Interval& span = *DatumGetIntervalP(stored);
+#if PG_VERSION_NUM >= 170000
+    if (INTERVAL_NOT_FINITE(&span)) return std::copysign(HUGE_VAL, span.time);
+#endif
+    const double days = static_cast<double>(span.month) * DAYS_PER_MONTH + span.day;
+    return days * USECS_PER_DAY + static_cast<double>(span.time);
+}
+
 Datum ColumnType::plain(Datum stored) const {
     if (oid == INTERVALOID) return Int64GetDatum(microseconds_of(*DatumGetIntervalP(stored)));
     if (oid != MONEYOID) return stored;
@@ -168,7 +178,7 @@ std::string ColumnType::text(Datum value) const {
     if (oid == FLOAT4OID) return float_text(DatumGetFloat4(value));
     if (oid == FLOAT8OID) return float_text(DatumGetFloat8(value));
     if (oid == INTERVALOID) return interval_text(whole(value));
-    if (family == Family::integer) return std::to_string(whole(value));
+    if (is_integer()) return std::to_string(whole(value));
     return pg::guard([&] {
         if (!is_whole()) return DatumGetCString(DirectFunctionCall1(numeric_out, value));
         const int utc = 0;

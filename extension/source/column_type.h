@@ -19,9 +19,10 @@ struct ColumnType {
     static const ColumnType* named(std::string_view name);
 
     bool ordered() const { return family != Family::category; }
+    bool is_integer() const { return family == Family::integer; }
     bool is_float() const { return family == Family::floating; }
     bool is_whole() const { return ordered() && !is_float() && family != Family::decimal; }
-    bool is_number() const { return family == Family::integer || (ordered() && !is_whole()); }
+    bool is_number() const { return is_integer() || (ordered() && !is_whole()); }
     bool has_nan() const;
 
     // Whether a model of the other type can read a column of this one.
@@ -29,8 +30,12 @@ struct ColumnType {
         return this == &other || (is_number() && other.is_number());
     }
 
-    // The rest is for ordered types. It takes and returns plain values: a column's own, but for
-    // money, which is a numeric, and an interval, which is a bigint of microseconds.
+    // The rest is for ordered types. This is number(plain(stored)), for intervals of any length
+    // too.
+    double position(Datum stored) const;
+
+    // The others take and return plain values: a column's own, but for money, which is a numeric,
+    // and an interval, which is a bigint of microseconds.
     Datum plain(Datum stored) const;
 
     bool is_nan(Datum value) const;

@@ -95,6 +95,13 @@ std::vector<pg::Column> key_columns(Relation relation) {
     return keys;
 }
 
+// A view's column named id comes before a key that is traced.
+std::optional<pg::Column> row_key(Relation relation) {
+    if (std::optional<pg::Column> own = pg::default_key(relation)) return own;
+    const std::vector<pg::Column> keys = key_columns(relation);
+    return keys.size() == 1 ? std::optional(keys.front()) : std::nullopt;
+}
+
 bool looks_like_identifier(Relation relation, const pg::Column& column) {
     return has_identifier_name(column.name) || is_constrained(origin_of(relation, column.number));
 }

@@ -9,7 +9,7 @@ extern "C" {
 
 namespace quarry::source {
 
-RowArgument::RowArgument(const pg::Call& call, const char* example) {
+RowArgument::RowArgument(const pg::Call& call, std::string_view example) {
     FmgrInfo& function = *call.info()->flinfo;
     const Oid type = pg::call(get_fn_expr_argtype, &function, 1);
     if (!pg::call(type_is_rowtype, type)) {

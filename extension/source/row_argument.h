@@ -1,4 +1,4 @@
-// For functions of (model jsonb, source_row anyelement), which are called for each row.
+// For functions of (model, source_row anyelement), which are called for each row.
 #pragma once
 
 #include "extension/pg/memory.h"
@@ -10,12 +10,12 @@ namespace quarry::source {
 class RowArgument {
 public:
     // `example` is a call of the function, for a hint.
-    RowArgument(const pg::Call& call, const char* example);
+    RowArgument(const pg::Call& call, std::string_view example);
 
     // Returns whether it is the first row, or has other columns than the last.
     bool read(Datum row);
 
-    std::vector<pg::Column> columns() const { return pg::columns_of(fields_); }
+    TupleDesc fields() const { return fields_; }
     pg::Value operator[](const pg::Column& column) const {
         const int field = column.number - 1;
         return nulls_[field] ? std::nullopt : pg::Value(values_[field]);
@@ -57,7 +57,8 @@ public:
         if (site.row_.read(call[1])) {
             site.reader_ = nullptr;
             const pg::InContext kept(site.row_.memory());
-            site.reader_ = std::make_unique<Reader>(site.model_, site.row_.columns(), "the row");
+            site.reader_ = std::make_unique<Reader>(site.model_, pg::columns_of(site.row_.fields()),
+                                                    "the row");
         }
         return site;
     }

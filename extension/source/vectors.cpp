@@ -61,23 +61,10 @@ Vector VectorEncoder::read(Datum value) {
 }
 
 void VectorEncoder::add(const Row& row) {
-    bool reading = true;
-    try {
-        const pg::Value stored = row.values[0];
-        const std::optional<Vector> vector = stored ? std::optional(read(*stored)) : std::nullopt;
-        reading = false;
-        if (vector) return add_vector(*vector, row);
-        ++skipped;
-    } catch (Error& error) {
-        const bool about_row = error.sqlstate() == sqlstate::data_exception ||
-                               error.sqlstate() == sqlstate::program_limit_exceeded;
-        if (reading || (about_row && error.text().detail.empty())) {
-            error.set_detail(columns_.key
-                                 ? pg::describe_row(relation_.get(), *columns_.key, key_of(row))
-                                 : concat("A row of ", pg::name_of(relation_.get()), "."));
-        }
-        throw;
-    }
+    const bool used = use_vector(
+        row, relation_.get(), columns_.key, [&](Datum value) { return read(value); },
+        [&](Vector vector) { add_vector(vector, row); });
+    skipped += used ? 0 : 1;
 }
 
 std::string_view VectorEncoder::payload_of(const Row& row) {

@@ -23,6 +23,29 @@ struct VectorColumns {
     std::vector<AttrNumber> numbers() const;
 };
 
+// Calls use(read(value)) for a row's first value, and returns whether there was a vector. An error
+// of read(), or one of use() about the data, gets the row for its detail. Its key comes second.
+template <typename Read, typename Use>
+bool use_vector(const Row& row, Relation relation, const std::optional<pg::Column>& key,
+                const Read& read, const Use& use) {
+    bool reading = true;
+    try {
+        const pg::Value stored = row.values[0];
+        const std::optional<Vector> vector = stored ? read(*stored) : std::optional<Vector>();
+        reading = false;
+        if (vector) use(*vector);
+        return vector.has_value();
+    } catch (Error& error) {
+        const bool about_row = error.sqlstate() == sqlstate::data_exception ||
+                               error.sqlstate() == sqlstate::program_limit_exceeded;
+        if (reading || (about_row && error.text().detail.empty())) {
+            error.set_detail(key ? pg::describe_row(relation, *key, row.values[1])
+                                 : concat("A row of ", pg::name_of(relation), "."));
+        }
+        throw;
+    }
+}
+
 // Skips NULL vectors. An error that a vector causes, in add_vector() too if it is a data_exception,
 // names the row.
 class VectorEncoder : public Encoder {

@@ -1,4 +1,4 @@
--- Which columns a tree and a model of segments learn from.
+-- Which columns trees, segments and cognitive models learn from, and which they take for keys.
 BEGIN;
 SELECT no_plan();
 SET client_min_messages = warning;
@@ -31,6 +31,18 @@ SELECT learns_from('imported', '["region_id", "paid", "population"]', 'by names 
 CREATE VIEW series AS SELECT line, gone FROM imported;
 SELECT ok(quarry.tree_fit('series', 'gone') @> '{"accuracy": 1}', 'a serial number stays if it is all that there is');
 SELECT is(quarry.tree_fit('customers', 'gone', '{number,calls}')#>>'{nodes,0,feature}', 'number', 'and so does a key that is named');
+
+-- A cognitive model keeps them all, and gives an identifier no bins.
+CREATE FUNCTION roles(source regclass, OUT keys text[], OUT binned text[]) LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM quarry.train('m', source, dimensions => 4, epochs => 1, replace => true);
+    SELECT array_agg(column_name) FILTER (WHERE about @> '{"origins": [{"key": true}]}'),
+           array_agg(column_name ORDER BY column_name) FILTER (WHERE about->'bins' <> '[]') INTO keys, binned FROM m;
+END $$;
+CREATE VIEW renumbered AS SELECT n, calls, -n AS id FROM training;
+SELECT is(roles(source)::text, expected, 'the key and the bins of a cognitive model of ' || source) FROM (VALUES
+    ('customers'::regclass, '({number},{calls})'), ('training', '({n},{calls})'), ('joined', '(,{calls})'),
+    ('renumbered', '({id},{calls})'), ('sales', '(,)'), ('weekly', '(,{week})'), ('imported', '(,"{line,paid,population}")')
+) v (source, expected);
 
 CREATE VIEW one AS SELECT 1 AS x, true AS gone;
 CREATE VIEW other AS TABLE one;

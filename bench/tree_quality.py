@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.database import CORES, Database
-from bench.tables import Table
+from bench.tables import Table, load
 
 Places = NDArray[np.int64]
 Scores = dict[str, float]
@@ -21,12 +21,12 @@ class Folds:
         """CART gets text one-hot encoded, and LightGBM as categories. Both take NaN."""
         import pandas as pd
 
-        features = table.rows.drop(columns=table.target)
+        features = table.features
         texts = [name for name, dtype in features.dtypes.items() if dtype.kind not in "ifb"]
         self.table = table
         self.one_hot = pd.get_dummies(features, dummy_na=True).to_numpy(float)
         self.coded = features.astype(dict.fromkeys(texts, "category"))
-        self.targets = table.rows[table.target].to_numpy()
+        self.targets = table.targets
 
     def __iter__(self) -> Iterator[tuple[Places, Places]]:
         from sklearn.model_selection import KFold, StratifiedKFold
@@ -93,7 +93,7 @@ class Folds:
 def compare(db: Database, table: Table) -> dict[str, Scores]:
     """The means over the folds, by learner."""
     folds = Folds(table)
-    table.load("whole")
+    load("whole", table.rows)
     found: dict[str, list[Scores]] = {}
     for train, test in folds:
         scores = {"quarry": folds.quarry(db, test)}

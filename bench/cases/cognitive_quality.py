@@ -4,30 +4,37 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bench.database import Database, Floats, Ids
-from bench.files import File, Labelled, find, load
 from bench.options import Options
 from bench.report import note
+from bench.tables import (
+    ABALONE,
+    ADULT,
+    BANK,
+    INSURANCE,
+    MAMMOGRAPHY,
+    PAGES,
+    PENGUINS,
+    TELCO,
+    File,
+    find,
+    load,
+)
 
 SEEDS = range(3)
 
-ADULT = File("adult.csv", header=True, keyed=True)
-ABALONE = File("abalone.csv", header=True, keyed=True)
-BANK = File("bank.txt", 0)
-CANCER = File("wisc_bc_data.csv", 1, header=True, keyed=True)
+CANCER = File("wisc_bc_data.csv", 0, header=True, keyed=True)
 ECOLI = File("ecoli.csv")
 GERMAN = File("german.csv")
 GLASS = File("glass.csv")
 IONOSPHERE = File("ionosphere.csv")
 LETTERS = File("letterdata.csv", 0, header=True)
-MAMMOGRAPHY = File("mammography.csv", header=True, keyed=True)
 MUSHROOMS = File("mushrooms.csv", 0, header=True)
-PAGES = File("page-blocks.csv", 1, header=True, keyed=True)
-PENGUINS = File("penguins.csv", 0, header=True)
 PHONEME = File("phoneme.csv")
 PIMA = File("pima-indians-diabetes.csv")
 SEEDS_OF_WHEAT = File("wheat-seeds.csv")
@@ -39,8 +46,8 @@ SIMILAR = {
     "similar": {
         ADULT: False,
         ABALONE: True,
-        File("insurance.csv", header=True, keyed=True): True,
-        File("telco.csv", header=True, keyed=True): False,
+        INSURANCE: True,
+        TELCO: False,
         PENGUINS: False,
         File("iris.csv"): False,
         BANK: False,
@@ -104,26 +111,25 @@ ANOMALIES: dict[str, dict[File, tuple[Callable[[str], bool], bool]]] = {
 }
 
 
-def one_hot(table: Labelled) -> Floats:
+def one_hot(features: Any) -> Floats:
     """Numbers are standardised, with the mean for NULL, and the other columns are one-hot."""
-    parts = []
-    for cells, kind in zip(zip(*table.rows, strict=True), table.types, strict=True):
-        if kind == "text":
-            codes = np.unique([cell or "" for cell in cells], return_inverse=True)[1]
-            parts.append(np.eye(codes.max() + 1)[codes])
-        else:
-            numbers = np.array([cell or "nan" for cell in cells], float)[:, None]
-            parts.append(np.nan_to_num((numbers - np.nanmean(numbers)) / (np.nanstd(numbers) or 1)))
-    return np.hstack(parts).astype(np.float32)
+    import pandas as pd
+
+    parts = [
+        ((column - column.mean()) / (column.std(ddof=0) or 1)).fillna(0)
+        if column.dtype.kind in "if"
+        else pd.get_dummies(column, dummy_na=column.hasnans)
+        for _, column in features.items()
+    ]
+    return np.asarray(pd.concat(parts, axis=1), np.float32)
 
 
-def predicted(near: Ids, labels: list[str], is_number: bool) -> float:
+def predicted(near: Ids, labels: NDArray[Any], is_number: bool) -> float:
     """R² for a number, the area under the curve for two classes, and else the accuracy."""
     from sklearn.metrics import r2_score, roc_auc_score
 
     if is_number:
-        numbers = np.array(labels, float)
-        return float(r2_score(numbers, numbers[near].mean(axis=1)))
+        return float(r2_score(labels, labels[near].mean(axis=1)))
     classes = np.unique(labels, return_inverse=True)[1]
     if classes.max() == 1:
         return float(roc_auc_score(classes, classes[near].mean(axis=1)))
@@ -158,14 +164,14 @@ def similar(db: Database, case: str) -> None:
             continue
         # Some files are sorted by their label, which would decide ties.
         order = np.random.default_rng(0).permutation(len(table.rows))
-        table = Labelled([table.rows[i] for i in order], [table.labels[i] for i in order])
-        load(db, "source", table.types, table.rows)
+        features, labels = table.features.iloc[order], table.targets[order]
+        load("source", features)
         scores = []
         for seed in SEEDS if len(order) < 5000 else SEEDS[:1]:
             train(db, seed)
-            scores.append(predicted(np.array(db.value(nearest)), table.labels, is_number))
-        near = NearestNeighbors().fit(one_hot(table)).kneighbors(None, 10)[1]
-        peer = predicted(near, table.labels, is_number)
+            scores.append(predicted(np.array(db.value(nearest)), labels, is_number))
+        near = NearestNeighbors().fit(one_hot(features)).kneighbors(None, 10)[1]
+        peer = predicted(near, labels, is_number)
         results[file.name] = row(file.name, statistics.mean(scores), peer)
     compare(results)
 
@@ -180,13 +186,13 @@ def anomalies(db: Database, case: str) -> None:
     for file, (is_anomaly, thinned) in ANOMALIES[case].items():
         if (table := file.read()) is None:
             continue
-        odd = np.array([is_anomaly(label) for label in table.labels])
+        odd = np.array([is_anomaly(str(label)) for label in table.targets])
         chosen = np.random.default_rng(0).permutation(np.flatnonzero(odd))
         most = max(8, int((~odd).sum()) // 20) if thinned else None
         kept = np.concatenate([np.flatnonzero(~odd), chosen[:most]])
-        table = Labelled([table.rows[i] for i in kept], [])
-        load(db, "source", table.types, table.rows)
-        features, ours, peer = one_hot(table), [], []
+        rows = table.features.iloc[kept]
+        load("source", rows)
+        features, ours, peer = one_hot(rows), [], []
         for seed in SEEDS:
             train(db, seed)
             ours.append(roc_auc_score(odd[kept], db.value(scores)))
@@ -207,7 +213,7 @@ def recommend_for(db: Database, name: str, pairs: Ids) -> None:
         best = np.argsort(np.where(known > 0, np.inf, -scores)[users], axis=1)[:, :10]
         return float(wanted[users[:, None], best].mean())
 
-    load(db, "source", ["text", "text"], pairs[~withheld].astype(str).tolist())
+    load("source", pairs[~withheld].astype(str))
     train(db, 0)
     found = db.value(f"""
         SELECT array_agg(ARRAY[u, value::int])

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import gc
 import math
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -18,6 +16,7 @@ import psycopg
 from bench.database import CORES, Database
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
+from bench.tables import find
 
 PHASES = re.compile(r"itemsets: reading (\S+) ms, recoding (\S+) ms, counting (\S+) ms")
 GIGABYTE_BASKETS = 10_500_000
@@ -115,17 +114,17 @@ def from_file(
 ) -> Callable[[Database, Options], None]:
     def case(db: Database, options: Options) -> None:
         print(f"\nitemsets: {name} at {support}, {kind}")
-        if not os.environ.get("QUARRY_DATA"):
-            return note("skipped: QUARRY_DATA is not set")
+        if (path := find(name)) is None:
+            return
         db.run("CREATE TABLE baskets (basket text[])")
         with (
             psycopg.connect() as connection,
             connection.cursor().copy("COPY baskets FROM STDIN") as copy,
         ):
-            for line in (Path(os.environ["QUARRY_DATA"]) / name).read_text().splitlines():
+            for line in path.read_text().splitlines():
                 copy.write_row([line.split(separator)])
         db.run("VACUUM ANALYZE baskets")
-        return beside_pyfim(support, 11, kind)
+        beside_pyfim(support, 11, kind)
 
     return case
 

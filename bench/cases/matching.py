@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from bench.database import CORES, Database
-from bench.files import find, load, read_csv
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
+from bench.tables import find, load, read_csv
 
 Record = tuple[str, ...]
 
@@ -78,9 +78,8 @@ def first_matches(db: Database) -> dict[int, int]:
 def records(db: Database, options: Options) -> None:
     print("\nfirst hits: match_rows, and TF-IDF of trigrams within words and across them")
     for data in linkages():
-        types = ["text"] * len(data.left[0])
-        load(db, "queries", types, data.left)
-        load(db, "source", types, data.right)
+        load("queries", data.left)
+        load("source", data.right)
         scores = [data.first_hits(first_matches(db))]
         for analyzer in ("char_wb", "char"):
             vectors = tf_idf([" ".join(record) for record in data.left + data.right], analyzer)
@@ -97,7 +96,7 @@ def sentences(db: Database, options: Options) -> None:
         if (path := find(name)) is None:
             continue
         rows = read_csv(path)
-        load(db, "source", ["text", "text", "float8"], rows)
+        load("source", rows)
         found = [
             db.value("""
                 WITH t AS (SELECT id, quarry.text_tensor(c0) a, quarry.text_tensor(c1) b
@@ -172,7 +171,7 @@ def speed(db: Database, options: Options) -> None:
         return
     words = re.findall(r"^([a-z]{4,}) ", path.read_text(), re.MULTILINE)
     for table, records in zip(("source", "queries"), businesses(words, rows), strict=True):
-        load(db, table, ["text"] * 4, records)
+        load(table, records)
 
     def check(_: str, right: int) -> None:
         note(f"{right / rows:.4f} of the first hits are right")

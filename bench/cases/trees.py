@@ -14,15 +14,40 @@ from typing import Any
 import numpy as np
 import psycopg
 
+from bench import tables
 from bench.database import CORES, Database
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
-from bench.tables import FILES, RDATASETS, UNSEEN, Table
+from bench.tables import File, RDataset
 from bench.tree_quality import compare
 
 BUILD = Path(os.environ.get("BUILD", "build"))
 SHOWN = ("auc", "accuracy", "r2", "leaves", "seconds")
 FRESH_ROWS = 200_000
+
+REAL: list[File | RDataset] = [
+    *(tables.ADULT, tables.BANK, tables.MAMMOGRAPHY, tables.PAGES, tables.PENGUINS, tables.TELCO),
+    *(tables.ABALONE, tables.INSURANCE),
+    RDataset("ISLR/Default", "default"),
+    RDataset("ISLR/Caravan", "Purchase"),
+    RDataset("modeldata/credit_data", "Status"),
+    RDataset("ggplot2/diamonds", "price"),
+    RDataset("MASS/Boston", "medv"),
+    RDataset("modeldata/concrete", "compressive_strength"),
+]
+
+# No default was chosen with these in view.
+UNSEEN = [
+    RDataset("modeldata/attrition", "Attrition"),
+    RDataset("modeldata/mlc_churn", "churn"),
+    RDataset("modeldata/lending_club", "Class"),
+    RDataset("modeldata/hpc_data", "class"),
+    RDataset("DAAG/spam7", "yesno"),
+    RDataset("modeldata/ames", "Sale_Price"),
+    RDataset("AER/CPS1988", "wage"),
+    RDataset("Ecdat/Computers", "price"),
+    RDataset("ISLR/College", "Outstate"),
+]
 
 
 def fit(db: Database, source: str, target: str = "class", seed: int = 0) -> dict[str, Any]:
@@ -62,12 +87,11 @@ def boards(db: Database, options: Options) -> None:
         db.run("DROP VIEW train; DROP TABLE fresh")
 
 
-def quality(db: Database, names: Iterable[str]) -> None:
+def quality(db: Database, sources: Iterable[File | RDataset]) -> None:
     db.run("SET quarry.processor = cpu")
-    for name in names:
-        print(f"\ntrees: {name}, the means of five folds")
-        if (rows := Table.named(name)) is None:
-            note("skipped: QUARRY_DATA is not set")
+    for source in sources:
+        print(f"\ntrees: {source.name}, the means of five folds")
+        if (rows := source.read()) is None:
             continue
         for learner, scores in compare(db, rows).items():
             shown = (f"{metric} {scores[metric]:.4g}" for metric in SHOWN if metric in scores)
@@ -75,7 +99,7 @@ def quality(db: Database, names: Iterable[str]) -> None:
 
 
 def real_data(db: Database, options: Options) -> None:
-    quality(db, [*FILES, *RDATASETS])
+    quality(db, REAL)
 
 
 def unseen_data(db: Database, options: Options) -> None:
@@ -84,16 +108,16 @@ def unseen_data(db: Database, options: Options) -> None:
 
 def adult(db: Database, options: Options) -> None:
     print("\ntrees: the default fit of adult, with five seeds")
-    if (rows := Table.named("adult")) is None:
-        return note("skipped: QUARRY_DATA is not set")
+    if (census := tables.ADULT.read()) is None:
+        return
 
     def check(_: int, tree: dict[str, Any]) -> None:
         if tree["accuracy"] < 0.86:
             raise AssertionError(f"the tree has an accuracy of {tree['accuracy']}")
 
-    rows.load("adult")
+    tables.load("adult", census.rows)
     show("tree_fit", measure(lambda seed: fit(db, "adult", "income", seed), range(5), check))
-    return db.run("DROP TABLE adult")
+    db.run("DROP TABLE adult")
 
 
 def time_cart(rows: int, leaves: int) -> tuple[Timing, float]:

@@ -1,5 +1,6 @@
 // quarry.frequent_itemsets and quarry.association_rules.
 #include "extension/itemsets/mining.h"
+#include "extension/pg/settings.h"
 #include "extension/source/arguments.h"
 #include "kernels/itemsets/condensed.h"
 #include "kernels/itemsets/rules.h"
@@ -89,6 +90,15 @@ void walk(const Lattice& lattice, const char* phase, client::Activity& activity,
     });
 }
 
+// A result may stay in what the itemsets leave of maintenance_work_mem, since a temporary file
+// costs more than finding them.
+pg::Rows open_result(const pg::Call& call, const Lattice& lattice) {
+    const auto held = static_cast<int>(itemsets_in(lattice) * Level::kNodeBytes / kKiB);
+    const pg::Settings settings;
+    pg::Settings::set("work_mem", std::to_string(std::max(work_mem, maintenance_work_mem - held)));
+    return pg::Rows(call);
+}
+
 // PostgreSQL stores a function's whole result before any LIMIT, so the rules are counted first.
 void check_rule_count(const Lattice& lattice, const RuleFinder& finder, std::uint32_t most,
                       client::Activity& activity) {
@@ -123,7 +133,6 @@ QUARRY_FUNCTION(frequent_itemsets) {
         arguments.columns = source::next_strings(call, "columns");
     }
 
-    pg::Rows rows(call);
     const BasketSource baskets(source, arguments);
     client::Activity activity("frequent_itemsets", "reading");
     client::JobRecord record;
@@ -135,6 +144,7 @@ QUARRY_FUNCTION(frequent_itemsets) {
     const std::vector<std::vector<bool>> unwanted = ruled_out(frequent.lattice, kind, executor);
     if (frequent.lattice.size() > max_size) frequent.lattice.pop_back();
 
+    pg::Rows rows = open_result(call, frequent.lattice);
     std::vector<std::uint32_t> items;
     walk(frequent.lattice, "writing", activity, [&](const Path& itemset) {
         const std::size_t last = itemset.items().size() - 1;
@@ -164,7 +174,6 @@ QUARRY_FUNCTION(association_rules) {
         max_rules = call.next_limit("max_rules", {0});
     }
 
-    pg::Rows rows(call);
     const BasketSource baskets(source, arguments);
     client::Activity activity("association_rules", "reading");
     client::JobRecord record;
@@ -174,6 +183,7 @@ QUARRY_FUNCTION(association_rules) {
     const RuleFinder finder(frequent.lattice, frequent.baskets, std::move(limits));
     check_rule_count(frequent.lattice, finder, max_rules, activity);
 
+    pg::Rows rows = open_result(call, frequent.lattice);
     std::vector<std::uint32_t> antecedent;
     std::vector<std::uint32_t> consequent;
     walk(frequent.lattice, "writing", activity, [&](const Path& itemset) {

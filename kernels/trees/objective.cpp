@@ -21,8 +21,7 @@ double prune(TreeView tree, Evidence evidence, const Penalty& penalty, Tree& out
         if ((left[0].*evidence)->counts.empty()) return prune(right, evidence, penalty, out);
         if ((right[0].*evidence)->counts.empty()) return prune(left, evidence, penalty, out);
         out.push_back(tree[0]);
-        double below =
-            penalty.of(*tree[0].test, *(tree[0].*evidence)) + prune(left, evidence, penalty, out);
+        double below = penalty.of(tree, evidence) + prune(left, evidence, penalty, out);
         below += prune(right, evidence, penalty, out);
         out[at].size = static_cast<std::uint32_t>(out.size() - at);
         if (below < as_leaf) return below;
@@ -33,6 +32,23 @@ double prune(TreeView tree, Evidence evidence, const Penalty& penalty, Tree& out
 }
 
 }  // namespace
+
+// Among many rows, some test can set a few outliers apart, and gain far more by chance than the
+// node's variance allows. So the variance of a small side counts one more row, which lies as far
+// from that side's mean as the other side does. Such a side then needs about five rows, and more
+// under a subset of many categories.
+double Penalty::of(TreeView tree, Evidence evidence) const {
+    const Summary& node = *(tree[0].*evidence);
+    double worth = nat;
+    if (!node.moments.empty()) {
+        const Summary& left = *(left_of(tree)[0].*evidence);
+        const Summary& right = *(right_of(tree)[0].*evidence);
+        const double gain = std::max(node.loss - left.loss - right.loss, 0.0);
+        const double few = std::max(static_cast<double>(std::min(left.rows(), right.rows())), 1.0);
+        worth *= node.loss / node.moments[0] + suspicion * gain / (few * few);
+    }
+    return std::max(leaf, worth * chance) + worth * tree[0].test->freedom;
+}
 
 // A leaf starts with one row's weight, spread over the classes as all the rows are.
 double Objective::log_loss(const Summary& summary) const {
@@ -94,8 +110,12 @@ Penalty Objective::default_penalty(double baseline, double loss) const {
     const double chance = 0.8 * ln(tests);
     const double least = share * baseline / 2;
     // A test between linear leaves also frees all their slopes, and gains about as much again.
-    if (problem_.regression())
-        return {least, problem_.variables.size() > 1 ? 2 * chance : chance, 2 * design_effect};
+    if (problem_.regression()) {
+        // In a small table, a few rows are too large a part of it to be passed over.
+        constexpr double kManyRows = 5000;
+        return {least, problem_.variables.size() > 1 ? 2 * chance : chance, 2 * design_effect,
+                std::min(rows_ / kManyRows, 1.0)};
+    }
     return {std::max(least, design_effect * chance), 0, design_effect};
 }
 
@@ -107,7 +127,8 @@ double loss_of(TreeView tree, Evidence evidence) {
 
 double cost_of(TreeView tree, Evidence evidence, const Penalty& penalty) {
     double size = penalty.leaf;
-    for (const Node& node : tree) size += node.test ? penalty.of(*node.test, *(node.*evidence)) : 0;
+    for (std::size_t node = 0; node < tree.size(); ++node)
+        size += tree[node].test ? penalty.of(subtree(tree, node), evidence) : 0;
     return loss_of(tree, evidence) + size;
 }
 

@@ -18,14 +18,15 @@ struct Penalty {
     double leaf = 0;  // at least
 
     // Chance gains so many nats, and the test's own freedom. Each is worth `nat` or, in a
-    // regression, that times the variance of the node's rows.
+    // regression, that times a variance.
     double chance = 0;
     double nat = 0;
 
-    double of(const Test& test, const Summary& node) const {
-        const double worth = node.moments.empty() ? nat : nat * node.loss / node.moments[0];
-        return std::max(leaf, worth * chance) + worth * test.freedom;
-    }
+    // From 0 to 1: how far a test that sets a few rows apart is suspected of collecting outliers.
+    double suspicion = 0;
+
+    // Of the test at the root.
+    double of(TreeView tree, Evidence evidence) const;
 };
 
 class Objective {

@@ -1,6 +1,7 @@
 // The functions that take a whole row: embed_row, commonality_of and explain_commonality.
 #include "extension/cognitive/call_site.h"
 #include "extension/cognitive/sql.h"
+#include "extension/pg/text_cast.h"
 #include "kernels/cognitive/mixture.h"
 
 namespace quarry::cognitive {
@@ -47,7 +48,7 @@ public:
         for (std::size_t i = 0; const RowReader::Part& part : reader_.parts()) {
             pg::Value value = values_[i++];
             if (part.column != column || part.origin->key) continue;
-            if (value) value = pg::text_datum(pg::text_of(*value, part.field.type));
+            if (value) value = pg::text_datum(pg::TextCast(part.field.type)(*value));
             visit(part.origin->column, value);
         }
     }

@@ -31,8 +31,10 @@ Trait share_trait(const std::string& what, double own, double overall) {
             deviation > 0 ? (own - overall) / deviation : 0};
 }
 
-// To a hundredth of the column's deviation or finer, and a time to a round unit.
+// To a hundredth of the column's deviation or finer, and a time to a round unit. A number keeps two
+// digits, since a few wild values can make the deviation far larger than most.
 std::string in_own_units(const Column& column, double value) {
+    constexpr int kNoise = -6;  // a mean that is 0 but for rounding
     const source::ColumnType& type = *column.type;
     if (type.family == source::ColumnType::Family::time) {
         for (const double unit : {60e6, 1e6, 1e3}) {
@@ -45,7 +47,8 @@ std::string in_own_units(const Column& column, double value) {
     if (value == 0 || column.deviation == 0) return source::number_text(value);
     const double digits =
         std::floor(std::log10(std::abs(value))) - std::floor(std::log10(column.deviation)) + 3;
-    return source::number_text(digits < 1 ? 0 : source::rounded(value, static_cast<int>(digits)));
+    return source::number_text(
+        digits < kNoise ? 0 : source::rounded(value, std::max(static_cast<int>(digits), 2)));
 }
 
 // Of categories, the one that is most in excess. Missing values stand instead if they differ more.

@@ -37,6 +37,12 @@ std::vector<pg::Column> named_columns(Relation relation, std::span<const std::st
     return columns;
 }
 
+std::vector<AttrNumber> numbers_of(std::span<const pg::Column> columns) {
+    std::vector<AttrNumber> numbers(columns.size());
+    std::ranges::transform(columns, numbers.begin(), &pg::Column::number);
+    return numbers;
+}
+
 void LeftOut::report(const char* argument) const {
     const std::string by_heart =
         concat("A model could learn the rows by heart from such a column. To use one, name it in ",

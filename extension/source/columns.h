@@ -14,7 +14,10 @@ using ColumnNames = std::optional<std::vector<std::string>>;
 std::vector<pg::Column> named_columns(Relation relation, std::span<const std::string> names,
                                       const char* argument);
 
-// Columns that the user did not ask for, and does not get. Each must be told of.
+// For Source::select().
+std::vector<AttrNumber> numbers_of(std::span<const pg::Column> columns);
+
+// The columns that a model leaves out by itself, for notices to name.
 class LeftOut {
 public:
     enum class Reason : std::uint8_t { key, type, identifier, many_values, constant };

@@ -128,9 +128,7 @@ TrainingTable::TrainingTable(const TableRequest& request)
 
 // None if the user may not read them.
 std::vector<AttrNumber> TrainingTable::holdout_keys() const {
-    std::vector<AttrNumber> keys;
-    for (const pg::Column& key : source::key_columns(source_.relation()))
-        keys.push_back(key.number);
+    std::vector<AttrNumber> keys = source::numbers_of(source::key_columns(source_.relation()));
     if (!pg::may_select(source_.relation(), keys)) keys.clear();
     return keys;
 }
@@ -212,6 +210,13 @@ Survey TrainingTable::survey(const KeyEncoder& encoder) const {
 void TrainingTable::report(const Survey& survey) const {
     survey.skipped.report(target_);
     survey.left_out.report("features");
+    const ColumnType* type = ColumnType::of(target_.column.type);
+    const std::size_t classes = survey.model.classes.size();
+    if (request_.regression || type == nullptr || !type->ordered() || classes <= source::kFewValues)
+        return;
+    pg::notice(concat("took the ", classes, " different values of ",
+                      pg::quoted(target_.column.name), " for classes"),
+               "To predict a date, a time or an interval, extract its epoch in a view.");
 }
 
 std::optional<Scores> TrainingTable::score_holdout(const Model& model) const {

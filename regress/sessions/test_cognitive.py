@@ -161,7 +161,7 @@ def test_what_is_ignored_gets_one_notice_in_each_statement(db):
             'embed_row ignores the column "aa", which model "m" was not trained on',
             'embed_row ignores the value "B1" in column "b", which model "m" does not have',
         ]
-    db.run("CREATE VIEW pairs AS SELECT b, id AS film FROM t; SELECT quarry.train('p', 'pairs')")
+    db.run("CREATE VIEW pairs AS SELECT b, -id AS film FROM t; SELECT quarry.train('p', 'pairs')")
     assert notices_of(db, "SELECT quarry.recommend('p', b, 'film') FROM t") == [
         'recommend sees only the bins of column "film"'
     ]

@@ -60,6 +60,10 @@ def test_notices_come_once_though_the_rows_are_read_again(db):
         'skipped 2 rows where "class" is NULL',
         'left out "hash", for having too many different values',
     ]
+    db.run("CREATE VIEW days AS SELECT n % 2 AS odd, date '2024-01-01' + n % 21 AS class FROM late")
+    notices.clear()
+    fit(db, "days")
+    assert notices == ['took the 21 different values of "class" for classes']
 
 
 @on_cpu

@@ -42,6 +42,10 @@ SELECT is(array_agg(amount ORDER BY quarry.commonality('m', 'amount=' || amount)
 SELECT is(quarry.commonality('m', 'country=KR'), (SELECT least(1 / (1 + ln(max(count)::float8)), quarry.commonality('m', 'id=9004'))
     FROM m WHERE column_name = 'country'), 'a rare value is unusual');
 
+CREATE VIEW flags AS SELECT id, id > 1 AS paid FROM generate_series(1, 20) id;
+SELECT is(value, 'false', 'a boolean is shown as its token is')
+FROM quarry.train('flagged', 'flags', epochs => 1) model, flags f, quarry.explain_commonality(model, f) WHERE id = 1;
+
 -- A change of unit or of origin changes no score.
 CREATE VIEW moved AS SELECT id, kind, channel, country, amount * 1024 - 65536 AS amount, receipt FROM pay;
 SELECT quarry.train('moved_model', 'moved', epochs => 1, seed => 2) \gset

@@ -36,6 +36,10 @@ SELECT is(quarry.segment_of(model, r), expected, why) FROM m, (VALUES
     (27, 1400, NULL, 'unheard of', 2.5, 1, 'a new NULL is the mean, and a new category is none'),
     ('NaN', 1400, 'infinity', 'it''s gold', 2.5, 2, 'NaN and infinity are missing')) r (age, spent, seen, plan, rating, expected, why);
 
+CREATE VIEW orbits AS SELECT CASE WHEN i > 50 THEN 1e6 ELSE 4.21 END AS days, i > 50 AS far, i > 50 AS cold FROM generate_series(1, 52) i;
+SELECT is(summary, 'mean 4.2, against 38000 overall', 'a mean keeps two digits beside a huge deviation')
+FROM quarry.segment_profile(quarry.segment('orbits', 2)) WHERE (segment, column_name) = (1, 'days');
+
 CREATE VIEW bursts AS SELECT (1527007410 + i % 3 * 100 + i % 41)::float8 AS epoch FROM generate_series(1, 300) i;
 SELECT is(jsonb_path_query_array(quarry.segment('bursts'), '$.segments[*].size'), '[100, 100, 100]', 'epochs keep their digits');
 CREATE VIEW extremes AS SELECT i % 2 * 1e-300::float8 AS tiny, i % 2 * 1e100::float8 AS huge, i % 2 * interval '1 mon' AS span,

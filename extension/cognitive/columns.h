@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "extension/cognitive/values.h"
+#include "extension/cognitive/words.h"
 #include "extension/pg/dictionary.h"
 #include "kernels/cognitive/quantiles.h"
 

@@ -11,8 +11,8 @@ extern "C" {
 
 namespace quarry::cognitive {
 
-// Each row carries it, so that any copy does, and a lookup checks it for nothing. A model of format
-// 1 has no columns after `about`, and the vectors of its rows have no features.
+// Every row has the format, so a copy of a model keeps it, and checking it takes no further lookup.
+// A model of format 1 has no columns after `about`, and the vectors of its rows have no features.
 inline constexpr int kFormat = 2;
 inline constexpr int kOldestFormat = 1;
 

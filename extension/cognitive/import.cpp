@@ -4,12 +4,9 @@
 #include "extension/cognitive/partitions.h"
 #include "extension/cognitive/sql.h"
 #include "extension/cognitive/writer.h"
+#include "extension/pg/settings.h"
 #include "extension/source/source.h"
 #include "kernels/core/tile.h"
-
-extern "C" {
-#include <utils/guc.h>
-}
 
 namespace quarry::cognitive {
 namespace {
@@ -76,12 +73,9 @@ public:
         number_ = 0;
         dimensions_ = blank_words_ = 0;
         ValueReader reader(column_.type, true);
-        const int settings = NewGUCNestLevel();
-        for (const auto& [setting, value] :
-             {std::pair{"synchronize_seqscans", "off"}, {"max_parallel_workers_per_gather", "0"}}) {
-            pg::call(set_config_option, setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
-                     true, 0, false);
-        }
+        const pg::Settings settings;
+        pg::Settings::set("synchronize_seqscans", "off");
+        pg::Settings::set("max_parallel_workers_per_gather", "0");
         table_.read([&](const source::Row& row) {
             ++number_;
             const pg::Value line = row.values[0];
@@ -91,7 +85,6 @@ public:
             if (!has_blank_word()) return visit(shortened(word()));
             if (blank_words_++ == 0) first_blank_word_ = number_;
         });
-        pg::call(AtEOXact_GUC, true, settings);
     }
 
     // Of the current line.
@@ -178,7 +171,7 @@ private:
     std::uint64_t declared_words_ = 0;
     std::uint64_t blank_words_ = 0;
     std::uint64_t first_blank_word_ = 0;  // its line
-    std::string first_;                   // where those came from
+    std::string first_;                   // where the dimensions came from, for errors
     std::string_view line_;
     std::vector<std::string_view> fields_;
     std::vector<float> vector_;

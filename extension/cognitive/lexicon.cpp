@@ -49,8 +49,8 @@ std::vector<float> direction_of(std::span<const TokenPtr> tokens) {
     return blend(terms);
 }
 
-// When full it is emptied, and so follows a scan from one token to the next. With a directory, a
-// lookup costs less than remembering a token and forgetting it again, so what is known then stays.
+// A full cache is emptied. If the model has a directory it is kept as it is instead, since a lookup
+// then costs less than adding a token and dropping it again.
 template <typename Find>
 TokenPtr Lexicon::remembered(Dictionary& inputs, std::vector<TokenPtr>& tokens,
                              std::string_view input, const Find& find) {

@@ -107,7 +107,7 @@ void query(const std::string& sql, pg::Value parameter, const pg::Receive& recei
 
 }  // namespace
 
-// A lock that is already held brings no news, and a REVOKE takes none that would.
+// Catalog changes, such as a REVOKE, are read here, since a lock that is already held skips that.
 Model::Model(Oid oid) : oid_(oid) {
     pg::call(AcceptInvalidationMessages);
     const pg::OpenRelation table = pg::open_table(oid);
@@ -148,7 +148,7 @@ void Model::find_indexes(Relation table) {
     }
 }
 
-// A join would spill where a lookup cannot, so it may take as much as maintenance.
+// The cache cannot spill as a hash join can, so it may take maintenance_work_mem if that is more.
 std::size_t Model::spare_bytes() const {
     const std::size_t all = std::max(get_hash_memory_limit(), maintenance_work_mem * kKiB);
     return all - std::min(all, directory_ ? directory_->bytes() : 0);
@@ -185,7 +185,7 @@ void Model::scan_index(Oid index, pg::Value token, const Visit& visit) const {
     }
 }
 
-// Rows that lack a part are no tokens.
+// Skips a row whose token, column or vector is NULL.
 void Model::visit_token_row(const Values& values, const Visit& visit) const {
     const int format = DatumGetInt16(values[attribute::format].value_or(0));
     if (format < kOldestFormat || format > kFormat) {

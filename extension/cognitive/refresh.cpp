@@ -33,13 +33,17 @@ bool is_same(Vector a, Vector b) {
     return std::sqrt(squares) <= kRounding * norm(a);
 }
 
+Model& with_profiles(Model& model) {
+    model.require_profiles("refresh_model");
+    return model;
+}
+
 class Refresh {
 public:
     Refresh(Oid model, Oid source)
         : lexicon_(model),
           source_(source),
-          reader_((lexicon_.model().require_profiles("refresh_model"), lexicon_.model()),
-                  source_.relation()->rd_att),
+          reader_(with_profiles(lexicon_.model()), source_.relation()->rd_att),
           key_column_(check_columns()),
           edits_(model) {
         for (const RowReader::Part& part : reader_.parts())
@@ -111,7 +115,9 @@ private:
         throw Error(
             sqlstate::object_not_in_prerequisite_state,
             {concat("model ", name, " cannot follow the rows of ", pg::name_of(source_.relation())),
-             problem, "Train it again, with replace => true."});
+             problem,
+             key == nullptr ? "Train it again with a key_column, and replace => true."
+                            : "Train it again, with replace => true."});
     }
 
     void read_model(client::Activity& activity) {

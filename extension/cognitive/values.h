@@ -1,7 +1,6 @@
 // SQL values as the text that tokens are made of. No setting of the session changes that text.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,9 +38,6 @@ std::string text_at(Kind kind, double position);
 // Of any text that the kind's SQL type would accept, and nothing for other text. A boolean has the
 // position 0 or 1.
 std::optional<double> parse_position(Kind kind, std::string_view text);
-
-// Calls visit(word) for each run of letters and digits, in lower case.
-void for_each_word(std::string_view text, const std::function<void(std::string_view)>& visit);
 
 // Reads a column of any type. What it returns lasts until its next call, or until the current
 // memory context is reset.

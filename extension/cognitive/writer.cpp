@@ -141,7 +141,7 @@ void Destination::create() {
     }
     sql_name_ = pg::qualified_name(schema_, name_.c_str());
     pg::run_query(concat("CREATE TABLE ", sql_name_, " (", columns, ")"));
-    // Gaps hardly compress, and trying would slow training down.
+    // Postings hardly compress, and trying would slow training down.
     pg::run_query(concat("ALTER TABLE ", sql_name_, " ALTER postings SET STORAGE EXTERNAL"));
     pg::run_query(concat("CREATE INDEX ON ", sql_name_,
                          " USING quarry (vector) INCLUDE (column_name, token);", "CREATE INDEX ON ",

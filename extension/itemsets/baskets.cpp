@@ -132,12 +132,6 @@ std::vector<pg::Column> find_columns(Relation relation, const BasketArguments& a
     return columns;
 }
 
-std::vector<AttrNumber> numbers_of(std::span<const pg::Column> columns) {
-    std::vector<AttrNumber> numbers(columns.size());
-    std::ranges::transform(columns, numbers.begin(), &pg::Column::number);
-    return numbers;
-}
-
 // Counts baskets, and packs them into tiles.
 class BasketWriter {
 public:
@@ -247,7 +241,9 @@ public:
     }
     client::EngineJob* job() override { return &job_; }
     void share(protocol::Writer& out) const override {
-        out.put(spec_.relation).put(spec_.form).put_array<AttrNumber>(numbers_of(spec_.columns));
+        out.put(spec_.relation)
+            .put(spec_.form)
+            .put_array<AttrNumber>(source::numbers_of(spec_.columns));
     }
 
     // Runs, and in the last report more.
@@ -359,7 +355,7 @@ BasketSource::BasketSource(Oid relation, const BasketArguments& arguments)
             : arguments.basket_column ? BasketForm::rows
                                       : BasketForm::arrays),
       columns_(find_columns(source_.relation(), arguments)) {
-    source_.select(numbers_of(columns_));
+    source_.select(source::numbers_of(columns_));
 }
 
 Items BasketSource::new_items() const { return items_of(source_.relation(), columns_[0], form_); }

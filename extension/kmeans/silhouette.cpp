@@ -31,7 +31,8 @@ QUARRY_FUNCTION(silhouette) {
         activity.step();
         if (point.size() != model.dimensions)
             throw pg::length_mismatch("vector", point.size(), "the model", model.dimensions);
-        model.metric == Metric::cosine&& norm(point) == 0 ? notices.skip_zero() : sample.add(point);
+        if (model.metric == Metric::cosine && norm(point) == 0) return notices.skip_zero();
+        sample.add(point);
     };
     notices.skip_null(read_points(source, columns, take).skipped);
     notices.report();

@@ -23,9 +23,7 @@ Table::Table(Oid relation, const source::ColumnNames& names, client::Activity& a
     };
     if (chosen.columns.empty()) throw nothing_usable();
     stored_columns_ = chosen.columns.size();
-    std::vector<AttrNumber> selected(stored_columns_);
-    std::ranges::transform(chosen.columns, selected.begin(), &pg::Column::number);
-    source.select(selected);
+    source.select(source::numbers_of(chosen.columns));
 
     std::vector profiles = source::ColumnProfile::of(source.relation(), chosen, "columns");
     std::vector<source::NumberSummary> numbers(stored_columns_);

@@ -31,9 +31,7 @@ std::optional<double> next_complexity(pg::Call& call) {
 std::optional<double> next_seconds(pg::Call& call) {
     const pg::Value given = call.next();
     if (!given) return std::nullopt;
-    const Interval& limit = *DatumGetIntervalP(*given);
-    const double days = static_cast<double>(limit.month) * DAYS_PER_MONTH + limit.day;
-    const double seconds = days * SECS_PER_DAY + static_cast<double>(limit.time) / USECS_PER_SEC;
+    const double seconds = ColumnType::of(INTERVALOID)->position(*given) / USECS_PER_SEC;
     if (seconds > 0) return seconds;
     throw Error(sqlstate::invalid_parameter_value,
                 {.message = concat("time_limit must be more than 0, but is ",

@@ -5,7 +5,8 @@
 namespace quarry::trees {
 namespace {
 
-// After a key that was too short it reads on for a while, since other columns may have one too.
+// A value that is too wide for its key starts the reading again. So many more rows are read first,
+// since other columns may need wider keys too.
 constexpr std::uint32_t kRowsToReadOn = 50000;
 
 RowFormat& get_format(protocol::Message& arguments, Relation relation, RowFormat& format) {
@@ -24,7 +25,8 @@ protocol::Writer& put_changes(protocol::Writer& out, const RowFormat& format) {
 
 }  // namespace
 
-// A report starts with what can change in the format, and is only that if it did.
+// A worker's report starts with the keys' widths and the task. If either has changed, it ends
+// there.
 QUARRY_WORKER(tree_fit) {
     RowFormat format;
     client::IterativeJob job(worker);
@@ -48,9 +50,7 @@ KeyEncoder::KeyEncoder(client::Worker& worker, RowFormat& format, client::Iterat
 
 void KeyEncoder::share(protocol::Writer& out) const {
     LabelledEncoder::share(out);
-    std::vector<AttrNumber> numbers(format_.features.columns.size());
-    std::ranges::transform(format_.features.columns, numbers.begin(), &pg::Column::number);
-    out.put_array<AttrNumber>(numbers)
+    out.put_array<AttrNumber>(source::numbers_of(format_.features.columns))
         .put_array<std::uint32_t>(format_.words)
         .put(format_.features.named)
         .put(format_.linear)

@@ -28,7 +28,7 @@ struct Profile {
 };
 
 // Counts as many slices at a time as fit in the device's scratch memory. The caller must hold the
-// device's turn from load() until unload().
+// device's time slice from load() until unload().
 class GpuCounter {
 public:
     GpuCounter() = default;

@@ -50,7 +50,7 @@ public:
     virtual void list(std::span<const EncodedRef> tiles, const Listener& listener) = 0;
 };
 
-// The frame and the executor must outlive an assigner. It credits the executor with each row.
+// The transform and the executor must outlive an assigner. It credits the executor with each row.
 struct AssignerTask {
     const CentringTransform& centring;
     Executor& executor;

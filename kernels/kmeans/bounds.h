@@ -37,7 +37,7 @@ struct Bound {
     }
 };
 
-// What a row is multiplied by under cosine. NaN, which makes the row wild, if that is no normal
+// What a row is multiplied by under cosine. NaN, which rules out no centroid, if that is no normal
 // float.
 QUARRY_PORTABLE float unit_factor(double norm) {
     return norm > 0x1p-120 && norm < 0x1p120 ? static_cast<float>(1 / norm) : NAN;

@@ -8,7 +8,8 @@ namespace quarry::kmeans {
 
 // Rounding errors are relative to a vector's length, so the origin lies among the centroids: points
 // near 1e6 then round as well as any. Under cosine, vectors are first made unit vectors, half of
-// whose squared distance is the cosine distance. A poor frame costs time, and never a wrong answer.
+// whose squared distance is the cosine distance. A poor origin costs time, and never a wrong
+// answer.
 class CentringTransform {
 public:
     // The centroids must outlive the centred space, and under cosine none may be zero.

@@ -3,8 +3,8 @@
 //
 //     Fit fit(options, dimensions, {});
 //     for (tile : tiles) fit.admit(tile, executor);
-//     Accumulation& gathering = fit.accumulation();
-//     while (fit.next_pass(executor)) gathering.pass(gathering.cpu_assigner(executor), tiles);
+//     Accumulation& sums = fit.accumulation();
+//     while (fit.next_pass(executor)) sums.pass(sums.cpu_assigner(executor), tiles);
 #pragma once
 
 #include "kernels/kmeans/accumulation.h"

@@ -16,7 +16,7 @@ class Panels {
 public:
     static constexpr std::size_t kGroupWidth = 16;
 
-    // The frame's centroids, in its coordinates. The last group is padded with zeros.
+    // The transform's centroids, in its coordinates. The last group is padded with zeros.
     Panels(const CentringTransform& centring, Executor& executor);
 
     std::size_t padded_size() const { return lines_.size() / dimensions_ * kGroupWidth; }
@@ -37,7 +37,7 @@ private:
 
 class Nearest {
 public:
-    // The frame must outlive this.
+    // The transform must outlive this.
     Nearest(const CentringTransform& centring, Executor& executor);
 
     // One thread's memory.

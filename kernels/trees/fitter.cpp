@@ -291,7 +291,8 @@ std::optional<Split> Fitter::best_split(const RowSet& rows) {
     for (std::uint32_t i = 0, first = rng_.below(features.size()); i < tried; ++i) {
         const std::uint32_t feature =
             tried < features.size() ? rng_.below(features.size()) : (first + i) % tried;
-        !impurity&& has_few_ranks(feature) ? bin_by(feature) : sort_by(feature);
+        const bool binned = !impurity && has_few_ranks(feature);
+        binned ? bin_by(feature) : sort_by(feature);
         std::vector<Word> categories;
         if (!features[feature].ordered()) categories = order_categories();
         const Cut cut =

@@ -64,8 +64,8 @@ QUARRY_PORTABLE int place_in_pick(std::uint64_t hash, std::uint64_t first, std::
     return hash < (worse == 1 ? second : first) ? worse : -1;
 }
 
-// The caller must hold the device's turn from load() until unload(), and count fewer than 2^32 rows
-// in between.
+// The caller must hold the device's time slice from load() until unload(), and count fewer than
+// 2^32 rows in between.
 class GpuCounter {
 public:
     struct Answers {

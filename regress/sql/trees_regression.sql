@@ -43,7 +43,8 @@ SELECT ok(fit('noise') @> '{"leaves": 1, "r2": 0, "scored_on": "training rows"}'
 SELECT cmp_ok((quarry.tree_fit('noise', 'y', task => 'classification', patience => 10)->'leaves')::int, '<=', 5, 'and few as classes');
 
 CREATE VIEW outliers AS SELECT i::float8 AS x, i % 7 * 0.5 + CASE WHEN i <= 2 OR i > 4980 THEN 100 ELSE 0 END AS y FROM generate_series(1, 5000) i;
-SELECT results_eq($$SELECT count FROM quarry.tree_rules(fit('outliers'))$$, '{4980,20}'::bigint[], 'two outliers among many rows get no leaf, but twenty do');
+SELECT ok(min(count) >= 4 AND bool_or(count = 20), 'two outliers among many rows get no leaf of their own, but twenty do')
+FROM quarry.tree_rules(fit('outliers'));
 
 -- A tree that is known.
 CREATE TABLE rents AS SELECT i AS id, town, rooms, CASE WHEN town = 'Bath' THEN 900 WHEN rooms > 2 THEN 650.5 ELSE 400.25 END

@@ -8,7 +8,7 @@ namespace {
 
 // Squared lengths, where a number has the variance 1.
 constexpr float kToken = 1;
-constexpr float kAmongNumbers = 0.1F;  // a NULL there says little but that the number is unknown
+constexpr float kAmongNumbers = 0.2F;  // a NULL there says little but that the number is unknown
 constexpr float kConstant = 0.5F;      // for each unit of the features' variance
 
 // Those of word2vec's part. It relates tokens better than it does bins.

@@ -82,6 +82,17 @@ bool lists(const source::ColumnNames& names, const std::string& name) {
     return names && std::ranges::count(*names, name) > 0;
 }
 
+// A model reveals its key, so one that is only traced through a view is not added to `columns`.
+std::optional<pg::Column> key_for(Relation relation, const SourceArguments& arguments,
+                                  const Namer& namer) {
+    if (arguments.key_column) return pg::named_column(relation, *arguments.key_column);
+    std::optional<pg::Column> key = source::row_key(relation);
+    if (!key || pg::default_key(relation)) return key;
+    const std::string name = namer.origin({RelationGetRelid(relation), key->number}).name();
+    const bool wanted = !arguments.columns || lists(arguments.columns, name);
+    return wanted && !lists(arguments.text_columns, name) ? key : std::nullopt;
+}
+
 }  // namespace
 
 Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
@@ -106,9 +117,7 @@ Sources::Sources(const SourceArguments& arguments) : bins_(arguments.bins) {
     std::set<std::string> all_names;
     for (SourceTable& table : tables_) {
         Relation relation = table.source.relation();
-        const std::optional<pg::Column> key =
-            arguments.key_column ? pg::named_column(relation, *arguments.key_column)
-                                 : source::row_key(relation);
+        const std::optional<pg::Column> key = key_for(relation, arguments, namer);
         const std::vector<pg::Column> keys = source::key_columns(relation);
         for (const pg::Column& column : pg::columns_of(relation)) {
             const Place place{RelationGetRelid(relation), column.number};

@@ -43,6 +43,9 @@ SELECT is(roles(source)::text, expected, 'the key and the bins of a cognitive mo
     ('customers'::regclass, '({number},{calls})'), ('training', '({n},{calls})'), ('joined', '(,{calls})'),
     ('renumbered', '({id},{calls})'), ('sales', '(,)'), ('weekly', '(,{week})'), ('imported', '(,"{line,paid,population}")')
 ) v (source, expected);
+SELECT quarry.train('m', 'training', '{calls,gone}', epochs => 1, replace => true) \gset
+SELECT set_eq('SELECT column_name FROM m', ARRAY['calls', 'gone'], 'a traced key is not added to the columns that are named');
+SELECT lives_ok($$SELECT quarry.train('m', 'training', text_columns => '{n}', epochs => 1, replace => true)$$, 'and may be text');
 
 CREATE VIEW one AS SELECT 1 AS x, true AS gone;
 CREATE VIEW other AS TABLE one;

@@ -33,17 +33,21 @@ bool is_same(Vector a, Vector b) {
     return std::sqrt(squares) <= kRounding * norm(a);
 }
 
+Model& with_profiles(Model& model) {
+    model.require_profiles("refresh_model");
+    return model;
+}
+
 class Refresh {
 public:
     Refresh(Oid model, Oid source)
         : lexicon_(model),
           source_(source),
-          reader_((lexicon_.model().require_profiles("refresh_model"), lexicon_.model()),
-                  source_.relation()->rd_att),
+          reader_(with_profiles(lexicon_.model()), source_.relation()->rd_att),
           key_column_(check_columns()),
           edits_(model) {
         for (const RowReader::Part& part : reader_.parts())
-            attributes_.push_back(static_cast<AttrNumber>(part.position + 1));
+            attributes_.push_back(part.field.number);
         source_.select(attributes_);
     }
 
@@ -51,11 +55,8 @@ public:
         client::Activity activity("refresh_model", "reading the model");
         read_model(activity);
         activity.begin("comparing", source_.estimated_rows());
-        std::vector<pg::Value> values(source_.relation()->rd_att->natts);
         source_.read([&](const source::Row& row) {
-            for (std::size_t i = 0; i < attributes_.size(); ++i)
-                values[attributes_[i] - 1] = row.values[i];
-            compare(reader_.read(lexicon_, values), row.values[0]);
+            compare(reader_.read(lexicon_, row.values), row.values[0]);
             activity.step();
         });
         if (rows_read_ == 0) {
@@ -114,7 +115,9 @@ private:
         throw Error(
             sqlstate::object_not_in_prerequisite_state,
             {concat("model ", name, " cannot follow the rows of ", pg::name_of(source_.relation())),
-             problem, "Train it again, with replace => true."});
+             problem,
+             key == nullptr ? "Train it again with a key_column, and replace => true."
+                            : "Train it again, with replace => true."});
     }
 
     void read_model(client::Activity& activity) {

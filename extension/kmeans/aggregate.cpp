@@ -4,7 +4,9 @@
 #include "extension/kmeans/local_fit.h"
 #include "extension/kmeans/model.h"
 #include "extension/kmeans/notices.h"
+#include "extension/kmeans/points.h"
 #include "extension/pg/memory.h"
+#include "extension/pg/nodes.h"
 #include "extension/pg/varlena.h"
 #include "extension/pg/vectors.h"
 
@@ -21,6 +23,7 @@ constexpr double kMaxLocalWork = 8e6;
 
 struct Group {
     Options options;
+    bool is_cast = false;  // to real[], though the user did not ask for that
     std::optional<GroupRows> rows = std::nullopt;
     std::uint64_t nulls = 0;
 };
@@ -30,6 +33,27 @@ Options next_options(pg::Call& call) {
     if (call.info()->nargs > 3) options.seed = DatumGetUInt64(call.next_required("seed"));
     if (call.info()->nargs > 4) options.metric = next_metric(call);
     return options;
+}
+
+bool has_implicit_cast(const pg::Call& call) {
+    const Aggref* aggregate = AggGetAggref(call.info());
+    if (aggregate == nullptr) return false;
+    const Expr* vector = pg::as<TargetEntry>(linitial(aggregate->args))->expr;
+    return IsA(vector, ArrayCoerceExpr) &&
+           pg::as<ArrayCoerceExpr>(vector)->coerceformat == COERCE_IMPLICIT_CAST;
+}
+
+// What that cast has lost is known only on average. A real holds every whole number up to 2^24.
+double expected_rounding(const Model& model) {
+    double rounding = 0;
+    for (std::size_t cluster = 0; cluster < model.sizes.size(); ++cluster) {
+        for (const float value : model.matrix().row(cluster)) {
+            if (std::abs(value) <= 0x1p24F) continue;
+            const double step = std::ldexp(1.0, std::ilogb(value) - 23);
+            rounding += static_cast<double>(model.sizes[cluster]) * step * step / 12;
+        }
+    }
+    return rounding;
 }
 
 void check_same(const Options& first, const Options& now) {
@@ -97,7 +121,7 @@ QUARRY_FUNCTION(kmeans_transition) {
     const pg::Value vector = call.next();
     const Options options = next_options(call);
     Group& group = state ? *reinterpret_cast<Group*>(DatumGetPointer(*state))
-                         : *pg::make_in<Group>(context, options);
+                         : *pg::make_in<Group>(context, options, has_implicit_cast(call));
     check_same(group.options, options);
 
     if (const std::optional<Vector> row =
@@ -113,7 +137,7 @@ QUARRY_FUNCTION(kmeans_rows_serialize) {
     pg::group_context(call);
     Group& group = *reinterpret_cast<Group*>(DatumGetPointer(call[0]));
     protocol::Writer out;
-    out.begin(protocol::Kind::result).put(group.options).put(group.nulls);
+    out.begin(protocol::Kind::result).put(group.options).put(group.is_cast).put(group.nulls);
     if (group.rows) group.rows->save(out.put(group.rows->dimensions()));
     const protocol::Message saved = out.take();
     return pg::varlena_of(pg::bytes_of(saved.bytes()));
@@ -139,6 +163,7 @@ QUARRY_FUNCTION(kmeans_rows_combine) {
     Group& group = state ? *reinterpret_cast<Group*>(DatumGetPointer(*state))
                          : *pg::make_in<Group>(context, options);
     check_same(group.options, options);
+    group.is_cast = saved.get<bool>();
     group.nulls += saved.get<std::uint64_t>();
     if (!saved.exhausted()) {
         auto& kept = pg::kept_between_calls<Combining>(call);
@@ -165,6 +190,7 @@ QUARRY_FUNCTION(kmeans_final) {
     const auto here = [&] { return fit_here(options, {}, rows, record.stats); };
     const auto in_engine = [&] { return fit_in_engine(options, rows, activity, record.stats); };
     const Model model = is_small(options, rows) ? here() : client::with_fallback(in_engine, here);
+    if (group.is_cast) check_precision(model, expected_rounding(model), "the aggregate's values");
     notices.review(model, options.k, rows.rows());
     return return_model(call, model);
 }

@@ -74,7 +74,7 @@ pg::Column point_column(Relation relation, const pg::ColumnArgument& given) {
 
 // Rounding is harmless if it is small beside the clusters' own spread. So it is where the clusters
 // are single points, if it is no more than a real has of numbers around their mean.
-void check_precision(const Model& model, double rounding, const pg::Column& vector) {
+void check_precision(const Model& model, double rounding, std::string_view values) {
     constexpr double kShareOfInertia = 0.01;
     constexpr double kShareOfTotal = 1e-10;
     if (model.metric != Metric::l2 || rounding <= kShareOfInertia * model.inertia) return;
@@ -94,12 +94,15 @@ void check_precision(const Model& model, double rounding, const pg::Column& vect
     if (rounding <= kShareOfTotal * total) return;
     throw Error(
         sqlstate::numeric_value_out_of_range,
-        {concat("the values in column ", pg::quoted(vector.name),
-                " are too large for how little they differ"),
+        {concat(values, " are too large for how little they differ"),
          concat("A model's centroids are of type real, which has 7 digits. Rounding the rows "
                 "to that has a squared error of ",
                 rounding, ", beside an inertia of ", model.inertia, "."),
          "Subtract a typical value in a view, or use quarry.segment, which does so itself."});
+}
+
+void check_precision(const Model& model, double rounding, const pg::Column& vector) {
+    check_precision(model, rounding, "the values in column " + pg::quoted(vector.name));
 }
 
 PointEncoder::PointEncoder(Relation relation, PointColumns columns)

@@ -31,6 +31,7 @@ struct Losses {
 };
 
 // Throws if rounding has changed the model, which then could not hold the true centroids either.
+void check_precision(const Model& model, double rounding, std::string_view values);
 void check_precision(const Model& model, double rounding, const pg::Column& vector);
 
 // An error that a vector causes, in add_point() too if it is about the data, names the row.

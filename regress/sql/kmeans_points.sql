@@ -14,6 +14,10 @@ CREATE VIEW shifted AS SELECT id, ARRAY[at - 1527007410]::smallint[] AS small, A
 SELECT ok(sizes = '{100,100,100}' AND abs(inertia / (SELECT sum(v) FROM (SELECT 100 * var_pop(at) AS v FROM events GROUP BY id % 3) g) - 1) < 1e-6, name)
 FROM unnest('{small,beside_a_constant,fractions}'::name[]) name, quarry.kmeans_fit('shifted', 3, name, restarts => 3);
 CREATE VIEW spread AS SELECT ARRAY[1527007410 + id % 3 * 1e6 + id * 997 % 86400]::float8[] AS v FROM events;
+SELECT alike(t.error(format('SELECT quarry.kmeans(%I, 3) FROM epochs', name)), '22003: the aggregate''s values are too large%', name || ' in the aggregate')
+FROM unnest('{integers,numerics}'::name[]) name;
+SELECT is(t.error('SELECT quarry.kmeans(integers::real[], 1) FROM epochs'), NULL, 'but a cast that is asked for is taken as it is');
+SELECT is((quarry.kmeans(ARRAY[16000000 + i % 2], 2)).inertia, 0::float8, 'and so are integers that a real holds') FROM generate_series(1, 10) i;
 SELECT is(sizes, '{100,100,100}', 'epochs whose clusters are wide enough') FROM quarry.kmeans_fit('spread', 3);
 CREATE VIEW tenths AS SELECT ARRAY[id % 3 / 10.0]::float8[] AS v FROM events;
 SELECT is(inertia, 0::float8, 'clusters that are single points') FROM quarry.kmeans_fit('tenths', 3);

@@ -26,11 +26,6 @@ SELECT ok(bool_and(quantity BETWEEN 1 AND 20 AND price >= 1 AND "No" BETWEEN 1 A
 SELECT ok(bool_and(created_at < '2026-01-01' AND updated_at >= created_at AND state = 'new'), 'only constant defaults are kept') FROM orders;
 SELECT is(nextval(pg_get_serial_sequence('orders', 'id')), 12001::bigint, 'an identity ends past its keys');
 
-SELECT t.schema('CREATE TABLE a (first_name text NOT NULL, email text NOT NULL); CREATE TABLE b (last_name text NOT NULL, email text NOT NULL)');
-SELECT is(t.fill(20), 'a=20 b=20', 'tables with one of the two names');
-SELECT ok((SELECT bool_and(email ~ ('^' || lower(first_name) || '\.')) FROM a)
-    AND (SELECT bool_and(email ~ ('\.' || lower(last_name) || '\d+@')) FROM b), 'have it in their addresses');
-
 CREATE TABLE t.first AS SELECT t.contents();
 SELECT t.schema(definition) FROM t.shop;
 CREATE TABLE t.planned AS SELECT quarry.plan_schema('s', 100, tables) AS plan FROM t.shop;
@@ -48,6 +43,11 @@ PREPARE fill AS SELECT sum(inserted) FROM quarry.populate_schema($1, $2, $3, $4)
 PREPARE plan AS SELECT quarry.plan_schema($1, $2, $3) #>> '{audit,rows}';
 SELECT results_eq($$EXECUTE fill('s', 2, '{}', 1)$$, 'VALUES (10::numeric)', 'untyped parameters');
 SELECT results_eq($$EXECUTE plan('s', 2, '{}')$$, ARRAY['2'], 'of a plan too');
+
+SELECT t.schema('CREATE TABLE a (first_name text NOT NULL, email text NOT NULL); CREATE TABLE b (last_name text NOT NULL, email text NOT NULL)');
+SELECT is(t.fill(20), 'a=20 b=20', 'tables with one of the two names');
+SELECT ok((SELECT bool_and(email ~ ('^' || lower(first_name) || '\.')) FROM a)
+    AND (SELECT bool_and(email ~ ('\.' || lower(last_name) || '\d+@')) FROM b), 'have it in their addresses');
 
 SELECT t.schema($$
     CREATE TYPE colour AS ENUM ('red', 'green', 'blue');

@@ -1,6 +1,7 @@
 #include "engine/runtime/gpus.h"
 
 #include <algorithm>
+#include <cstdio>
 
 namespace quarry::engine {
 namespace {
@@ -76,6 +77,12 @@ void Gpus::list() {
             slots_.push_back({wanted.all ? i : wanted.ordinals.at(static_cast<std::size_t>(i))});
         }
     } catch (const Error& error) {
+        // Having no GPU is normal. A driver that is too old leaves one idle, and goes to the log.
+        if (error.sqlstate() == sqlstate::object_not_in_prerequisite_state &&
+            failure_ != error.what()) {
+            std::fputs(concat("quarry-engine: no GPU is used, since ", error.what(), "\n").c_str(),
+                       stderr);
+        }
         failure_ = error.what();
     }
 }

@@ -21,13 +21,28 @@ bool succeeded(cudaError_t status) noexcept {
     return status == cudaSuccess;
 }
 
+// Versions are 1000 times the major plus 10 times the minor. Within a major version, a driver runs
+// the machine code of newer toolkits too.
+Error old_driver(int version) {
+    constexpr int kMajor = CUDART_VERSION / 1000;
+    constexpr const char* kFirstDriver = kMajor == 12   ? " (driver 525 or later)"
+                                         : kMajor == 13 ? " (driver 580 or later)"
+                                                        : "";
+    return {sqlstate::object_not_in_prerequisite_state,
+            {concat("the NVIDIA driver is too old: it supports CUDA ", version / 1000, ".",
+                    version % 1000 / 10, ", and this build of quarry needs CUDA ", kMajor,
+                    kFirstDriver)}};
+}
+
 int count_devices() {
     int driver = 0;
     if (!succeeded(cudaDriverGetVersion(&driver)) || driver == 0) {
         throw Error(sqlstate::system_error, {"no NVIDIA driver is installed"});
     }
     int count = 0;
-    check(cudaGetDeviceCount(&count), "list the GPUs");
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaErrorInsufficientDriver) throw old_driver(driver);
+    check(status, "list the GPUs");
     return count;
 }
 

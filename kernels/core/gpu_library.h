@@ -20,9 +20,9 @@ public:
         : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
         if (handle_ == nullptr) {
             const std::string reason = dlerror();  // NOLINT(concurrency-mt-unsafe): per thread
-            throw Error(
-                sqlstate::feature_not_supported,
-                {access(path.c_str(), F_OK) == 0 ? reason : "quarry was built without CUDA"});
+            const bool present = access(path.c_str(), F_OK) == 0;
+            throw Error(sqlstate::feature_not_supported,
+                        {present ? reason : "quarry was installed without its CUDA kernels"});
         }
         module_ = function<const GpuModule*()>("quarry_gpu_module")();
         if (std::string_view(module_->build) != kBuild) {

@@ -72,7 +72,7 @@ TEST(Spelling, CountsThroughAPatternInOrder) {
     EXPECT_EQ(spelling.number(Spelling::alphabet("C-#7")), 27U);
 }
 
-TEST(Letters, HaveExactlyTheirLengthAndEndInNoSsizing) {
+TEST(Letters, HaveExactlyTheirLengthAndEndInNoSpace) {
     for (std::uint64_t length = 1; length < 300; ++length) {
         random::Sequence random({length, random::Stream::text, 0});
         std::string text(length + kWordsSlack, '\0');

@@ -112,7 +112,7 @@ TEST(TreeText, AStringIsAWordIfItCouldBeWrittenAsOne) {
                      {R"("C\\d")", 1}}));
 }
 
-TEST(TreeText, AnySsizingSeparates) {
+TEST(TreeText, AnySpaceSeparates) {
     EXPECT_EQ(terms_of("\ufeff(a\u00a0b)\r\n\tc\u3000d\u2028"), terms_of("(a b)c d"));
 }
 

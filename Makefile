@@ -8,7 +8,16 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control
 BASE_SQL := sql/base.sql sql/vector.sql sql/index.sql
 INSTALL_SQL := $(BASE_SQL) $(filter-out $(BASE_SQL) sql/benchmarks.sql,$(sort $(wildcard sql/*.sql)))
 
-TASKS := test stress demo psql bench lint
+# META.json has the same range. The loader writes pages and WAL records as these servers do, so
+# another major version has to be compared with them first.
+PG_MAJORS := 15 16 17 18
+PG_MAJOR := $(shell $(PG_CONFIG) --version 2>/dev/null | sed 's/[^0-9]*\([0-9]*\).*/\1/')
+ifneq ($(filter-out $(PG_MAJORS),$(PG_MAJOR)),)
+$(error quarry supports PostgreSQL $(firstword $(PG_MAJORS)) to $(lastword $(PG_MAJORS)), but \
+	$(PG_CONFIG) belongs to $(PG_MAJOR): set PG_CONFIG to the pg_config of a supported server)
+endif
+
+TASKS := test test-aarch64 stress demo psql bench lint
 
 # For releases.
 PACKAGING := dist deb test-packages snapshot
@@ -25,8 +34,7 @@ $(TASKS) $(PACKAGING):
 else
 
 BUILD ?= build
-PG_BUILD := $(BUILD)/pg$(shell $(PG_CONFIG) --version | sed 's/[^0-9]*\([0-9]*\).*/\1/')$(if \
-	$(findstring --enable-cassert,$(shell $(PG_CONFIG) --configure)),-asserting)
+PG_BUILD := $(BUILD)/pg$(PG_MAJOR)$(if $(findstring --enable-cassert,$(shell $(PG_CONFIG) --configure)),-asserting)
 
 sources = $(sort $(shell find $(1) -name '*.$(2)'))
 objects = $(patsubst %,$(1)/%.o,$(basename $(2)))
@@ -68,6 +76,10 @@ endif
 ifeq ($(shell command -v $(firstword $(CXX))),)
 override CXX = g++
 endif
+ifdef CROSS_COMPILE
+override CC = $(CROSS_COMPILE)gcc $(SYSROOT:%=--sysroot=%)
+override CXX = $(CROSS_COMPILE)g++ $(SYSROOT:%=--sysroot=%)
+endif
 
 # ccache is used if it is installed. With these settings it takes precompiled headers, and serves
 # every checkout from one cache.
@@ -79,7 +91,13 @@ export CCACHE_SLOPPINESS = pch_defines,time_macros,include_file_mtime,include_fi
 include kernels/cuda.mk
 
 # Every target compiles each vector kernel again. A processor older than SSE4 runs plain C++.
+# ARM runs plain NEON, which all of its processors have: the kernels keep vectors in arrays, where
+# SVE's cannot be. Told that the system lacks auxv.h, Highway compiles for no other target.
+ifeq ($(filter aarch64-%,$(shell $(CXX) -dumpmachine)),)
 HIGHWAY_TARGETS = -DHWY_WANT_AVX3_DL -DHWY_DISABLED_TARGETS=HWY_SSSE3
+else
+HIGHWAY_TARGETS = -DTOOLCHAIN_MISS_SYS_AUXV_H -Wno-psabi
+endif
 
 # Results must not depend on the processor, so nothing is fused that the code does not fuse itself.
 QUARRY_CXXFLAGS = -std=c++20 -O3 -g -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
@@ -145,7 +163,7 @@ $(SHARED_LIBRARY): $(call units,$(BUILD),$(SHARED_SOURCES))
 	rm -f $@ && ar qcs $@ $^
 
 $(BUILD)/quarry-engine: $(BUILD)/engine/server/main.o $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
-	$(CXX) $(SANITIZE) $^ -lhwy -ltbb -ldl -pthread -o $@
+	$(CXX) $(SANITIZE) $^ -lhwy -ltbb -ldl -pthread -Wl,-z,relro,-z,now -o $@
 
 $(BUILD)/unit-tests: $(call units,$(BUILD),$(TEST_SOURCES),unity_test) $(ENGINE_OBJECTS) $(SHARED_LIBRARY)
 	$(CXX) $(SANITIZE) $^ -lgtest_main -lgtest -lhwy -ltbb -ldl -pthread -o $@

@@ -7,6 +7,8 @@ PG_CONFIG=${PG_CONFIG:-pg_config}
 MAKE=${MAKE:-make}
 BUILD=${BUILD:-build}
 PYTHON=${PYTHON:-/usr/bin/python3}
+# shellcheck disable=SC2034 # for the scripts that install packages
+LIBRARY_PACKAGES=(libhwy-dev libtbb-dev librandom123-dev libxxhash-dev)
 
 die() {
     echo "${0##*/}: $*" >&2
@@ -15,6 +17,27 @@ die() {
 
 version() {
     sed -n "s/^default_version = '\(.*\)'/\1/p" quarry.control
+}
+
+supported_majors() {
+    sed -n 's/^PG_MAJORS := //p' Makefile
+}
+
+# The major version of the server that PG_CONFIG names.
+server_major() {
+    "$PG_CONFIG" --version | sed 's/[^0-9]*\([0-9]*\).*/\1/'
+}
+
+# The major version that the distribution installs by default.
+debian_major() {
+    apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p'
+}
+
+# conda_server MAJOR FOLDER: installs conda-forge's PostgreSQL there, with pgvector. The one for 15 is too old.
+conda_server() {
+    local packages=("postgresql=$1")
+    [[ $1 -eq 15 ]] || packages+=('pgvector>=0.7')
+    micromamba create --yes --quiet --prefix "$2" --channel conda-forge "${packages[@]}"
 }
 
 # Builds targets quietly on every core, unless the caller chose a number of jobs.

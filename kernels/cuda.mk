@@ -35,5 +35,5 @@ $(BUILD)/%.o: %.cu $(BUILD)/cuda-targets
 $(BUILD)/kernels/generate/%.o: NVCC_FLAGS += --fmad=false -Xcompiler -ffp-contract=off
 
 $(CUDA_MODULE): $(call objects,$(BUILD),$(call sources,kernels,cu)) $(BUILD)/kernels/core/build.o
-	$(NVCC) -shared -cudart static $^ -o $@
+	$(NVCC) -shared -cudart static -Xlinker -z,relro,-z,now $^ -o $@
 endif

@@ -33,9 +33,10 @@ debian_major() {
     apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p'
 }
 
-# conda_server MAJOR FOLDER: installs conda-forge's PostgreSQL there, with pgvector. The one for 15 is too old.
+# conda_server MAJOR FOLDER [PACKAGE]...: installs conda-forge's PostgreSQL there. It gets pgvector too,
+# except on 15, for which conda-forge's is too old.
 conda_server() {
-    local packages=("postgresql=$1")
+    local packages=("postgresql=$1" "${@:3}")
     [[ $1 -eq 15 ]] || packages+=('pgvector>=0.7')
     micromamba create --yes --quiet --prefix "$2" --channel conda-forge "${packages[@]}"
 }
@@ -54,7 +55,7 @@ python_with() {
     local folder=$BUILD/venv-$1 requirements=scripts/requirements-$1.txt
     if [[ -z ${QUARRY_PYTHON:-} ]] && ! cmp -s "$requirements" "$folder/installed"; then
         "$PYTHON" -m venv "$folder" >&2 || die "could not create $folder"
-        "$folder/bin/python" -m pip install --quiet -r "$requirements" >&2 || die "pip failed"
+        "$folder/bin/python" -m pip install --quiet --no-compile -r "$requirements" >&2 || die "pip failed"
         cp "$requirements" "$folder/installed"
     fi
     echo "${QUARRY_PYTHON:-$folder/bin/python}"

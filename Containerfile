@@ -9,16 +9,17 @@ ARG CUDA_VERSION=13.0.2
 FROM docker.io/library/postgres:${PG_MAJOR}-bookworm AS server
 FROM docker.io/nvidia/cuda:${CUDA_VERSION}-devel-ubuntu22.04 AS toolkit
 
-FROM server AS cuda-no
-FROM server AS cuda-yes
-COPY --from=toolkit /usr/local/cuda/ /usr/local/cuda/
-
-FROM cuda-${CUDA} AS build
-WORKDIR /usr/src/quarry
 # The tools come first, so that a change to the source does not install them again.
+FROM server AS cuda-no
+WORKDIR /usr/src/quarry
 COPY Makefile ./
 COPY scripts/common.sh scripts/setup scripts/
 RUN scripts/setup deb
+
+FROM cuda-no AS cuda-yes
+COPY --from=toolkit /usr/local/cuda/ /usr/local/cuda/
+
+FROM cuda-${CUDA} AS build
 COPY . .
 ARG CUDA
 # Further variables for make, such as CUDA_ARCHS=90a.

@@ -1,9 +1,7 @@
 """GloVe's word vectors, against answers that owe nothing to quarry."""
 
-import psycopg
+import numpy as np
 import pytest
-
-DIMENSIONS = 50
 
 
 def load_words(connection, data):
@@ -16,17 +14,17 @@ def load_words(connection, data):
 
 @pytest.fixture(scope="module")
 def brute_force(data):
-    """Each word's ten nearest others, in float8 and plain SQL."""
-    columns = range(1, DIMENSIONS + 1)
-    with psycopg.connect() as connection, connection.transaction(force_rollback=True):
-        load_words(connection, data)
-        connection.execute(f"""
-            CREATE TABLE unit AS SELECT word, {", ".join(f"v[{i}] / n AS x{i}" for i in columns)}
-            FROM words, LATERAL (SELECT sqrt(sum(x * x)) AS n FROM unnest(v::float8[]) x) norm""")
-        return connection.execute(f"""
-            SELECT a.word, n.* FROM unit a, LATERAL (
-                SELECT b.word, 1 - ({" + ".join(f"a.x{i} * b.x{i}" for i in columns)})
-                FROM unit b WHERE b.word <> a.word ORDER BY 2 LIMIT 10) n""").fetchall()
+    """Each word's ten nearest others, in float64, from the values as they are stored."""
+    lines = [line.split(" ") for line in (data / "glove-50d.txt").read_text().splitlines()]
+    units = np.array([values for _, *values in lines], np.float32).astype(np.float64)
+    units /= np.linalg.norm(units, axis=1, keepdims=True)
+    nearest = []
+    for row, cosines in enumerate(units @ units.T):
+        distances = 1 - cosines
+        distances[row] = np.inf
+        ten = sorted(np.argpartition(distances, 10)[:10], key=distances.__getitem__)
+        nearest += [(lines[row][0], lines[i][0], distances[i]) for i in ten]
+    return nearest
 
 
 @pytest.mark.parametrize("indexed", [True, False])

@@ -257,6 +257,7 @@ def test_a_backend_that_is_stopped_while_it_loads_holds_nobody_up(cluster, db):
     expected = db.sorted("docs", query)
     db.rows("TABLE quarry.devices")
     loader = cluster.session()
+    engine = cluster.engine  # on a busy machine, finding it takes longer than a load
 
     # With the engine stopped just after it has asked, the loader fills its ring and waits.
     def catch_loading():
@@ -264,7 +265,7 @@ def test_a_backend_that_is_stopped_while_it_loads_holds_nobody_up(cluster, db):
         load = loader.start(loader.knn, "docs", query)
         loading = "SELECT FROM quarry.activity WHERE phase = 'loading'"
         eventually(lambda: load.done() or db.rows(loading))
-        with Stopped(cluster.engine):
+        with Stopped(engine):
             eventually(lambda: load.done() or db.rows(WAITING, loader.pid))
             if not load.done():
                 os.kill(loader.pid, signal.SIGSTOP)

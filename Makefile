@@ -34,7 +34,8 @@ $(TASKS) $(PACKAGING):
 else
 
 BUILD ?= build
-PG_BUILD := $(BUILD)/pg$(PG_MAJOR)$(if $(findstring --enable-cassert,$(shell $(PG_CONFIG) --configure)),-asserting)
+PG_BUILD := $(or $(PG_BUILD),$(BUILD)/pg$(PG_MAJOR)$(if \
+	$(findstring --enable-cassert,$(shell $(PG_CONFIG) --configure)),-asserting))
 
 sources = $(sort $(shell find $(1) -name '*.$(2)'))
 objects = $(patsubst %,$(1)/%.o,$(basename $(2)))

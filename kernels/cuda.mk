@@ -36,5 +36,5 @@ $(BUILD)/kernels/generate/%.o $(BUILD)/kernels/approximate/%.o: NVCC_FLAGS += --
 $(BUILD)/kernels/approximate/%.o: NVCC_FLAGS += --expt-relaxed-constexpr
 
 $(CUDA_MODULE): $(call objects,$(BUILD),$(call sources,kernels,cu)) $(BUILD)/kernels/core/build.o
-	$(NVCC) -shared -cudart static $^ -o $@
+	$(NVCC) -shared -cudart static -Xlinker -z,relro,-z,now $^ -o $@
 endif

@@ -60,6 +60,10 @@ class Workload:
         db.run("ANALYZE docs (id), queries (id)")
 
     def build(self, label: str, definition: str) -> None:
+        if self.db.value(
+            "SELECT count(*) FROM quarry.cache WHERE index = to_regclass('docs_index')"
+        ):
+            self.db.run("SELECT quarry.evict('docs_index')")
         self.db.run("DROP INDEX IF EXISTS docs_index")
         self.db.run("CHECKPOINT")
         self.builds[label] = measure(self.db.run, [f"CREATE INDEX docs_index ON {definition}"])
@@ -131,7 +135,8 @@ class Workload:
         scan = self.db.prepare(SCAN.format("docs", K))
         show("the first query", measure(scan, [real_array(self.queries["keywords"][0])]))
         self.db.run("SELECT quarry.prewarm('docs_index')")
-        cached = "SELECT host_bytes / 1e6, device_bytes / 1e6 FROM quarry.cache ORDER BY rows DESC"
+        cached = """SELECT host_bytes / 1e6, device_bytes / 1e6 FROM quarry.cache
+                    WHERE index = 'docs_index'::regclass"""
         note("{:.0f} MB on the host, and {:.0f} MB on a GPU".format(*self.db.row(cached)))
         targets = {"exact": [1.0], "lsh": [0.7, TARGET], "lists": TARGETS}[method]
         joins = [self.join(target) for target in targets if target <= TARGET or method == "exact"]

@@ -85,7 +85,10 @@ IndexBuildResult* build(Relation table, Relation index, IndexInfo* info) {
         client::Activity activity("index build", "sampling");
         IndexRows scan(table, index, info, activity);
         Builder builder(index, MAIN_FORKNUM);
-        if (!holds_tensors(index)) fit_quantizer(scan, options, builder);
+        if (!holds_tensors(index)) {
+            fit_quantizer(scan, options, builder);
+            builder.expect_rows(scan.estimate_rows());
+        }
         BuildEncoder encoder(builder);
         scan.feed(encoder);
         builder.finish();

@@ -15,10 +15,12 @@ Builder::Builder(Relation index, protocol::Message& shared)
     : pages_(index, MAIN_FORKNUM), meta_(new_meta(index)) {
     if (const auto numbers = shared.get_array<double>(); !numbers.empty())
         quantizer_.emplace(metric_of(index), numbers);
+    expected_rows_ = shared.get<double>();
 }
 
 void Builder::share(protocol::Writer& out) const {
     out.put_array<double>(quantizer_ ? quantizer_->numbers() : std::vector<double>());
+    out.put(expected_rows_);
 }
 
 void Builder::save(protocol::Writer& out) {
@@ -74,13 +76,36 @@ Stream Builder::write(PageKind kind, std::span<const std::byte> bytes, BlockNumb
     return stream;
 }
 
+// Processes that write to one file queue for the kernel's lock on it, and an index is in files of
+// 1 GB. So each takes blocks for many segments at once, which spreads them over several files. That
+// needs segments of one size, and ends well before the rows are expected to, so no block is left
+// over.
+BlockNumber Builder::take_blocks(const OpenSegment& segment, BlockNumber count) {
+    constexpr double kSureShare = 0.85;
+    constexpr double kRunsToTheEnd = 32;
+    constexpr double kMaxRunBlocks = RELSEG_SIZE / 4.0;
+    const Segment& header = segment.header;
+    if (header.holds_nulls != 0 || segment.heap.size() % header.filled != 0 ||
+        (run_.segments > 0 && count != run_.segment_blocks))
+        return pages_.reserve(count);
+    if (run_.segments == 0) {
+        const double left = kSureShare * expected_rows_ / header.filled * count - pages_.blocks();
+        const double most = count == run_.segment_blocks ? kMaxRunBlocks : 0;
+        const auto segments =
+            static_cast<std::uint32_t>(std::max(std::min(left / kRunsToTheEnd, most) / count, 1.0));
+        run_ = {pages_.reserve(segments * count), count, segments};
+    }
+    --run_.segments;
+    return std::exchange(run_.next, run_.next + count);
+}
+
 void Builder::close(OpenSegment& segment) {
     Segment& header = segment.header;
     if (header.filled == 0) return;
     const auto entries = std::as_bytes(std::span(segment.entries));
-    BlockNumber next =
-        pages_.reserve(pages_for(entries.size()) + pages_for(segment.heap.size()) +
-                       pages_for(segment.codes.size()) + pages_for(segment.values.size()) + 1);
+    BlockNumber next = take_blocks(
+        segment, pages_for(entries.size()) + pages_for(segment.heap.size()) +
+                     pages_for(segment.codes.size()) + pages_for(segment.values.size()) + 1);
     header.version = header.filled_at = meta_.version;
     header.heap_end = header.heap_used;
     header.entries = write(PageKind::entries, entries, next);

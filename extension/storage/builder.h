@@ -16,6 +16,9 @@ public:
     // Before the first row. Without one, the first inserts fit it.
     void set_quantizer(Quantizer quantizer) { quantizer_ = std::move(quantizer); }
 
+    // Of those that have a value.
+    void expect_rows(double rows) { expected_rows_ = rows; }
+
     // A parallel worker's takes what the leader's has shared, writes only segments, and ends with
     // save(). The leader's combines that.
     Builder(Relation index, protocol::Message& shared);
@@ -38,6 +41,7 @@ private:
     };
 
     void close(OpenSegment& segment);
+    BlockNumber take_blocks(const OpenSegment& segment, BlockNumber count);
     Stream write(PageKind kind, std::span<const std::byte> bytes, BlockNumber& next);
 
     PageWriter pages_;
@@ -46,6 +50,15 @@ private:
     std::vector<Summary> directory_;
     OpenSegment rows_;
     OpenSegment nulls_;
+
+    // Blocks that are reserved for further segments of one size.
+    struct Run {
+        BlockNumber next = 0;
+        BlockNumber segment_blocks = 0;
+        std::uint32_t segments = 0;
+    };
+    Run run_;
+    double expected_rows_ = 0;
 };
 
 }  // namespace quarry::index

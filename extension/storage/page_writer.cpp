@@ -37,6 +37,10 @@ BlockNumber PageWriter::reserve(BlockNumber count) {
     });
 }
 
+BlockNumber PageWriter::blocks() const {
+    return pg::call(RelationGetNumberOfBlocksInFork, index_, fork_);
+}
+
 void PageWriter::write(BlockNumber block, PageKind kind, std::span<const std::byte> content) {
     if (waiting_ == kBatchPages || block != numbers_[0] + waiting_ || block % RELSEG_SIZE == 0)
         flush();

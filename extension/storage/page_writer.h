@@ -20,6 +20,8 @@ public:
     // Adds blocks to the file, all of which the caller then writes. Returns the first.
     BlockNumber reserve(BlockNumber count);
 
+    BlockNumber blocks() const;
+
     void write(BlockNumber block, PageKind kind, std::span<const std::byte> content);
 
     void finish();

@@ -1,11 +1,13 @@
 """What users have stored outlasts a dump and an upgrade, and DROP EXTENSION takes only its own."""
 
+import re
+
 import psycopg
 import pytest
 import release
 from harness import eventually
 from release import QUESTIONS, RELEASES, answers, client, definitions
-from test_docs import EXAMPLE, PROJECT
+from test_docs import PROJECT
 
 SNAPSHOTS = sorted(RELEASES.glob("*.json.xz"))
 
@@ -136,7 +138,9 @@ def test_dropping_the_extension_leaves_nothing_of_its_own(cluster, db):
 @pytest.mark.parametrize("processor", ["cpu"], indirect=True)
 def test_the_changelogs_recipe_repairs_a_table_that_a_row_lock_damaged(cluster, db):
     """0.1.0 added a page of zeros, but for one hint bit and its place in the WAL."""
-    find, repair = EXAMPLE.findall((PROJECT / "CHANGELOG.md").read_text())
+    find, repair = re.findall(
+        r"```sql\n(.*?)```", (PROJECT / "CHANGELOG.md").read_text(), re.DOTALL
+    )
     db.make("items", 2000, 3)
     db.make("sound", 10, 3)
     rows = db.rows("SELECT * FROM items ORDER BY id")

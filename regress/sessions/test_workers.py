@@ -257,7 +257,8 @@ def test_an_index_that_workers_built_has_every_row_and_takes_more(db, options, h
     db.run("ALTER TABLE docs RESET (autovacuum_enabled)")  # or 18 leaves reltuples alone
     db.run("UPDATE docs SET v = NULL WHERE id % 50 = 0; DELETE FROM docs WHERE id % 7 = 0")
     create = f"CREATE INDEX {how} docs_index ON docs USING quarry (v) INCLUDE (id) WITH ({options})"
-    assert with_workers(db, 3, create)[1] == 3
+    # A training has them again for its sample, and one for its labels.
+    assert with_workers(db, 3, create)[1] == (7 if "lists" in options else 3)
     counted = "SELECT reltuples FROM pg_class WHERE relname IN ('docs', 'docs_index')"
     assert db.rows(counted) == db.rows("SELECT count(*) FROM docs") * 2
     own = "SELECT count(*) FROM quarry.knn_join('docs', 'docs', 1) WHERE id = query_id"

@@ -231,7 +231,9 @@ void InvertedLists::update(const Update& update, Executor& executor) {
     const Encoded encoded = encode(update, known, executor);
 
     const std::lock_guard waiting(turnstile_);
+    writer_waits_ = true;
     const std::lock_guard lock(mutex_);
+    writer_waits_ = false;
     if (known = version(segment); known >= update.version) return;
     members_.resize(std::max<std::size_t>(members_.size(), segment + 1));
     if (!model_) lists_.resize(members_.size());

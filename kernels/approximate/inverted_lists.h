@@ -80,6 +80,13 @@ public:
     // The rest is for use under this lock. Writers go first, so that many readers cannot starve
     // them.
     std::shared_lock<std::shared_mutex> read() const;
+    // A search calls this between two lists. Otherwise a writer, and all readers behind it, would
+    // wait for the longest search to end.
+    void yield(std::shared_lock<std::shared_mutex>& lock) const {
+        if (!writer_waits_.load(std::memory_order_relaxed)) return;
+        lock.unlock();
+        lock = read();
+    }
 
     struct List {
         std::vector<std::byte> blocks;
@@ -120,6 +127,7 @@ private:
     std::vector<float> rotated_centroids_;  // for lsh, of the origin
 
     mutable std::mutex turnstile_;
+    std::atomic<bool> writer_waits_ = false;
     mutable std::shared_mutex mutex_;
     std::vector<List> lists_;
     std::vector<std::vector<Member>> members_;  // by segment and slot

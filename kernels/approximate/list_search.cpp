@@ -90,9 +90,9 @@ public:
     // Appends its candidates in all the lists, or under lsh in one part of them.
     void probe(std::size_t query, std::size_t part, std::vector<Candidate>& out) {
         if (!start(query)) return;
-        const std::shared_lock lock = lists_.read();
+        std::shared_lock lock = lists_.read();
         if (route_) {
-            follow_route();
+            follow_route(lock);
         } else {
             const std::size_t end = std::min(lists_.lists().size(), (part + 1) * kListsPerPart);
             for (std::size_t i = part * kListsPerPart; i < end; ++i)
@@ -118,9 +118,10 @@ private:
 
     float kth() const { return best_.size() < k_ ? INFINITY : best_.front().key; }
 
-    void follow_route() {
+    void follow_route(std::shared_lock<std::shared_mutex>& lock) {
         route_->start(point_);
         for (std::uint32_t look_at = rule_.probes; true;) {
+            lists_.yield(lock);
             const Route::Stop stop = route_->next();
             const std::uint32_t upcoming = route_->upcoming();
             if (upcoming != kNoList) prefetch(upcoming);

@@ -52,6 +52,10 @@ struct ResidentScan {
 };
 
 struct CachedDeviceLists {
+    CachedDeviceLists(Gpu& own, const approximate::InvertedLists& original,
+                      const approximate::IndexTiles& tiles)
+        : gpu(own), lists(original, tiles) {}
+
     Gpu& gpu;
     approximate::DeviceLists lists;
     std::shared_ptr<DeviceBuffer> memory = nullptr;

@@ -119,7 +119,7 @@ std::shared_ptr<CachedDeviceLists> ListScan::device_copy(CachedLists& lists,
     copy = nullptr;
 
     Gpu& gpu = **std::ranges::max_element(gpus_, {}, [](Gpu* own) { return own->budget().room(); });
-    copy.reset(new CachedDeviceLists{gpu, {lists.lists, tiles}});
+    copy = std::make_shared<CachedDeviceLists>(gpu, lists.lists, tiles);
     copy->memory = cache_.reserve(gpu, copy->lists.bytes(), {entry_.get()});
     if (!copy->memory) return nullptr;
     copy->lists.set_memory(gpu.device(),

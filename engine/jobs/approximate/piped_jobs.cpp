@@ -13,7 +13,10 @@ class Turns final : public TimeSlice {
 public:
     explicit Turns(engine::Gpu& gpu) : gpu_(gpu) {}
 
-    void lock() override { turn_.emplace(gpu_).lock(); }
+    void lock() override {
+        turn_ = std::make_unique<engine::GpuTimeSlice>(gpu_);
+        turn_->lock();
+    }
     void unlock() override {
         turn_->unlock();
         turn_.reset();
@@ -21,7 +24,7 @@ public:
 
 private:
     engine::Gpu& gpu_;
-    std::optional<engine::GpuTimeSlice> turn_;
+    std::unique_ptr<engine::GpuTimeSlice> turn_;
 };
 
 class TrainJob final : public engine::Job {

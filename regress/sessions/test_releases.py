@@ -1,15 +1,14 @@
 """What users have stored outlasts a dump and an upgrade, and DROP EXTENSION takes only its own."""
 
-import re
-
 import psycopg
 import pytest
 import release
 from harness import eventually
 from release import QUESTIONS, RELEASES, answers, client, definitions
-from test_docs import PROJECT
+from test_docs import PROJECT, blocks
 
 SNAPSHOTS = sorted(RELEASES.glob("*.json.xz"))
+RECIPES = blocks(PROJECT / "CHANGELOG.md", "sql")
 
 
 @pytest.fixture(params=SNAPSHOTS, ids=lambda path: path.name)
@@ -35,6 +34,30 @@ def test_an_upgrade_leaves_what_a_new_installation_has(cluster, db, snapshot):
     assert definitions(cluster, "postgres") == fresh, "see Releases in docs/contributing.md"
     db.run("ALTER FUNCTION quarry.norm COST 21")
     assert definitions(cluster, "postgres") != fresh
+
+
+@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+def test_the_changelogs_query_lists_all_that_blocks_the_update(db):
+    db.run("DROP EXTENSION quarry")
+    release.install(db, release.read(RELEASES / "0.1.0.json.xz"))
+    db.run("""
+        CREATE TABLE t ();
+        CREATE VIEW recall AS SELECT quarry.recall('t');
+        CREATE VIEW itemsets AS SELECT * FROM quarry.frequent_itemsets('t', 1);
+        CREATE MATERIALIZED VIEW rules AS SELECT quarry.association_rules('t', 1, 1) IS NULL
+            WITH NO DATA;
+        CREATE FUNCTION fit() RETURNS jsonb RETURN quarry.tree_fit('t', 'c');
+        CREATE VIEW described AS SELECT quarry.describe('t')""")
+    assert sorted(db.rows(RECIPES[0])) == [
+        ("function fit()",),
+        ("rule _RETURN on materialized view rules",),
+        ("rule _RETURN on view itemsets",),
+        ("rule _RETURN on view recall",),
+    ]
+    with pytest.raises(psycopg.errors.DependentObjectsStillExist, match="cannot drop function"):
+        db.run("ALTER EXTENSION quarry UPDATE")
+    db.run("DROP FUNCTION fit; DROP MATERIALIZED VIEW rules; DROP VIEW itemsets, recall")
+    db.run("ALTER EXTENSION quarry UPDATE")
 
 
 def restored(cluster, db, snapshot):
@@ -138,9 +161,7 @@ def test_dropping_the_extension_leaves_nothing_of_its_own(cluster, db):
 @pytest.mark.parametrize("processor", ["cpu"], indirect=True)
 def test_the_changelogs_recipe_repairs_a_table_that_a_row_lock_damaged(cluster, db):
     """0.1.0 added a page of zeros, but for one hint bit and its place in the WAL."""
-    find, repair = re.findall(
-        r"```sql\n(.*?)```", (PROJECT / "CHANGELOG.md").read_text(), re.DOTALL
-    )
+    _, find, repair = RECIPES
     db.make("items", 2000, 3)
     db.make("sound", 10, 3)
     rows = db.rows("SELECT * FROM items ORDER BY id")

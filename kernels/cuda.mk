@@ -27,14 +27,24 @@ CUDA_MODULE := $(BUILD)/quarry-cuda.so
 $(BUILD)/cuda-targets: FORCE
 	$(call stamp,$(CUDA_ARCHS) ptx $(CUDA_PTX))
 
+CUDA_SOURCES := $(call sources,kernels,cu)
+compile_cuda = $(CCACHE) $(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/%/unity_cuda.cu: FORCE
+	$(call unite,$(CUDA_SOURCES))
+$(BUILD)/%.o: $(BUILD)/%.cu $(BUILD)/cuda-targets
+	$(compile_cuda)
+
+# These share the names of their constants with another file of their folder.
+ALONE += kernels/approximate/probe_cuda.cu kernels/approximate/signature_cuda.cu kernels/search/wide_scan_cuda.cu
 $(BUILD)/%.o: %.cu $(BUILD)/cuda-targets
 	@mkdir -p $(@D)
-	$(CCACHE) $(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
+	$(compile_cuda)
 
 # Generated values and an index's labels must have the same bits as on a CPU.
 $(BUILD)/kernels/generate/%.o $(BUILD)/kernels/approximate/%.o: NVCC_FLAGS += --fmad=false -Xcompiler -ffp-contract=off
 $(BUILD)/kernels/approximate/%.o: NVCC_FLAGS += --expt-relaxed-constexpr
 
-$(CUDA_MODULE): $(call objects,$(BUILD),$(call sources,kernels,cu)) $(BUILD)/kernels/core/build.o
+$(CUDA_MODULE): $(call units,$(BUILD),$(CUDA_SOURCES),unity_cuda) $(BUILD)/kernels/core/build.o
 	$(NVCC) -shared -cudart static -Xlinker -z,relro,-z,now $^ -o $@
 endif

@@ -35,8 +35,9 @@ $(BUILD)/%/unity_cuda.cu: FORCE
 $(BUILD)/%.o: $(BUILD)/%.cu $(BUILD)/cuda-targets
 	$(compile_cuda)
 
-# These share the names of their constants with another file of their folder.
-ALONE += kernels/approximate/probe_cuda.cu kernels/approximate/signature_cuda.cu kernels/search/wide_scan_cuda.cu
+# The first three share names with another file of their folder, and the last gets other machine code in a unit.
+ALONE += $(addprefix kernels/,approximate/probe_cuda.cu approximate/signature_cuda.cu search/wide_scan_cuda.cu \
+	kmeans/shortlist_cuda.cu)
 $(BUILD)/%.o: %.cu $(BUILD)/cuda-targets
 	@mkdir -p $(@D)
 	$(compile_cuda)

@@ -16,7 +16,7 @@ endif
 # Machine code for each family that the compiler knows, and PTX for those to come.
 CUDA_ARCHS ?= 75 80 90a $(patsubst sm_%,%,$(filter sm_100 sm_120,$(shell $(NVCC) --list-gpu-code)))
 CUDA_PTX ?= 80
-NVCC_FLAGS = -std=c++20 -O3 -lineinfo -I. --threads 2 \
+NVCC_FLAGS = -std=c++20 -O3 -lineinfo -I. --threads 2 -Xcompiler -Wno-subobject-linkage \
 	-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra$(if $(WERROR),$(COMMA)-Werror -Werror all-warnings) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	$(foreach arch,$(CUDA_PTX),-gencode arch=compute_$(arch),code=compute_$(arch))

@@ -122,9 +122,7 @@ std::shared_ptr<CachedDeviceLists> ListScan::device_copy(CachedLists& lists,
     copy = std::make_shared<CachedDeviceLists>(gpu, lists.lists, tiles);
     copy->memory = cache_.reserve(gpu, copy->lists.bytes(), {entry_.get()});
     if (!copy->memory) return nullptr;
-    copy->lists.set_memory(gpu.device(),
-                           gpu.library().function<approximate::GpuProber>(approximate::kGpuProber),
-                           copy->memory->bytes().data());
+    copy->lists.set_memory(gpu.device(), copy->memory->bytes().data());
     cache_.with([&] { lists.on_device = copy; });
     return copy->lists.update(tiles, job_) ? copy : nullptr;
 }
@@ -141,7 +139,9 @@ RowMarks ListScan::probe(const Snapshot& snapshot, const approximate::IndexTiles
             stats.bytes_copied += copy->lists.take_bytes_copied();
             GpuTimeSlice time_slice(copy->gpu);
             const approximate::ListsOnGpu gpu{
-                copy->lists, time_slice,
+                copy->lists,
+                copy->gpu.library().function<approximate::GpuProber>(approximate::kGpuProber),
+                time_slice,
                 copy->lists.bytes() + kExactBytesPerValue * tiles.rows * request_.dimensions <=
                     copy->gpu.budget().limit()};
             return list_job_.probe({lists.lists, tiles, &gpu, job_, stats});

@@ -8,13 +8,14 @@ namespace quarry::approximate {
 DeviceLabeller::Parts::Parts(const Limits& limits) {
     const std::size_t each = code_bytes(limits.dimensions);
     const std::size_t tile = tile_rows(limits.dimensions);
-    const auto after = [](std::size_t at) { return round_up<std::size_t>(at, 256); };
-    rows = after(2 * sizeof(Calibration) + std::size_t{2} * limits.lists * (each + sizeof(float)));
-    near = after(rows + tile * each);
-    screens = after(near + tile * sizeof(NearLists));
-    points = after(screens + limits.points * sizeof(LabelBatch::Screen));
-    marks = after(points + limits.points * round_up(limits.dimensions, 4U) * sizeof(std::int16_t));
-    end = marks + limits.points * round_up<std::size_t>(tile, 64) / 8;
+    BufferLayout layout;
+    layout.add(2 * sizeof(Calibration) + std::size_t{2} * limits.lists * (each + sizeof(float)));
+    rows = layout.add(tile * each);
+    near = layout.add<NearLists>(tile);
+    screens = layout.add<LabelBatch::Screen>(limits.points);
+    points = layout.add<std::int16_t>(limits.points * round_up(limits.dimensions, 4U));
+    marks = layout.add<std::uint64_t>(limits.points * ceil_div<std::size_t>(tile, 64));
+    end = layout.bytes();
 }
 
 void DeviceLabeller::set_model(const Model& model) {

@@ -3,12 +3,8 @@
 // One thread at a time may use it.
 #pragma once
 
-#include <functional>
-
 #include "kernels/approximate/inverted_lists.h"
 #include "kernels/approximate/probe_batch.h"
-#include "kernels/core/time_slice.h"
-#include "kernels/search/ranking.h"
 
 namespace quarry::approximate {
 
@@ -18,23 +14,19 @@ public:
     DeviceLists(const InvertedLists& lists, const IndexTiles& tiles);
 
     std::size_t bytes() const { return parts_.end; }
-    void set_memory(Device& device, GpuProber* prober, std::byte* memory);
+    void set_memory(Device& device, std::byte* memory);
 
     // Every tile must have its codes. Returns false if the index has outgrown the room.
     bool update(const IndexTiles& tiles, Executor& executor);
     std::uint64_t take_bytes_copied() { return bytes_copied_.exchange(0); }
 
-    struct Batch {
-        const search::Ranking& ranking;
-        ProbeRule rule;
-        std::uint32_t max_rows;
-        TimeSlice& time_slice;
-        Executor& executor;
-    };
-    // Threads call `take` at once for different queries. Returns the queries that it has not
-    // settled.
-    using Take = std::function<void(std::size_t query, const Probed&, std::span<const ProbeHit>)>;
-    std::vector<std::size_t> probe(const Batch& batch, const Take& take);
+    const InvertedLists& original() const { return lists_; }
+    Device& device() const { return *device_; }
+    ListsView view() const;
+    // For the queries and the hits of one launch.
+    std::span<std::byte> batch_memory() const {
+        return {memory_ + parts_.batch, parts_.end - parts_.batch};
+    }
 
 private:
     struct ListCopy {
@@ -61,7 +53,6 @@ private:
     std::size_t max_blocks_ = 0;
     Parts parts_{};
     Device* device_ = nullptr;
-    GpuProber* prober_ = nullptr;
     std::byte* memory_ = nullptr;
 
     std::vector<ListExtent> extents_;

@@ -95,8 +95,10 @@ public:
             follow_route(lock);
         } else {
             const std::size_t end = std::min(lists_.lists().size(), (part + 1) * kListsPerPart);
-            for (std::size_t i = part * kListsPerPart; i < end; ++i)
+            for (std::size_t i = part * kListsPerPart; i < end; ++i) {
+                lists_.yield(lock);
                 read({static_cast<std::uint32_t>(i + 1), 0, 0, std::sqrt(point_.square())});
+            }
         }
         std::ranges::copy_if(candidates_, std::back_inserter(out),
                              [&](const Candidate& own) { return own.lower <= kth(); });
@@ -320,10 +322,10 @@ std::vector<std::size_t> ListSearch::probe_on_gpu(const ListsOnGpu& gpu, const P
         executor.credit(tiles.rows);
     };
     if (!gpu.may_search_exactly || rule.probes != 0)
-        return gpu.lists.probe({ranking_, rule, UINT32_MAX, gpu.time_slice, executor}, take);
+        return probe_on_device(gpu, {ranking_, rule, UINT32_MAX, take}, executor);
     const auto max_rows =
         static_cast<std::uint32_t>(std::max(kMinGpuRows, tiles.rows / kExactRowsPerListRow));
-    gpu.lists.probe({ranking_, rule, max_rows, gpu.time_slice, executor}, take);
+    probe_on_device(gpu, {ranking_, rule, max_rows, take}, executor);
     return {};
 }
 

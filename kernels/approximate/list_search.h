@@ -3,18 +3,9 @@
 // reads lists until it expects to miss no more than its target allows.
 #pragma once
 
-#include "kernels/approximate/device_lists.h"
+#include "kernels/approximate/device_probe.h"
 
 namespace quarry::approximate {
-
-// A copy that is up to date, and the right to its GPU.
-struct ListsOnGpu {
-    DeviceLists& lists;
-    TimeSlice& time_slice;
-    // Whether the GPU has room for an exact search too. A query that would read many lists then
-    // gets no hits, where otherwise the CPU would take it over.
-    bool may_search_exactly = false;
-};
 
 class ListSearch {
 public:

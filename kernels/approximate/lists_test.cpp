@@ -1,5 +1,6 @@
 #include <deque>
 #include <numeric>
+#include <thread>
 
 #include "kernels/approximate/list_search.h"
 #include "kernels/approximate/select.h"
@@ -114,7 +115,9 @@ public:
         ListSearch search(found, effort);
         const IndexTiles tiles{tile_refs_, segments_, tile_refs_.size() * kSegmentRows};
         std::optional<ListsOnGpu> gpu;
-        if (on == On::gpu) gpu.emplace(device_copy(tiles), time_slice_);
+        if (on == On::gpu)
+            gpu.emplace(device_copy(tiles), TestGpu::get().library->function<GpuProber>(kGpuProber),
+                        time_slice_);
         search.search(*lists_, tiles, executor_, gpu ? &*gpu : nullptr);
         search::Ranking truth(spec, {queries.values}, {});
         for (const TileRef& tile_ref : tile_refs_)
@@ -139,6 +142,8 @@ public:
                                      std::plus(), [](const auto& list) { return list.rows; });
     }
 
+    const InvertedLists& lists() const { return *lists_; }
+
     std::vector<std::byte> model;
     std::vector<Labels> labels;
 
@@ -147,9 +152,7 @@ private:
         if (device_lists_ && device_lists_->update(tiles, executor_)) return *device_lists_;
         device_lists_ = std::make_unique<DeviceLists>(*lists_, tiles);
         device_memory_ = device_memory(device_lists_->bytes());
-        device_lists_->set_memory(*TestGpu::get().device,
-                                  TestGpu::get().library->function<GpuProber>(kGpuProber),
-                                  device_memory_.get());
+        device_lists_->set_memory(*TestGpu::get().device, device_memory_.get());
         EXPECT_TRUE(device_lists_->update(tiles, executor_));
         return *device_lists_;
     }
@@ -261,6 +264,17 @@ TEST(Lists, MeetTheTargetAmongNearDuplicates) {
         EXPECT_GE(index.search(mixture(400, 400, 2, 2), k).recall, 0.93);
 }
 
+TEST(Lists, LetAWriterInWhenASearchYields) {
+    Listed index(Metric::l2, mixture(kSegmentRows, 20, 1, 1));
+    std::jthread writer;
+    std::shared_lock lock = index.lists().read();
+    writer = std::jthread([&] { index.add(mixture(kSegmentRows, 20, 1, 2)); });
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    while (index.lists().new_rows() == 0 && std::chrono::steady_clock::now() < deadline)
+        index.lists().yield(lock);
+    EXPECT_EQ(index.entries(), 4 * kSegmentRows);
+}
+
 TEST(Lists, LeaveToTheCpuWhatAGpuHasNoRoomFor) {
     if (!TestGpu::get().device) GTEST_SKIP() << TestGpu::get().reason;
     Vectors rows = mixture(8000, 400, 1, 1);
@@ -291,6 +305,7 @@ TEST(Model, IsTheSameWithEveryInstructionSetAndRefusesDamage) {
     quarry::testing::on_each_instruction_set(
         [&] { EXPECT_EQ(Listed(Metric::l2, rows).model, bytes); });
     EXPECT_EQ(Model::read(bytes, kDimensions).bytes(), bytes);
+    EXPECT_EQ(Model::read(bytes, kDimensions).byte_count(), bytes.size());
     bytes.pop_back();
     EXPECT_THROW(Model::read(bytes, kDimensions), Error);
 }

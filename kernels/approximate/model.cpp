@@ -17,6 +17,11 @@ struct StoredModel {
     Calibration calibration;
 };
 
+std::size_t stored_bytes(std::size_t groups, std::size_t lists, std::uint32_t dimensions) {
+    return sizeof(StoredModel) + groups * sizeof(std::uint32_t) + lists * sizeof(float) +
+           (groups + lists) * code_bytes(dimensions);
+}
+
 }  // namespace
 
 void Centroids::add(const std::byte* code) {
@@ -48,6 +53,10 @@ std::vector<std::byte> Model::bytes() const {
     return all;
 }
 
+std::size_t Model::byte_count() const {
+    return stored_bytes(groups.size(), lists(), centroids.codes().dimensions);
+}
+
 Model Model::read(std::span<const std::byte> bytes, std::uint32_t dimensions) {
     const auto require = [](bool holds) {
         if (!holds)
@@ -60,8 +69,7 @@ Model Model::read(std::span<const std::byte> bytes, std::uint32_t dimensions) {
     std::memcpy(&head, bytes.data(), sizeof head);
     const std::size_t each = code_bytes(dimensions);
     require(head.open_groups > 0 && head.open_groups <= head.groups &&
-            bytes.size() == sizeof head + head.groups * (sizeof(std::uint32_t) + each) +
-                                head.lists * (sizeof(float) + each));
+            bytes.size() == stored_bytes(head.groups, head.lists, dimensions));
     Model model{
         Centroids(dimensions), Centroids(dimensions), std::vector<std::uint32_t>(head.groups),
         head.open_groups,      head.spread,           head.calibration};

@@ -59,6 +59,7 @@ struct Model {
 
     // Indexes store these bytes. Reading throws if they are inconsistent.
     std::vector<std::byte> bytes() const;
+    std::size_t byte_count() const;
     static Model read(std::span<const std::byte> bytes, std::uint32_t dimensions);
     ModelView view(const std::byte* bytes) const;
 

@@ -6,10 +6,12 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "kernels/core/error.h"
 #include "kernels/core/feed.h"
 #include "kernels/core/meter.h"
+#include "kernels/core/portable.h"
 
 namespace quarry {
 
@@ -37,6 +39,22 @@ inline constexpr std::size_t kMaxWorkspaceBytes = 160 * kMiB;
 
 // Pinned host memory that each open device keeps for small messages.
 inline constexpr std::size_t kMailboxBytes = 2 * kMiB;
+
+// Places arrays one after another in a buffer that is yet to be reserved.
+class BufferLayout {
+public:
+    static constexpr std::size_t kAlignment = 256;
+
+    // Returns its offset.
+    template <typename T = std::byte>
+    std::size_t add(std::size_t count) {
+        return std::exchange(bytes_, bytes_ + round_up(count * sizeof(T), kAlignment));
+    }
+    std::size_t bytes() const { return bytes_; }
+
+private:
+    std::size_t bytes_ = 0;
+};
 
 class Device {
 public:

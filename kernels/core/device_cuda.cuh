@@ -18,7 +18,7 @@ void check(cudaError_t status, const char* action);
 // Cuts aligned arrays from the front of a range of device or mapped memory.
 class Carver {
 public:
-    static constexpr std::size_t kAlignment = 256;
+    static constexpr std::size_t kAlignment = BufferLayout::kAlignment;
 
     explicit Carver(std::span<std::byte> memory) : rest_(memory) {}
 

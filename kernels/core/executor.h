@@ -36,6 +36,22 @@ public:
         run(ceil_div(count, grain),
             [&](std::size_t i) { task(i * grain, std::min(count, (i + 1) * grain)); });
     }
+
+    // The same for long work: a checkpoint comes whenever each thread has had so many `ranges`.
+    struct Slicing {
+        std::size_t grain;
+        std::size_t ranges;
+    };
+    template <typename Task>
+    void run_slices(std::size_t count, Slicing slicing, const Task& task) {
+        const std::size_t slice = slicing.ranges * slicing.grain * width();
+        for (std::size_t first = 0; first < count; first += slice) {
+            checkpoint();
+            run_ranges(
+                std::min(slice, count - first), slicing.grain,
+                [&](std::size_t begin, std::size_t end) { task(first + begin, first + end); });
+        }
+    }
 };
 
 class SerialExecutor final : public Executor {

@@ -73,14 +73,7 @@ struct Hint {
 // enough to be worth a thread, and a checkpoint comes every few milliseconds.
 template <typename Task>
 void for_row_ranges(Executor& executor, std::size_t rows, std::size_t row_work, const Task& task) {
-    const std::size_t grain = ceil_div(std::size_t{1} << 18, row_work);
-    const std::size_t batch = 32 * grain * executor.width();
-    for (std::size_t first = 0; first < rows; first += batch) {
-        executor.checkpoint();
-        executor.run_ranges(
-            std::min(batch, rows - first), grain,
-            [&](std::size_t begin, std::size_t end) { task(first + begin, first + end); });
-    }
+    executor.run_slices(rows, {ceil_div(std::size_t{1} << 18, row_work), 32}, task);
 }
 
 }  // namespace quarry::kmeans

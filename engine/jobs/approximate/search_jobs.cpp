@@ -7,9 +7,9 @@
 namespace quarry::approximate {
 namespace {
 
-// The CPU's threads have searched fewer queries before a GPU has.
+// Below this many queries, the CPU's threads finish before a GPU's launch and copies would.
 constexpr std::size_t kMinGpuQueries = 32;
-// From so many on, an exact search on a GPU is sooner than one of the lists on the CPU.
+// From this many on, an exact search on a GPU is faster than a search of the lists on the CPU.
 constexpr std::size_t kMinExactQueries = 1024;
 
 class ListsJob final : public search::RankingJob<engine::Job, search::Search>,
@@ -33,7 +33,8 @@ public:
         return size() * search::state_bytes_per_query(spec()) + further_bytes() + lists_.bytes();
     }
 
-    // A GPU multiplies a batch sooner than the CPU scans every signature for each query.
+    // A GPU cannot search lsh, nor lists under a filter or with a large k. It answers a large batch
+    // of those exactly, unless the user has fixed the probes.
     OnGpu on_gpu() const override {
         if (!has_signatures_ && lists_.suits_gpu())
             return size() >= kMinGpuQueries ? OnGpu::lists : OnGpu::nothing;

@@ -3,7 +3,6 @@
 #include <numeric>
 
 extern "C" {
-#include <access/parallel.h>
 #include <catalog/pg_collation_d.h>
 #include <catalog/pg_type_d.h>
 #include <executor/executor.h>
@@ -63,6 +62,43 @@ private:
     TupleTableSlot* in_;
     TupleTableSlot* out_;
     Tuplesortstate* state_;
+};
+
+// Sorts each short run of keys that share their first column, as the lines of one order do. That is
+// often all the sorting that a composite key needs. It holds only values that are not pointers.
+class ParentKeys::RunSorter {
+public:
+    using Record = std::array<Datum, INDEX_MAX_KEYS>;
+
+    explicit RunSorter(const ParentKeys& keys) : keys_(keys) {}
+
+    template <typename Visit>
+    void put(const Record& record, const Visit& visit) {
+        if (!applies_) return visit(record.data());
+        if (size_ == kMaxRun || (size_ > 0 && records_[0][0] != record[0])) flush(visit);
+        std::copy_n(record.begin(), keys_.columns_.size(), records_[size_].begin());
+        order_[size_] = records_[size_].data();
+        ++size_;
+    }
+
+    template <typename Visit>
+    void flush(const Visit& visit) {
+        const std::span run(order_.data(), std::exchange(size_, 0));
+        std::ranges::sort(run, [&](const Datum* a, const Datum* b) {
+            return keys_.compare(a, {b, keys_.key_columns_}) < 0;
+        });
+        std::ranges::for_each(run, visit);
+    }
+
+private:
+    static constexpr std::size_t kMaxRun = 128;
+
+    const ParentKeys& keys_;
+    bool applies_ = keys_.key_columns_ > 1 && !keys_.repeats_ &&
+                    std::ranges::all_of(keys_.columns_, &Column::by_value);
+    std::vector<Record> records_ = std::vector<Record>(kMaxRun);
+    std::array<const Datum*, kMaxRun> order_{};
+    std::size_t size_ = 0;
 };
 
 ParentKeys::ParentKeys(const Request& request)
@@ -252,6 +288,11 @@ void ParentKeys::collect(const Request& request) {
         }
         start_records(request.memory);
     };
+    RunSorter runs(*this);
+    const auto add = [&](const Datum* values) {
+        if (!sorter && !append(values, request.source.given)) start_sorting();
+        if (sorter) sorter->put(values, key_columns_);
+    };
     const pg::Receive put = [&](std::span<const pg::Value> row) {
         if (!std::ranges::all_of(row.first(key_columns_), &pg::Value::has_value)) return;
         std::array<Datum, INDEX_MAX_KEYS> values;
@@ -265,13 +306,13 @@ void ParentKeys::collect(const Request& request) {
             if (request.except != nullptr &&
                 !request.except->find({values.data(), key_columns_}).empty())
                 return;
-            if (!sorter && !append(values.data(), request.source.given)) start_sorting();
-            if (sorter) sorter->put(values.data(), key_columns_);
+            runs.put(values, add);
         });
     };
     if (request.existing) pg::run_query(query(request), put);
     each_precomputed(request, put);
     pg::guard([&] {
+        runs.flush(add);
         if (sorter)
             sorter->each([&](const Datum* values) { append(values, request.source.given); });
     });
@@ -386,70 +427,6 @@ ParentKeys::Range ParentKeys::find(std::span<const Datum> prefix) const {
     const std::uint64_t begin = first_with(0, {0, size_});
     const std::uint64_t most = prefix.size() == key_columns_ && !repeats_ ? 1 : largest_group_;
     return {begin, first_with(1, {begin, std::min(size_, begin + most)})};
-}
-
-void KeyStores::keep_if(std::function<bool(Oid parent)> is_settled) {
-    is_settled_ = std::move(is_settled);
-    lasting_ = CurrentMemoryContext;
-}
-
-std::shared_ptr<const ParentKeys> KeyStores::read(const ParentKeys::Request& request,
-                                                  const std::string& columns) {
-    const Source& source = request.source;
-    if (!request.existing || request.precomputed || source.one_to_one || source.per ||
-        !is_settled_ || !is_settled_(source.key->parent))
-        return std::make_shared<ParentKeys>(request);
-    const std::pair name(source.key->parent, columns);
-    if (const auto kept = kept_.find(name); kept != kept_.end()) return kept->second;
-    const pg::InContext inside(lasting_);
-    auto keys = std::make_shared<const ParentKeys>(request);
-    if (kept_bytes_ + keys->bytes() <= maintenance_work_mem * kKiB / 4) {
-        kept_bytes_ += keys->bytes();
-        kept_.emplace(name, keys);
-    }
-    return keys;
-}
-
-std::shared_ptr<const ParentKeys> KeyStores::get(const ParentKeys::Request& request) {
-    const Source& source = request.source;
-    std::string columns = concat(source.given, request.existing ? "e" : "",
-                                 request.repeats ? "r" : "", source.per ? "p" : "");
-    for (const std::size_t place : source.places)
-        columns += ' ' + pg::identifier(source.key->parent_columns[place]);
-    for (const auto& attribute : request.attributes)
-        columns += ',' + pg::identifier(attribute.name);
-    const std::string name = concat(request.child.oid(), ' ', pg::identifier(source.key->name), ' ',
-                                    source.key->parent, ' ', columns);
-    std::shared_ptr<const ParentKeys> keys = in_use_[name].lock();
-    if (keys) return keys;
-    if (const auto saved = saved_.find(name); saved != saved_.end()) {
-        keys = restored_.emplace_back(std::make_shared<ParentKeys>(request, saved->second));
-    } else if (IsParallelWorker()) {
-        throw std::logic_error("a worker lacks its leader's keys");
-    } else {
-        keys = read(request, columns);
-    }
-    in_use_[name] = keys;
-    return keys;
-}
-
-void KeyStores::save(protocol::Writer& out) const {
-    for (const auto& [name, held] : in_use_) {
-        const std::shared_ptr<const ParentKeys> keys = held.lock();
-        if (!keys) continue;
-        protocol::Writer own;
-        keys->save(own.begin(protocol::Kind::open));
-        out.put_text(name).put_array(own.take().bytes());
-    }
-    out.put_text("");
-}
-
-void KeyStores::restore(protocol::Message& in) {
-    for (std::string name; !(name = in.get_text()).empty();) {
-        BigVector<std::byte> bytes;
-        append(bytes, in.get_array<std::byte>());
-        saved_.try_emplace(name, protocol::Kind::open, std::move(bytes));
-    }
 }
 
 }  // namespace quarry::populate

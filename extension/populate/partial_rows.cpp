@@ -67,8 +67,7 @@ generate::ColumnType type_named(const Target& target, const std::string& name) {
     return {pg::is_integer(type) ? INT8OID : type, -1};
 }
 
-PartialRows::PartialRows(const Job& job, const std::vector<std::string>& names,
-                         Rows::Purpose purpose)
+PartialRows::PartialRows(const Job& job, const std::vector<std::string>& names, Purpose purpose)
     : job_(job), columns_(names.size()) {
     pg::call(check_stack_depth);
     const Precomputing guard(job, names);
@@ -165,7 +164,7 @@ PrecomputedKeys unwritten_rows(const Job& job, const ForeignKey& key) {
     return [parent](const std::vector<std::string>& names, const pg::Receive& receive) {
         const pg::Scratch memory;
         const pg::Scratch::Use use(memory);
-        PartialRows rows(*parent, names, Rows::Purpose::precomputed);
+        PartialRows rows(*parent, names, Purpose::precomputed);
         const pg::Scratch block_memory;
         std::vector<pg::Value> row(names.size());
         while (const std::size_t count = rows.next()) {

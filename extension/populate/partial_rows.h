@@ -8,7 +8,7 @@ namespace quarry::populate {
 class PartialRows {
 public:
     // The names may be those of helpers too. Throws if the columns need themselves.
-    PartialRows(const Job& job, const std::vector<std::string>& names, Rows::Purpose purpose);
+    PartialRows(const Job& job, const std::vector<std::string>& names, Purpose purpose);
 
     Rows& rows() { return *rows_; }
 

@@ -167,7 +167,7 @@ void fold_children(const Job& child, const ForeignKey& key, std::span<const Name
     std::vector<pg::Value> row(wanted.size());
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
-    PartialRows children(child, wanted, Rows::Purpose::precomputed);
+    PartialRows children(child, wanted, Purpose::precomputed);
     const pg::Scratch block_memory;
     while (const std::size_t rows = children.next()) {
         const pg::Scratch::Use inside(block_memory);
@@ -208,7 +208,7 @@ void fold_children(const Job& child, const ForeignKey& key, std::span<const Name
 class RemadeChildren {
 public:
     RemadeChildren(const Job& child, const std::vector<std::string>& names, std::vector<Fold> folds)
-        : children_(child, names, Rows::Purpose::remade), folds_(std::move(folds)) {}
+        : children_(child, names, Purpose::remade), folds_(std::move(folds)) {}
 
     std::vector<Datums> fold(const generate::Supply::Block& block) {
         const std::size_t size = folds_.size() * block.rows;
@@ -289,7 +289,7 @@ generate::Supply supply_of(const Job& job, const Target& owner, const ForeignKey
     if (!aggregates && job.numbered_parent != nullptr && target.is_per(key) &&
         is_self_contained(*job.numbered_parent, read)) {
         supply.make = [lines, parents = std::make_shared<PartialRows>(*job.numbered_parent, read,
-                                                                      Rows::Purpose::remade)](
+                                                                      Purpose::remade)](
                           const generate::Supply::Block& block) {
             lines->start_block(block.first_row, block.rows);
             return parents->parents_of(lines->block());

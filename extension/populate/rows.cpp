@@ -1,6 +1,5 @@
 #include "extension/populate/rows.h"
 
-#include "extension/populate/partial_rows.h"
 #include "extension/populate/related_rows.h"
 
 extern "C" {
@@ -42,6 +41,7 @@ Rows::Rows(const Job& job, Purpose purpose, const Columns& wanted,
       keys_(job.target, job.rules, job.range(), job.parent_rows),
       only_wanted_((purpose == Purpose::precomputed || purpose == Purpose::remade) &&
                    job.existing == 0 && !job.or_fewer && keys_.keeps_every_row()),
+      parents_(job, keys_),
       wanted_(job.rows) {
     find_needed(wanted);
     read_parents();
@@ -56,8 +56,6 @@ Rows::Rows(const Job& job, Purpose purpose, const Columns& wanted,
 
 void Rows::find_needed(Columns wanted) {
     const Target& target = job_.target;
-    const std::vector<generate::Name> read_by_any = target.read_by_any();
-    for (const Source& source : keys_.sources) early_.push_back({reads(read_by_any, source)});
     needed_ = std::move(wanted);
     Columns judged = target.predicated;
     for (const Rule* rule : keys_.rejecting)
@@ -87,7 +85,8 @@ void Rows::find_needed(Columns wanted) {
 // The digits of unique keys depend on how many parents each of their references has.
 bool Rows::needs(const Source& source) const {
     if (job_.rows == 0) return false;
-    if (source.key->closing) return purpose_ == Purpose::writing || reads(read_, source);
+    if (source.key->closing)
+        return purpose_ == Purpose::writing || reads(job_.target, read_, source);
     const auto has_digit = [&](std::size_t column) {
         const auto is_per = [&](const Source& other) {
             return other.per && contains(other.filled(), column);
@@ -99,57 +98,19 @@ bool Rows::needs(const Source& source) const {
            std::ranges::any_of(needed_, has_digit);
 }
 
-bool Rows::reads(std::span<const generate::Name> names, const Source& source) const {
-    return std::ranges::any_of(source.filled(), [&](std::size_t column) {
-        return std::ranges::binary_search(names, generate::Name{job_.target.columns[column].name});
-    });
-}
-
-// The parents' keys share a quarter of maintenance_work_mem, and so do the values that are read
-// from other rows. Sorting takes a half.
-std::unique_ptr<Reference> Rows::reference_for(const Source& source) const {
-    const ForeignKey& key = *source.key;
-    const auto read = [&](bool existing, std::optional<NumberedParents> numbered = std::nullopt) {
-        std::shared_ptr<const ParentKeys> keys =
-            job_.stores->get({.child = job_.target,
-                              .source = source,
-                              .existing = existing,
-                              .precomputed = numbered ? nullptr : unwritten_rows(job_, key),
-                              .memory = maintenance_work_mem * kKiB / 4 / keys_.sources.size(),
-                              .except = source.per ? job_.old_parents.get() : nullptr});
-        return std::make_unique<Reference>(
-            job_.target, source, std::move(keys), std::move(numbered),
-            job_.whole != nullptr ? job_.whole->range : job_.range(), job_.seed);
-    };
-    if (source.per && job_.numbered_parent != nullptr) {
-        const auto parents = std::make_shared<PartialRows>(*job_.numbered_parent,
-                                                           key.parent_columns, Purpose::remade);
-        return read(false,
-                    NumberedParents{static_cast<std::uint64_t>(parents->rows().wanted()),
-                                    [parents](auto lines) { return parents->parents_of(lines); }});
-    }
-    // A new parent that refers back within a shared column needs a row of its own to refer to.
-    const bool own = key.parent == job_.target.oid();
-    const bool only_new = own ? source.one_to_one || job_.first_row
-                              : key.ahead && !key.closing && key.columns.size() > 1;
-    std::unique_ptr<Reference> reference = read(!only_new);
-    return only_new && !own && reference->choices() == 0 ? read(true) : std::move(reference);
-}
-
 void Rows::read_parents() {
     std::optional<client::Activity> activity;
     if (!IsParallelWorker()) activity.emplace(job_.name, "reading parents");
-    for (const Source& source : keys_.sources) {
+    for (std::size_t i = 0; i < keys_.sources.size(); ++i) {
+        const Source& source = keys_.sources[i];
+        if (!needs(source)) continue;
         const ForeignKey& key = *source.key;
-        no_parent_.push_back({sqlstate::foreign_key_violation, key.name});
-        const auto& reference =
-            references_.emplace_back(needs(source) ? reference_for(source) : nullptr);
-        if (!reference) continue;
+        const Reference& reference = parents_.open(i);
         const bool own = key.parent == job_.target.oid();
         if (source.per) {
-            lines_ = reference->lines();
+            lines_ = reference.lines();
             wanted_ = lines_->total();
-        } else if (wanted_ > 0 && reference->choices() == 0 && !own && !source.one_to_one &&
+        } else if (wanted_ > 0 && reference.choices() == 0 && !own && !source.one_to_one &&
                    job_.target.forbids_null(source.filled())) {
             throw Error(sqlstate::foreign_key_violation,
                         {concat("foreign key ", pg::quoted(key.name), " of ",
@@ -163,10 +124,7 @@ void Rows::read_parents() {
 }
 
 void Rows::find_room() {
-    std::vector<std::uint64_t> sizes;
-    sizes.reserve(references_.size());
-    for (const auto& reference : references_) sizes.push_back(reference ? reference->choices() : 0);
-    std::optional<Keys::Room> room = keys_.assign(sizes, job_.seed);
+    std::optional<Keys::Room> room = keys_.assign(parents_.choices(), job_.seed);
     if (only_wanted_) return;
     const auto numbers = room_in_sequences(job_.target, job_.first_row ? 1 : job_.range().first);
     if (numbers && (!room || numbers->rows < room->rows)) room = numbers;
@@ -187,33 +145,11 @@ void Rows::find_room() {
     throw no_room(job_, limit_, counted.made(), true);
 }
 
-// A row of a hierarchy needs its own key too.
-Columns Rows::inputs_of(const Source& source) const {
-    Columns inputs = source.columns();
-    for (const std::string& name : source.key->parent_columns) {
-        if (source.key->parent == job_.target.oid()) inputs.push_back(job_.target.position(name));
-    }
-    return inputs;
-}
-
 // They go before the request's own, which give only types.
 std::vector<generate::Supply> Rows::supplies() {
-    const Target& target = job_.target;
     std::vector<generate::Supply> all =
         related_rows(job_, read_, lines_, maintenance_work_mem * kKiB / 4);
-    for (std::size_t i = 0; i < keys_.sources.size(); ++i) {
-        if (!references_[i] || keys_.sources[i].filled().empty()) continue;
-        generate::Supply& supply = all.emplace_back();
-        for (const std::size_t column : keys_.sources[i].filled())
-            supply.values.push_back({{target.columns[column].name}, target.columns[column].type});
-        for (const std::size_t column : inputs_of(keys_.sources[i])) {
-            if (target.columns[column].supplied())
-                supply.inputs.push_back(target.columns[column].name);
-        }
-        supply.make = [this, i](const generate::Supply::Block& block) {
-            return fill_early(i, block);
-        };
-    }
+    std::ranges::move(parents_.supplies(row_), std::back_inserter(all));
     if (lines_ == nullptr) return all;
     const auto number_lines = [this](const generate::Supply::Block& block) {
         lines_->start_block(block.first_row, block.rows);
@@ -224,50 +160,6 @@ std::vector<generate::Supply> Rows::supplies() {
     };
     all.push_back({{{{"", "", generate::kLineNumber}, {INT4OID, -1}}}, {}, number_lines});
     return all;
-}
-
-std::vector<generate::Datums> Rows::fill_early(std::size_t source,
-                                               const generate::Supply::Block& block) {
-    Columns inputs = inputs_of(keys_.sources[source]);
-    std::erase_if(inputs,
-                  [&](std::size_t column) { return !job_.target.columns[column].supplied(); });
-    const Columns filled = keys_.sources[source].filled();
-    Early& early = early_[source];
-    early.first_row = block.first_row;
-    if (references_[source]->fills_blocks())
-        return early.filled =
-                   references_[source]->fill_block(block.first_row, block.rows, block.inputs);
-    early.filled.resize(filled.size());
-    references_[source]->start_block(block.first_row, block.rows);
-    pg::guard([&] {
-        auto* found = static_cast<bool*>(palloc(block.rows));
-        auto* values = static_cast<Datum*>(palloc(filled.size() * block.rows * sizeof(Datum)));
-        auto* nulls = static_cast<bool*>(palloc(filled.size() * block.rows));
-        for (std::size_t number = 0; number < block.rows; ++number) {
-            for (std::size_t i = 0; i < inputs.size(); ++i)
-                row_[inputs[i]] = {block.inputs[i].values[number], block.inputs[i].is_null(number)};
-            found[number] = references_[source]->fill(row_, number);
-            for (std::size_t i = 0; i < filled.size(); ++i) {
-                values[i * block.rows + number] = row_[filled[i]].value;
-                nulls[i * block.rows + number] = row_[filled[i]].isnull || !found[number];
-            }
-        }
-        early.found = found;
-        for (std::size_t i = 0; i < filled.size(); ++i)
-            early.filled[i] = {values + i * block.rows, nulls + i * block.rows};
-    });
-    return early.filled;
-}
-
-// A key that has been read stays as it is.
-bool Rows::fill(std::size_t source, std::size_t number, std::uint64_t attempt) {
-    const Early& early = early_[source];
-    if (early.first_row != table_->first_row())
-        return references_[source]->fill(row_, number, attempt);
-    const Source& own = keys_.sources[source];
-    for (std::size_t i = own.given; const generate::Datums& column : early.filled)
-        row_[own.key->columns[own.places[i++]]] = {column.values[number], column.is_null(number)};
-    return early.found[number];
 }
 
 void Rows::start_table() {
@@ -313,10 +205,7 @@ void Rows::start_table() {
 void Rows::prepare_row() {
     const Target& target = job_.target;
     Columns read = filter_->columns();
-    for (std::size_t i = 0; i < references_.size(); ++i) {
-        if (is_filled_by_rows(i))
-            std::ranges::copy(inputs_of(keys_.sources[i]), std::back_inserter(read));
-    }
+    std::ranges::copy(parents_.row_columns(), std::back_inserter(read));
     row_.assign(target.columns.size(), {0, true});
     for (std::size_t i = 0, position = 0; const TargetColumn& column : target.columns) {
         if (contains(read, position) && column.supplied()) {
@@ -350,17 +239,7 @@ const Refusal* Rows::complete_row(std::size_t number) {
     for (const auto& [i, position] : inputs_) {
         row_[position] = {columns_[i].values[number], columns_[i].is_null(number)};
     }
-    // A source that may be filled early takes a parent for every row, whatever the purpose.
-    const Refusal* refusal = nullptr;
-    for (std::size_t i = 0; i < references_.size(); ++i) {
-        if (!is_filled_by_rows(i)) continue;
-        const bool due =
-            keys_.sources[i].key->closing
-                ? early_[i].first_row.has_value()
-                : refusal == nullptr || (early_[i].wanted && keys_.sources[i].given == 0);
-        if (due && !fill(i, number, 0) && refusal == nullptr && !keys_.sources[i].key->closing)
-            refusal = &no_parent_[i];
-    }
+    const Refusal* refusal = parents_.fill(row_, number);
     return refusal != nullptr ? refusal : filter_->refusal(row_);
 }
 
@@ -370,24 +249,14 @@ void Rows::close_row(std::size_t number) {
             if (attempt > 0 && contains(keys_.closing, position))
                 row_[position].isnull = table_->columns()[i].is_null(number);
         }
-        for (std::size_t i = 0; i < references_.size(); ++i) {
-            if (!keys_.sources[i].key->closing || fill(i, number, attempt)) continue;
-            throw Error(sqlstate::foreign_key_violation,
-                        {concat("foreign key ", pg::quoted(no_parent_[i].constraint), " of ",
-                                pg::name_of(job_.target.relation()),
-                                " closes a cycle, and finds no row to refer to"),
-                         concat("In generated row ", table_->first_row() + number, "."),
-                         "Give its parent more rows, or this table fewer."});
-        }
+        parents_.close_cycles(row_, number, attempt);
         if (filter_->closing_refusal(row_) == nullptr) return;
     }
 }
 
 // Returns how many rows it kept. Raises PostgreSQL's errors.
 std::size_t Rows::reject(std::size_t rows) {
-    for (std::size_t i = 0; i < references_.size(); ++i) {
-        if (is_filled_by_rows(i)) references_[i]->start_block(table_->first_row(), rows);
-    }
+    parents_.start_block(table_->first_row(), rows);
     const bool closes = purpose_ == Purpose::writing && !keys_.closing.empty();
     std::size_t kept = 0;
     for (std::size_t number = 0; number < rows && made_ + static_cast<std::int64_t>(kept) < wanted_;
@@ -446,7 +315,7 @@ void Rows::give_up() {
     if (last_refusal_->of_partial_key) {
         if (!job_.or_fewer) throw no_room(job_, name, made_, true);
         limit_ = name;
-        references_.clear();
+        parents_.close();
         filter_.reset();
         return;
     }
@@ -454,23 +323,6 @@ void Rows::give_up() {
                 concat("no generated row of ", pg::name_of(job_.target.relation()), " satisfies ",
                        name.empty() ? "its partition bounds" : "constraint " + pg::quoted(name)),
                 name);
-}
-
-void Rows::fill_blocks(std::size_t rows) {
-    for (std::size_t i = 0; i < references_.size(); ++i) {
-        if (!references_[i] || is_filled_by_rows(i)) continue;
-        Columns places;
-        std::vector<generate::Datums> masks;
-        for (const std::size_t column : keys_.sources[i].filled()) {
-            places.push_back(job_.target.place_of(job_.target.columns[column]));
-            masks.push_back(table_->columns()[places.back()]);
-        }
-        const std::vector<generate::Datums> filled =
-            early_[i].first_row ? early_[i].filled
-                                : references_[i]->fill_block(table_->first_row(), rows, masks);
-        for (std::size_t part = 0; part < places.size(); ++part)
-            columns_[places[part]] = filled[part];
-    }
 }
 
 void Rows::watch(std::size_t rows) {
@@ -484,10 +336,7 @@ void Rows::watch(std::size_t rows) {
 }
 
 bool Rows::is_seekable() const {
-    const auto takes_turns = [](const auto& reference) {
-        return reference && reference->source().one_to_one;
-    };
-    return filter_ && filter_->is_stateless() && std::ranges::none_of(references_, takes_turns) &&
+    return filter_ && filter_->is_stateless() && !parents_.takes_turns() &&
            (lines_ == nullptr || keys_.keeps_every_row());
 }
 
@@ -512,13 +361,13 @@ std::size_t Rows::next() {
         position_ += static_cast<std::int64_t>(rows);
         if (rows == 0 && paused_) break;
         if (rows == 0 && (made_ == wanted_ || !extend())) {
-            references_.clear();
+            parents_.close();
             filter_.reset();
         }
         if (rows == 0 || made_ == wanted_) continue;
         std::ranges::copy(table_->columns(), columns_.begin());
         MemoryContext outer = MemoryContextSwitchTo(table_->block_memory());
-        fill_blocks(rows);
+        parents_.fill_block(*table_, rows, columns_);
         const bool lost = purpose_ != Purpose::counting && purpose_ != Purpose::remade &&
                           job_.sequences->claim(columns_, rows);
         if (lost && kept_.empty()) prepare_buffers();
@@ -532,19 +381,6 @@ std::size_t Rows::next() {
         return rows;
     }
     return 0;
-}
-
-bool Rows::copies_keys(const ForeignKey& key) const {
-    const auto is_ours = [&](std::size_t column) { return job_.target.columns[column].supplied(); };
-    if (job_.numbered_parent != nullptr && !job_.parent_intact && job_.target.is_per(key))
-        return false;
-    return !key.ahead && key.parent != job_.target.oid() && !key.repeats_a_column() &&
-           std::ranges::all_of(key.columns, is_ours) &&
-           std::ranges::any_of(references_, [&](const std::unique_ptr<Reference>& reference) {
-               return reference && reference->source().key == &key &&
-                      !reference->source().partial() && reference->copies_exactly() &&
-                      (!key.match_full || key.columns.size() == 1);
-           });
 }
 
 }  // namespace quarry::populate

@@ -1,45 +1,9 @@
 // A table's new rows, block by block: generated, given their parents, and scanned.
 #pragma once
 
-#include "extension/populate/rejection_filter.h"
-#include "extension/populate/sequence_keys.h"
+#include "extension/populate/row_parents.h"
 
 namespace quarry::populate {
-
-// A load that is written in parts, which are to add up to what it would give in one.
-struct Whole {
-    generate::RowRange range;
-    std::vector<std::optional<std::int64_t>> serial_bounds;  // for each column
-};
-
-// Its columns have their generators.
-struct Job {
-    const Target& target;
-    const Rules& rules;
-    std::int64_t rows = 0;
-    bool or_fewer = false;      // if its keys have no room for so many
-    std::int64_t existing = 0;  // rows that the table has
-    std::optional<std::int64_t> first_row =
-        std::nullopt;  // of a range that does not depend on those
-    std::uint64_t seed = 0;
-    const char* name = "populate";                            // a literal, for quarry.activity
-    ParentRows parent_rows = {};                              // with those that are to come
-    std::function<const Job*(Oid table)> job_of = {};         // if it is yet to be written
-    const Whole* whole = nullptr;                             // if its range is a part of one
-    std::string table = {};                                   // its key in a schema's `tables`
-    std::shared_ptr<const ParentKeys> old_parents = nullptr;  // that get no rows per parent
-    std::shared_ptr<SequenceKeys> sequences = std::make_shared<SequenceKeys>();
-    std::shared_ptr<KeyStores> stores = std::make_shared<KeyStores>();
-    bool frozen = false;  // as by COPY FREEZE
-
-    // Whether every row is kept, so that any of them can be generated again from its number.
-    bool remakeable = false;
-    // Of rows per parent, if those are all that job's, and are taken by their numbers.
-    const Job* numbered_parent = nullptr;
-    bool parent_intact = false;  // whether nothing can have changed them since they were written
-
-    generate::RowRange range() const { return {rows, first_row.value_or(existing + 1)}; }
-};
 
 // `most` is the number of further rows that the table can take, or else a bound on it.
 Error no_room(const Job& job, const std::string& constraint, std::int64_t most, bool exact);
@@ -55,10 +19,6 @@ public:
 
 class Rows {
 public:
-    // Precomputed keys are those of the rows that will be written, after the same rejections.
-    // Rows that are only counted take no numbers from a sequence.
-    // Remade rows are those of a remakeable job, and may be made in any order.
-    enum class Purpose : std::uint8_t { writing, precomputed, remade, counting };
     // Unless it writes, it makes only the wanted columns and those that decide on rejection. What
     // it prepares lives in the current memory context.
     Rows(const Job& job, Purpose purpose, const Columns& wanted = {},
@@ -97,8 +57,7 @@ public:
     // What left no room for more rows, if anything did.
     const std::string& limit() const { return limit_; }
 
-    // Whether every row has a key that the parent had when this was made.
-    bool copies_keys(const ForeignKey& key) const;
+    const RowParents& parents() const { return parents_; }
 
 private:
     struct Buffer {
@@ -106,30 +65,12 @@ private:
         std::unique_ptr<bool[]> nulls;  // NOLINT(modernize-avoid-c-arrays)
     };
 
-    // A source that generators read is filled as soon as they need it, for a whole block.
-    struct Early {
-        bool wanted = false;  // by any column, needed or not
-        std::optional<std::int64_t> first_row = std::nullopt;
-        std::vector<generate::Datums> filled = {};
-        const bool* found = nullptr;
-    };
-
     void find_needed(Columns wanted);
     bool needs(const Source& source) const;
-    bool is_filled_by_rows(std::size_t source) const {
-        return references_[source] && !references_[source]->fills_blocks();
-    }
-    void fill_blocks(std::size_t rows);
     void watch(std::size_t rows);
-    bool reads(std::span<const generate::Name> names, const Source& source) const;
-    Columns inputs_of(const Source& source) const;
-    std::vector<generate::Supply> supplies();
-    std::vector<generate::Datums> fill_early(std::size_t source,
-                                             const generate::Supply::Block& block);
-    bool fill(std::size_t source, std::size_t number, std::uint64_t attempt);
-    std::unique_ptr<Reference> reference_for(const Source& source) const;
     void read_parents();
     void find_room();
+    std::vector<generate::Supply> supplies();
     void start_table();
     void prepare_row();
     void prepare_buffers();
@@ -146,9 +87,7 @@ private:
     std::vector<generate::ColumnRequest> extra_;
     Keys keys_;
     bool only_wanted_;  // no row is rejected, so that no other column matters
-    std::vector<std::unique_ptr<Reference>> references_;  // for each source; null if it is left out
-    std::vector<Refusal> no_parent_;                      // likewise
-    std::vector<Early> early_;                            // likewise
+    RowParents parents_;
     ChildLines* lines_ = nullptr;
     Columns needed_;
     std::vector<generate::Name> read_;  // by those

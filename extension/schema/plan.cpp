@@ -1,57 +1,17 @@
-// quarry.plan_schema and quarry.populate_schema: the order of a schema's tables, and their sizes.
+// quarry.plan_schema and quarry.populate_schema: a schema's tables, their generators and sizes.
 #include "extension/schema/plan.h"
-
-#include <deque>
-#include <set>
 
 #include "extension/populate/appending.h"
 #include "extension/populate/choosing.h"
 #include "extension/populate/default_generator.h"
-#include "extension/populate/partial_rows.h"
 #include "extension/populate/related_rows.h"
-#include "extension/populate/row_ranges.h"
-#include "extension/populate/write/load.h"
+#include "extension/schema/filling.h"
+#include "extension/schema/order.h"
 #include "extension/schema/triggers.h"
 #include "extension/schema/undeclared_keys.h"
 
-extern "C" {
-#include <catalog/partition.h>
-}
-
 namespace quarry::schema {
 namespace {
-
-using populate::ForeignKey;
-using populate::Target;
-
-// A table that gets rows.
-struct Step {
-    Step(Oid oid, Target::Access access) : target(oid, access), rules(target), job{target, rules} {}
-
-    Target target;
-    populate::Rules rules;
-    populate::Job job;
-    bool placed = false;
-    bool written = false;
-    bool precomputed = false;  // its keys are needed before its rows are written
-    bool aggregated = false;   // by its parent
-    bool optional = false;     // triggers may leave it with fewer rows, or none
-    bool emptied = false;      // they may have
-    bool sized = false;        // its count of rows is settled
-    std::optional<bool> remakeable = std::nullopt;
-};
-
-// Whether each row that is counted in the parent has a key to refer to.
-bool counts_keys(const ForeignKey& key) {
-    const pg::OpenRelation parent(key.parent);
-    const auto has_no_null = [&](const std::string& name) {
-        return TupleDescAttr(parent->rd_att, pg::named_column(parent.get(), name).number - 1)
-            ->attnotnull;
-    };
-    return (parent->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
-            !parent->rd_rel->relhassubclass) &&
-           std::ranges::all_of(key.parent_columns, has_no_null);
-}
 
 class Plan {
 public:
@@ -64,11 +24,11 @@ public:
             if (rows_asked(name) > 0)
                 for_table(name, [&, &name = name, oid = oid] { add(name, oid); });
         }
-        for (Step& step : steps_) for_table(step.job.table, [&] { infer_keys(step); });
-        for (Step& step : steps_) for_table(step.job.table, [&] { join_parent(step); });
-        while (order_.size() < steps_.size()) place(next());
-        for (Step* step : order_) for_table(step->job.table, [&] { foresee_reads(*step); });
-        for (Step* step : order_) {
+        for (Step& step : steps_.all) for_table(step.job.table, [&] { infer_keys(step); });
+        for (Step& step : steps_.all) for_table(step.job.table, [&] { join_parent(step); });
+        put_in_order(steps_);
+        for (Step* step : steps_.order) for_table(step->job.table, [&] { foresee_reads(*step); });
+        for (Step* step : steps_.order) {
             for_table(step->job.table, [&] {
                 count_lines(*step);
                 step->sized = true;
@@ -81,7 +41,7 @@ public:
     TableSpecs specs() const {
         TableSpecs all;
         for (const auto& [name, oid] : tables_) all[name].rows = 0;
-        for (const Step* step : order_) {
+        for (const Step* step : steps_.order) {
             TableSpec& spec =
                 all[step->job.table] = {step->job.rows, step->job.or_fewer, step->target.helpers,
                                         step->target.per, step->job.frozen};
@@ -93,124 +53,13 @@ public:
     }
 
     void run(const Report& report) {
-        std::vector<ParseState*> checked;
-        checked.reserve(order_.size());
-        for (Step* step : order_) {
-            checked.push_back(step->target.require_insert());
-            for_table(step->job.table, [&] { note_old_parents(*step); });
-        }
-        for (Step* step : order_) {
-            if (step->aggregated) for_table(step->job.table, [&] { is_remakeable(*step); });
-        }
-        if (!steps_.empty())
-            steps_.front().job.stores->keep_if([this](Oid table) { return is_settled(table); });
-        std::deque<populate::Load> unfinished;
-        for (std::size_t i = 0; Step * step : order_) {
-            for_table(step->job.table, [&] {
-                const std::uint64_t rows = write(*step, checked[i++], unfinished);
-                report(step->target.oid(), rows);
-                step->written = true;
-                step->emptied |= rows == 0 && has_triggers_;
-            });
-        }
-        for (; !unfinished.empty(); unfinished.pop_back()) unfinished.back().finish();
+        fill(steps_, report);
         for (const auto& [name, oid] : tables_) {
-            if (!by_oid_.contains(oid)) report(oid, 0);
+            if (!steps_.by_oid.contains(oid)) report(oid, 0);
         }
     }
 
 private:
-    // ---- Writing
-
-    std::uint64_t write(Step& step, ParseState* checked, std::deque<populate::Load>& unfinished) {
-        const bool looks_ahead = std::ranges::any_of(step.target.foreign_keys, &ForeignKey::ahead);
-        const bool optional = step.optional && !step.precomputed;
-        if (has_triggers_ && !step.precomputed) {
-            const std::int64_t before =
-                std::exchange(step.job.existing, rows_before(step.target, step.job.rows));
-            if (optional && (step.job.existing > before ||
-                             filled_at_commit_.contains(step.target.name()) || lacks_parent(step)))
-                return 0;
-        }
-        if (optional && !looks_ahead && has_insert_triggers(step.target))
-            return load_accepted(step.job, checked);
-        if (!step.aggregated) number_parents(step);
-        if (const populate::Job* parent = step.job.numbered_parent)
-            step.job.parent_intact = is_settled(parent->target.oid());
-        populate::Load& load =
-            unfinished.emplace_back(step.job, checked, populate::Locking::always);
-        undisturbed_ &= load.undisturbed();
-        const std::uint64_t rows = load.written();
-        if (looks_ahead) return rows;
-        load.finish();
-        unfinished.pop_back();
-        return rows;
-    }
-
-    // Whether this call has written the table, and nothing can have changed it since. Its lock
-    // does not cover writes to a partition.
-    bool is_settled(Oid table) const {
-        const auto step = by_oid_.find(table);
-        return step != by_oid_.end() && step->second->written && undisturbed_ && !has_triggers_ &&
-               !step->second->target.partitioned() && populate::may_lock_out_writers(table);
-    }
-
-    bool lacks_parent(const Step& step) const {
-        return std::ranges::any_of(step.target.foreign_keys, [&](const ForeignKey& key) {
-            const Step* parent = step_of(key.parent);
-            const auto is_required = [&](std::size_t column) {
-                return step.target.columns[column].not_null;
-            };
-            if (parent == nullptr || !parent->emptied ||
-                !std::ranges::all_of(key.columns, is_required) ||
-                populate::count_rows(key.parent) > 0)
-                return false;
-            pg::notice(concat("table ", pg::qualified_name(step.target.oid()),
-                              " is left empty, since ", pg::qualified_name(key.parent), " is"));
-            return true;
-        });
-    }
-
-    // ---- Rows that are generated again
-
-    // It takes all the table's keys from their sequences, so that no row can lose its own.
-    bool is_remakeable(Step& step) {  // NOLINT(misc-no-recursion): once for each generation
-        if (step.remakeable) return *step.remakeable;
-        step.remakeable = false;
-        populate::Job& job = step.job;
-        if (job.numbered_parent == nullptr && !step.written) number_parents(step);
-        if (has_triggers_ || job.existing > 0 || job.or_fewer ||
-            (step.target.per && job.numbered_parent == nullptr) ||
-            std::ranges::any_of(step.target.foreign_keys, &ForeignKey::ahead) ||
-            !populate::Keys(step.target, step.rules, job.range(), job.parent_rows)
-                 .keeps_every_row())
-            return false;
-        const shards::Course course(job);
-        job.remakeable = course.knows_keys(job.rows) && course.take_keys(job.range());
-        return *(step.remakeable = job.remakeable);
-    }
-
-    void number_parents(Step& step) {  // NOLINT(misc-no-recursion)
-        if (!step.target.per) return;
-        pg::call(check_stack_depth);
-        const ForeignKey& key = step.target.foreign_key_of(step.target.per->column);
-        Step* parent = step_of(key.parent);
-        if (parent != nullptr && parent != &step && parent->target.oid() == key.parent &&
-            !key.ahead && key.constraint != InvalidOid && counts_keys(key) &&
-            is_remakeable(*parent) && is_self_contained(parent->job, key.parent_columns))
-            step.job.numbered_parent = &parent->job;
-    }
-
-    // Further children would falsify what they have aggregated.
-    void note_old_parents(Step& step) const {
-        if (!step.aggregated || !step.target.per) return;
-        const populate::Source source =
-            populate::Source::whole(step.target.foreign_key_of(step.target.per->column));
-        if (step_of(source.key->parent)->job.existing == 0) return;
-        step.job.old_parents = std::make_shared<populate::ParentKeys>(populate::ParentKeys::Request{
-            step.target, source, true, nullptr, maintenance_work_mem * kKiB / 4});
-    }
-
     // ---- Tables
 
     // For rows per parent, it tells only that there may be some.
@@ -273,49 +122,42 @@ private:
 
     void add(const std::string& name, Oid oid) {
         const TableSpec& spec = request_.specs[name];
-        Step& step = steps_.emplace_back(oid, access_);
-        by_oid_[oid] = &step;
+        Step& step = steps_.all.emplace_back(oid, access_);
+        steps_.by_oid[oid] = &step;
         step.target.name_generators(spec.columns);
         if (access_ == Target::Access::write) step.target.require_insert();
         step.job.rows = rows_asked(name);
         step.target.per = spec.per;
         step.optional = step.job.or_fewer = !spec.per && (spec.or_fewer || !spec.rows);
         existing_[oid] = step.job.existing = rows_before(step.target, step.job.rows);
-        has_triggers_ |= has_insert_triggers(step.target);
-        filled_at_commit_.merge(filled_at_commit(step.target));
-        step.job.stores = steps_.front().job.stores;
+        steps_.has_triggers |= has_insert_triggers(step.target);
+        steps_.filled_at_commit.merge(filled_at_commit(step.target));
+        step.job.stores = steps_.all.front().job.stores;
         step.job.frozen = spec.freeze;
         step.target.rows_at_end = [this](Oid table) { return rows_at_end(table); };
         step.job.table = name;
         step.job.seed = generate::named_seed(request_.seed, name);
         step.job.name = request_.name;
         step.job.job_of = [this](Oid table) {
-            const Step* parent = step_of(table);
+            const Step* parent = steps_.of(table);
             return parent == nullptr || parent->written ? nullptr : &parent->job;
         };
         step.job.parent_rows = [this](const ForeignKey& key) { return planned_rows(key.parent); };
     }
 
     std::int64_t planned_rows(Oid table) {
-        const Step* step = step_of(table);
+        const Step* step = steps_.of(table);
         const __int128_t rows =
             __int128_t{existing(table)} + (step == nullptr ? 0 : step->job.rows);
         return static_cast<std::int64_t>(std::min<__int128_t>(rows, generate::kMaxCombinations));
     }
 
     std::int64_t rows_at_end(Oid table) {
-        const Step* step = step_of(table);
+        const Step* step = steps_.of(table);
         if (step != nullptr && (step->target.oid() != table || (step->target.per && !step->sized)))
             throw generate::invalid(
                 concat("the rows of ", pg::qualified_name(table), " cannot be counted ahead"));
         return planned_rows(table);
-    }
-
-    // That fills a table or a partition; null if none does.
-    Step* step_of(Oid table) const {
-        while (!by_oid_.contains(table) && pg::call(get_rel_relispartition, table))
-            table = pg::call(get_partition_parent, table, true);
-        return by_oid_.contains(table) ? by_oid_.at(table) : nullptr;
     }
 
     // None is inferred that would make a cycle, or that has no row to refer to.
@@ -332,8 +174,8 @@ private:
                 !populate::DefaultGenerator{column.type, step.rules.limits[position]}.is_free())
                 continue;
             const Oid oid = likely_parent(target, column);
-            const Step* parent = oid == InvalidOid ? nullptr : step_of(oid);
-            if (parent != nullptr ? parent != &step && !ancestors(*parent).contains(&step)
+            const Step* parent = oid == InvalidOid ? nullptr : steps_.of(oid);
+            if (parent != nullptr ? parent != &step && !ancestors(steps_, *parent).contains(&step)
                                   : oid != InvalidOid && existing(oid) > 0)
                 target.add_undeclared_key(position, oid, "");
         }
@@ -341,7 +183,7 @@ private:
 
     void join_parent(const Step& step) const {
         if (!step.target.per) return;
-        if (Step* parent = step_of(step.target.foreign_key_of(step.target.per->column).parent))
+        if (Step* parent = steps_.of(step.target.foreign_key_of(step.target.per->column).parent))
             parent->target.children.emplace(step.target.name(), &step.target);
     }
 
@@ -350,7 +192,7 @@ private:
         if (!seen.insert(&step).second) return;
         pg::call(check_stack_depth);
         for (const ForeignKey& key : step.target.foreign_keys) {
-            Step* parent = step_of(key.parent);
+            Step* parent = steps_.of(key.parent);
             if (parent == nullptr || key.closing) continue;
             for (const std::string& name : key.parent_columns)
                 parent->target.columns[parent->target.position(name)].foreseen = true;
@@ -365,8 +207,8 @@ private:
             if (name.is_plain() || name.function == generate::kLineNumber) continue;
             type_of(target, name);
             Step* other =
-                step_of(name.function.empty() ? target.foreign_key_of(name.column).parent
-                                              : target.children.find(name.column)->second->oid());
+                steps_.of(name.function.empty() ? target.foreign_key_of(name.column).parent
+                                                : target.children.find(name.column)->second->oid());
             if (other == nullptr) continue;
             const generate::ColumnText* helper =
                 name.function.empty() ? nullptr : other->target.find_helper(name.attribute);
@@ -384,118 +226,6 @@ private:
         }
     }
 
-    // ---- Order
-
-    // The parent, if it is another table that is still to be filled.
-    Step* pending(const Step& child, const ForeignKey& key) const {
-        Step* parent = step_of(key.parent);
-        return parent != nullptr && parent != &child && !parent->placed ? parent : nullptr;
-    }
-
-    std::set<const Step*> ancestors(const Step& step) const {
-        std::set<const Step*> found;
-        for (std::vector open{&step}; !open.empty();) {
-            pg::check_interrupts();
-            const Step* child = open.back();
-            open.pop_back();
-            for (const ForeignKey& key : child->target.foreign_keys) {
-                const Step* parent = pending(*child, key);
-                if (parent != nullptr && found.insert(parent).second) open.push_back(parent);
-            }
-        }
-        return found;
-    }
-
-    // How badly a parent's own keys serve to close the cycle, if `opening` is to use a forecast of
-    // it.
-    int cost_of_closing(const Step& parent, const ForeignKey& opening) const {
-        int cost = 0;
-        for (const ForeignKey& key : parent.target.foreign_keys) {
-            if (parent.precomputed || pending(parent, key) == nullptr) continue;
-            std::size_t awaited = 0;
-            for (const std::size_t position : key.columns) {
-                const populate::TargetColumn& column = parent.target.columns[position];
-                if (std::ranges::count(opening.parent_columns, column.name) > 0) {
-                    ++awaited;
-                } else {
-                    cost += 1 + (column.not_null ? 2 : 0) + (column.key ? 4 : 0);
-                }
-            }
-            if (awaited == key.columns.size()) cost += 1000;
-        }
-        return cost;
-    }
-
-    // A table whose parents are all filled or, failing that, the best start of a cycle that waits
-    // for nothing outside itself.
-    Step& next() {
-        // One that may aggregate its children goes late, so that their other parents are written.
-        for (const bool late : {false, true}) {
-            for (Step& step : steps_) {
-                const auto waits = [&](const ForeignKey& key) {
-                    return pending(step, key) != nullptr;
-                };
-                if (!step.placed && (late || step.target.children.empty()) &&
-                    std::ranges::none_of(step.target.foreign_keys, waits))
-                    return step;
-            }
-        }
-        Step* best = nullptr;
-        std::pair<std::size_t, int> least;
-        for (Step& step : steps_) {
-            if (step.placed) continue;
-            std::set<const Step*> above = ancestors(step);
-            if (!above.contains(&step)) continue;
-            std::pair cost(above.size(), 0);
-            for (const ForeignKey& key : step.target.foreign_keys) {
-                if (const Step* parent = pending(step, key))
-                    cost.second += cost_of_closing(*parent, key);
-            }
-            if (best == nullptr || cost < least) std::tie(best, least) = std::tuple(&step, cost);
-        }
-        if (best == nullptr) throw std::logic_error("tables wait for each other without a cycle");
-        return *best;
-    }
-
-    // Whether other rows refer to all of its columns.
-    bool identifies(const Step& step, const ForeignKey& key) const {
-        return std::ranges::all_of(key.columns, [&](std::size_t column) {
-            return std::ranges::any_of(steps_, [&](const Step& child) {
-                return std::ranges::any_of(child.target.foreign_keys, [&](const ForeignKey& other) {
-                    return step_of(other.parent) == &step &&
-                           std::ranges::count(other.parent_columns,
-                                              step.target.columns[column].name) > 0;
-                });
-            });
-        });
-    }
-
-    // A forecast may depend on tables that are filled later only through its own key, and those are
-    // then forecast too. `path` has the tables that wait for this one in that way.
-    void foresee(Step& parent, const ForeignKey& key, std::vector<const Step*> path) {
-        pg::call(check_stack_depth);
-        for (const std::string& name : key.parent_columns)
-            parent.target.columns[parent.target.position(name)].awaited = true;
-        if (std::exchange(parent.precomputed, true)) return;
-        path.push_back(&parent);
-        for (ForeignKey& own : parent.target.foreign_keys) {
-            Step* above = pending(parent, own);
-            if (above == nullptr) continue;
-            own.closing = !identifies(parent, own) || std::ranges::count(path, above) > 0;
-            if (!own.closing) foresee(*above, own, path);
-        }
-    }
-
-    void place(Step& step) {
-        for (ForeignKey& key : step.target.foreign_keys) {
-            Step* parent = pending(step, key);
-            key.ahead = parent != nullptr;
-            if (key.ahead) foresee(*parent, key, {});
-        }
-        step.placed = true;
-        order_.push_back(&step);
-    }
-
     // ---- Sizes
 
     // An estimate, if some of the parents are there already.
@@ -511,12 +241,12 @@ private:
     void fit_rows(Step& step) const {
         populate::Job& job = step.job;
         populate::Keys keys(step.target, step.rules, job.range(), job.parent_rows);
-        bool known = !keys.passes_over() && !has_triggers_;
+        bool known = !keys.passes_over() && !steps_.has_triggers;
         std::vector<std::uint64_t> sizes;
         for (const populate::Source& source : keys.sources) {
             const ForeignKey& key = *source.key;
             sizes.push_back(job.parent_rows(key));
-            const Step* parent = step_of(key.parent);
+            const Step* parent = steps_.of(key.parent);
             if (parent == &step) continue;
             known &= parent == nullptr || key.closing ||
                      (!key.ahead && !parent->job.or_fewer && !parent->target.per &&
@@ -531,7 +261,7 @@ private:
         const std::optional<populate::Keys::Room> room = keys.assign(sizes, 0);
         if (room && known && job.existing == 0) limit(job, *room);
         job.or_fewer &=
-            (room && (!known || job.existing > 0)) || has_triggers_ || keys.has_partial_key();
+            (room && (!known || job.existing > 0)) || steps_.has_triggers || keys.has_partial_key();
     }
 
     static void limit(populate::Job& job, const populate::Keys::Room& room) {
@@ -545,12 +275,7 @@ private:
     Target::Access access_;
     std::map<std::string, Oid> tables_;
     std::map<Oid, std::int64_t> existing_;
-    std::deque<Step> steps_;
-    std::map<Oid, Step*> by_oid_;
-    std::vector<Step*> order_;
-    bool has_triggers_ = false;
-    bool undisturbed_ = true;
-    std::set<std::string> filled_at_commit_;
+    Steps steps_;
 };
 
 Datum plan_tables(pg::Call& call, bool several, Target::Access access) {

@@ -229,7 +229,7 @@ def test_what_is_not_parallel_safe_runs_in_the_session(db):
 def test_a_btree_from_ascending_keys_is_as_postgresql_builds_it(db):
     loads = Loads(db)
     dice = random.Random(1)
-    for rows in [10000, 10001, 40000] + [
+    for rows in [10000, 10001, 120000] + [
         dice.randrange(10000, 99999) for _ in range(scaled(0, 50))
     ]:
         db.run("""DROP TABLE IF EXISTS t;
@@ -250,6 +250,47 @@ def test_a_btree_from_ascending_keys_is_as_postgresql_builds_it(db):
         db.run("REINDEX TABLE t")
         for (pages, entries), theirs in zip(ours, db.rows(sizes), strict=True):
             assert (pages, entries) == (pytest.approx(theirs[0], rel=0.05), rows)
+
+
+FAMILY = """CREATE SCHEMA s
+    CREATE TABLE a (id int PRIMARY KEY, code text NOT NULL UNIQUE)
+    CREATE TABLE b (id int PRIMARY KEY, a int NOT NULL REFERENCES a, note text)
+    CREATE TABLE c (code text NOT NULL REFERENCES a (code), b int NOT NULL REFERENCES b)
+    CREATE INDEX ON b (note) CREATE INDEX ON c (b)"""
+
+
+@pytest.mark.parametrize(
+    ("change", "batches"),
+    [
+        ("SELECT", 1),
+        # Each of these looks a parent up for every row of c. The first keeps its indexes live.
+        ("ALTER TABLE s.c ALTER CONSTRAINT c_b_fkey DEFERRABLE", 1),
+        ("ALTER TABLE s.c ADD CHECK (has_b(b))", 2),
+    ],
+)
+def test_the_indexes_of_several_tables_are_built_together_before_any_is_needed(db, change, batches):
+    loads = Loads(db)
+    db.run(f"""{FAMILY}; CREATE INDEX ON s.c (code); SET enable_seqscan = off;
+        CREATE FUNCTION has_b(k int) RETURNS bool STABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN EXISTS (SELECT FROM s.b WHERE id = k); END'; {change}""")
+    plan = json.dumps({"c": {"columns": {"b": "uniform_int(1, 9)"}}})
+    db.run("BEGIN")
+    loads.run(2, f"SELECT quarry.populate_schema('s', 20000, $${plan}$$)")
+    assert sum("quarry_worker_build_indexes" in message for message, _ in loads.notices) == batches
+    assert db.value("SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'b'") < 20
+    db.run("COMMIT")
+    assert db.value("SELECT bool_and(indisvalid) FROM pg_index")
+    assert db.value("SELECT count(*) FROM s.c JOIN s.b ON b.id = c.b JOIN s.a USING (code)") == 20000
+    assert_sound(db)
+
+
+def test_a_repeated_key_among_several_tables_is_named_with_its_generator(db):
+    db.run(FAMILY)
+    plan = json.dumps({"a": {"columns": {"code": "'c' || uniform_int(1, 9)"}}})
+    with pytest.raises(psycopg.errors.UniqueViolation, match="a_code_key") as caught:
+        Loads(db).run(2, f"SELECT quarry.populate_schema('s', 20000, $${plan}$$)")
+    assert '{"a": {"columns": {"code"' in caught.value.diag.message_hint
+    assert db.value("SELECT bool_and(indisvalid) FROM pg_index")
 
 
 def test_workers_rows_survive_a_crash_reach_a_standby_and_are_decoded(new_cluster):

@@ -70,8 +70,11 @@ def test_a_crash_keeps_what_was_committed_and_a_standby_has_it(new_cluster):
     assert_sound(db, "t")
 
 
-def test_pages_without_wal_reach_the_disk(new_cluster):
+@pytest.mark.parametrize("buffers", ["1MB", "32MB"])
+def test_pages_without_wal_reach_the_disk(new_cluster, buffers):
+    """With few buffers they go through a ring, and with many they stay in unused ones."""
     cluster = new_cluster()
+    cluster.configure(shared_buffers=buffers)
     cluster.configure(wal_level="minimal", max_wal_senders=0, wal_skip_threshold=0)
     db = cluster.start().session()
     db.run(f"CREATE UNLOGGED TABLE loose {DEFINITION}")

@@ -110,7 +110,7 @@ void ForeignChecks::take_on(Rows& rows) {
     }
     const bool undisturbed =
         !rewritten && !IsolationUsesXactSnapshot() && settled_command() == start_.command;
-    for (Key& key : keys_) key.copied = undisturbed && rows.copies_keys(*key.key);
+    for (Key& key : keys_) key.copied = undisturbed && rows.parents().copies_keys(*key.key);
     std::erase_if(keys_, [&](const Key& key) {
         const auto refers = [&](std::size_t column) {
             return use_of(job_.target.columns[column]) == Use::reference;
@@ -143,6 +143,12 @@ bool ForeignChecks::watch(const ForeignKey& key, Rows& rows) const {
 bool ForeignChecks::replaces(const Trigger& trigger) const {
     return std::ranges::any_of(keys_,
                                [&](const Key& key) { return is_check_of(trigger, *key.key); });
+}
+
+bool ForeignChecks::leaves_any_to_triggers() const {
+    return std::ranges::any_of(job_.target.foreign_keys, [&](const ForeignKey& key) {
+        return key.constraint != InvalidOid && std::ranges::count(keys_, &key, &Key::key) == 0;
+    });
 }
 
 bool ForeignChecks::triggers_look_ahead() const {

@@ -25,6 +25,7 @@ public:
 
     bool empty() const { return keys_.empty(); }
     bool replaces(const Trigger& trigger) const;
+    bool leaves_any_to_triggers() const;
     // Whether a trigger will look for a row that is yet to be written.
     bool triggers_look_ahead() const;
 

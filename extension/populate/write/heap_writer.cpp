@@ -10,8 +10,10 @@ extern "C" {
 #include <access/heaptoast.h>
 #include <access/visibilitymap.h>
 #include <access/xact.h>
+#include <access/xlog.h>
 #include <access/xloginsert.h>
 #include <catalog/catalog.h>
+#include <storage/buf_internals.h>
 #include <storage/freespace.h>
 #include <storage/lmgr.h>
 #include <storage/smgr.h>
@@ -46,6 +48,10 @@ BufferAccessStrategy ring_of_buffers([[maybe_unused]] bool logged) {
 
 }  // namespace
 
+void wake_wal_writer(BlockNumber block) {
+    if (block % 32 == 0) XLogSetAsyncXactLSN(XactLastRecEnd);
+}
+
 void Stamp::put_on(HeapTupleHeader header) const {
     header->t_infomask = (header->t_infomask & ~HEAP_XACT_MASK) | HEAP_XMAX_INVALID |
                          (frozen ? HEAP_XMIN_FROZEN : 0);
@@ -56,7 +62,11 @@ void Stamp::put_on(HeapTupleHeader header) const {
 }
 
 PagePool::PagePool(Stamp stamp, bool logged)
-    : stamp(stamp), ring(pg::call(ring_of_buffers, logged)) {}
+    : stamp(stamp), ring_(pg::call(ring_of_buffers, logged)) {}
+
+// An unused buffer displaces nothing, and its page need not be written yet. Processes that write to
+// one file queue for the kernel's lock on it.
+BufferAccessStrategy PagePool::strategy() const { return have_free_buffer() ? nullptr : ring_; }
 
 Page PagePool::take() {
     if (free_.empty()) {
@@ -162,6 +172,7 @@ void HeapWriter::place(Page filled, Buffer buffer) {
     MarkBufferDirty(buffer);
     if (logged_) log(buffer);
     END_CRIT_SECTION();
+    if (logged_) wake_wal_writer(last_block_);
 }
 
 void HeapWriter::release(Buffer buffer) {
@@ -197,13 +208,16 @@ void HeapWriter::map_frozen_blocks() {
 
 #if PG_VERSION_NUM >= 160000
 
-// Pages that wait for no WAL go to the file in one call, which costs the kernel half as much as one
-// for each. Their buffers, locked all the while, then hold what the file does, and so stay clean.
+// Pages that wait for no WAL, and would soon leave the ring, go to the file in one call. That costs
+// the kernel half as much as one for each. Their buffers, locked all the while, then hold what the
+// file does, and so stay clean.
 bool HeapWriter::write_through([[maybe_unused]] std::span<const Page> filled,
                                [[maybe_unused]] std::span<const Buffer> buffers) {
 #if PG_VERSION_NUM >= 170000
     const auto is_new = [](Buffer buffer) { return PageIsNew(BufferGetPage(buffer)); };
-    if (logged_ || !std::ranges::all_of(buffers, is_new)) return false;
+    if (logged_ || (pool_.strategy() == nullptr && !table_->rd_islocaltemp) ||
+        !std::ranges::all_of(buffers, is_new))
+        return false;
     std::array<const void*, kMaxLockedPages> images{};
     for (std::size_t i = 0; i < buffers.size(); ++i) {
         assign(filled[i], buffers[i]);
@@ -244,7 +258,7 @@ void HeapWriter::extend(std::size_t pages) {
 Buffer HeapWriter::lock_block(BlockNumber block) const {
     const Buffer buffer =
         ReadBufferExtended(table_, MAIN_FORKNUM, block,
-                           has_other_writers_ ? RBM_NORMAL : RBM_ZERO_AND_LOCK, pool_.ring);
+                           has_other_writers_ ? RBM_NORMAL : RBM_ZERO_AND_LOCK, pool_.strategy());
     if (has_other_writers_) LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
     return buffer;
 }
@@ -284,7 +298,7 @@ void HeapWriter::extend(std::size_t pages) {
             Page filled = pages_[extended_++];
             const bool direct = !logged_ && block < MaxBlockNumber;
             const Buffer buffer = ReadBufferExtended(table_, MAIN_FORKNUM, direct ? block : P_NEW,
-                                                     RBM_ZERO_AND_LOCK, pool_.ring);
+                                                     RBM_ZERO_AND_LOCK, pool_.strategy());
             if (direct) {
                 assign(filled, buffer);
                 PageSetChecksumInplace(filled, last_block_);

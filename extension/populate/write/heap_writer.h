@@ -24,6 +24,10 @@ struct alignas(4096) PageImage {
     std::array<char, BLCKSZ> bytes;
 };
 
+// For after a page has been logged. Left alone, processes that find the WAL buffers full write them
+// out a page at a time, and queue for that. The WAL writer does it in large pieces, beside them.
+void wake_wal_writer(BlockNumber block);
+
 // Whose the new rows are.
 struct Stamp {
     TransactionId transaction;
@@ -41,11 +45,14 @@ public:
     Page take();
     void give(Page page) { free_.push_back(page); }
 
+    // How to get a shared buffer. Null while the server has some that hold nothing.
+    BufferAccessStrategy strategy() const;
+
     const Stamp stamp;
-    BufferAccessStrategy const ring;
     PGAlignedBlock record{};
 
 private:
+    BufferAccessStrategy ring_;
     std::deque<BigVector<PageImage>> slabs_;
     std::vector<Page> free_;
 };

@@ -139,7 +139,7 @@ std::uint64_t insert_accepted_rows(const Job& job, const ParseState& checked) {
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
     const ForeignChecks checks(job, Locking::never);
-    Rows rows(job, Rows::Purpose::writing);
+    Rows rows(job, Purpose::writing);
     const pg::Scratch row_memory;
     std::uint64_t written = 0;
     for (std::size_t tried = 0; const std::size_t count = rows.next();) {

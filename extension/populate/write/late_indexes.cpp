@@ -10,8 +10,10 @@ extern "C" {
 #include <access/genam.h>
 #include <access/htup_details.h>
 #include <access/multixact.h>
+#include <access/table.h>
 #include <access/visibilitymap.h>
 #include <catalog/index.h>
+#include <catalog/indexing.h>
 #include <catalog/pg_am_d.h>
 #include <catalog/pg_language_d.h>
 #include <catalog/pg_proc.h>
@@ -22,6 +24,7 @@ extern "C" {
 #include <storage/predicate.h>
 #include <storage/smgr.h>
 #include <utils/acl.h>
+#include <utils/inval.h>
 #include <utils/lsyscache.h>
 #include <utils/syscache.h>
 }
@@ -42,20 +45,15 @@ bool is_compiled(Oid function) {
     return language == INTERNALlanguageId || language == ClanguageId;
 }
 
+bool is_users(Oid function) { return function >= FirstNormalObjectId && !is_compiled(function); }
+
 // A rebuild runs as the table's owner and, from 17 on, under another search_path than an INSERT
-// does. What a user wrote in SQL or a procedural language may depend on both, and a domain's checks
-// may call it.
+// does. What a user wrote in SQL or a procedural language may depend on both.
 bool runs_users_code(Relation index) {
     const int functions = IndexRelationGetNumberOfKeyAttributes(index) * index->rd_indam->amsupport;
-    const auto is_users = [](Oid function) {
-        return function >= FirstNormalObjectId && !is_compiled(function);
-    };
-    const auto calls_users = [&](Node* node) {
-        return IsA(node, CoerceToDomain) || pg::calls_function(node, is_users);
-    };
     return std::ranges::any_of(std::span(index->rd_support, functions), is_users) ||
-           pg::any_node(RelationGetIndexExpressions(index), calls_users) ||
-           pg::any_node(RelationGetIndexPredicate(index), calls_users);
+           calls_users_code(RelationGetIndexExpressions(index)) ||
+           calls_users_code(RelationGetIndexPredicate(index));
 }
 
 // Whether build_together() can take it.
@@ -148,49 +146,64 @@ void note_size(Relation relation, double rows) {
 struct Build {
     Oid table;
     Oid index;
-    bool ordered;
+    int memory;  // kB, for a sort
+    std::optional<OrderedBuild> ordered = std::nullopt;
     std::atomic<bool> taken = false;
     std::optional<IndexBuildResult> result = std::nullopt;
 };
 
-// The sorts share maintenance_work_mem, as those of one parallel build do. No setting may be
-// changed in parallel mode, so its variable is.
-void run_builds(std::span<Build> builds, int processes) {
+// No setting may be changed in parallel mode, so the variable of maintenance_work_mem is.
+void run_builds(std::span<Build> builds) {
     struct Share {
         int whole = maintenance_work_mem;
         ~Share() { maintenance_work_mem = whole; }
     };
     const Share share;
-    maintenance_work_mem = std::max(share.whole / processes, 1024);
     for (Build& build : builds) {
-        if (build.taken.exchange(true)) continue;
+        if (build.ordered ? build.ordered->is_taken() : build.taken.exchange(true)) continue;
+        maintenance_work_mem = build.memory;
         const pg::Scratch memory;
         const pg::Scratch::Use use(memory);
         const pg::OpenRelation table(build.table);
         const pg::OpenRelation index(build.index);
         pg::guard([&] {
-            if (!build.ordered) {
-                build.result = *index->rd_indam->ambuild(table.get(), index.get(),
-                                                         BuildIndexInfo(index.get()));
-            } else if (const auto entries = build_ordered(table.get(), index.get())) {
-                build.result = {static_cast<double>(*entries), static_cast<double>(*entries)};
-            }
+            if (build.ordered) return build.ordered->write_leaves(table.get(), index.get());
+            build.result =
+                *index->rd_indam->ambuild(table.get(), index.get(), BuildIndexInfo(index.get()));
         });
     }
 }
 
 QUARRY_WORKER(build_indexes) {
     const auto count = worker.arguments().get<std::size_t>();
-    run_builds({reinterpret_cast<Build*>(worker.shared()), count}, worker.arguments().get<int>());
+    run_builds({reinterpret_cast<Build*>(worker.shared()), count});
 }
 
 struct Wanted {
     Relation table;
     Oid index;
     bool ordered;
+    std::uint64_t work;  // as the bytes that a scan reads in that time
     std::optional<IndexBuildResult> result = std::nullopt;
 };
 
+std::uint64_t work_of(auto&& builds) {
+    std::uint64_t sum = 0;
+    for (const Wanted& wanted : builds) sum += wanted.work;
+    return sum;
+}
+
+// Whether the first is a sort that the others would wait for. PostgreSQL's own parallel build takes
+// about half as long as one process.
+bool is_better_alone(std::span<const Wanted> builds, unsigned processes) {
+    const std::span others = builds.subspan(1);
+    const std::uint64_t next_sort = others.empty() || others[0].ordered ? 0 : others[0].work;
+    return !builds[0].ordered &&
+           builds[0].work / 2 > std::max(next_sort, work_of(others) / processes);
+}
+
+// The sorts come largest first. They share maintenance_work_mem, as those of one parallel build do,
+// in parts that suit their sizes.
 void build_together(std::span<Wanted> all, unsigned helpers) {
     for (const Wanted& wanted : all)
         pg::call(give_empty_file, pg::OpenRelation(wanted.index).get());
@@ -200,21 +213,63 @@ void build_together(std::span<Wanted> all, unsigned helpers) {
     if (helpers > 0) workers.emplace("build_indexes", helpers, all.size() * sizeof(Build));
     const std::span builds(workers ? reinterpret_cast<Build*>(workers->shared()) : own.data(),
                            all.size());
-    for (std::size_t i = 0; i < all.size(); ++i)
-        new (&builds[i]) Build{RelationGetRelid(all[i].table), all[i].index, all[i].ordered};
-    const auto sorts = static_cast<int>(std::ranges::count(all, false, &Wanted::ordered));
-    const int processes = std::clamp(sorts, 1, static_cast<int>(helpers) + 1);
+    const auto is_sort = [](const Wanted& wanted) { return !wanted.ordered; };
+    const double at_once =
+        std::max(1.0, static_cast<double>(work_of(all | std::views::filter(is_sort) |
+                                                  std::views::take(helpers + 1))));
+    for (std::size_t i = 0; const Wanted& wanted : all) {
+        const double share = std::min(static_cast<double>(wanted.work) / at_once, 1.0);
+        Build& build = *new (&builds[i++])
+                           Build{RelationGetRelid(wanted.table), wanted.index,
+                                 std::max(static_cast<int>(share * maintenance_work_mem), 1024)};
+        if (!wanted.ordered) continue;
+        const pg::OpenRelation index(wanted.index);
+        pg::guard([&] { build.ordered.emplace(wanted.table, index.get()); });
+    }
     if (workers) {
         workers->launch(
-            nullptr, [&](protocol::Writer& out) { out.put(all.size()).put(processes); },
+            nullptr, [&](protocol::Writer& out) { out.put(all.size()); },
             [](std::size_t, protocol::Message&) {});
     }
-    run_builds(builds, processes);
+    run_builds(builds);
     if (workers) workers->finish();
-    for (std::size_t i = 0; i < all.size(); ++i) all[i].result = builds[i].result;
+    for (std::size_t i = 0; Build & build : builds) {
+        if (build.ordered) {
+            const pg::OpenRelation index(build.index);
+            if (const auto entries = pg::guard([&] { return build.ordered->finish(index.get()); }))
+                build.result = {static_cast<double>(*entries), static_cast<double>(*entries)};
+        }
+        all[i++].result = build.result;
+    }
 }
 
 }  // namespace
+
+// A domain's checks may call it.
+bool calls_users_code(void* expression) {
+    return pg::any_node(expression, [](Node* node) {
+        return IsA(node, CoerceToDomain) || pg::calls_function(node, &is_users);
+    });
+}
+
+void set_indexes_valid(const Leaves& leaves, bool valid) {
+    pg::guard([&] {
+        Relation catalog = table_open(IndexRelationId, RowExclusiveLock);
+        for (const pg::OpenRelation& leaf : leaves) {
+            const List* indexes = RelationGetIndexList(leaf.get());
+            for (int i = 0; i < list_length(indexes); ++i) {
+                const Oid index = list_nth_oid(indexes, i);
+                HeapTuple row = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index));
+                if (row == nullptr) elog(ERROR, "cache lookup failed for index %u", index);
+                reinterpret_cast<Form_pg_index>(GETSTRUCT(row))->indisvalid = valid;
+                CatalogTupleUpdate(catalog, &row->t_self, row);
+            }
+            CacheInvalidateRelcache(leaf.get());
+        }
+        table_close(catalog, RowExclusiveLock);
+        CommandCounterIncrement();
+    });
+}
 
 // They are taken only for a caller who could take them by TRUNCATE.
 bool claim_indexes(Relation table, const Leaves& leaves, Locking locking) {
@@ -232,12 +287,10 @@ bool claim_indexes(Relation table, const Leaves& leaves, Locking locking) {
     });
 }
 
-// A sort by itself is left to PostgreSQL, which runs it in parallel. Rebuilding moves the indexes'
-// predicate locks to the table, where the new rows must meet them.
+// Rebuilding moves the indexes' predicate locks to the table, where the new rows must meet them.
 void build_indexes(const Leaves& leaves) {
     std::vector<Wanted> together;
     std::vector<Oid> alone;
-    std::uint64_t bytes = 0;
     for (const pg::OpenRelation& leaf : leaves) {
         const BlockNumber pages =
             pg::call(RelationGetNumberOfBlocksInFork, leaf.get(), MAIN_FORKNUM);
@@ -249,18 +302,22 @@ void build_indexes(const Leaves& leaves) {
                 alone.push_back(oid);
                 continue;
             }
-            together.push_back({leaf.get(), oid, pg::call(looks_ordered, leaf.get(), index.get())});
-            bytes += std::uint64_t{pages} * BLCKSZ * (together.back().ordered ? 1 : kScansPerSort);
+            const bool ordered = pg::call(looks_ordered, leaf.get(), index.get());
+            together.push_back({leaf.get(), oid, ordered,
+                                std::uint64_t{pages} * BLCKSZ * (ordered ? 1 : kScansPerSort)});
         }
     }
-    const unsigned helpers = client::Workers::wanted(bytes, leaves.front()->rd_islocaltemp);
-    const bool shares_sorts =
-        helpers > 0 && std::ranges::count(together, false, &Wanted::ordered) > 1;
-    std::ranges::stable_sort(together, {}, &Wanted::ordered);
-    const auto first = std::ranges::find_if(
-        together, [&](const Wanted& one) { return one.ordered || shares_sorts; });
-    if (const std::span all(first, together.end()); !all.empty())
-        build_together(all, std::min<unsigned>(helpers, all.size() - 1));
+    // Sorts go first, since all processes can share whichever ordered build is left.
+    std::ranges::stable_sort(
+        together, {}, [](const Wanted& wanted) { return std::pair(wanted.ordered, ~wanted.work); });
+    const bool temporary =
+        std::ranges::any_of(leaves, [](const auto& leaf) { return leaf->rd_islocaltemp; });
+    const unsigned helpers = client::Workers::wanted(work_of(together), temporary);
+    std::span rest(together);
+    while (!rest.empty() && is_better_alone(rest, helpers + 1)) rest = rest.subspan(1);
+    if (!rest.empty())
+        build_together(
+            rest, rest.back().ordered ? helpers : std::min<unsigned>(helpers, rest.size() - 1));
     // Another access method's build may plan a query, which reads all B-trees.
     for (const Wanted& wanted : together) {
         if (!wanted.result) {

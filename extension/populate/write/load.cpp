@@ -3,7 +3,6 @@
 
 #include "extension/populate/appending.h"
 #include "extension/populate/choosing.h"
-#include "extension/populate/write/late_indexes.h"
 #include "extension/populate/write/shards.h"
 
 extern "C" {
@@ -93,6 +92,43 @@ void report_fewer(const Target& target, std::int64_t rows, std::int64_t asked,
                       " has too few possible values"));
 }
 
+bool WaitingIndexes::may_be_missed_by(const Job& job) {
+    const auto calls = [](void* expression) { return pg::call(calls_users_code, expression); };
+    return std::ranges::any_of(job.target.columns,
+                               [&](const TargetColumn& column) {
+                                   return !column.supplied() && calls(column.default_value);
+                               }) ||
+           std::ranges::any_of(job.rules.all, [&](const Rule& rule) {
+               return calls(rule.expression) || calls(rule.of_domain);
+           });
+}
+
+void WaitingIndexes::add(const Job& job, const Leaves& leaves) {
+    owners_.push_back(
+        {&job, pg::call(get_namespace_name, RelationGetNamespace(job.target.relation()))});
+    for (const pg::OpenRelation& leaf : leaves) leaves_.emplace_back(RelationGetRelid(leaf.get()));
+    set_indexes_valid(leaves, false);
+}
+
+void WaitingIndexes::build() {
+    if (owners_.empty()) return;
+    const std::vector<Owner> owners = std::exchange(owners_, {});
+    const Leaves leaves = std::exchange(leaves_, Leaves());
+    const client::Activity activity(owners.front().job->name, "building indexes");
+    const pg::Scratch memory;
+    const pg::Scratch::Use use(memory);
+    set_indexes_valid(leaves, true);
+    try {
+        build_indexes(leaves);
+    } catch (const pg::ServerError&) {
+        const char* schema = pg::detail::pending_error->schema_name;
+        for (const Owner& owner : owners) {
+            if (schema != nullptr && owner.schema == schema) advise_pending(*owner.job);
+        }
+        throw;
+    }
+}
+
 template <typename Work>
 void Load::advising(const Work& work) const {
     try {
@@ -106,8 +142,8 @@ void Load::advising(const Work& work) const {
     }
 }
 
-Load::Load(const Job& job, ParseState* checked, Locking locking)
-    : job_(job), checks_(job, locking) {
+Load::Load(const Job& job, ParseState* checked, Locking locking, WaitingIndexes* waiting)
+    : job_(job), waiting_(waiting), checks_(job, locking) {
     const pg::Scratch::Use use(memory_);
     advising([&] { write(checked, locking); });
 }
@@ -117,8 +153,9 @@ void Load::write(ParseState* checked, Locking locking) {
     // An enclosing query may be reading the table through an index.
     const bool in_use = target.relation()->rd_refcnt > 1;
     if (job_.frozen) require_new(target);
-    Rows rows(job_, Rows::Purpose::writing);
+    Rows rows(job_, Purpose::writing);
     checks_.take_on(rows);
+    if (waiting_ != nullptr && checks_.leaves_any_to_triggers()) waiting_->build();
 
     const CommandId command = pg::call(GetCurrentCommandId, true);
     const std::unique_ptr<Partitions> pages = leaves_for_pages(job_, checks_);
@@ -139,7 +176,9 @@ void Load::write(ParseState* checked, Locking locking) {
     }
     undisturbed_ = pg::call(GetCurrentCommandId, false) == command;
     checks_.note_end(rows);
-    if (late) {
+    if (late && waiting_ != nullptr) {
+        waiting_->add(job_, pages->leaves());
+    } else if (late) {
         const client::Activity activity(job_.name, "building indexes");
         build_indexes(pages->leaves());
     }

@@ -1,14 +1,34 @@
 // One table's load, from its generators to its checked keys.
 #pragma once
 
+#include "extension/populate/write/late_indexes.h"
 #include "extension/populate/write/loaders.h"
 
 namespace quarry::populate {
 
+// The indexes of tables that have been loaded, which wait to be built side by side.
+class WaitingIndexes {
+public:
+    // Whether a load of it would miss them: by a function of its own, which may read any table.
+    static bool may_be_missed_by(const Job& job);
+
+    void add(const Job& job, const Leaves& leaves);
+    void build();
+
+private:
+    struct Owner {
+        const Job* job;
+        std::string schema;
+    };
+    std::vector<Owner> owners_;
+    Leaves leaves_;
+};
+
 class Load {
 public:
-    // Writes the rows. `checked` is from Target::require_insert().
-    Load(const Job& job, ParseState* checked, Locking locking);
+    // Writes the rows. `checked` is from Target::require_insert(). Indexes that are built after the
+    // rows are left to `waiting`, if it is given.
+    Load(const Job& job, ParseState* checked, Locking locking, WaitingIndexes* waiting = nullptr);
 
     std::uint64_t written() const { return written_; }
     // Whether no trigger or function wrote anything while the rows went in.
@@ -24,6 +44,7 @@ private:
     void advising(const Work& work) const;
 
     const Job& job_;
+    WaitingIndexes* waiting_;
     pg::Scratch memory_;
     ForeignChecks checks_;
     std::optional<Statement> statement_;

@@ -210,7 +210,7 @@ QUARRY_WORKER(populate) {
     if (!std::ranges::equal(partitions.oids(), leaves)) return;
     for (const Oid leaf : leaves)
         pg::call(LockRelationOid, leaf, locked ? ShareLock : RowExclusiveLock);
-    Rows rows(job, Rows::Purpose::writing);
+    Rows rows(job, Purpose::writing);
     Turns& turns = *reinterpret_cast<Turns*>(worker.shared());
     if (rows.wanted() != turns.end) return;
     rows.watches = std::move(watches);

@@ -10,6 +10,7 @@ extern "C" {
 #include <postmaster/bgworker.h>
 #include <storage/fd.h>
 #include <storage/latch.h>
+#include <utils/memutils.h>
 #include <utils/timestamp.h>
 #include <utils/wait_event.h>
 }
@@ -35,6 +36,44 @@ void wait(int events, int socket, long milliseconds) {
         CHECK_FOR_INTERRUPTS();
     });
 }
+
+// WaitLatchOrSocket makes a set of events for each wait, in five system calls. A session keeps the
+// set for the socket that it last read from.
+class ReadWaiter {
+public:
+    void wait(int socket) {
+        pg::guard([&] {
+            if (socket != socket_) watch(socket);
+            WaitEvent event;
+            WaitEventSetWait(events_, -1, &event, 1, PG_WAIT_EXTENSION);
+            ResetLatch(MyLatch);
+            CHECK_FOR_INTERRUPTS();
+        });
+    }
+
+    // Before the socket is closed.
+    void forget(int socket) {
+        if (socket == socket_) socket_ = PGINVALID_SOCKET;
+    }
+
+private:
+    void watch(int socket) {
+        socket_ = PGINVALID_SOCKET;
+        if (events_ != nullptr) FreeWaitEventSet(std::exchange(events_, nullptr));
+#if PG_VERSION_NUM >= 170000
+        events_ = CreateWaitEventSet(nullptr, 3);
+#else
+        events_ = CreateWaitEventSet(TopMemoryContext, 3);
+#endif
+        AddWaitEventToSet(events_, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, nullptr);
+        AddWaitEventToSet(events_, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, nullptr, nullptr);
+        AddWaitEventToSet(events_, WL_SOCKET_READABLE, socket, nullptr, nullptr);
+        socket_ = socket;
+    }
+
+    WaitEventSet* events_ = nullptr;
+    int socket_ = PGINVALID_SOCKET;
+} read_waiter;
 
 bool register_worker() {
     BackgroundWorker worker{};
@@ -164,7 +203,10 @@ Connection::Link::Link(Descriptor socket) : channel(std::move(socket)) {
     if (!AcquireExternalFD()) throw os_error("connect to quarry's engine");
 }
 
-Connection::Link::~Link() { ReleaseExternalFD(); }
+Connection::Link::~Link() {
+    read_waiter.forget(channel.fd());
+    ReleaseExternalFD();
+}
 
 std::unique_ptr<Connection::Link> Connection::idle_;
 
@@ -215,7 +257,7 @@ protocol::Message Connection::receive() {
             if (message->kind() == protocol::Kind::error) throw message->get_error();
             return std::move(*message);
         }
-        wait(WL_SOCKET_READABLE, link_->channel.fd(), -1);
+        read_waiter.wait(link_->channel.fd());
     }
 }
 

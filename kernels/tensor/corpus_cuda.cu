@@ -13,6 +13,7 @@ constexpr std::uint32_t kLongThreads = 1024;  // for queries that have more keys
 
 // A thread reads a bucket of up to this many postings by itself, and a warp reads the others.
 constexpr std::uint32_t kShortBucket = 12;
+constexpr std::uint32_t kLaneLoads = 4;  // that a warp has in flight for one of those
 
 struct Pass {
     const Run* runs;
@@ -22,6 +23,22 @@ struct Pass {
     std::uint32_t* ended;  // blocks
     std::uint32_t* mail;
 };
+
+// Adds every kStride-th of `count` postings, up to kLoads of them. All are asked for before the
+// first is used, so that they wait for memory together.
+template <std::uint32_t kLoads, std::uint32_t kStride>
+__device__ void add_postings(const std::uint32_t* postings, std::uint32_t count, std::uint32_t tag,
+                             std::uint32_t weight, std::uint32_t* sums) {
+    std::uint32_t words[kLoads];
+#pragma unroll
+    for (std::uint32_t i = 0; i < kLoads; ++i)
+        words[i] = i * kStride < count ? __ldg(postings + i * kStride) : ~tag;
+#pragma unroll
+    for (const std::uint32_t word : words) {
+        if ((word & posting::kTagMask) == tag)
+            atomicAdd(&sums[posting::row(word)], posting::magnitude(word) * weight);
+    }
+}
 
 // A block takes one pair of a tile and a query. The last to end gives the host the count.
 __global__ __launch_bounds__(kLongThreads) void scan_pairs(const Pass pass,
@@ -34,28 +51,22 @@ __global__ __launch_bounds__(kLongThreads) void scan_pairs(const Pass pass,
     for (std::uint32_t row = threadIdx.x; row < tile.rows; row += blockDim.x) sums[row] = 0;
     __syncthreads();
 
-    const auto add = [&](std::uint32_t word, std::uint32_t tag, std::uint32_t weight) {
-        if ((word & posting::kTagMask) != tag) return;
-        atomicAdd(&sums[posting::row(word)], posting::magnitude(word) * weight);
-    };
     const std::uint32_t end_key = step.first_keys[query + 1];
+    // A warp reads its long buckets one after another. So a query's keys go to the warps in turn,
+    // unless they are enough to fill them all.
+    const bool fills_warps = end_key - step.first_keys[query] >= blockDim.x;
+    const std::uint32_t place =
+        fills_warps ? threadIdx.x : threadIdx.x % 32 * (blockDim.x / 32) + threadIdx.x / 32;
     for (std::uint32_t base = step.first_keys[query]; base < end_key; base += blockDim.x) {
-        const bool asking = base + threadIdx.x < end_key;
-        const QueryKey key = asking ? pass.keys[base + threadIdx.x] : QueryKey{};
+        const bool asking = base + place < end_key;
+        const QueryKey key = asking ? pass.keys[base + place] : QueryKey{};
         const Bucket* bucket = tile.buckets + tile.bucket_of(key.key);
         const Bucket own = bucket[0];
         const std::uint32_t next = bucket[1].first;
         const std::uint32_t size = asking && own.may_hold(key.key) ? next - own.first : 0;
         const std::uint32_t tag = tile.tag_of(key.key);
-        if (size > 0 && size <= kShortBucket) {
-            std::uint32_t words[kShortBucket];
-#pragma unroll
-            for (std::uint32_t i = 0; i < kShortBucket; ++i) {
-                words[i] = i < size ? __ldg(tile.postings + own.first + i) : ~tag;
-            }
-#pragma unroll
-            for (const std::uint32_t word : words) add(word, tag, key.weight);
-        }
+        if (size > 0 && size <= kShortBucket)
+            add_postings<kShortBucket, 1>(tile.postings + own.first, size, tag, key.weight, sums);
         for (std::uint32_t lanes = __ballot_sync(~0U, size > kShortBucket); lanes != 0;
              lanes &= lanes - 1) {
             const int lane = __ffs(static_cast<int>(lanes)) - 1;
@@ -63,10 +74,8 @@ __global__ __launch_bounds__(kLongThreads) void scan_pairs(const Pass pass,
             const std::uint32_t count = __shfl_sync(~0U, size, lane);
             const std::uint32_t wanted = __shfl_sync(~0U, tag, lane);
             const std::uint32_t weight = __shfl_sync(~0U, key.weight, lane);
-#pragma unroll 4
-            for (std::uint32_t i = threadIdx.x % 32; i < count; i += 32) {
-                add(__ldg(words + i), wanted, weight);
-            }
+            for (std::uint32_t i = threadIdx.x % 32; i < count; i += 32 * kLaneLoads)
+                add_postings<kLaneLoads, 32>(words + i, count - i, wanted, weight, sums);
         }
     }
     __syncthreads();

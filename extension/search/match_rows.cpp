@@ -64,23 +64,46 @@ std::set<std::string> shared_columns(const Records& queries, const Records& sour
                  "columns names it."});
 }
 
-// For each query, a distance that k of its guesses are within, if it has so many. It can then skip
-// its commonest terms from the first row on. No bound changes the answer.
-std::vector<double> bounds_from(std::span<const Guesses> guesses, const QueryList& queries,
-                                std::size_t k, TensorStore& rows) {
-    std::vector<double> bounds(k <= Guesses().size() ? guesses.size() : 0, -HUGE_VAL);
-    for (std::size_t query = 0; query < bounds.size(); ++query) {
-        pg::check_interrupts();
-        for (const std::uint32_t number : std::span(guesses[query]).first(k)) {
-            const Vector row = number < rows.size() ? rows.at(number).values : Vector();
-            bounds[query] = std::max(
-                bounds[query],
-                row.empty() ? 0
-                            : tensor::row_distance(Metric::ip, row, queries.at(query, kRagged)));
+// A distance that k of a query's guesses are within. It can then skip its commonest terms from the
+// first row on. No bound changes the answer.
+double bound_from(std::span<const std::uint32_t> guesses, Vector query, TensorStore& rows) {
+    double bound = -HUGE_VAL;
+    for (const std::uint32_t number : guesses) {
+        const Vector row = number < rows.size() ? rows.at(number).values : Vector();
+        bound = std::max(bound, row.empty() ? 0 : tensor::row_distance(Metric::ip, row, query));
+    }
+    return bound;
+}
+
+// As many queries as one job takes. They are weighed when their turn comes, and so never spill.
+struct MatchBatch : QueryBatch {
+    Spec spec{.metric = Metric::ip, .dimensions = kRagged, .light_terms_are_common = true};
+    std::vector<double> bounds;  // none if k is more than the guesses
+    std::uint64_t records = 0;   // with those that can match nothing
+    bool is_last = false;
+
+    MatchBatch(Records::Reader& queries, std::uint64_t k, TensorStore& rows) {
+        const std::size_t most_bytes = client::cluster_settings().job_bytes();
+        // Address space only: growing by steps would copy, and touch twice the pages.
+        values.reserve(most_bytes / sizeof(float));
+        for (std::size_t bytes = 0; keys.size() < kMaxCoarseScanQueries && bytes < most_bytes;
+             ++records) {
+            const std::optional<Row> query = queries.next();
+            is_last = !query;
+            if (is_last) return;
+            if (query->values.empty()) continue;
+            if (keys.empty()) {
+                spec.k = static_cast<std::uint32_t>(std::min<std::uint64_t>(
+                    {k, rows.size() + 1, largest_round(spec, query->values.size(), 1)}));
+            }
+            add(*query);
+            bytes += query_bytes(spec, query->values.size()) + query->payload.size();
+            if (spec.k > tensor::Guesses().size()) continue;
+            const tensor::Guesses guesses = queries.guesses();
+            bounds.push_back(bound_from(std::span(guesses).first(spec.k), query->values, rows));
         }
     }
-    return bounds;
-}
+};
 
 // Finds the matches of a batch of queries, in one round unless k is huge or keys repeat.
 class Matcher {
@@ -96,41 +119,39 @@ public:
         if (exclude_self) same_key_.emplace(queries.key(), source.key());
     }
 
-    void run(Queries& queries, std::span<const Guesses> guesses, TensorStore& rows,
-             client::Activity& activity, client::JobRecord& record) {
-        Spec spec{.metric = Metric::ip, .dimensions = kRagged, .light_terms_are_common = true};
-        spec.k = static_cast<std::uint32_t>(
-            std::min<std::uint64_t>({std::uint64_t{k_} + (same_key_ ? 1 : 0), rows.size() + 1,
-                                     largest_round(spec, queries.mean_length(), 1)}));
-        activity.begin("searching", rows.size() * queries.size());
-        for (std::uint64_t done = 0; done < queries.size();) {
-            const QueryBatch batch = queries.next(spec);
-            QueryList list = batch.list();
-            const std::vector<double> bounds =
-                bounds_from(guesses.subspan(done, batch.keys.size()), list, spec.k, rows);
-            list.max_distances = bounds;
+    void run(Records::Reader& queries, TensorStore& rows, client::Activity& activity,
+             client::JobRecord& record) {
+        for (std::uint64_t done = 0;;) {
+            const MatchBatch batch(queries, std::uint64_t{k_} + (same_key_ ? 1 : 0), rows);
             const Sources sources{.indexes = {}, .others = [&](Scorer& scorer) {
-                                      rows.send(scorer, batch.keys.size() < queries.size());
+                                      rows.send(scorer, done > 0 || !batch.is_last);
                                   }};
-            const Hits hits = run_round({spec, list, {}}, sources, activity, record);
-            for (std::size_t query = 0; query < batch.keys.size(); ++query) {
-                found_ = 0;
-                std::optional<Rank> after = take(batch.keys[query], hits, query, spec.k);
-                const Vector tensor = list.at(query, kRagged);
-                const std::size_t length = tensor.size();
-                for (Round round{spec, {tensor, std::span(&length, 1)}, {}}; after;) {
-                    round.after = std::span(&*after, 1);
-                    round.spec.k = next_round_size(round.spec, round.queries);
-                    after = take(batch.keys[query], run_round(round, sources, activity, record), 0,
-                                 round.spec.k);
-                }
-            }
-            activity.reach((done += batch.keys.size()) * rows.size());
+            if (!batch.keys.empty()) match(batch, sources, activity, record);
+            activity.reach((done += batch.records) * rows.size());
+            if (batch.is_last) return rows.release();
         }
-        rows.release();
     }
 
 private:
+    void match(const MatchBatch& batch, const Sources& sources, client::Activity& activity,
+               client::JobRecord& record) {
+        QueryList list = batch.list();
+        list.max_distances = batch.bounds;
+        const Hits hits = run_round({batch.spec, list, {}}, sources, activity, record);
+        for (std::size_t query = 0; query < batch.keys.size(); ++query) {
+            found_ = 0;
+            std::optional<Rank> after = take(batch.keys[query], hits, query, batch.spec.k);
+            const Vector tensor = list.at(query, kRagged);
+            const std::size_t length = tensor.size();
+            for (Round round{batch.spec, {tensor, std::span(&length, 1)}, {}}; after;) {
+                round.after = std::span(&*after, 1);
+                round.spec.k = next_round_size(round.spec, round.queries);
+                after = take(batch.keys[query], run_round(round, sources, activity, record), 0,
+                             round.spec.k);
+            }
+        }
+    }
+
     // Returns where to go on, if there may be more matches and they are needed.
     std::optional<Rank> take(std::string_view payload, const Hits& hits, std::size_t query,
                              std::uint32_t asked) {
@@ -189,30 +210,26 @@ Datum match_rows(pg::Call& call, KeyType query_key_type, KeyType key_type) {
     if (k == 0) return pg::Rows::done();
 
     client::Activity activity("match_rows", "reading rows");
+    using Shared = tensor::RecordWeigher::Shared;
+    using Side = tensor::TermCounts::Side;
     const bool one_side = queries_oid == source_oid && left.key().number == source.key().number;
-    TermCounts counts;
-    source.read(counts, TermCounts::source, activity);
-    if (!one_side) left.read(counts, TermCounts::queries, activity);
-    const Records::Weighing weighing{counts, std::uint64_t{source.size()} + left.size(), one_side,
-                                     exclude_self};
-    activity.begin("weighing", std::uint64_t{source.size()} + (one_side ? source : left).size());
+    tensor::TermCounts counts;
+    if (!one_side) left.read(counts, Side::queries, activity);
+    source.read(counts, Side::source, activity);
+
+    const Shared with_itself = exclude_self ? Shared::by_two_records : Shared::all;
+    tensor::RecordWeigher weigher(counts, one_side ? with_itself : Shared::by_both_sides);
+    activity.begin("weighing", counts.records(Side::source));
     TensorStore tensors;
-    source.for_each(weighing, [&](const Row& row, const Guesses& /*guesses*/) {
-        tensors.add(row);
+    for (Records::Reader reader(source, weigher); const std::optional<Row> row = reader.next();) {
+        tensors.add(*row);
         activity.step();
-    });
-    std::vector<Guesses> guesses;
-    const auto supply = [&](const std::function<void(const Row&)>& receive) {
-        (one_side ? source : left).for_each(weighing, [&](const Row& row, const Guesses& own) {
-            if (row.values.empty()) return;
-            guesses.push_back(own);
-            receive(row);
-        });
-    };
-    Queries queries(
-        supply, true, [](std::uint32_t /*dimensions*/) {}, activity);
-    counts = {};
-    if (queries.size() > 0) matcher.run(queries, guesses, tensors, activity, record);
+    }
+
+    activity.begin("searching",
+                   tensors.size() * counts.records(one_side ? Side::source : Side::queries));
+    Records::Reader queries(one_side ? source : left, weigher);
+    matcher.run(queries, tensors, activity, record);
     return pg::Rows::done();
 }
 

@@ -33,7 +33,7 @@ void radix_sort(std::span<Term> terms, Term* scratch, Progress& progress) {
     Hash differing = 0;
     for (const Term& term : terms) differing |= term.hash ^ terms[0].hash;
     if (differing == 0) return;
-    const int bits = std::min<int>(std::bit_width(terms.size()), kMaxRadixBits);
+    const int bits = std::min<int>(std::bit_width(2 * terms.size()), kMaxRadixBits);
     const int shift = std::max<int>(std::bit_width(differing), bits) - bits;
     const std::size_t buckets = std::size_t{1} << bits;
     const auto bucket = [&](const Term& term) { return term.hash >> shift & (buckets - 1); };
@@ -41,12 +41,18 @@ void radix_sort(std::span<Term> terms, Term* scratch, Progress& progress) {
     std::array<std::uint32_t, 1U << kMaxRadixBits> next;
     std::fill_n(next.begin(), buckets, 0);
     for (const Term& term : terms) ++next[bucket(term)];
-    for (std::uint32_t i = 0, begin = 0; i < buckets; ++i) begin += std::exchange(next[i], begin);
+    std::uint32_t fullest = 0;
+    for (std::uint32_t i = 0, begin = 0; i < buckets; ++i) {
+        fullest = std::max(fullest, next[i]);
+        begin += std::exchange(next[i], begin);
+    }
     for (const Term& term : terms) {
         scratch[next[bucket(term)]++] = term;
         progress.spend();
     }
     std::copy_n(scratch, terms.size(), terms.begin());
+    // No term then moves far, and one pass mispredicts fewer branches than a call for each bucket.
+    if (fullest <= kFewTerms) return insertion_sort(terms);
     for (std::uint32_t i = 0, begin = 0; i < buckets; begin = next[i++]) {
         if (next[i] - begin > 1)
             radix_sort(terms.subspan(begin, next[i] - begin), scratch, progress);

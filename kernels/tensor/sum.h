@@ -32,9 +32,12 @@ public:
 
     void add(Term term, Progress& progress) {
         if (terms_.size() >= settle_at_) settle(progress);
-        terms_.push_back(term);
+        terms_.emplace_back(term.hash, term.coefficient);
     }
     void add(const View& tensor, Progress& progress);
+
+    // The terms so far, in any order and perhaps with repeats.
+    std::span<const Term> unsettled() const { return terms_; }
 
     // The terms so far, by ascending hash and without those that are zero. Throws if there are more
     // than kMaxTerms, or if one is not finite.

@@ -112,6 +112,8 @@ void WordSplitter::end_word() {
 }
 
 void WordSplitter::add(char32_t code) {
+    if (connector_ == 0 && (is_digit(code) || (code >= 'a' && code <= 'z')))
+        return words_.push_back(static_cast<char>(last_ = code));
     code = folded(code);
     const Role role = role_of(code);
     if (role == Role::ignored) return;
@@ -145,7 +147,9 @@ std::string WordSplitter::finish() {
 
 void add_terms(std::string_view words, const TextWeights& weights, Sum& squares,
                Progress& progress) {
-    std::array<std::optional<Hash>, 2> before;
+    Hash last = 0;
+    Hash earlier = 0;
+    std::size_t before = 0;  // words
     for (std::size_t end = 0; (end = words.find(' ')) != words.npos; words.remove_prefix(end + 1)) {
         const std::string_view word = words.substr(0, end);
         const Hash hash = hash_of(word);
@@ -156,11 +160,11 @@ void add_terms(std::string_view words, const TextWeights& weights, Sum& squares,
             !weights.splits_numbers && word.find_first_not_of("0123456789.,:") == word.npos;
         squares.add({hash, weights.word + (whole ? length * trigram : 0)}, progress);
         if (!whole) add_trigrams(word, trigram, squares, progress);
-        if (const auto last = before[0])
-            squares.add({mix(*last, hash), weights.adjacent_pair}, progress);
-        if (const auto earlier = before[1]; earlier && weights.pair_across_a_word > 0)
-            squares.add({mix(*earlier, hash), weights.pair_across_a_word}, progress);
-        before = {hash, before[0]};
+        if (before > 0) squares.add({mix(last, hash), weights.adjacent_pair}, progress);
+        if (before > 1 && weights.pair_across_a_word > 0)
+            squares.add({mix(earlier, hash), weights.pair_across_a_word}, progress);
+        earlier = std::exchange(last, hash);
+        ++before;
         progress.spend(word.size());
     }
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from bench.tables import (
     PENGUINS,
     TELCO,
     File,
+    RDataset,
     find,
     load,
 )
@@ -108,6 +110,24 @@ ANOMALIES: dict[str, dict[File, tuple[Callable[[str], bool], bool]]] = {
         SEEDS_OF_WHEAT: ("3".__eq__, True),
         THYROID: ("1".__ne__, True),
     },
+}
+
+# Tables that have strongly related columns.
+COMBINATIONS: dict[str, list[File | RDataset]] = {
+    "combinations": [
+        *(ADULT, ABALONE, TELCO, PENGUINS, PAGES, MUSHROOMS, CANCER, LETTERS, WINE),
+        *(File("housing.csv"), File("auto_imports.csv"), File("whitewines.csv", header=True)),
+    ],
+    "combinations_untuned": [
+        RDataset("ggplot2/diamonds", "price"),
+        RDataset("ggplot2/mpg", "hwy"),
+        RDataset("ggplot2/txhousing", "sales"),
+        RDataset("ISLR/Credit", "Balance"),
+        RDataset("ISLR/College", "Private"),
+        RDataset("modeldata/attrition", "Attrition"),
+        RDataset("modeldata/mlc_churn", "churn"),
+        RDataset("AER/CPS1985", "wage"),
+    ],
 }
 
 
@@ -202,6 +222,92 @@ def anomalies(db: Database, case: str) -> None:
     compare(results)
 
 
+def related_pairs(rows: Any) -> list[tuple[str, str]]:
+    """Of columns whose association is at least 0.7. That is Spearman's correlation for numbers,
+    Cramér's V for categories, and the correlation ratio of the ranks for one of each."""
+    from scipy.linalg import orth
+
+    bases = {}
+    for name, column in rows.items():
+        if column.dtype.kind in "if" or column.nunique() <= 100:
+            encoded = one_hot((column.rank() if column.dtype.kind in "if" else column).to_frame())
+            bases[name] = orth(encoded - encoded.mean(axis=0, dtype=float), 1e-5)
+    return [
+        (a, b)
+        for (a, x), (b, y) in combinations(bases.items(), 2)
+        if np.square(x.T @ y).sum() > 0.7**2 * min(x.shape[1], y.shape[1])
+    ]
+
+
+def odd_rows(rows: Any, count: int, seed: int) -> tuple[Any, list[str]]:
+    """Copies of rows that have one cell from another row, and the columns of those cells. The cell
+    and that of a related column are both ordinary, but no row of the table is near both."""
+    import pandas as pd
+
+    rng, pairs = np.random.default_rng(seed), related_pairs(rows)
+    places, ordinary = {}, {}
+    for name, column in rows.items():
+        if column.dtype.kind in "if":
+            places[name] = column.rank(pct=True).to_numpy()
+            ordinary[name] = abs(places[name] - 0.5) < 0.45
+        else:
+            places[name] = pd.factorize(column, use_na_sentinel=False)[0]
+            ordinary[name] = np.bincount(places[name])[places[name]] > 0.02 * len(rows)
+    planted: list[tuple[int, int, str]] = []
+    while len(planted) < count:
+        kept, changed = map(str, rng.permutation(pairs[rng.integers(len(pairs))]))
+        own, donor = rng.integers(len(rows), size=2)
+        if not (ordinary[kept][own] and ordinary[changed][donor]):
+            continue
+        near = abs(places[kept] - places[kept][own]) < 0.15
+        if not (near & (abs(places[changed] - places[changed][donor]) < 0.15)).any():
+            planted.append((own, donor, changed))
+    cells = {
+        name: column.iloc[[donor if name == changed else own for own, donor, changed in planted]]
+        for name, column in rows.items()
+    }
+    odd = pd.DataFrame({name: column.reset_index(drop=True) for name, column in cells.items()})
+    return odd, [changed for _, _, changed in planted]
+
+
+def odd_combinations(db: Database, case: str) -> None:
+    """A model is trained on up to 6,000 rows, and 2 to 10 planted ones. Another 50 are new."""
+    import pandas as pd
+    from sklearn.ensemble import IsolationForest
+
+    print("\nplanted rows that rank with the most unusual 1%: in training, new, by IsolationForest;")
+    print("and the share whose changed column is one of the first two of explain_commonality")
+    scores = "SELECT array_agg(quarry.commonality_of('model', s) ORDER BY id) FROM all_rows s"
+    named = """SELECT json_agg(ARRAY(SELECT column_name FROM quarry.explain_commonality('model', s)
+                                     LIMIT 2) ORDER BY id) FROM all_rows s WHERE id >= {}"""
+    results = []
+    for file in COMBINATIONS[case]:
+        if (table := file.read()) is None:
+            continue
+        size, shares = min(len(table.rows), 6000), []
+        real = table.rows.sample(size, random_state=0)
+        trained = int(np.clip(size // 300, 2, 10))
+        for seed in SEEDS:
+            odd, changed = odd_rows(real, trained + 50, seed)
+            rows = pd.concat([real, odd], ignore_index=True)
+            load("all_rows", rows)
+            load("source", rows[: size + trained])
+            train(db, seed)
+            features = one_hot(rows)
+            forest = IsolationForest(random_state=seed).fit(features[: size + trained])
+            ours, peer = (
+                own[size:] <= np.quantile(own[:size], 0.01)
+                for own in (np.array(db.value(scores)), forest.score_samples(features))
+            )
+            blamed = zip(changed, db.value(named.format(size)), strict=True)
+            parts = ours[:trained], ours[trained:], peer, [own in first for own, first in blamed]
+            shares.append([np.mean(part) for part in parts])
+        results.append(np.mean(shares, axis=0))
+        note(f"{file.name:30}" + "".join(f"{share:7.2f}" for share in results[-1]))
+    if results:
+        note(f"{'mean':30}" + "".join(f"{share:7.2f}" for share in np.mean(results, axis=0)))
+
+
 def recommend_for(db: Database, name: str, pairs: Ids) -> None:
     """A fifth of the pairs of a user and an item is withheld."""
     withheld = np.random.default_rng(0).random(len(pairs)) < 0.2
@@ -241,10 +347,10 @@ def recommend(db: Database, case: str) -> None:
 
 
 CASES = dict.fromkeys(SIMILAR, similar) | dict.fromkeys(ANOMALIES, anomalies)
-CASES["recommend"] = recommend
+CASES |= dict.fromkeys(COMBINATIONS, odd_combinations) | {"recommend": recommend}
 
 
 def run(db: Database, options: Options, names: list[str]) -> None:
     for name in names:
         CASES[name](db, name)
-    db.run("DROP TABLE IF EXISTS source, model")
+    db.run("DROP TABLE IF EXISTS source, all_rows, model")

@@ -15,6 +15,7 @@ void for_each_field(Table& table, Column& column, const Visit& visit) {
     visit("meaning", table.meaning);
     visit("mixtures", table.mixtures);
     visit("component_costs", table.component_costs);
+    visit("conflict_cost", table.conflict_cost);
     visit("seen", column.seen);
     if (!column.seen) return;
     visit("common", column.common);
@@ -31,6 +32,7 @@ void for_each_field(Table& table, Column& column, const Visit& visit) {
     visit("costs", column.costs);
     visit("rarities", column.rarities);
     visit("usual", column.usual);
+    visit("edges", column.edges);
 }
 
 template <typename Field>
@@ -78,7 +80,10 @@ std::string profile_json(const Profiles& profiles, std::span<const ModelColumn> 
         for_each_field(table, table.columns[column], [&](const char* key, const auto& field) {
             write_field(out.key(key), field);
         });
-        out.close('}');
+        out.key("relations").open('{');
+        for (const auto& [other, conflicts] : table.columns[column].relations)
+            out.key(columns[other].name).string(conflicts);
+        out.close('}').close('}');
     }
     return out.close(']').text();
 }
@@ -93,6 +98,12 @@ void read_profile(Datum json, std::span<const ModelColumn> columns, std::size_t 
         table.columns[column].salt = hash_of(columns[column].name);
         for_each_field(table, table.columns[column],
                        [&](const char* key, auto& field) { read_field(part[key], field); });
+        part["relations"].for_each_member([&](const pg::Json& name, const pg::Json& conflicts) {
+            const auto other = std::ranges::find(columns, name.string(), &ModelColumn::name);
+            if (other == columns.end()) return;
+            table.columns[column].relations.push_back(
+                {static_cast<std::uint32_t>(other - columns.begin()), conflicts.string()});
+        });
     });
 }
 

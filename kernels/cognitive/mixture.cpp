@@ -2,6 +2,9 @@
 
 #include <array>
 #include <numbers>
+#include <numeric>
+
+#include "kernels/cognitive/relations.h"
 
 namespace quarry::cognitive {
 namespace {
@@ -22,6 +25,10 @@ constexpr double kMinDeviation = 0.1;
 // A number costs at most this much more in a component than in the whole table. A normal's tail
 // would have one misplaced number outweigh all the other columns, and those get the blame.
 constexpr float kMaxMisfit = 7;
+
+// The largest conflict costs this many times what parts the 99th percentile of the rows' surprise
+// from its median. A fixed cost would be lost in the noise of a table with many columns.
+constexpr double kConflictSpreads = 8;
 
 using Costs = std::array<float, kMaxComponents>;
 
@@ -266,6 +273,16 @@ private:
 void fit_mixtures(TableProfile& table, std::span<const std::vector<RowValue>> sample,
                   Executor& executor) {
     Fitter(table, sample, executor).run();
+    std::vector<double> totals;
+    for (const std::vector<RowValue>& row : sample) {
+        executor.checkpoint();
+        totals.push_back(posterior_of(table, row).surprise);
+    }
+    std::ranges::sort(totals);
+    const double spread = totals[(totals.size() - 1) * 99 / 100] - totals[(totals.size() - 1) / 2];
+    table.conflict_cost =
+        static_cast<float>(kConflictSpreads * std::max(spread, 1.0) / (2 * ColumnPair::kLevels));
+
     std::vector<double> counts(table.columns.size());
     for (const std::vector<RowValue>& row : sample) {
         executor.checkpoint();
@@ -279,6 +296,7 @@ void fit_mixtures(TableProfile& table, std::span<const std::vector<RowValue>> sa
 // A column has its expected cost. What is left comes of the components' being small, and is shared.
 std::vector<Surprise> surprises_of(const TableProfile& table, RowValues row) {
     const Posterior posterior = posterior_of(table, row);
+    const std::vector<int> conflicts = conflicts_of(table, row);
     std::vector<Surprise> all;
     double left = posterior.surprise;
     for_each_column(row, [&](std::uint32_t column, RowValues values) {
@@ -286,7 +304,7 @@ std::vector<Surprise> surprises_of(const TableProfile& table, RowValues row) {
         const Costs costs = costs_of(table.columns[column], values);
         double nats = 0;
         for (std::size_t k = 0; k < kMaxComponents; ++k) nats += posterior.weights[k] * costs[k];
-        all.push_back({column, nats});
+        all.push_back({column, nats + double{table.conflict_cost} * conflicts[column]});
         left -= nats;
     });
     for (Surprise& own : all) own.nats += std::max(left, 0.0) / static_cast<double>(all.size());
@@ -296,7 +314,11 @@ std::vector<Surprise> surprises_of(const TableProfile& table, RowValues row) {
 double commonality_of(const TableProfile& table, RowValues row) {
     const Posterior posterior = posterior_of(table, row);
     if (posterior.columns == 0) return 1;
-    return 1 / (1 + posterior.surprise / static_cast<double>(posterior.columns));
+    const std::vector<int> conflicts = conflicts_of(table, row);
+    const double surprise =
+        posterior.surprise +
+        table.conflict_cost * std::accumulate(conflicts.begin(), conflicts.end(), 0.0);
+    return 1 / (1 + surprise / static_cast<double>(posterior.columns));
 }
 
 }  // namespace quarry::cognitive

@@ -1,9 +1,9 @@
 // A row's surprise: its negative log-likelihood, averaged over mixtures of 1, 3, 6 and 32
-// components.
+// components, and the cost of the relations that it breaks.
 //
 // Within a component the columns are independent, and a number's score is normal. The mixture of
-// one finds rare and extreme values, and the larger ones find odd combinations. A column that a row
-// lacks is marginalized by leaving it out.
+// one finds rare and extreme values, and the larger ones find rare kinds of row. A column that a
+// row lacks is marginalized by leaving it out.
 #pragma once
 
 #include "kernels/cognitive/profile.h"
@@ -12,7 +12,8 @@ namespace quarry::cognitive {
 
 inline constexpr std::size_t kMaxComponents = 42;
 
-// The columns' classes, scales and rarities must be there. The first rows seed the components.
+// The columns' classes, scales, rarities and relations must be there. The first rows seed the
+// components.
 void fit_mixtures(TableProfile& table, std::span<const std::vector<RowValue>> sample,
                   Executor& executor);
 

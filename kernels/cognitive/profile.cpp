@@ -4,6 +4,7 @@
 
 #include "kernels/cognitive/features.h"
 #include "kernels/cognitive/mixture.h"
+#include "kernels/cognitive/relations.h"
 
 namespace quarry::cognitive {
 namespace {
@@ -46,6 +47,23 @@ void fit_rarities(ColumnProfile& column, std::span<const Sampled> values, double
     }
 }
 
+// Of bins with about equal counts. A number that would fill one by itself gets its own.
+std::vector<double> edges_of(std::span<const double> sorted) {
+    constexpr std::size_t kBins = 16;
+    std::vector<double> edges;
+    std::size_t held = 0;
+    for (std::span rest = sorted; !rest.empty();) {
+        const std::size_t equal = std::ranges::equal_range(rest, rest.front()).size();
+        if (held > 0 && std::max(held, equal) * kBins >= sorted.size()) {
+            edges.push_back(rest.front());
+            held = 0;
+        }
+        held += equal;
+        rest = rest.subspan(equal);
+    }
+    return edges;
+}
+
 void fit_column(ColumnProfile& column, std::span<const Sampled> values, std::uint64_t rows) {
     column.seen = true;
     column.common = common_tokens(values, rows);
@@ -63,6 +81,7 @@ void fit_column(ColumnProfile& column, std::span<const Sampled> values, std::uin
     column.sparse = 2 * rare > total - shares[column.others()] && 10 * rare > total;
     std::ranges::sort(numbers);
     column.scale = Scale::fit(numbers);
+    column.edges = edges_of(numbers);
     fit_rarities(column, values, total, rows);
 }
 
@@ -92,6 +111,10 @@ bool TableProfile::is_sound() const {
     const std::size_t components = component_costs.size();
     const auto fits = [&](const ColumnProfile& column) {
         const Scale& scale = column.scale;
+        const auto has_all_cells = [&](const ColumnPair& relation) {
+            const ColumnProfile& other = columns[relation.other];
+            return !other.seen || relation.conflicts.size() == column.cells() * other.cells();
+        };
         return !column.seen ||
                (column.shares.size() == column.classes() &&
                 column.places.size() == column.classes() &&
@@ -100,7 +123,7 @@ bool TableProfile::is_sound() const {
                 column.means.size() == components && column.precisions.size() == components &&
                 column.costs.size() == column.classes() * components && !column.rarities.empty() &&
                 scale.ranks.size() == scale.quantiles.size() && scale.deviation > 0 &&
-                scale.spread > 0);
+                scale.spread > 0 && std::ranges::all_of(column.relations, has_all_cells));
     };
     return rows > 0 && hashed <= width && variance >= 0 && meaning > 0 &&
            components <= kMaxComponents && !mixtures.empty() && std::ranges::min(mixtures) > 0 &&
@@ -131,6 +154,7 @@ std::vector<TableProfile> fit_profiles(std::span<const RowSample> samples,
             if (!values[column].empty())
                 fit_column(table.columns[column], values[column], table.rows);
         }
+        fit_relations(table, rows, executor);
         fit_mixtures(table, rows, executor);
     }
     lay_out_features(tables, dimensions);

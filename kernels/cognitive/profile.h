@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "kernels/cognitive/scale.h"
@@ -39,6 +40,16 @@ void for_each_column(RowValues row, const Visit& visit) {
     }
 }
 
+// How badly each cell of a column goes with each of another's: see relations.h.
+struct ColumnPair {
+    // A conflict's level is a letter, from this one to that for the largest that a sample can show.
+    static constexpr char kNoConflict = 'a';
+    static constexpr int kLevels = 25;
+
+    std::uint32_t other;
+    std::string conflicts;  // by its own cell, and then by the other's
+};
+
 // A column's values fall into classes: one for each common token, then numbers, then other tokens.
 struct ColumnProfile {
     bool seen = false;  // in the sample. If not, the rest means nothing.
@@ -59,9 +70,14 @@ struct ColumnProfile {
     std::vector<float> rarities = {};    // of a token in 1, 2, 4, ... rows
     float usual = 0;                     // the sample's mean of capped_surprise()
 
+    // For conflicts, the class of numbers is split into bins. Each pair is on one of its columns.
+    std::vector<double> edges = {};
+    std::vector<ColumnPair> relations = {};
+
     std::size_t numbers() const { return common.size(); }
     std::size_t others() const { return common.size() + 1; }
     std::size_t classes() const { return common.size() + 2; }
+    std::size_t cells() const { return classes() + edges.size(); }
     std::size_t class_of(const RowValue& value) const {
         if (value.is_number()) return numbers();
         const auto found = std::ranges::lower_bound(common, value.bits);
@@ -82,6 +98,7 @@ struct TableProfile {
 
     std::vector<std::uint32_t> mixtures = {};  // the number of components of each
     std::vector<float> component_costs = {};
+    float conflict_cost = 0;  // of a level, for each of the two columns, in nats
 
     // Whether every index in it is within bounds, since a model's owner can change a stored one.
     bool is_sound() const;

@@ -42,6 +42,29 @@ SELECT is(array_agg(amount ORDER BY quarry.commonality('m', 'amount=' || amount)
 SELECT is(quarry.commonality('m', 'country=KR'), (SELECT least(1 / (1 + ln(max(count)::float8)), quarry.commonality('m', 'id=9004'))
     FROM m WHERE column_name = 'country'), 'a rare value is unusual');
 
+-- Each planted row has only common values, and breaks one relation: of a category with a number, of two
+-- categories, or of two numbers. The columns of noise would hide a small penalty.
+SELECT setseed(0.5) \gset
+CREATE TABLE related AS
+SELECT id, 'plan' || id % 3 AS plan, 20 + id % 3 * 50 + 6 * random() AS bill, 'city' || city AS city, 'state' || city % 4 AS state,
+       x, x * x + random() / 10 AS square, -ln(random()) AS a, -ln(random()) AS b, -ln(random()) AS c, 'kind' || floor(20 * random() ^ 3) AS kind
+FROM (SELECT id, floor(12 * random())::int AS city, 2 * random() - 1 AS x FROM generate_series(1, 1500) id) s;
+CREATE TABLE planted AS SELECT -id AS id, plan, bill, 'city1' AS city, state, x, square, 1::float8 a, 1::float8 b, 1::float8 c, 'kind0' AS kind, names::name[]
+FROM (VALUES (1, 'plan0', 123, 'state1', 0.5, 0.3, '{bill,plan}'), (2, 'plan0', 23, 'state2', 0.5, 0.3, '{city,state}'),
+             (3, 'plan0', 23, 'state1', 0, 0.7, '{square,x}')) v (id, plan, bill, state, x, square, names);
+CREATE VIEW mixed AS TABLE related UNION ALL SELECT id, plan, bill, city, state, x, square, a, b, c, kind FROM planted;
+CREATE TABLE pair_models AS SELECT source, quarry.train(source || '_model', source::regclass, dimensions => 4, epochs => 1) AS model
+FROM unnest('{related,mixed}'::text[]) source;
+SELECT is(ARRAY(SELECT id FROM (SELECT id FROM mixed r ORDER BY quarry.commonality_of(model, r) LIMIT 3) s ORDER BY id), '{-3,-2,-1}',
+    'rows that break a relation come first, in a model of ' || source) FROM pair_models;
+SELECT is(ARRAY(SELECT column_name FROM (SELECT * FROM quarry.explain_commonality(model, r) LIMIT 2) e ORDER BY 1), names,
+    format('%s are to blame, in a model of %s', names, source)) FROM pair_models, mixed r JOIN planted USING (id);
+DELETE FROM related_model WHERE column_name = 'plan';
+UPDATE related_model SET profile = NULL WHERE column_name = 'state';
+SELECT is((SELECT id FROM mixed r ORDER BY quarry.commonality_of('related_model', r) LIMIT 1), -3, 'a relation goes with either of its columns');
+UPDATE mixed_model SET profile = jsonb_set(profile, '{0,edges}', '[0]') WHERE column_name = 'bill' AND about IS NOT NULL;
+SELECT alike(t.error($$SELECT quarry.commonality_of('mixed_model', r) FROM mixed r$$), '22000: % is damaged%', 'and must fit them');
+
 CREATE VIEW flags AS SELECT id, id > 1 AS paid FROM generate_series(1, 20) id;
 SELECT is(value, 'false', 'a boolean is shown as its token is')
 FROM quarry.train('flagged', 'flags', epochs => 1) model, flags f, quarry.explain_commonality(model, f) WHERE id = 1;

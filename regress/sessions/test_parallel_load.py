@@ -280,7 +280,9 @@ def test_the_indexes_of_several_tables_are_built_together_before_any_is_needed(d
     assert db.value("SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'b'") < 20
     db.run("COMMIT")
     assert db.value("SELECT bool_and(indisvalid) FROM pg_index")
-    assert db.value("SELECT count(*) FROM s.c JOIN s.b ON b.id = c.b JOIN s.a USING (code)") == 20000
+    assert (
+        db.value("SELECT count(*) FROM s.c JOIN s.b ON b.id = c.b JOIN s.a USING (code)") == 20000
+    )
     assert_sound(db)
 
 

@@ -270,6 +270,19 @@ def test_an_index_that_workers_built_has_every_row_and_takes_more(db, options, h
     db.assert_exact("docs", db.vector(2, 100))
 
 
+@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+def test_workers_that_take_blocks_for_many_segments_at_once_leave_none_over(db):
+    db.run("""CREATE UNLOGGED TABLE docs WITH (autovacuum_enabled = off)
+              AS SELECT ARRAY[i, i % 1000]::real[] AS v FROM generate_series(1, 2000000) i""")
+    sizes = []
+    for workers in (0, 2):
+        db.run("DROP INDEX IF EXISTS docs_index")
+        with_workers(db, workers, "CREATE INDEX docs_index ON docs USING quarry (v l2_ops)")
+        sizes.append(db.value("SELECT pg_relation_size('docs_index')"))
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.01)
+    assert db.value("SELECT quarry.prewarm('docs_index')") == 2000000
+
+
 def test_a_parallel_build_survives_a_crash(cluster, db):
     db.make("docs", 30000, 300, index=False)
     db.run("CHECKPOINT")

@@ -44,15 +44,17 @@ std::vector<AttrNumber> numbers_of(std::span<const pg::Column> columns) {
 }
 
 void LeftOut::report(const char* argument) const {
-    const std::string by_heart =
-        concat("A model could learn the rows by heart from such a column. To use one, name it in ",
-               argument, ".");
-    for (const auto& [reason, columns] : columns_) {
-        pg::notice("left out " + with_reason(reason, columns),
-                   reason == Reason::type                                ? kColumnTypesHint
-                   : reason == Reason::key || reason == Reason::constant ? nullptr
-                                                                         : by_heart.c_str());
+    if (columns_.empty()) return;
+    std::string message;
+    for (const auto& [reason, columns] : columns_)
+        message += (message.empty() ? "left out " : "; ") + with_reason(reason, columns);
+    std::string hint = columns_.contains(Reason::type) ? kColumnTypesHint : "";
+    if (columns_.contains(Reason::identifier) || columns_.contains(Reason::many_values)) {
+        hint += concat(hint.empty() ? "" : " ",
+                       "To use a column that a model could learn by heart, name it in ", argument,
+                       ".");
     }
+    pg::notice(message, hint.empty() ? nullptr : hint.c_str());
 }
 
 std::string LeftOut::sentences() const {

@@ -24,7 +24,7 @@ public:
 
     void add(Reason reason, const pg::Column& column) { columns_[reason].push_back(column); }
 
-    // A notice for each reason. `argument` is where columns are named.
+    // One notice for them all. `argument` is where columns are named.
     void report(const char* argument) const;
     // The same as an error's detail.
     std::string sentences() const;

@@ -5,13 +5,15 @@
 namespace quarry::trees {
 namespace {
 
+constexpr int kDigits = 7;
+
 // Coefficients are rounded, and the intercept then takes the line through the means.
 Model::Fit fit_of(const Summary& leaf, const Survey& survey) {
-    constexpr int kDigits = 7;
     const std::vector<Variable>& variables = survey.problem.variables;
     const Variable& target = variables.back();
     const LeastSquares found = least_squares(leaf, survey.problem);
     Model::Fit fit{leaf.rows(), leaf.weight(), value_of(target, found.means[variables.size()])};
+    fit.value = fit.mean;
     const auto deviation = [&](double squares) {
         return target.step * std::sqrt(squares / fit.weight);
     };
@@ -66,6 +68,38 @@ std::uint32_t add_nodes(TreeView tree, const Survey& survey, Model& model) {
     return number;
 }
 
+// The search picks the leaves whose means stand out, partly by luck. So from the root down, each
+// node's value counts some more rows that have its parent's. They are fewer as its own rows agree
+// more closely than the parent's do, and none if they are all equal.
+void smooth_values(const Variable& target, Model& model) {
+    constexpr double kBorrowedRows = 5;
+    std::vector<Model::Node>& nodes = model.nodes;
+    std::vector<long double> squares(nodes.size());
+    for (std::size_t i = nodes.size(); i-- > 0;) {
+        const auto& [test, fit] = std::tie(nodes[i].test, nodes[i].fit);
+        squares[i] = test ? squares[test->left] + squares[test->right] +
+                                nodes[test->left].fit.squares_between(nodes[test->right].fit)
+                          : static_cast<long double>(fit.rmse) * fit.rmse * fit.weight;
+    }
+    const auto variance = [&](std::size_t i) { return squares[i] / nodes[i].fit.weight; };
+    nodes[0].fit.value = nodes[0].fit.mean;
+    for (std::size_t i = 1; i < nodes.size(); ++i) {
+        Model::Fit& fit = nodes[i].fit;
+        const std::uint32_t parent = nodes[i].parent;
+        fit.value = fit.mean;
+        if (squares[i] == 0) continue;
+        const double borrowed =
+            kBorrowedRows * static_cast<double>(std::min(variance(i) / variance(parent), 1.0L));
+        const double value = std::lerp(fit.mean, nodes[parent].fit.value,
+                                       borrowed / (borrowed + static_cast<double>(fit.rows)));
+        // A far smaller shift than the mean's own error would only blur a round number.
+        const double error = fit.rmse / std::sqrt(static_cast<double>(fit.rows));
+        if (std::abs(value - fit.mean) < error / 10) continue;
+        fit.value = value_of(target, (value - target.origin) / target.step);
+        fit.rmse = source::rounded(std::hypot(fit.rmse, fit.value - fit.mean), kDigits);
+    }
+}
+
 Scores training_scores(const Model& model) {
     const Model::Node& root = model.nodes[0];
     double right = 0;
@@ -79,6 +113,8 @@ Scores training_scores(const Model& model) {
         }
         right += node.weight_of(node.label);
         errors += static_cast<long double>(node.fit.rmse) * node.fit.rmse * node.fit.weight;
+        const long double shift = node.fit.value - node.fit.mean;
+        explained -= shift * shift * node.fit.weight;
         for (const Model::Term& term : node.fit.terms)
             explained += term.explained * node.fit.weight;
     }
@@ -99,6 +135,8 @@ JsonText& write_metrics(const Scores& scores, JsonText& out) {
 void add_tree(const Tree& tree, Survey& survey) {
     add_nodes(tree, survey, survey.model);
     survey.model.add_up();
+    if (survey.model.regression && survey.regressors.empty())
+        smooth_values(survey.problem.variables.back(), survey.model);
 }
 
 Datum describe_fit(const Outcome& outcome, const Survey& survey,

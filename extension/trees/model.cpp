@@ -51,7 +51,8 @@ void write_counts(const Model& model, const Model::Node& leaf, JsonText& out) {
 }
 
 void write_fit(const Model& model, const Model::Fit& fit, JsonText& out) {
-    out.key("value").number(fit.mean).key("rows").count(fit.rows).key("rmse").number(fit.rmse);
+    out.key("value").number(fit.value).key("rows").count(fit.rows).key("rmse").number(fit.rmse);
+    if (fit.mean != fit.value) out.key("mean").number(fit.mean);
     if (model.weight) out.key("weight").number(fit.weight);
     if (fit.terms.empty()) return;
     out.key("intercept").number(fit.intercept).key("terms").open('[');
@@ -240,7 +241,8 @@ private:
     }
 
     Model::Fit read_fit(const Json& json) {
-        Model::Fit fit{.rows = read_rows(json["rows"]), .mean = json["value"].number<double>()};
+        Model::Fit fit{.rows = read_rows(json["rows"]), .value = json["value"].number<double>()};
+        fit.mean = json.find("mean").value_or(json["value"]).number<double>();
         const std::optional<Json> weight = json.find("weight");
         fit.weight = weight ? size_in(*weight) : static_cast<double>(fit.rows);
         if (const std::optional<Json> rmse = json.find("rmse")) fit.rmse = size_in(*rmse, DBL_MAX);

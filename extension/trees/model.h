@@ -39,12 +39,13 @@ struct Model {
         double explained = 0;  // of the variance in its leaf
     };
 
-    // Of a regression's training rows in a node. A leaf without terms predicts their mean.
+    // Of a regression's training rows in a node. A leaf without terms predicts `value`.
     struct Fit {
         std::uint64_t rows = 0;
         double weight = 0;
         double mean = 0;
-        double rmse = 0;
+        double value = 0;
+        double rmse = 0;  // of what it predicts
         double intercept = 0;
         std::vector<Term> terms = {};
 

@@ -30,7 +30,7 @@ public:
     template <typename Row>
     double value(const Row& row) const {
         const Model::Fit& fit = model_.nodes[leaf(row)].fit;
-        if (fit.terms.empty()) return fit.mean;
+        if (fit.terms.empty()) return fit.value;
         double sum = fit.intercept;
         for (const Model::Term& term : fit.terms)
             sum += term.coefficient * regressor(term.feature, row(inputs_[term.feature].column));

@@ -33,7 +33,7 @@ std::string regressor(const Model::Feature& feature, Reader reader) {
 
 // What a regression's leaf predicts. Only the server's is held within the target's range.
 std::string formula(const Model& model, const Model::Fit& fit, Reader reader) {
-    if (fit.terms.empty()) return number_for(fit.mean, reader);
+    if (fit.terms.empty()) return number_for(fit.value, reader);
     std::string sum = number_for(fit.intercept, reader);
     for (const Model::Term& term : fit.terms) {
         append(sum, concat(term.coefficient < 0 ? " - " : " + ",

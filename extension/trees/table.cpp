@@ -44,6 +44,11 @@ void add_feature(const KeyEncoder& encoder, std::size_t column, Survey& survey) 
         {profile.column().name, &profile.type(), profile.nulls(), profile.nans()});
 }
 
+void set_scale(const source::NumberSummary& values, Variable& variable) {
+    variable.set_range(values.least, values.most, values.mean());
+    variable.variance = values.variance() / variable.step / variable.step;
+}
+
 // Of the numbers among the features, those that go most closely with the target.
 void add_regressors(const KeyEncoder& encoder, std::span<const std::size_t> columns,
                     Survey& survey) {
@@ -60,9 +65,8 @@ void add_regressors(const KeyEncoder& encoder, std::span<const std::size_t> colu
     if (found.size() > kMaxRegressors) found.resize(kMaxRegressors);
     for (const auto& [strength, feature] : found) {
         const KeyEncoder::Reading& reading = encoder.readings()[columns[feature]];
-        const source::NumberSummary& values = reading.regressor->own;
         Variable variable{survey.problem.features[feature].kind, reading.words, reading.first};
-        variable.set_range(values.least, values.most, values.mean());
+        set_scale(reading.regressor->own, variable);
         survey.problem.variables.push_back(variable);
         survey.regressors.push_back(feature);
         survey.model.features[feature].mean = value_of(variable, variable.mean);
@@ -74,7 +78,7 @@ void add_numbers(const KeyEncoder& encoder, Survey& survey) {
     if (encoder.target().regression) {
         const source::NumberSummary& targets = encoder.targets();
         Variable variable{.sent_first = encoder.target_at()};
-        variable.set_range(targets.least, targets.most, targets.mean());
+        set_scale(targets, variable);
         survey.problem.variables.push_back(variable);
         survey.model.range = {targets.least, targets.most};
     }

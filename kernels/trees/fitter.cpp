@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <numeric>
 
 namespace quarry::trees {
@@ -84,6 +85,17 @@ public:
             sum_ += fitter.values_[row];
             weight_ += fitter.weight(row);
         }
+        const double mean = sum_ / weight_;
+        for (const std::uint32_t row : fitter.rows_) {
+            const double deviation = fitter.values_[row] - fitter.weight(row) * mean;
+            squares_ += deviation * deviation;
+        }
+    }
+
+    // On noise, the best subset gains 2 / pi variances for each category, where a threshold has
+    // two sides. Among few rows, it would otherwise win every time.
+    double by_chance(std::size_t categories) const {
+        return 2 * std::numbers::inv_pi * squares_ * static_cast<double>(categories - 2);
     }
 
     void reset() { left_sum_ = left_weight_ = 0; }
@@ -102,6 +114,7 @@ private:
     const Amounts& amounts_;
     double sum_ = 0;
     double weight_ = 0;
+    double squares_ = 0;
     double left_sum_ = 0;
     double left_weight_ = 0;
 };
@@ -295,8 +308,9 @@ std::optional<Split> Fitter::best_split(const RowSet& rows) {
         binned ? bin_by(feature) : sort_by(feature);
         std::vector<Word> categories;
         if (!features[feature].ordered()) categories = order_categories();
-        const Cut cut =
+        Cut cut =
             impurity ? sweep(features[feature], *impurity) : sweep(features[feature], variance);
+        if (!impurity && categories.size() > 2) cut.score -= variance.by_chance(categories.size());
         if (cut.score > best.score) {
             best = cut;
             chosen = feature;

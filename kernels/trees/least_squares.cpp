@@ -29,9 +29,9 @@ void eliminate(Covariances& matrix, std::uint32_t factors, std::uint32_t pivot) 
     }
 }
 
-}  // namespace
-
-LeastSquares least_squares(const Summary& leaf, const Problem& problem) {
+// Ridge regression, as if the leaf had `flat_rows` more, in which the regressors vary as they do in
+// all the rows and the target does not.
+LeastSquares stepwise(const Summary& leaf, const Problem& problem, double flat_rows) {
     constexpr double kMinGain = 0.002;        // of the loss, which keeps a model short
     constexpr double kMinIndependent = 1e-4;  // of a regressor's variance
     const auto target = static_cast<std::uint32_t>(problem.variables.size());
@@ -50,6 +50,8 @@ LeastSquares least_squares(const Summary& leaf, const Problem& problem) {
         least[a] =
             std::max(1000 * kRounding * moments[moment_of(a, a)], kMinIndependent * matrix[a][a]);
     }
+    const auto ridge = [&](std::uint32_t a) { return flat_rows * problem.variables[a - 1].variance; };
+    for (std::uint32_t a = 1; a < target; ++a) matrix[a][a] += ridge(a);
     const auto beyond_rounding = [&](double error) {
         return error > kRounding * moments[moment_of(target, target)] ? error : 0;
     };
@@ -79,8 +81,24 @@ LeastSquares least_squares(const Summary& leaf, const Problem& problem) {
     for (std::uint32_t a = 1; a < target; ++a) {
         fit.coefficients[a] = fit.explained[a] > 0 ? matrix[a][target] : 0;
         fit.coefficients[0] -= fit.coefficients[a] * fit.means[a];
+        const double in_flat_rows = ridge(a) * fit.coefficients[a] * fit.coefficients[a];
+        fit.explained[a] += in_flat_rows;
+        fit.squared_error = std::max(fit.squared_error - in_flat_rows, 0.0);
     }
     return fit;
+}
+
+}  // namespace
+
+// Where a regressor hardly varies, one odd row can give it any slope. So slopes have a normal
+// prior, in which a regressor's deviation moves the target by a part of its own. That weighs more
+// as the leaf is noisier, and nothing where the fit is exact.
+LeastSquares least_squares(const Summary& leaf, const Problem& problem) {
+    constexpr double kPriorPrecision = 8;
+    const LeastSquares plain = stepwise(leaf, problem, 0);
+    const double whole = leaf.moments[0] * problem.variables.back().variance;
+    if (whole == 0 || std::ranges::max(plain.explained) == 0) return plain;
+    return stepwise(leaf, problem, kPriorPrecision * plain.loss / whole);
 }
 
 }  // namespace quarry::trees

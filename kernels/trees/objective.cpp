@@ -11,6 +11,20 @@ namespace {
 // It has the same bits everywhere, as the C library's need not.
 double ln(double x) { return generate::math::log(x); }
 
+// The variance of a regression's leaves, each weighted by its loss. Outliers raise it far above
+// that of all their rows.
+double noisy_variance(TreeView tree, Evidence evidence) {
+    double sum = 0;
+    double loss = 0;
+    for (const Node& node : tree) {
+        const Summary& own = *(node.*evidence);
+        if (node.test || own.counts.empty()) continue;
+        sum += own.loss * own.loss / own.moments[0];
+        loss += own.loss;
+    }
+    return loss > 0 ? sum / loss : 0;
+}
+
 // Appends the subtree to `out`, and returns its loss and what its tests pay.
 double prune(TreeView tree, Evidence evidence, const Penalty& penalty, Tree& out) {
     const std::size_t at = out.size();
@@ -21,9 +35,10 @@ double prune(TreeView tree, Evidence evidence, const Penalty& penalty, Tree& out
         if ((left[0].*evidence)->counts.empty()) return prune(right, evidence, penalty, out);
         if ((right[0].*evidence)->counts.empty()) return prune(left, evidence, penalty, out);
         out.push_back(tree[0]);
-        double below = penalty.of(tree, evidence) + prune(left, evidence, penalty, out);
+        double below = prune(left, evidence, penalty, out);
         below += prune(right, evidence, penalty, out);
         out[at].size = static_cast<std::uint32_t>(out.size() - at);
+        below += penalty.of(subtree(out, at), evidence);
         if (below < as_leaf) return below;
         out.resize(at);
     }
@@ -35,19 +50,22 @@ double prune(TreeView tree, Evidence evidence, const Penalty& penalty, Tree& out
 
 // Among many rows, some test can set a few outliers apart, and gain far more by chance than the
 // node's variance allows. So the variance of a small side counts one more row, which lies as far
-// from that side's mean as the other side does. Such a side then needs about five rows, and more
-// under a subset of many categories.
+// from that side's mean as the other side does. Such a side then needs about five rows.
+//
+// A subset of many categories can steer outliers to any leaf below it, so its freedom is priced
+// by the noisiest of those.
 double Penalty::of(TreeView tree, Evidence evidence) const {
     const Summary& node = *(tree[0].*evidence);
-    double worth = nat;
-    if (!node.moments.empty()) {
-        const Summary& left = *(left_of(tree)[0].*evidence);
-        const Summary& right = *(right_of(tree)[0].*evidence);
-        const double gain = std::max(node.loss - left.loss - right.loss, 0.0);
-        const double few = std::max(static_cast<double>(std::min(left.rows(), right.rows())), 1.0);
-        worth *= node.loss / node.moments[0] + suspicion * gain / (few * few);
-    }
-    return std::max(leaf, worth * chance) + worth * tree[0].test->freedom;
+    const double freedom = tree[0].test->freedom;
+    if (node.moments.empty()) return leaf + nat * freedom;
+    const Summary& left = *(left_of(tree)[0].*evidence);
+    const Summary& right = *(right_of(tree)[0].*evidence);
+    const double gain = std::max(node.loss - left.loss - right.loss, 0.0);
+    const double few = std::max(static_cast<double>(std::min(left.rows(), right.rows())), 1.0);
+    const double variance = node.loss / node.moments[0] + suspicion * gain / (few * few);
+    const double least = std::max(leaf, nat * variance * chance);
+    if (freedom == 0) return least;
+    return least + nat * std::max(variance, noisy_variance(tree, evidence)) * freedom;
 }
 
 // A leaf starts with one row's weight, spread over the classes as all the rows are.

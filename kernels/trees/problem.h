@@ -21,6 +21,7 @@ struct Variable {
     Word mean = 0;                 // which stands in for a value that is missing or infinite
     double origin = 0;
     double step = 1;
+    double variance = 0;  // over all the rows, in steps
 
     // The step is a power of ten, so whole numbers and prices are exact if their range allows.
     void set_range(double least, double most, double average);

@@ -15,18 +15,19 @@ std::uint32_t sample_rows(const Problem& problem) {
     return std::min(kMaxWords / std::max(problem.row_words(), 1U), kMaxSampleRows);
 }
 
-// On noise, the best subset of k categories gains about k / 3 nats. One that sets few of them apart
-// gains no more than it takes to name those.
+// The nats that it takes to name a subset, beyond those for one category. Under a tree's leaves,
+// each category that may change sides is one more way to fit noise, and this bounds them all.
 double freedom_of(const Split& split, const Feature& feature) {
-    constexpr double kNatsPerCategory = 0.35;
-    const std::uint32_t first = feature.has_missing ? 0 : 1;
-    if (feature.ordered() || feature.categories < first + 3) return 0;
-    const double categories = feature.categories - first;
-    double left = 0;
+    if (feature.ordered()) return 0;
+    const Word first = feature.has_missing ? 0 : 1;
+    const Word categories = feature.categories - first;
+    Word left = 0;
     for (Word category = first; category < feature.categories; ++category)
         left += split.has(category) ? 1 : 0;
-    const double named = std::max(std::min(left, categories - left) - 1, 0.0);
-    return std::min(kNatsPerCategory * (categories - 2), named * generate::math::log(categories));
+    double nats = 0;
+    for (Word named = 2; named <= std::min(left, categories - left); ++named)
+        nats += generate::math::log((categories + 1.0 - named) / named);
+    return nats;
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ struct Split {
 // A split, and what follows from it. Trees share these.
 struct Test : Split {
     std::uint64_t hash = 0;
-    double freedom = 0;  // the nats that a subset of categories gains by chance, beyond a threshold
+    double freedom = 0;  // the nats that a subset of categories may gain by chance
     std::vector<std::uint64_t> sample_left = {};
 };
 using TestPtr = std::shared_ptr<const Test>;

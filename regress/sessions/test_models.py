@@ -83,27 +83,25 @@ def test_the_silhouette_of_segments_is_that_of_scikit_learn(db, data):
 
 
 @on_cpu
-def test_every_column_that_is_left_out_gets_a_notice(db):
+def test_one_notice_names_every_column_that_is_left_out(db):
     db.run("""CREATE TABLE odd AS SELECT i AS id, i / 2 AS order_id, md5(i::text) AS hash, 1 AS one,
               ARRAY[i] AS tags, i % 7 AS x, nullif(i % 5, 0) AS w,
               CASE i WHEN 1 THEN 'NaN' ELSE i / 7.0 END AS y FROM generate_series(1, 100) i""")
     notices = []
     db.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
-    left_out = [
-        'left out "id", for being a key',
-        'left out "tags", for having a type that a model cannot read',
-        'left out "order_id", for identifying rows',
-        'left out "hash", for having too many different values',
-    ]
+    left_out = (
+        'left out "id", for being a key; "tags", for having a type that a model cannot read; '
+        '"order_id", for identifying rows; "hash", for having too many different values'
+    )
     db.run("SELECT quarry.tree_fit('odd', 'y', max_depth => 0, weight => 'w')")
     assert notices == [
         'skipped 1 row where "y" is NULL or NaN',
         'skipped 20 rows where "w" is NULL or 0',
-        *left_out,
+        left_out,
     ]
     notices.clear()
     db.run("SELECT quarry.segment('odd', 2)")
-    assert notices == [*left_out, 'left out "one", for having only one value']
+    assert notices == [f'{left_out}; "one", for having only one value']
     notices.clear()
     db.run(
         "SELECT quarry.association_rules('odd', 0.1, 0, columns => '{x,w}', consequent => '{X=1}')"

@@ -6,7 +6,9 @@
 #include "kernels/itemsets/rules.h"
 
 extern "C" {
+#include <access/htup_details.h>
 #include <utils/float.h>
+#include <utils/tuplestore.h>
 }
 
 namespace quarry::itemsets {
@@ -99,6 +101,46 @@ pg::Rows open_result(const pg::Call& call, const Lattice& lattice) {
     return pg::Rows(call);
 }
 
+// Adds rows of (text[], bigint, float8) to an open result. Each array is written straight into its
+// tuple, since forming a tuple from values takes longer than finding its itemset.
+class ItemsetWriter {
+public:
+    ItemsetWriter(const pg::Call& call, const Frequent& frequent)
+        : store_(reinterpret_cast<ReturnSetInfo*>(call.info()->resultinfo)->setResult),
+          frequent_(frequent),
+          words_(kHeaderWords + frequent.names.array_words() + 1 + sizeof(Numbers) / kWord) {
+        tuple_.t_data = reinterpret_cast<HeapTupleHeader>(words_.data());
+        tuple_.t_data->t_hoff = kHeaderWords * kWord;
+        tuple_.t_data->t_infomask = HEAP_HASVARWIDTH;
+        HeapTupleHeaderSetNatts(tuple_.t_data, 3);
+    }
+
+    void add(const Path& itemset) {
+        const std::span data = std::span(words_).subspan(kHeaderWords);
+        const std::size_t bytes =
+            VARSIZE(DatumGetPointer(frequent_.names.array_of(itemset, UINT32_MAX, data)));
+        const Numbers numbers{itemset.count(),
+                              static_cast<double>(itemset.count()) / frequent_.baskets};
+        data[bytes / kWord] = 0;  // any padding
+        std::memcpy(&data[DOUBLEALIGN(bytes) / kWord], &numbers, sizeof numbers);
+        tuple_.t_len = tuple_.t_data->t_hoff + DOUBLEALIGN(bytes) + sizeof numbers;
+        pg::call(tuplestore_puttuple, store_, &tuple_);
+    }
+
+private:
+    struct Numbers {
+        std::int64_t count;
+        double support;
+    };
+    static constexpr std::size_t kWord = sizeof(std::uint32_t);
+    static constexpr std::size_t kHeaderWords = MAXALIGN(SizeofHeapTupleHeader) / kWord;
+
+    Tuplestorestate* store_;
+    const Frequent& frequent_;
+    std::vector<std::uint32_t> words_;
+    HeapTupleData tuple_{};
+};
+
 // PostgreSQL stores a function's whole result before any LIMIT, so the rules are counted first.
 void check_rule_count(const Lattice& lattice, const RuleFinder& finder, std::uint32_t most,
                       client::Activity& activity) {
@@ -144,14 +186,11 @@ QUARRY_FUNCTION(frequent_itemsets) {
     const std::vector<std::vector<bool>> unwanted = ruled_out(frequent.lattice, kind, executor);
     if (frequent.lattice.size() > max_size) frequent.lattice.pop_back();
 
-    pg::Rows rows = open_result(call, frequent.lattice);
-    std::vector<std::uint32_t> items;
+    open_result(call, frequent.lattice);
+    ItemsetWriter writer(call, frequent);
     walk(frequent.lattice, "writing", activity, [&](const Path& itemset) {
         const std::size_t last = itemset.items().size() - 1;
-        if (unwanted[last][itemset.node(last)]) return;
-        rows.add({frequent.names.array_of(itemset, UINT32_MAX, items),
-                  pg::bigint_datum(itemset.count()),
-                  Float8GetDatum(static_cast<double>(itemset.count()) / frequent.baskets)});
+        if (!unwanted[last][itemset.node(last)]) writer.add(itemset);
     });
     return pg::Rows::done();
 }
@@ -184,8 +223,8 @@ QUARRY_FUNCTION(association_rules) {
     check_rule_count(frequent.lattice, finder, max_rules, activity);
 
     pg::Rows rows = open_result(call, frequent.lattice);
-    std::vector<std::uint32_t> antecedent;
-    std::vector<std::uint32_t> consequent;
+    std::vector<std::uint32_t> antecedent(frequent.names.array_words());
+    std::vector<std::uint32_t> consequent(frequent.names.array_words());
     walk(frequent.lattice, "writing", activity, [&](const Path& itemset) {
         finder.split(itemset, [&](const Rule& rule) {
             pg::check_interrupts();

@@ -21,6 +21,8 @@ namespace {
 // spare.
 constexpr std::size_t kShortWords = 8;
 
+constexpr std::size_t kArrayHeaderWords = ARR_OVERHEAD_NONULLS(1) / sizeof(std::uint32_t);
+
 struct FrequentItem {
     Code code;
     std::uint32_t baskets;
@@ -162,45 +164,48 @@ std::string_view ItemNames::of_rank(std::uint32_t rank) const {
     return {element + VARHDRSZ, VARSIZE(element) - VARHDRSZ};
 }
 
+std::size_t ItemNames::array_words() const { return kArrayHeaderWords + words_.size(); }
+
 Datum ItemNames::array_of(const Path& itemset, std::uint32_t places,
-                          std::vector<std::uint32_t>& buffer) const {
+                          std::span<std::uint32_t> buffer) const {
+    std::uint32_t* out = buffer.data() + kArrayHeaderWords;
+    const auto append = [&out, words = words_.data(), starts = starts_.data()](std::size_t place) {
+        const std::uint32_t* name = words + starts[place];
+        const std::size_t length = starts[place + 1] - starts[place];
+        std::memcpy(out, name, kShortWords * sizeof *out);
+        if (length > kShortWords) std::memcpy(out, name, length * sizeof *out);
+        out += length;
+    };
     // Few items are sorted as the bits of a word, and more by insertion.
-    const bool few = places_.size() <= 64;
-    std::array<std::uint32_t, kMaxSize> sorted;
-    std::uint64_t chosen = 0;
-    std::size_t size = 0;
-    std::size_t words = ARR_OVERHEAD_NONULLS(1) / sizeof(std::uint32_t);
-    for (std::size_t i = 0; i < itemset.items().size(); ++i) {
-        if ((places >> i & 1) == 0) continue;
-        const std::uint32_t place = places_[itemset.items()[i]];
-        words += starts_[place + 1] - starts_[place];
-        if (few) {
-            chosen |= std::uint64_t{1} << place;
-            continue;
+    const std::span items = itemset.items();
+    int size = 0;
+    if (places_.size() <= 64) {
+        std::uint64_t chosen = 0;
+        for (std::size_t i = 0; i < items.size(); ++i)
+            chosen |= std::uint64_t{places >> i & 1} << places_[items[i]];
+        for (; chosen != 0; chosen &= chosen - 1, ++size) append(std::countr_zero(chosen));
+    } else {
+        std::array<std::uint32_t, kMaxSize> sorted;
+        for (std::size_t i = 0; i < items.size(); ++i) {
+            if ((places >> i & 1) == 0) continue;
+            const std::uint32_t place = places_[items[i]];
+            int at = size++;
+            for (; at > 0 && sorted[at - 1] > place; --at) sorted[at] = sorted[at - 1];
+            sorted[at] = place;
         }
-        std::size_t at = size++;
-        for (; at > 0 && sorted[at - 1] > place; --at) sorted[at] = sorted[at - 1];
-        sorted[at] = place;
+        for (const std::uint32_t place : std::span(sorted).first(size)) append(place);
     }
-    for (; chosen != 0; chosen &= chosen - 1) sorted[size++] = std::countr_zero(chosen);
-    if (!AllocSizeIsValid(words * sizeof(std::uint32_t))) {
+
+    const std::size_t bytes = (out - buffer.data()) * sizeof *out;
+    if (!AllocSizeIsValid(bytes)) {
         throw Error(sqlstate::program_limit_exceeded,
                     {"the text of an itemset is too long for an array"});
     }
-
-    if (buffer.size() < words + kShortWords) buffer.resize(words + kShortWords);
     auto* array = reinterpret_cast<ArrayType*>(buffer.data());
     *array = {0, 1, 0, TEXTOID};
-    SET_VARSIZE(array, words * sizeof(std::uint32_t));
-    ARR_DIMS(array)[0] = static_cast<int>(size);
+    SET_VARSIZE(array, bytes);
+    ARR_DIMS(array)[0] = size;
     ARR_LBOUND(array)[0] = 1;
-    auto* out = reinterpret_cast<std::uint32_t*>(ARR_DATA_PTR(array));
-    for (const std::uint32_t place : std::span(sorted).first(size)) {
-        const std::size_t length = starts_[place + 1] - starts_[place];
-        std::memcpy(out, &words_[starts_[place]], kShortWords * sizeof *out);
-        if (length > kShortWords) std::memcpy(out, &words_[starts_[place]], length * sizeof *out);
-        out += length;
-    }
     return PointerGetDatum(array);
 }
 

@@ -18,9 +18,10 @@ public:
 
     std::string_view of_rank(std::uint32_t rank) const;
 
-    // The items at some places of an itemset, as a sorted text[] in `buffer`.
+    // The items at some places of an itemset, as a sorted text[] in a buffer of array_words().
+    std::size_t array_words() const;
     Datum array_of(const Path& itemset, std::uint32_t places,
-                   std::vector<std::uint32_t>& buffer) const;
+                   std::span<std::uint32_t> buffer) const;
 
 private:
     std::vector<std::uint32_t> words_;  // each as the element of an array

@@ -48,11 +48,14 @@ void LeftOut::report(const char* argument) const {
     std::string message;
     for (const auto& [reason, columns] : columns_)
         message += (message.empty() ? "left out " : "; ") + with_reason(reason, columns);
+    // A part of a key, such as a city or a month, may well say something.
+    const bool may_be_wanted =
+        columns_.contains(Reason::identifier) || columns_.contains(Reason::many_values) ||
+        (columns_.contains(Reason::key) && columns_.at(Reason::key).size() > 1);
     std::string hint = columns_.contains(Reason::type) ? kColumnTypesHint : "";
-    if (columns_.contains(Reason::identifier) || columns_.contains(Reason::many_values)) {
-        hint += concat(hint.empty() ? "" : " ",
-                       "To use a column that a model could learn by heart, name it in ", argument,
-                       ".");
+    if (may_be_wanted) {
+        hint +=
+            concat(hint.empty() ? "" : " ", "To choose the columns yourself, pass ", argument, ".");
     }
     pg::notice(message, hint.empty() ? nullptr : hint.c_str());
 }

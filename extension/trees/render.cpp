@@ -15,8 +15,9 @@ using pg::literal;
 std::string number_for(double value, Reader reader) {
     constexpr int kShownDigits = 6;
     if (reader == Reader::server) return literal(source::number_text(value)) + "::float8";
-    const bool shorten = reader == Reader::person && std::abs(value) < 1e5;
-    return source::number_text(shorten ? source::rounded(value, kShownDigits) : value);
+    if (reader != Reader::person) return source::number_text(value);
+    return source::number_text(std::abs(value) < 1e5 ? source::rounded(value, kShownDigits)
+                                                     : std::round(value));
 }
 
 std::string regressor(const Model::Feature& feature, Reader reader) {

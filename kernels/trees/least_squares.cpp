@@ -50,7 +50,9 @@ LeastSquares stepwise(const Summary& leaf, const Problem& problem, double flat_r
         least[a] =
             std::max(1000 * kRounding * moments[moment_of(a, a)], kMinIndependent * matrix[a][a]);
     }
-    const auto ridge = [&](std::uint32_t a) { return flat_rows * problem.variables[a - 1].variance; };
+    const auto ridge = [&](std::uint32_t a) {
+        return flat_rows * problem.variables[a - 1].variance;
+    };
     for (std::uint32_t a = 1; a < target; ++a) matrix[a][a] += ridge(a);
     const auto beyond_rounding = [&](double error) {
         return error > kRounding * moments[moment_of(target, target)] ? error : 0;

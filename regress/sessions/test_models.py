@@ -83,6 +83,16 @@ def test_the_silhouette_of_segments_is_that_of_scikit_learn(db, data):
 
 
 @on_cpu
+def test_the_parts_of_a_key_come_with_a_hint(db):
+    db.run("""CREATE TABLE sales (town int, month int, rain int, sold int, PRIMARY KEY (town, month));
+              INSERT INTO sales VALUES (1, 1, 0, 5), (1, 2, 1, 6)""")
+    hints = []
+    db.connection.add_notice_handler(lambda notice: hints.append(notice.message_hint))
+    db.run("SELECT quarry.tree_fit('sales', 'sold')")
+    assert hints == ["To choose the columns yourself, pass features."]
+
+
+@on_cpu
 def test_one_notice_names_every_column_that_is_left_out(db):
     db.run("""CREATE TABLE odd AS SELECT i AS id, i / 2 AS order_id, md5(i::text) AS hash, 1 AS one,
               ARRAY[i] AS tags, i % 7 AS x, nullif(i % 5, 0) AS w,

@@ -20,10 +20,12 @@ BEGIN
     RETURN found;
 END $$;
 
--- Each leaf's rule finds its rows, and its formula has their mean.
+-- Each leaf's rule finds its rows, and its formula has their mean, unless that was smoothed.
 CREATE FUNCTION rules_hold(tree jsonb, source regclass, description text) RETURNS text LANGUAGE sql RETURN results_eq(
     (SELECT string_agg(format('SELECT count(*), abs(avg(y - (%s))) < 1e-6 * max(abs(y)) FROM %s WHERE y IS NOT NULL AND (%s)',
-                              class, source, rule), ' UNION ALL ') FROM quarry.tree_rules(tree)),
+                              coalesce(leaves->(n::int - 1)->>'mean', class), source, rule), ' UNION ALL ')
+     FROM quarry.tree_rules(tree) WITH ORDINALITY r (rule, class, count, accuracy, n),
+         jsonb_path_query_array(tree, '$.nodes[*] ? (exists (@.rows))') leaves),
     format('SELECT count, true FROM quarry.tree_rules(%L)', tree), description);
 
 -- Which task.
@@ -54,12 +56,32 @@ CREATE TABLE r AS SELECT fit('rents') AS tree;
 SELECT bag_eq($$SELECT class, count, accuracy FROM r, quarry.tree_rules(tree)$$,
     $$VALUES ('900', 80::bigint, NULL::float8), ('400.25', 40, NULL), ('650.5', 40, NULL)$$, 'leaves have the exact means');
 SELECT alike(quarry.tree_text(tree), '%: y = 650.5  (40 rows, RMSE 3)%', 'tree_text') FROM r;
+SELECT alike(quarry.tree_text(jsonb_set(tree, '{nodes}', '[{"value": 1234567.89, "rows": 1}]')), 'y = 1234568 %', 'a large value is drawn whole') FROM r;
 SELECT alike(quarry.tree_dot(tree), '%label="400.25\\n40 rows, RMSE 3"%', 'tree_dot') FROM r;
 SELECT near((tree->'r2')::float8, 1 - 9 / (SELECT var_pop(y) FROM rents), 'R squared') FROM r;
 SELECT near((tree->'rmse')::float8, 3, 'RMSE') FROM r;
 SELECT near(importance, (SELECT var_pop(mean) FROM (SELECT avg(y) AS mean FROM rents GROUP BY town) towns)
     / (SELECT var_pop(y) - 9 FROM rents), 'importance is the share of the explained variance')
 FROM r, quarry.tree_importance(tree) WHERE feature = 'town';
+
+-- Ten noisy rows have a mean of 100. With five more of the overall mean, 10, they have one of 70.
+CREATE VIEW lucky AS SELECT i <= 10 AS few, CASE WHEN i <= 10 THEN 50.0 + i % 2 * 100 ELSE 0 END AS y FROM generate_series(1, 100) i;
+CREATE TABLE s AS SELECT quarry.tree_fit('lucky', 'y', task => 'regression', patience => 5) AS tree;
+SELECT bag_eq($$SELECT class, count FROM s, quarry.tree_rules(tree)$$, $$VALUES ('70', 10::bigint), ('0', 90)$$,
+    'a small noisy leaf is smoothed, and one whose rows agree is not');
+SELECT near((tree->name)::float8, metric(tree, 'lucky', name), 'the model has the smoothed ' || name) FROM s, unnest('{r2,rmse}'::text[]) name;
+
+CREATE VIEW trips AS SELECT km, 'zone ' || quarry.uniform_int(i, 1, 150, 2) AS zone,
+    3 * km + CASE WHEN km < 1 AND quarry.uniform(i, 0, 1, 3) < 0.2 THEN 60 ELSE 0 END + quarry.normal(i, 0, 1, 4) AS y
+FROM generate_series(1, 1500) i, quarry.uniform(i, 0, 10, 1) km;
+SELECT is(fit('trips') @? '$.nodes[*].values[9]', false, 'no subset of idle categories gathers the outliers');
+CREATE VIEW zoned AS SELECT km, zone, y + 20 * (right(zone, 1)::int % 2) AS y FROM trips;
+SELECT cmp_ok(importance, '>', 0.3::float8, 'but one that matters is found') FROM quarry.tree_importance(fit('zoned')) WHERE feature = 'zone';
+
+-- In the noisy leaf, x is 1 but for one row, to which least squares would give a slope of 300.
+CREATE VIEW lever AS SELECT i <= 100 AS odd, CASE WHEN i = 1 THEN 2 WHEN i <= 100 THEN 1 ELSE i % 20 END AS x,
+    CASE WHEN i = 1 THEN 400 WHEN i <= 100 THEN 80.5 + i % 2 * 39 ELSE i % 20 END AS y FROM generate_series(1, 1000) i;
+SELECT ok(quarry.tree_value(fit('lever', 'linear'), r) BETWEEN 95 AND 130, 'one row makes no steep slope') FROM (SELECT true AS odd, 0 AS x) r;
 
 -- Linear leaves, on more rows than the sample holds.
 CREATE TABLE lines AS SELECT a, b, c, side, CASE WHEN side THEN 5 + 2 * a - 0.5 * b ELSE 100 - 3 * a END AS y

@@ -53,7 +53,7 @@ double prune(TreeView tree, Evidence evidence, const Penalty& penalty, Tree& out
 // from that side's mean as the other side does. Such a side then needs about five rows.
 //
 // A subset of many categories can steer outliers to any leaf below it, so its freedom is priced
-// by the noisiest of those.
+// by the noisier of those.
 double Penalty::of(TreeView tree, Evidence evidence) const {
     const Summary& node = *(tree[0].*evidence);
     const double freedom = tree[0].test->freedom;

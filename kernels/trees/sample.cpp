@@ -15,8 +15,8 @@ std::uint32_t sample_rows(const Problem& problem) {
     return std::min(kMaxWords / std::max(problem.row_words(), 1U), kMaxSampleRows);
 }
 
-// The nats that it takes to name a subset, beyond those for one category. Under a tree's leaves,
-// each category that may change sides is one more way to fit noise, and this bounds them all.
+// The nats that it takes to name a subset, beyond those for one category. Each category that may
+// change sides is one more way to fit noise.
 double freedom_of(const Split& split, const Feature& feature) {
     if (feature.ordered()) return 0;
     const Word first = feature.has_missing ? 0 : 1;

@@ -84,7 +84,7 @@ def test_the_silhouette_of_segments_is_that_of_scikit_learn(db, data):
 
 @on_cpu
 def test_the_parts_of_a_key_come_with_a_hint(db):
-    db.run("""CREATE TABLE sales (town int, month int, rain int, sold int, PRIMARY KEY (town, month));
+    db.run("""CREATE TABLE sales (town int, day int, rain int, sold int, PRIMARY KEY (town, day));
               INSERT INTO sales VALUES (1, 1, 0, 5), (1, 2, 1, 6)""")
     hints = []
     db.connection.add_notice_handler(lambda notice: hints.append(notice.message_hint))

@@ -214,6 +214,9 @@ SELECT results_eq($$SELECT tree->>'leaves', round((quarry.tree_probabilities(tre
 SELECT is(fit('people', criterion => 'accuracy')->>'leaves', '1', 'which accuracy cannot see');
 CREATE VIEW towns AS SELECT 'town ' || i % 150 AS town, quarry.uniform(i, 0, 1, 5) < 0.3 AS class FROM generate_series(1, 3000) i;
 SELECT is(fit('towns')->>'leaves', '1', 'many categories do not pay by chance');
+CREATE VIEW halves AS SELECT 'town ' || i % 20 AS town, i % 20 < 10 AS class FROM generate_series(1, 400) i;
+SELECT is(round((tree->'complexity')::numeric * 2 * 400, 6), round(2 * 0.8 * ln(400.0) + ln(factorial(20) / factorial(10) ^ 2 / 20), 6),
+    'a subset pays the nats that name it') FROM fit('halves') tree;
 
 SELECT finish();
 ROLLBACK;

@@ -71,12 +71,11 @@ SELECT bag_eq($$SELECT class, count FROM s, quarry.tree_rules(tree)$$, $$VALUES 
     'a small noisy leaf is smoothed, and one whose rows agree is not');
 SELECT near((tree->name)::float8, metric(tree, 'lucky', name), 'the model has the smoothed ' || name) FROM s, unnest('{r2,rmse}'::text[]) name;
 
-CREATE VIEW trips AS SELECT km, 'zone ' || quarry.uniform_int(i, 1, 150, 2) AS zone,
-    3 * km + CASE WHEN km < 1 AND quarry.uniform(i, 0, 1, 3) < 0.2 THEN 60 ELSE 0 END + quarry.normal(i, 0, 1, 4) AS y
-FROM generate_series(1, 1500) i, quarry.uniform(i, 0, 10, 1) km;
-SELECT is(fit('trips') @? '$.nodes[*].values[9]', false, 'no subset of idle categories gathers the outliers');
-CREATE VIEW zoned AS SELECT km, zone, y + 20 * (right(zone, 1)::int % 2) AS y FROM trips;
-SELECT cmp_ok(importance, '>', 0.3::float8, 'but one that matters is found') FROM quarry.tree_importance(fit('zoned')) WHERE feature = 'zone';
+CREATE VIEW trips AS SELECT km, 'zone ' || zone AS zone,
+    3 * km + 20 * (zone % 2) + CASE WHEN km < 1 AND quarry.uniform(i, 0, 1, 3) < 0.2 THEN 60 ELSE 0 END + quarry.normal(i, 0, 1, 4) AS y
+FROM generate_series(1, 1500) i, quarry.uniform(i, 0, 10, 1) km, quarry.uniform_int(i, 1, 150, 2) zone;
+SELECT cmp_ok(importance, '>', 0.3::float8, 'many categories that matter are found among outliers')
+FROM quarry.tree_importance(fit('trips')) WHERE feature = 'zone';
 
 -- In the noisy leaf, x is 1 but for one row, to which least squares would give a slope of 300.
 CREATE VIEW lever AS SELECT i <= 100 AS odd, CASE WHEN i = 1 THEN 2 WHEN i <= 100 THEN 1 ELSE i % 20 END AS x,

@@ -34,19 +34,31 @@ REAL: list[File | RDataset] = [
     RDataset("ggplot2/diamonds", "price"),
     RDataset("MASS/Boston", "medv"),
     RDataset("modeldata/concrete", "compressive_strength"),
+    RDataset("modeldata/attrition", "Attrition"),
+    RDataset("modeldata/mlc_churn", "churn"),
+    RDataset("DAAG/spam7", "yesno"),
+    RDataset("modeldata/ames", "Sale_Price"),
+    RDataset("Ecdat/Computers", "price"),
+    RDataset("ISLR/College", "Outstate"),
 ]
 
 # No default was chosen with these in view.
 UNSEEN = [
-    RDataset("modeldata/attrition", "Attrition"),
-    RDataset("modeldata/mlc_churn", "churn"),
     RDataset("modeldata/lending_club", "Class"),
     RDataset("modeldata/hpc_data", "class"),
-    RDataset("DAAG/spam7", "yesno"),
-    RDataset("modeldata/ames", "Sale_Price"),
     RDataset("AER/CPS1988", "wage"),
-    RDataset("Ecdat/Computers", "price"),
-    RDataset("ISLR/College", "Outstate"),
+    RDataset("AER/HousePrices", "price"),
+    RDataset("AER/CASchools", "read", ("math", "district", "school")),
+    RDataset("Ecdat/Clothing", "tsales", ("sales",)),
+    RDataset("openintro/bdims", "wgt"),
+    RDataset("openintro/ncbirths", "weight", ("lowbirthweight",)),
+    RDataset("wooldridge/wage2", "wage", ("lwage",)),
+    RDataset("modeldata/biomass", "HHV", ("sample",)),
+    RDataset("mosaicData/Galton", "height", ("family",)),
+    RDataset("wooldridge/gpa2", "colgpa"),
+    RDataset("AER/NMES1988", "visits"),
+    RDataset("ggplot2/txhousing", "median", ("volume",)),
+    RDataset("modeldata/deliveries", "time_to_delivery"),
 ]
 
 

@@ -44,15 +44,20 @@ std::vector<AttrNumber> numbers_of(std::span<const pg::Column> columns) {
 }
 
 void LeftOut::report(const char* argument) const {
-    const std::string by_heart =
-        concat("A model could learn the rows by heart from such a column. To use one, name it in ",
-               argument, ".");
-    for (const auto& [reason, columns] : columns_) {
-        pg::notice("left out " + with_reason(reason, columns),
-                   reason == Reason::type                                ? kColumnTypesHint
-                   : reason == Reason::key || reason == Reason::constant ? nullptr
-                                                                         : by_heart.c_str());
+    if (columns_.empty()) return;
+    std::string message;
+    for (const auto& [reason, columns] : columns_)
+        message += (message.empty() ? "left out " : "; ") + with_reason(reason, columns);
+    // A part of a key, such as a city or a month, may well say something.
+    const bool may_be_wanted =
+        columns_.contains(Reason::identifier) || columns_.contains(Reason::many_values) ||
+        (columns_.contains(Reason::key) && columns_.at(Reason::key).size() > 1);
+    std::string hint = columns_.contains(Reason::type) ? kColumnTypesHint : "";
+    if (may_be_wanted) {
+        hint +=
+            concat(hint.empty() ? "" : " ", "To choose the columns yourself, pass ", argument, ".");
     }
+    pg::notice(message, hint.empty() ? nullptr : hint.c_str());
 }
 
 std::string LeftOut::sentences() const {

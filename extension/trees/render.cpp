@@ -15,8 +15,9 @@ using pg::literal;
 std::string number_for(double value, Reader reader) {
     constexpr int kShownDigits = 6;
     if (reader == Reader::server) return literal(source::number_text(value)) + "::float8";
-    const bool shorten = reader == Reader::person && std::abs(value) < 1e5;
-    return source::number_text(shorten ? source::rounded(value, kShownDigits) : value);
+    if (reader != Reader::person) return source::number_text(value);
+    return source::number_text(std::abs(value) < 1e5 ? source::rounded(value, kShownDigits)
+                                                     : std::round(value));
 }
 
 std::string regressor(const Model::Feature& feature, Reader reader) {
@@ -33,7 +34,7 @@ std::string regressor(const Model::Feature& feature, Reader reader) {
 
 // What a regression's leaf predicts. Only the server's is held within the target's range.
 std::string formula(const Model& model, const Model::Fit& fit, Reader reader) {
-    if (fit.terms.empty()) return number_for(fit.mean, reader);
+    if (fit.terms.empty()) return number_for(fit.value, reader);
     std::string sum = number_for(fit.intercept, reader);
     for (const Model::Term& term : fit.terms) {
         append(sum, concat(term.coefficient < 0 ? " - " : " + ",

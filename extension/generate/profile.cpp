@@ -169,7 +169,7 @@ private:
             for (const Whole x : *points)
                 step = std::abs(x) == kLargest ? step : std::gcd(step, x - origin);
         }
-        if (line.common.size() + line.bounds.size() < 20 || step < tick ||
+        if (line.common.size() + line.bounds.size() < 20 || step == 0 || step < tick ||
             span / step + 1 < rest_values_) {
             step = tick;
         }

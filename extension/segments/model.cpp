@@ -1,6 +1,8 @@
 #include "extension/segments/model.h"
 
 #include <cmath>
+#include <functional>
+#include <numeric>
 
 #include "extension/pg/excerpt.h"
 #include "extension/pg/memory.h"
@@ -79,9 +81,8 @@ Cell cell_of(const source::ColumnType& type, Datum plain) {
 }
 
 std::uint32_t Model::dimensions() const {
-    std::uint32_t sum = 0;
-    for (const Column& column : columns) sum += column.dimensions();
-    return sum;
+    return std::transform_reduce(columns.begin(), columns.end(), 0U, std::plus{},
+                                 std::mem_fn(&Column::dimensions));
 }
 
 // Two rows that differ in a category are as far apart as two random ones are in a number. A number

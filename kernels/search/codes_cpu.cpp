@@ -72,6 +72,7 @@ float round_to_halves(std::span<const float> direction, std::int16_t* codes) {
 
 // Puts a row's integers into its lane of a group, and raises the group's rests to the row's own.
 void interleave(const std::byte* code, std::uint32_t pairs, std::size_t lane, std::byte* group) {
+    if (pairs == 0) __builtin_unreachable();  // a vector has a dimension
     const std::int8_t* integers = RowCode::integers(code);
     for (std::size_t pair = 0; pair < pairs; ++pair)
         std::memcpy(group + pair * int8::kPairBytes + 2 * lane, integers + 2 * pair, 2);

@@ -298,6 +298,7 @@ Sample Sampler::finish(Executor& executor) {
         for (std::uint64_t passed = 0; const std::uint64_t hash : hashes) {
             const Drawn& drawn = one.drawn.at(hash);
             passed += drawn.repeats;
+            // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): repeats includes this row's
             rows.resize(first + passed * size / repeats, drawn.words.data());
         }
         sample.labels_.resize(rows.size(), label);

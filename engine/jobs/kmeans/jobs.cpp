@@ -95,9 +95,9 @@ private:
     // The sample needs memory of its own on a GPU. Without that, the CPU chooses the same seeds.
     BigVector<float> seed(const Options& options, std::uint32_t run, const WeightedRows& sample,
                           Executor& executor) {
+        if (seeding_gpu_ == nullptr) return choose_seeds(options, run, sample, executor);
         const std::size_t bytes = gpu_seeding_bytes(sample.weights.size(), dimensions_);
-        const auto memory =
-            seeding_gpu_ != nullptr ? resources_->device_buffer(*seeding_gpu_, bytes) : nullptr;
+        const auto memory = resources_->device_buffer(*seeding_gpu_, bytes);
         if (!memory) return choose_seeds(options, run, sample, executor);
         engine::GpuTimeSlice time_slice(*seeding_gpu_);
         const auto on_gpu = [&](const SeedingSample& own) {

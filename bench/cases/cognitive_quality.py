@@ -43,7 +43,7 @@ SEEDS_OF_WHEAT = File("wheat-seeds.csv")
 THYROID = File("new-thyroid.csv")
 WINE = File("wine.csv")
 
-# Whether the label is a number to predict. No default was chosen by the tables of a second group.
+# Whether the label is a number to predict. No default was chosen by the untuned tables.
 SIMILAR = {
     "similar": {
         ADULT: False,
@@ -74,6 +74,7 @@ SIMILAR = {
         SEEDS_OF_WHEAT: False,
         THYROID: False,
         File("horse-colic.csv", 23): False,
+        File("dots.csv", header=True): True,
     },
     "similar_untuned": {
         File("haberman.csv"): False,
@@ -85,7 +86,7 @@ SIMILAR = {
 }
 
 # The labels of anomalies, and whether they are thinned out to one for 20 other rows.
-ANOMALIES: dict[str, dict[File, tuple[Callable[[str], bool], bool]]] = {
+ANOMALIES: dict[str, dict[File | RDataset, tuple[Callable[[str], bool], bool]]] = {
     "anomalies": {
         MAMMOGRAPHY: ("1".__eq__, False),
         PAGES: ("1".__eq__, False),
@@ -101,7 +102,7 @@ ANOMALIES: dict[str, dict[File, tuple[Callable[[str], bool], bool]]] = {
         PIMA: ("1".__eq__, False),
         WINE: ("1".__eq__, True),
     },
-    "anomalies_untuned": {
+    "anomalies_more": {
         File("oil-spill.csv", keyed=True): ("1".__eq__, False),
         CANCER: ("M".__eq__, True),
         ECOLI: (lambda site: site in ("omL", "imL", "imS"), False),
@@ -109,6 +110,14 @@ ANOMALIES: dict[str, dict[File, tuple[Callable[[str], bool], bool]]] = {
         PHONEME: ("1".__eq__, True),
         SEEDS_OF_WHEAT: ("3".__eq__, True),
         THYROID: ("1".__ne__, True),
+    },
+    "anomalies_untuned": {
+        RDataset("ISLR/Default", "default"): ("Yes".__eq__, False),
+        RDataset("ISLR/College", "Private"): ("No".__eq__, True),
+        RDataset("MASS/crabs", "sp"): ("O".__eq__, True),
+        RDataset("modeldata/credit_data", "Status"): ("bad".__eq__, True),
+        RDataset("modeldata/mlc_churn", "churn"): ("yes".__eq__, True),
+        RDataset("modeldata/cells", "class"): ("WS".__eq__, True),
     },
 }
 

@@ -17,6 +17,10 @@ constexpr float kTokenMeaning = 2;      // likewise
 constexpr float kKeyMeaning = 3;        // likewise, and on top
 constexpr float kSparseMeaning = 2;     // for each sparse column, which features serve badly
 
+// word2vec learns only what occurs together, so its part is noise where the columns are unrelated.
+// Below this relatedness the part's length shrinks in proportion, unless a column is sparse.
+constexpr float kRelated = 0.25F;
+
 // A token weighs more once it is rarer than one row in 16.
 float token_weight(const ColumnProfile& column, double share) {
     const float usual = column.scale.quantiles.empty() ? kToken : kAmongNumbers;
@@ -102,7 +106,10 @@ void lay_out_features(std::span<TableProfile> tables, std::uint32_t dimensions) 
             sparse |= column.sparse;
         }
         table.variance = std::max(table.variance, 0.1F);
-        table.meaning = std::max(table.meaning, 0.1F);
+    }
+    for (TableProfile& table : tables) {
+        const float length = sparse ? 1 : std::min(table.relatedness / kRelated, 1.0F);
+        table.meaning = std::max(table.meaning * length * length, 0.1F);
     }
 
     // Sparse columns need both many hashed dimensions and many of word2vec's.

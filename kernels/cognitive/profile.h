@@ -95,6 +95,9 @@ struct TableProfile {
     std::uint32_t hashed = 0;
     float variance = 0;  // of the features
     float meaning = 0;   // the squared length of word2vec's part, in their unit
+    // The share of the columns' entropy that their best partners explain. It is 1 if a column has
+    // lists of values, whose relations are not measured. Only training has it.
+    float relatedness = 1;
 
     std::vector<std::uint32_t> mixtures = {};  // the number of components of each
     std::vector<float> component_costs = {};

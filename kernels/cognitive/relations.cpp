@@ -12,7 +12,11 @@ constexpr std::size_t kPartners = 3;
 constexpr double kMinInformation = 0.05;
 
 // Of the largest conflict that the sample can show, this share is put down to chance.
-constexpr double kChanceShare = 0.65;
+constexpr double kChanceShare = 0.55;
+
+// A rectangle must also hold the bins next to a cell, or in a tight relation every row that just
+// misses its bin would conflict. Two bins with more than this share of the rows are far apart.
+constexpr float kAdjacentShare = 0.25F;
 
 using Cell = std::uint8_t;
 constexpr Cell kNoCell = 255;
@@ -63,24 +67,31 @@ public:
     }
 
     std::string conflicts() const {
-        const auto [down, across] = orders();
+        const std::array<std::vector<double>, 2> places = places_of_cells();
+        const Cells down = cells_of(0, places[0]);
+        const Cells across = cells_of(1, places[1]);
         const std::vector<float> ratios = emptiest_rectangles(down, across);
         // An empty rectangle can have half of each column's rows.
         const double largest = std::log(total_ / 4 + 1);
+        const std::size_t size = across.order.size();
         std::string levels(counts_.size(), ColumnPair::kNoConflict);
         for (std::size_t i = 0; i < ratios.size(); ++i) {
             const double beyond =
                 std::max(std::log(ratios[i]) / largest - kChanceShare, 0.0) / (1 - kChanceShare);
-            levels[down[i / across.size()] * width() + across[i % across.size()]] =
-                static_cast<char>(ColumnPair::kNoConflict +
-                                  std::lround(beyond * ColumnPair::kLevels));
+            levels[down.order[i / size] * width() + across.order[i % size]] = static_cast<char>(
+                ColumnPair::kNoConflict + std::lround(beyond * ColumnPair::kLevels));
         }
         return levels;
     }
 
 private:
     using Place = std::array<std::size_t, 2>;
-    using Order = std::vector<std::size_t>;
+    struct Cells {
+        std::vector<std::size_t> order;
+        // For each of those, the first and the last place that a rectangle must have to hold it.
+        std::vector<std::size_t> firsts;
+        std::vector<std::size_t> lasts;
+    };
 
     std::size_t width() const { return margins_[1].size(); }
 
@@ -92,9 +103,9 @@ private:
         }
     }
 
-    // Of the cells that have rows. By reciprocal averaging: a token goes to the mean place of the
+    // By reciprocal averaging: a token goes to the mean place of the
     // values that it occurs with. Bins stay as they are.
-    std::array<Order, 2> orders() const {
+    std::array<std::vector<double>, 2> places_of_cells() const {
         constexpr int kRounds = 16;
         std::array<std::vector<double>, 2> places;
         for (const int side : {0, 1}) {
@@ -111,30 +122,45 @@ private:
                     places[1 - side][at[1 - side]] * count / margins_[side][at[side]];
             });
         }
-        std::array<Order, 2> orders;
-        for (const int side : {0, 1}) {
-            for (std::size_t cell = 0; cell < margins_[side].size(); ++cell) {
-                if (margins_[side][cell] > 0) orders[side].push_back(cell);
-            }
-            std::ranges::stable_sort(orders[side], {},
-                                     [&](std::size_t cell) { return places[side][cell]; });
+        return places;
+    }
+
+    // Those that have rows.
+    Cells cells_of(int side, std::span<const double> places) const {
+        const std::vector<float>& margin = margins_[side];
+        std::vector<std::size_t> order;
+        for (std::size_t cell = 0; cell < margin.size(); ++cell) {
+            if (margin[cell] > 0) order.push_back(cell);
         }
-        return orders;
+        std::ranges::stable_sort(order, {}, [&](std::size_t cell) { return places[cell]; });
+        Cells cells{order, {}, {}};
+        const auto are_adjacent = [&](std::size_t a, std::size_t b) {
+            return std::min(a, b) > columns_[side]->common.size() &&
+                   margin[a] + margin[b] < kAdjacentShare * total_;
+        };
+        for (std::size_t i = 0; i < order.size(); ++i) {
+            cells.firsts.push_back(i > 0 && are_adjacent(order[i - 1], order[i]) ? i - 1 : i);
+            cells.lasts.push_back(
+                i + 1 < order.size() && are_adjacent(order[i], order[i + 1]) ? i + 1 : i);
+        }
+        return cells;
     }
 
     // For each cell, the largest (expected + 1) / (observed + 1) of the rectangles that hold it.
-    std::vector<float> emptiest_rectangles(const Order& down, const Order& across) const {
-        const std::size_t size = across.size();
-        std::vector<float> best(down.size() * size);
-        for (std::size_t top = 0; top < down.size(); ++top) {
+    std::vector<float> emptiest_rectangles(const Cells& down, const Cells& across) const {
+        const std::size_t size = across.order.size();
+        std::vector<float> best(down.order.size() * size);
+        for (std::size_t top = 0; top < down.order.size(); ++top) {
             std::vector<float> observed(size);
             float share = 0;
-            for (std::size_t bottom = top; bottom < down.size(); ++bottom) {
-                share += margins_[0][down[bottom]] / total_;
+            for (std::size_t bottom = top; bottom < down.order.size(); ++bottom) {
+                share += margins_[0][down.order[bottom]] / total_;
+                const std::uint32_t* counts = &counts_[down.order[bottom] * width()];
                 for (std::size_t j = 0; j < size; ++j)
-                    observed[j] += static_cast<float>(counts_[down[bottom] * width() + across[j]]);
+                    observed[j] += static_cast<float>(counts[across.order[j]]);
                 const std::vector<float> band = emptiest_runs(observed, share, across);
                 for (std::size_t i = top; i <= bottom; ++i) {
+                    if (down.firsts[i] < top || down.lasts[i] > bottom) continue;
                     for (std::size_t j = 0; j < size; ++j)
                         best[i * size + j] = std::max(best[i * size + j], band[j]);
                 }
@@ -145,19 +171,22 @@ private:
 
     // The same within one band of the table, which has `share` of the rows.
     std::vector<float> emptiest_runs(std::span<const float> observed, float share,
-                                     const Order& across) const {
-        std::vector<float> best(across.size());
-        std::vector<float> ratios(across.size());
-        for (std::size_t left = 0; left < across.size(); ++left) {
+                                     const Cells& across) const {
+        const std::size_t size = across.order.size();
+        std::vector<float> best(size);
+        std::vector<float> ratios(size + 1);  // by where a run ends, or ends at the earliest
+        for (std::size_t left = 0; left < size; ++left) {
             float expected = 1;
             float seen = 1;
-            for (std::size_t right = left; right < across.size(); ++right) {
-                expected += share * margins_[1][across[right]];
-                ratios[right] = expected / (seen += observed[right]);
+            for (std::size_t right = left; right < size; ++right) {
+                expected += share * margins_[1][across.order[right]];
+                seen += observed[right];
+                ratios[right] = expected / seen;
             }
-            float most = 0;
-            for (std::size_t j = across.size(); j-- > left;)
-                best[j] = std::max(best[j], most = std::max(most, ratios[j]));
+            for (std::size_t j = size; j-- > left;) {
+                ratios[j] = std::max(ratios[j], ratios[j + 1]);
+                if (across.firsts[j] >= left) best[j] = std::max(best[j], ratios[across.lasts[j]]);
+            }
         }
         return best;
     }
@@ -186,6 +215,21 @@ std::vector<Axis> axes_of(const TableProfile& table,
     return axes;
 }
 
+// A column's best so far, as their information and their places among the axes.
+using Partners = std::set<std::pair<double, std::size_t>>;
+
+float relatedness_of(std::span<const Axis> axes, std::span<const Partners> partners,
+                     std::span<const double> logs) {
+    double told = 0;
+    double entropy = 0;
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+        if (std::ranges::count(axes[i].cells, kNoCell) > 0) return 1;
+        told += partners[i].empty() ? 0 : partners[i].rbegin()->first;
+        entropy += ContingencyTable(axes[i], axes[i]).information(logs);
+    }
+    return entropy > told ? static_cast<float>(told / entropy) : 1;
+}
+
 }  // namespace
 
 void fit_relations(TableProfile& table, std::span<const std::vector<RowValue>> sample,
@@ -194,8 +238,7 @@ void fit_relations(TableProfile& table, std::span<const std::vector<RowValue>> s
     std::vector<double> logs(sample.size() + 1);
     for (std::size_t n = 1; n < logs.size(); ++n) logs[n] = static_cast<double>(n) * std::log(n);
 
-    // Each column's best so far, as the information and the other's place.
-    std::vector<std::set<std::pair<double, std::size_t>>> partners(axes.size());
+    std::vector<Partners> partners(axes.size());
     for (std::size_t a = 0; a < axes.size(); ++a) {
         executor.checkpoint();
         for (std::size_t b = a + 1; b < axes.size(); ++b) {
@@ -207,6 +250,8 @@ void fit_relations(TableProfile& table, std::span<const std::vector<RowValue>> s
             }
         }
     }
+    table.relatedness = relatedness_of(axes, partners, logs);
+
     std::set<std::pair<std::size_t, std::size_t>> pairs;
     for (std::size_t own = 0; own < axes.size(); ++own) {
         for (const auto& [information, other] : partners[own])

@@ -22,6 +22,10 @@ constexpr double kSharePower = 2;
 constexpr double kPriorRows = 16;
 constexpr double kMinDeviation = 0.1;
 
+// That of the whole table is at least a standard normal's. In a column that is nearly all zeros it
+// is far less, and a 1 would cost more than anything else that a row could do.
+constexpr double kMinWholeDeviation = 0.8;
+
 // A number costs at most this much more in a component than in the whole table. A normal's tail
 // would have one misplaced number outweigh all the other columns, and those get the blame.
 constexpr float kMaxMisfit = 7;
@@ -246,7 +250,7 @@ private:
         for (std::size_t k = 0; k < components_; ++k) {
             const double own = deviations.emplace_back(
                 std::max((tally.deviations[k] + kPriorRows * usual) / (numbers[k] + kPriorRows),
-                         kMinDeviation));
+                         k == 0 ? kMinWholeDeviation : kMinDeviation));
             column.means.push_back(tally.means[k]);
             // A normal's variance is its mean absolute deviation squared, times pi / 2.
             column.precisions.push_back(static_cast<float>(1 / (std::numbers::pi * own * own)));

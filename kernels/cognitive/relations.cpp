@@ -125,12 +125,12 @@ private:
         return places;
     }
 
-    // Those that have rows.
+    // Those that have rows, less that of the other tokens, which have nothing in common.
     Cells cells_of(int side, std::span<const double> places) const {
         const std::vector<float>& margin = margins_[side];
         std::vector<std::size_t> order;
         for (std::size_t cell = 0; cell < margin.size(); ++cell) {
-            if (margin[cell] > 0) order.push_back(cell);
+            if (margin[cell] > 0 && cell != columns_[side]->common.size()) order.push_back(cell);
         }
         std::ranges::stable_sort(order, {}, [&](std::size_t cell) { return places[cell]; });
         Cells cells{order, {}, {}};

@@ -284,7 +284,9 @@ def odd_combinations(db: Database, case: str) -> None:
     import pandas as pd
     from sklearn.ensemble import IsolationForest
 
-    print("\nplanted rows that rank with the most unusual 1%: in training, new, by IsolationForest;")
+    print(
+        "\nplanted rows that rank with the most unusual 1%: in training, new, by IsolationForest;"
+    )
     print("and the share whose changed column is one of the first two of explain_commonality")
     scores = "SELECT array_agg(quarry.commonality_of('model', s) ORDER BY id) FROM all_rows s"
     named = """SELECT json_agg(ARRAY(SELECT column_name FROM quarry.explain_commonality('model', s)

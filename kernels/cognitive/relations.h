@@ -2,8 +2,9 @@
 //
 // A pair's values form a contingency table, in which numbers have bins, and tokens are ordered so
 // that like ones are adjacent. A cell's conflict is the log of the expected count over the observed
-// one, in the emptiest rectangle that holds it. Expected counts are those of independent columns.
-// So a conflict is large only among common values, and deep in a region that rows avoid.
+// one, in the emptiest rectangle that holds it and the bins beside it. Expected counts are those of
+// independent columns. So a conflict is large only among common values, and deep in a region that
+// rows avoid.
 #pragma once
 
 #include "kernels/cognitive/profile.h"

@@ -65,6 +65,11 @@ SELECT is((SELECT id FROM mixed r ORDER BY quarry.commonality_of('related_model'
 UPDATE mixed_model SET profile = jsonb_set(profile, '{0,edges}', '[0]') WHERE column_name = 'bill' AND about IS NOT NULL;
 SELECT alike(t.error($$SELECT quarry.commonality_of('mixed_model', r) FROM mixed r$$), '22000: % is damaged%', 'and must fit them');
 
+-- A 1 in every 250th row has z = 15.8, whose score is 5 asinh(z / 5). A standard normal charges half its square.
+CREATE VIEW sparse AS SELECT id, (id % 250 = 0)::int AS late FROM generate_series(1, 2000) id;
+SELECT cmp_ok(abs(surprise - (5 * asinh(15.8 / 5)) ^ 2 / 2), '<', 8::float8, 'a rare 1 among zeros costs about as much as in a normal')
+FROM quarry.train('lateness', 'sparse', epochs => 1) model, sparse s, quarry.explain_commonality(model, s) WHERE id = 250;
+
 CREATE VIEW flags AS SELECT id, id > 1 AS paid FROM generate_series(1, 20) id;
 SELECT is(value, 'false', 'a boolean is shown as its token is')
 FROM quarry.train('flagged', 'flags', epochs => 1) model, flags f, quarry.explain_commonality(model, f) WHERE id = 1;
@@ -95,6 +100,11 @@ CREATE VIEW line AS SELECT id, id * id AS x FROM generate_series(1, 200) id;
 SELECT quarry.train('ordered', 'line') \gset
 SELECT is_empty($$SELECT FROM line, quarry.most_similar('ordered', 'id=' || id, 1) s WHERE abs(s.value::int - id) <> 1$$,
     'numbers are told apart within a bin');
+
+CREATE VIEW trials AS SELECT id, id / 12 AS dose, 'arm' || id % 4 AS arm, 'site' || id % 3 AS site FROM generate_series(0, 599) id;
+SELECT quarry.train('design', 'trials') \gset
+SELECT is_empty($$SELECT FROM trials, quarry.most_similar('design', 'id=' || id, 2) s WHERE dose BETWEEN 5 AND 44 AND abs(s.value::int - id) <> 12$$,
+    'and where the columns are independent, the edge of a bin parts no neighbours');
 
 -- Refreshing.
 CREATE TABLE before AS TABLE m;

@@ -201,6 +201,7 @@ private:
 std::vector<Axis> axes_of(const TableProfile& table,
                           std::span<const std::vector<RowValue>> sample) {
     std::vector<Axis> axes;
+    axes.reserve(table.columns.size());
     for (const ColumnProfile& column : table.columns) {
         axes.push_back({static_cast<std::uint32_t>(axes.size()), &column,
                         std::vector<Cell>(column.seen ? sample.size() : 0, kNoCell)});

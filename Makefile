@@ -125,7 +125,7 @@ $(BUILD)/prelude.h.gch $(PG_BUILD)/prelude.h.gch:
 # GCC takes the files of a unit for headers, where a type of an unnamed namespace would be a mistake.
 compile = $(CCACHE) $(CXX) $(QUARRY_CXXFLAGS) -Wno-subobject-linkage $(2) \
 	-include $(1)/prelude.h -MMD -MP -c $< -o $@
-unite = $(call stamp,$(filter $(wildcard $*/*$(suffix $@)),$(filter-out $(ALONE),$(1))),\043include "%s")
+unite = $(call stamp,$(filter $(wildcard $*/*.cpp),$(filter-out $(ALONE),$(1))),\043include "%s")
 
 $(BUILD)/%.o: %.cpp $(BUILD)/prelude.h.gch
 	@mkdir -p $(@D)

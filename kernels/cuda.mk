@@ -16,7 +16,7 @@ endif
 # Machine code for each family that the compiler knows, and PTX for those to come.
 CUDA_ARCHS ?= 75 80 90a $(patsubst sm_%,%,$(filter sm_100 sm_120,$(shell $(NVCC) --list-gpu-code)))
 CUDA_PTX ?= 80
-NVCC_FLAGS = -std=c++20 -O3 -lineinfo -I. --threads 2 -Xcompiler -Wno-subobject-linkage \
+NVCC_FLAGS = -std=c++20 -O3 -lineinfo -I. --threads 2 \
 	-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra$(if $(WERROR),$(COMMA)-Werror -Werror all-warnings) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	$(foreach arch,$(CUDA_PTX),-gencode arch=compute_$(arch),code=compute_$(arch))
@@ -27,25 +27,15 @@ CUDA_MODULE := $(BUILD)/quarry-cuda.so
 $(BUILD)/cuda-targets: FORCE
 	$(call stamp,$(CUDA_ARCHS) ptx $(CUDA_PTX))
 
-CUDA_SOURCES := $(call sources,kernels,cu)
-compile_cuda = $(CCACHE) $(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
-
-$(BUILD)/%/unity_cuda.cu: FORCE
-	$(call unite,$(CUDA_SOURCES))
-$(BUILD)/%.o: $(BUILD)/%.cu $(BUILD)/cuda-targets
-	$(compile_cuda)
-
-# The first three share names with another file of their folder, and the last gets other machine code in a unit.
-ALONE += $(addprefix kernels/,approximate/probe_cuda.cu approximate/signature_cuda.cu search/wide_scan_cuda.cu \
-	kmeans/shortlist_cuda.cu)
+# Each file is a unit of its own. With those of a folder joined, the tests hang on a Hopper GPU.
 $(BUILD)/%.o: %.cu $(BUILD)/cuda-targets
 	@mkdir -p $(@D)
-	$(compile_cuda)
+	$(CCACHE) $(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
 
 # Generated values and an index's labels must have the same bits as on a CPU.
 $(BUILD)/kernels/generate/%.o $(BUILD)/kernels/approximate/%.o: NVCC_FLAGS += --fmad=false -Xcompiler -ffp-contract=off
 $(BUILD)/kernels/approximate/%.o: NVCC_FLAGS += --expt-relaxed-constexpr
 
-$(CUDA_MODULE): $(call units,$(BUILD),$(CUDA_SOURCES),unity_cuda) $(BUILD)/kernels/core/build.o
+$(CUDA_MODULE): $(call objects,$(BUILD),$(call sources,kernels,cu)) $(BUILD)/kernels/core/build.o
 	$(NVCC) -shared -cudart static -Xlinker -z,relro,-z,now $^ -o $@
 endif

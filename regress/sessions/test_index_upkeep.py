@@ -66,12 +66,19 @@ def test_inserts_and_vacuum_patch_the_cache(db, method):
     db.run("SELECT quarry.prewarm('docs_index')")
     query = db.vector(2, 300)
     nearest = db.knn("docs", query)[0][0]
+
+    def vacuum():
+        """Returns whether the dead rows are gone, which autovacuum's snapshot may prevent."""
+        db.run("VACUUM (INDEX_CLEANUP on) docs")
+        indexed = db.value("SELECT rows FROM quarry.index_info('docs_index')")
+        return indexed == db.value("SELECT count(*) FROM docs")
+
     for change, first in (
         (f"DELETE FROM docs WHERE id % 1000 = {nearest % 1000}", None),
         (f"INSERT INTO docs VALUES (0, '{query}')", 0),
     ):
         db.run(change)
-        db.run("VACUUM (INDEX_CLEANUP on) docs")
+        eventually(vacuum)
         found = [id for id, _ in db.knn("docs", query)]
         assert db.last_job()["tiles_streamed"] == 0
         assert db.last_job()["bytes_copied"] < 20000

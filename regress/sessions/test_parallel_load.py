@@ -252,6 +252,14 @@ def test_a_btree_from_ascending_keys_is_as_postgresql_builds_it(db):
             assert (pages, entries) == (pytest.approx(theirs[0], rel=0.05), rows)
 
 
+def test_a_key_that_stops_ascending_in_a_later_slice_gets_a_sorted_btree(db):
+    loads = Loads(db)
+    db.run(f"CREATE TABLE t ({PLAIN})")
+    loads.run(2, populate(200000, id="serial() * 7 % 1050001", note="NULL"))
+    assert db.rows("SELECT min(id), count(DISTINCT id) FROM t") == [(6, 200000)]
+    assert_sound(db)
+
+
 FAMILY = """CREATE SCHEMA s
     CREATE TABLE a (id int PRIMARY KEY, code text NOT NULL UNIQUE)
     CREATE TABLE b (id int PRIMARY KEY, a int NOT NULL REFERENCES a, note text)

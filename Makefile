@@ -184,9 +184,6 @@ $(shlib): $(SHARED_LIBRARY) .linked-for
 .linked-for: FORCE
 	$(call stamp,$(PG_BUILD) $(pkglibdir))
 
-# All that depends on the server but the linking, so that it can be made beside another server's tests.
-objects: $(OBJS)
-
 # Each benchmark is a query for one row of a view, which the install and the upgrade both create.
 $(BUILD)/benchmarks.sql: sql/benchmarks.sql $(sort $(wildcard sql/benchmarks/*.sql))
 	@mkdir -p $(@D)
@@ -220,7 +217,7 @@ clean-build:
 print-%:
 	@echo '$($*)'
 
-.PHONY: FORCE benches objects install-engine uninstall-engine clean-build
+.PHONY: FORCE benches install-engine uninstall-engine clean-build
 -include $(wildcard $(BUILD)/*.d) $(shell find $(BUILD)/kernels $(BUILD)/engine $(PG_BUILD) -name '*.d' 2>/dev/null)
 
 endif

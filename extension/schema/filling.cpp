@@ -68,7 +68,7 @@ private:
         if (!step.aggregated) number_parents(step);
         if (const populate::Job* parent = step.job.numbered_parent)
             step.job.parent_intact = is_settled(parent->target.oid());
-        if (populate::WaitingIndexes::may_be_missed_by(step.job)) indexes_.build();
+        if (populate::WaitingIndexes::may_be_needed_by(step.job)) indexes_.build();
         populate::Load& load = unfinished.emplace_back(step.job, checked, populate::Locking::always,
                                                        steps_.has_triggers ? nullptr : &indexes_);
         undisturbed_ &= load.undisturbed();

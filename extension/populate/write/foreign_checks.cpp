@@ -145,15 +145,19 @@ bool ForeignChecks::replaces(const Trigger& trigger) const {
                                [&](const Key& key) { return is_check_of(trigger, *key.key); });
 }
 
+bool ForeignChecks::has_taken_on(const ForeignKey& key) const {
+    return std::ranges::count(keys_, &key, &Key::key) > 0;
+}
+
 bool ForeignChecks::leaves_any_to_triggers() const {
     return std::ranges::any_of(job_.target.foreign_keys, [&](const ForeignKey& key) {
-        return key.constraint != InvalidOid && std::ranges::count(keys_, &key, &Key::key) == 0;
+        return key.constraint != InvalidOid && !has_taken_on(key);
     });
 }
 
 bool ForeignChecks::triggers_look_ahead() const {
     return std::ranges::any_of(job_.target.foreign_keys, [&](const ForeignKey& key) {
-        return key.ahead && std::ranges::count(keys_, &key, &Key::key) == 0;
+        return key.ahead && !has_taken_on(key);
     });
 }
 

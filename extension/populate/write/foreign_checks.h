@@ -41,6 +41,7 @@ private:
         bool watched = false;  // it holds if its values stay within consecutive keys
     };
 
+    bool has_taken_on(const ForeignKey& key) const;
     bool watch(const ForeignKey& key, Rows& rows) const;
 
     const Job& job_;

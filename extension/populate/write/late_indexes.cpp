@@ -245,7 +245,7 @@ void build_together(std::span<Wanted> all, unsigned helpers) {
 
 }  // namespace
 
-// A domain's checks may call it.
+// Any cast to a domain counts, since the domain's checks may call such a function.
 bool calls_users_code(void* expression) {
     return pg::any_node(expression, [](Node* node) {
         return IsA(node, CoerceToDomain) || pg::calls_function(node, &is_users);

@@ -92,7 +92,7 @@ void report_fewer(const Target& target, std::int64_t rows, std::int64_t asked,
                       " has too few possible values"));
 }
 
-bool WaitingIndexes::may_be_missed_by(const Job& job) {
+bool WaitingIndexes::may_be_needed_by(const Job& job) {
     const auto calls = [](void* expression) { return pg::call(calls_users_code, expression); };
     return std::ranges::any_of(job.target.columns,
                                [&](const TargetColumn& column) {

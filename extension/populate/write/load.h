@@ -9,8 +9,9 @@ namespace quarry::populate {
 // The indexes of tables that have been loaded, which wait to be built side by side.
 class WaitingIndexes {
 public:
-    // Whether a load of it would miss them: by a function of its own, which may read any table.
-    static bool may_be_missed_by(const Job& job);
+    // Whether a default or a constraint of the job calls a user's function, which may look rows up
+    // in any table.
+    static bool may_be_needed_by(const Job& job);
 
     void add(const Job& job, const Leaves& leaves);
     void build();

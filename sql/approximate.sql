@@ -6,7 +6,8 @@ CREATE FUNCTION quarry.lsh_hash(
     source regclass, bits int, seed bigint,
     vector_column name DEFAULT NULL, key_column name DEFAULT NULL)
 RETURNS TABLE (id bigint, bucket bigint)
-    AS 'MODULE_PATHNAME', 'quarry_lsh_hash' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000;
+    AS 'MODULE_PATHNAME', 'quarry_lsh_hash' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.lsh_hash IS 'each row''s lsh_signature of up to 63 bits, as a number';
 
 CREATE FUNCTION quarry.recall(

@@ -5,7 +5,8 @@ CREATE FUNCTION quarry.frequent_itemsets(
     basket_column name DEFAULT NULL, max_size int DEFAULT NULL,
     kind text DEFAULT 'all', columns name[] DEFAULT NULL)
 RETURNS TABLE (items text[], count bigint, support float8)
-    AS 'MODULE_PATHNAME', 'quarry_frequent_itemsets' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000;
+    AS 'MODULE_PATHNAME', 'quarry_frequent_itemsets' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.frequent_itemsets IS
     'the sets of items that are together in at least a given share of the baskets';
 
@@ -17,6 +18,7 @@ CREATE FUNCTION quarry.association_rules(
 RETURNS TABLE (
     antecedent text[], consequent text[], count bigint, support float8,
     confidence float8, lift float8, leverage float8, conviction float8)
-    AS 'MODULE_PATHNAME', 'quarry_association_rules' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000;
+    AS 'MODULE_PATHNAME', 'quarry_association_rules' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.association_rules IS
     'the rules "baskets with these items also have those" that are frequent and confident enough';

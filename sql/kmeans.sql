@@ -18,7 +18,8 @@ CREATE FUNCTION quarry.kmeans_assign(
     vector_column name DEFAULT NULL, key_column name DEFAULT NULL)
 RETURNS TABLE (id bigint, cluster int, distance float8)
     AS 'MODULE_PATHNAME', 'quarry_kmeans_assign' LANGUAGE c STABLE PARALLEL UNSAFE
-    COST 10000 ROWS 10000;
+    COST 10000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.kmeans_assign IS 'the nearest centroid of each row, and its distance';
 
 CREATE FUNCTION quarry.silhouette(source regclass, model quarry.kmeans_model, vector_column name DEFAULT NULL)

@@ -20,7 +20,8 @@ CREATE FUNCTION quarry.knn_join(
     query_vector_column name DEFAULT NULL, query_key_column name DEFAULT NULL,
     exclude_self boolean DEFAULT false)
 RETURNS TABLE (query_id bigint, id bigint, distance float8, rank int)
-    AS 'MODULE_PATHNAME', 'quarry_knn_join' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000;
+    AS 'MODULE_PATHNAME', 'quarry_knn_join' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.knn_join IS 'the k nearest rows of source for each row of queries';
 
 CREATE FUNCTION quarry.knn_join_as(
@@ -30,7 +31,8 @@ CREATE FUNCTION quarry.knn_join_as(
     query_vector_column name DEFAULT NULL, query_key_column name DEFAULT NULL,
     exclude_self boolean DEFAULT false)
 RETURNS TABLE (query_id anycompatible, id anyelement, distance float8, rank int)
-    AS 'MODULE_PATHNAME', 'quarry_knn_join_as' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000;
+    AS 'MODULE_PATHNAME', 'quarry_knn_join_as' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.knn_join_as IS
     'knn_join for keys of any types, passed first as in NULL::text, NULL::uuid';
 
@@ -67,7 +69,8 @@ CREATE FUNCTION quarry.similarity_join(
     query_vector_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
 RETURNS TABLE (query_id bigint, id bigint, distance float8)
     AS 'MODULE_PATHNAME', 'quarry_similarity_join'
-    LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000;
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.similarity_join IS
     'every pair of a row of queries and a row of source that are at most max_distance apart';
 
@@ -78,6 +81,7 @@ CREATE FUNCTION quarry.similarity_join_as(
     query_vector_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
 RETURNS TABLE (query_id anycompatible, id anyelement, distance float8)
     AS 'MODULE_PATHNAME', 'quarry_similarity_join_as'
-    LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000;
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.similarity_join_as IS
     'similarity_join for keys of any types, passed first as in NULL::text, NULL::uuid';

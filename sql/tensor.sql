@@ -176,7 +176,8 @@ CREATE FUNCTION quarry.tensor_join(
     exclude_self boolean DEFAULT false)
 RETURNS TABLE (query_id bigint, id bigint, score float8, rank int)
     AS 'MODULE_PATHNAME', 'quarry_tensor_join'
-    LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000;
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.tensor_join IS 'the k best matches in source for each row of queries';
 
 CREATE FUNCTION quarry.tensor_join_as(
@@ -187,7 +188,8 @@ CREATE FUNCTION quarry.tensor_join_as(
     exclude_self boolean DEFAULT false)
 RETURNS TABLE (query_id anycompatible, id anyelement, score float8, rank int)
     AS 'MODULE_PATHNAME', 'quarry_tensor_join_as'
-    LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000;
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.tensor_join_as IS
     'tensor_join for keys of any types, passed first as in NULL::text, NULL::uuid';
 
@@ -196,7 +198,8 @@ CREATE FUNCTION quarry.match_rows(
     exclude_self boolean DEFAULT false, key_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
 RETURNS TABLE (query_id bigint, id bigint, score float8, rank int)
     AS 'MODULE_PATHNAME', 'quarry_match_rows'
-    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000;
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.match_rows IS 'the k records of source that are written most like each row of queries';
 
 CREATE FUNCTION quarry.match_rows_as(
@@ -205,6 +208,7 @@ CREATE FUNCTION quarry.match_rows_as(
     exclude_self boolean DEFAULT false, key_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
 RETURNS TABLE (query_id anycompatible, id anyelement, score float8, rank int)
     AS 'MODULE_PATHNAME', 'quarry_match_rows_as'
-    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000;
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.match_rows_as IS
     'match_rows for keys of any types, passed first as in NULL::text, NULL::uuid';

@@ -1,14 +1,11 @@
 // quarry.frequent_itemsets and quarry.association_rules.
 #include "extension/itemsets/mining.h"
-#include "extension/pg/settings.h"
 #include "extension/source/arguments.h"
 #include "kernels/itemsets/condensed.h"
 #include "kernels/itemsets/rules.h"
 
 extern "C" {
-#include <access/htup_details.h>
 #include <utils/float.h>
-#include <utils/tuplestore.h>
 }
 
 namespace quarry::itemsets {
@@ -81,72 +78,32 @@ Frequent mine_one_more(const BasketSource& baskets, const Threshold& support,
     }
 }
 
-template <typename Visit>
-void walk(const Lattice& lattice, const char* phase, client::Activity& activity,
-          const Visit& visit) {
-    activity.begin(phase, itemsets_in(lattice));
-    for_each_itemset(lattice, [&](const Path& itemset) {
-        pg::check_interrupts();
-        visit(itemset);
-        activity.step();
-    });
+// Has write(itemset, rows) add the rows of each itemset, when they are needed.
+template <typename Write>
+Datum return_rows(const pg::Call& call, const std::shared_ptr<const Frequent>& frequent,
+                  client::Activity& activity, Write write) {
+    constexpr std::size_t kPart = 256;  // itemsets, whose rows stay in the processor's cache
+    activity.begin("writing", 0);
+    pg::Rows(call).add_parts(
+        ceil_div(itemsets_in(frequent->lattice), kPart),
+        [frequent, write = std::move(write)](std::size_t part, pg::Rows& rows) mutable {
+            pg::check_interrupts();
+            for_each_itemset(
+                frequent->lattice, [&](const Path& itemset) { write(itemset, rows); }, part * kPart,
+                kPart);
+        });
+    return pg::Rows::done();
 }
 
-// A result may stay in what the itemsets leave of maintenance_work_mem, since a temporary file
-// costs more than finding them.
-pg::Rows open_result(const pg::Call& call, const Lattice& lattice) {
-    const auto held = static_cast<int>(itemsets_in(lattice) * Level::kNodeBytes / kKiB);
-    const pg::Settings settings;
-    pg::Settings::set("work_mem", std::to_string(std::max(work_mem, maintenance_work_mem - held)));
-    return pg::Rows(call);
-}
-
-// Adds rows of (text[], bigint, float8) to an open result. Each array is written straight into its
-// tuple, since forming a tuple from values takes longer than finding its itemset.
-class ItemsetWriter {
-public:
-    ItemsetWriter(const pg::Call& call, const Frequent& frequent)
-        : store_(reinterpret_cast<ReturnSetInfo*>(call.info()->resultinfo)->setResult),
-          frequent_(frequent),
-          words_(kHeaderWords + frequent.names.array_words() + 1 + sizeof(Numbers) / kWord) {
-        tuple_.t_data = reinterpret_cast<HeapTupleHeader>(words_.data());
-        tuple_.t_data->t_hoff = kHeaderWords * kWord;
-        tuple_.t_data->t_infomask = HEAP_HASVARWIDTH;
-        HeapTupleHeaderSetNatts(tuple_.t_data, 3);
-    }
-
-    void add(const Path& itemset) {
-        const std::span data = std::span(words_).subspan(kHeaderWords);
-        const std::size_t bytes =
-            VARSIZE(DatumGetPointer(frequent_.names.array_of(itemset, UINT32_MAX, data)));
-        const Numbers numbers{itemset.count(),
-                              static_cast<double>(itemset.count()) / frequent_.baskets};
-        data[bytes / kWord] = 0;  // any padding
-        std::memcpy(&data[DOUBLEALIGN(bytes) / kWord], &numbers, sizeof numbers);
-        tuple_.t_len = tuple_.t_data->t_hoff + DOUBLEALIGN(bytes) + sizeof numbers;
-        pg::call(tuplestore_puttuple, store_, &tuple_);
-    }
-
-private:
-    struct Numbers {
-        std::int64_t count;
-        double support;
-    };
-    static constexpr std::size_t kWord = sizeof(std::uint32_t);
-    static constexpr std::size_t kHeaderWords = MAXALIGN(SizeofHeapTupleHeader) / kWord;
-
-    Tuplestorestate* store_;
-    const Frequent& frequent_;
-    std::vector<std::uint32_t> words_;
-    HeapTupleData tuple_{};
-};
-
-// PostgreSQL stores a function's whole result before any LIMIT, so the rules are counted first.
+// A sort, or PostgreSQL's own function scan, would store them all before any LIMIT.
 void check_rule_count(const Lattice& lattice, const RuleFinder& finder, std::uint32_t most,
                       client::Activity& activity) {
     if (most == INT32_MAX || finder.most_rules() <= most) return;
     std::uint32_t count = 0;
-    walk(lattice, "counting rules", activity, [&](const Path& itemset) {
+    activity.begin("counting rules", itemsets_in(lattice));
+    for_each_itemset(lattice, [&](const Path& itemset) {
+        pg::check_interrupts();
+        activity.step();
         finder.split(itemset, [&](const Rule& /*rule*/) {
             if (++count <= most) return;
             throw Error(
@@ -179,20 +136,23 @@ QUARRY_FUNCTION(frequent_itemsets) {
     client::Activity activity("frequent_itemsets", "reading");
     client::JobRecord record;
     const client::JobTimer timer(record);
-    Frequent frequent = kind == Kind::all
-                            ? mine(baskets, support, max_size, activity, record)
-                            : mine_one_more(baskets, support, max_size, activity, record);
+    const auto frequent = std::make_shared<Frequent>(
+        kind == Kind::all ? mine(baskets, support, max_size, activity, record)
+                          : mine_one_more(baskets, support, max_size, activity, record));
     SerialExecutor executor(pg::check_interrupts);
-    const std::vector<std::vector<bool>> unwanted = ruled_out(frequent.lattice, kind, executor);
-    if (frequent.lattice.size() > max_size) frequent.lattice.pop_back();
+    std::vector<std::vector<bool>> unwanted = ruled_out(frequent->lattice, kind, executor);
+    if (frequent->lattice.size() > max_size) frequent->lattice.pop_back();
 
-    open_result(call, frequent.lattice);
-    ItemsetWriter writer(call, frequent);
-    walk(frequent.lattice, "writing", activity, [&](const Path& itemset) {
+    auto write = [&found = *frequent, unwanted = std::move(unwanted),
+                  items = std::vector<std::uint32_t>(frequent->names.array_words())](
+                     const Path& itemset, pg::Rows& rows) mutable {
         const std::size_t last = itemset.items().size() - 1;
-        if (!unwanted[last][itemset.node(last)]) writer.add(itemset);
-    });
-    return pg::Rows::done();
+        if (unwanted[last][itemset.node(last)]) return;
+        rows.add({found.names.array_of(itemset, UINT32_MAX, items),
+                  pg::bigint_datum(itemset.count()),
+                  Float8GetDatum(static_cast<double>(itemset.count()) / found.baskets)});
+    };
+    return return_rows(call, frequent, activity, std::move(write));
 }
 
 // (source, min_support, min_confidence, items_column, basket_column, max_size, max_consequent,
@@ -217,25 +177,26 @@ QUARRY_FUNCTION(association_rules) {
     client::Activity activity("association_rules", "reading");
     client::JobRecord record;
     const client::JobTimer timer(record);
-    const Frequent frequent = mine(baskets, support, max_size, activity, record);
-    if (wanted) limits.consequents = allowed_consequents(frequent, *wanted, arguments.columns);
-    const RuleFinder finder(frequent.lattice, frequent.baskets, std::move(limits));
-    check_rule_count(frequent.lattice, finder, max_rules, activity);
+    const auto frequent =
+        std::make_shared<const Frequent>(mine(baskets, support, max_size, activity, record));
+    if (wanted) limits.consequents = allowed_consequents(*frequent, *wanted, arguments.columns);
+    RuleFinder finder(frequent->lattice, frequent->baskets, std::move(limits));
+    check_rule_count(frequent->lattice, finder, max_rules, activity);
 
-    pg::Rows rows = open_result(call, frequent.lattice);
-    std::vector<std::uint32_t> antecedent(frequent.names.array_words());
-    std::vector<std::uint32_t> consequent(frequent.names.array_words());
-    walk(frequent.lattice, "writing", activity, [&](const Path& itemset) {
+    auto write = [&names = frequent->names, finder = std::move(finder),
+                  antecedent = std::vector<std::uint32_t>(frequent->names.array_words()),
+                  consequent = std::vector<std::uint32_t>(frequent->names.array_words())](
+                     const Path& itemset, pg::Rows& rows) mutable {
         finder.split(itemset, [&](const Rule& rule) {
             pg::check_interrupts();
-            rows.add({frequent.names.array_of(itemset, ~rule.consequent, antecedent),
-                      frequent.names.array_of(itemset, rule.consequent, consequent),
+            rows.add({names.array_of(itemset, ~rule.consequent, antecedent),
+                      names.array_of(itemset, rule.consequent, consequent),
                       pg::bigint_datum(rule.with_both), Float8GetDatum(rule.support()),
                       Float8GetDatum(rule.confidence()), Float8GetDatum(rule.lift()),
                       Float8GetDatum(rule.leverage()), Float8GetDatum(rule.conviction())});
         });
-    });
-    return pg::Rows::done();
+    };
+    return return_rows(call, frequent, activity, std::move(write));
 }
 
 }  // namespace quarry::itemsets

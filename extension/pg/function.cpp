@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "extension/pg/row_store.h"
+
 extern "C" {
 #include <funcapi.h>
 #include <utils/builtins.h>
@@ -57,25 +59,38 @@ std::uint32_t Call::next_limit(const char* name, const Within& range) {
 
 Oid Call::next_type() { return call(get_fn_expr_argtype, info_->flinfo, position_++); }
 
-Rows::Rows(const Call& call) : info_(call.info()) { pg::call(InitMaterializedSRF, info_, 0U); }
+Rows::Rows(const Call& call) : set_(reinterpret_cast<ReturnSetInfo*>(call.info()->resultinfo)) {
+    pg::call(InitMaterializedSRF, call.info(), 0U);
+    columns_ = set_->setDesc->natts;
+    store_ = RowStore::Request::answer(set_->econtext, set_->setDesc);
+}
 
 void Rows::add(std::initializer_list<Value> values) {
     constexpr std::size_t kMaxColumns = 24;
-    const auto* set = reinterpret_cast<ReturnSetInfo*>(info_->resultinfo);
-    if (values.size() > kMaxColumns || std::ssize(values) != set->setDesc->natts) {
+    if (values.size() > kMaxColumns || std::ssize(values) != columns_) {
         throw std::logic_error("a function's declaration does not match quarry's library");
     }
+    if (store_ != nullptr) return store_->add(values);
     std::array<Datum, kMaxColumns> datums{};
     std::array<bool, kMaxColumns> nulls{};
     for (std::size_t i = 0; const Value& value : values) {
         datums[i] = value.value_or(0);
         nulls[i++] = !value;
     }
-    pg::call(tuplestore_putvalues, set->setResult, set->setDesc, datums.data(), nulls.data());
+    pg::call(tuplestore_putvalues, set_->setResult, set_->setDesc, datums.data(), nulls.data());
+}
+
+void Rows::add_parts(std::size_t parts, AddPart add_part) {
+    if (store_ != nullptr) {
+        return store_->defer(parts, [rows = *this, add_part = std::move(add_part)](
+                                        std::size_t part) mutable { add_part(part, rows); });
+    }
+    for (std::size_t part = 0; part < parts; ++part) add_part(part, *this);
 }
 
 void Rows::clear() {
-    pg::call(tuplestore_clear, reinterpret_cast<ReturnSetInfo*>(info_->resultinfo)->setResult);
+    if (store_ != nullptr) return store_->clear();
+    pg::call(tuplestore_clear, set_->setResult);
 }
 
 }  // namespace quarry::pg

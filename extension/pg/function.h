@@ -1,6 +1,7 @@
 // SQL functions: their arguments and their results.
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -19,6 +20,8 @@
     }                                                                  \
     }                                                                  \
     static Datum name##_body([[maybe_unused]] ::quarry::pg::Call& call)
+
+struct ReturnSetInfo;
 
 namespace quarry::pg {
 
@@ -57,6 +60,8 @@ private:
     int position_ = 0;
 };
 
+class RowStore;
+
 // The result of a function that returns a table. Past work_mem it spills.
 class Rows {
 public:
@@ -64,13 +69,20 @@ public:
 
     void add(std::initializer_list<Value> values);
 
+    // In place of add(): has `add_part` add the rows of so many parts. A plan node of quarry's own
+    // asks for one part at a time, after the function has returned. So it must own what it uses.
+    using AddPart = std::function<void(std::size_t part, Rows& rows)>;
+    void add_parts(std::size_t parts, AddPart add_part);
+
     void clear();
 
     // What the function then returns.
     static Datum done() { return 0; }
 
 private:
-    FunctionCallInfo info_;
+    int columns_;
+    RowStore* store_;           // null for PostgreSQL's tuple store
+    const ReturnSetInfo* set_;  // which is here, during the call
 };
 
 inline Datum text_datum(std::string_view text) { return varlena_of(text); }

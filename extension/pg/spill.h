@@ -80,6 +80,8 @@ public:
 
     // A stream holds either plain bytes or records. What one call adds stays in one chunk.
     void append(std::string_view bytes) { copy_to(bytes, extend(bytes.size())); }
+    // Appends zeros, for the caller to fill in.
+    char* extend(std::size_t bytes);
     // Joins the parts into a record: a uint32 length, the bytes, and zeros up to a multiple of 4.
     void add(Parts parts);
 
@@ -113,7 +115,6 @@ public:
 private:
     friend class Spill;
 
-    char* extend(std::size_t bytes);
     void release(std::size_t chunks, std::vector<char>& pending);
 
     std::shared_ptr<Spill> spill_;

@@ -30,6 +30,7 @@ void on_relation(PlannerInfo* root, Oid oid, bool is_parent, RelOptInfo* table) 
 void on_table(PlannerInfo* root, RelOptInfo* table, Index number, RangeTblEntry* entry) {
     if (earlier_table_hook != nullptr) earlier_table_hook(root, table, number, entry);
     add_scan_paths(root, table, entry);
+    replace_function_scan(root, table, entry);
 }
 
 void on_join(PlannerInfo* root, RelOptInfo* join, RelOptInfo* outer, RelOptInfo* inner,
@@ -49,7 +50,8 @@ void on_upper(PlannerInfo* root, UpperRelationKind stage, RelOptInfo* input, Rel
 }  // namespace
 
 void install_hooks() {
-    for (const CustomScanMethods* methods : {&kScanMethods, &kMergeMethods, &kBatchMethods})
+    for (const CustomScanMethods* methods :
+         {&kScanMethods, &kMergeMethods, &kBatchMethods, &kFunctionMethods})
         RegisterCustomScanMethods(methods);
     earlier_info_hook = std::exchange(get_relation_info_hook, on_relation);
     earlier_table_hook = std::exchange(set_rel_pathlist_hook, on_table);

@@ -55,6 +55,9 @@ void pass_limits_down(PlannerInfo* root, RelOptInfo* final);
 // batch.cpp
 void batch_nested_loops(PlannerInfo* root, RelOptInfo* join);
 
+// function_node.cpp
+void replace_function_scan(PlannerInfo* root, RelOptInfo* result, const RangeTblEntry* entry);
+
 // The input of a path that has just one, or null.
 Path** input_of(Path* path);
 // Those of an Append or a MergeAppend, or null.

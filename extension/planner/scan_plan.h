@@ -19,6 +19,7 @@ namespace quarry::planner {
 extern const CustomScanMethods kScanMethods;
 extern const CustomScanMethods kMergeMethods;
 extern const CustomScanMethods kBatchMethods;
+extern const CustomScanMethods kFunctionMethods;
 
 // Where a condition is evaluated.
 enum class Role : std::uint8_t {

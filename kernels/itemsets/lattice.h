@@ -99,15 +99,18 @@ private:
     std::array<std::uint32_t, kMaxSize> items_{};
 };
 
-// Calls visit(path) for each, the smallest first.
+// Calls visit(path) for each, the smallest first, or for a range of that order.
 template <typename Visit>
-void for_each_itemset(const Lattice& lattice, const Visit& visit) {
+void for_each_itemset(const Lattice& lattice, const Visit& visit, std::size_t first = 0,
+                      std::size_t count = SIZE_MAX) {
     for (std::uint32_t size = 1; size <= lattice.size(); ++size) {
         Path path(lattice, size);
-        for (std::uint32_t node = 0; node < lattice[size - 1].size(); ++node) {
-            path.move_to(node);
+        const std::size_t nodes = lattice[size - 1].size();
+        for (std::size_t node = first; node < nodes && count > 0; ++node, --count) {
+            path.move_to(static_cast<std::uint32_t>(node));
             visit(path);
         }
+        first -= std::min(first, nodes);
     }
 }
 

@@ -1,5 +1,17 @@
 \echo Use "ALTER EXTENSION quarry UPDATE" to load this file. \quit
 
+CREATE FUNCTION quarry.result_support(internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'quarry_result_support' LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION quarry.result_support IS 'tells the planner about a function that may return very many rows';
+ALTER FUNCTION quarry.knn_join SUPPORT quarry.result_support;
+ALTER FUNCTION quarry.knn_join_as SUPPORT quarry.result_support;
+ALTER FUNCTION quarry.similarity_join SUPPORT quarry.result_support;
+ALTER FUNCTION quarry.similarity_join_as SUPPORT quarry.result_support;
+ALTER FUNCTION quarry.tensor_join SUPPORT quarry.result_support;
+ALTER FUNCTION quarry.tensor_join_as SUPPORT quarry.result_support;
+ALTER FUNCTION quarry.kmeans_assign SUPPORT quarry.result_support;
+ALTER FUNCTION quarry.lsh_hash SUPPORT quarry.result_support;
+
 -- Text is masked by default.
 CREATE OR REPLACE FUNCTION quarry.describe(source regclass, mask_text boolean DEFAULT NULL) RETURNS jsonb
     AS 'MODULE_PATHNAME', 'quarry_describe' LANGUAGE c VOLATILE PARALLEL UNSAFE
@@ -92,7 +104,8 @@ CREATE FUNCTION quarry.frequent_itemsets(
     basket_column name DEFAULT NULL, max_size int DEFAULT NULL,
     kind text DEFAULT 'all', columns name[] DEFAULT NULL)
 RETURNS TABLE (items text[], count bigint, support float8)
-    AS 'MODULE_PATHNAME', 'quarry_frequent_itemsets' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000;
+    AS 'MODULE_PATHNAME', 'quarry_frequent_itemsets' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.frequent_itemsets IS
     'the sets of items that are together in at least a given share of the baskets';
 
@@ -104,7 +117,8 @@ CREATE FUNCTION quarry.association_rules(
 RETURNS TABLE (
     antecedent text[], consequent text[], count bigint, support float8,
     confidence float8, lift float8, leverage float8, conviction float8)
-    AS 'MODULE_PATHNAME', 'quarry_association_rules' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000;
+    AS 'MODULE_PATHNAME', 'quarry_association_rules' LANGUAGE c STABLE PARALLEL UNSAFE COST 10000 ROWS 1000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.association_rules IS
     'the rules "baskets with these items also have those" that are frequent and confident enough';
 
@@ -208,7 +222,8 @@ CREATE FUNCTION quarry.match_rows(
     exclude_self boolean DEFAULT false, key_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
 RETURNS TABLE (query_id bigint, id bigint, score float8, rank int)
     AS 'MODULE_PATHNAME', 'quarry_match_rows'
-    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000;
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.match_rows IS 'the k records of source that are written most like each row of queries';
 
 CREATE FUNCTION quarry.match_rows_as(
@@ -217,7 +232,8 @@ CREATE FUNCTION quarry.match_rows_as(
     exclude_self boolean DEFAULT false, key_column name DEFAULT NULL, query_key_column name DEFAULT NULL)
 RETURNS TABLE (query_id anycompatible, id anyelement, score float8, rank int)
     AS 'MODULE_PATHNAME', 'quarry_match_rows_as'
-    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000;
+    LANGUAGE c STABLE PARALLEL UNSAFE COST 100000 ROWS 10000
+    SUPPORT quarry.result_support;
 COMMENT ON FUNCTION quarry.match_rows_as IS
     'match_rows for keys of any types, passed first as in NULL::text, NULL::uuid';
 

@@ -316,7 +316,7 @@ void EngineJob::scan(index::Reader& index, const ScanOptions& options) {
     }
 }
 
-void EngineJob::scan(const TransientIndex& index) {
+void EngineJob::scan(const TransientIndex& index, const std::function<void()>& meanwhile) {
     connection_.send(Kind::scan)
         .put(protocol::ScanRequest{.key = index.key,
                                    .model = {},
@@ -324,6 +324,8 @@ void EngineJob::scan(const TransientIndex& index) {
                                    .mean_length = index.mean_length,
                                    .version = 1,
                                    .whole_tiles = true});
+    connection_.flush();
+    meanwhile();
     while (true) {
         protocol::Message need = receive_answer();
         if (need.kind() == Kind::scanned) return;

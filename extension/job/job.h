@@ -66,7 +66,8 @@ public:
     };
     void scan(std::span<const IndexSource> indexes, ScanOptions options);
 
-    void scan(const TransientIndex& index);
+    // Calls `meanwhile` once the engine has begun.
+    void scan(const TransientIndex& index, const std::function<void()>& meanwhile);
 
     // Sends segments of that scan until the engine has asked some process for each.
     void load(index::Reader& index, const std::function<void()>& meanwhile);

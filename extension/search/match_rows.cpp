@@ -121,10 +121,18 @@ public:
 
     void run(Records::Reader& queries, TensorStore& rows, client::Activity& activity,
              client::JobRecord& record) {
+        // The next batch is weighed while the engine searches for this one.
+        std::unique_ptr<MatchBatch> next;
+        const std::function<void()> weigh_next = [&] {
+            if (!next)
+                next = std::make_unique<MatchBatch>(queries,
+                                                    std::uint64_t{k_} + (same_key_ ? 1 : 0), rows);
+        };
         for (std::uint64_t done = 0;;) {
-            const MatchBatch batch(queries, std::uint64_t{k_} + (same_key_ ? 1 : 0), rows);
+            weigh_next();
+            const MatchBatch batch = std::move(*std::exchange(next, nullptr));
             const Sources sources{.indexes = {}, .others = [&](Scorer& scorer) {
-                                      rows.send(scorer, done > 0 || !batch.is_last);
+                                      rows.send(scorer, done > 0 || !batch.is_last, weigh_next);
                                   }};
             if (!batch.keys.empty()) match(batch, sources, activity, record);
             activity.reach((done += batch.records) * rows.size());

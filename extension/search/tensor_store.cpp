@@ -78,7 +78,7 @@ TileShape TensorStore::build(std::size_t segment, pg::TileSink& sink) {
     return tile.shape();
 }
 
-void TensorStore::send(Scorer& scorer, bool keep) {
+void TensorStore::send(Scorer& scorer, bool keep, const std::function<void()>& meanwhile) {
     client::EngineJob* job = scorer.job();
     if (job == nullptr) {
         for (std::size_t number = 0; number < size(); ++number) {
@@ -98,8 +98,8 @@ void TensorStore::send(Scorer& scorer, bool keep) {
         {},
         [&](std::size_t segment, pg::TileSink& sink) { return build(segment, sink); }};
     for (const Segment& segment : segments_) index.segments.push_back({1, segment.shape.capacity});
-    is_cached_ = true;
-    job->scan(index);
+    job->scan(
+        index, std::exchange(is_cached_, true) ? meanwhile : [] {});
 }
 
 void TensorStore::release() {

@@ -19,8 +19,9 @@ public:
     // It lasts until the next call. Reads up to `ahead` bytes of the rows that follow with it.
     Row at(std::size_t number, std::size_t ahead = 0);
 
-    // With `keep`, the engine caches them for later searches, until release().
-    void send(Scorer& scorer, bool keep);
+    // With `keep`, the engine caches them for later searches, until release(). Once it has
+    // them, it searches during `meanwhile`, which is otherwise not called.
+    void send(Scorer& scorer, bool keep, const std::function<void()>& meanwhile);
     void release();
 
 private:

@@ -189,44 +189,35 @@ std::size_t CorpusSearch::take_turn(MaskedPass& pass, std::span<const Group> gro
     return next;
 }
 
-// MaxScore: a query's lightest keys are not looked up, since they have the longest postings. By
-// Cauchy-Schwarz they add no more to a bound than their length times the row's. That is each
-// query's slack, which its threshold gives up and its candidates get back.
-CorpusSearch::Slacks CorpusSearch::skip_light_keys(const Group& group, double longest,
-                                                   ScanStep& step,
-                                                   std::vector<QueryKey>& asked) const {
-    Slacks slacks{};
-    asked.clear();
+// MaxScore: a query's lightest keys have the longest postings. By Cauchy-Schwarz they add no more
+// to a bound than their length times the row's, which is the query's slack.
+void CorpusSearch::find_light_keys(const Group& group, double longest, ScanStep& step) const {
+    const double share = ranking_.spec().light_terms_are_common ? kSkippedShare : 0;
     for (std::uint32_t i = 0; i < group.size; ++i) {
-        auto keys =
-            std::span(group.keys).first(group.first_keys[i + 1]).subspan(group.first_keys[i]);
-        const double most = kSkippedShare * step.thresholds[i] / longest;
+        const double most = share * step.thresholds[i] / longest;
+        std::uint32_t first = group.first_keys[i + 1];
         double squares = 0;
-        for (; !keys.empty(); keys = keys.first(keys.size() - 1)) {
-            const double more = squares + std::pow(keys.back().weight, 2);
-            if (!(more < most * most)) break;
-            squares = more;
+        for (; first > group.first_keys[i]; --first) {
+            const double weight = group.keys[first - 1].weight;
+            if (!(squares + weight * weight < most * most)) break;
+            squares += weight * weight;
         }
-        asked.insert(asked.end(), keys.begin(), keys.end());
-        step.first_keys[i + 1] = static_cast<std::uint32_t>(asked.size());
-        if (squares == 0) continue;
-        slacks[i] = static_cast<float>(std::sqrt(squares) * longest + step.thresholds[i] * kSlack);
-        step.thresholds[i] -= slacks[i];
+        step.first_light_keys[i] = first;
+        step.slacks[i] = static_cast<float>(
+            squares == 0 ? 0 : std::sqrt(squares) * longest + step.thresholds[i] * kSlack);
     }
-    return slacks;
 }
 
 // The stride, in pairs, grows while steps keep few rows. When one keeps too many, as ties make it,
 // it is repeated shorter: that costs time and never a row.
 void CorpusSearch::scan(const MaskedPass& pass, const Group& group,
                         std::span<const std::size_t> row_ends, std::uint32_t& stride) {
-    const bool skips = ranking_.spec().light_terms_are_common;
-    const std::size_t max_growth = skips ? kSkippingGrowth : kGrowth;
-    std::vector<QueryKey> asked;
-    if (!skips) pass.coarse.ask(group.keys);
+    const std::size_t max_growth =
+        ranking_.spec().light_terms_are_common ? kSkippingGrowth : kGrowth;
+    pass.coarse.ask(group.keys);
     std::vector<std::vector<Candidate>> waiting(group.size);
     const auto pairs = static_cast<std::uint32_t>(row_ends.size() * group.size);
-    ScanStep step{0, 0, group.size, cosine(), {}, {}, {}, pass.loaded};
+    ScanStep step{0, 0, group.size, cosine(), {}, {}, {}, {}, {}, pass.loaded};
     for (std::uint32_t i = 0; i < group.size; ++i)
         step.mask_offsets[i] = pass.masks.offset(group.first + i);
     copy_to(group.first_keys, &step.first_keys[0]);
@@ -246,8 +237,7 @@ void CorpusSearch::scan(const MaskedPass& pass, const Group& group,
                 step.thresholds[i] = threshold(group.first + i);
             }
         }
-        const Slacks slacks = skips ? skip_light_keys(group, pass.longest, step, asked) : Slacks();
-        if (skips) pass.coarse.ask(asked);
+        find_light_keys(group, pass.longest, step);
         const std::optional<std::span<const Candidate>> kept = pass.coarse.scan(step);
         if (!kept) {
             stride = ceil_div(step.pairs, 4U);
@@ -257,8 +247,7 @@ void CorpusSearch::scan(const MaskedPass& pass, const Group& group,
         const std::size_t growth = std::min(KeyScan::kCapacity / (kept->size() + 1), max_growth);
         stride = static_cast<std::uint32_t>(
             std::clamp<std::size_t>(step.pairs * growth, stride, UINT32_MAX));
-        for (const Candidate& candidate : *kept)
-            waiting[candidate.query].emplace_back(candidate).lower -= slacks[candidate.query];
+        for (const Candidate& candidate : *kept) waiting[candidate.query].push_back(candidate);
         settle(pass, group, waiting, step.first_pair == pairs);
     }
 }

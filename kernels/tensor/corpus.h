@@ -139,9 +139,7 @@ private:
                           std::span<const std::uint32_t> rest, std::span<std::uint32_t> strides);
     void scan(const MaskedPass& pass, const Group& group, std::span<const std::size_t> row_ends,
               std::uint32_t& stride);
-    using Slacks = std::array<float, kGroupQueries>;
-    Slacks skip_light_keys(const Group& group, double longest, ScanStep& step,
-                           std::vector<QueryKey>& asked) const;
+    void find_light_keys(const Group& group, double longest, ScanStep& step) const;
     void settle(const Pass& pass, const Group& group,
                 std::span<std::vector<search::Candidate>> waiting, bool last);
     void add_strangers(const MaskedPass& pass, std::size_t query);

@@ -247,13 +247,16 @@ private:
             const auto pair = static_cast<std::uint32_t>(step.first_pair + i);
             const std::uint32_t query = pair % step.queries;
             const KeyTileView tile(runs_[pair / step.queries], step.cosine);
-            sums.add(tile, keys_.first(step.first_keys[query + 1]).subspan(step.first_keys[query]));
-            sums.empty(tile, step.thresholds[query], [&](std::uint32_t row, std::uint32_t sum) {
-                step.judge(tile, row, query, sum, [&](const Candidate& candidate) {
-                    own[count++] = candidate;
-                    if (count == own.size()) flush();
-                });
-            });
+            // Here, reranking the rows in doubt costs no more than looking up the light keys would.
+            const float slack = step.slacks[query];
+            sums.add(tile,
+                     keys_.first(step.first_light_keys[query]).subspan(step.first_keys[query]));
+            sums.empty(tile, step.thresholds[query] - slack,
+                       [&](std::uint32_t row, std::uint32_t sum) {
+                           if (!step.passes(tile, row, query, sum, slack)) return;
+                           own[count++] = ScanStep::candidate(tile, row, query, sum, slack);
+                           if (count == own.size()) flush();
+                       });
         }
         if (count > 0) flush();
     }

@@ -40,26 +40,17 @@ __device__ void add_postings(const std::uint32_t* postings, std::uint32_t count,
     }
 }
 
-// A block takes one pair of a tile and a query. The last to end gives the host the count.
-__global__ __launch_bounds__(kLongThreads) void scan_pairs(const Pass pass,
-                                                           const __grid_constant__ ScanStep step) {
-    extern __shared__ std::uint32_t sums[];
-
-    const std::uint32_t pair = step.first_pair + blockIdx.x;
-    const std::uint32_t query = pair % step.queries;
-    const KeyTileView tile(pass.runs[pair / step.queries], step.cosine);
-    for (std::uint32_t row = threadIdx.x; row < tile.rows; row += blockDim.x) sums[row] = 0;
-    __syncthreads();
-
-    const std::uint32_t end_key = step.first_keys[query + 1];
+// For the whole block.
+__device__ void add_keys(const KeyTileView& tile, const QueryKey* keys, std::uint32_t first_key,
+                         std::uint32_t end_key, std::uint32_t* sums) {
     // A warp reads its long buckets one after another. So a query's keys go to the warps in turn,
     // unless they are enough to fill them all.
-    const bool fills_warps = end_key - step.first_keys[query] >= blockDim.x;
+    const bool fills_warps = end_key - first_key >= blockDim.x;
     const std::uint32_t place =
         fills_warps ? threadIdx.x : threadIdx.x % 32 * (blockDim.x / 32) + threadIdx.x / 32;
-    for (std::uint32_t base = step.first_keys[query]; base < end_key; base += blockDim.x) {
+    for (std::uint32_t base = first_key; base < end_key; base += blockDim.x) {
         const bool asking = base + place < end_key;
-        const QueryKey key = asking ? pass.keys[base + place] : QueryKey{};
+        const QueryKey key = asking ? keys[base + place] : QueryKey{};
         const Bucket* bucket = tile.buckets + tile.bucket_of(key.key);
         const Bucket own = bucket[0];
         const std::uint32_t next = bucket[1].first;
@@ -79,12 +70,36 @@ __global__ __launch_bounds__(kLongThreads) void scan_pairs(const Pass pass,
         }
     }
     __syncthreads();
+}
 
-    for (std::uint32_t row = threadIdx.x; row < tile.rows; row += blockDim.x) {
-        step.judge(tile, row, query, sums[row], [&](const Candidate& candidate) {
-            const std::uint32_t at = atomicAdd(pass.held, 1U);
-            if (at < KeyScan::kCapacity) pass.kept[at] = candidate;
-        });
+// A block takes one pair of a tile and a query. The last to end gives the host the count.
+__global__ __launch_bounds__(kLongThreads) void scan_pairs(const Pass pass,
+                                                           const __grid_constant__ ScanStep step) {
+    extern __shared__ std::uint32_t sums[];
+
+    const std::uint32_t pair = step.first_pair + blockIdx.x;
+    const std::uint32_t query = pair % step.queries;
+    const KeyTileView tile(pass.runs[pair / step.queries], step.cosine);
+    for (std::uint32_t row = threadIdx.x; row < tile.rows; row += blockDim.x) sums[row] = 0;
+    __syncthreads();
+
+    const std::uint32_t first_light = step.first_light_keys[query];
+    const std::uint32_t end_key = step.first_keys[query + 1];
+    add_keys(tile, pass.keys, step.first_keys[query], first_light, sums);
+    bool is_open = true;
+    if (first_light < end_key) {
+        bool any = false;
+        for (std::uint32_t row = threadIdx.x; row < tile.rows; row += blockDim.x)
+            any |= step.passes(tile, row, query, sums[row], step.slacks[query]);
+        is_open = __syncthreads_or(any ? 1 : 0) != 0;
+        if (is_open) add_keys(tile, pass.keys, first_light, end_key, sums);
+    }
+
+    for (std::uint32_t row = threadIdx.x; is_open && row < tile.rows; row += blockDim.x) {
+        if (!step.passes(tile, row, query, sums[row], 0)) continue;
+        const std::uint32_t at = atomicAdd(pass.held, 1U);
+        if (at < KeyScan::kCapacity)
+            pass.kept[at] = ScanStep::candidate(tile, row, query, sums[row], 0);
     }
     __syncthreads();
     if (threadIdx.x != 0) return;

@@ -93,7 +93,7 @@ struct KeyTileView : KeyTile {
           postings(reinterpret_cast<const std::uint32_t*>(run.codes + postings_at())) {}
 };
 
-inline constexpr std::uint32_t kGroupQueries = 64;
+inline constexpr std::uint32_t kGroupQueries = 128;
 
 struct alignas(8) QueryKey {
     std::uint32_t key;
@@ -103,6 +103,10 @@ struct alignas(8) QueryKey {
 // One step of a pass: a range of the pairs of a tile and a query, numbered tile by tile. A row is a
 // candidate for a query if it shares a key with it and its bound, in the query's unit, reaches the
 // threshold. Candidate::lower is that bound, negated.
+//
+// A query's keys from first_light_keys on add no more to any bound than its slack. So they matter
+// only in a tile where the others bring some row that close to the threshold. There a scan either
+// looks them up, or adds the slack to the bounds.
 struct ScanStep {
     std::uint32_t first_pair;
     std::uint32_t pairs;
@@ -110,19 +114,26 @@ struct ScanStep {
     bool cosine;
     // NOLINTBEGIN(modernize-avoid-c-arrays): device code reads them
     std::uint32_t first_keys[kGroupQueries + 1];
+    std::uint32_t first_light_keys[kGroupQueries];
     float thresholds[kGroupQueries];
+    float slacks[kGroupQueries];
     std::uint32_t mask_offsets[kGroupQueries];
     // NOLINTEND(modernize-avoid-c-arrays)
     search::MaskView masks;
 
-    // Most rows fail by the tile's largest unit, and their own need not be read.
-    template <typename Keep>
-    QUARRY_PORTABLE void judge(const KeyTileView& tile, std::uint32_t row, std::uint32_t query,
-                               std::uint32_t sum, const Keep& keep) const {
-        if (sum == 0 || static_cast<float>(sum) * tile.most_unit < thresholds[query]) return;
-        if (!masks.has(mask_offsets[query], tile.number, row)) return;
-        const float bound = static_cast<float>(sum) * tile.units[row];
-        if (bound >= thresholds[query]) keep(search::Candidate{query, tile.number, row, -bound});
+    // `slack` is the query's, or 0 once the sum has its light keys too. Most rows fail by the
+    // tile's largest unit, and their own need not be read.
+    QUARRY_PORTABLE bool passes(const KeyTileView& tile, std::uint32_t row, std::uint32_t query,
+                                std::uint32_t sum, float slack) const {
+        const float least = thresholds[query] - slack;
+        return sum != 0 && !(static_cast<float>(sum) * tile.most_unit < least) &&
+               masks.has(mask_offsets[query], tile.number, row) &&
+               static_cast<float>(sum) * tile.units[row] >= least;
+    }
+    static QUARRY_PORTABLE search::Candidate candidate(const KeyTileView& tile, std::uint32_t row,
+                                                       std::uint32_t query, std::uint32_t sum,
+                                                       float slack) {
+        return {query, tile.number, row, -(static_cast<float>(sum) * tile.units[row] + slack)};
     }
 };
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 
@@ -84,7 +85,7 @@ class Workload:
                                      FROM (SELECT * FROM queries LIMIT {SINGLES}) some_queries""")
         self.topics: list[int] = topics
         self.singles = [[real_array(np.array(own, np.float32))] for own in vectors]
-        timed(db, BARE, self.singles)
+        db.run("SELECT quarry.prewarm('docs_index')")
         self.bare, self.nearest = timed(db, BARE, self.singles)
         show("the bare query", self.bare)
 
@@ -204,41 +205,61 @@ def fill_with_sentences(db: Database) -> tuple[Floats, list[int]]:
     return vectors[ROWS:][:SINGLES], topics[ROWS:][:SINGLES].tolist()
 
 
+def at_recall(
+    db: Database, sql: str, parameters: Parameters, truth: list[Ids], settings: list[str]
+) -> tuple[Timing, float]:
+    """With the first setting that reaches a recall of 0.99, or else the last."""
+
+    @cache
+    def trial(setting: str) -> tuple[Timing, float]:
+        db.run(f"SET {setting}")
+        timing, found = timed(db, sql, parameters)
+        shares = [np.isin(a, b).mean() for a, b in zip(truth, found, strict=True)]
+        return timing, float(np.mean(shares))
+
+    def reaches(setting: str) -> bool:
+        return trial(setting)[1] >= 0.99
+
+    if not reaches(settings[0]) and not reaches(settings[-1]):
+        return trial(settings[-1])
+    return trial(next(filter(reaches, settings)))
+
+
 def hnsw(db: Database) -> None:
-    """Each side has B-trees too, and its planner's choice. quarry is exact. The peer has the least
-    ef_search that reaches a recall of 0.99, or else the greatest."""
+    """Every index has B-trees beside it, and the planner's choice."""
     queries, topics = fill_with_sentences(db)
     cases = {
-        (relation, share): [
-            [pgvector_value(query), *window(relation, share, topics[number], number)]
-            for number, query in enumerate(queries)
-        ]
-        for relation in ("random", "correlated", "opposed")
+        (relation, share, column): (
+            filtered(relation, column, "vector <=> $1"),
+            [
+                [pgvector_value(query), *window(relation, share, topics[number], number)]
+                for number, query in enumerate(queries)
+            ],
+        )
         for share in (0.001, 0.01, 0.1, 0.5)
-    }
-    db.run(f"CREATE INDEX nearest ON docs USING quarry (vector) {INCLUDE}")
-    ours = {
-        (relation, share, column): timed(db, filtered(relation, column, "vector <=> $1"), own)
-        for (relation, share), own in cases.items()
         for column in ("included", "btree", "plain")
+        for relation in ("random", "correlated", "opposed")
     }
-    db.run("""DROP INDEX nearest; SET maintenance_work_mem = '1GB';
-              CREATE INDEX ON docs USING hnsw (vector vector_cosine_ops);
+    db.run(f"""SET maintenance_work_mem = '1GB'; SET quarry.target_recall = 1;
+               CREATE INDEX nearest ON docs USING quarry (vector) {INCLUDE} WITH (method = lists);
+               SELECT quarry.prewarm('nearest')""")
+    exact = {key: timed(db, *case) for key, case in cases.items()}
+    targets = [f"quarry.target_recall = {target}" for target in (0.95, 0.98, 0.99, 0.995, 1)]
+    lists = {key: at_recall(db, *case, exact[key][1], targets) for key, case in cases.items()}
+    db.run("""DROP INDEX nearest; CREATE INDEX ON docs USING hnsw (vector vector_cosine_ops);
               SET hnsw.iterative_scan = strict_order; SET hnsw.max_scan_tuples = 1000000;
               SET hnsw.scan_mem_multiplier = 100""")
-    for (relation, share), own in cases.items():
-        line = f"{relation:10} {share:5.1%}"
-        line += f"  included {ours[relation, share, 'included'][0].median:5.2f} ms"
-        for column in ("btree", "plain"):
-            timing, truth = ours[relation, share, column]
-            for width in (40, 100, 200, 400, 1000):
-                db.run(f"SET hnsw.ef_search = {width}")
-                peer, found = timed(db, filtered(relation, column, "vector <=> $1"), own)
-                recall = np.mean([np.isin(a, b).mean() for a, b in zip(truth, found, strict=True)])
-                if recall >= 0.99:
-                    break
-            line += f"  {column} {timing.median:5.2f} ms (peer {peer.median:6.2f}, {recall:.3f})"
+    widths = [f"hnsw.ef_search = {width}" for width in (40, 100, 200, 400, 1000)]
+    for key, case in cases.items():
+        timing, truth = exact[key]
+        line = "{:10} {:5.1%} {:8}".format(*key) + f"  exact {timing.median:6.2f} ms"
+        results = {"lists": lists[key]}
+        if key[2] != "included":
+            results["hnsw"] = at_recall(db, *case, truth, widths)
+        for name, (timing, recall) in results.items():
+            line += f"  {name} {timing.median:6.2f} ms at {recall:.3f}"
         note(line)
+    db.run("RESET quarry.target_recall")
 
 
 GENERATED: dict[str, Callable[[Workload], None]] = {

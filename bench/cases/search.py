@@ -141,6 +141,8 @@ def single_query(work: Workload) -> None:
     work.need_index()
     work.db.run("SELECT quarry.evict('docs_index')")
     show("knn, cold", work.time_singles(1))
+    show("knn, the next ones", work.time_singles(50), "while the engine lacks the values")
+    work.db.run("SELECT quarry.prewarm('docs_index')")
     ours = work.time_singles(200)
     floor = work.copy_bytes(1) / work.peer.read_bandwidth() * 1000
     scored = work.last_job("rows_rescored")

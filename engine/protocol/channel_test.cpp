@@ -22,13 +22,8 @@ TEST(Channel, CarriesFramesOfAnySizeWithoutBlocking) {
     std::vector<std::uint32_t> numbers(3'000'001);
     std::iota(numbers.begin(), numbers.end(), 0);
     for (const std::size_t size : sizes) {
-        Writer& out = sender.send(Kind::tile).put_text("odd");
         const auto array = std::span<const std::uint32_t>(numbers).first(size);
-        if (size == numbers.size()) {
-            out.lend_array(array);
-        } else {
-            out.put_array(array);
-        }
+        sender.send(Kind::tile).put_text("odd").lend_array(array);
     }
     EXPECT_FALSE(sender.flush());
 

@@ -86,9 +86,7 @@ struct SearchArguments {
         out.put_array<std::uint32_t>(distinct.places)
             .put_array(queries.max_distances)
             .put_array(queries.ends);
-        // Lending takes two more system calls, which cost more than copying a few queries.
-        if (how == Queries::lent && queries.values.size_bytes() > 64 * kKiB)
-            return out.lend_array(queries.values);
+        if (how == Queries::lent) return out.lend_array(queries.values);
         out.put_array(queries.values);
     }
 };

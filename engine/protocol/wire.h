@@ -34,7 +34,7 @@ enum class Kind : std::uint32_t {
     scan,      // ScanRequest                                  any need_*, or scanned
     scan_all,  // ScanRequest[], of which it takes the resident  scanned, with the others' numbers
     manifest,  // SegmentState[], the quantizer                likewise
-    model,     // ModelName, the seed, the model's bytes   likewise
+    model,     // ModelName, the seed, the model's bytes       likewise
     resume,    // (what was needed has been sent)              likewise
     load,      // (any segments that nobody has been asked for) need_segments
     keep,      // OpaqueHeader                                 tile_done, with a TileFate
@@ -99,12 +99,18 @@ public:
             .put_text(text.hint);
     }
 
-    // Like put_array, but without a copy: the values must stay as they are until they have been
-    // sent. It must be the last field of its frame, and only one can wait at a time.
+    // Like put_array, but a large one is not copied: the values must stay as they are until they
+    // have been sent. It must be the last field of its frame, and only one can wait at a time.
     template <Plain T>
     void lend_array(std::span<const T> values) {
+        // Lending takes two more system calls, which cost more than copying this much.
+        constexpr std::size_t kMaxCopiedBytes = 64 * kKiB;
         put(std::uint64_t{values.size()});
         const std::span<const std::byte> bytes = std::as_bytes(values);
+        if (bytes.size() <= kMaxCopiedBytes) {
+            append(bytes);
+            return;
+        }
         lent_at_ = buffer_.size();
         lent_ = bytes.first(bytes.size() / sizeof(std::uint64_t) * sizeof(std::uint64_t));
         append(bytes.subspan(lent_.size()), lent_.size());

@@ -159,9 +159,8 @@ bool ListScan::pass() {
                        progress_, [](const auto& segment) { return segment.asked >= kMaxLoads; });
         });
     }
-    std::vector<TileRef> moved(snapshot->tile_refs.begin(), request_.id_base != 0
-                                                                ? snapshot->tile_refs.end()
-                                                                : snapshot->tile_refs.begin());
+    std::vector<TileRef> moved;
+    if (request_.id_base != 0) moved = snapshot->tile_refs;
     for (TileRef& tile_ref : moved) tile_ref.tile.set_id_base(request_.id_base);
     protocol::JobStats& stats = job_.stats();
     stats.tiles_resident += snapshot->tiles.size() -

@@ -18,12 +18,7 @@ inline void put_program(protocol::Writer& out, const Program& program) {
 }
 
 inline Program get_program(protocol::Message& in) {
-    const auto instructions = in.get_array<Instruction>();
-    const std::string_view data = in.get_text();
-    const auto outputs = in.get_array<Register>();
-    return {{instructions.begin(), instructions.end()},
-            std::string(data),
-            {outputs.begin(), outputs.end()}};
+    return {in.get_vector<Instruction>(), std::string(in.get_text()), in.get_vector<Register>()};
 }
 
 // A tile is this and then blocks. A block that fails ends it; the backend makes that one itself,

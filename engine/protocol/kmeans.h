@@ -19,8 +19,7 @@ inline void put_model(protocol::Writer& out, const Model& model) {
 
 inline Model get_model(protocol::Message& message) {
     Model model{message.get<Summary>()};
-    const auto sizes = message.get_array<std::int64_t>();
-    model.sizes.assign(sizes.begin(), sizes.end());
+    model.sizes = message.get_vector<std::int64_t>();
     append(model.centroids, message.get_array<float>());
     return model;
 }

@@ -113,9 +113,7 @@ public:
         }
     }
 
-    explicit Hits(protocol::Message& message) {
-        const auto starts = message.get_array<std::size_t>();
-        starts_.assign(starts.begin(), starts.end());
+    explicit Hits(protocol::Message& message) : starts_(message.get_vector<std::size_t>()) {
         append(hits_, message.get_array<Packed>());
         payloads_ = message.get_text();
     }

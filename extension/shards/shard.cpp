@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "extension/pg/nodes.h"
 #include "extension/shards/calls.h"
 
 extern "C" {
@@ -18,8 +19,7 @@ namespace {
 // These three raise PostgreSQL's errors.
 
 const char* option(const List* options, std::string_view name, const char* otherwise) {
-    for (int i = 0; i < list_length(options); ++i) {
-        DefElem* given = list_nth_node(DefElem, options, i);
+    for (DefElem* given : pg::items<DefElem>(options)) {
         if (given->defname == name) return defGetString(given);
     }
     return otherwise;
@@ -40,10 +40,7 @@ bool uses_postgres_fdw(const ForeignServer& server) {
 bool names_quarry(const ForeignServer& server) {
     List* names = NIL;
     SplitIdentifierString(pstrdup(option(server.options, "extensions", "")), ',', &names);
-    for (int i = 0; i < list_length(names); ++i) {
-        if (std::strcmp(static_cast<const char*>(list_nth(names, i)), "quarry") == 0) return true;
-    }
-    return false;
+    return std::ranges::count(pg::items<const char>(names), std::string_view("quarry")) > 0;
 }
 
 }  // namespace

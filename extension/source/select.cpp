@@ -115,9 +115,8 @@ void check_privileges(const PlannedStmt* plan) {
 // The conditions that an index was to check. A partial index also implies some that an index scan
 // no longer has.
 std::optional<List*> index_conditions(const Plan* node) {
-    if (IsA(node, BitmapHeapScan))
-        return reinterpret_cast<const BitmapHeapScan*>(node)->bitmapqualorig;
-    const auto* scan = reinterpret_cast<const IndexScan*>(node);
+    if (IsA(node, BitmapHeapScan)) return pg::as<BitmapHeapScan>(node)->bitmapqualorig;
+    const auto* scan = pg::as<IndexScan>(node);
     const pg::OpenRelation index(scan->indexid);
     if (pg::call(RelationGetIndexPredicate, index.get()) != NIL) return std::nullopt;
     return scan->indexqualorig;
@@ -127,15 +126,14 @@ std::optional<List*> index_conditions(const Plan* node) {
 bool add_scans(const PlannedStmt* plan, const Plan* node, std::vector<TableScan>& scans) {
     pg::call(check_stack_depth);
     if (IsA(node, Append)) {
-        const List* children = reinterpret_cast<const Append*>(node)->appendplans;
-        for (int i = 0; i < list_length(children); ++i) {
-            if (!add_scans(plan, static_cast<Plan*>(list_nth(children, i)), scans)) return false;
+        for (const Plan* child : pg::items<Plan>(pg::as<Append>(node)->appendplans)) {
+            if (!add_scans(plan, child, scans)) return false;
         }
         return true;
     }
     const bool by_index = IsA(node, IndexScan) || IsA(node, BitmapHeapScan);
     if (!IsA(node, SeqScan) && !by_index) return false;
-    const Index position = reinterpret_cast<const Scan*>(node)->scanrelid;
+    const Index position = pg::as<Scan>(node)->scanrelid;
     const pg::OpenRelation table(rt_fetch(position, plan->rtable)->relid);
     if (table->rd_tableam != GetHeapamTableAmRoutine() || !RelationIsScannable(table.get()))
         return false;

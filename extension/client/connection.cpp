@@ -28,15 +28,6 @@ constexpr TimestampTz kRequestHolds = 5 * kSecond;
 constexpr TimestampTz kSlotWait = kSecond;
 constexpr TimestampTz kStartWait = 60 * kSecond;
 
-void wait(int events, int socket, long milliseconds) {
-    pg::guard([&] {
-        WaitLatchOrSocket(MyLatch, events | WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, socket,
-                          milliseconds, PG_WAIT_EXTENSION);
-        ResetLatch(MyLatch);
-        CHECK_FOR_INTERRUPTS();
-    });
-}
-
 // WaitLatchOrSocket makes a set of events for each wait, in five system calls. A session keeps the
 // set for the socket that it last read from.
 class ReadWaiter {
@@ -132,7 +123,8 @@ std::pair<Descriptor, EngineName> connect_to_engine() {
                                 "A server in single-user mode has no background workers.",
                                 "Start the server in the usual way.");
     }
-    for (const TimestampTz began = GetCurrentTimestamp();; wait(WL_TIMEOUT, PGINVALID_SOCKET, 2)) {
+    for (const TimestampTz began = GetCurrentTimestamp();;
+         wait_for(WL_TIMEOUT, PGINVALID_SOCKET, 2)) {
         const WorkerState worker =
             shared().with_worker([](const WorkerState& state) { return state; });
         const TimestampTz now = GetCurrentTimestamp();
@@ -156,6 +148,15 @@ std::pair<Descriptor, EngineName> connect_to_engine() {
 }
 
 }  // namespace
+
+void wait_for(int events, int socket, long milliseconds) {
+    pg::guard([&] {
+        WaitLatchOrSocket(MyLatch, events | WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, socket,
+                          milliseconds, PG_WAIT_EXTENSION);
+        ResetLatch(MyLatch);
+        CHECK_FOR_INTERRUPTS();
+    });
+}
 
 // Not always in $libdir: dynamic_library_path may name other folders.
 std::string library_path() {
@@ -239,7 +240,7 @@ void Connection::done() { idle_ = std::move(link_); }
 void Connection::flush() {
     protocol::Channel& channel = link_->channel;
     try {
-        while (!channel.flush()) wait(WL_SOCKET_WRITEABLE, channel.fd(), -1);
+        while (!channel.flush()) wait_for(WL_SOCKET_WRITEABLE, channel.fd(), -1);
     } catch (const protocol::Disconnected&) {
         // The engine may have said why before it hung up.
         while (auto message = channel.receive()) {

@@ -98,9 +98,10 @@ protocol::Message ask(protocol::Kind kind, const Fields&... fields) {
 
 // Shared with the worker.
 inline constexpr const char* kSocketHint =
-    "Let the server's user make Unix sockets in the abstract namespace, which a security policy "
-    "may "
-    "forbid.";
+    "Let the server's user make Unix sockets in the abstract namespace, which a security "
+    "policy may forbid.";
+// Waits on the latch too, and handles interrupts.
+void wait_for(int events, int socket, long milliseconds);
 std::string library_path();
 Descriptor open_socket();
 sockaddr_un engine_address(const EngineName& name);

@@ -19,7 +19,6 @@ extern "C" {
 #include <storage/latch.h>
 #include <utils/guc.h>
 #include <utils/timestamp.h>
-#include <utils/wait_event.h>
 }
 
 namespace quarry::client {
@@ -131,12 +130,7 @@ void supervise(protocol::Channel& control, bool& started) {
             shared().with_worker([](WorkerState& worker) { return worker.killed_starts = 0; });
             continue;
         }
-        pg::guard([&] {
-            WaitLatchOrSocket(MyLatch, WL_LATCH_SET | WL_SOCKET_READABLE | WL_EXIT_ON_PM_DEATH,
-                              control.fd(), -1, PG_WAIT_EXTENSION);
-            ResetLatch(MyLatch);
-            CHECK_FOR_INTERRUPTS();
-        });
+        wait_for(WL_SOCKET_READABLE, control.fd(), -1);
         if (ConfigReloadPending != 0) {
             ConfigReloadPending = 0;
             pg::call(ProcessConfigFile, PGC_SIGHUP);

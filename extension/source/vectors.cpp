@@ -61,10 +61,9 @@ Vector VectorEncoder::read(Datum value) {
 }
 
 void VectorEncoder::add(const Row& row) {
-    const bool used = use_vector(
+    use_vector(
         row, relation_.get(), columns_.key, [&](Datum value) { return read(value); },
         [&](Vector vector) { add_vector(vector, row); });
-    skipped += used ? 0 : 1;
 }
 
 std::string_view VectorEncoder::payload_of(const Row& row) {
@@ -74,11 +73,10 @@ std::string_view VectorEncoder::payload_of(const Row& row) {
     return payload_;
 }
 
-std::uint64_t read_vectors(const Source& source, const VectorColumns& columns,
-                           const ReceiveVector& receive) {
+void read_vectors(const Source& source, const VectorColumns& columns,
+                  const ReceiveVector& receive) {
     VectorReceiver receiver(source.relation(), columns, receive);
     source.feed(receiver);
-    return receiver.skipped;
 }
 
 }  // namespace quarry::source

@@ -56,8 +56,6 @@ public:
     void add(const Row& row) final;
     void share(protocol::Writer& out) const override;
 
-    std::uint64_t skipped = 0;
-
 protected:
     virtual void add_vector(Vector vector, const Row& row) = 0;
 
@@ -79,9 +77,8 @@ private:
     std::string payload_;
 };
 
-// In this process alone, as the rows of tiles. Returns how many it skipped.
+// In this process alone, as the rows of tiles.
 using ReceiveVector = std::function<void(const quarry::Row&)>;
-std::uint64_t read_vectors(const Source& source, const VectorColumns& columns,
-                           const ReceiveVector& receive);
+void read_vectors(const Source& source, const VectorColumns& columns, const ReceiveVector& receive);
 
 }  // namespace quarry::source

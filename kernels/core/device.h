@@ -21,12 +21,6 @@ public:
     using Error::Error;
 };
 
-// The device has no room for a workspace.
-class DeviceFull : public Error {
-public:
-    using Error::Error;
-};
-
 struct DeviceInfo {
     std::string name;
     std::size_t total_bytes = 0;

@@ -95,7 +95,7 @@ void check(cudaError_t status, const char* action) {
     if (succeeded(status)) return;
     const Error::Text text{concat("could not ", action, ": ", cudaGetErrorString(status))};
     if (is_sticky(status)) throw DeviceLost(sqlstate::system_error, text);
-    if (status == cudaErrorMemoryAllocation) throw DeviceFull(sqlstate::out_of_memory, text);
+    if (status == cudaErrorMemoryAllocation) throw Error(sqlstate::out_of_memory, text);
     throw Error(sqlstate::system_error, text);
 }
 
@@ -321,10 +321,10 @@ void CudaDevice::resize_workspace(std::size_t bytes) {
     workspace_bytes_ = stage_bytes_ = 0;
     workspace_ = reserve(bytes);
     if (workspace_ == nullptr) {
-        throw DeviceFull(sqlstate::out_of_memory,
-                         {.message = concat("GPU ", ordinal_, " has no room for a workspace of ",
-                                            bytes / kMiB, " MB"),
-                          .hint = "Another process may be using its memory."});
+        throw Error(sqlstate::out_of_memory,
+                    {.message = concat("GPU ", ordinal_, " has no room for a workspace of ",
+                                       bytes / kMiB, " MB"),
+                     .hint = "Another process may be using its memory."});
     }
     workspace_bytes_ = bytes;
     stage_bytes_ = stage_bytes(bytes);

@@ -48,7 +48,6 @@ public:
         : cells_(cells), size_(plan.cells), per_block_(replicates(plan)) {}
 
     T* data() const { return cells_; }
-    bool per_block() const { return per_block_; }
 
     void clear(cudaStream_t stream) const {
         cuda::check(cudaMemsetAsync(cells_, 0, size_ * sizeof(T), stream), "clear GPU memory");

@@ -35,7 +35,7 @@ private:
     DeviceInfo info_;
 };
 
-class HandsTest : public ::testing::Test {
+class WorkListTest : public ::testing::Test {
 protected:
     Gpu* add_gpu(const NumaNode& node = {}) {
         gpus_.push_back(
@@ -52,17 +52,17 @@ protected:
 
     std::vector<WorkList> work_lists() const { return assign_tiles(tile_refs_, gpus_); }
 
-    struct Played {
+    struct Pass {
         std::vector<std::size_t> streamed;  // by each GPU
         double time = 0;
     };
 
     // Each GPU takes `costs` for a tile, and claims more when it is done. Checks that every tile
-    // is played once, and a resident one at home.
-    Played run_pass(std::span<const double> costs) const {
+    // runs once, and a resident one at home.
+    Pass run_pass(std::span<const double> costs) const {
         const std::vector<WorkList> assigned = work_lists();
         WorkStealingQueue shared_work(assigned, gpus_);
-        Played ran{std::vector<std::size_t>(gpus_.size())};
+        Pass ran{std::vector<std::size_t>(gpus_.size())};
         std::vector<double> clocks(shared_work.devices());
         std::vector<int> seen(tile_refs_.size());
         for (auto next = clocks.begin(); *next != HUGE_VAL;
@@ -95,19 +95,19 @@ private:
     std::vector<PlacedTileRef> tile_refs_;
 };
 
-TEST_F(HandsTest, AFasterGpuTakesMoreOfTheStreamedTiles) {
+TEST_F(WorkListTest, AFasterGpuTakesMoreOfTheStreamedTiles) {
     add_gpu();
     add_gpu();
     for (int i = 0; i < 1200; ++i) add_tile_ref(nullptr);
     EXPECT_EQ(run_pass(std::array{1.0, 1.0}).streamed, (std::vector<std::size_t>{600, 600}));
     for (const double slower : {1.5, 2.0, 3.0}) {
-        const Played ran = run_pass(std::array{slower, 1.0});
+        const Pass ran = run_pass(std::array{slower, 1.0});
         EXPECT_NEAR(ran.streamed[0], 1200 / (1 + slower), 75) << slower;
         EXPECT_LT(ran.time, 1.2 * 1200 * slower / (1 + slower)) << slower;
     }
 }
 
-TEST_F(HandsTest, EveryTileIsPlayedOnceAtAnySpeeds) {
+TEST_F(WorkListTest, EveryTileRunsOnceAtAnySpeeds) {
     std::mt19937 random(1);
     const std::array homes{add_gpu(), add_gpu(), add_gpu(), static_cast<Gpu*>(nullptr)};
     std::lognormal_distribution<double> cost(0, 2);
@@ -117,7 +117,7 @@ TEST_F(HandsTest, EveryTileIsPlayedOnceAtAnySpeeds) {
     }
 }
 
-TEST_F(HandsTest, AGpusNodeIsReadFromTheSystem) {
+TEST_F(WorkListTest, AGpusNodeIsReadFromTheSystem) {
     const testing::ScratchFolder root;
     const auto node_of = [&](std::string_view bus_id) {
         return NumaNode::of_device(bus_id, root.path());
@@ -145,7 +145,7 @@ cpu_set_t allowed_cpus() {
     return allowed;
 }
 
-TEST_F(HandsTest, AThreadStaysOnItsGpusNodeForAPass) {
+TEST_F(WorkListTest, AThreadStaysOnItsGpusNodeForAPass) {
     const cpu_set_t before = allowed_cpus();
     if (CPU_COUNT(&before) < 2) GTEST_SKIP() << "there is one CPU";
     NumaNode node{1};
@@ -164,7 +164,7 @@ TEST_F(HandsTest, AThreadStaysOnItsGpusNodeForAPass) {
     EXPECT_TRUE(is(before));
 }
 
-TEST_F(HandsTest, APinnedBufferSitsOnItsGpusNodeAndIsDealtThere) {
+TEST_F(WorkListTest, APinnedBufferSitsOnItsGpusNodeAndIsAssignedThere) {
     add_gpu({1000});
     Gpu* near = add_gpu({0});
     for (int i = 0; i < 4; ++i) {

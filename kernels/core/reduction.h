@@ -1,4 +1,4 @@
-// The reduction object: cells that many threads fold values into, `cell = cell op value`.
+// The reduction object: cells that many threads fold values into, by adding them.
 //
 //     reduction::Object<std::uint32_t> counts({.cells = n, .threads = executor.width()}, executor);
 //     counts.run(executor, rows, 4096, [&](std::size_t begin, std::size_t end, auto& cells) {
@@ -9,7 +9,6 @@
 
 #include <chrono>
 #include <cmath>
-#include <limits>
 #include <variant>
 
 #include "kernels/core/executor.h"
@@ -17,55 +16,29 @@
 
 namespace quarry::reduction {
 
+// The operations of the SQL aggregates, whose cells no threads share.
 struct Sum {
-    template <typename T>
-    static constexpr T kIdentity = 0;
-
     template <typename T>
     static T apply(T cell, T value) {
         return cell + value;
-    }
-    template <typename T>
-    static void apply_atomically(std::atomic_ref<T> cell, T value) {
-        cell.fetch_add(value, std::memory_order_relaxed);
     }
 };
 
 // NaN is greater than every number, as it is in SQL. So the order of folds never matters.
 template <bool Greatest>
 struct Extreme {
-    template <typename T>
-    static constexpr T kIdentity =
-        std::is_integral_v<T>
-            ? (Greatest ? std::numeric_limits<T>::min() : std::numeric_limits<T>::max())
-            : (Greatest ? -std::numeric_limits<T>::infinity()
-                        : std::numeric_limits<T>::quiet_NaN());
-
-    template <typename T>
-    static T apply(T cell, T value) {
-        return improves(cell, value) ? value : cell;
-    }
-    template <typename T>
-    static void apply_atomically(std::atomic_ref<T> cell, T value) {
-        T seen = cell.load(std::memory_order_relaxed);
-        while (improves(seen, value) &&
-               !cell.compare_exchange_weak(seen, value, std::memory_order_relaxed)) {
-        }
-    }
-
-private:
-    template <typename T>
-    static bool improves(T cell, T value) {
-        const auto less = [](T a, T b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
-        return Greatest ? less(cell, value) : less(value, cell);
+    static double apply(double cell, double value) {
+        const auto less = [](double a, double b) {
+            return a < b || (std::isnan(b) && !std::isnan(a));
+        };
+        return (Greatest ? less(cell, value) : less(value, cell)) ? value : cell;
     }
 };
-
 using Min = Extreme<false>;
 using Max = Extreme<true>;
 
 // What a task folds through. Cells count from 0, and are not checked.
-template <typename T, typename Op, typename Layout>
+template <typename T, typename Layout>
 class Cells : private Layout::Access {
 public:
     explicit Cells(Layout& layout) : Layout::Access(layout) {}
@@ -83,13 +56,13 @@ public:
     void fold_run(std::size_t first, std::span<const Value> values) {
         edit_run(first, values.size(), [&](std::span<T> part, std::size_t offset) {
             for (std::size_t i = 0; i < part.size(); ++i) {
-                part[i] = Op::apply(part[i], static_cast<T>(values[offset + i]));
+                part[i] += static_cast<T>(values[offset + i]);
             }
         });
     }
 };
 
-template <typename T, typename Op = Sum>
+template <typename T>
 class Object {
 public:
     // What an object of this plan allocates.
@@ -99,7 +72,7 @@ public:
             [&]<typename Layout>(std::in_place_type_t<Layout>) { return Layout::bytes(plan); });
     }
 
-    // Every cell starts as the operation's identity.
+    // Every cell starts as zero.
     Object(const Plan& plan, Executor& executor)
         : size_(plan.cells),
           strategy_(choose(plan, sizeof(T))),
@@ -116,7 +89,7 @@ public:
     void with_cells(const Body& body) {
         std::visit(
             [&]<typename Layout>(Layout& layout) {
-                Cells<T, Op, Layout> cells(layout);
+                Cells<T, Layout> cells(layout);
                 body(cells);
             },
             layout_);
@@ -170,10 +143,10 @@ public:
     }
 
 private:
-    using CellLocks = InlineLocks<T, Op, 2 * sizeof(T)>;
-    using LineLocks = InlineLocks<T, Op, kLineBytes>;
-    using Layouts = std::variant<Replicas<T, Op>, SeparateLocks<T, Op>, CellLocks, LineLocks,
-                                 AtomicCells<T, Op>>;
+    using CellLocks = InlineLocks<T, 2 * sizeof(T)>;
+    using LineLocks = InlineLocks<T, kLineBytes>;
+    using Layouts =
+        std::variant<Replicas<T>, SeparateLocks<T>, CellLocks, LineLocks, AtomicCells<T>>;
 
     static constexpr std::chrono::milliseconds kTimeSlice{20};
     static constexpr std::size_t kStepBytes = kMiB;
@@ -183,15 +156,15 @@ private:
     static auto with_layout(Strategy strategy, const Function& function) {
         switch (strategy) {
             case Strategy::full_locking:
-                return function(std::in_place_type<SeparateLocks<T, Op>>);
+                return function(std::in_place_type<SeparateLocks<T>>);
             case Strategy::optimized_locking:
                 return function(std::in_place_type<CellLocks>);
             case Strategy::cache_locking:
                 return function(std::in_place_type<LineLocks>);
             case Strategy::atomics:
-                return function(std::in_place_type<AtomicCells<T, Op>>);
+                return function(std::in_place_type<AtomicCells<T>>);
             default:
-                return function(std::in_place_type<Replicas<T, Op>>);
+                return function(std::in_place_type<Replicas<T>>);
         }
     }
 

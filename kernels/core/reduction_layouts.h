@@ -50,7 +50,7 @@ inline void prefetch_to_write(const void* address) {
 }
 
 // A copy for each thread.
-template <typename T, typename Op>
+template <typename T>
 class Replicas {
 public:
     static std::size_t bytes(const Plan& plan) { return copies(plan) * lines(plan) * kLineBytes; }
@@ -60,7 +60,7 @@ public:
 
     void clear(std::size_t first, std::size_t end) {
         for (std::size_t i = 0; i < users_.size(); ++i) {
-            std::fill(copy(i) + first, copy(i) + end, Op::template kIdentity<T>);
+            std::fill(copy(i) + first, copy(i) + end, T{});
         }
     }
 
@@ -68,7 +68,7 @@ public:
         std::copy_n(copy(0) + first, out.size(), out.data());
         for (std::size_t i = 1; i < users_.size(); ++i) {
             const T* cells = copy(i) + first;
-            for (std::size_t j = 0; j < out.size(); ++j) out[j] = Op::apply(out[j], cells[j]);
+            for (std::size_t j = 0; j < out.size(); ++j) out[j] += cells[j];
         }
     }
 
@@ -80,7 +80,7 @@ public:
         Access& operator=(const Access&) = delete;
         ~Access() { all_.give_back(index_); }
 
-        void fold(std::size_t cell, T value) { cells_[cell] = Op::apply(cells_[cell], value); }
+        void fold(std::size_t cell, T value) { cells_[cell] += value; }
 
         template <typename Edit>
         void edit_run(std::size_t first, std::size_t count, const Edit& edit) {
@@ -147,7 +147,7 @@ private:
 // One thread's use of cells that all threads share. Taking a lock waits for every earlier access,
 // so each miss would be paid in full. Instead a fold asks for its line, and is made some folds
 // later.
-template <typename T, typename Op, typename Layout>
+template <typename T, typename Layout>
 class SharedAccess {
 public:
     explicit SharedAccess(Layout& layout) : layout_(layout) {}
@@ -186,8 +186,7 @@ private:
     };
 
     void apply(const Fold& fold) {
-        layout_.edit(fold.cell, 1,
-                     [&](std::span<T> part) { part[0] = Op::apply(part[0], fold.value); });
+        layout_.edit(fold.cell, 1, [&](std::span<T> part) { part[0] += fold.value; });
     }
 
     Layout& layout_;
@@ -199,17 +198,17 @@ private:
 // `first` on, and returns how many.
 
 // A lock for each cell, in an array of its own.
-template <typename T, typename Op>
+template <typename T>
 class SeparateLocks {
 public:
-    using Access = SharedAccess<T, Op, SeparateLocks>;
+    using Access = SharedAccess<T, SeparateLocks>;
 
     static std::size_t bytes(const Plan& plan) { return plan.cells * (sizeof(T) + 1); }
 
     explicit SeparateLocks(const Plan& plan) : cells_(plan.cells), locks_(plan.cells) {}
 
     void clear(std::size_t first, std::size_t end) {
-        std::fill(cells_.data() + first, cells_.data() + end, Op::template kIdentity<T>);
+        std::fill(cells_.data() + first, cells_.data() + end, T{});
         std::fill(locks_.data() + first, locks_.data() + end, 0);
     }
     void read(std::size_t first, std::span<T> out) {
@@ -233,10 +232,10 @@ private:
 };
 
 // Groups of GroupBytes, each a lock and the cells that fit beside it. None straddles a line.
-template <typename T, typename Op, std::size_t GroupBytes>
+template <typename T, std::size_t GroupBytes>
 class InlineLocks {
 public:
-    using Access = SharedAccess<T, Op, InlineLocks>;
+    using Access = SharedAccess<T, InlineLocks>;
 
     static std::size_t bytes(const Plan& plan) { return ceil_div(plan.cells, kCells) * GroupBytes; }
 
@@ -244,10 +243,8 @@ public:
 
     // Clears the groups that begin in the range.
     void clear(std::size_t first, std::size_t end) {
-        Group empty{};
-        empty.cells.fill(Op::template kIdentity<T>);
         std::fill(groups_.data() + ceil_div(first, kCells), groups_.data() + ceil_div(end, kCells),
-                  empty);
+                  Group{});
     }
     void read(std::size_t first, std::span<T> out) {
         const Group* group = groups_.data() + first / kCells;
@@ -281,18 +278,18 @@ private:
     BigVector<Group> groups_;
 };
 
-// No locks: a change is made to the identity, and then folded in by one atomic instruction.
-template <typename T, typename Op>
+// No locks: a change is made to a zero, and then added by one atomic instruction.
+template <typename T>
 class AtomicCells {
 public:
-    using Access = SharedAccess<T, Op, AtomicCells>;
+    using Access = SharedAccess<T, AtomicCells>;
 
     static std::size_t bytes(const Plan& plan) { return plan.cells * sizeof(T); }
 
     explicit AtomicCells(const Plan& plan) : cells_(plan.cells) {}
 
     void clear(std::size_t first, std::size_t end) {
-        std::fill(cells_.data() + first, cells_.data() + end, Op::template kIdentity<T>);
+        std::fill(cells_.data() + first, cells_.data() + end, T{});
     }
     void read(std::size_t first, std::span<T> out) {
         std::copy_n(cells_.data() + first, out.size(), out.data());
@@ -301,9 +298,9 @@ public:
 
     template <typename Change>
     std::size_t edit(std::size_t first, std::size_t /*most*/, const Change& change) {
-        T value = Op::template kIdentity<T>;
+        T value{};
         change(std::span(&value, 1));
-        Op::apply_atomically(std::atomic_ref(cells_[first]), value);
+        std::atomic_ref(cells_[first]).fetch_add(value, std::memory_order_relaxed);
         return 1;
     }
 

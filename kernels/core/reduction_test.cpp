@@ -15,25 +15,25 @@ class ReductionTest : public ::testing::TestWithParam<Strategy> {
 protected:
     static Plan plan(std::size_t cells) { return {cells, GetParam(), kThreads}; }
 
-    template <typename T, typename Op>
-    std::vector<T> values_of(Object<T, Op>& object) {
+    template <typename T>
+    std::vector<T> values_of(Object<T>& object) {
         std::vector<T> values(object.size(), 77);
         object.collect(executor_, values);
         return values;
     }
 
     // Folds whole numbers, whose sums are exact in any order, and compares with a plain loop.
-    template <typename T, typename Op, typename Plain>
-    void expect_folds(const Plan& plan, T start, const Plain& plain) {
+    template <typename T>
+    void expect_folds(const Plan& plan) {
         std::mt19937 random(plan.cells);
         std::vector<std::pair<std::size_t, T>> folds(20000);
-        std::vector<T> expected(plan.cells, start);
+        std::vector<T> expected(plan.cells);
         for (auto& [cell, value] : folds) {
             cell = random() % plan.cells;
             value = static_cast<T>(random() % 1000);
-            expected[cell] = plain(expected[cell], value);
+            expected[cell] += value;
         }
-        Object<T, Op> object(plan, executor_);
+        Object<T> object(plan, executor_);
         object.run(executor_, folds.size(), 1 + random() % 500,
                    [&](std::size_t begin, std::size_t end, auto& cells) {
                        for (; begin < end; ++begin) {
@@ -48,10 +48,8 @@ protected:
 
 TEST_P(ReductionTest, FoldsAsAPlainLoopDoes) {
     for (const std::size_t cells : {1, 7, 8, 15, 16, 1000, 300001}) {
-        expect_folds<std::uint32_t, Sum>(plan(cells), 0, std::plus());
-        expect_folds<double, Sum>(plan(cells), 0, std::plus());
-        expect_folds<std::uint32_t, Min>(plan(cells), UINT32_MAX, std::ranges::min);
-        expect_folds<double, Max>(plan(cells), -HUGE_VAL, std::ranges::max);
+        expect_folds<std::uint32_t>(plan(cells));
+        expect_folds<double>(plan(cells));
     }
 }
 
@@ -59,7 +57,7 @@ TEST_P(ReductionTest, WorksWithMemoryForTwoCopies) {
     Plan tight = plan(100000);
     tight.memory_bytes = 2 * tight.cells * sizeof(double);
     EXPECT_LT(Object<double>::bytes(tight), tight.memory_bytes + 16 * kKiB);
-    expect_folds<double, Sum>(tight, 0, std::plus());
+    expect_folds<double>(tight);
 }
 
 TEST_P(ReductionTest, OverlappingRunsAndSingleFoldsAddUp) {
@@ -103,19 +101,10 @@ TEST_P(ReductionTest, UnitsRunOnceAcrossTurnsAndNeverShareScratch) {
     EXPECT_EQ(values_of(object), std::vector<std::uint32_t>(kUnits, 1));
 }
 
-TEST_P(ReductionTest, NanIsTheGreatestValue) {
-    const auto fold = [](auto& cells) {
-        cells.fold(0, NAN);
-        cells.fold(0, HUGE_VAL);
-        cells.fold(1, 3);
-        cells.fold(1, NAN);
-    };
-    Object<double, Max> greatest(plan(2), executor_);
-    greatest.with_cells(fold);
-    EXPECT_TRUE(std::isnan(values_of(greatest)[0]) && std::isnan(values_of(greatest)[1]));
-    Object<double, Min> least(plan(2), executor_);
-    least.with_cells(fold);
-    EXPECT_EQ(values_of(least), (std::vector<double>{HUGE_VAL, 3}));
+TEST(ReductionOperations, TakeNanForTheGreatestValue) {
+    EXPECT_TRUE(std::isnan(Max::apply(NAN, HUGE_VAL)) && std::isnan(Max::apply(3, NAN)));
+    EXPECT_EQ(Min::apply(NAN, HUGE_VAL), HUGE_VAL);
+    EXPECT_EQ(Min::apply(3, NAN), 3);
 }
 
 TEST_P(ReductionTest, MayHaveNoCells) {

@@ -32,7 +32,7 @@ def main() -> None:
         module = importlib.import_module(f"bench.cases.{feature}")
         if unknown := set(given.cases) - set(module.CASES):
             parser.error(f"{feature} has {', '.join(module.CASES)}, but no {', '.join(unknown)}")
-        db.run(f"SET quarry.processor = {options.processor}")
+        db.run(f"RESET ALL; SET quarry.processor = {options.processor}")
         module.run(db, options, given.cases or list(module.CASES))
 
 

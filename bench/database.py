@@ -91,6 +91,7 @@ class Database:
 
     @contextmanager
     def cluster_setting(self, name: str, value: str) -> Iterator[None]:
+        self.run("LOAD 'quarry'")  # Before 17, ALTER SYSTEM takes only settings that it knows.
         self._reload(f"ALTER SYSTEM SET {name} = '{value}'")
         try:
             yield

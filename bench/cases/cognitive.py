@@ -219,7 +219,6 @@ CASES = {"training": training, "queries": queries, "large": large}
 
 
 def run(db: Database, options: Options, names: list[str]) -> None:
-    db.run("LOAD 'quarry'")
     with db.cluster_setting("quarry.max_threads", str(CORES)):
         for name in names:
             CASES[name](db, options)

@@ -189,7 +189,6 @@ CASES = {"records": records, "sentences": sentences, "speed": speed}
 
 
 def run(db: Database, options: Options, names: list[str]) -> None:
-    db.run("LOAD 'quarry'")
     with db.cluster_setting("quarry.max_threads", str(CORES)):
         for name in names:
             CASES[name](db, options)

@@ -227,6 +227,9 @@ def at_recall(
 
 def hnsw(db: Database) -> None:
     """Every index has B-trees beside it, and the planner's choice."""
+    if not db.has_extension("vector"):
+        note("skipped, since pgvector is not installed")
+        return
     queries, topics = fill_with_sentences(db)
     cases = {
         (relation, share, column): (
@@ -259,7 +262,6 @@ def hnsw(db: Database) -> None:
         for name, (timing, recall) in results.items():
             line += f"  {name} {timing.median:6.2f} ms at {recall:.3f}"
         note(line)
-    db.run("RESET quarry.target_recall")
 
 
 GENERATED: dict[str, Callable[[Workload], None]] = {

@@ -105,7 +105,7 @@ def search(db: Database, options: Options) -> None:
 
 def wide(db: Database, options: Options) -> None:
     rows = rows_for(options, 1_000_000)
-    if not db.value("SELECT count(*) FROM pg_available_extensions WHERE name = 'vector'"):
+    if not db.has_extension("vector"):
         note("wide: skipped, since pgvector is not installed")
         return
     print(f"\nreading: {rows} x 1536 of pgvector's type, logged")

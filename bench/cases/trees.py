@@ -233,7 +233,6 @@ CASES = {
 
 
 def run(db: Database, options: Options, names: list[str]) -> None:
-    db.run("LOAD 'quarry'")
     with db.cluster_setting("quarry.max_threads", str(CORES)):
         for name in names:
             db.run(f"SET quarry.processor = {options.processor}")

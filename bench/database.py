@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import struct
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import psycopg
@@ -19,6 +20,7 @@ from psycopg import pq
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
+T = TypeVar("T")
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -175,3 +177,39 @@ class Database:
             if sum(pool.map(read, range(readers))) != len(vectors):
                 raise RuntimeError(f"could not read all of {table}")
         return vectors
+
+
+def side_by_side(statements: Iterable[str]) -> None:
+    """Each in a session of its own, as many at once as there are cores."""
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(lambda statement: Database().run(statement), statements))
+
+
+def private_megabytes(pid: int) -> float:
+    """As the kernel counts them. Shared buffers are no part of them."""
+    return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+
+
+def with_peak_memory(work: Callable[[Database], T], period: float) -> tuple[T, float]:
+    """Runs the work in a new session. Also returns that backend's private megabytes at their
+    highest, read every `period` seconds."""
+    session = Database()
+    pid = session.value("SELECT pg_backend_pid()")
+    peak = 0.0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work, session)
+        while not wait([running], period).done:
+            peak = max(peak, private_megabytes(pid))
+    return running.result(), peak
+
+
+def collect_laps(connection: psycopg.Connection[Any], pattern: str) -> list[list[float]]:
+    """A list that gets the numbers of each later notice that matches."""
+    laps: list[list[float]] = []
+
+    def take(notice: psycopg.errors.Diagnostic) -> None:
+        if found := re.match(pattern, notice.message_primary or ""):
+            laps.append([float(number) for number in found.groups()])
+
+    connection.add_notice_handler(take)
+    return laps

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
+
+BUILD = Path(os.environ.get("BUILD", "build"))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bench.database import Floats, Ids
+from bench.database import CORES, Floats, Ids
 from bench.report import measure
 
 
@@ -78,7 +78,7 @@ class Faiss:
         return np.asarray(self._index.search(queries, k)[1])
 
     def read_bandwidth(self) -> float:
-        parts = np.array_split(self._vectors.view(np.uint32), len(os.sched_getaffinity(0)))
+        parts = np.array_split(self._vectors.view(np.uint32), CORES)
         with ThreadPoolExecutor(len(parts)) as pool:
             timing = measure(lambda _: list(pool.map(np.max, parts)), range(9))
         return self._vectors.nbytes / timing.median * 1000

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ import numpy as np
 from bench import corpus
 from bench.database import CORES, Database, Floats, Ids, bigints, pgvector_value, real_array
 from bench.embeddings import ROWS, real_queries
-from bench.options import Options
+from bench.options import BUILD, Options
 from bench.peers import prepare_faiss
 from bench.report import Timing, measure, note, show, show_peer
 
@@ -21,7 +19,7 @@ K = 10
 TARGET = 0.95
 TARGETS = [0.7, 0.85, 0.875, 0.9, 0.92, 0.94, TARGET, 0.98, 0.995]
 SINGLES = 500
-PLOT = Path(os.environ.get("BUILD", "build")) / "approximate.svg"
+PLOT = BUILD / "approximate.svg"
 ENGINE_TIME = "SELECT allocation_ms + compute_ms + waiting_ms FROM quarry.last_job"
 SCAN = "SELECT id FROM {} ORDER BY vector <=> $1 LIMIT {}"
 

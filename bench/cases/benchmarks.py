@@ -6,13 +6,13 @@ import os
 import queue
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
 
-from bench.database import CORES, Database
+from bench.database import CORES, Database, side_by_side
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
 
@@ -35,11 +35,6 @@ def ours(db: Database, name: str, scale: float, check: str) -> Timing:
     timing = afresh(db, "", lambda: db.run(call), check)
     show(f"create_benchmark, scale {scale:g}", timing)
     return timing
-
-
-def side_by_side(statements: Iterable[str]) -> None:
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(lambda statement: Database().run(statement), statements))
 
 
 def copy_in_parallel(table: str, generator: subprocess.Popen[bytes]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import re
 import statistics
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,11 +11,11 @@ from typing import Any
 import numpy as np
 import psycopg
 
-from bench.database import CORES, Database, real_array
+from bench.database import CORES, Database, collect_laps, real_array
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
 
-PHASES = re.compile(
+PHASES = (
     r"train: (\d+) epochs of (\d+) tokens; reading (\S+) ms, training (\S+) ms, writing (\S+) ms"
 )
 GROUPS = 16
@@ -40,15 +39,9 @@ def make_source(db: Database, rows: int, columns: int) -> None:
 
 def train(arguments: str, runs: int) -> tuple[Timing, Timing, int]:
     """The times of the statement and of its training phase, and the tokens that it trained on."""
-    laps: list[list[float]] = []
-
-    def take(notice: psycopg.errors.Diagnostic) -> None:
-        if found := PHASES.match(notice.message_primary or ""):
-            laps.append([float(part) for part in found.groups()])
-
     with psycopg.connect(autocommit=True, options="-c client_min_messages=debug1") as connection:
         connection.execute("SELECT count(*) FROM quarry.devices")
-        connection.add_notice_handler(take)
+        laps = collect_laps(connection, PHASES)
         statement = f"SELECT quarry.train('model', 'source', replace => true{arguments})".encode()
         whole = measure(lambda _: connection.execute(statement), range(runs))
     steps = int(laps[0][0] * laps[0][1])

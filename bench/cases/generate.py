@@ -7,13 +7,13 @@ import json
 import os
 import subprocess
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from bench.database import Database
-from bench.options import Options
+from bench.database import Database, with_peak_memory
+from bench.options import BUILD, Options
 from bench.report import Timing, measure, note, show, show_peer
 
 # As our program names them, and as the peers do.
@@ -35,7 +35,7 @@ COLUMNS = json.dumps(
 
 
 def our_kernel(processor: str, values: int, law: str) -> Timing:
-    program = Path(os.environ.get("BUILD", "build")) / "distribution_bench"
+    program = BUILD / "distribution_bench"
     command = [str(program), processor, str(values), "12", *law.split()]
     times = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
     return Timing([float(time) for time in times[1:]])
@@ -247,18 +247,10 @@ def processors(db: Database, options: Options) -> None:
 def memory(db: Database, options: Options) -> None:
     """The backend's private memory at its highest, which shared buffers are no part of."""
     for rows in (1_000_000, options.rows or 100_000_000):
-        session = Database()
-        status = Path(f"/proc/{session.value('SELECT pg_backend_pid()')}/status")
-        session.run(f"CREATE UNLOGGED TABLE orders {TABLE}")
-        peak = 0
-        with ThreadPoolExecutor(1) as pool:
-            work = pool.submit(
-                session.run, f"SELECT quarry.populate('orders', {rows}, '{COLUMNS}')"
-            )
-            while not wait([work], 0.005).done:
-                peak = max(peak, int(status.read_text().split("RssAnon:")[1].split()[0]))
-            work.result()
-        note(f"{rows:>11,} rows: {peak / 1024:.1f} MB")
+        db.run(f"CREATE UNLOGGED TABLE orders {TABLE}")
+        populate = f"SELECT quarry.populate('orders', {rows}, '{COLUMNS}')"
+        _, peak = with_peak_memory(partial(Database.run, sql=populate), 0.005)
+        note(f"{rows:>11,} rows: {peak:.1f} MB")
         db.run("DROP TABLE orders")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,12 +12,12 @@ from typing import Any
 
 import psycopg
 
-from bench.database import CORES, Database
+from bench.database import CORES, Database, collect_laps
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
 from bench.tables import find
 
-PHASES = re.compile(r"itemsets: reading (\S+) ms, recoding (\S+) ms, counting (\S+) ms")
+PHASES = r"itemsets: reading (\S+) ms, recoding (\S+) ms, counting (\S+) ms"
 GIGABYTE_BASKETS = 10_500_000
 
 Itemsets = dict[frozenset[str], int]
@@ -44,12 +43,6 @@ def less(whole: Timing, part: Timing) -> Timing:
 
 def mine(support: str, processor: str, runs: int, fetches: int, kind: str = "all") -> Run:
     """A first run, which may have to start the engine or open a GPU, is not timed."""
-    laps: list[list[float]] = []
-
-    def take(notice: psycopg.errors.Diagnostic) -> None:
-        if found := PHASES.match(notice.message_primary or ""):
-            laps.append([float(time) for time in found.groups()])
-
     settings = f"-c quarry.processor={processor} -c client_min_messages=debug1"
     with psycopg.connect(autocommit=True, options=settings) as connection:
 
@@ -67,7 +60,7 @@ def mine(support: str, processor: str, runs: int, fetches: int, kind: str = "all
 
         rows = ask("items, count").fetchall()
         fetched = time("items, count", fetches, rows)
-        connection.add_notice_handler(take)
+        laps = collect_laps(connection, PHASES)
         built = time("count(*), sum(count)", runs, [(len(rows), sum(row[1] for row in rows))])
     names = ("reading", "recoding", "counting")
     phases = {name: Timing([lap[i] for lap in laps]) for i, name in enumerate(names)}

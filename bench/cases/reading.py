@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 from bench.cases.cognitive import make_source
-from bench.database import CORES, Database
+from bench.database import CORES, Database, side_by_side
 from bench.options import Options
 from bench.report import Timing, measure, note, show
 
@@ -26,13 +25,11 @@ def table(db: Database, select: str, rows: int, kind: str = "UNLOGGED TABLE") ->
     """The table `t`, for a while. `select` takes {size} rows from row {first} on."""
     chunk = rows // CORES + 1
 
-    def insert(first: int) -> None:
-        some = select.format(size=min(chunk, rows + 1 - first), first=first)
-        Database().run(f"INSERT INTO t {some}")
+    def insert(first: int) -> str:
+        return "INSERT INTO t " + select.format(size=min(chunk, rows + 1 - first), first=first)
 
     db.run(f"CREATE {kind} t AS {select.format(size=0, first=1)}")
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(insert, range(1, rows + 1, chunk)))
+    side_by_side(map(insert, range(1, rows + 1, chunk)))
     db.run(f"ALTER TABLE t SET (parallel_workers = {CORES - 1})")
     db.run("VACUUM ANALYZE t")
     yield

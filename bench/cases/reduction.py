@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 import subprocess
 from collections import defaultdict
 from pathlib import Path
 
-from bench.database import Database
-from bench.options import Options
+from bench.database import CORES, Database
+from bench.options import BUILD, Options
 from bench.report import note
 
-BUILD = Path(os.environ.get("BUILD", "build"))
 WORKLOADS = {"counts": "single 32-bit counts", "runs": "runs of 32 float64 sums"}
 CASES = ["sweep"]
 
@@ -69,9 +67,8 @@ def run(db: Database, options: Options, names: list[str]) -> None:
     output = subprocess.check_output([BUILD / "reduction_bench", str(limit)], text=True)
     (BUILD / "reduction.txt").write_text(output)
     results = parse(output)
-    cores = len(os.sched_getaffinity(0))
     for workload, rates in results.items():
-        print(f"\nreduction: {WORKLOADS[workload]} on {cores} cores, millions of folds a second")
+        print(f"\nreduction: {WORKLOADS[workload]} on {CORES} cores, millions of folds a second")
         show_table(rates)
     plot(results, BUILD / "reduction.svg")
     note(f"The plot is {BUILD / 'reduction.svg'}, and every timing is in reduction.txt beside it.")

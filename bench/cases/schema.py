@@ -6,10 +6,10 @@ import os
 import re
 import subprocess
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
-from bench.database import Database
+from bench.database import Database, with_peak_memory
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
 
@@ -24,10 +24,14 @@ def create_empty(db: Database) -> None:
     db.run("CHECKPOINT")
 
 
-def fill(db: Database, rows: int) -> None:
+def time_fill(db: Database, rows: int) -> Timing:
     each = rows // TABLES
-    written = db.value(f"SELECT sum(inserted) FROM quarry.populate_schema('chinook', {each})")
-    assert written == each * TABLES
+
+    def check(_: str, written: int) -> None:
+        assert written == each * TABLES
+
+    call = f"SELECT sum(inserted) FROM quarry.populate_schema('chinook', {each})"
+    return measure(db.value, [call], check)
 
 
 def restore(db: Database, options: Options) -> None:
@@ -39,7 +43,7 @@ def restore(db: Database, options: Options) -> None:
     theirs: list[float] = []
     for _ in range(3):
         create_empty(db)
-        ours += measure(lambda count: fill(db, count), [rows]).milliseconds
+        ours += time_fill(db, rows).milliseconds
         if not dump.exists():
             dumping = ["pg_dump", "--format=custom", "--compress=0", "--schema=chinook"]
             subprocess.run([*dumping, "--file", str(dump)], check=True)
@@ -59,16 +63,9 @@ def growth(db: Database, options: Options) -> None:
     note(f"maintenance_work_mem is {db.value('SHOW maintenance_work_mem')}")
     for rows in (largest // 100, largest // 10, largest):
         create_empty(db)
-        session = Database()
-        status = Path(f"/proc/{session.value('SELECT pg_backend_pid()')}/status")
-        peak = 0
-        with ThreadPoolExecutor(1) as pool:
-            work = pool.submit(measure, lambda pair: fill(*pair), [(session, rows)])
-            while not wait([work], 0.01).done:
-                peak = max(peak, int(status.read_text().split("RssAnon:")[1].split()[0]))
-        timing = work.result()
+        timing, peak = with_peak_memory(partial(time_fill, rows=rows), 0.01)
         each = timing.median * 1e6 / rows
-        show(f"{rows:,} rows", timing, f"{each:.0f} ns a row, {peak / 1024:.0f} MB")
+        show(f"{rows:,} rows", timing, f"{each:.0f} ns a row, {peak:.0f} MB")
     db.run(DROP)
 
 

@@ -11,7 +11,16 @@ from pathlib import Path
 import numpy as np
 from psycopg.pq.abc import PGresult
 
-from bench.database import CORES, Database, Floats, Ids, bigints, pgvector_value, real_array
+from bench.database import (
+    CORES,
+    Database,
+    Floats,
+    Ids,
+    bigints,
+    pgvector_value,
+    private_megabytes,
+    real_array,
+)
 from bench.options import Options
 from bench.peers import Faiss, Peer, Torch, pinned_bandwidth
 from bench.report import Timing, measure, note, show, show_peer
@@ -213,11 +222,6 @@ def streaming(work: Workload) -> None:
 
 def memory(work: Workload) -> None:
     """Private memory, as the kernel counts it, around a cold query."""
-
-    def private_megabytes(pid: int) -> float:
-        status = Path(f"/proc/{pid}/status").read_text()
-        return int(status.split("RssAnon:")[1].split()[0]) / 1024
-
     work.need_index()
     db = Database()
     db.run(f"SET quarry.processor = {work.size.processor}")

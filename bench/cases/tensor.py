@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 import struct
 import subprocess
-from pathlib import Path
 
-from bench.database import Database
-from bench.options import Options
+from bench.database import CORES, Database
+from bench.options import BUILD, Options
 from bench.report import Timing, measure, note, show, show_peer
 
-BUILD = Path(os.environ.get("BUILD", "build"))
 CASES = ["pairs", "methods", "expand"]
 SIZES = [5_000, 25_000, 75_000, 150_000]
 PERCENTS_SHARED = [10, 75]
@@ -51,7 +48,7 @@ def best_join(db: Database, expected: float) -> Timing:
     db.run("""SET work_mem = '256MB'; SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0;
               SET min_parallel_table_scan_size = 0; SET enable_mergejoin = off""")
     timings = []
-    for workers in 0, len(os.sched_getaffinity(0)) - 1:
+    for workers in 0, CORES - 1:
         db.run(f"SET max_parallel_workers_per_gather = {workers}")
         if "Hash Join" not in str(db.value(f"EXPLAIN (FORMAT json) {JOIN}")):
             raise RuntimeError("the peer is not a hash join")

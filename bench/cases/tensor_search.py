@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
 from psycopg.pq.abc import PGresult
 
-from bench.database import Database, bigints
+from bench.database import CORES, Database, bigints, side_by_side
 from bench.options import Options
 from bench.report import Timing, measure, note, show, show_peer
 
@@ -20,7 +18,6 @@ TERMS = 127
 QUERIES = 1000
 CHECKED = 8
 PAIRS = 64
-CORES = len(os.sched_getaffinity(0))
 
 # Seven words by Zipf's law: each place of the tree draws from 10,000 words of its own.
 WORDS = ", ".join(f"quarry.zipf(i, 10000, 1.0, {seed})" for seed in range(7))
@@ -49,11 +46,7 @@ class Workload:
         create(db, "corpus")
         create(db, "asked")
         fill = f"INSERT INTO {{}} SELECT i, {DOCUMENT} FROM generate_series({{}}, {{}}, {{}}) i"
-        with ThreadPoolExecutor(CORES) as pool:
-            parts = [
-                fill.format("corpus", first, self.rows, CORES) for first in range(1, CORES + 1)
-            ]
-            list(pool.map(lambda part: Database().run(part), parts))
+        side_by_side(fill.format("corpus", 1 + part, self.rows, CORES) for part in range(CORES))
         db.run(fill.format("asked", self.rows + 1, self.rows + QUERIES, 1))
         db.run("VACUUM ANALYZE corpus, asked")
         asked = db.prepare(f"SELECT v FROM asked ORDER BY id LIMIT {CHECKED}")()
@@ -156,8 +149,7 @@ def time_pairs(db: Database, terms: int, percent: int) -> None:
     fill = f"""INSERT INTO long SELECT {{0}},
                    quarry.tensor_agg(i::text, exp({{0}} / 20::float8) * (1 + i % 7))
                FROM generate_series({first}, {first + terms - 1}) i"""
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(lambda row: Database().run(fill.format(row)), range(PAIRS)))
+    side_by_side(map(fill.format, range(PAIRS)))
     best = db.value("SELECT max(quarry.tensor_match(l.v, q.v)) FROM long l, query q")
     search = db.prepare("SELECT s.* FROM query, quarry.tensor_search('long', v, 1) s")
     search()

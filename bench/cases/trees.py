@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import statistics
 import subprocess
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +14,11 @@ import psycopg
 
 from bench import tables
 from bench.database import CORES, Database
-from bench.options import Options
+from bench.options import BUILD, Options
 from bench.report import Timing, measure, note, show, show_peer
 from bench.tables import File, RDataset
 from bench.tree_quality import compare
 
-BUILD = Path(os.environ.get("BUILD", "build"))
 SHOWN = ("auc", "accuracy", "r2", "leaves", "seconds")
 FRESH_ROWS = 200_000
 

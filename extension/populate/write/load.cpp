@@ -143,19 +143,21 @@ void Load::advising(const Work& work) const {
 }
 
 Load::Load(const Job& job, ParseState* checked, Locking locking, WaitingIndexes* waiting)
-    : job_(job), waiting_(waiting), checks_(job, locking) {
+    : job_(job), checks_(job, locking) {
     const pg::Scratch::Use use(memory_);
-    advising([&] { write(checked, locking); });
+    advising([&] { write(checked, locking, waiting); });
 }
 
-void Load::write(ParseState* checked, Locking locking) {
+void Load::write(ParseState* checked, Locking locking, WaitingIndexes* others) {
+    WaitingIndexes own;
+    WaitingIndexes& waiting = others != nullptr ? *others : own;
     const Target& target = job_.target;
     // An enclosing query may be reading the table through an index.
     const bool in_use = target.relation()->rd_refcnt > 1;
     if (job_.frozen) require_new(target);
     Rows rows(job_, Purpose::writing);
     checks_.take_on(rows);
-    if (waiting_ != nullptr && checks_.leaves_any_to_triggers()) waiting_->build();
+    if (checks_.leaves_any_to_triggers()) waiting.build();
 
     const CommandId command = pg::call(GetCurrentCommandId, true);
     const std::unique_ptr<Partitions> pages = leaves_for_pages(job_, checks_);
@@ -176,12 +178,8 @@ void Load::write(ParseState* checked, Locking locking) {
     }
     undisturbed_ = pg::call(GetCurrentCommandId, false) == command;
     checks_.note_end(rows);
-    if (late && waiting_ != nullptr) {
-        waiting_->add(job_, pages->leaves());
-    } else if (late) {
-        const client::Activity activity(job_.name, "building indexes");
-        build_indexes(pages->leaves());
-    }
+    if (late) waiting.add(job_, pages->leaves());
+    own.build();
     checks_.verify(false);
     if (statement_ && !held) {
         statement_->end();

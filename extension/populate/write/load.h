@@ -40,12 +40,11 @@ public:
     void finish();
 
 private:
-    void write(ParseState* checked, Locking locking);
+    void write(ParseState* checked, Locking locking, WaitingIndexes* others);
     template <typename Work>
     void advising(const Work& work) const;
 
     const Job& job_;
-    WaitingIndexes* waiting_;
     pg::Scratch memory_;
     ForeignChecks checks_;
     std::optional<Statement> statement_;

@@ -300,10 +300,14 @@ void PageLoader::discard() {
     for (Leaf& leaf : leaves_) leaf.heap.discard();
 }
 
-// The statement closes the root's indexes.
-void PageLoader::finish() {
+void PageLoader::flush() {
     extend();
     write([&](std::size_t leaf, std::uint64_t rows) { count(leaf, rows); });
+}
+
+// The statement closes the root's indexes.
+void PageLoader::finish() {
+    flush();
     pg::guard([&] {
         for (Leaf& leaf : leaves_) {
             leaf.heap.finish();

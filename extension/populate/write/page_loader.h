@@ -44,6 +44,8 @@ public:
     void extend();
     void write(const Count& count);
     void discard();
+    // Extends, writes and counts, for a leader that is alone.
+    void flush();
 
     // Counts rows that have been written, for statistics and for serializable conflicts. Only the
     // leader may.

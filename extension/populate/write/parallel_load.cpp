@@ -232,8 +232,7 @@ void load_in_parallel(const Job& job, Rows& rows, PageLoader& loader) {
     const Partitions& partitions = loader.setup().partitions;
     const std::vector<Oid> leaves = partitions.oids();
     const PageLoader::Filling filling = loader.filling();
-    loader.extend();
-    loader.write([&](std::size_t leaf, std::uint64_t made) { loader.count(leaf, made); });
+    loader.flush();
 
     client::Workers workers("populate", count,
                             sizeof(Turns) + leaves.size() * sizeof(std::uint64_t));

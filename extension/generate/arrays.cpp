@@ -17,10 +17,9 @@ constexpr std::int64_t kMaxElements = 1000;
 }  // namespace
 
 Term vector(Call& call) {
-    const auto dimensions = call.constant<std::int64_t>(0, call.whole(0, call.term(0)));
-    const auto clusters =
-        call.has(1) ? call.constant<std::int64_t>(1, call.whole(1, call.term(1))) : 0;
-    const double spread = call.has(2) ? call.constant<double>(2, call.real(2, call.term(2))) : 1;
+    const std::int64_t dimensions = call.constant_whole(0);
+    const std::int64_t clusters = call.has(1) ? call.constant_whole(1) : 0;
+    const double spread = call.has(2) ? call.constant_real(2) : 1;
     checked_mixture(dimensions, call.seed(), clusters, spread);
     return {Type::vector,
             call.builder().add({.op = Op::vector,

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "extension/source/array.h"
+
 extern "C" {
 #include <catalog/pg_type_d.h>
-#include <utils/array.h>
-#include <utils/builtins.h>
 }
 
 namespace quarry::generate {
@@ -54,19 +54,12 @@ std::vector<Term> Call::list(std::size_t i) const {
         return list;
     }
     if (argument.form != Form::string) refuse(i, "a list, such as ARRAY[1, 2]");
-    auto* array = reinterpret_cast<ArrayType*>(read_literal(argument.text, TEXTARRAYOID, -1));
-    Datum* texts = nullptr;
-    bool* nulls = nullptr;
-    int count = 0;
-    pg::call(deconstruct_array, array, TEXTOID, -1, false, TYPALIGN_INT, &texts, &nulls, &count);
-    for (int at = 0; texts != nullptr && at < count; ++at) {
-        if (nulls[at]) {
-            list.push_back(terms().constant({Form::null}));
-        } else {
-            const char* element = pg::call(text_to_cstring, reinterpret_cast<::text*>(texts[at]));
-            list.push_back(terms().constant({Form::string, element}));
-        }
-    }
+    source::ArrayElements(read_literal(argument.text, TEXTARRAYOID, -1))
+        .for_each([&](pg::Value element) {
+            list.push_back(terms().constant(
+                element ? Expression{Form::string, std::string(pg::detoasted_bytes(*element))}
+                        : Expression{Form::null}));
+        });
     return list;
 }
 
@@ -130,8 +123,19 @@ Register Call::whole(std::size_t i, const Term& term) const {
     refuse(i, concat("a whole number that fits a bigint, not ", shown(*known)));
 }
 
+std::vector<double> Call::constant_reals(std::size_t i) const {
+    std::vector<double> numbers;
+    for (const Term& element : list(i)) numbers.push_back(constant<double>(i, real(i, element)));
+    return numbers;
+}
+
+std::string Call::constant_text(std::size_t i) const {
+    if (const std::optional<std::string> known = builder().known_text(text(i))) return *known;
+    refuse(i, "a constant");
+}
+
 std::int64_t Call::whole_between(std::size_t i, std::int64_t low, std::int64_t high) const {
-    const auto x = constant<std::int64_t>(i, whole(i, term(i)));
+    const std::int64_t x = constant_whole(i);
     if (x < low || x > high) refuse(i, concat("from ", low, " to ", high, ", not ", x));
     return x;
 }

@@ -43,7 +43,15 @@ public:
     std::vector<std::string> texts(std::size_t i) const;  // of a list of constants
     Register text(std::size_t i) const;
     Register share(std::size_t i) const;  // from 0 to 1
+
+    // These also require a constant.
+    double constant_real(std::size_t i) const { return constant<double>(i, real(i, term(i))); }
+    std::vector<double> constant_reals(std::size_t i) const;
+    std::int64_t constant_whole(std::size_t i) const {
+        return constant<std::int64_t>(i, whole(i, term(i)));
+    }
     std::int64_t whole_between(std::size_t i, std::int64_t low, std::int64_t high) const;
+    std::string constant_text(std::size_t i) const;
 
     // These convert what was compiled from argument i.
     Register real(std::size_t i, const Term& term) const;

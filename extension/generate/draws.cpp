@@ -48,8 +48,7 @@ Term draw_moment(Call& call, std::span<Term> ends, bool high_included) {
 std::vector<double> weight_bounds(Call& call, std::size_t count) {
     std::vector<double> bounds;
     double total = 0;
-    for (const Term& term : call.list(1)) {
-        const auto weight = call.constant<double>(1, call.real(1, term));
+    for (const double weight : call.constant_reals(1)) {
         total += weight;
         if (!(weight >= 0) || std::isinf(total)) {
             call.refuse(1, concat("finite and not negative, not ", shown(weight)));

@@ -8,6 +8,7 @@
 extern "C" {
 #include <catalog/pg_type_d.h>
 #include <nodes/makefuncs.h>
+#include <parser/parser.h>
 #include <utils/builtins.h>
 #include <utils/date.h>
 #include <utils/datum.h>
@@ -38,10 +39,6 @@ List* parameters(std::size_t count) {
     return all;
 }
 
-List* built_in(const char* name) {
-    return lappend(lappend(NIL, makeString(pstrdup("pg_catalog"))), makeString(pstrdup(name)));
-}
-
 Kind kind_of(Oid type) {
     if (type == FLOAT4OID || type == FLOAT8OID) return Kind::real;
     if (type == NUMERICOID) return Kind::decimal;
@@ -49,11 +46,6 @@ Kind kind_of(Oid type) {
 }
 
 bool is_string(Oid type) { return type == TEXTOID || type == VARCHAROID; }
-
-std::string_view bytes_in(Datum value) {
-    const text* own = pg::guard([&] { return DatumGetTextPP(value); });
-    return {VARDATA_ANY(own), VARSIZE_ANY_EXHDR(own)};
-}
 
 // In the kernels' units. Nothing for infinity, or for months.
 std::optional<std::int64_t> whole_in(Datum value, Oid type) {
@@ -96,7 +88,7 @@ void lower_rows(const Step& step, const Datums& from, Oid type) {
         if (const auto whole = is_whole ? whole_in(from.values[i], type) : std::nullopt) {
             step.out.as<std::int64_t>()[i] = *whole;
         } else if (is_string(type)) {
-            const std::string_view text = bytes_in(from.values[i]);
+            const std::string_view text = pg::detoasted_bytes(from.values[i]);
             if (text.size() > kMaxLoweredBytes)
                 throw invalid(concat("a generator takes at most ", kMaxLoweredBytes,
                                      " bytes of text from SQL"));
@@ -121,8 +113,8 @@ Term as_kernel_constant(const Terms& terms, const Term& term) {
     Term lowered = term;
     lowered.type = type_of(term.oid);
     if (term.oid == TEXTOID) {
-        if (bytes_in(*value).size() > kMaxLoweredBytes) return term;
-        lowered.value = builder.text(bytes_in(*value));
+        if (pg::detoasted_bytes(*value).size() > kMaxLoweredBytes) return term;
+        lowered.value = builder.text(pg::detoasted_bytes(*value));
         return lowered;
     }
     const Kind kind = kind_of(term.oid);
@@ -239,15 +231,15 @@ Term Evaluator::operate(const Terms& terms, const std::string& symbol, const Ter
     };
     Node* a = operand(left);
     Node* b = operand(right);
-    const A_Expr* tree =
-        pg::guard([&] { return makeA_Expr(AEXPR_OP, built_in(symbol.c_str()), a, b, -1); });
+    const A_Expr* tree = pg::guard(
+        [&] { return makeA_Expr(AEXPR_OP, SystemFuncName(pstrdup(symbol.c_str())), a, b, -1); });
     return evaluate(terms, pg::as<Node>(tree), arguments);
 }
 
 Term Evaluator::call(const Terms& terms, const char* function, std::span<const Term> arguments) {
     const FuncCall* tree = pg::guard([&] {
-        return makeFuncCall(built_in(function), parameters(arguments.size()), COERCE_EXPLICIT_CALL,
-                            -1);
+        return makeFuncCall(SystemFuncName(pstrdup(function)), parameters(arguments.size()),
+                            COERCE_EXPLICIT_CALL, -1);
     });
     return evaluate(terms, pg::as<Node>(tree), arguments);
 }

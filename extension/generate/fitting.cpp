@@ -3,6 +3,7 @@
 
 #include "extension/generate/range.h"
 #include "extension/generate/storage.h"
+#include "extension/pg/query.h"
 #include "extension/pg/vectors.h"
 
 extern "C" {
@@ -10,7 +11,6 @@ extern "C" {
 #include <catalog/pg_enum.h>
 #include <catalog/pg_type_d.h>
 #include <parser/parse_coerce.h>
-#include <utils/builtins.h>
 #include <utils/catcache.h>
 #include <utils/lsyscache.h>
 #include <utils/syscache.h>
@@ -38,13 +38,6 @@ std::string for_numeric(const ColumnType& column) {
     if (!digits) return "uniform_int(100, 99999) * 0.01";
     const int whole_digits = digits->precision - digits->scale;
     return concat("uniform(0, 1e", std::min(whole_digits, std::max(3, 3 - digits->scale)), ")");
-}
-
-std::string for_enum(Oid type) {
-    std::string labels;
-    for (const std::string& label : enum_labels(type))
-        labels += concat(labels.empty() ? "" : ", ", pg::call(quote_literal_cstr, label.c_str()));
-    return concat("choice(ARRAY[", labels, "])");
 }
 
 }  // namespace
@@ -108,7 +101,8 @@ std::string fitting_generator(const ColumnType& column, bool key) {
         default:
             break;
     }
-    if (pg::call(type_is_enum, column.base)) return for_enum(column.base);
+    if (pg::call(type_is_enum, column.base))
+        return concat("choice(ARRAY[", pg::joined(enum_labels(column.base), pg::literal), "])");
     if (const std::optional<ColumnType> element = column.element()) {
         return concat("array_of(", fitting_element(*element, fitting_generator(*element, key)),
                       ", 1, 3)");

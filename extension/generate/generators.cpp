@@ -160,6 +160,17 @@ std::string generator_names() {
     return names + kLineNumber;
 }
 
+std::vector<Spelling::Letter> letters_of(std::string_view text, std::size_t most) {
+    std::vector<Spelling::Letter> letters;
+    while (!text.empty() && letters.size() < most) {
+        const std::string_view one =
+            text.substr(0, pg_encoding_mblen(GetDatabaseEncoding(), text.data()));
+        letters.push_back(Spelling::letter(one));
+        text.remove_prefix(one.size());
+    }
+    return letters;
+}
+
 Register spell(Builder& builder, const Spelling& spelling, Register number) {
     return builder.add({Op::spell, Kind::bytes, {number, kNoRegister, kNoRegister}},
                        spelling.packed(), spelling.most_bytes());

@@ -50,6 +50,8 @@ bool is_call(const Expression& expression, std::string_view generator);
 // Of a call; null if it is not given.
 const Expression* argument_of(const Expression& call, std::size_t position, std::string_view name);
 
+// The first so many characters of a text in the server's encoding.
+std::vector<Spelling::Letter> letters_of(std::string_view text, std::size_t most = SIZE_MAX);
 Register spell(Builder& builder, const Spelling& spelling, Register number);
 
 }  // namespace quarry::generate

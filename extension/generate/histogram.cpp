@@ -78,9 +78,8 @@ QUARRY_FUNCTION(histogram_merge) {
 QUARRY_FUNCTION(histogram_send) { return pg::text_datum(state_in(call[0])->histogram().bytes()); }
 
 QUARRY_FUNCTION(histogram_receive) {
-    const bytea* bytes = pg::guard([&] { return DatumGetByteaPP(call[0]); });
     State* state = State::make(CurrentMemoryContext, 0);
-    state->histogram().restore({VARDATA_ANY(bytes), VARSIZE_ANY_EXHDR(bytes)});
+    state->histogram().restore(pg::detoasted_bytes(call[0]));
     return PointerGetDatum(state);
 }
 

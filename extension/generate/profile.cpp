@@ -32,9 +32,6 @@ struct Code {
     Register times(Register a, Whole b) const {
         return builder.combine(Op::multiply, a, builder.whole(b));
     }
-    Register part(Op op, Register a, Whole b) const {
-        return builder.add({op, Kind::whole, {a, kNoRegister, kNoRegister}, {b}});
-    }
     Register scaled(Register a, Register real) const {
         return builder.convert(builder.combine(Op::multiply, a, real), Kind::whole, Rounding::down);
     }
@@ -74,10 +71,7 @@ public:
           null_share_(number(kNulls, 0, 1, 0)),
           n_distinct_(number(kDistinct, -1, 1e18, 0)) {
         if (rows_ > kMaxRows) throw invalid(concat("profile makes at most ", kMaxRows, " rows"));
-        if (call.has(kShares)) {
-            for (const Term& share : call.list(kShares))
-                shares_.push_back(call.constant<double>(kShares, call.real(kShares, share)));
-        }
+        if (call.has(kShares)) shares_ = call.constant_reals(kShares);
         if (shares_.size() != common_.size()) call.refuse(kShares, "one for each common value");
         if (!std::ranges::all_of(shares_, [](double x) { return x > 0 && x <= 1; }) ||
             std::accumulate(shares_.begin(), shares_.end(), null_share_) > 1.01) {
@@ -92,13 +86,13 @@ public:
         count_rows();
         const Line line = this->line();
         const Register row = code_.less(builder.add({Op::row}), builder.whole(first_row()));
-        const Register lap = code_.part(Op::floor_divide, row, rows_);
+        const Register lap = builder.floor(Op::floor_divide, row, rows_);
         // Each further lap starts elsewhere, so that it meets other values of the other columns.
         const Register shift =
-            code_.permuted(code_.part(Op::floor_modulo, lap, kMaxRows), kMaxRows, call_.seed());
+            code_.permuted(builder.floor(Op::floor_modulo, lap, kMaxRows), kMaxRows, call_.seed());
         const Register start =
             builder.select(code_.passed(lap, {1}), std::array{builder.whole(0), shift});
-        const Register place = code_.part(Op::floor_modulo, code_.add(row, start), rows_);
+        const Register place = builder.floor(Op::floor_modulo, code_.add(row, start), rows_);
         Term term = value(line, rank(place), lap);
         if (null_share_ > 0) {
             const Register lot = code_.permuted(place, rows_, derive_seed(call_.seed(), "nulls"));
@@ -114,7 +108,7 @@ private:
 
     double number(Parameter i, double low, double high, double otherwise) const {
         if (!call_.has(i)) return otherwise;
-        const auto x = call_.constant<double>(i, call_.real(i, call_.term(i)));
+        const double x = call_.constant_real(i);
         if (!(x >= low && x <= high))
             call_.refuse(i, concat("from ", shown(low), " to ", shown(high), ", not ", shown(x)));
         return x;
@@ -252,17 +246,6 @@ private:
         return on_grid(line, [type](Register x) { return Term{type, x}; });
     }
 
-    static Spelling::Alphabet letters_of(std::string_view text, std::size_t most) {
-        Spelling::Alphabet letters;
-        while (!text.empty() && letters.size() < most) {
-            const std::string_view one =
-                text.substr(0, pg_encoding_mblen(GetDatabaseEncoding(), text.data()));
-            letters.push_back(Spelling::letter(one));
-            text.remove_prefix(one.size());
-        }
-        return letters;
-    }
-
     // Each place takes the letters that the bounds have there, which keeps a format. Where that
     // gives too few texts, the last places take more letters, and then places are added.
     std::optional<Line> text_line() const {
@@ -375,7 +358,7 @@ private:
         }
         Builder& builder = code_.builder;
         const Register run = code_.passed(rank, ends);
-        const Register pair = code_.part(Op::floor_divide, run, 2);
+        const Register pair = builder.floor(Op::floor_divide, run, 2);
         const Register which =
             builder.combine(Op::least, pair, builder.whole(std::ssize(texts) - 1));
         if (rest_rows_ == 0) return literals(texts, which);
@@ -388,7 +371,7 @@ private:
             code_.scaled(builder.combine(Op::greatest, among_rest, builder.whole(0)),
                          builder.real(density)),
             builder.whole(values - 1));
-        const Register is_common = code_.part(Op::floor_modulo, run, 2);
+        const Register is_common = builder.floor(Op::floor_modulo, run, 2);
         if (!line.value) {
             const Register listed = code_.add(k, builder.whole(std::ssize(texts)));
             texts.insert(texts.end(), bounds_.begin(), bounds_.end());
@@ -424,14 +407,14 @@ private:
         Register rank = place;
         if (traders > 0) {
             const Whole count = rows_ / 100 * traders + std::min(rows_ % 100, traders);
-            const Register seat = code_.part(Op::floor_modulo, place, 100);
+            const Register seat = builder.floor(Op::floor_modulo, place, 100);
             const Register own =
-                code_.add(code_.times(code_.part(Op::floor_divide, place, 100), traders), seat);
+                code_.add(code_.times(builder.floor(Op::floor_divide, place, 100), traders), seat);
             const Register other = code_.permuted(
                 builder.combine(Op::least, own, builder.whole(count - 1)), count, call_.seed());
             const Register traded =
-                code_.add(code_.times(code_.part(Op::floor_divide, other, traders), 100),
-                          code_.part(Op::floor_modulo, other, traders));
+                code_.add(code_.times(builder.floor(Op::floor_divide, other, traders), 100),
+                          builder.floor(Op::floor_modulo, other, traders));
             rank = builder.select(code_.passed(seat, {traders}), std::array{traded, place});
         }
         return wanted >= shuffled ? rank : code_.less(builder.whole(rows_ - 1), rank);

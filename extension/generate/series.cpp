@@ -110,8 +110,8 @@ Term shuffle(Call& call) {
     };
     if (call.has(2) && size <= INT64_MAX && call.constant<double>(2, call.share(2)) != 0) {
         const auto unit = static_cast<std::int64_t>(size);
-        return permuted(call, value_at(terms.floor(Op::floor_modulo, place, unit)), range,
-                        terms.floor(Op::floor_divide, place, unit));
+        return permuted(call, value_at(builder.floor(Op::floor_modulo, place, unit)), range,
+                        builder.floor(Op::floor_divide, place, unit));
     }
     if (rows.rows > 0 && (rows.first < 1 || rows.first + (rows.rows - 1) > size)) {
         throw invalid(concat("shuffle has values for rows 1 to ", Decimal{size}.text(), ", not ",
@@ -135,16 +135,15 @@ Term key(Call& call) { return call.term(0); }
 
 // The table puts a parent's key in the place of this value.
 Term reference(Call& call) {
-    const double skew = call.has(0) ? call.constant<double>(0, call.real(0, call.term(0))) : 0;
+    const double skew = call.has(0) ? call.constant_real(0) : 0;
     if (!(skew >= 0) || std::isinf(skew))
         call.refuse(0, concat("finite and not negative, not ", shown(skew)));
     Pick pick{.skew = skew};
-    if (call.has(3)) pick.n_distinct = call.constant<double>(3, call.real(3, call.term(3)));
+    if (call.has(3)) pick.n_distinct = call.constant_real(3);
     if (call.has(3) &&
         (!(pick.n_distinct >= -1) || pick.n_distinct == 0 || std::isinf(pick.n_distinct)))
         call.refuse(3, "a count, or from -1 to below 0");
-    for (const Term& share : call.has(4) ? call.list(4) : std::vector<Term>())
-        pick.shares.push_back(call.constant<double>(4, call.real(4, share)));
+    if (call.has(4)) pick.shares = call.constant_reals(4);
     if (!std::ranges::all_of(pick.shares, [](double share) { return share >= 0 && share <= 1; }))
         call.refuse(4, "from 0 to 1");
     if (call.has(5)) pick.common = call.texts(5);
@@ -156,11 +155,10 @@ Term reference(Call& call) {
 }
 
 Term table_rows(Call& call) {
-    const std::optional<std::string> table = call.builder().known_text(call.text(0));
-    if (!table) call.refuse(0, "a constant");
+    const std::string table = call.constant_text(0);
     if (!call.scope().row_count)
         throw invalid("row_count serves only the columns of populate and populate_schema");
-    return call.terms().whole(call.scope().row_count(*table));
+    return call.terms().whole(call.scope().row_count(table));
 }
 
 }  // namespace quarry::generate

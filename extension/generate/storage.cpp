@@ -77,7 +77,7 @@ Term with_precision(const Terms& terms, const Term& term, Rounding rounding, std
     Builder& builder = terms.builder();
     const Register raised = builder.combine(
         Op::add, term.value, builder.whole(rounding == Rounding::down ? 0 : unit / 2));
-    return {term.type, builder.combine(Op::multiply, terms.floor(Op::floor_divide, raised, unit),
+    return {term.type, builder.combine(Op::multiply, builder.floor(Op::floor_divide, raised, unit),
                                        builder.whole(unit))};
 }
 

@@ -201,10 +201,6 @@ Term Terms::settled(const Term& term) const {
     return as(term, type);
 }
 
-Register Terms::floor(Op op, Register x, std::int64_t unit) const {
-    return builder_.add({op, Kind::whole, {x, kNoRegister, kNoRegister}, {unit}});
-}
-
 // Adds or subtracts the offset of the session's time zone, from a table of its changes. A local
 // time that is skipped or repeated is read as PostgreSQL reads it.
 Register Terms::shift_zone(Register moment, Op direction) const {
@@ -225,7 +221,8 @@ Register Terms::shift_zone(Register moment, Op direction) const {
         offsets.push_back(after * kSecond);
         now = change;
     }
-    const Register period = builder_.bucket(floor(Op::floor_divide, moment, kSecond), changes);
+    const Register period =
+        builder_.bucket(builder_.floor(Op::floor_divide, moment, kSecond), changes);
     return builder_.combine(direction, moment,
                             builder_.table(period, std::span<const std::int64_t>(offsets)));
 }
@@ -235,8 +232,8 @@ Term Terms::as_moment(const Term& term, Type type) const {
     if (term.type == Type::date)
         local = builder_.combine(Op::multiply, local, builder_.whole(kDay));
     if (term.type == Type::timestamptz) local = shift_zone(local, Op::add);
-    if (type == Type::date) return {type, floor(Op::floor_divide, local, kDay)};
-    if (type == Type::time) return {type, floor(Op::floor_modulo, local, kDay)};
+    if (type == Type::date) return {type, builder_.floor(Op::floor_divide, local, kDay)};
+    if (type == Type::time) return {type, builder_.floor(Op::floor_modulo, local, kDay)};
     return {type, type == Type::timestamptz ? shift_zone(local, Op::subtract) : local};
 }
 
@@ -316,7 +313,7 @@ Term Terms::shift(Op op, const Term& start, const Term& step) const {
     }
     const Term from = as(start, start.type == Type::date ? Type::timestamp : start.type);
     const Register sum = builder_.combine(op, from.value, as(step, Type::interval).value);
-    return {from.type, from.type == Type::time ? floor(Op::floor_modulo, sum, kDay) : sum};
+    return {from.type, from.type == Type::time ? builder_.floor(Op::floor_modulo, sum, kDay) : sum};
 }
 
 bool Terms::has_months(const Term& term) const {

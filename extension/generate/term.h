@@ -114,8 +114,6 @@ public:
     // Whether it is a quoted interval that only SQL can calculate with.
     bool has_months(const Term& term) const;
 
-    Register floor(Op op, Register x, std::int64_t unit) const;
-
 private:
     Term number(const std::string& text) const;
     Term read(const std::string& text, Type type, std::int32_t modifier = -1) const;

@@ -30,12 +30,6 @@ Register entry(Builder& builder, WordList list, std::uint64_t seed) {
                          entries(list));
 }
 
-std::string constant_text(Call& call) {
-    const std::optional<std::string> text = call.builder().known_text(call.text(0));
-    if (!text) call.refuse(0, "a constant");
-    return *text;
-}
-
 Term spelled_key(Call& call, const Spelling& spelling) {
     return {Type::text, spell(call.builder(), spelling, key_digit(call, spelling.size()))};
 }
@@ -58,21 +52,13 @@ Term letters(Call& call) { return {Type::text, counted_out(call, {Op::letters}, 
 Term bytes(Call& call) { return {Type::bytes, counted_out(call, {Op::bytes}, kMaxBytes, 1)}; }
 
 Term pattern(Call& call) {
-    const std::string text = constant_text(call);
+    const std::string text = call.constant_text(0);
     if (call.keyed()) return spelled_key(call, Spelling::of_pattern(text));
     return {Type::text, made_up(call, Op::pattern, text.size(), text)};
 }
 
 Term regex(Call& call) {
-    const std::string text = constant_text(call);
-    std::vector<Spelling::Letter> letters;
-    for (std::string_view rest = text; !rest.empty();) {
-        const std::string_view character =
-            rest.substr(0, pg_encoding_mblen(GetDatabaseEncoding(), rest.data()));
-        letters.push_back(Spelling::letter(character));
-        rest.remove_prefix(character.size());
-    }
-    const Regex regex(letters);
+    const Regex regex(letters_of(call.constant_text(0)));
     // This refuses one that is too long, before its places are listed.
     const Register any = made_up(call, Op::regex, regex.most_bytes(), regex.packed());
     return call.keyed() ? spelled_key(call, regex.spelling()) : Term{Type::text, any};

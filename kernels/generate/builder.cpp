@@ -164,6 +164,10 @@ Register Builder::combine(Op op, Register a, Register b) {
     return add({op, kind, {convert(a, kind), convert(b, kind), kNoRegister}});
 }
 
+Register Builder::floor(Op op, Register x, std::int64_t unit) {
+    return add({op, Kind::whole, {x, kNoRegister, kNoRegister}, {unit}});
+}
+
 Register Builder::convert(Register x, Kind kind, Rounding rounding) {
     if ((*this)[x].kind == kind) return x;
     const Op op = kind == Kind::real    ? Op::to_real

@@ -44,6 +44,8 @@ public:
 
     // The operands are first brought to the wider of their kinds: whole, decimal, real.
     Register combine(Op op, Register a, Register b);
+    // By Op::floor_divide or Op::floor_modulo, of a whole number.
+    Register floor(Op op, Register x, std::int64_t unit);
     Register convert(Register x, Kind kind, Rounding rounding = Rounding::nearest);
     Register check(Register x, std::int64_t low, std::int64_t high, std::string_view type);
 

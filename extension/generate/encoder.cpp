@@ -137,7 +137,7 @@ Datums Encoder::cast(Datums own, std::size_t rows) {
     pg::guard([&] {
         for (std::size_t i = 0; i < rows; ++i) {
             CHECK_FOR_INTERRUPTS();
-            const NullableDatum result = cast_({own.values[i], own.is_null(i)});
+            const NullableDatum result = cast_(own.at(i));
             datums_[i] = result.value;
             nulls[i] = result.isnull;
         }

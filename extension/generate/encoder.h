@@ -13,12 +13,45 @@ struct Datums {
     const bool* nulls = nullptr;  // null if there are none
 
     bool is_null(std::size_t row) const { return nulls != nullptr && nulls[row]; }
+    NullableDatum at(std::size_t row) const { return {values[row], is_null(row)}; }
+    pg::Value value(std::size_t row) const {
+        return is_null(row) ? std::nullopt : pg::Value(values[row]);
+    }
     bool has_nulls(std::size_t rows) const {
         return nulls != nullptr && std::memchr(nulls, 1, rows) != nullptr;
     }
     Datums from(std::size_t row) const {
         return {values + row, nulls == nullptr ? nullptr : nulls + row};
     }
+};
+
+// Some columns of a block while they are filled, in the current memory context.
+class NewColumns {
+public:
+    NewColumns(std::size_t columns, std::size_t rows)
+        : columns_(columns),
+          rows_(rows),
+          values_(static_cast<Datum*>(pg::call(palloc, columns * rows * sizeof(Datum)))),
+          nulls_(static_cast<bool*>(pg::call(palloc, columns * rows))) {}
+
+    void set(std::size_t column, std::size_t row, NullableDatum value) {
+        const std::size_t place = column * rows_ + row;
+        values_[place] = value.value;
+        nulls_[place] = value.isnull;
+    }
+
+    std::vector<Datums> columns() const {
+        std::vector<Datums> all(columns_);
+        for (std::size_t i = 0; i < columns_; ++i)
+            all[i] = {values_ + i * rows_, nulls_ + i * rows_};
+        return all;
+    }
+
+private:
+    std::size_t columns_;
+    std::size_t rows_;
+    Datum* values_;
+    bool* nulls_;
 };
 
 class Encoder {

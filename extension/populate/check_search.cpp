@@ -61,25 +61,17 @@ public:
         const TargetColumn& column = target_.columns[position];
         Sample values;
         MemoryContext lasting = CurrentMemoryContext;
-        const auto keep = [&](Datum value, bool null) {
-            const FormData_pg_attribute& form =
-                *TupleDescAttr(target_.relation()->rd_att, column.number - 1);
+        const FormData_pg_attribute& form = target_.attribute(column);
+        const auto keep = [&](NullableDatum x) {
             const pg::InContext outer(lasting);
-            values.push_back(
-                {null ? 0 : pg::call(datumCopy, value, form.attbyval, int{form.attlen}), null});
+            x.value = x.isnull ? 0 : pg::call(datumCopy, x.value, form.attbyval, int{form.attlen});
+            values.push_back(x);
         };
         const ErrorData* error = pg::attempt([&] {
             const pg::Scratch scratch;
             const pg::Scratch::Use use(scratch);
             if (!column.supplied()) {
-                NullableDatum value{0, true};
-                pg::guard([&] {
-                    if (column.default_value == nullptr) return;
-                    value.value = ExecEvalExpr(
-                        ExecInitExpr(expression_planner(column.default_value), nullptr),
-                        CreateStandaloneExprContext(), &value.isnull);
-                });
-                keep(value.value, value.isnull);
+                keep(column.evaluate_default());
                 return values.resize(kSampleRows, values[0]);
             }
             generate::TableRequest request = request_;
@@ -89,7 +81,7 @@ public:
                 {column.name, column.type, text == "NULL" ? text : stand_in(column, text)});
             for (generate::Table table(request); values.size() < kSampleRows;) {
                 for (std::size_t row = 0, rows = table.next(); row < rows; ++row)
-                    keep(table.columns()[0].values[row], table.columns()[0].is_null(row));
+                    keep(table.columns()[0].at(row));
             }
         });
         return error == nullptr ? values : Sample();
@@ -190,7 +182,7 @@ public:
         std::string helper = "_case";
         const auto is_taken = [&] {
             return pg::find_column(target_.relation(), helper) ||
-                   std::ranges::count(target_.helpers, helper, &generate::ColumnText::name) > 0;
+                   target_.find_helper(helper) != nullptr;
         };
         for (int number = 2; is_taken(); ++number) helper = concat("_case", number);
         if (cases_.size() > 1) target_.helpers.push_back({helper, choice_of_case()});

@@ -84,18 +84,12 @@ private:
         });
     }
 
-    bool refers(std::size_t column) const {
-        return std::ranges::any_of(target_.foreign_keys, [&](const ForeignKey& key) {
-            return contains(key.columns, column);
-        });
-    }
-
     // Its values are needed before a cycle is closed, so a key that closes one can only match them.
     bool refers_too_late(std::size_t column) const {
         const auto has_it = [&](const ForeignKey& key) {
             return !key.closing && contains(key.columns, column);
         };
-        return columns_[column].awaited && refers(column) &&
+        return columns_[column].awaited && target_.in_foreign_key(column) &&
                use_of(columns_[column]) == Use::reference &&
                std::ranges::none_of(target_.foreign_keys, has_it);
     }
@@ -122,7 +116,9 @@ private:
         if (own.default_value == nullptr || own.awaited || own.foreseen) return true;
         if (own.sequence == InvalidOid && job_.rules.refuse(column, own.default_value)) return true;
         if (!lifelike_) return lags_behind_keys(own);
-        if (refers(column) || default_generator(column, limits_).states().size() > 1) return true;
+        if (target_.in_foreign_key(column) ||
+            default_generator(column, limits_).states().size() > 1)
+            return true;
         if (own.sequence != InvalidOid && own.is_integer()) return may_move(own) && !cycles(own);
         const auto binds = [&](const Rule& rule) {
             return contains(rule.columns, column) && (rule.name.empty() || rule.columns.size() > 1);
@@ -255,15 +251,12 @@ private:
             std::ranges::any_of(target_.foreign_keys, is_cyclic))
             return std::nullopt;
         for (const ForeignKey& parent : target_.foreign_keys) {
-            const auto chooses = [&](std::size_t other) {
-                return use_of(columns_[other]) == Use::reference;
-            };
             const auto overlaps = [&](const ForeignKey& other) {
                 return &other != &parent && overlap(other.columns, parent.columns);
             };
             if (!contains(key.columns, parent.columns) ||
                 key.columns.size() != parent.columns.size() + 1 ||
-                !std::ranges::all_of(parent.columns, chooses) ||
+                !are_references(target_, parent.columns) ||
                 std::ranges::any_of(target_.foreign_keys, overlaps)) {
                 continue;
             }
@@ -320,8 +313,9 @@ private:
         }
         // The caller's own generators join in where they can, unless the key is all the caller's
         // affair.
-        if (!lifelike_ &&
-            std::ranges::none_of(key.columns, [&](std::size_t column) { return refers(column); }))
+        if (!lifelike_ && std::ranges::none_of(key.columns, [&](std::size_t column) {
+                return target_.in_foreign_key(column);
+            }))
             return;
         for (const std::size_t column : key.columns) {
             const Expression given = columns_[column].expression();

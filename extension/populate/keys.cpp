@@ -102,6 +102,12 @@ Use use_of(const TargetColumn& column) {
     return any_part(whole, varies) ? Use::free : Use::constant;
 }
 
+bool are_references(const Target& target, const Columns& columns) {
+    return std::ranges::all_of(columns, [&](std::size_t column) {
+        return use_of(target.columns[column]) == Use::reference;
+    });
+}
+
 generate::TableRequest request_for(const Target& target, generate::RowRange range,
                                    std::uint64_t seed) {
     generate::TableRequest request{.columns = {}, .range = range, .seed = seed, .job = "populate"};
@@ -145,8 +151,7 @@ Keys::Keys(const Target& target, const Rules& rules, generate::RowRange range,
     generate::TableRequest request = request_for(target, range, 0);
     request.pick = [&](std::size_t i, const generate::Pick& pick, generate::Builder& builder) {
         const std::size_t column = target.position(request.columns[i].name);
-        const auto has_it = [&](const ForeignKey& key) { return contains(key.columns, column); };
-        if (pick.values == 0 && std::ranges::none_of(target.foreign_keys, has_it)) {
+        if (pick.values == 0 && !target.in_foreign_key(column)) {
             throw generate::invalid("reference needs a foreign key",
                                     "Add one, or name the table: reference(parent => 'users').");
         }

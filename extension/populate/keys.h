@@ -18,6 +18,7 @@ enum class Use : std::uint8_t {
     reference
 };
 Use use_of(const TargetColumn& column);
+bool are_references(const Target& target, const Columns& columns);
 
 // The request for a table's supplied columns, with no questions answered.
 generate::TableRequest request_for(const Target& target, generate::RowRange range,

@@ -139,12 +139,9 @@ void follow_parents(Target& target, const Job& job, std::size_t column) {
         const auto names_it = [&](std::size_t part) {
             return &target.foreign_key_of(target.columns[part].name) == &key;
         };
-        const auto is_made = [&](std::size_t part) {
-            return use_of(target.columns[part]) == Use::reference;
-        };
         const auto through = std::ranges::find_if(key.columns, names_it);
         if (key.closing || key.ahead || through == key.columns.end() ||
-            !std::ranges::all_of(key.columns, is_made))
+            !are_references(target, key.columns))
             continue;
         const std::optional<pg::Column> first = first_time(job, key);
         if (!first) continue;
@@ -153,7 +150,7 @@ void follow_parents(Target& target, const Job& job, std::size_t column) {
         zoned |= generate::type_of(first->type) == Type::timestamptz;
     }
     if (times.empty() || pg::find_column(target.relation(), "_since") ||
-        std::ranges::count(target.helpers, "_since", &generate::ColumnText::name) > 0)
+        target.find_helper("_since") != nullptr)
         return;
     const auto year = [&](int number) {
         return concat(zoned ? "timestamptz '" : "timestamp '", number,

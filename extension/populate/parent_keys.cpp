@@ -133,10 +133,10 @@ void ParentKeys::describe_columns(const Request& request) {
     const ForeignKey& key = *request.source.key;
     const pg::OpenRelation parent(key.parent);
     for (const std::size_t place : request.source.places) {
-        const pg::Column named = pg::named_column(parent.get(), key.parent_columns[place]);
-        const FormData_pg_attribute& attribute = *TupleDescAttr(parent->rd_att, named.number - 1);
-        Column column{named.name,
-                      {named.type, attribute.atttypmod},
+        const FormData_pg_attribute& attribute =
+            attribute_named(parent.get(), key.parent_columns[place]);
+        Column column{NameStr(attribute.attname),
+                      {attribute.atttypid, attribute.atttypmod},
                       InvalidOid,
                       attribute.attcollation,
                       attribute.attlen,

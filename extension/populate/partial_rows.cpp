@@ -101,8 +101,7 @@ std::size_t PartialRows::next() {
 // A value is copied once for each run of lines, since a later line may need another block.
 std::vector<generate::Datums> PartialRows::parents_of(std::span<const ChildLines::Line> lines) {
     const std::size_t count = lines.size();
-    auto* values = static_cast<Datum*>(pg::call(palloc, columns_.size() * count * sizeof(Datum)));
-    auto* nulls = static_cast<bool*>(pg::call(palloc, columns_.size() * count));
+    generate::NewColumns found(columns_.size(), count);
     const std::vector<const TargetColumn*> supplied = job_.target.supplied();
     const auto is_outside = [&](const ChildLines::Line& line) {
         return line.parent < begin_ || line.parent >= end_;
@@ -116,26 +115,23 @@ std::vector<generate::Datums> PartialRows::parents_of(std::span<const ChildLines
         }
         last = std::ranges::find_if(lines.subspan(first), is_outside) - lines.begin();
         for (std::size_t i = 0; i < columns_.size(); ++i) {
-            const FormData_pg_attribute& form =
-                *TupleDescAttr(job_.target.relation()->rd_att, supplied[places_[i]]->number - 1);
+            const FormData_pg_attribute& form = job_.target.attribute(*supplied[places_[i]]);
             pg::guard([&] {
-                for (std::size_t line = first, to = i * count + first; line < last; ++line, ++to) {
-                    const std::size_t from = lines[line].parent - begin_;
-                    nulls[to] = columns_[i].is_null(from);
-                    values[to] = nulls[to] ? 0 : columns_[i].values[from];
-                    if (form.attbyval || nulls[to]) continue;
-                    values[to] = line > first && lines[line].parent == lines[line - 1].parent
-                                     ? values[to - 1]
-                                     : datumCopy(values[to], false, form.attlen);
+                Datum copy = 0;
+                for (std::size_t line = first; line < last; ++line) {
+                    NullableDatum value = columns_[i].at(lines[line].parent - begin_);
+                    if (value.isnull) value.value = 0;
+                    if (!form.attbyval && !value.isnull) {
+                        if (line == first || lines[line].parent != lines[line - 1].parent)
+                            copy = datumCopy(value.value, false, form.attlen);
+                        value.value = copy;
+                    }
+                    found.set(i, line, value);
                 }
             });
         }
     }
-    std::vector<generate::Datums> found;
-    found.reserve(columns_.size());
-    for (std::size_t i = 0; i < columns_.size(); ++i)
-        found.push_back({values + i * count, nulls + i * count});
-    return found;
+    return found.columns();
 }
 
 bool is_self_contained(const Job& job, const std::vector<std::string>& names) {
@@ -171,8 +167,7 @@ PrecomputedKeys unwritten_rows(const Job& job, const ForeignKey& key) {
             const pg::Scratch::Use inside(block_memory);
             for (std::size_t number = 0; number < count; ++number) {
                 for (std::size_t i = 0; const generate::Datums& column : rows.columns())
-                    row[i++] =
-                        column.is_null(number) ? std::nullopt : pg::Value(column.values[number]);
+                    row[i++] = column.value(number);
                 receive(row);
             }
         }

@@ -9,11 +9,8 @@ namespace {
 std::int64_t slots_needed(const Job& job, const UniqueKey& key) {
     std::int64_t parents = 1;
     for (const ForeignKey& parent : job.target.foreign_keys) {
-        const auto refers = [&](std::size_t column) {
-            return use_of(job.target.columns[column]) == Use::reference;
-        };
         if (!parent.closing && !job.target.is_per(parent) &&
-            contains(key.columns, parent.columns) && std::ranges::all_of(parent.columns, refers))
+            contains(key.columns, parent.columns) && are_references(job.target, parent.columns))
             parents = std::max(parents, job.parent_rows(parent));
     }
     const std::int64_t rows =

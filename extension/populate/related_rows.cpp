@@ -5,7 +5,7 @@
 extern "C" {
 #include <catalog/namespace.h>
 #include <catalog/pg_type_d.h>
-#include <nodes/value.h>
+#include <parser/parser.h>
 #include <utils/datum.h>
 #include <utils/typcache.h>
 }
@@ -47,9 +47,7 @@ public:
             cast_ = generate::Cast::find(input.base, -1, type_).value_or(generate::Cast());
         const Oid function = pg::guard([&] {
             if (sign_ != 0) return lookup_type_cache(type_.base, TYPECACHE_CMP_PROC)->cmp_proc;
-            List* plus =
-                lappend(lappend(NIL, makeString(pstrdup("pg_catalog"))), makeString(pstrdup("+")));
-            const Oid sum = OpernameGetOprid(plus, type_.base, type_.base);
+            const Oid sum = OpernameGetOprid(SystemFuncName(pstrdup("+")), type_.base, type_.base);
             return sum == InvalidOid ? InvalidOid : get_opcode(sum);
         });
         if (function == InvalidOid)
@@ -106,22 +104,15 @@ public:
     }
 
     std::vector<Datums> find(const generate::Supply::Block& block) {
-        std::vector<Datums> found(attributes_);
+        generate::NewColumns found(attributes_, block.rows);
         pg::guard([&] {
-            auto* values = static_cast<Datum*>(palloc(attributes_ * block.rows * sizeof(Datum)));
-            auto* nulls = static_cast<bool*>(palloc(attributes_ * block.rows));
             std::array<NullableDatum, INDEX_MAX_KEYS> own;
             for (std::size_t row = 0; row < block.rows; ++row) {
                 find(block.inputs, row, {own.data(), attributes_});
-                for (std::size_t i = 0; i < attributes_; ++i) {
-                    values[i * block.rows + row] = own[i].value;
-                    nulls[i * block.rows + row] = own[i].isnull;
-                }
+                for (std::size_t i = 0; i < attributes_; ++i) found.set(i, row, own[i]);
             }
-            for (std::size_t i = 0; i < attributes_; ++i)
-                found[i] = {values + i * block.rows, nulls + i * block.rows};
         });
-        return found;
+        return found.columns();
     }
 
 private:
@@ -175,8 +166,7 @@ void fold_children(const Job& child, const ForeignKey& key, std::span<const Name
         const auto same_key = [&](std::size_t a, std::size_t b) {
             for (std::size_t i = 0; i < casts.size(); ++i) {
                 const FormData_pg_attribute& form =
-                    *TupleDescAttr(child.target.relation()->rd_att,
-                                   child.target.columns[key.columns[i]].number - 1);
+                    child.target.attribute(child.target.columns[key.columns[i]]);
                 if (!datumIsEqual(columns[i].values[a], columns[i].values[b], form.attbyval,
                                   form.attlen))
                     return false;
@@ -190,8 +180,7 @@ void fold_children(const Job& child, const ForeignKey& key, std::span<const Name
                                               : folds[i - casts.size()].of_none();
                 for (; next < rows && same_key(first, next); ++next) {
                     for (std::size_t i = casts.size(); Fold & fold : folds) {
-                        fold.add(run[i],
-                                 fold.of_one({columns[i].values[next], columns[i].is_null(next)}));
+                        fold.add(run[i], fold.of_one(columns[i].at(next)));
                         ++i;
                     }
                 }
@@ -211,7 +200,6 @@ public:
         : children_(child, names, Purpose::remade), folds_(std::move(folds)) {}
 
     std::vector<Datums> fold(const generate::Supply::Block& block) {
-        const std::size_t size = folds_.size() * block.rows;
         results_.clear();
         for (const Fold& fold : folds_) results_.insert(results_.end(), block.rows, fold.of_none());
         if (ChildLines* lines = children_.rows().lines()) {
@@ -220,14 +208,12 @@ public:
             children_.rows().seek(begin, lines->lines_before(first + block.rows));
             while (children_.next() > 0) add(lines->block(), first, block.rows);
         }
-        auto* values = static_cast<Datum*>(pg::call(palloc, size * sizeof(Datum)));
-        auto* nulls = static_cast<bool*>(pg::call(palloc, size));
-        std::ranges::transform(results_, values, &NullableDatum::value);
-        std::ranges::transform(results_, nulls, &NullableDatum::isnull);
-        std::vector<Datums> found;
-        for (std::size_t at = 0; at < size; at += block.rows)
-            found.push_back({values + at, nulls + at});
-        return found;
+        generate::NewColumns found(folds_.size(), block.rows);
+        for (std::size_t i = 0; i < folds_.size(); ++i) {
+            for (std::size_t row = 0; row < block.rows; ++row)
+                found.set(i, row, results_[i * block.rows + row]);
+        }
+        return found.columns();
     }
 
 private:
@@ -242,8 +228,7 @@ private:
                 NullableDatum* own = &results_[i * parents];
                 MemoryContextSwitchTo(inner);
                 for (std::size_t row = 0; row < lines.size(); ++row)
-                    folds_[i].add(own[lines[row].parent - first],
-                                  folds_[i].of_one({column.values[row], column.is_null(row)}));
+                    folds_[i].add(own[lines[row].parent - first], folds_[i].of_one(column.at(row)));
                 MemoryContextSwitchTo(outer);
                 for (std::uint64_t parent = lines.front().parent; parent <= lines.back().parent;
                      ++parent)
@@ -329,8 +314,8 @@ ColumnType type_of(const Target& target, const Name& name) {
     }
     if (!name.function.empty()) return Fold(child_named(target, name), name).type();
     const pg::OpenRelation parent(target.foreign_key_of(name.column).parent);
-    const pg::Column column = pg::named_column(parent.get(), name.attribute);
-    return {column.type, TupleDescAttr(parent->rd_att, column.number - 1)->atttypmod};
+    const FormData_pg_attribute& column = attribute_named(parent.get(), name.attribute);
+    return {column.atttypid, column.atttypmod};
 }
 
 std::vector<generate::Supply> related_rows(const Job& job, std::span<const Name> names,

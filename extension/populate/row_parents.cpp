@@ -134,26 +134,21 @@ std::vector<generate::Datums> RowParents::fill_early(Parent& parent,
     if (parent.reference->fills_blocks())
         return parent.filled =
                    parent.reference->fill_block(block.first_row, block.rows, block.inputs);
-    parent.filled.resize(filled.size());
+    generate::NewColumns columns(filled.size(), block.rows);
     parent.reference->start_block(block.first_row, block.rows);
     pg::guard([&] {
         auto* found = static_cast<bool*>(palloc(block.rows));
-        auto* values = static_cast<Datum*>(palloc(filled.size() * block.rows * sizeof(Datum)));
-        auto* nulls = static_cast<bool*>(palloc(filled.size() * block.rows));
         for (std::size_t number = 0; number < block.rows; ++number) {
             for (std::size_t i = 0; i < inputs.size(); ++i)
-                row[inputs[i]] = {block.inputs[i].values[number], block.inputs[i].is_null(number)};
+                row[inputs[i]] = block.inputs[i].at(number);
             found[number] = parent.reference->fill(row, number);
-            for (std::size_t i = 0; i < filled.size(); ++i) {
-                values[i * block.rows + number] = row[filled[i]].value;
-                nulls[i * block.rows + number] = row[filled[i]].isnull || !found[number];
-            }
+            for (std::size_t i = 0; i < filled.size(); ++i)
+                columns.set(i, number,
+                            {row[filled[i]].value, row[filled[i]].isnull || !found[number]});
         }
         parent.found = found;
-        for (std::size_t i = 0; i < filled.size(); ++i)
-            parent.filled[i] = {values + i * block.rows, nulls + i * block.rows};
     });
-    return parent.filled;
+    return parent.filled = columns.columns();
 }
 
 void RowParents::fill_block(const generate::Table& table, std::size_t rows,
@@ -186,8 +181,7 @@ bool RowParents::fill(Parent& parent, Row row, std::size_t number, std::uint64_t
     if (parent.first_row != first_row_) return parent.reference->fill(row, number, attempt);
     const Source& source = parent.source;
     for (std::size_t i = source.given; const generate::Datums& column : parent.filled)
-        row[source.key->columns[source.places[i++]]] = {column.values[number],
-                                                        column.is_null(number)};
+        row[source.key->columns[source.places[i++]]] = column.at(number);
     return parent.found[number];
 }
 

@@ -5,8 +5,6 @@
 extern "C" {
 #include <access/parallel.h>
 #include <catalog/pg_type_d.h>
-#include <executor/executor.h>
-#include <optimizer/optimizer.h>
 }
 
 namespace quarry::populate {
@@ -211,11 +209,7 @@ void Rows::prepare_row() {
         if (contains(read, position) && column.supplied()) {
             inputs_.emplace_back(i, position);
         } else if (contains(read, position) && keys_.uses[position] == Use::constant) {
-            pg::guard([&] {
-                ExprState* value = ExecInitExpr(expression_planner(column.default_value), nullptr);
-                row_[position].value =
-                    ExecEvalExpr(value, CreateStandaloneExprContext(), &row_[position].isnull);
-            });
+            row_[position] = column.evaluate_default();
         }
         i += column.supplied();
         ++position;
@@ -236,9 +230,7 @@ void Rows::prepare_buffers() {
 
 const Refusal* Rows::complete_row(std::size_t number) {
     if (job_.sequences->is_lost(table_->columns(), number)) return &lost_key_;
-    for (const auto& [i, position] : inputs_) {
-        row_[position] = {columns_[i].values[number], columns_[i].is_null(number)};
-    }
+    for (const auto& [i, position] : inputs_) row_[position] = columns_[i].at(number);
     const Refusal* refusal = parents_.fill(row_, number);
     return refusal != nullptr ? refusal : filter_->refusal(row_);
 }

@@ -65,7 +65,7 @@ bool may_move(const TargetColumn& column) {
 // An identity needs no privilege of its own.
 bool may_draw(const Target& target, const TargetColumn& column) {
     if (!column.is_numbered()) return false;
-    return TupleDescAttr(target.relation()->rd_att, column.number - 1)->attidentity != 0 ||
+    return target.attribute(column).attidentity != 0 ||
            pg::call(pg_class_aclcheck, column.sequence, GetUserId(),
                     AclMode{ACL_USAGE | ACL_UPDATE}) == ACLCHECK_OK;
 }

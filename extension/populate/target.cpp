@@ -89,6 +89,16 @@ generate::Expression TargetColumn::expression() const {
     return generate::for_column(name, [&] { return generate::parse(text.value_or("NULL")); });
 }
 
+NullableDatum TargetColumn::evaluate_default() const {
+    NullableDatum result{0, true};
+    if (default_value == nullptr) return result;
+    pg::guard([&] {
+        result.value = ExecEvalExpr(ExecInitExpr(expression_planner(default_value), nullptr),
+                                    CreateStandaloneExprContext(), &result.isnull);
+    });
+    return result;
+}
+
 Target::Target(Oid oid, Access access)
     : relation_(pg::open_table(access == Access::write ? locked(oid) : oid)) {
     read_columns();
@@ -341,6 +351,11 @@ void Target::add_undeclared_key(std::size_t column, Oid parent, const std::strin
     if (own.closing) columns[position(referred->name)].awaited = true;
     foreign_keys.insert(std::ranges::upper_bound(foreign_keys, own.name, {}, &ForeignKey::name),
                         own);
+}
+
+bool Target::in_foreign_key(std::size_t column) const {
+    return std::ranges::any_of(
+        foreign_keys, [&](const ForeignKey& key) { return contains(key.columns, column); });
 }
 
 const ForeignKey& Target::foreign_key_of(const std::string& column) const {

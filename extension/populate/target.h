@@ -43,6 +43,8 @@ struct TargetColumn {
     }
     // Of its generator; NULL if it has none.
     generate::Expression expression() const;
+    // In the current memory context; NULL if it has none.
+    NullableDatum evaluate_default() const;
 };
 
 // Positions in Target::columns().
@@ -101,6 +103,11 @@ struct Per {
 
 FormData_pg_constraint constraint_row(Oid oid);
 
+// Throws if there is none.
+inline const FormData_pg_attribute& attribute_named(Relation table, const std::string& name) {
+    return *TupleDescAttr(table->rd_att, pg::named_column(table, name).number - 1);
+}
+
 class Target {
 public:
     // Locks it as a reader, or as COPY does.
@@ -112,6 +119,9 @@ public:
     std::string name() const { return RelationGetRelationName(relation()); }
     bool partitioned() const { return relation_->rd_rel->relkind == RELKIND_PARTITIONED_TABLE; }
 
+    const FormData_pg_attribute& attribute(const TargetColumn& column) const {
+        return *TupleDescAttr(relation_->rd_att, column.number - 1);
+    }
     std::size_t position(const std::string& name) const;  // throws if there is none
     // Of the columns in an expression about this table or one of its partitions.
     Columns columns_in(const void* expression, Relation table) const;
@@ -121,6 +131,7 @@ public:
 
     // Makes the column refer to a table's column, or to its primary key, without a constraint.
     void add_undeclared_key(std::size_t column, Oid parent, const std::string& key);
+    bool in_foreign_key(std::size_t column) const;
     // The narrowest that has the column. Throws if there is none.
     const ForeignKey& foreign_key_of(const std::string& column) const;
     bool is_per(const ForeignKey& key) const { return per && &foreign_key_of(per->column) == &key; }
@@ -130,8 +141,8 @@ public:
                                         std::span<const generate::ColumnText> others = {}) const;
     std::vector<generate::Name> read_by_any() const { return read_by(all_columns(), helpers); }
 
-    const generate::ColumnText* find_helper(
-        const std::string& name) const;  // null if there is none
+    // Null if there is none.
+    const generate::ColumnText* find_helper(const std::string& name) const;
 
     // For row_count(). Each table is asked about once.
     std::int64_t row_count(const std::string& table) const;

@@ -165,12 +165,9 @@ private:
         Target& target = step.target;
         for (const std::size_t position : target.all_columns()) {
             const populate::TargetColumn& column = target.columns[position];
-            const auto has_it = [&](const ForeignKey& key) {
-                return populate::contains(key.columns, position);
-            };
             const bool asked = is_call(without_nulls(column.expression()), "reference");
             if (column.computed || column.keeps_default || (column.supplied() && !asked) ||
-                std::ranges::any_of(target.foreign_keys, has_it) ||
+                target.in_foreign_key(position) ||
                 !populate::DefaultGenerator{column.type, step.rules.limits[position]}.is_free())
                 continue;
             const Oid oid = likely_parent(target, column);

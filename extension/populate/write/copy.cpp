@@ -113,8 +113,7 @@ private:
             const Datum value = pg::call(ExecEvalExpr, default_value, context_, &null);
             return null ? std::nullopt : pg::Value(value);
         }
-        const generate::Datums& datums = rows_.columns()[column];
-        return datums.is_null(row) ? std::nullopt : pg::Value(datums.values[row]);
+        return rows_.columns()[column].value(row);
     }
 
     void put_block(std::size_t rows) {

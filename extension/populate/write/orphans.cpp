@@ -29,8 +29,7 @@ const char* collation_name(Oid collation) {
 std::string equality(const Target& target, const ForeignKey& key, std::size_t place) {
     const TargetColumn& column = target.columns[key.columns[place]];
     const pg::OpenRelation parent(key.parent);
-    const FormData_pg_attribute& theirs = *TupleDescAttr(
-        parent->rd_att, pg::named_column(parent.get(), key.parent_columns[place]).number - 1);
+    const FormData_pg_attribute& theirs = attribute_named(parent.get(), key.parent_columns[place]);
     const std::string left = "p." + pg::identifier(key.parent_columns[place]);
     const std::string right = "c." + pg::identifier(column.name);
     return pg::guard([&] {

@@ -4,12 +4,12 @@
 #include "extension/pg/query.h"
 #include "extension/populate/default_generator.h"
 #include "extension/populate/keys.h"
+#include "extension/source/array.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
 #include <optimizer/optimizer.h>
 #include <parser/parse_coerce.h>
-#include <utils/array.h>
 #include <utils/ruleutils.h>
 }
 
@@ -48,13 +48,10 @@ std::vector<Constant> constants_in(const Node* tree) {
         const Oid element = pg::call(get_element_type, constant.consttype);
         found.push_back({pg::text_of(constant.constvalue, constant.consttype), constant.consttype});
         if (element == InvalidOid) continue;
-        ArrayIterator iterator = pg::guard([&] {
-            return array_create_iterator(DatumGetArrayTypeP(constant.constvalue), 0, nullptr);
+        source::ArrayElements(constant.constvalue).for_each([&](pg::Value each) {
+            if (each && found.size() < kMaxCandidates)
+                found.push_back({pg::text_of(*each, element), element});
         });
-        for (NullableDatum each{}; found.size() < kMaxCandidates &&
-                                   pg::call(array_iterate, iterator, &each.value, &each.isnull);) {
-            if (!each.isnull) found.push_back({pg::text_of(each.value, element), element});
-        }
     }
     return found;
 }

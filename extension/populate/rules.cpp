@@ -1,6 +1,7 @@
 // Reads constraints. Generated values are not NULL unless they must be, so IS NOT NULL holds.
 #include "extension/pg/nodes.h"
 #include "extension/populate/limits.h"
+#include "extension/source/array.h"
 
 extern "C" {
 #include <access/relation.h>
@@ -15,7 +16,6 @@ extern "C" {
 #include <parser/parse_coerce.h>
 #include <partitioning/partbounds.h>
 #include <partitioning/partdesc.h>
-#include <utils/array.h>
 #include <utils/lsyscache.h>
 #include <utils/partcache.h>
 #include <utils/typcache.h>
@@ -194,8 +194,7 @@ public:
         }
         std::vector<Reading> parts;
         parts.reserve(list_length(logic->args));
-        for (int i = 0; i < list_length(logic->args); ++i)
-            parts.push_back(read(list_nth(logic->args, i)));
+        for (const Node* part : pg::items<Node>(logic->args)) parts.push_back(read(part));
         if (logic->boolop == OR_EXPR) return either(std::move(parts));
         Reading all;
         for (const Reading& part : parts) all.narrow(part);
@@ -317,17 +316,13 @@ private:
         const char* symbol = list.useOr ? "=" : "<>";
         if (!column || array == nullptr || array->constisnull || symbol_of(list.opno) != symbol)
             return {Form::other};
-        auto* elements = pg::guard([&] { return DatumGetArrayTypeP(array->constvalue); });
-        ArrayIterator iterator = pg::call(array_create_iterator, elements, 0, nullptr);
+        const source::ArrayElements elements(array->constvalue);
+        const Oid type = ARR_ELEMTYPE(elements.array);
         std::optional<Reading> all;
-        for (NullableDatum element{};
-             pg::call(array_iterate, iterator, &element.value, &element.isnull);) {
-            pg::check_interrupts();
-            if (element.isnull) continue;
-            const Oid type = ARR_ELEMTYPE(elements);
-            Reading one = text ? compare_length(*column, symbol, element.value, type)
-                               : compare(*column, symbol, element.value, type);
-            if (text && list.useOr) return one;
+        elements.for_each([&](pg::Value element) {
+            if (!element || (all && text && list.useOr)) return;
+            Reading one = text ? compare_length(*column, symbol, *element, type)
+                               : compare(*column, symbol, *element, type);
             if (!all) {
                 all = std::move(one);
             } else if (list.useOr) {
@@ -335,7 +330,7 @@ private:
             } else {
                 all->narrow(one);
             }
-        }
+        });
         return all.value_or(Reading{Form::other});
     }
 
@@ -385,8 +380,7 @@ std::vector<const DomainConstraintState*> domain_checks(Oid type) {
         return reference->constraints;
     });
     std::vector<const DomainConstraintState*> checks;
-    for (int i = 0; i < list_length(all); ++i) {
-        const auto* check = static_cast<const DomainConstraintState*>(list_nth(all, i));
+    for (const DomainConstraintState* check : pg::items<DomainConstraintState>(all)) {
         if (check->constrainttype == DOM_CONSTRAINT_CHECK) checks.push_back(check);
     }
     return checks;
@@ -488,8 +482,7 @@ Rules::Rules(const Target& target) {
         const std::string name = table->rd_att->constr->check[i].ccname;
         Node* check = simplified(pg::call(stringToNode, table->rd_att->constr->check[i].ccbin));
         const List* parts = pg::call(make_ands_implicit, reinterpret_cast<Expr*>(check));
-        for (int part = 0; part < list_length(parts); ++part)
-            add(name, static_cast<Node*>(list_nth(parts, part)), Reader::Branches::first);
+        for (Node* part : pg::items<Node>(parts)) add(name, part, Reader::Branches::first);
     }
     if (List* own = pg::call(RelationGetPartitionQual, table))
         add("", simplified(pg::call(make_ands_explicit, own)), Reader::Branches::all);

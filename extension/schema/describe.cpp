@@ -218,9 +218,10 @@ private:
         const auto is_left = [&](std::size_t column) {
             return has_a_form(column) && texts_.contains(column);
         };
-        may_lack_room_ |=
-            key.partial || !key.period.empty() || std::ranges::any_of(key.columns, is_left);
-        if (key.partial || !key.period.empty() || std::ranges::any_of(key.columns, is_left)) return;
+        if (key.partial || !key.period.empty() || std::ranges::any_of(key.columns, is_left)) {
+            may_lack_room_ = true;
+            return;
+        }
         if (std::ranges::any_of(key.columns,
                                 [&](std::size_t column) { return contains(distinct_, column); }))
             return;

@@ -3,10 +3,10 @@
 #include "extension/pg/query.h"
 #include "extension/pg/relation.h"
 #include "extension/pg/roles.h"
+#include "extension/source/array.h"
 
 extern "C" {
 #include <catalog/dependency.h>
-#include <utils/array.h>
 }
 
 namespace quarry::schema {
@@ -116,13 +116,10 @@ Schemas Schemas::next_of(pg::Call& call, bool several) {
     const Datum given = call.next_required(several ? "schemas" : "schema");
     if (!several) return {{DatumGetObjectId(given)}, several};
     Schemas all{{}, several};
-    ArrayIterator iterator =
-        pg::guard([&] { return array_create_iterator(DatumGetArrayTypeP(given), 0, nullptr); });
-    for (NullableDatum each{}; pg::call(array_iterate, iterator, &each.value, &each.isnull);) {
-        if (each.isnull)
-            throw Error(sqlstate::null_value_not_allowed, {"schemas must not hold NULL"});
-        all.oids.push_back(DatumGetObjectId(each.value));
-    }
+    source::ArrayElements(given).for_each([&](pg::Value each) {
+        if (!each) throw Error(sqlstate::null_value_not_allowed, {"schemas must not hold NULL"});
+        all.oids.push_back(DatumGetObjectId(*each));
+    });
     return all;
 }
 

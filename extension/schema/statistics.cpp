@@ -3,11 +3,7 @@
 #include <numeric>
 
 #include "extension/pg/query.h"
-
-extern "C" {
-#include <catalog/pg_type_d.h>
-#include <utils/array.h>
-}
+#include "extension/source/array.h"
 
 namespace quarry::schema {
 namespace {
@@ -16,17 +12,13 @@ template <typename Convert>
 auto elements(pg::Value array, const Convert& convert) {
     std::vector<decltype(convert(Datum{}))> all;
     if (!array) return all;
-    ArrayIterator iterator = pg::guard(
-        [value = *array] { return array_create_iterator(DatumGetArrayTypeP(value), 0, nullptr); });
-    for (NullableDatum element{};
-         pg::call(array_iterate, iterator, &element.value, &element.isnull);)
-        all.push_back(convert(element.value));
+    source::ArrayElements(*array).for_each([&](pg::Value element) {
+        if (element) all.push_back(convert(*element));
+    });
     return all;
 }
 
-std::string text_of(Datum value) {
-    return pg::guard([&] { return TextDatumGetCString(value); });
-}
+std::string text_of(Datum value) { return std::string(pg::detoasted_bytes(value)); }
 double number_of(Datum value) { return DatumGetFloat8(value); }
 
 // The sum of k^-s up to n, with an integral for its tail.

@@ -174,7 +174,7 @@ Keys::Keys(const Target& target, const Rules& rules, generate::RowRange range,
     }
     if (std::ranges::any_of(closing,
                             [&](std::size_t column) { return target.columns[column].awaited; }))
-        throw std::logic_error("a forecast would need a reference that closes a cycle");
+        throw std::logic_error("precomputed keys would need a reference that closes a cycle");
     for (const Rule& rule : rules.all) {
         bool drawn = false;
         bool known = rule.form != Rule::Form::other;

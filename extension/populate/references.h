@@ -23,7 +23,6 @@ public:
               std::optional<NumberedParents> numbered, generate::RowRange range,
               std::uint64_t seed);
 
-    const Source& source() const { return source_; }
     // How many keys a row may have to choose among.
     std::uint64_t choices() const { return numbered_ ? numbered_->count : keys_.largest_group(); }
     // Whether the columns hold the parent's values unchanged.

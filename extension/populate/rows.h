@@ -1,4 +1,4 @@
-// A table's new rows, block by block: generated, given their parents, and scanned.
+// A table's new rows, block by block: generated, given their parents, and filtered.
 #pragma once
 
 #include "extension/populate/row_parents.h"
@@ -104,14 +104,12 @@ private:
     bool strayed_ = false;
     std::int64_t made_ = 0;
     std::int64_t rejected_in_a_row_ = 0;
-    std::int64_t lost_ =
-        0;  // likewise, but to other sessions, which shows no fault in the generators
+    std::int64_t lost_ = 0;  // likewise, but to other sessions: no fault of the generators
     const Refusal* last_refusal_ = nullptr;
     std::string limit_;
 
     std::vector<NullableDatum> row_;
-    std::vector<std::pair<std::size_t, std::size_t>>
-        inputs_;  // a supplied column, and its position
+    std::vector<std::pair<std::size_t, std::size_t>> inputs_;  // place among supplied, position
     std::vector<std::size_t> kept_;
     std::vector<Buffer> buffers_;
     std::vector<generate::Datums> columns_;

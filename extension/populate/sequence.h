@@ -17,7 +17,6 @@ public:
     enum class Access : std::uint8_t { read, write };
     Sequence(Oid oid, Access access);
 
-    Oid oid() const { return oid_; }
     const FormData_pg_sequence& options() const { return options_; }
     std::int64_t step() const { return options_.seqincrement; }
     bool descends() const { return step() < 0; }

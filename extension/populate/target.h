@@ -30,7 +30,7 @@ struct TargetColumn {
 
     std::optional<std::string> text = std::nullopt;   // its generator, once it has one
     bool draws = false;                               // its serial stands for NEXTVAL
-    bool keeps_default = false;                       // by the caller's wish
+    bool keeps_default = false;                       // since the caller wrote DEFAULT
     std::optional<std::string> alias = std::nullopt;  // its name to generators, if another
 
     bool supplied() const { return text.has_value(); }
@@ -47,7 +47,7 @@ struct TargetColumn {
     NullableDatum evaluate_default() const;
 };
 
-// Positions in Target::columns().
+// Positions in Target::columns.
 using Columns = std::vector<std::size_t>;
 
 inline bool contains(const Columns& all, std::size_t one) {

@@ -18,8 +18,8 @@ public:
     }
 
 private:
-    // How badly a parent's own keys serve to close the cycle, if `opening` is to use a forecast of
-    // it.
+    // How badly a parent's own keys serve to close the cycle, if `opening` is to use its
+    // precomputed keys.
     int cost_of_closing(const Step& parent, const ForeignKey& opening) const {
         int cost = 0;
         for (const ForeignKey& key : parent.target.foreign_keys) {
@@ -82,8 +82,8 @@ private:
         });
     }
 
-    // A forecast may depend on tables that are filled later only through its own key, and those are
-    // then forecast too. `path` has the tables that wait for this one in that way.
+    // Precomputed keys may depend on later tables only through the key's own columns, and those
+    // tables' keys are then precomputed too. `path` has the tables that wait for this one so.
     void foresee(Step& parent, const ForeignKey& key, std::vector<const Step*> path) {
         pg::call(check_stack_depth);
         for (const std::string& name : key.parent_columns)

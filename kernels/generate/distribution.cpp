@@ -174,7 +174,7 @@ Sampler::Variant binomial(const Reader& given) {
     return oriented(dist);
 }
 
-Sampler::Variant law_of(Distribution distribution, const Reader& given) {
+Sampler::Variant variant_of(Distribution distribution, const Reader& given) {
     switch (distribution) {
         case D::uniform:
             return uniform(given);
@@ -209,7 +209,7 @@ Sampler::Variant law_of(Distribution distribution, const Reader& given) {
 std::span<const Signature> signatures() { return kSignatures; }
 
 Sampler::Sampler(Distribution distribution, Parameters parameters, std::uint64_t seed)
-    : variant_(law_of(distribution, {distribution, parameters})),
+    : variant_(variant_of(distribution, {distribution, parameters})),
       seed_(seed),
       stream_(static_cast<random::Stream>(
           static_cast<std::uint32_t>(random::Stream::first_distribution) +

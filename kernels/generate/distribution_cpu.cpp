@@ -135,7 +135,7 @@ void find_steps(const Steps& steps, std::uint64_t used, std::size_t count, const
     }
 }
 
-// Laws are passed by value, so that the compiler knows that no store changes them.
+// A distribution is passed by value, so that the compiler knows that no store changes it.
 
 // Turns each block's two words into two values.
 template <Direct Variant>

@@ -319,10 +319,10 @@ private:
         const source::ArrayElements elements(array->constvalue);
         const Oid type = ARR_ELEMTYPE(elements.array);
         std::optional<Reading> all;
-        elements.for_each([&](pg::Value element) {
+        elements.for_each([&, position = *column](pg::Value element) {
             if (!element || (all && text && list.useOr)) return;
-            Reading one = text ? compare_length(*column, symbol, *element, type)
-                               : compare(*column, symbol, *element, type);
+            Reading one = text ? compare_length(position, symbol, *element, type)
+                               : compare(position, symbol, *element, type);
             if (!all) {
                 all = std::move(one);
             } else if (list.useOr) {

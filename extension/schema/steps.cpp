@@ -15,7 +15,7 @@ Step* Steps::of(Oid table) const {
 bool counts_keys(const ForeignKey& key) {
     const pg::OpenRelation parent(key.parent);
     const auto has_no_null = [&](const std::string& name) {
-        return attribute_named(parent.get(), name).attnotnull;
+        return populate::attribute_named(parent.get(), name).attnotnull;
     };
     return (parent->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
             !parent->rd_rel->relhassubclass) &&

@@ -27,20 +27,18 @@ struct Balance {
 // A row that came after the last training gets its list here as it does in the engine.
 Balance balance_of(const index::Reader& reader, const Model& model, std::uint64_t model_id) {
     std::vector<std::uint64_t> sizes(model.lists());
-    pg::LocalSink sink(nullptr);
+    pg::LocalSink sink;
     Labeller labeller(model);
     for (std::uint32_t number = 0; number < reader.meta().segments; ++number) {
         const index::Reader::Update update = reader.read_segment({number, 0, {false, true}}, sink);
-        const TileView tile(update.header.shape, sink.buffer(update.header.shape.bytes()));
+        const TileView tile = sink.view(update.header.shape);
         for (std::uint32_t row = 0; tile.has_codes() && row < tile.rows(); ++row) {
-            const std::uint32_t stored =
-                update.header.labelled_by == model_id ? update.notes[row].labels.first : kNoList;
             if (!search::RowCode::at(tile.code(row)).is_regular()) continue;
             pg::check_interrupts();
-            ++sizes[(stored != kNoList && stored <= sizes.size()
-                         ? stored
-                         : labeller.nearest(tile.code(row))) -
-                    1];
+            std::uint32_t list = update.notes[row].labels.first;
+            if (update.header.labelled_by != model_id || list == kNoList || list > sizes.size())
+                list = labeller.nearest(tile.code(row));
+            ++sizes[list - 1];
         }
     }
     Balance balance{std::reduce(sizes.begin(), sizes.end()), std::ranges::min(sizes),

@@ -39,12 +39,9 @@ Training training_for(Relation index, const Meta& meta, Occasion occasion) {
     const std::uint64_t sampled =
         std::min({meta.rows, std::max(kMinSampledRows, kSampledRowsPerList * lists),
                   memory / 4 / (code_bytes(meta.dimensions) + 48)});
-    return {meta.dimensions,
-            static_cast<std::uint32_t>(lists),
-            sampled,
-            meta.seed,
-            std::min(memory / 8, 64 * kMiB),
-            index::metric_of(index) == Metric::ip ? 0 : 0.5F};
+    return {
+        meta.dimensions, static_cast<std::uint32_t>(lists), sampled,
+        meta.seed,       std::min(memory / 8, 64 * kMiB),   curvature_of(index::metric_of(index))};
 }
 
 class ListTraining {
@@ -104,13 +101,12 @@ void fit_quantizer(Relation index) {
     const std::vector<protocol::SegmentState> segments = reader.manifest();
     const auto fullest =
         std::ranges::max_element(segments, {}, &protocol::SegmentState::rows) - segments.begin();
-    pg::LocalSink sink(nullptr);
+    pg::LocalSink sink;
     const TileShape shape =
         reader.read_segment({static_cast<std::uint64_t>(fullest)}, sink).header.shape;
     if (shape.rows == 0) return;
     const std::vector<double> numbers =
-        index::Quantizer(index::metric_of(index), TileView(shape, sink.buffer(shape.bytes())))
-            .numbers();
+        index::Quantizer(index::metric_of(index), sink.view(shape)).numbers();
     index::write_blob(index, index::kQuantizerBlob, std::as_bytes(std::span(numbers)));
     index::Change change(index);
     Meta& meta = change.meta();

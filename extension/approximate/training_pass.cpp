@@ -25,10 +25,10 @@ void send_sample(const Training& training, std::uint64_t rows, const TileView& t
 // One process's part. `go_on` gets the rows of each segment that it has taken.
 void take_segments(const TrainingPass& pass, const index::Reader& reader, SegmentCounter& next,
                    TrainerLink& trainer, const std::function<bool(std::uint32_t)>& go_on) {
-    pg::LocalSink sink(nullptr);
+    pg::LocalSink sink;
     for (std::uint32_t segment = next++; segment < reader.meta().segments; segment = next++) {
         const index::Reader::Update update = reader.read_segment({segment, 0, {false, true}}, sink);
-        const TileView tile(update.header.shape, sink.buffer(update.header.shape.bytes()));
+        const TileView tile = sink.view(update.header.shape);
         if (!go_on(tile.rows())) break;
         if (tile.rows() == 0 || !tile.has_codes()) continue;
         if (pass.model_id == 0) {

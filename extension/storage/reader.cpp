@@ -206,12 +206,9 @@ std::size_t Reader::length_of(const Entry& entry) const {
     return meta_.ragged() ? entry.tensor_bytes() / sizeof(float) : meta_.dimensions;
 }
 
-// Only of a copy that is known not to be torn.
-void Reader::check(const TileView& tile) const {
-    bool is_sound = tile.codes_only() || meta_.ragged() || all_finite(tile.values());
-    for (std::uint32_t i = 0; meta_.ragged() && i < tile.rows(); ++i)
-        is_sound &= tensor::is_sound(tile.values(i));
-    if (!is_sound)
+// Takes one tensor or any number of vectors, from a copy that is known not to be torn.
+void Reader::check(Vector values) const {
+    if (!(meta_.ragged() ? tensor::is_sound(values) : all_finite(values)))
         throw damaged(index_, meta_.ragged() ? "a tensor is malformed" : "a vector is not finite");
 }
 
@@ -276,7 +273,8 @@ std::optional<Reader::Update> Reader::read_tile(const Entries& entries,
     if (pages.seal(entries.block) != segment.seal) return std::nullopt;
 
     update.header.shape = shape;
-    check(TileView(shape, buffer));
+    if (shape.parts.values && !meta_.ragged()) check(vectors);
+    for (std::uint32_t i = 0; meta_.ragged() && i < count; ++i) check(tile.view().values(i));
     if (shape.parts.codes && segment.has_codes == 0)
         search::encode_rows(*quantizer, vectors, buffer.data() + shape.value_bytes());
     return update;
@@ -369,9 +367,7 @@ bool Reader::read_rows(std::span<const protocol::RowRequest> requests,
             found = header(pages, first.segment);
             continue;
         }
-        if (!(meta_.ragged() ? tensor::is_sound(values) : all_finite(values)))
-            throw damaged(index_,
-                          meta_.ragged() ? "a tensor is malformed" : "a vector is not finite");
+        check(values);
         receive({pg::id_of(entry.tid), slot, values, payload});
         requests = requests.subspan(1);
     }

@@ -103,7 +103,7 @@ private:
     std::size_t length_of(const Entry& entry) const;
     std::optional<Update> read_tile(const Entries& entries, const protocol::SegmentRequest& request,
                                     pg::TileSink& sink) const;
-    void check(const TileView& tile) const;
+    void check(Vector values) const;
 
     Relation index_;
     Meta meta_;

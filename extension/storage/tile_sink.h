@@ -31,14 +31,17 @@ class LocalSink final : public TileSink {
 public:
     static constexpr std::size_t kValueBytes = 256 * kKiB;
 
-    explicit LocalSink(std::function<void(const TileView&)> consume)
+    explicit LocalSink(std::function<void(const TileView&)> consume = nullptr)
         : consume_(std::move(consume)) {}
 
     std::span<std::byte> buffer(std::size_t bytes) override {
         return std::span(*buffer_).first(bytes);
     }
-    void submit(const TileShape& shape) override { consume_(TileView(shape, *buffer_)); }
+    void submit(const TileShape& shape) override { consume_(view(shape)); }
     std::size_t value_bytes() const override { return kValueBytes; }
+
+    // The tile that was built last, for a caller that does not submit it.
+    TileView view(const TileShape& shape) const { return {shape, *buffer_}; }
 
 private:
     std::function<void(const TileView&)> consume_;

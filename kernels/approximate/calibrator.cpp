@@ -259,14 +259,9 @@ Calibration Calibrator::finish(Executor& executor) {
     Calibration calibration;
     if (queries_.empty()) return calibration;
     std::vector<std::vector<Walks>> walks(queries_.size());
-    const std::size_t slice = std::size_t{16} * executor.width();
-    for (std::size_t first = 0; first < queries_.size(); first += slice) {
-        executor.checkpoint();
-        executor.run(std::min(slice, queries_.size() - first), [&](std::size_t i) {
-            for (Trial& trial : queries_[first + i].trials)
-                walks[first + i].push_back(walk(queries_[first + i], trial));
-        });
-    }
+    executor.run_slices(queries_.size(), {1, 16}, [&](std::size_t i, std::size_t /*end*/) {
+        for (Trial& trial : queries_[i].trials) walks[i].push_back(walk(queries_[i], trial));
+    });
     executor.run(kDepths.size(), [&](std::size_t row) {
         std::array<std::vector<Walk>, kKinds> sets;
         for (Walks& own : walks | std::views::join)

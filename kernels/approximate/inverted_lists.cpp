@@ -129,20 +129,20 @@ InvertedLists::Encoded InvertedLists::encode(const Update& update, std::uint64_t
         for (std::size_t i = begin; i < end; ++i) {
             const std::byte* code = update.tile.code(encoded.rows[i]);
             Labels labels = update.notes[encoded.rows[i]].labels;
-            if (const search::RowCode header = search::RowCode::at(code);
-                !std::isfinite(header.unit())) {
+            if (const search::RowCode header = search::RowCode::at(code); !header.is_regular()) {
                 encoded.members[i] = {std::isnan(header.norm) ? kBlank : kOutlier};
                 continue;
             }
+            bool is_new = false;
             if (!labeller) {
                 labels = {update.segment + 1};
             } else if (!update.has_labels || labels.first == kNoList ||
                        labels.first == labels.second ||
                        std::max(labels.first, labels.second) > model_->lists()) {
                 labels = labeller->labels(code);
-                encoded.members[i].is_new = true;
+                is_new = true;
             }
-            encoded.members[i] = {labels.first, labels.second, encoded.members[i].is_new};
+            encoded.members[i] = {labels.first, labels.second, is_new};
             decode(code, point);
             rotation_.rotate(point, rotated, scratch);
             for (std::size_t at = 2 * i; const std::uint32_t list : {labels.first, labels.second}) {
@@ -263,8 +263,8 @@ void InvertedLists::update(const Update& update, Executor& executor) {
         const std::uint32_t slot = update.tile.slot(encoded.rows[i]) % kMaxTileRows;
         members.resize(std::max<std::size_t>(members.size(), slot + 1));
         members[slot] = encoded.members[i];
-        const Labels labels{members[slot].first, members[slot].second};
-        const auto [first, second] = labels;
+        const std::uint32_t first = members[slot].first;
+        const std::uint32_t second = members[slot].second;
         new_rows_ += members[slot].is_new ? 1 : 0;
         if (first == kBlank || first == kOutlier) {
             ++(first == kBlank ? blanks_ : outliers_);

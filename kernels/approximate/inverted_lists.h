@@ -72,7 +72,7 @@ public:
     void update(const Update& update, Executor& executor);
 
     const search::CentringTransform& quantizer() const { return *quantizer_; }
-    float curvature() const { return quantizer_->metric() == Metric::ip ? 0 : 0.5F; }
+    float curvature() const { return curvature_of(quantizer_->metric()); }
     const Rotation& rotation() const { return rotation_; }
     BlockLayout layout() const { return layout_; }
     const Model* model() const { return model_ ? &*model_ : nullptr; }

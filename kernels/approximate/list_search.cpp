@@ -6,6 +6,7 @@
 #include "kernels/approximate/probe_query.h"
 #include "kernels/approximate/select.h"
 #include "kernels/core/duplicates.h"
+#include "kernels/core/mix.h"
 
 namespace quarry::approximate {
 namespace {
@@ -44,7 +45,7 @@ private:
     static constexpr std::uint32_t kEmpty = UINT32_MAX;
 
     std::uint32_t& cell_for(std::uint32_t place) {
-        std::size_t at = std::uint64_t{place} * 0x9e3779b97f4a7c15 >> 32;
+        std::size_t at = std::uint64_t{place} * kMixStep >> 32;
         while (cells_[at &= cells_.size() - 1] != kEmpty && cells_[at] != place) ++at;
         return cells_[at];
     }

@@ -45,8 +45,7 @@ public:
               metric, TileView({rows.dimensions, 128, 128},
                                std::as_bytes(std::span(rows.values)).data(), nullptr))) {
         if (lists == 0) lists = static_cast<std::uint32_t>(4 * std::sqrt(rows.size()));
-        Trainer trainer(
-            {dimensions_, lists, rows.size(), 1, 64 * kMiB, metric == Metric::ip ? 0 : 0.5F}, {});
+        Trainer trainer({dimensions_, lists, rows.size(), 1, 64 * kMiB, curvature_of(metric)}, {});
         const std::vector<std::byte> codes = codes_of(rows.values);
         std::shared_ptr<std::byte> memory;
         if (on == On::gpu) {

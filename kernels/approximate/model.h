@@ -5,8 +5,12 @@
 #include "kernels/approximate/calibration.h"
 #include "kernels/approximate/method.h"
 #include "kernels/approximate/point.h"
+#include "kernels/vector/distance.h"
 
 namespace quarry::approximate {
+
+// The h of a row's key in kernels/search/bounds.h.
+constexpr float curvature_of(Metric metric) { return metric == Metric::ip ? 0 : 0.5F; }
 
 // Points in the form of rows' codes.
 class Centroids {
@@ -19,7 +23,7 @@ public:
     CodeArray codes() const { return {codes_.data(), size(), dimensions_}; }
     std::span<const float> squares() const { return squares_; }
 
-    // Writes the keys of some of them, for a query with this curvature (kernels/search/bounds.h).
+    // Writes the keys of some of them, for a query with this curvature.
     struct Range {
         std::size_t first;
         std::size_t count;

@@ -8,11 +8,6 @@
 #include <xxhash.h>
 
 namespace quarry::approximate {
-namespace {
-
-bool is_regular(const std::byte* code) { return std::isfinite(search::RowCode::at(code).unit()); }
-
-}  // namespace
 
 Trainer::Trainer(const Training& training, std::span<const std::byte> before)
     : training_(training) {
@@ -35,7 +30,7 @@ void Trainer::add_sample(CodeArray codes) {
     const std::size_t each = code_bytes(training_.dimensions);
     sample_.reserve(training_.sample_rows * each + kCodePadding);
     for (std::size_t i = 0; i < codes.size && sample_.size() < training_.sample_rows * each; ++i) {
-        if (is_regular(codes[i])) append(sample_, std::span(codes[i], each));
+        if (search::RowCode::at(codes[i]).is_regular()) append(sample_, std::span(codes[i], each));
     }
 }
 
@@ -113,7 +108,7 @@ void Trainer::label(CodeArray codes, Labels* out, Executor& executor) {
     kmeans::for_row_ranges(executor, codes.size, row_work, [&](std::size_t begin, std::size_t end) {
         Labeller labeller(*model_);
         for (std::size_t i = begin; i < end; ++i) {
-            if (!is_regular(codes[i])) continue;
+            if (!search::RowCode::at(codes[i]).is_regular()) continue;
             out[i] = found != nullptr ? labeller.labels(codes[i], found->near[i])
                                       : labeller.labels(codes[i]);
             distances[i] = labeller.squared_distance();

@@ -13,7 +13,7 @@ struct Training {
     std::uint64_t sample_rows = 0;  // at most
     std::uint64_t seed = 0;
     std::uint64_t drift_bytes = 0;  // see Calibrator
-    float curvature = 0;            // see kernels/search/bounds.h
+    float curvature = 0;            // see curvature_of()
 
     Calibrator::Options trials() const { return {curvature, seed, drift_bytes}; }
 };

@@ -22,9 +22,9 @@ struct RowCode {
         return reinterpret_cast<const std::int8_t*>(code + sizeof(RowCode));
     }
 
-    bool is_regular() const { return std::isfinite(norm); }
     // What one unit of an integer is in the centred space.
     float unit() const { return norm * int8::step(scales); }
+    bool is_regular() const { return std::isfinite(unit()); }
 };
 
 static_assert(sizeof(RowCode) == code_bytes(0));

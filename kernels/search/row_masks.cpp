@@ -1,7 +1,5 @@
 #include "kernels/search/row_masks.h"
 
-#include <bit>
-
 #include "kernels/core/duplicates.h"
 
 namespace quarry::search {
@@ -99,11 +97,9 @@ RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr
             continue;
         }
         for (std::size_t i = 0; i < filters.size(); ++i) {
-            for (std::uint32_t first = 0; std::uint64_t & word : mask_of(i, tile)) {
-                for (; word != 0; word &= word - 1)
-                    direct_[i].push_back({tile, first + std::countr_zero(word)});
-                first += 64;
-            }
+            const std::span<std::uint64_t> mask = mask_of(i, tile);
+            for_each_bit(mask, [&](std::uint32_t row) { direct_[i].push_back({tile, row}); });
+            std::ranges::fill(mask, 0);
         }
     }
 }

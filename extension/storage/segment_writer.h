@@ -19,8 +19,6 @@ public:
     SegmentWriter(Relation index, std::uint32_t number);
 
     const Meta& meta() const { return meta_; }  // as it last saw it
-    const Segment& segment() const { return segment_; }
-    std::vector<Entry> entries() const { return PageReader(index_).entries(segment_); }
 
     enum class Outcome : std::uint8_t {
         inserted,
@@ -42,6 +40,7 @@ public:
                std::span<const approximate::Labels> labels);
 
 private:
+    std::vector<Entry> entries() const { return PageReader(index_).entries(segment_); }
     bool take_shape(const Tuple& tuple);
     std::optional<std::uint32_t> allocate(std::uint32_t bytes);
     void find_gaps();

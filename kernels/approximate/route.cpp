@@ -50,7 +50,6 @@ void Route::look_ahead() {
 }
 
 Route::Stop Route::next() {
-    if (read_ == stops_.size()) return {kNoList, 0, 0, 0};
     Stop stop = stop_at(read_++);
     stop.reach = reach_of(query_->square(), curvature_, stop.key);
     look_ahead();

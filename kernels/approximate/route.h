@@ -15,17 +15,17 @@ public:
     void start(const Point& query, const std::vector<bool>& absent = {});
 
     struct Stop {
-        std::uint32_t list;  // kNoList when all have been read
-        float key;           // of its centroid
-        float rank;          // the route ascends by this
-        float reach;         // the length of the query from there, or if h is 0 its own
+        std::uint32_t list;
+        float key;    // of its centroid
+        float rank;   // the route ascends by this
+        float reach;  // the length of the query from there, or at curvature 0 its own
     };
-    Stop next();
     std::uint32_t lists_read() const { return read_; }
-    // The list that next() is likely to return.
+    // The list that next() returns, or kNoList when all have been read.
     std::uint32_t upcoming() const { return read_ < order_.size() ? stop_at(read_).list : kNoList; }
 
-    // There must be an upcoming list.
+    // For both there must be an upcoming list, as there is at the start.
+    Stop next();
     Progress progress(BestRows best) const;
 
 private:

@@ -147,24 +147,19 @@ public:
         return most_length(HWY_DYNAMIC_DISPATCH(round_to_halves)(direction_, codes_.data()));
     }
 
-    // To this direction's own, if they are greater. Nothing follows the last stage.
-    void raise(Rests& rests) const {
+    // Its pairs, and then its rests. Nothing follows the last stage.
+    void write_query(std::byte* out) const {
         const std::uint32_t pairs = int8::pairs(dimensions_);
+        Rests rests{};
         std::span<const float> before = direction_;
         float squares = 0;
         for (std::size_t stage = int8::stages(pairs) - 1; stage > 0; --stage) {
             const std::size_t first = 2 * stage * int8::stage_pairs(pairs);
             squares += HWY_DYNAMIC_DISPATCH(squared_length)(before.subspan(first));
             before = before.first(first);
-            rests[stage - 1] = std::max(rests[stage - 1], most_length(squares));
+            rests[stage - 1] = most_length(squares);
         }
-    }
-
-    void write_query(std::byte* out) const {
-        const std::uint32_t pairs = int8::pairs(dimensions_);
         const std::size_t bytes = 2 * sizeof(std::int16_t) * pairs;
-        Rests rests{};
-        raise(rests);
         std::memcpy(out, codes_.data(), bytes);
         std::memcpy(out + bytes, rests.data(), int8::stages(pairs) * sizeof(float));
     }
@@ -196,7 +191,7 @@ private:
     std::vector<std::int16_t> codes_;
 };
 
-// The error is quantized up until it ends in the bits of its share.
+// The error is rounded up until it ends in the bits of its share.
 std::uint32_t scales_of(const Rounder::Rounded& rounded) {
     const auto halvings = static_cast<std::uint32_t>(
         std::clamp(std::ilogb(rounded.error / rounded.along), 0, int{int8::kShareMask}));

@@ -88,27 +88,17 @@ struct RowBlock {
 // every eight: sums[4 j + 2 q + r] is query q against row 8 j + r.
 class Fragment {
 public:
-    // Two queries' numbers. One that is past the last takes no part.
-    struct Pair {
-        std::uint32_t first;
-        std::uint32_t second;
-    };
-
-    __device__ __forceinline__ Fragment(const GpuPass& pass, Pair queries)
-        : query_(queries.first), gap_(queries.second - queries.first) {
+    // The warp has 16 queries from `warp_query` on. One that is past the last takes no part.
+    __device__ __forceinline__ Fragment(const GpuPass& pass, std::uint32_t warp_query)
+        : query_(warp_query + threadIdx.x % 32 / 4) {
 #pragma unroll
         for (int q = 0; q < 2; ++q) {
-            const std::uint32_t query = min(query_ + gap_ * q, pass.queries - 1);
-            weight_[q] = query == query_ + gap_ * q ? pass.terms[query].weight : nanf("");
+            const std::uint32_t query = min(query_ + 8U * q, pass.queries - 1);
+            weight_[q] = query == query_ + 8U * q ? pass.terms[query].weight : nanf("");
             margin_[q] = weight_[q] * pass.terms[query].error;
             limit_[q] = pass.limits[query];
         }
     }
-
-    // For a warp whose queries are adjacent.
-    __device__ __forceinline__ Fragment(const GpuPass& pass, std::uint32_t warp_query)
-        : Fragment(pass,
-                   {warp_query + threadIdx.x % 32 / 4, warp_query + threadIdx.x % 32 / 4 + 8}) {}
 
     // Turns cosines into lower keys, in place, and offers those within the limits. `norms` and
     // `first_row` are those of the warp's first row.
@@ -143,14 +133,13 @@ public:
                 lower = at == static_cast<std::uint32_t>(i) ? sums[i] : lower;
             }
             const std::uint32_t row = at / 4 * 8 + column + at % 2;
-            offer(pass, {query_ + at / 2 % 2 * gap_, tile, first_row + row, lower}, norms[row], 0,
+            offer(pass, {query_ + at / 2 % 2 * 8, tile, first_row + row, lower}, norms[row], 0,
                   keeping);
         }
     }
 
 private:
     std::uint32_t query_;
-    std::uint32_t gap_;
     float weight_[2];
     float margin_[2];
     float limit_[2];

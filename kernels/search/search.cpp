@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "kernels/search/shortlist.h"
 
@@ -18,7 +19,7 @@ std::size_t ideal_slots(std::size_t queries, std::size_t k) {
     return std::bit_ceil(std::max<std::size_t>(4 * k, queries <= 16 ? 1024 : 64));
 }
 
-// A pass keeps about 30 k candidates per query before the limits have reranked.
+// A pass keeps about 30 k candidates per query before the limits have settled.
 std::size_t ideal_capacity(std::size_t queries, std::size_t k) {
     return std::max(std::clamp<std::size_t>(32 * k * queries, 128 * kKiB, 4 * kMiB),
                     queries * kBlockRows);
@@ -201,11 +202,12 @@ void Search::scan(Slice& slice) {
         }
     });
     const Pass& pass = slice.pass;
-    if (slice.masks != nullptr) {
-        shortlist.run(pass.tile_refs, slice.masks->tiles(), pass.time_slice, pass.executor);
-    } else {
-        shortlist.run(pass.tile_refs, pass.time_slice, pass.executor);
-    }
+    std::vector<std::uint32_t> all(slice.masks != nullptr ? 0 : pass.tile_refs.size());
+    std::iota(all.begin(), all.end(), 0);
+    shortlist.run(
+        pass.tile_refs,
+        slice.masks != nullptr ? slice.masks->tiles() : std::span<const std::uint32_t>(all),
+        pass.time_slice, pass.executor);
 
     const std::lock_guard lock(mutex_);
     rerank_unscanned(slice, shortlist.limits());

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
-#include <numeric>
 
 namespace quarry::search {
 
@@ -15,12 +14,6 @@ Shortlist::Shortlist(CoarseScan& coarse, const CoarseScanTask& task, Rerank rera
     task_.limits = limits_;
     // Each query ends with a few more than k.
     candidates_.reserve(std::min<std::size_t>(2 * limits_.size() * task.k, task.capacity));
-}
-
-void Shortlist::run(std::span<const TileRef> tile_refs, TimeSlice& time_slice, Executor& executor) {
-    std::vector<std::uint32_t> all(tile_refs.size());
-    std::iota(all.begin(), all.end(), 0);
-    run(tile_refs, all, time_slice, executor);
 }
 
 void Shortlist::run(std::span<const TileRef> tile_refs, std::span<const std::uint32_t> chosen,
@@ -63,7 +56,7 @@ std::size_t Shortlist::take_turn(std::span<const TileRef> tile_refs,
     return next;
 }
 
-// Limits that an earlier pass has left need none.
+// No seed is needed if an earlier pass has given every query a limit.
 void Shortlist::seed(std::uint32_t blocks) {
     const std::size_t rows = std::max(sizing_.seed_rows, std::size_t{8} * task_.k);
     const auto end = static_cast<std::uint32_t>(
@@ -120,7 +113,7 @@ void Shortlist::drain() {
     if (thin_out()) coarse_.set_limits(limits_);
 }
 
-// Returns whether it had to settle the candidates.
+// Returns whether it had to rerank the candidates.
 bool Shortlist::thin_out() {
     if (candidates_.size() <= task_.capacity) return false;
     prune();

@@ -22,9 +22,8 @@ public:
 
     Shortlist(CoarseScan& coarse, const CoarseScanTask& task, Rerank rerank);
 
-    // Candidate::tile is an index into `tile_refs`, of which the second scans only those `chosen`.
-    // Both rerank every candidate before they return.
-    void run(std::span<const TileRef> tile_refs, TimeSlice& time_slice, Executor& executor);
+    // Scans the chosen tiles, and reranks every candidate before it returns. Like Candidate::tile,
+    // `chosen` indexes `tile_refs`.
     void run(std::span<const TileRef> tile_refs, std::span<const std::uint32_t> chosen,
              TimeSlice& time_slice, Executor& executor);
 

@@ -28,8 +28,7 @@ struct Manifest {
     std::uint64_t version = 0;
     std::uint64_t rows = 0;
     std::vector<protocol::SegmentState> segments;
-    std::shared_ptr<const search::CentringTransform>
-        quantizer;  // of the index's codes, if it has any
+    std::shared_ptr<const search::CentringTransform> quantizer;  // of its codes, if it has any
 };
 
 // A pinned tile, with where its rows can be fetched from.
@@ -85,8 +84,7 @@ struct Snapshot {
 struct FittedLayout {
     std::shared_ptr<const Layout> layout;
     std::uint64_t rows = 0;  // that the index had when the layout was fitted to it
-    std::shared_ptr<const search::CentringTransform> quantizer =
-        nullptr;  // if it is made from codes
+    std::shared_ptr<const search::CentringTransform> quantizer = nullptr;  // if made from codes
 };
 using FittedLayouts = std::map<LayoutId, FittedLayout>;
 
@@ -160,8 +158,8 @@ public:
     // Forgets a layout's copies. Call it under with().
     static void drop_copies(CacheEntry& entry, const Layout* layout);
 
-    // What is free, or is held by other indexes that none of the last so many uses was of. Call it
-    // under with().
+    // What is free, or is held by other indexes that have been idle for the cache's last `uses`
+    // uses. Call it under with().
     std::size_t room_for(const CacheEntry& entry, std::uint64_t uses) const;
 
     // Both run a short function under the cache's lock.

@@ -31,8 +31,7 @@ struct CachedTile {
     std::shared_ptr<HostBuffer> codes;   // as the index stores them; null unless lists read them
     std::vector<EncodedTile> copies = {};
     std::shared_ptr<ColumnCache> columns = nullptr;
-    std::shared_ptr<const std::vector<std::uint64_t>> removed =
-        nullptr;  // by VACUUM, a bit for each row
+    std::shared_ptr<const std::vector<std::uint64_t>> removed = nullptr;  // a bit for each row
     std::uint32_t removed_rows = 0;
     std::shared_ptr<const Duplicates> duplicates = nullptr;
 

@@ -32,7 +32,7 @@ std::shared_ptr<GrowingTile> build(Cache& cache, const Claim& claim, std::span<c
     return std::make_shared<GrowingTile>(GrowingTile{std::move(tile), builder});
 }
 
-std::shared_ptr<CachedTile> as_it_is(Cache& cache, const GrowingTile* growing) {
+std::shared_ptr<CachedTile> current_tile(Cache& cache, const GrowingTile* growing) {
     if (growing == nullptr) return nullptr;
     auto tile = std::make_shared<CachedTile>(growing->parts);
     tile->view = growing->builder.view();
@@ -110,7 +110,7 @@ std::optional<Segment> patched(Cache& cache, const CacheEntry& entry, Segment se
                          : build(cache, {&entry, nullptr, Claim::For::patch}, rows, shape, 2);
         if (segment.recent_rows) segment.recent_rows->notes = std::move(notes);
     }
-    segment.recent = as_it_is(cache, segment.recent_rows.get());
+    segment.recent = current_tile(cache, segment.recent_rows.get());
     return segment.recent || rows.empty() ? std::optional(std::move(segment)) : std::nullopt;
 }
 
@@ -167,9 +167,9 @@ void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to, Execut
 std::shared_ptr<CachedTile> cache_head(Cache& cache, const Claim& claim, const TileView& rows) {
     std::vector<Row> all(rows.rows());
     for (std::size_t i = 0; i < all.size(); ++i) all[i] = rows.row(i);
-    return as_it_is(cache, build(cache, claim, all,
-                                 {.dimensions = rows.dimensions(), .parts = {false, false}}, 1)
-                               .get());
+    return current_tile(cache, build(cache, claim, all,
+                                     {.dimensions = rows.dimensions(), .parts = {false, false}}, 1)
+                                   .get());
 }
 
 void cache_values(Cache& cache, Claim claim, CachedTile& tile, const TileView& rows,

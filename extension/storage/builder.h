@@ -19,8 +19,8 @@ public:
     // Of those that have a value.
     void expect_rows(double rows) { expected_rows_ = rows; }
 
-    // A parallel worker's takes what the leader's has shared, writes only segments, and ends with
-    // save(). The leader's combines that.
+    // A parallel worker makes its builder from the leader's share(), writes only segments, and ends
+    // with save(). The leader passes that to combine(). Each process leaves its last segment short.
     Builder(Relation index, protocol::Message& shared);
     void share(protocol::Writer& out) const;
     void save(protocol::Writer& out);

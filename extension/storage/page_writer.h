@@ -37,8 +37,7 @@ private:
     bool logged_;
     XLogRecPtr checkpoint_;
     std::array<Page, kBatchPages> pages_{};
-    std::array<BlockNumber, kBatchPages>
-        numbers_{};  // consecutive, and in one of the relation's files
+    std::array<BlockNumber, kBatchPages> numbers_{};  // consecutive, and in one file
     std::size_t waiting_ = 0;
 };
 

@@ -356,7 +356,8 @@ void Change::put(Place place, PageKind kind, std::span<const std::byte> bytes, b
     put_content(page(place.block, kind, fresh), place.offset, bytes);
 }
 
-// A stream grows by a sixth, and fourfold once it is running out of extents.
+// A stream grows by a sixth, and fourfold once it is running out of extents. `most` is halved so
+// that rounding it up to pages cannot overflow.
 void Change::reserve(Stream& stream, std::size_t bytes, std::size_t most) {
     const std::uint64_t has = stream.blocks();
     if (pages_for(bytes) <= has) return;

@@ -57,7 +57,7 @@ void verify_dimensions(Relation index);
     const TupleSource& source, std::size_t length, std::uint32_t dimensions,
     const char* hint = "Every vector in one index must have the same length.");
 
-// Both count a tuple in.
+// Both record a new tuple: in the index's totals, and in a segment's.
 void count(const Tuple& tuple, Meta& meta);
 void occupy(Segment& segment, std::uint32_t slot, const Tuple& tuple);
 

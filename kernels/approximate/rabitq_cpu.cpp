@@ -224,9 +224,10 @@ void Rotation::rotate(std::span<const float> point, std::span<float> out,
     for (; !out.empty(); out = out.subspan(std::min<std::size_t>(out.size(), length_))) {
         std::fill(std::copy(point.begin(), point.end(), scratch.begin()), scratch.begin() + length_,
                   0.0F);
-        for (std::size_t round = 0; round < kRounds; ++round, signs = signs.subspan(length_))
-            HWY_DYNAMIC_DISPATCH(mix_round)
-        (signs.first(length_), scratch.data(), &scratch[length_]);
+        for (std::size_t round = 0; round < kRounds; ++round, signs = signs.subspan(length_)) {
+            const std::span<const float> own = signs.first(length_);
+            HWY_DYNAMIC_DISPATCH(mix_round)(own, scratch.data(), &scratch[length_]);
+        }
         std::copy_n(scratch.begin(), std::min<std::size_t>(out.size(), length_), out.begin());
     }
 }

@@ -1,7 +1,7 @@
 // What a first pass knows about a row: an interval that holds its key. CPU and GPU share this.
 //
-// A CentringTransform (codes.h) maps a row to a vector of length n and a query to one of weight w,
-// at an angle whose cosine is c. For every metric the distance then rises with
+// A CentringTransform (centring.h) maps a row to a vector of length n and a query to one of weight
+// w, at an angle whose cosine is c. For every metric the distance then rises with
 //
 //     key = n (h n - w c)        h = 1/2 for cosine and L2, and 0 for the inner product
 //

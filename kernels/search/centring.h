@@ -12,8 +12,8 @@ namespace quarry::search {
 // Rounding errors are relative to a vector's length, so the centred space moves the origin to the
 // middle of the data: points near 1e6, or embeddings that share a direction, then round as well as
 // any. Cosine distance is half the squared L2 distance of unit vectors, and is centred the same
-// way. The inner product cannot be centred. Any frame gives exact results; a poor one costs only
-// time.
+// way. The inner product cannot be centred. Any transform gives exact results; a poor one costs
+// only time.
 class CentringTransform {
 public:
     enum class Kind : std::uint8_t {
@@ -41,7 +41,7 @@ public:
     std::uint32_t dimensions() const { return static_cast<std::uint32_t>(centre_.size()); }
     float curvature() const;
 
-    // Writes the unit vector along a row in this frame, or zeros if it has no direction.
+    // Writes the unit vector along a row in this space, or zeros if it has no direction.
     Polar place_row(Vector row, std::span<float> direction) const;
     Polar place_query(Vector query, std::span<float> direction) const;
 

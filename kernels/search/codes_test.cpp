@@ -22,7 +22,7 @@ Doubles unit(Doubles vector) {
     return vector;
 }
 
-// One row's int8 copy, for the inner product, whose frame keeps directions as they are.
+// One row's int8 copy, for the inner product, whose transform keeps directions as they are.
 class CodedRow {
 public:
     explicit CodedRow(Vector row)

@@ -8,7 +8,8 @@
 namespace quarry::approximate {
 namespace {
 
-// Turns on a GPU that may be taken in different passes.
+// A GpuTimeSlice binds its thread to the GPU's node for as long as it lives. A training outlasts a
+// message and its thread, so it makes one for each turn.
 class Turns final : public TimeSlice {
 public:
     explicit Turns(engine::Gpu& gpu) : gpu_(gpu) {}

@@ -13,7 +13,7 @@ using engine::Placement;
 // Up to this many queries, one pass over the int8 copy waits on device memory and nothing else.
 inline constexpr std::size_t kMaxScanQueries = 4;
 
-// Rounding a row costs about as much as scoring it this many times.
+// Quantizing a row costs about as much as scoring it this many times.
 inline constexpr std::size_t kEncodingCost = 8;
 
 class CodesJob : public engine::Job {

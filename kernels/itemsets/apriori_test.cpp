@@ -181,9 +181,11 @@ TEST_P(AprioriTest, EqualsBruteForceUnderEveryStrategy) {
     }
 }
 
-// A GPU has a kernel for each of three lengths of row, and none for the most items here.
+// A GPU has a kernel for each of three lengths of row, and none for the most items here. The CPU
+// has one, and 800 items already shorten its blocks and cut the pairs into two slices of bitmaps.
 TEST_P(AprioriTest, CountsManyBlocksOfFewAndOfManyItems) {
     for (const std::uint32_t items : {30, 200, 450, 800, 1500, 2500}) {
+        if (!GetParam() && items != 30 && items != 800) continue;
         SCOPED_TRACE(items);
         const std::vector<Basket> baskets = random_baskets({20000, items, 7}, items);
         const Spec spec{.min_count = 2};
@@ -215,11 +217,12 @@ TEST_P(AprioriTest, SortsBasketsOfEveryLength) {
 }
 
 // Item i is in the 16 baskets whose number has bit i % 5 clear, so each further residue in an
-// itemset halves its count. The 2 million triples need more than the GPU's scratch memory.
+// itemset halves its count. The GPU's 2 million triples need more than its scratch memory, and
+// the CPU's 450,000 make two slices of bitmaps.
 TEST_P(AprioriTest, CountsLevelsOfSeveralSlices) {
-    constexpr Code kItems = 230;
+    const Code items = GetParam() ? 230 : 140;
     std::vector<Basket> baskets(32);
-    for (Code item = 0; item < kItems; ++item) {
+    for (Code item = 0; item < items; ++item) {
         for (unsigned basket = 0; basket < 32; ++basket) {
             if ((basket >> item % 5 & 1) == 0) baskets[basket].push_back(item);
         }
@@ -227,7 +230,7 @@ TEST_P(AprioriTest, CountsLevelsOfSeveralSlices) {
     for (const bool bitmaps : {false, true}) {
         Search search(baskets, {.max_size = 3, .bitmaps = bitmaps});
         run(search);
-        ASSERT_EQ(search.lattice().back().size(), kItems * (kItems - 1) * (kItems - 2) / 6);
+        ASSERT_EQ(search.lattice().back().size(), items * (items - 1) * (items - 2) / 6);
         std::size_t wrong = 0;
         for_each_itemset(search.lattice(), [&](const Path& path) {
             unsigned residues = 0;

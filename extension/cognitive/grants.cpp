@@ -97,9 +97,7 @@ std::vector<std::string> grantees_without_access(Oid model,
 }  // namespace
 
 void review_grants(Oid model, std::span<const SourceColumns> sources, bool is_new) {
-    std::string roles;
-    for (const std::string& role : grantees_without_access(model, sources))
-        roles += concat(roles.empty() ? "" : ", ", role);
+    const std::string roles = pg::joined(grantees_without_access(model, sources));
     if (roles.empty()) return;
     const std::string sql_name = pg::qualified_name(model);
     if (is_new) pg::run_query(concat("REVOKE ALL ON ", sql_name, " FROM ", roles));

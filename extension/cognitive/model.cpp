@@ -1,7 +1,5 @@
 #include "extension/cognitive/model.h"
 
-#include <map>
-
 #include "extension/cognitive/sql.h"
 #include "extension/pg/memory.h"
 #include "extension/pg/spill.h"
@@ -112,7 +110,7 @@ Model::Model(Oid oid) : oid_(oid) {
     pg::call(AcceptInvalidationMessages);
     const pg::OpenRelation table = pg::open_table(oid);
     own_name_ = RelationGetRelationName(table.get());
-    name_ = '"' + own_name_ + '"';
+    name_ = pg::name_of(table.get());
     schema_ = RelationGetNamespace(table.get());
     const std::optional<Attributes> attributes = attributes_of(table.get());
     if (!attributes) {
@@ -255,19 +253,29 @@ void Model::refuse_damage(const std::string& part) const {
                  .hint = "Drop the model and make it again."});
 }
 
-std::span<const ModelColumn> Model::columns() {
-    if (columns_) return *columns_;
+// Calls read(column, values) for each row that describes its column. It may find that damaged, and
+// throw a std::invalid_argument.
+template <typename Read>
+void Model::read_descriptions(const Read& read) const {
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
-    std::vector<ModelColumn> columns;
+
     select(about_index_, "about IS NOT NULL", std::nullopt, [&](const Values& values) {
         const std::string name(pg::detoasted_bytes(values[attribute::column_name].value_or(0)));
-        format_ = DatumGetInt16(values[attribute::format].value_or(0));
         try {
-            columns.push_back(ModelColumn::from_json(name, values[attribute::about].value_or(0)));
+            read(name, values);
         } catch (const std::invalid_argument&) {
             refuse_damage(concat("its column ", pg::excerpt(name)));
         }
+    });
+}
+
+std::span<const ModelColumn> Model::columns() {
+    if (columns_) return *columns_;
+    std::vector<ModelColumn> columns;
+    read_descriptions([&](const std::string& name, const Values& values) {
+        format_ = DatumGetInt16(values[attribute::format].value_or(0));
+        columns.push_back(ModelColumn::from_json(name, values[attribute::about].value_or(0)));
     });
     std::ranges::sort(columns, {}, &ModelColumn::name);
     return columns_.emplace(std::move(columns));
@@ -289,19 +297,11 @@ const TableProfile* Model::profile(const std::string& table) {
              .hint = "A copy or a view of a model needs commonality, postings and profile too."});
     }
     if (!profiles_) {
-        const pg::Scratch memory;
-        const pg::Scratch::Use use(memory);
         Profiles profiles;
-        select(about_index_, "about IS NOT NULL", std::nullopt, [&](const Values& values) {
-            const std::string_view name =
-                pg::detoasted_bytes(values[attribute::column_name].value_or(0));
+        read_descriptions([&](const std::string& name, const Values& values) {
             const ModelColumn* own = column(name);
             const pg::Value json = values[attribute::profile];
-            try {
-                if (own != nullptr && json) read_profile(*json, all, own - all.data(), profiles);
-            } catch (const std::invalid_argument&) {
-                refuse_damage(concat("its column ", pg::excerpt(name)));
-            }
+            if (own != nullptr && json) read_profile(*json, all, own - all.data(), profiles);
         });
         for (const auto& [name, own] : profiles) {
             if (!own.is_sound()) refuse_damage("its rows");

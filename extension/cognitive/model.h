@@ -82,6 +82,8 @@ private:
     void visit_token_row(const Values& values, const Visit& visit) const;
     void scan_index(Oid index, pg::Value token, const Visit& visit) const;
     void select(Oid index, const char* condition, pg::Value token, const Visit& visit) const;
+    template <typename Read>
+    void read_descriptions(const Read& read) const;
 
     Oid oid_;
     std::string name_;

@@ -1,8 +1,6 @@
 // What the entry points share in talking to PostgreSQL.
 #pragma once
 
-#include <vector>
-
 #include "extension/pg/excerpt.h"
 #include "extension/pg/query.h"
 #include "extension/pg/vectors.h"
@@ -30,10 +28,9 @@ inline Datum array_of(Vector vector) {
 // Up to a dozen, in double quotes.
 inline std::string some_of(std::span<const std::string> names) {
     constexpr std::size_t kMax = 12;
-    std::string list;
-    for (const std::string& name : names.first(std::min(names.size(), kMax))) {
-        list += concat(list.empty() ? "\"" : ", \"", pg::clipped(name), '"');
-    }
+    const std::string list =
+        pg::joined(names.first(std::min(names.size(), kMax)),
+                   [](const std::string& name) { return concat('"', pg::clipped(name), '"'); });
     return names.size() > kMax ? concat(list, " and ", names.size() - kMax, " more") : list;
 }
 

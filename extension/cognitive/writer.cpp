@@ -3,7 +3,6 @@
 #include "extension/cognitive/model.h"
 #include "extension/cognitive/sql.h"
 #include "extension/pg/json.h"
-#include "extension/pg/vectors.h"
 
 extern "C" {
 #include <access/heapam.h>
@@ -135,10 +134,9 @@ void Destination::add_missing_columns() {
 }
 
 void Destination::create() {
-    std::string columns;
-    for (const AttributeFacts& own : kAttributes) {
-        columns += concat(columns.empty() ? "" : ", ", own.name, ' ', own.definition);
-    }
+    const std::string columns = pg::joined(kAttributes, [](const AttributeFacts& own) {
+        return concat(own.name, ' ', own.definition);
+    });
     sql_name_ = pg::qualified_name(schema_, name_.c_str());
     pg::run_query(concat("CREATE TABLE ", sql_name_, " (", columns, ")"));
     // Postings hardly compress, and trying would slow training down.
@@ -218,15 +216,13 @@ void ModelWriter::write(const NewToken& own, bool described) {
 
     MemoryContext outer = MemoryContextSwitchTo(rows_);
     const std::string token = prefix_ + spelling;
-    const pg::NewArray array = pg::new_real_array(vector.size());
-    copy_to(vector, array.elements.data());
     set(attribute::token, pg::text_datum(token));
     set(attribute::column_name, pg::text_datum(column_.name));
     if (const auto value = prefix_.empty() ? std::string_view(spelling) : value_in(token)) {
         set(attribute::value, pg::text_datum(*value));
     }
     set(attribute::count, pg::bigint_datum(count));
-    set(attribute::vector, array.datum);
+    set(attribute::vector, array_of(vector));
     set(attribute::format, Int16GetDatum(kFormat));
     if (described) set(attribute::about, column_.to_json());
     if (commonality) set(attribute::commonality, Float8GetDatum(*commonality));

@@ -69,15 +69,10 @@ std::vector<std::span<Word>> records_of(std::span<Word> words) {
 template <typename Task>
 void for_each_in_turns(std::size_t count, std::size_t floats_each, Executor& executor,
                        const Task& task) {
-    const std::size_t grain = ceil_div(256 * kKiB, floats_each);
-    const std::size_t turn = 16 * grain * executor.width();
-    for (std::size_t first = 0; first < count; first += turn) {
-        executor.checkpoint();
-        executor.run_ranges(std::min(turn, count - first), grain,
-                            [&](std::size_t begin, std::size_t end) {
-                                for (std::size_t i = begin; i < end; ++i) task(first + i);
-                            });
-    }
+    executor.run_slices(count, {ceil_div(256 * kKiB, floats_each), 16},
+                        [&](std::size_t begin, std::size_t end) {
+                            for (std::size_t i = begin; i < end; ++i) task(i);
+                        });
 }
 
 }  // namespace

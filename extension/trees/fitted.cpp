@@ -111,7 +111,7 @@ Scores training_scores(const Model& model) {
                 model.nodes[node.test->left].fit.squares_between(model.nodes[node.test->right].fit);
             continue;
         }
-        right += node.weight_of(node.label);
+        right += node.summary.weight_of(node.label);
         errors += static_cast<long double>(node.fit.rmse) * node.fit.rmse * node.fit.weight;
         const long double shift = node.fit.value - node.fit.mean;
         explained -= shift * shift * node.fit.weight;

@@ -284,14 +284,9 @@ long double Model::Fit::squares_between(const Fit& other) const {
     return gap * gap * weight * other.weight / (weight + other.weight);
 }
 
-double Model::Node::weight_of(std::uint32_t of_label) const {
-    const auto own = std::ranges::lower_bound(summary.counts, of_label, {}, &ClassCount::label);
-    return own != summary.counts.end() && own->label == of_label ? own->weight : 0;
-}
-
 std::optional<double> Model::Node::accuracy() const {
     if (summary.counts.empty() || weight == 0) return std::nullopt;
-    return weight_of(label) / weight;
+    return summary.weight_of(label) / weight;
 }
 
 void Model::add_up() {
@@ -314,8 +309,8 @@ void Model::add_up() {
 double Model::probability(std::uint32_t node, std::uint32_t label) const {
     const Node& own = nodes[node];
     if (own.weight == 0) return label == own.label ? 1 : 0;
-    if (node == 0 || smoothing == 0) return own.weight_of(label) / own.weight;
-    return (own.weight_of(label) + smoothing * probability(own.parent, label)) /
+    if (node == 0 || smoothing == 0) return own.summary.weight_of(label) / own.weight;
+    return (own.summary.weight_of(label) + smoothing * probability(own.parent, label)) /
            (own.weight + smoothing);
 }
 

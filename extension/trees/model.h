@@ -62,7 +62,6 @@ struct Model {
         double weight = 0;  // of all its classes
 
         std::uint64_t rows() const { return summary.rows() + fit.rows; }
-        double weight_of(std::uint32_t of_label) const;
         // The share of a leaf's rows that have its class.
         std::optional<double> accuracy() const;
     };

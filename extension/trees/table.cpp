@@ -1,7 +1,5 @@
 #include "extension/trees/table.h"
 
-#include <numeric>
-
 #include "extension/source/key_columns.h"
 #include "extension/trees/score_encoder.h"
 

@@ -1,6 +1,5 @@
 #include <array>
 #include <bit>
-#include <numeric>
 
 #include "kernels/trees/counting_pass.h"
 

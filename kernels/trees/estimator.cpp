@@ -65,9 +65,8 @@ void Estimator::add_losses(TreeView tree, const RowSet& rows, double sign, RowVa
     for (std::uint32_t first = rows.next(0); first < sample_.rows();) {
         const std::uint32_t label = sample_.label(first);
         const std::uint32_t end = sample_.of_class(label).end;
-        const auto own = std::ranges::lower_bound(leaf.counts, label, {}, &ClassCount::label);
-        const double weight = own != leaf.counts.end() && own->label == label ? own->weight : 0;
-        const double loss = sign * objective_.class_loss(label, weight, total, label == majority);
+        const double loss =
+            sign * objective_.class_loss(label, leaf.weight_of(label), total, label == majority);
         if (loss != 0)
             rows.for_each(first, end, [&](std::uint32_t row) { out[row] += loss * weights[row]; });
         first = rows.next(end);

@@ -87,8 +87,8 @@ bool is_finite(Kind kind, KeyView key) {
 }
 
 // Takes the shortest decimal that reads as `value`.
-bool encode_approximate(double value, std::span<Word> key) {
-    if (value == 0) return encode_decimal({}, key);
+void encode_approximate(double value, std::span<Word> key) {
+    if (value == 0) return void(encode_decimal({}, key));
     const std::string text = chars_of(std::abs(value), std::chars_format::scientific);
     const int exponent = std::stoi(text.substr(text.find('e') + 1));
     std::string figures = std::string(3 - (exponent & 3), '0') + text.substr(0, text.find('e'));
@@ -99,7 +99,7 @@ bool encode_approximate(double value, std::span<Word> key) {
         digits.push_back(static_cast<std::uint16_t>(std::stoi(figures.substr(i, 4))));
     }
     while (digits.back() == 0) digits.pop_back();
-    return encode_decimal({value < 0, false, exponent >> 2, digits}, key);
+    encode_decimal({value < 0, false, exponent >> 2, digits}, key);
 }
 
 std::optional<Key> key_near(const Feature& feature, double value) {

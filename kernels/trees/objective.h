@@ -4,8 +4,6 @@
 // leaf. So a leaf gains nothing by learning a row by heart.
 #pragma once
 
-#include <optional>
-
 #include "kernels/trees/tree.h"
 
 namespace quarry::trees {

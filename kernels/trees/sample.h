@@ -28,8 +28,6 @@ public:
     std::span<std::uint64_t> bits() { return std::span(bits_).first(size_); }
     std::span<const std::uint64_t> bits() const { return std::span(bits_).first(size_); }
 
-    bool has(std::uint32_t row) const { return (bits_[row / 64] >> row % 64 & 1) != 0; }
-
     // Of the rows from `first` up to `end`.
     std::uint32_t count(std::uint32_t first, std::uint32_t end) const;
 

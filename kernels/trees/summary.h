@@ -44,6 +44,11 @@ struct Summary {
         for (const ClassCount& count : counts) sum += count.weight;
         return sum;
     }
+    double weight_of(std::uint32_t label) const {
+        const auto own = std::ranges::lower_bound(counts, label, {}, &ClassCount::label);
+        return own != counts.end() && own->label == label ? own->weight : 0;
+    }
+
     // Without the picked rows.
     std::size_t bytes() const {
         return sizeof(Summary) + counts.capacity() * sizeof(ClassCount) +

@@ -18,8 +18,7 @@ class Destination {
 public:
     Destination(Datum name, bool replace);
 
-    // Before clear(), so that default privileges do not hand the model to roles that may not read
-    // this.
+    // Call it before clear(), which keeps the model from roles that may not read its sources.
     void add_source(SourceColumns source) { sources_.push_back(std::move(source)); }
 
     // Returns the table, empty. A model that is replaced keeps its OID, grants, views and indexes,

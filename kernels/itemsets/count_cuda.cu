@@ -27,7 +27,7 @@ struct Tiles {
     const std::byte* addresses[kMax];
 };
 
-// Deals runs of `length` baskets round the blocks, and calls visit(tile, first) for this block's.
+// The blocks take runs of `length` baskets in rotation. Calls visit(tile, first) for this block's.
 template <typename Visit>
 __device__ __forceinline__ void for_each_run(const Tiles& tiles, unsigned length,
                                              const Visit& visit) {

@@ -80,8 +80,7 @@ struct Share {
     std::uint32_t step;
 };
 
-// These call found(cell) for each of the slice's candidates in the share, counting its cells from
-// 0.
+// These call found(cell) for each of the slice's candidates in the share. Its first cell is 0.
 
 template <typename Found>
 QUARRY_PORTABLE void find_pairs(const SliceView& slice, Share share, const Found& found) {

@@ -9,7 +9,7 @@ namespace {
 
 using cuda::check;
 
-// A turn begins with the centroids going up and ends with the sums coming down, so it is not short.
+// Each time slice uploads the centroids and downloads the sums, so it must not be short.
 constexpr std::chrono::milliseconds kShortestTimeSlice{10};
 
 // The multiply-adds between two checkpoints: about 5 ms on an H100.
@@ -74,7 +74,7 @@ public:
     }
 
 private:
-    // Other jobs use the workspace between two turns.
+    // Other jobs use the workspace between two time slices.
     template <typename Begin, typename Run, typename End>
     void in_turns(std::span<const EncodedRef> tiles, const Begin& begin, const Run& run,
                   const End& end) {
@@ -107,7 +107,7 @@ private:
         }
     }
 
-    // Packs rows into launches, shortlists each launch's, and has `finish` settle them.
+    // Packs rows into launches, shortlists each launch's, and has `finish` rerank them.
     template <typename Finish>
     void for_launches(std::span<const Matrix> batch, std::uint32_t most_ranges,
                       std::size_t most_blocks, const Finish& finish) {

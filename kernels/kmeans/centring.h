@@ -12,7 +12,7 @@ namespace quarry::kmeans {
 // answer.
 class CentringTransform {
 public:
-    // The centroids must outlive the centred space, and under cosine none may be zero.
+    // The centroids must outlive this, and under cosine none may be zero.
     CentringTransform(Metric metric, Matrix centroids, Executor& executor);
 
     Metric metric() const { return metric_; }

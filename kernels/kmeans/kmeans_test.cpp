@@ -346,10 +346,10 @@ TEST_P(KMeans, DescribesTheCentroidsThatItReturnsWhereverItStops) {
         EXPECT_FALSE(model.converged);
         expect_described(model, points);
     }
-    const Model unindexed = fit({.k = 9, .tolerance = 0.01}, points);
-    EXPECT_TRUE(unindexed.converged);
-    EXPECT_LT(unindexed.iterations, fit({.k = 9, .tolerance = 0}, points).iterations);
-    expect_described(unindexed, points);
+    const Model tolerant = fit({.k = 9, .tolerance = 0.01}, points);
+    EXPECT_TRUE(tolerant.converged);
+    EXPECT_LT(tolerant.iterations, fit({.k = 9, .tolerance = 0}, points).iterations);
+    expect_described(tolerant, points);
 }
 
 // The rows outnumber the sample.

@@ -65,8 +65,8 @@ struct Assignment {
 // row is nearer to its centroid than the clearance, no other need be looked at. Zeros say nothing.
 struct Hint {
     std::uint32_t cluster;
-    float clearance;  // no other centroid was nearer; Euclidean, and under cosine between unit
-                      // vectors
+    // No other centroid was nearer. It is Euclidean, and under cosine between unit vectors.
+    float clearance;
 };
 
 // Calls task(begin, end) over rows that each take `row_work` multiply-adds or so. Tasks are long

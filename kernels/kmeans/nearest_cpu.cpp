@@ -141,16 +141,16 @@ HWY_INLINE void select(const Nearest& nearest, Vector row, std::size_t first,
     if (before > limit) search.cluster = kNoCluster;
     auto beyond = hn::Set(f, before > limit ? std::min(before, search.second) : search.second);
 
-    auto hash_count = hn::Zero(n);
+    auto marked = hn::Zero(n);
     auto marks = hn::Iota(n, kOne);
     for (std::size_t i = 0; i < scores.size(); i += kLanes) {
         const auto score = hn::Load(f, &scores[i]);
         const auto within = hn::Le(score, hn::Set(f, limit));
         beyond = hn::Min(beyond, hn::IfThenElse(within, beyond, score));
-        hash_count = hn::Add(hash_count, hn::IfThenElseZero(hn::RebindMask(n, within), marks));
+        marked = hn::Add(marked, hn::IfThenElseZero(hn::RebindMask(n, within), marks));
         marks = hn::Add(marks, hn::Set(n, static_cast<std::int32_t>(kLanes)));
     }
-    const std::int32_t total = hn::GetLane(hn::SumOfLanes(n, hash_count));
+    const std::int32_t total = hn::GetLane(hn::SumOfLanes(n, marked));
     search.second = hn::GetLane(hn::MinOfLanes(f, beyond));
     if (total / kOne == 1 && search.cluster == kNoCluster) {
         search.cluster = static_cast<std::uint32_t>(first) + total % kOne;
@@ -176,8 +176,8 @@ HWY_INLINE float clearance_of(const Nearest& nearest, const Search& search) {
     return clearance > 0x1p-40F ? std::min(clearance, 0x1p60F) : 0;
 }
 
-// Lowers a hint's clearance by the drift, and says whether its centroid is still surely the
-// nearest. Beside the rounding of the sum, the slack covers underflow or, under cosine, the
+// Lowers a hint's clearance by the centroids' shift, and says whether its centroid is still surely
+// the nearest. Beside the rounding of the sum, the slack covers underflow or, under cosine, the
 // rounding of unit vectors and of the operator's own result.
 HWY_INLINE bool still_nearest(const Nearest& nearest, Vector row, const CentroidShift& shift,
                               Hint& hint) {

@@ -2,9 +2,8 @@
 //
 //     encode     rounds rows to fp16, in the centred space and in the layout of a search's queries
 //     shortlist  the search's tensor-core product; keeps the centroids that the bound lets pass
-//     settle     scores those in float64, if they are several
-//     fold       sorts the rows by cluster, and folds the sums of their runs into the reduction
-//     object
+//     rerank     scores those in float64, if they are several
+//     fold       sorts the rows by cluster, and folds each run's sum into the reduction object
 #pragma once
 
 #include "kernels/core/reduction_cuda.cuh"

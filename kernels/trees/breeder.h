@@ -17,8 +17,7 @@ public:
     Tree random_tree();
 
     // The parents must have their summaries and estimates. Most offspring have no part of the
-    // mate. It may be the parent over again, if the operator that was drawn found nothing to work
-    // on.
+    // mate. One equals its parent if the operator that was drawn found nothing to change.
     Tree offspring(const Tree& parent, const Tree& mate);
 
 private:

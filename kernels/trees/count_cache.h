@@ -19,8 +19,7 @@ public:
     // null. The tree's tests must live until then. `path` leads to it, if it is a subtree.
     void ask(Tree& tree, std::vector<Condition> path = {});
 
-    // Takes those of the last counting pass, if it has not yet, and returns whether leaves still
-    // wait.
+    // Takes the last counting pass's summaries, once, and returns whether leaves still wait.
     bool take_answers();
 
     // Does the same, and returns the next pass to make, if any.

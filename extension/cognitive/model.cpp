@@ -253,8 +253,8 @@ void Model::refuse_damage(const std::string& part) const {
                  .hint = "Drop the model and make it again."});
 }
 
-// Calls read(column, values) for each row that describes its column. It may find that damaged, and
-// throw a std::invalid_argument.
+// Calls read(column, values) for each row that describes its column. `read` throws
+// std::invalid_argument for a description that is damaged.
 template <typename Read>
 void Model::read_descriptions(const Read& read) const {
     const pg::Scratch memory;

@@ -182,7 +182,7 @@ TEST_P(AprioriTest, EqualsBruteForceUnderEveryStrategy) {
 }
 
 // A GPU has a kernel for each of three lengths of row, and none for the most items here. The CPU
-// has one, and 800 items already shorten its blocks and cut the pairs into two slices of bitmaps.
+// needs two sizes: 800 items shorten its blocks, and cut the pairs into two slices of bitmaps.
 TEST_P(AprioriTest, CountsManyBlocksOfFewAndOfManyItems) {
     for (const std::uint32_t items : {30, 200, 450, 800, 1500, 2500}) {
         if (!GetParam() && items != 30 && items != 800) continue;

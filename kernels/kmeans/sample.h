@@ -34,7 +34,6 @@ public:
     std::vector<Candidate> candidates(Matrix rows, Executor& executor) const;
 
     void add(Matrix rows, std::span<const Candidate> candidates);
-    void add(Matrix rows, Executor& executor) { add(rows, candidates(rows, executor)); }
 
     // Samples of parts of the rows merge by these: the lowest hashes of all are the whole's sample.
     struct HashCount {

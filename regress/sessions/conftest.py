@@ -1,10 +1,12 @@
 import functools
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
 import psycopg
 import pytest
+from fleet import MIXED, VECTORS, Fleet
 from harness import STRESS, Cluster
 
 # In a server's log: the sanitizers' reports, a crash, and a leak that PostgreSQL has seen.
@@ -87,7 +89,11 @@ def common_clusters():
 @pytest.fixture
 def db(request, processor, common_clusters):
     """A session in an empty database. A test that names `cluster` has a server of its own, which it
-    may configure or crash. The others share one."""
+    may configure or crash, and one that names `fleet` is on the coordinator. The others share a
+    server."""
+    if "fleet" in request.fixturenames:
+        yield request.getfixturevalue("fleet").db
+        return
     if "cluster" in request.fixturenames:
         yield request.getfixturevalue("cluster").session()
         return
@@ -98,6 +104,34 @@ def db(request, processor, common_clusters):
     log = cluster.log.read_text(errors="replace")
     cluster.reset()
     check_log(log)
+
+
+@pytest.fixture(scope="session")
+def fleets():
+    """By processor, once a test has asked for it."""
+    made = {}
+    yield made
+    for log in [log for fleet in made.values() for log in fleet.remove()]:
+        assert not re.search("terminating any other|leak|was not closed|TRAP", log), log[-20000:]
+
+
+@pytest.fixture
+def fleet(processor, fleets):
+    if processor not in fleets:
+        fleets[processor] = Fleet(processor)
+    fleets[processor].begin()
+    yield fleets[processor]
+    fleets[processor].end()
+
+
+@pytest.fixture
+def docs(fleet, db):
+    """The same 1,200 rows in "whole" and in "docs". Gives each shard's name and its table's."""
+    parts = fleet.ranges("docs", VECTORS, 300, MIXED, index="(v)")
+    db.make("whole", 1200, 8, index=False)
+    db.run("INSERT INTO docs TABLE whole")
+    db.run("CREATE TABLE queries AS SELECT * FROM whole WHERE id % 100 = 0")
+    return [pair for pair in zip(MIXED, parts, strict=True) if pair[0] != "here"]
 
 
 @pytest.fixture(scope="session")

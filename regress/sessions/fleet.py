@@ -1,13 +1,54 @@
-"""A coordinator and three shards, each a cluster of its own, and a relay that counts bytes."""
+"""A coordinator and three shards, each a cluster of its own, and a relay that counts bytes.
+
+The tests hold a table with shards, "docs", against the same rows in one table, "whole".
+"""
 
 import contextlib
 import itertools
 import socket
 import threading
 
+import pytest
 from harness import ROOT, Cluster, eventually
 
 NAMES = ("one", "two", "three")
+VECTORS = "id bigint, v real[]"
+MIXED = ("one", "here", "two", "three")
+QUERY = "'{1,2,3,4,-4,-3,-2,-1}'"
+CALLS = {
+    "knn": f"SELECT * FROM quarry.knn('docs', {QUERY}, metric => 'l2')",
+    "knn_join": "SELECT * FROM quarry.knn_join('queries', 'docs', 3)",
+    "kmeans_fit": "SELECT sizes FROM quarry.kmeans_fit('docs', 4)",
+    "populate": """SELECT quarry.populate('docs', 1200, '{"id": "serial()", "v": "vector(8)"}',
+                                          first_row => 1)""",
+}
+READS = [CALLS[name] for name in ("knn", "knn_join", "kmeans_fit")]
+
+
+def assert_as_on_one_node(db, sql, table="docs"):
+    expected = db.rows(sql.replace(f"'{table}'", "'whole'"))
+    assert expected
+    assert db.rows(sql) == expected
+
+
+def assert_same_fit(db, table, arguments, whole="whole"):
+    sql = "SELECT centroids, sizes, inertia, iterations, converged FROM quarry.kmeans_fit(%s, "
+    (found,), (expected,) = (db.rows(f"{sql}{arguments})", name) for name in (table, whole))
+    assert (found[1], *found[3:]) == (expected[1], *expected[3:])
+    assert found[2] == pytest.approx(expected[2], rel=1e-9, abs=1e-9)
+    assert found[0] == [pytest.approx(row, rel=1e-6, abs=1e-9) for row in expected[0]]
+    return found
+
+
+def populate_both(db, rows, arguments):
+    """Fills "docs" and "whole" alike. Returns why any rows of the first were made here."""
+    with db.messages("debug1") as heard:
+        for table in ("docs", "whole"):
+            assert db.value(f"SELECT quarry.populate('{table}', {rows}, {arguments})") == rows
+    assert db.rows("SELECT d::text FROM docs d ORDER BY 1") == db.rows(
+        "SELECT w::text FROM whole w ORDER BY 1"
+    )
+    return [message.partition("since ")[2] for message in heard if "generated here" in message]
 
 
 class Fleet:

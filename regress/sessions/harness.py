@@ -181,6 +181,20 @@ class Session:
                 with contextlib.suppress(psycopg.errors.QueryCanceled):
                     self.run("ROLLBACK")
 
+    @contextlib.contextmanager
+    def messages(self, level="notice"):
+        """Yields a list that gathers what the server says."""
+        heard = []
+
+        def listen(notice):
+            heard.append(notice.message_primary)
+
+        self.run(f"SET client_min_messages = {level}")
+        self.connection.add_notice_handler(listen)
+        yield heard
+        self.connection.remove_notice_handler(listen)
+        self.run("RESET client_min_messages")
+
     def start(self, work, *arguments):
         """Runs one of this session's methods in the background."""
         pool = ThreadPoolExecutor(1)

@@ -8,7 +8,7 @@ DO $$
 DECLARE
     name text;
 BEGIN
-    FOREACH name IN ARRAY '{results_eq,bag_eq,set_eq}'::text[] LOOP
+    FOREACH name IN ARRAY '{bag_eq,set_eq}'::text[] LOOP
         EXECUTE format($make$
             ALTER FUNCTION %1$s(text, text, text) RENAME TO %1$s_or_empty;
             CREATE FUNCTION %1$s(have text, want text, description text) RETURNS text LANGUAGE plpgsql AS $body$
@@ -20,6 +20,28 @@ BEGIN
                             ELSE fail(description || ': no row is expected') END;
             END $body$ $make$, name);
     END LOOP;
+END $$;
+
+-- Here one run of the expected query serves both ends, since it is often the slower one.
+ALTER FUNCTION results_eq(text, text, text) RENAME TO results_eq_or_empty;
+CREATE FUNCTION results_eq(have text, want text, description text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    had refcursor;
+    wanted refcursor;
+    result text;
+BEGIN
+    OPEN wanted SCROLL FOR EXECUTE _query(want);
+    MOVE NEXT IN wanted;
+    IF FOUND THEN
+        MOVE PRIOR IN wanted;
+        OPEN had FOR EXECUTE _query(have);
+        result := results_eq(had, wanted, description);
+        CLOSE had;
+    ELSE
+        result := fail(description || ': no row is expected');
+    END IF;
+    CLOSE wanted;
+    RETURN result;
 END $$;
 
 -- One seeded vector.

@@ -1,6 +1,7 @@
 """Clusters and sessions for the tests. scripts/cluster supplies the server's programs."""
 
 import contextlib
+import functools
 import operator
 import os
 import pwd
@@ -25,6 +26,9 @@ OPERATORS = {"cosine": "<=>", "l2": "<->", "ip": "<#>"}
 STRESS = bool(os.environ.get("QUARRY_STRESS"))
 PRELOAD = os.environ.get("QUARRY_PRELOAD")
 
+# Of clusters that have ended. The next ones take them over, since few of their files have changed.
+SPARE_FOLDERS = []
+
 
 def scaled(short, long):
     return long if STRESS else short
@@ -40,10 +44,12 @@ def eventually(condition, seconds=60):
 
 
 def as_server(*command, check=True):
-    options = {"env": os.environ | {"LD_PRELOAD": PRELOAD}} if PRELOAD else {}
+    # If subprocess changed the user itself, it would have to fork this large process.
     if os.geteuid() == 0:
-        options |= {"user": SERVER_USER.pw_uid, "group": SERVER_USER.pw_gid, "extra_groups": []}
-    return subprocess.run([str(part) for part in command], cwd="/", check=check, **options)
+        user = f"--reuid={SERVER_USER.pw_uid}", f"--regid={SERVER_USER.pw_gid}", "--clear-groups"
+        command = "setpriv", *user, *command
+    environment = os.environ | {"LD_PRELOAD": PRELOAD} if PRELOAD else None
+    return subprocess.run([str(part) for part in command], cwd="/", check=check, env=environment)
 
 
 def process_state(pid):
@@ -209,8 +215,10 @@ class Session:
         if not self.offers(extension):
             pytest.skip(f"{extension} is not installed")
 
-    def make(self, table, rows, dimensions, seed=1, index=True):
-        self.run(f"""CREATE TABLE {table} WITH (autovacuum_enabled = off) AS SELECT id, vector AS v
+    def make(self, table, rows, dimensions, seed=1, index=True, logged=True):
+        """A large table that no crash or standby needs is much cheaper without WAL."""
+        self.run(f"""CREATE {"" if logged else "UNLOGGED"} TABLE {table}
+                     WITH (autovacuum_enabled = off) AS SELECT id, vector AS v
                      FROM quarry.generate_vectors({rows}, {dimensions}, {seed}, 20)""")
         if index:
             self.run(f"CREATE INDEX {table}_index ON {table} USING quarry (v) INCLUDE (id)")
@@ -255,6 +263,46 @@ class Session:
         self.connection.close()
 
 
+def back_up(port, folder, *options):
+    source = "-h", ROOT, "-U", "postgres", "-p", port
+    as_server("pg_basebackup", *source, *options, "--no-sync", "-c", "fast", "-D", folder)
+    (folder / "server.log").unlink(missing_ok=True)
+
+
+@functools.cache
+def first_backup():
+    """Of scripts/cluster's own server."""
+    folder = ROOT / f"backup-{os.getpid()}"
+    back_up(5432, folder)
+    return folder
+
+
+def copy_changes(source, target):
+    """Makes a folder equal to another. Copies get an old date, which tells the next time that
+    they are unchanged."""
+    old, missing = 10**9, set(os.listdir(source))
+    for entry in list(os.scandir(target)):
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if entry.name not in missing:
+            (shutil.rmtree if is_folder else os.unlink)(entry)
+        elif is_folder:
+            copy_changes(f"{source}/{entry.name}", entry.path)
+            missing.remove(entry.name)
+        elif entry.stat(follow_symlinks=False).st_mtime == old:
+            missing.remove(entry.name)
+        else:
+            os.unlink(entry)
+    for name in missing:
+        original, copy = f"{source}/{name}", f"{target}/{name}"
+        if os.path.isdir(original):
+            os.mkdir(copy)
+            copy_changes(original, copy)
+        else:
+            shutil.copyfile(original, copy)
+            os.utime(copy, (old, old))
+        os.chown(copy, SERVER_USER.pw_uid, -1)
+
+
 class Cluster:
     """A further cluster in scripts/cluster's folder, which removes it whatever happens here."""
 
@@ -267,11 +315,16 @@ class Cluster:
         self.log = self.folder / "server.log"
         self._sessions = []
         self._lock = threading.Lock()
-        source = ["-h", ROOT, "-U", "postgres", "-p", primary.port if primary else 5432]
-        standby = ["--write-recovery-conf"] if primary else []
-        as_server("pg_basebackup", *source, *standby, "--no-sync", "-c", "fast", "-D", self.folder)
-        self.log.unlink(missing_ok=True)
-        self.configure(port=self.port)
+        self._is_standby = primary is not None
+        if primary:
+            back_up(primary.port, self.folder, "--write-recovery-conf")
+        else:
+            if SPARE_FOLDERS:
+                SPARE_FOLDERS.pop().rename(self.folder)
+            else:
+                as_server("mkdir", "-m", "700", self.folder)
+            copy_changes(first_backup(), self.folder)
+        self.configure(port=self.port, wal_init_zero="off", wal_recycle="off")
 
     def configure(self, **settings):
         with (self.folder / "postgresql.conf").open("a") as file:
@@ -349,4 +402,7 @@ class Cluster:
         self.close_sessions()
         if (self.folder / "postmaster.pid").exists():
             self.control("-m", "immediate", "stop", check=False)
-        shutil.rmtree(self.folder)
+        if self._is_standby or (self.folder / "postmaster.pid").exists():
+            shutil.rmtree(self.folder)
+        else:
+            SPARE_FOLDERS.append(self.folder)

@@ -212,7 +212,7 @@ def test_tpch_like_has_the_shape_of_tpchgens_data(db, tmp_path):
     program = Path(sys.executable).with_name("tpchgen-cli")
     subprocess.run([program, "csv", f"-s{scale}", "-o", tmp_path, "--quiet"], check=True)
     tables = [table.removeprefix("b.") for table in create(db, "tpch_like", scale, unlogged=True)]
-    db.run("CREATE SCHEMA theirs; SET work_mem = '64MB'")
+    db.run("CREATE SCHEMA theirs; SET work_mem = '64MB'; SET max_parallel_workers_per_gather = 0")
     for table in tables:
         db.run(f"CREATE UNLOGGED TABLE theirs.{table} (LIKE b.{table})")
         with db.connection.cursor().copy(
@@ -269,8 +269,9 @@ def test_tpch_like_has_the_shape_of_tpchgens_data(db, tmp_path):
             )
             distinct = value if column.endswith("comment") else column
             measures.append(
-                f"""ARRAY[count(*), count(DISTINCT {distinct}), min({value}), max({value}),
-                    avg({value})]::float8[]"""
+                f"""ARRAY[count(*),
+                    (SELECT count(c) FROM (SELECT DISTINCT {distinct} AS c FROM {table}) s),
+                    min({value}), max({value}), avg({value})]::float8[]"""
             )
         (ours,), (theirs,) = both(f"SELECT {', '.join(measures)} FROM {table}")
         for measure, own, other in zip(measures, ours, theirs, strict=True):

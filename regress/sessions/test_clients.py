@@ -19,7 +19,7 @@ def all_at_once(cluster, db, calls):
 
 def make_ties(db):
     """Each query must score a third of the rows, which makes a pass last."""
-    db.make("docs", 20000, 300, index=False)
+    db.make("docs", 20000, 300, index=False, logged=False)
     db.run("""INSERT INTO docs SELECT i, array_fill(1::real, ARRAY[300])
               FROM generate_series(20001, 30000) i;
               CREATE INDEX docs_index ON docs USING quarry (v) INCLUDE (id)""")
@@ -104,7 +104,7 @@ def test_a_similarity_join_returns_more_than_memory_holds_and_can_be_cancelled(c
 
 def test_a_jobs_time_is_told_by_kind(cluster, db, processor):
     cluster.reload(device_memory="32MB")
-    db.make("docs", 20000, 300)
+    db.make("docs", 20000, 300, logged=False)
     for sql in (
         f"SELECT quarry.knn('docs', '{db.vector(1, 300)}')",
         "SELECT quarry.kmeans_fit('docs', 20)",

@@ -1,5 +1,6 @@
 """Models of real data, and models among other sessions."""
 
+import itertools
 import re
 import statistics
 from bisect import bisect
@@ -23,9 +24,8 @@ def load_lines(cluster, path):
 
 
 def notices_of(db, sql):
-    notices = []
-    db.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
-    db.run(sql)
+    with db.messages() as notices:
+        db.run(sql)
     return notices
 
 
@@ -42,13 +42,18 @@ def withheld(db, table, key, label):
             JOIN keys a ON a.token = query_id JOIN keys b ON b.token = n.id GROUP BY a.token, 1""")
 
 
+def assert_median_reaches(least, scores):
+    """Of five scores, which are computed only until three have."""
+    assert len(list(itertools.islice((score for score in scores if score >= least), 3))) == 3
+
+
 def test_penguins_are_like_those_of_their_species(db, data):
     datasets.penguins(db, data)
-    accuracies = [
+    accuracies = (
         statistics.mean(statistics.mode(near) == own for own, near in rows)
         for rows in withheld(db, "penguins", "id", "species")
-    ]
-    assert statistics.median(accuracies) >= 0.945
+    )
+    assert_median_reaches(0.945, accuracies)
 
 
 def test_customers_who_leave_are_like_others_who_do(db, data):
@@ -64,8 +69,8 @@ def test_customers_who_leave_are_like_others_who_do(db, data):
         return wins / len(left) / len(stayed)
 
     datasets.telco(db, data)
-    areas = [area_under_curve(rows) for rows in withheld(db, "telco", "customerid", "churn")]
-    assert statistics.median(areas) >= 0.811
+    areas = map(area_under_curve, withheld(db, "telco", "customerid", "churn"))
+    assert_median_reaches(0.811, areas)
 
 
 def test_chinooks_artists_are_alike_by_genre_and_its_customers_by_purchases(db, data):

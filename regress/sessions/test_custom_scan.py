@@ -1,9 +1,9 @@
 """The plans that applications' statements get, and the strategies that those take as they run."""
 
 import json
-import time
 
 import pytest
+from harness import eventually
 
 ROWS = 20_000
 WITHOUT = "SET LOCAL enable_indexscan = off"
@@ -180,8 +180,7 @@ def test_a_locked_row_is_checked_again_after_its_update(docs, shared_cluster):
     assert "Order By" in str(nodes(docs, f"{sql} FOR UPDATE", options="COSTS off"))
     old = docs.value(f"SELECT v::text FROM docs WHERE id = {second}")
     locked = docs.start(docs.rows, f"{sql} FOR UPDATE")
-    while not other.value(f"SELECT pg_blocking_pids({docs.pid})"):
-        time.sleep(0.01)
+    eventually(lambda: other.value(f"SELECT pg_blocking_pids({docs.pid})"))
     other.run("COMMIT")
     found = locked.result()
     other.run(f"""UPDATE docs SET tenant = tenant - 100 WHERE id = {first};
@@ -198,8 +197,7 @@ def test_an_update_of_partitions_checks_a_changed_row_again(docs, shared_cluster
     assert "Distance Cond" in str(nodes(docs, change, options="COSTS off"))
     other.run(f"BEGIN; UPDATE parts SET plain = -1 - plain WHERE id = {int(ids[0][0])}")
     changed = docs.start(docs.trial, change)
-    while not other.value(f"SELECT pg_blocking_pids({docs.pid})"):
-        time.sleep(0.01)
+    eventually(lambda: other.value(f"SELECT pg_blocking_pids({docs.pid})"))
     other.run("COMMIT")
     assert sorted(changed.result()) == ids[1:]
     other.run("UPDATE parts SET plain = -1 - plain WHERE plain < 0")
@@ -237,7 +235,7 @@ def test_nothing_that_a_role_sees_depends_on_hidden_vectors(db, method, included
     db.run("""
         CREATE ROLE bob;
         CREATE TABLE secrets AS SELECT id, CASE WHEN id % 3 = 0 THEN 'bob' ELSE 'ann' END AS who,
-            vector AS v FROM quarry.generate_vectors(6000, 32, 1, 9);
+            vector AS v FROM quarry.generate_vectors(2400, 32, 1, 9);
         ALTER TABLE secrets ENABLE ROW LEVEL SECURITY;
         CREATE POLICY own ON secrets USING (who = current_user);
         GRANT SELECT ON secrets TO bob;

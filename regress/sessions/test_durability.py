@@ -9,7 +9,7 @@ def change(db, seed):
     db.run(f"DELETE FROM docs WHERE id % 5 = {seed % 5}")
     db.run("VACUUM docs")
     db.run(f"""INSERT INTO docs SELECT id, vector
-               FROM quarry.generate_vectors(3000, 300, {seed}, first_row => {seed} * 100000)""")
+               FROM quarry.generate_vectors(2000, 300, {seed}, first_row => {seed} * 100000)""")
 
 
 def test_a_crash_loses_no_committed_row_and_keeps_no_other(cluster, db):

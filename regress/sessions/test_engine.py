@@ -67,12 +67,12 @@ def test_small_work_and_the_cache_view_start_no_engine(cluster, db):
 
 
 def test_sessions_that_race_share_one_engine(cluster, db):
-    db.make("docs", 30000, 300)
+    db.make("docs", 15000, 300, logged=False)
     query = db.vector(1, 300)
     searches = [db.start(cluster.session().knn, "docs", query) for _ in range(12)]
     expected = db.sorted("docs", query)
     assert all(search.result() == expected for search in searches)
-    assert db.cached("docs_index")["rows"] == 30000
+    assert db.cached("docs_index")["rows"] == 15000
 
 
 def engine_address(cluster):
@@ -150,7 +150,7 @@ def test_a_model_survives_the_engines_death_while_it_is_written(cluster, db):
     "call", ["lsh_hash('gated', 12, 1)", "kmeans_assign('gated', (TABLE fitted))"]
 )
 def test_rows_that_came_before_the_engines_death_do_not_come_twice(cluster, db, call):
-    db.make("docs", 20000, 300, index=False)
+    db.make("docs", 20000, 300, index=False, logged=False)
     db.run("CREATE TABLE fitted AS SELECT m FROM quarry.kmeans_fit('docs', 20) m")
     gated_view(db)
     caller = cluster.session()
@@ -163,7 +163,7 @@ def test_rows_that_came_before_the_engines_death_do_not_come_twice(cluster, db, 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM])
 def test_a_query_survives_the_engines_death(cluster, db, how):
-    db.make("docs", 20000, 300)
+    db.make("docs", 20000, 300, logged=False)
     query = db.vector(1, 300)
     expected = db.knn("docs", query)
     gated_view(db)
@@ -236,7 +236,7 @@ def test_a_stopped_engine_holds_no_query_past_its_timeout(cluster, db):
 
 def test_an_idle_cursor_holds_nobody_up(cluster, db):
     cluster.reload(max_threads=1, host_memory="32MB")
-    db.make("docs", 20000, 100)
+    db.make("docs", 20000, 100, logged=False)
     query = db.vector(1, 100)
     idle = cluster.session()
     idle.run("BEGIN; SET enable_seqscan = off")
@@ -252,7 +252,7 @@ def test_an_idle_cursor_holds_nobody_up(cluster, db):
 
 def test_a_backend_that_is_stopped_while_it_loads_holds_nobody_up(cluster, db):
     cluster.reload(max_threads=1)
-    db.make("docs", 60000, 300)
+    db.make("docs", 60000, 300, logged=False)
     query = db.vector(1, 300)
     expected = db.sorted("docs", query)
     db.rows("TABLE quarry.devices")
@@ -281,7 +281,7 @@ def test_a_backend_that_is_stopped_while_it_loads_holds_nobody_up(cluster, db):
 
 def test_an_open_job_whose_backend_waits_holds_nobody_up(cluster, db):
     cluster.reload(max_threads=1)
-    db.make("docs", 20000, 300)
+    db.make("docs", 20000, 300, logged=False)
     query = db.vector(1, 300)
     gated_view(db)
     waiter = cluster.session()

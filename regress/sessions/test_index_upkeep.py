@@ -1,7 +1,7 @@
 """An index stays small, and stays cached, while its table changes."""
 
 import pytest
-from harness import Crowd, eventually
+from harness import Crowd, eventually, scaled
 
 methods = pytest.mark.parametrize("method", ["exact", "lists", "lsh"])
 SIZE = "SELECT pg_relation_size('docs_index')"
@@ -36,22 +36,26 @@ def test_updates_reuse_space(db, kind):
     assert db.value(SIZE) < 1.5 * fresh
 
 
+@pytest.mark.fault
 @methods
 def test_vacuum_gives_back_the_end_of_the_file(new_cluster, method):
+    """A segment holds 512 of these rows."""
+    rows = scaled(500, 2000)
     primary = new_cluster()
     primary.configure(wal_consistency_checking="generic")
     db = primary.start().session(options="-c quarry.target_recall=1")
     replica = new_cluster(primary).start().session(options="-c quarry.target_recall=1")
-    db.make("docs", 4000, 1000, index=False)
-    db.run(f"CREATE INDEX docs_index ON docs USING quarry (v) WITH (method = {method})")
-    fresh, query = db.value(SIZE), db.vector(1, 1000)
+    db.make("docs", rows, 4000, index=False)
+    options = f"method = {method}" + ", lists = 16" * (method == "lists")
+    db.run(f"CREATE INDEX docs_index ON docs USING quarry (v) WITH ({options})")
+    fresh, query = db.value(SIZE), db.vector(1, 4000)
     for turn in range(2):
         db.run("UPDATE docs SET v = v[2:] || v[1]")
         assert db.value(SIZE) > 1.9 * fresh
         db.run("VACUUM docs")
         db.assert_exact("docs", query)
         assert (db.value(SIZE) < 1.3 * fresh) == (turn == 1)
-    db.run("INSERT INTO docs SELECT -id, v[2:] || v[1] FROM docs WHERE id < 1000")
+    db.run("INSERT INTO docs SELECT -id, v[2:] || v[1] FROM docs WHERE id % 4 = 0")
     written = db.value("SELECT pg_current_wal_lsn()")
     eventually(lambda: replica.value("SELECT pg_last_wal_replay_lsn() >= %s", written))
     replica.assert_exact("docs", query, 5000)

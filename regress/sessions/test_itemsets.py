@@ -71,17 +71,17 @@ def test_the_published_answers(db, data):
 
 
 def test_baskets_that_fit_no_cache_are_spooled(cluster, db):
-    """As codes they take 65 MB, and as ranks 37 MB."""
+    """As codes they take 49 MB, and as ranks 28 MB."""
     cluster.reload(host_memory="32MB", device_memory="32MB")
-    make_residues(db, 4)
-    assert_residues(db, 4)
+    make_residues(db, 3)
+    assert_residues(db, 3)
     job = db.last_job()
-    assert (job["processor"], job["rows"]) == (cluster.processor, 4 * CYCLE)
+    assert (job["processor"], job["rows"]) == (cluster.processor, 3 * CYCLE)
     assert job["tiles_resident"] > 0
     assert job["tiles_streamed"] > 0
     db.run("SET temp_file_limit = '1MB'")
     with pytest.raises(psycopg.errors.ConfigurationLimitExceeded, match="temp_file_limit"):
-        assert_residues(db, 4)
+        assert_residues(db, 3)
 
 
 @pytest.mark.parametrize("processor", ["gpu"], indirect=True)

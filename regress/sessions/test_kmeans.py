@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import psycopg
 import pytest
@@ -89,7 +90,7 @@ def test_one_notice_counts_the_skipped_rows_and_one_warning_the_lack_of_points(d
 
 def test_a_model_is_the_same_wherever_its_rows_are_kept(cluster, db, processor):
     """The rows are 48 MB. The view counts how often they are read."""
-    db.make("docs", 60000, 200)
+    db.make("docs", 60000, 200, logged=False)
     db.run("""CREATE SEQUENCE reads;
               CREATE VIEW counted AS SELECT id, v FROM docs WHERE (SELECT nextval('reads')) > 0""")
     expected = fit(db, "counted")
@@ -128,7 +129,7 @@ def test_kmeans_assign_keeps_keys_and_answers_together_through_many_tiles(db):
 
 @gpu_only
 def test_two_gpus_share_the_tiles(cluster, db):
-    db.make("docs", 60000, 200, index=False)
+    db.make("docs", 60000, 200, index=False, logged=False)
     db.run("SET quarry.processor = cpu")
     expected = fit(db, "docs")
     db.run("RESET quarry.processor")
@@ -163,7 +164,7 @@ def test_centroids_that_outgrow_the_workspace(cluster, db):
 
 def test_a_long_fit_starves_nobody_and_a_cancel_frees_all_that_it_held(cluster, db):
     cluster.reload(host_memory="64MB", device_memory="32MB")
-    db.make("docs", 60000, 200, index=False)
+    db.make("docs", 60000, 200, index=False, logged=False)
     db.make("small", 5000, 200)
     expected = fit(db, "docs")
     fitter = cluster.session()
@@ -186,7 +187,7 @@ def test_a_long_fit_starves_nobody_and_a_cancel_frees_all_that_it_held(cluster, 
 @cpu_only
 def test_a_fit_outlives_the_engine(cluster, db):
     """The view stops at its last row for as long as this session holds a lock."""
-    db.make("docs", 30000, 100, index=False)
+    db.make("docs", 30000, 100, index=False, logged=False)
     db.run("""CREATE VIEW gated AS SELECT * FROM docs
               WHERE CASE WHEN id < 30000 THEN true ELSE pg_advisory_xact_lock(1) IS NOT NULL END""")
     expected = fit(db, "gated")
@@ -236,7 +237,7 @@ def test_a_fit_from_an_index_sees_its_own_snapshot(cluster, db):
 @cpu_only
 def test_thousands_of_groups_spill_past_work_mem(cluster, db):
     """The rows are 38 MB, and the groups take turns."""
-    db.make("docs", 150000, 64, index=False)
+    db.make("docs", 150000, 64, index=False, logged=False)
     groups = """SELECT count(*), sum((m).inertia), sum((m).sizes[1] * g) FROM (
                     SELECT id % 3000 AS g, quarry.kmeans(v, 2) AS m FROM docs GROUP BY 1) groups"""
     db.run("SET quarry.processor = auto; SET work_mem = '200MB'; SET temp_file_limit = 0")
@@ -252,6 +253,7 @@ def test_thousands_of_groups_spill_past_work_mem(cluster, db):
     work = small.start(small.rows, groups)
     while not work.done():
         peak = max(peak, private_megabytes(small.pid))
+        time.sleep(0.002)
     assert work.result() == [(count, pytest.approx(inertia, rel=1e-9), sizes)]
     assert peak < before + 16
 
@@ -271,7 +273,7 @@ def test_thousands_of_groups_spill_past_work_mem(cluster, db):
 @cpu_only
 def test_a_model_too_large_for_the_engine_is_an_error(cluster, db):
     cluster.reload(host_memory="32MB")
-    db.make("docs", 6000, 300, index=False)
+    db.make("docs", 6000, 300, index=False, logged=False)
     with pytest.raises(psycopg.errors.OutOfMemory, match="host_memory"):
         fit(db, "docs", "5000")
     assert sum(fit(db, "docs")[0]) == 6000

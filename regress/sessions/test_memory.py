@@ -29,7 +29,7 @@ def sorted_join(db, table):
 
 def test_answers_are_the_same_however_little_is_cached(cluster, db):
     """The table is 72 MB of float32, 18 MB of int8 and 37 MB of fp16."""
-    db.make("docs", 60000, 300)
+    db.make("docs", 60000, 300, logged=False)
     db.make("queries", 9, 300, seed=2, index=False)
     db.run("DELETE FROM docs WHERE id % 3 = 0")
     query = db.vector(3, 300)
@@ -40,7 +40,8 @@ def test_answers_are_the_same_however_little_is_cached(cluster, db):
         for _ in range(2):
             assert db.rows(JOIN.format("docs")) == expected_join
             db.assert_exact("docs", query)
-        for _ in range(100):  # values come as the index is used
+        # Values come as the index is used, where there is room for any.
+        for _ in range(100 if limit > 32 else 3):
             db.knn("docs", query)
         copied.setdefault(limit, []).append(db.last_job()["bytes_copied"])
         assert used_bytes(db, "cpu") <= limit * MB
@@ -55,8 +56,8 @@ def test_answers_are_the_same_however_little_is_cached(cluster, db):
 @cpu_only
 def test_the_processes_stay_small_beside_the_table(cluster, db):
     cluster.reload(host_memory="32MB")
-    db.make("small", 10000, 300)
-    db.make("docs", 150000, 300)
+    db.make("small", 10000, 300, logged=False)
+    db.make("docs", 150000, 300, logged=False)
     db.make("queries", 100, 300, seed=2, index=False)
     db.run("CREATE VIEW seen AS TABLE docs")
     searcher = cluster.session()
@@ -79,7 +80,7 @@ def test_the_processes_stay_small_beside_the_table(cluster, db):
 
 def test_idle_cursors_stay_within_the_limit_and_starve_no_search(cluster, db):
     cluster.reload(host_memory="128MB")
-    db.make("docs", 20000, 100)
+    db.make("docs", 20000, 100, logged=False)
     rows = """SELECT quarry.generate(1e8, '{"a": "normal(0, 1)", "b": "gamma(2, 1)"}', 1)"""
     db.run("BEGIN")
     for number in range(16):
@@ -94,7 +95,7 @@ def test_idle_cursors_stay_within_the_limit_and_starve_no_search(cluster, db):
 @cpu_only
 def test_the_cache_commits_and_maps_little_more_than_it_holds(cluster, db):
     """Each list is a tile of about 300 kB."""
-    db.make("docs", 40000, 300, index=False)
+    db.make("docs", 40000, 300, index=False, logged=False)
     db.run("CREATE INDEX docs_index ON docs USING quarry (v) WITH (method = lists, lists = 150)")
     db.run("SELECT quarry.prewarm('docs_index'), quarry.evict('docs_index')")
 
@@ -141,7 +142,7 @@ def test_large_results_come_in_rounds_within_a_small_limit(cluster, db):
 
 def test_many_sessions_stream_through_the_least_memory(cluster, db):
     cluster.reload(host_memory="32MB")
-    db.make("docs", 21000, 300, index=False)
+    db.make("docs", 21000, 300, index=False, logged=False)
     db.make("queries", 9, 300, seed=2, index=False)
     expected = sorted_join(db, "docs")
     joins = [db.start(cluster.session().rows, JOIN.format("docs")) for _ in range(24)]
@@ -158,7 +159,7 @@ def test_included_values_that_nobody_asked_for_take_no_room_in_a_result(cluster,
 
 def test_queries_that_outgrow_a_batch_spill(cluster, db):
     db.make("docs", 300, 300, index=False)
-    db.make("queries", 5000, 300, seed=2, index=False)
+    db.make("queries", 5000, 300, seed=2, index=False, logged=False)
     expected = db.rows(JOIN.format("docs"))
     cluster.reload(host_memory="32MB")
     assert db.rows(JOIN.format("docs")) == expected
@@ -168,7 +169,7 @@ def test_queries_that_outgrow_a_batch_spill(cluster, db):
 def test_the_least_recently_used_index_gives_way(cluster, db):
     cluster.reload(host_memory="48MB")
     for table in "abc":
-        db.make(table, 9000, 300)
+        db.make(table, 9000, 300, logged=False)
     query = db.vector(1, 300)
     for table in "abac":
         db.knn(table, query)
@@ -176,7 +177,7 @@ def test_the_least_recently_used_index_gives_way(cluster, db):
     assert sizes["a"] == sizes["c"] > sizes["b"]
 
     db.run("DROP TABLE a, b")
-    db.make("d", 100000, 300)
+    db.make("d", 100000, 300, logged=False)
     db.knn("d", query)
     assert db.rows("SELECT index::text FROM quarry.cache WHERE host_bytes > 4e6") == [("d_index",)]
 
@@ -185,17 +186,19 @@ def test_the_least_recently_used_index_gives_way(cluster, db):
 def test_an_index_in_use_takes_the_room_of_an_idle_one(cluster, db):
     cluster.reload(host_memory="72MB")
     for table in "ab":
-        db.make(table, 22000, 300)
+        db.make(table, 22000, 300, logged=False)
     db.run("SELECT quarry.prewarm('a_index')")
     query = db.vector(1, 300)
     db.knn("b", query)
     assert db.cached("b_index")["host_bytes"] < 22000 * 400
+    # An index is idle after 1,024 searches of others.
+    db.run("SELECT FROM generate_series(1, 1000) i, quarry.knn('b', %s, 1 + i %% 2)", query)
     eventually(lambda: db.knn("b", query) and db.last_job()["bytes_copied"] == 0)
 
 
 def test_prewarm_and_evict(db):
     db.run("SET quarry.parallel_workers = 0")
-    db.make("docs", 20000, 300)
+    db.make("docs", 20000, 300, logged=False)
     db.make("queries", 50, 300, index=False)
     assert db.value("SELECT quarry.prewarm('docs_index')") == 20000
     for search in (lambda: db.knn("docs", db.vector(1, 300)), lambda: db.rows(JOIN.format("docs"))):
@@ -216,7 +219,7 @@ def test_prewarm_and_evict(db):
 @pytest.mark.parametrize("gpus", ["0", "0,0"])
 def test_tiles_that_do_not_fit_the_device_stream(cluster, db, gpus):
     cluster.reload(device_memory="32MB", gpus=gpus)
-    db.make("docs", 90000, 300)
+    db.make("docs", 90000, 300, logged=False)
     db.make("queries", 9, 300, seed=2, index=False)
     expected = sorted_join(db, "docs")
     for _ in range(2):
@@ -237,7 +240,7 @@ def test_tiles_that_do_not_fit_the_device_stream(cluster, db, gpus):
 @gpu_only
 def test_auto_takes_the_gpu_for_large_work_while_there_is_one(cluster, db):
     db.run("SET quarry.processor = auto")
-    db.make("docs", 20000, 300)
+    db.make("docs", 20000, 300, logged=False)
     query = db.vector(1, 300)
     for gpus, processor in [("all", "gpu"), ("none", "cpu"), ("0", "gpu"), ("99", "cpu")]:
         cluster.reload(gpus=gpus)

@@ -8,11 +8,10 @@ from pgvector.psycopg import register_vector
 
 
 @pytest.fixture
-def db(cluster):
-    session = cluster.session()
-    session.require("vector")
-    session.run("CREATE EXTENSION quarry_vector CASCADE; SET enable_seqscan = off")
-    return session
+def db(db):
+    db.require("vector")
+    db.run("CREATE EXTENSION quarry_vector CASCADE; SET enable_seqscan = off")
+    return db
 
 
 def assert_in_the_operators_order(db, table, operator, query, limit):

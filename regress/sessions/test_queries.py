@@ -24,7 +24,7 @@ def shared_db(new_shared_cluster):
     return db
 
 
-@pytest.fixture(params=all_indexed(), ids=str)
+@pytest.fixture(scope="class", params=all_indexed(), ids=str)
 def indexed(request, shared_db):
     if request.param.type in ("vector", "halfvec"):
         shared_db.require("vector")
@@ -65,51 +65,55 @@ def check(db, queries, statement, settings):
     return distances != least
 
 
-def test_random_statements_agree_with_a_scan_and_a_sort(shared_db, indexed, tell):
-    db, outcomes = shared_db, Counter()
-    queries = RandomQuery(db, indexed, ROWS, str(indexed))
-    for shape in queries.shapes() * scaled(1, 20):
-        statement = queries.draw(shape)
-        forced = queries.random.random() < 0.8
-        settings = f"SET LOCAL {queries.random.choice(EFFORTS)}"
-        settings += "; SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off" * forced
-        if queries.random.random() < 0.15:
-            settings += "; SET LOCAL quarry.enable_custom_scan = off"
-        preparation = [
-            step for step in statement.steps[:-1] if step.startswith(("SET", "DEA", "PRE"))
-        ]
-        plan = db.trial("; ".join([*preparation, f"EXPLAIN {statement.explained}"]), settings)
-        outcomes["indexed" if "_nearest" in str(plan) or "Order By" in str(plan) else "sorted"] += 1
-        try:
-            outcomes["approximate"] += check(db, queries, statement, settings)
-        except AssertionError as error:
-            error.add_note("; ".join([settings, *statement.steps]))
-            raise
-    assert outcomes["indexed"] > 2 * outcomes["sorted"]
-    for table in ("docs", "low", "high"):
-        assert db.rows(f"SELECT * FROM verify_heapam('{table}')") == []
-    tell(dict(outcomes))
+class TestEachIndex:
+    """The first test leaves the tables as they are."""
 
+    def test_pages_of_any_size_hold_each_row_once(self, shared_db, indexed):
+        """Under the planner's own costs, which would favour a sort for the later pages."""
+        db, differed = shared_db, False
+        queries = RandomQuery(db, indexed, ROWS, str(indexed))
+        for _ in range(scaled(3, 30)):
+            queries.new_query()
+            truth, seen = true_distances(db, queries), []
+            sql = queries.nearest(where=f"{indexed.key} IS NOT NULL")
+            # A sort leaves the order of equal distances open.
+            sql += ", id" * (indexed.method == "exact")
+            while True:
+                size = queries.random.choice([1, 10, 25] if len(seen) < 40 else [100, ROWS // 3])
+                page = answer(
+                    db, [f"{sql} LIMIT {size} OFFSET {len(seen)}"], "SET LOCAL quarry.probes = 1"
+                )
+                assert [distance for _, distance in page] == sorted(truth[key] for key, _ in page)
+                seen += page
+                if len(page) < size:
+                    break
+            assert sorted(seen) == sorted(row for row in truth.items() if row[1] != order(None))
+            differed |= seen != sorted(seen, key=lambda row: row[1])
+        assert differed == (indexed.method != "exact"), "one probe should miss some rows"
 
-def test_pages_of_any_size_hold_each_row_once(shared_db, indexed):
-    """Under the planner's own costs, which would favour a sort for the later pages."""
-    db, differed = shared_db, False
-    queries = RandomQuery(db, indexed, ROWS, str(indexed))
-    for _ in range(scaled(3, 30)):
-        queries.new_query()
-        truth, seen = true_distances(db, queries), []
-        sql = queries.nearest(where=f"{indexed.key} IS NOT NULL")
-        # A sort leaves the order of equal distances open.
-        sql += ", id" * (indexed.method == "exact")
-        while True:
-            size = queries.random.choice([1, 10, 25] if len(seen) < 40 else [100, ROWS // 3])
-            page = answer(
-                db, [f"{sql} LIMIT {size} OFFSET {len(seen)}"], "SET LOCAL quarry.probes = 1"
-            )
-            assert [distance for _, distance in page] == sorted(truth[key] for key, _ in page)
-            seen += page
-            if len(page) < size:
-                break
-        assert sorted(seen) == sorted(row for row in truth.items() if row[1] != order(None))
-        differed |= seen != sorted(seen, key=lambda row: row[1])
-    assert differed == (indexed.method != "exact"), "one probe should miss some rows"
+    def test_random_statements_agree_with_a_scan_and_a_sort(self, shared_db, indexed, tell):
+        db, outcomes = shared_db, Counter()
+        queries = RandomQuery(db, indexed, ROWS, str(indexed))
+        for shape in queries.shapes() * scaled(1, 20):
+            statement = queries.draw(shape)
+            forced = queries.random.random() < 0.8
+            settings = f"SET LOCAL {queries.random.choice(EFFORTS)}"
+            settings += "; SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off" * forced
+            if queries.random.random() < 0.15:
+                settings += "; SET LOCAL quarry.enable_custom_scan = off"
+            preparation = [
+                step for step in statement.steps[:-1] if step.startswith(("SET", "DEA", "PRE"))
+            ]
+            plan = db.trial("; ".join([*preparation, f"EXPLAIN {statement.explained}"]), settings)
+            outcomes[
+                "indexed" if "_nearest" in str(plan) or "Order By" in str(plan) else "sorted"
+            ] += 1
+            try:
+                outcomes["approximate"] += check(db, queries, statement, settings)
+            except AssertionError as error:
+                error.add_note("; ".join([settings, *statement.steps]))
+                raise
+        assert outcomes["indexed"] > 2 * outcomes["sorted"]
+        for table in ("docs", "low", "high"):
+            assert db.rows(f"SELECT * FROM verify_heapam('{table}')") == []
+        tell(dict(outcomes))

@@ -5,7 +5,7 @@ import threading
 
 import psycopg
 import pytest
-from harness import Stopped, eventually
+from harness import Stopped, eventually, scaled
 
 
 def test_an_old_snapshot_keeps_its_rows_and_sees_no_new_ones(cluster, db):
@@ -82,6 +82,7 @@ def test_a_row_that_vacuum_takes_during_a_search_is_not_returned_from_include(cl
     assert search.result() == expected
 
 
+@pytest.mark.fault
 @pytest.mark.parametrize("host_memory", ["0", "32MB"])
 def test_readers_stay_exact_under_concurrent_writes_and_vacuum(cluster, db, host_memory):
     cluster.reload(host_memory=host_memory)
@@ -105,7 +106,7 @@ def test_readers_stay_exact_under_concurrent_writes_and_vacuum(cluster, db, host
             session.run("VACUUM (INDEX_CLEANUP on, TRUNCATE off) docs")
 
     def read(session):
-        for turn in range(40):
+        for turn in range(scaled(8, 40)):
             session.run("BEGIN ISOLATION LEVEL REPEATABLE READ")
             session.assert_exact("docs", queries[turn % 8], k=[10, 300][turn % 2])
             session.run("COMMIT")

@@ -82,7 +82,7 @@ def test_graphviz_shows_names_and_values_as_they_are(db):
 
 
 def test_rows_that_fit_no_cache_give_the_same_tree(cluster, db):
-    make_board(db, 1_000_000)
+    make_board(db, 600_000)
     options = "max_generations => 12"
     db.run("SET quarry.processor = cpu")
     expected = fit(db, "board", options=options)
@@ -91,7 +91,7 @@ def test_rows_that_fit_no_cache_give_the_same_tree(cluster, db):
     cluster.reload(host_memory="32MB", device_memory="32MB")
     assert fit(db, "board", options=options) == expected
     job = db.last_job()
-    assert (job["processor"], job["rows"]) == (cluster.processor, 1_000_000)
+    assert (job["processor"], job["rows"]) == (cluster.processor, 600_000)
     assert job["tiles_resident"] > 0
     assert job["tiles_streamed"] > 0
     db.run("SET temp_file_limit = '1MB'")

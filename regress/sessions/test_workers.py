@@ -72,16 +72,9 @@ JOBS = {
 
 def with_workers(db, workers, sql):
     """A statement's rows, and how many workers its jobs launched."""
-    messages = []
-
-    def listen(notice):
-        messages.append(notice.message_primary)
-
-    db.connection.add_notice_handler(listen)
-    db.run(f"SET quarry.parallel_workers = {workers}; SET client_min_messages = debug1")
-    cursor = db.run(sql)
-    db.run("RESET client_min_messages")
-    db.connection.remove_notice_handler(listen)
+    db.run(f"SET quarry.parallel_workers = {workers}")
+    with db.messages("debug1") as messages:
+        cursor = db.run(sql)
     launched = re.findall(r"quarry_worker_\w+: launched (\d+)", "\n".join(messages))
     return cursor.fetchall() if cursor.description else None, sum(map(int, launched))
 
@@ -240,7 +233,7 @@ def test_a_job_starts_again_if_the_engine_stops_under_its_workers(cluster, db):
 
 def test_tiles_that_the_engine_refuses_reach_the_leaders_spool(cluster, db):
     cluster.reload(host_memory="32MB", device_memory="64MB")
-    db.make("docs", 100000, 200, index=False)
+    db.make("docs", 70000, 200, index=False, logged=False)
     fit = "SELECT sizes FROM quarry.kmeans_fit('docs', 5, max_iterations => 3)"
     helped, launched = with_workers(db, 3, fit)
     assert launched == 3
@@ -250,10 +243,10 @@ def test_tiles_that_the_engine_refuses_reach_the_leaders_spool(cluster, db):
 
 @pytest.mark.parametrize("how", ["", "CONCURRENTLY"])
 @pytest.mark.parametrize(
-    "options", ["method = exact", "method = lsh", "method = lists, lists = 400"]
+    "options", ["method = exact", "method = lsh", "method = lists, lists = 140"]
 )
 def test_an_index_that_workers_built_has_every_row_and_takes_more(db, options, how):
-    db.make("docs", 20000, 100, index=False)
+    db.make("docs", 7000, 100, index=False)
     db.run("ALTER TABLE docs RESET (autovacuum_enabled)")  # or 18 leaves reltuples alone
     db.run("UPDATE docs SET v = NULL WHERE id % 50 = 0; DELETE FROM docs WHERE id % 7 = 0")
     create = f"CREATE INDEX {how} docs_index ON docs USING quarry (v) INCLUDE (id) WITH ({options})"
@@ -272,15 +265,16 @@ def test_an_index_that_workers_built_has_every_row_and_takes_more(db, options, h
 
 @pytest.mark.parametrize("processor", ["cpu"], indirect=True)
 def test_workers_that_take_blocks_for_many_segments_at_once_leave_none_over(db):
+    """A build does so only if it expects 80 segments or more. These rows fill 92."""
     db.run("""CREATE UNLOGGED TABLE docs WITH (autovacuum_enabled = off)
-              AS SELECT ARRAY[i, i % 1000]::real[] AS v FROM generate_series(1, 2000000) i""")
+              AS SELECT ARRAY[i, i % 1000]::real[] AS v FROM generate_series(1, 1500000) i""")
     sizes = []
     for workers in (0, 2):
         db.run("DROP INDEX IF EXISTS docs_index")
         with_workers(db, workers, "CREATE INDEX docs_index ON docs USING quarry (v l2_ops)")
         sizes.append(db.value("SELECT pg_relation_size('docs_index')"))
     assert sizes[1] == pytest.approx(sizes[0], rel=0.01)
-    assert db.value("SELECT quarry.prewarm('docs_index')") == 2000000
+    assert db.value("SELECT quarry.prewarm('docs_index')") == 1500000
 
 
 def test_a_parallel_build_survives_a_crash(cluster, db):
@@ -295,31 +289,32 @@ def test_a_parallel_build_survives_a_crash(cluster, db):
 @pytest.mark.parametrize("memory", ["1GB", "32MB"])
 def test_workers_load_an_index_and_leave_shared_buffers_alone(new_cluster, memory):
     cluster = new_cluster()
-    cluster.configure(shared_buffers="32MB", **{"quarry.host_memory": memory})
+    cluster.configure(shared_buffers="16MB", **{"quarry.host_memory": memory})
     db = cluster.start().session()
     db.require("pg_buffercache")
-    db.make("docs", 170000, 300)
+    db.make("docs", 80000, 300, logged=False)
     query = db.vector(1, 300)
     expected = db.sorted("docs", query)
     found, launched = with_workers(db, 2, f"SELECT * FROM quarry.knn('docs', '{query}')")
     assert (found, launched) == (expected, 2)
-    assert db.last_job()["rows"] == 170000
+    assert db.last_job()["rows"] == 80000
     db.run("CREATE EXTENSION pg_buffercache")
     taken = (
         "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('docs_index')"
     )
-    assert db.value(taken) < 2000, "of 4,096, with the rows that were fetched one by one"
+    assert db.value(taken) < 1000, "of 2,048, with the rows that were fetched one by one"
 
 
 PARALLEL_PLAN = """SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET work_mem = '256kB';
                    SET min_parallel_table_scan_size = 0; SET max_parallel_workers_per_gather = 3"""
 
 
-@pytest.mark.parametrize("groups", [1, 4, 100])
-def test_the_aggregate_runs_in_parallel_plans_and_leaves_no_file(cluster, db, groups):
-    db.make("docs", 40000, 24, index=False)
-    db.run("UPDATE docs SET v = NULL WHERE id % 100 = 0; ANALYZE docs")
-    db.run(f"ALTER TABLE docs ADD g int; UPDATE docs SET g = id / 3 % {groups}; ANALYZE docs")
+@pytest.mark.parametrize(("rows", "groups"), [(40000, 1), (40000, 4), (12000, 30)])
+def test_the_aggregate_runs_in_parallel_plans_and_leaves_no_file(cluster, db, rows, groups):
+    db.run(f"""CREATE TABLE docs AS
+                   SELECT id, CASE WHEN id % 100 > 0 THEN vector END AS v, id / 3 % {groups} AS g
+                   FROM quarry.generate_vectors({rows}, 24, 1, 20);
+               ANALYZE docs (g)""")
     sql = "SELECT g, (quarry.kmeans(v, 4)).sizes FROM docs GROUP BY 1 ORDER BY 1"
     db.run("SET max_parallel_workers_per_gather = 0")
     expected = db.rows(sql)
@@ -328,6 +323,6 @@ def test_the_aggregate_runs_in_parallel_plans_and_leaves_no_file(cluster, db, gr
     assert with_workers(db, 2, sql)[0] == expected
     assert db.rows(f"{sql} LIMIT 1") == expected[:1]
     with pytest.raises(psycopg.errors.DivisionByZero):
-        db.rows("SELECT quarry.kmeans(v, 4), sum(1 / (id - 39999)) FROM docs")
+        db.rows(f"SELECT quarry.kmeans(v, 4), sum(1 / (id - {rows - 1})) FROM docs")
     db.run("SELECT 1")
     assert not list((cluster.folder / "base/pgsql_tmp").rglob("*"))

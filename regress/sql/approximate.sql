@@ -87,8 +87,8 @@ DROP INDEX docs_exact;
 SET LOCAL enable_seqscan = off;
 SET LOCAL enable_sort = off;
 SELECT cmp_ok(
-    (SELECT count(*) FROM queries q, LATERAL (SELECT id FROM docs ORDER BY v <=> q.v LIMIT k) n
-     WHERE (q.id, n.id) IN (SELECT * FROM pg_temp.found(k, 'cosine', 1))) / (300.0 * k),
+    (SELECT count(*) FROM (SELECT q.id, n.id FROM queries q, LATERAL (SELECT id FROM docs ORDER BY v <=> q.v LIMIT k) n
+                           INTERSECT SELECT * FROM pg_temp.found(k, 'cosine', 1)) hits) / (300.0 * k),
     '>=', 0.93, 'ORDER BY meets the target with LIMIT ' || k)
 FROM unnest('{10,100}'::int[]) k;
 

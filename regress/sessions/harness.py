@@ -29,6 +29,9 @@ PRELOAD = os.environ.get("QUARRY_PRELOAD")
 # Of clusters that have ended. The next ones take them over, since few of their files have changed.
 SPARE_FOLDERS = []
 
+cpu_only = pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+gpu_only = pytest.mark.parametrize("processor", ["gpu"], indirect=True)
+
 
 def scaled(short, long):
     return long if STRESS else short
@@ -254,6 +257,24 @@ class Session:
 
     def last_job(self):
         return self.value("SELECT to_jsonb(j) FROM quarry.last_job j")
+
+    def used_bytes(self, processor):
+        sql = "SELECT max(used_bytes) FROM quarry.devices WHERE processor = %s"
+        return self.value(sql, processor)
+
+    def phase_of(self, other):
+        sql = "SELECT job, phase, done > 0 FROM quarry.activity WHERE pid = %s"
+        return self.rows(sql, other.pid)
+
+    def cancel(self, other, work):
+        """Ends what another session has started."""
+        self.run("SELECT pg_cancel_backend(%s)", other.pid)
+        with pytest.raises(psycopg.errors.QueryCanceled):
+            work.result()
+
+    def catch_up_with(self, primary):
+        written = primary.value("SELECT pg_current_wal_lsn()")
+        eventually(lambda: self.value("SELECT pg_last_wal_replay_lsn() >= %s", written))
 
     def cached(self, index):
         rows = self.rows("SELECT to_jsonb(c) FROM quarry.cache c WHERE index = %s::regclass", index)

@@ -7,7 +7,7 @@ import threading
 
 import psycopg
 import pytest
-from harness import Crowd, Stopped, eventually, has_ended
+from harness import Crowd, Stopped, cpu_only, eventually, gpu_only, has_ended
 from test_real_data import load_words
 
 methods = pytest.mark.parametrize("method", ["lists", "lsh"])
@@ -42,7 +42,7 @@ def recall(db, k=10):
     return len(found.intersection(truth)) / len(truth)
 
 
-@pytest.mark.parametrize("processor", ["gpu"], indirect=True)
+@gpu_only
 def test_a_gpu_searches_the_lists_for_a_join_and_follows_their_changes(cluster, db):
     make(db, "lists", 80000, 128, queries=200)
     assert db.last_job()["processor"] == "gpu"
@@ -130,8 +130,7 @@ def test_a_crash_and_a_standby_keep_the_answers(new_cluster, method):
     db.run("VACUUM docs")
     db.run("INSERT INTO docs SELECT * FROM queries")
     expected = singles(db)
-    written = db.value("SELECT pg_current_wal_lsn()")
-    eventually(lambda: replica.value("SELECT pg_last_wal_replay_lsn() >= %s", written))
+    replica.catch_up_with(db)
     assert singles(replica) == expected
     primary.stop("immediate")
     assert singles(primary.start().session()) == expected
@@ -238,7 +237,7 @@ def test_a_crash_amid_trainings_loses_no_row_on_the_primary_or_its_standby(new_c
     assert_every_row_is_listed(primary.start().session())
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_more_centroids_than_fit_are_refused(cluster, db):
     cluster.reload(host_memory="32MB")
     db.make("docs", 300, 4000, index=False)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from harness import cpu_only
 from test_schema import fill, validate
 
-pytestmark = pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+pytestmark = cpu_only
 
 MANUAL = Path(__file__).parents[2] / "docs/benchmark-databases.md"
 

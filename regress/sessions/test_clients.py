@@ -1,10 +1,8 @@
 """Many clients at once, several GPUs, and where a job's time goes."""
 
 import psycopg
-import pytest
-from harness import Stopped, eventually, peak_megabytes
+from harness import Stopped, eventually, gpu_only, peak_megabytes
 
-gpu_only = pytest.mark.parametrize("processor", ["gpu"], indirect=True)
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'Extension' AND pid = ANY (%s)"
 TIMES = ("allocation_ms", "transfer_ms", "compute_ms", "waiting_ms")
 
@@ -97,9 +95,7 @@ def test_a_similarity_join_returns_more_than_memory_holds_and_can_be_cancelled(c
     join = joiner.start(joiner.run, "SELECT FROM quarry.similarity_join('large', 'large', 2)")
     shown = "SELECT job FROM quarry.activity WHERE phase = 'returning pairs'"
     assert eventually(lambda: db.rows(shown)) == [("similarity_join",)]
-    db.run("SELECT pg_cancel_backend(%s)", joiner.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        join.result()
+    db.cancel(joiner, join)
 
 
 def test_a_jobs_time_is_told_by_kind(cluster, db, processor):

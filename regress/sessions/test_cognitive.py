@@ -289,9 +289,7 @@ def test_training_shows_progress_lets_readers_in_and_can_be_cancelled(cluster, d
     progress = "SELECT job, total FROM quarry.activity WHERE phase = 'training' AND done > 0"
     assert eventually(lambda: db.rows(progress)) == [("train", 60_000 * 100_000)]
     assert db.value("SELECT cardinality(quarry.embedding('m', 'id=1'))") == 4
-    db.run("SELECT pg_cancel_backend(%s)", trainer.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        training.result()
+    db.cancel(trainer, training)
     assert trainer.value("SELECT count(*) FROM quarry.most_similar('m', 'id=1')") == 10
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import psycopg
 import pytest
-from harness import OPERATORS, STRESS, as_server, scaled
+from harness import OPERATORS, STRESS, as_server, cpu_only, scaled
 from kinds import TENSORS, Reader, define_values, kinds_of
 
 pytestmark = [pytest.mark.fault, pytest.mark.sanitized]
@@ -138,7 +138,7 @@ KNOWN = {
 }
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 @pytest.mark.parametrize("checksums", scaled([False], [False, True]))
 def test_a_damaged_index_is_an_error_that_reindex_mends(new_cluster, checksums):
     victims = Victims(new_cluster(), checksums)
@@ -189,7 +189,7 @@ def scramble(seed):
     return damage
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_random_damage_is_unnoticed_or_an_error_that_suggests_reindex(new_cluster, tell):
     """Without checksums, a changed value may be as good as any other."""
     victims = Victims(new_cluster(), checksums=False)

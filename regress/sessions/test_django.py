@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-import pytest
+from harness import cpu_only
 
 # The database knows nothing of a field's choices, and migrations are Django's own affair.
 TABLES = {
@@ -21,7 +21,7 @@ print(len(rows))
 """
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_django_validates_every_row(cluster, db, tmp_path):
     def run(*arguments):
         environment = os.environ | {"PGPORT": str(cluster.port)}

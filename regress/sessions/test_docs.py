@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import cpu_only
 
 PROJECT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(sql|sh|text)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -37,7 +38,7 @@ def assert_results_are_as_shown(page, output):
         assert shown in output
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_the_reference_is_current_and_whole(cluster, db):
     reference = (PROJECT / "docs/reference.md").read_text()
     environment = os.environ | {"PGPORT": str(cluster.port)}
@@ -83,7 +84,7 @@ def test_a_pages_examples_run_in_order(db, tmp_path, page):
 
 
 # These create databases, so each has a server of its own.
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 @pytest.mark.parametrize("page", sorted(SHELL_GUIDES), ids=lambda page: page.name)
 def test_a_guides_commands_run_in_order(cluster, db, tmp_path, page):
     commands = re.sub(r" -T \d+", " -t 1", "".join(blocks(page, "sh")))

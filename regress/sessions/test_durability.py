@@ -52,16 +52,12 @@ def test_a_standby_follows_the_primary_and_then_leads(new_cluster):
     replica = standby.session()
     query = db.vector(1, 300)
 
-    def catch_up():
-        written = db.value("SELECT pg_current_wal_lsn()")
-        eventually(lambda: replica.value("SELECT pg_last_wal_replay_lsn() >= %s", written))
-
     db.make("docs", 9000, 300)
     for seed in (2, 3):
-        catch_up()
+        replica.catch_up_with(db)
         replica.assert_exact("docs", query, 100)
         change(db, seed)
-    catch_up()
+    replica.catch_up_with(db)
     assert replica.knn("docs", query, 100) == db.knn("docs", query, 100)
 
     standby.control("promote")

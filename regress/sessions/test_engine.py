@@ -16,6 +16,7 @@ from harness import (
     SERVER_USER,
     Stopped,
     children,
+    cpu_only,
     descriptors,
     eventually,
     has_ended,
@@ -96,7 +97,7 @@ def greet(address, build):
     return b""
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_only_the_servers_user_and_cluster_are_served(cluster, db):
     db.rows("TABLE quarry.devices")
     address = engine_address(cluster)
@@ -112,7 +113,7 @@ def test_only_the_servers_user_and_cluster_are_served(cluster, db):
         os.seteuid(own)
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_clones_of_a_cluster_have_their_own_engines_and_need_no_folder(new_cluster):
     first = new_cluster().start()
     first.session().make("docs", 5000, 32)
@@ -213,9 +214,7 @@ def test_a_long_join_shows_progress_lets_others_by_and_can_be_cancelled(cluster,
     db.assert_exact("docs", db.vector(1, 50))
     assert not join.done()
 
-    db.run("SELECT pg_cancel_backend(%s)", joiner.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        join.result()
+    db.cancel(joiner, join)
     assert db.rows("TABLE quarry.activity") == []
     used = "SELECT used_bytes - (SELECT sum(host_bytes) FROM quarry.cache) FROM quarry.devices"
     eventually(lambda: db.value(f"{used} WHERE processor = 'cpu'") < 4 << 20, seconds=20)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from harness import ROOT, eventually
+from harness import ROOT, eventually, gpu_only
 
-pytestmark = pytest.mark.parametrize("processor", ["gpu"], indirect=True)
+pytestmark = gpu_only
 MB = 1 << 20
 
 

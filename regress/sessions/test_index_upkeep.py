@@ -1,7 +1,7 @@
 """An index stays small, and stays cached, while its table changes."""
 
 import pytest
-from harness import Crowd, eventually, scaled
+from harness import Crowd, cpu_only, eventually, scaled
 
 methods = pytest.mark.parametrize("method", ["exact", "lists", "lsh"])
 SIZE = "SELECT pg_relation_size('docs_index')"
@@ -19,7 +19,7 @@ VARYING = {
 }
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 @pytest.mark.parametrize("kind", VARYING)
 def test_updates_reuse_space(db, kind):
     type, value, included = VARYING[kind]
@@ -56,8 +56,7 @@ def test_vacuum_gives_back_the_end_of_the_file(new_cluster, method):
         db.assert_exact("docs", query)
         assert (db.value(SIZE) < 1.3 * fresh) == (turn == 1)
     db.run("INSERT INTO docs SELECT -id, v[2:] || v[1] FROM docs WHERE id % 4 = 0")
-    written = db.value("SELECT pg_current_wal_lsn()")
-    eventually(lambda: replica.value("SELECT pg_last_wal_replay_lsn() >= %s", written))
+    replica.catch_up_with(db)
     replica.assert_exact("docs", query, 5000)
     primary.stop("immediate")
     primary.start().session().assert_exact("docs", query, 5000)
@@ -127,7 +126,7 @@ def test_dead_rows_are_not_ranked_for_each_query(db):
     assert db.last_job()["rows_rescored"] < 200 * 100
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_halfvec_is_stored_in_half_precision(db):
     db.require("vector")
     db.run("""CREATE EXTENSION quarry_vector CASCADE;

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import psycopg
 import pytest
-from harness import Stopped, eventually, peak_megabytes
+from harness import Stopped, cpu_only, eventually, gpu_only, peak_megabytes
 
 STRATEGIES = "SELECT enumvals FROM pg_settings WHERE name = 'quarry.reduction_strategy'"
 
@@ -84,7 +84,7 @@ def test_baskets_that_fit_no_cache_are_spooled(cluster, db):
         assert_residues(db, 3)
 
 
-@pytest.mark.parametrize("processor", ["gpu"], indirect=True)
+@gpu_only
 @pytest.mark.parametrize("device_memory", ["0", "32MB"])
 def test_two_gpus_share_the_tiles(cluster, db, device_memory):
     cluster.reload(gpus="0,0", device_memory=device_memory)
@@ -110,11 +110,7 @@ def test_too_low_a_support_is_an_error_within_the_memory_limit(cluster, db):
     assert cluster.engine == engine
 
 
-def phase_of(db, session):
-    return db.rows("SELECT job, phase, done > 0 FROM quarry.activity WHERE pid = %s", session.pid)
-
-
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_long_counting_shows_lets_others_by_and_can_be_cancelled(cluster, db):
     """Each of 36 million triples is in 60,000 baskets: seconds of work."""
     db.run("""CREATE TABLE slow AS SELECT ARRAY(SELECT generate_series(1, 600)) AS items;
@@ -122,13 +118,10 @@ def test_long_counting_shows_lets_others_by_and_can_be_cancelled(cluster, db):
               CREATE TABLE quick AS SELECT ARRAY[1, 2, 3] AS items""")
     miner = cluster.session()
     mining = miner.start(count, miner, "frequent_itemsets('slower', 1)")
-    eventually(lambda: phase_of(db, miner) == [("frequent_itemsets", "counting", True)])
+    eventually(lambda: db.phase_of(miner) == [("frequent_itemsets", "counting", True)])
     assert count(db, "frequent_itemsets('quick', 1)") == 7
-    db.run("SELECT pg_cancel_backend(%s)", miner.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        mining.result()
-    used = "SELECT used_bytes FROM quarry.devices WHERE processor = 'cpu'"
-    eventually(lambda: db.value(used) < 4 << 20, seconds=20)
+    db.cancel(miner, mining)
+    eventually(lambda: db.used_bytes("cpu") < 4 << 20, seconds=20)
 
 
 def test_writing_rules_shows_and_can_be_cancelled(cluster, db):
@@ -136,10 +129,8 @@ def test_writing_rules_shows_and_can_be_cancelled(cluster, db):
     db.run("CREATE TABLE long AS SELECT ARRAY(SELECT generate_series(1, 20)) AS items")
     miner = cluster.session()
     mining = miner.start(count, miner, "association_rules('long', 1, 1, max_rules => NULL)")
-    eventually(lambda: phase_of(db, miner) == [("association_rules", "writing", True)])
-    db.run("SELECT pg_cancel_backend(%s)", miner.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        mining.result()
+    eventually(lambda: db.phase_of(miner) == [("association_rules", "writing", True)])
+    db.cancel(miner, mining)
 
 
 def test_the_answer_survives_the_loss_of_the_engine(cluster, db):
@@ -149,6 +140,6 @@ def test_the_answer_survives_the_loss_of_the_engine(cluster, db):
     with Stopped(engine):
         mining = miner.start(assert_residues, miner, 1)
         waiting = "SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = %s"
-        eventually(lambda: phase_of(db, miner) and db.value(waiting, miner.pid))
+        eventually(lambda: db.phase_of(miner) and db.value(waiting, miner.pid))
         os.kill(engine, signal.SIGKILL)
     mining.result()

@@ -6,14 +6,11 @@ import time
 
 import psycopg
 import pytest
-from harness import Stopped, eventually, private_megabytes
+from harness import Stopped, cpu_only, eventually, gpu_only, private_megabytes
 
 MB = 1 << 20
 # Restarts keep it going for hours.
 ENDLESS = "SELECT quarry.kmeans_fit('{}', 50, restarts => 10000000)"
-
-gpu_only = pytest.mark.parametrize("processor", ["gpu"], indirect=True)
-cpu_only = pytest.mark.parametrize("processor", ["cpu"], indirect=True)
 
 
 def fit(db, table, arguments="8, max_iterations => 4"):
@@ -43,18 +40,8 @@ def progress(observer, session, phase):
     return observer.value(sql, session.pid, phase) or 0
 
 
-def used_bytes(db, processor):
-    return db.value("SELECT max(used_bytes) FROM quarry.devices WHERE processor = %s", processor)
-
-
 def temporary_bytes(db):
     return db.value("SELECT coalesce(sum(size), 0) FROM pg_ls_tmpdir()")
-
-
-def cancel(observer, session, work):
-    observer.run("SELECT pg_cancel_backend(%s)", session.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        work.result()
 
 
 def test_iris(db, data):
@@ -139,13 +126,13 @@ def test_two_gpus_share_the_tiles(cluster, db):
 
     cluster.reload(device_memory="1GB", host_memory="200MB")
     fitter = cluster.session()
-    idle = used_bytes(db, "gpu")
+    idle = db.used_bytes("gpu")
     work = fitter.start(fitter.run, ENDLESS.format("docs"))
     eventually(lambda: progress(db, fitter, "clustering"))
     used = db.rows("SELECT used_bytes FROM quarry.devices WHERE processor = 'gpu'")
     assert [each > idle + 20 * MB for (each,) in used] == [True, True]
     assert_fits(db, "docs", expected)
-    cancel(db, fitter, work)
+    db.cancel(fitter, work)
 
 
 @gpu_only
@@ -173,13 +160,13 @@ def test_a_long_fit_starves_nobody_and_a_cancel_frees_all_that_it_held(cluster, 
     eventually(lambda: progress(db, fitter, "clustering"))
     assert temporary_bytes(db) > 0
     with Stopped(fitter.pid):
-        assert 24 * MB < used_bytes(db, "cpu") <= 64 * MB
+        assert 24 * MB < db.used_bytes("cpu") <= 64 * MB
         db.assert_exact("small", db.vector(2, 200))
         assert db.cached("small_index")["rows"] == 5000
         assert_fits(db, "docs", expected)
-    cancel(db, fitter, work)
+    db.cancel(fitter, work)
     db.run("SELECT quarry.evict('small_index')")
-    eventually(lambda: used_bytes(db, "cpu") <= 2 * MB)
+    eventually(lambda: db.used_bytes("cpu") <= 2 * MB)
     assert temporary_bytes(db) == 0
     assert_fits(fitter, "docs", expected)
 
@@ -204,8 +191,8 @@ def test_a_fit_outlives_the_engine(cluster, db):
     eventually(lambda: progress(db, fitter, "clustering"))
     os.kill(engine := cluster.engine, signal.SIGKILL)
     eventually(lambda: cluster.engine not in (None, engine))
-    eventually(lambda: used_bytes(db, "cpu") > 10 * MB and progress(db, fitter, "clustering"))
-    cancel(db, fitter, work)
+    eventually(lambda: db.used_bytes("cpu") > 10 * MB and progress(db, fitter, "clustering"))
+    db.cancel(fitter, work)
 
 
 def test_a_fit_from_an_index_sees_its_own_snapshot(cluster, db):

@@ -8,7 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from calls import literal
-from harness import STRESS, peak_megabytes
+from harness import STRESS, cpu_only, peak_megabytes
 
 pytestmark = pytest.mark.fault
 
@@ -87,7 +87,7 @@ LARGE_LIMITS = [
 ]
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_every_limit_is_refused_at_once(db, tell):
     db.run(SOURCES)
     db.run("SET maintenance_work_mem = '32MB'")

@@ -5,17 +5,10 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from harness import eventually, private_megabytes, status_megabytes
+from harness import cpu_only, eventually, gpu_only, private_megabytes, status_megabytes
 
 MB = 1 << 20
 JOIN = "SELECT * FROM quarry.knn_join('queries', '{}', 5)"
-
-gpu_only = pytest.mark.parametrize("processor", ["gpu"], indirect=True)
-cpu_only = pytest.mark.parametrize("processor", ["cpu"], indirect=True)
-
-
-def used_bytes(db, processor):
-    return db.value("SELECT max(used_bytes) FROM quarry.devices WHERE processor = %s", processor)
 
 
 def sorted_join(db, table):
@@ -44,7 +37,7 @@ def test_answers_are_the_same_however_little_is_cached(cluster, db):
         for _ in range(100 if limit > 32 else 3):
             db.knn("docs", query)
         copied.setdefault(limit, []).append(db.last_job()["bytes_copied"])
-        assert used_bytes(db, "cpu") <= limit * MB
+        assert db.used_bytes("cpu") <= limit * MB
 
     assert copied[200][0] == copied[200][1], "the cache fills again when there is room"
     assert copied[64][0] - copied[200][0] < MB, "with the copy cached, only candidates are read"
@@ -229,7 +222,7 @@ def test_tiles_that_do_not_fit_the_device_stream(cluster, db, gpus):
     assert job["tiles_resident"] > 0
     assert job["tiles_streamed"] > job["tiles_resident"]
     db.assert_exact("docs", db.vector(3, 300))
-    assert used_bytes(db, "gpu") <= 32 * MB
+    assert db.used_bytes("gpu") <= 32 * MB
 
     cluster.reload(device_memory="1GB")
     for _ in range(2):

@@ -3,10 +3,9 @@
 import datasets
 import numpy as np
 import pytest
+from harness import cpu_only
 from psycopg.types.json import Jsonb
 from sklearn import metrics
-
-on_cpu = pytest.mark.parametrize("processor", ["cpu"], indirect=True)
 
 
 def make_rows(db, name, seed, rows=600):
@@ -23,7 +22,7 @@ def evaluate(db, tree, weight):
     return dict(db.rows("SELECT * FROM quarry.tree_evaluate(%s, 'test', %s)", tree, weight))
 
 
-@on_cpu
+@cpu_only
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
 def test_metrics_are_those_of_scikit_learn(db):
     make_rows(db, "train", 10)
@@ -66,7 +65,7 @@ def class_metrics(actual, predicted, shares, weight):
     }
 
 
-@on_cpu
+@cpu_only
 def test_the_silhouette_of_segments_is_that_of_scikit_learn(db, data):
     datasets.penguins(db, data)
     db.run("CREATE VIEW birds AS SELECT * FROM penguins WHERE sex IS NOT NULL")
@@ -82,7 +81,7 @@ def test_the_silhouette_of_segments_is_that_of_scikit_learn(db, data):
     assert metrics.adjusted_rand_score(species, segments) > 0.8
 
 
-@on_cpu
+@cpu_only
 def test_the_parts_of_a_key_come_with_a_hint(db):
     db.run("""CREATE TABLE sales (town int, day int, rain int, sold int, PRIMARY KEY (town, day));
               INSERT INTO sales VALUES (1, 1, 0, 5), (1, 2, 1, 6)""")
@@ -92,7 +91,7 @@ def test_the_parts_of_a_key_come_with_a_hint(db):
     assert hints == ["To choose the columns yourself, pass features."]
 
 
-@on_cpu
+@cpu_only
 def test_one_notice_names_every_column_that_is_left_out(db):
     db.run("""CREATE TABLE odd AS SELECT i AS id, i / 2 AS order_id, md5(i::text) AS hash, 1 AS one,
               ARRAY[i] AS tags, i % 7 AS x, nullif(i % 5, 0) AS w,

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from harness import ROOT, scaled
+from harness import ROOT, cpu_only, scaled
 
 REASON = "SELECT reason FROM quarry.devices WHERE processor = 'gpu' AND NOT usable"
 
 
 @pytest.mark.fault
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_an_old_driver_is_logged_once_and_the_cpu_does_the_work(new_cluster, monkeypatch):
     if not any(ROOT.glob("install/**/quarry-cuda.so")):
         pytest.skip("quarry was installed without its CUDA kernels")

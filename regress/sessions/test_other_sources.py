@@ -6,8 +6,7 @@ from harness import ROOT
 
 
 def require(db, extension):
-    if not db.rows("SELECT FROM pg_available_extensions WHERE name = %s", extension):
-        pytest.skip(f"{extension} is not installed")
+    db.require(extension)
     db.run(f"CREATE EXTENSION {extension}")
 
 

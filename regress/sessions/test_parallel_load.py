@@ -6,11 +6,11 @@ import re
 
 import psycopg
 import pytest
-from harness import Crowd, eventually, private_megabytes, scaled
+from harness import Crowd, cpu_only, eventually, private_megabytes, scaled
 from random_schema import TYPES, RandomSchema
 from test_schema import fill, notices_of, validate
 
-pytestmark = pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+pytestmark = cpu_only
 
 COLUMNS = {"id": "serial()", "k": "uniform_int(0, 99)", "note": "nullable(words(1, 9), 0.2)"}
 PLAIN = "id bigint PRIMARY KEY, k int, note text"

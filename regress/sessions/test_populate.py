@@ -196,9 +196,7 @@ def test_a_load_shows_its_progress_keeps_its_memory_and_can_be_cancelled(cluster
     eventually(lambda: progress(db, loader) > 1_000_000)
     assert private_megabytes(loader.pid) < early + 4
     assert db.rows("SELECT job, total FROM quarry.activity") == [("populate", 10**12)]
-    db.run("SELECT pg_cancel_backend(%s)", loader.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        load.result()
+    db.cancel(loader, load)
     assert db.value("SELECT count(*) FROM t") == 0
     assert db.rows("SELECT * FROM quarry.activity") == []
 

@@ -10,7 +10,7 @@ from collections import Counter
 
 import psycopg
 import pytest
-from harness import Crowd, scaled
+from harness import Crowd, cpu_only, scaled
 from test_schema import contents
 
 pytestmark = pytest.mark.fault
@@ -169,7 +169,7 @@ def load_and_copy(db, dice, first_id):
     return state
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_random_histories_end_as_with_copy(db, tell):
     db.run(f"{HELPERS}; SET client_min_messages = warning")
     states = Counter()
@@ -200,7 +200,7 @@ def test_random_histories_end_as_with_copy(db, tell):
     tell(dict(states))
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_no_load_shares_a_key_with_concurrent_inserts(cluster, db, tell):
     """Without a unique index, which would turn a shared key into an error."""
     db.run("""CREATE SCHEMA s; CREATE SEQUENCE s.ids INCREMENT 2;

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 import release
-from harness import eventually
+from harness import cpu_only
 from release import QUESTIONS, RELEASES, answers, client, definitions
 from test_docs import PROJECT, blocks
 
@@ -27,7 +27,7 @@ def test_this_version_has_a_snapshot(db):
     assert RELEASES / f"{version}.json.xz" in SNAPSHOTS, "run make snapshot"
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_an_upgrade_leaves_what_a_new_installation_has(cluster, db, snapshot):
     fresh = definitions(cluster, "postgres")
     upgrade(db, snapshot)
@@ -36,7 +36,7 @@ def test_an_upgrade_leaves_what_a_new_installation_has(cluster, db, snapshot):
     assert definitions(cluster, "postgres") != fresh
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_the_changelogs_query_lists_all_that_blocks_the_update(db):
     db.run("DROP EXTENSION quarry")
     release.install(db, release.read(RELEASES / "0.1.0.json.xz"))
@@ -101,10 +101,7 @@ def test_until_the_update_a_primary_and_its_standby_do_without_old_indexes(new_c
     nearest = f"SELECT id, v <=> '{query}' FROM docs ORDER BY 2 LIMIT 10"
 
     def assert_right(uses_index):
-        written = db.value("SELECT pg_current_wal_lsn()")
-        eventually(
-            lambda: standby.session().value("SELECT pg_last_wal_replay_lsn() >= %s", written)
-        )
+        standby.session().catch_up_with(db)
         for server in (primary, standby):
             first = server.session(options="-c enable_seqscan=off -c quarry.target_recall=1")
             assert ("docs_lsh" in str(first.rows(f"EXPLAIN {nearest}"))) == uses_index
@@ -136,7 +133,7 @@ def test_a_dump_restores_every_index_model_tensor_and_tree(cluster, db):
     assert answers(restored, QUESTIONS, 0.95) == expected
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_dropping_the_extension_leaves_nothing_of_its_own(cluster, db):
     def census():
         db.run("CHECKPOINT")
@@ -158,7 +155,7 @@ def test_dropping_the_extension_leaves_nothing_of_its_own(cluster, db):
     assert census() == before
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_the_changelogs_recipe_repairs_a_table_that_a_row_lock_damaged(cluster, db):
     """0.1.0 added a page of zeros, but for one hint bit and its place in the WAL."""
     _, find, repair = RECIPES

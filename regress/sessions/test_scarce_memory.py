@@ -9,11 +9,11 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from harness import children, eventually
+from harness import children, cpu_only, eventually
 
 pytestmark = [
     pytest.mark.skipif(not os.environ.get("QUARRY_SMALL_MACHINE"), reason="needs a small machine"),
-    pytest.mark.parametrize("processor", ["cpu"], indirect=True),
+    cpu_only,
     pytest.mark.scarce,
 ]
 

@@ -211,9 +211,7 @@ def test_keys_that_spill_give_the_same_rows_in_little_memory(cluster, db):
     progress = "SELECT max(done) FROM quarry.activity WHERE job = 'populate_schema'"
     eventually(lambda: (db.value(progress) or 0) > 100_000)
     assert private_megabytes(loader.pid) < before + 6  # The keys take 9 MB.
-    db.run("SELECT pg_cancel_backend(%s)", loader.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        work.result()
+    db.cancel(loader, work)
     assert contents(db, ["child"]) == roomy
 
 

@@ -4,9 +4,9 @@ import struct
 
 import psycopg
 import pytest
-from harness import eventually
+from harness import cpu_only, eventually
 
-pytestmark = pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+pytestmark = cpu_only
 
 
 def test_a_tensor_is_the_same_in_every_encoding(cluster, db):
@@ -60,9 +60,7 @@ def test_a_long_expansion_shows_and_can_be_cancelled(cluster, db):
     )
     shown = "SELECT job, phase, done > 0, total FROM quarry.activity WHERE pid = %s"
     eventually(lambda: db.rows(shown, worker.pid) == [("to_tensor", "expanding", True, 2**24 - 1)])
-    db.run("SELECT pg_cancel_backend(%s)", worker.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        work.result()
+    db.cancel(worker, work)
     assert db.rows(shown, worker.pid) == []
 
 

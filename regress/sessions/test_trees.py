@@ -9,10 +9,8 @@ from xml.etree import ElementTree
 import datasets
 import psycopg
 import pytest
-from harness import Stopped, eventually
+from harness import Stopped, cpu_only, eventually, gpu_only
 from psycopg.types.json import Jsonb
-
-on_cpu = pytest.mark.parametrize("processor", ["cpu"], indirect=True)
 
 
 def fit(db, source, target="class", options="patience => 30"):
@@ -25,7 +23,7 @@ def make_board(db, rows):
                FROM (SELECT quarry.generate_chessboard({rows}, 1) AS b OFFSET 0) rows""")
 
 
-@on_cpu
+@cpu_only
 def test_real_data_is_predicted_about_as_well_as_by_cart(db, data):
     """scikit-learn's CART, pruned by cross-validation, has 98.2%, 96.3% and 79.1%."""
     for table, target, key, least, most_leaves in (
@@ -48,7 +46,7 @@ def test_real_data_is_predicted_about_as_well_as_by_cart(db, data):
         assert right / rows >= least, table
 
 
-@on_cpu
+@cpu_only
 def test_notices_come_once_though_the_rows_are_read_again(db):
     db.run("""CREATE VIEW late AS SELECT CASE i WHEN 100 THEN 2147483647 ELSE i END AS n,
               md5(i::text) AS hash, CASE WHEN i > 2 THEN i = 100 END AS class
@@ -66,7 +64,7 @@ def test_notices_come_once_though_the_rows_are_read_again(db):
     assert notices == ['took the 21 different values of "class" for classes']
 
 
-@on_cpu
+@cpu_only
 @pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 def test_graphviz_shows_names_and_values_as_they_are(db):
     classes = ['say "hi"]; x [label="', "back\\N\\", "&lt;<b>"]
@@ -99,7 +97,7 @@ def test_rows_that_fit_no_cache_give_the_same_tree(cluster, db):
         fit(db, "board", options=options)
 
 
-@pytest.mark.parametrize("processor", ["gpu"], indirect=True)
+@gpu_only
 @pytest.mark.parametrize("device_memory", ["0", "32MB"])
 def test_two_gpus_give_the_tree_of_the_cpu(cluster, db, device_memory):
     cluster.reload(gpus="0,0", device_memory=device_memory)
@@ -115,22 +113,15 @@ def test_two_gpus_give_the_tree_of_the_cpu(cluster, db, device_memory):
     assert (tree["leaves"], tree["accuracy"]) == (9, 1)
 
 
-def phase_of(db, session):
-    return db.rows("SELECT job, phase, done > 0 FROM quarry.activity WHERE pid = %s", session.pid)
-
-
 def test_an_evolution_shows_lets_others_by_and_can_be_cancelled(cluster, db):
     make_board(db, 20_000)
     fitter = cluster.session()
     endless = "max_generations => 2000000000, patience => 2000000000"
     fitting = fitter.start(fit, fitter, "board", "class", endless)
-    eventually(lambda: phase_of(db, fitter) == [("tree_fit", "evolving", True)])
+    eventually(lambda: db.phase_of(fitter) == [("tree_fit", "evolving", True)])
     assert fit(db, "board", options=f"{endless}, time_limit => '0.2 s'")["stopped"] == "time_limit"
-    db.run("SELECT pg_cancel_backend(%s)", fitter.pid)
-    with pytest.raises(psycopg.errors.QueryCanceled):
-        fitting.result()
-    used = "SELECT used_bytes FROM quarry.devices WHERE processor = 'cpu'"
-    eventually(lambda: db.value(used) < 4 << 20, seconds=20)
+    db.cancel(fitter, fitting)
+    eventually(lambda: db.used_bytes("cpu") < 4 << 20, seconds=20)
 
 
 def test_the_tree_survives_the_loss_of_the_engine(cluster, db):
@@ -140,6 +131,6 @@ def test_the_tree_survives_the_loss_of_the_engine(cluster, db):
     with Stopped(engine):
         fitting = fitter.start(fit, fitter, "board")
         waiting = "SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = %s"
-        eventually(lambda: phase_of(db, fitter) and db.value(waiting, fitter.pid))
+        eventually(lambda: db.phase_of(fitter) and db.value(waiting, fitter.pid))
         os.kill(engine, signal.SIGKILL)
     assert fitting.result() == expected

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from harness import ROOT, Crowd, eventually, scaled
+from harness import ROOT, Crowd, cpu_only, eventually, scaled
 from test_schema import notices_of
 
-pytestmark = [pytest.mark.fault, pytest.mark.parametrize("processor", ["cpu"], indirect=True)]
+pytestmark = [pytest.mark.fault, cpu_only]
 
 WARNING = "could not start quarry's engine, so this session does its work alone, and slowly"
 QUESTIONS = [

@@ -6,7 +6,7 @@ import signal
 
 import psycopg
 import pytest
-from harness import eventually
+from harness import cpu_only, eventually
 
 QUERY = "(SELECT vector FROM quarry.generate_vectors(1, 24, 9))"
 MODEL = "quarry.kmeans_fit('seeds', {})"
@@ -263,7 +263,7 @@ def test_an_index_that_workers_built_has_every_row_and_takes_more(db, options, h
     db.assert_exact("docs", db.vector(2, 100))
 
 
-@pytest.mark.parametrize("processor", ["cpu"], indirect=True)
+@cpu_only
 def test_workers_that_take_blocks_for_many_segments_at_once_leave_none_over(db):
     """A build does so only if it expects 80 segments or more. These rows fill 92."""
     db.run("""CREATE UNLOGGED TABLE docs WITH (autovacuum_enabled = off)

@@ -177,8 +177,7 @@ BEGIN
 END $$;
 SELECT results_eq('SELECT wrong, scans < 5000 FROM wrong_embeddings()', 'VALUES (0::bigint, true)',
     'many lookups find the visible vectors, mostly without the index');
-SELECT format('DROP INDEX %s', indexrelid::regclass) FROM pg_index WHERE indrelid = 'tight'::regclass AND NOT indisprimary \gset only_
-:only_format;
+SELECT format('DROP INDEX %I', indexname) FROM pg_indexes WHERE tablename = 'tight' AND indexdef ~ 'USING quarry' \gexec
 INSERT INTO tight SELECT 'more' || i, 'more', i, 1, '{1,1}' FROM generate_series(1, 70000) i;
 SET LOCAL work_mem = '64kB';
 SELECT results_eq('SELECT wrong, scans >= 35000 FROM wrong_embeddings()', 'VALUES (0::bigint, true)',

@@ -233,7 +233,7 @@ def test_a_job_starts_again_if_the_engine_stops_under_its_workers(cluster, db):
 
 def test_tiles_that_the_engine_refuses_reach_the_leaders_spool(cluster, db):
     cluster.reload(host_memory="32MB", device_memory="64MB")
-    db.make("docs", 70000, 200, index=False, logged=False)
+    db.make("docs", 100000, 200, index=False, logged=False)
     fit = "SELECT sizes FROM quarry.kmeans_fit('docs', 5, max_iterations => 3)"
     helped, launched = with_workers(db, 3, fit)
     assert launched == 3
@@ -288,21 +288,22 @@ def test_a_parallel_build_survives_a_crash(cluster, db):
 
 @pytest.mark.parametrize("memory", ["1GB", "32MB"])
 def test_workers_load_an_index_and_leave_shared_buffers_alone(new_cluster, memory):
+    """Workers load what lies beyond the first 16 segments, and these rows fill 22."""
     cluster = new_cluster()
-    cluster.configure(shared_buffers="16MB", **{"quarry.host_memory": memory})
+    cluster.configure(shared_buffers="32MB", **{"quarry.host_memory": memory})
     db = cluster.start().session()
     db.require("pg_buffercache")
-    db.make("docs", 80000, 300, logged=False)
+    db.make("docs", 150000, 300, logged=False)
     query = db.vector(1, 300)
     expected = db.sorted("docs", query)
     found, launched = with_workers(db, 2, f"SELECT * FROM quarry.knn('docs', '{query}')")
     assert (found, launched) == (expected, 2)
-    assert db.last_job()["rows"] == 80000
+    assert db.last_job()["rows"] == 150000
     db.run("CREATE EXTENSION pg_buffercache")
     taken = (
         "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('docs_index')"
     )
-    assert db.value(taken) < 1000, "of 2,048, with the rows that were fetched one by one"
+    assert db.value(taken) < 2000, "of 4,096, with the rows that were fetched one by one"
 
 
 PARALLEL_PLAN = """SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET work_mem = '256kB';

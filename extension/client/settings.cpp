@@ -155,7 +155,7 @@ void define_settings() {
         "Lists, or for lsh bits beyond the expected. 0 goes by quarry.target_recall.", &probes,
         probes, 0, INT_MAX, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
     DefineCustomBoolVariable(
-        "quarry.enable_custom_scan", "Lets the planner use quarry's own scan of its indexes.",
+        "quarry.enable_custom_scan", "Lets the planner use quarry's own scan nodes.",
         "Without it, an index serves only ORDER BY its operator, exactly.", &enable_custom_scan,
         enable_custom_scan, PGC_USERSET, GUC_EXPLAIN, nullptr, nullptr, nullptr);
     DefineCustomStringVariable("quarry.gpus", "The GPUs that the engine uses.",

@@ -69,7 +69,7 @@ QUARRY_FUNCTION(odd_one_out) {
     Lexicon& lexicon = lexicon_of(call);
     std::vector<Datum> texts;
     std::vector<TokenPtr> tokens;
-    source::ArrayElements(call[1]).for_each([&](pg::Value given) {
+    pg::ArrayElements(call[1]).for_each([&](pg::Value given) {
         texts.push_back(given.value_or(0));
         tokens.push_back(given ? lexicon.find(pg::detoasted_bytes(*given)) : nullptr);
     });

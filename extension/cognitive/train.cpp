@@ -265,9 +265,9 @@ QUARRY_FUNCTION(train) {
 // quarry.train_tables(model, sources, columns, text_columns, dimensions, ...)
 QUARRY_FUNCTION(train_tables) {
     const Datum name = call.next_required("model");
-    const source::ArrayElements given(call.next_required("sources"));
+    const pg::ArrayElements given(call.next_required("sources"));
     std::vector<Oid> sources;
-    for (const Datum table : source::required_elements(given, "sources"))
+    for (const Datum table : pg::required_elements(given, "sources"))
         sources.push_back(DatumGetObjectId(table));
     if (sources.empty())
         throw Error(sqlstate::invalid_parameter_value, {"sources must name a table"});

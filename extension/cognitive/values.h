@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "extension/source/array.h"
+#include "extension/pg/array.h"
 #include "extension/source/column_type.h"
 
 namespace quarry::cognitive {
@@ -63,7 +63,7 @@ public:
     template <typename Visit>
     void for_each(pg::Value value, const Visit& visit) const {
         if (!array_ || !value) return visit(value);
-        source::ArrayElements(*value).for_each(visit);
+        pg::ArrayElements(*value).for_each(visit);
     }
 
     std::string_view text(Datum value);

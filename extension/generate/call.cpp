@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "extension/source/array.h"
+#include "extension/pg/array.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
@@ -54,7 +54,7 @@ std::vector<Term> Call::list(std::size_t i) const {
         return list;
     }
     if (argument.form != Form::string) refuse(i, "a list, such as ARRAY[1, 2]");
-    source::ArrayElements(read_literal(argument.text, TEXTARRAYOID, -1))
+    pg::ArrayElements(read_literal(argument.text, TEXTARRAYOID, -1))
         .for_each([&](pg::Value element) {
             list.push_back(terms().constant(
                 element ? Expression{Form::string, std::string(pg::detoasted_bytes(*element))}

@@ -110,7 +110,7 @@ void check_rule_count(const Lattice& lattice, const RuleFinder& finder, std::uin
                 sqlstate::configuration_limit_exceeded,
                 {concat("there are more than ", counted(most, "rule")),
                  concat("They follow from ", counted(itemsets_in(lattice), "frequent itemset"),
-                        ", and all would be stored before any LIMIT."),
+                        ", and a sort would store them all before any LIMIT."),
                  "Set max_consequent to 1, name a consequent, lower max_size, or raise "
                  "min_support, min_confidence, min_lift or max_rules."});
         });

@@ -1,6 +1,6 @@
 #include "extension/kmeans/points.h"
 
-#include "extension/source/array.h"
+#include "extension/pg/array.h"
 #include "extension/source/column_type.h"
 #include "extension/source/vectors.h"
 
@@ -34,7 +34,7 @@ PointColumns get_columns(protocol::Message& arguments, Relation relation) {
 
 ArrayType* as_doubles(ArrayType* integers) {
     const source::ColumnType& type = *source::ColumnType::of(ARR_ELEMTYPE(integers));
-    const source::ArrayElements elements(PointerGetDatum(integers));
+    const pg::ArrayElements elements(PointerGetDatum(integers));
     for (Datum& value : std::span(elements.values, elements.count))
         value = Float8GetDatum(type.number(value));
     return pg::call(construct_md_array, elements.values, elements.nulls, ARR_NDIM(integers),
@@ -128,7 +128,7 @@ std::span<const double> PointEncoder::exact_values(Datum array) {
     if (element_type_ != NUMERICOID)
         return {reinterpret_cast<const double*>(ARR_DATA_PTR(values)), count};
     const source::ColumnType& type = *source::ColumnType::named("numeric");
-    const source::ArrayElements elements(array);
+    const pg::ArrayElements elements(array);
     exact_.resize(count);
     for (std::size_t i = 0; i < count; ++i) exact_[i] = type.number(elements.values[i]);
     return exact_;

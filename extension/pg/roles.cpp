@@ -1,5 +1,7 @@
 #include "extension/pg/roles.h"
 
+#include "extension/pg/settings.h"
+
 extern "C" {
 #include <catalog/pg_namespace.h>
 #include <utils/acl.h>
@@ -36,8 +38,7 @@ AsOwner::AsOwner(Oid owner) : settings_(NewGUCNestLevel()) {
     GetUserIdAndSecContext(&user_, &context_);
     SetUserIdAndSecContext(owner, context_ | SECURITY_LOCAL_USERID_CHANGE |
                                       SECURITY_RESTRICTED_OPERATION | SECURITY_NOFORCE_RLS);
-    call(set_config_option, "search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-         GUC_ACTION_SAVE, true, 0, false);
+    Settings::set("search_path", "pg_catalog, pg_temp");
 }
 
 AsOwner::~AsOwner() {

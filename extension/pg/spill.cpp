@@ -116,10 +116,6 @@ void Spill::Stream::for_each_chunk(const Visit& visit) const {
     read_chain(spill_->file_, last_, visit);
 }
 
-void Spill::Stream::for_each_record(std::string_view chunk, const Visit& visit) {
-    while (!chunk.empty()) visit(take_record(chunk));
-}
-
 Spill::Stream::Reader::Reader(const Stream& stream) : stream_(stream) {
     for (Link link = stream.last_; link.bytes != 0;) {
         spilled_.push_back(link);

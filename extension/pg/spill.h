@@ -87,7 +87,6 @@ public:
 
     // In no particular order. More may be added afterwards.
     void for_each_chunk(const Visit& visit) const;
-    static void for_each_record(std::string_view chunk, const Visit& visit);
 
     // Moves what is in memory to the file, and returns the end of the chain.
     Link flush();

@@ -1,10 +1,10 @@
 #include "extension/populate/candidates.h"
 
+#include "extension/pg/array.h"
 #include "extension/pg/nodes.h"
 #include "extension/pg/query.h"
 #include "extension/populate/default_generator.h"
 #include "extension/populate/keys.h"
-#include "extension/source/array.h"
 
 extern "C" {
 #include <catalog/pg_type_d.h>
@@ -48,7 +48,7 @@ std::vector<Constant> constants_in(const Node* tree) {
         const Oid element = pg::call(get_element_type, constant.consttype);
         found.push_back({pg::text_of(constant.constvalue, constant.consttype), constant.consttype});
         if (element == InvalidOid) continue;
-        source::ArrayElements(constant.constvalue).for_each([&](pg::Value each) {
+        pg::ArrayElements(constant.constvalue).for_each([&](pg::Value each) {
             if (each && found.size() < kMaxCandidates)
                 found.push_back({pg::text_of(*each, element), element});
         });

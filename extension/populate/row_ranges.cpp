@@ -9,16 +9,16 @@ extern "C" {
 #include <utils/partcache.h>
 }
 
-namespace quarry::shards {
+namespace quarry::populate {
 
-Course::Course(const populate::Job& job)
+RowRanges::RowRanges(const Job& job)
     : job_(job), whole_{job.range(), {}}, steady_(job.target.columns.size()) {
     whole_.serial_bounds.resize(steady_.size());
-    const std::vector<const populate::TargetColumn*> supplied = job.target.supplied();
-    generate::TableRequest request = populate::request_for(job.target, job.range(), job.seed);
+    const std::vector<const TargetColumn*> supplied = job.target.supplied();
+    generate::TableRequest request = request_for(job.target, job.range(), job.seed);
     // Only a serial that fills its column, with a constant start and step, asks this.
     request.serial_bound = [&](std::size_t i, const generate::SerialQuestion& serial) {
-        const populate::TargetColumn& column = *supplied[i];
+        const TargetColumn& column = *supplied[i];
         const std::size_t position = &column - job.target.columns.data();
         // A time starts again at midnight, and value() has no other column to read.
         const generate::Expression expression = column.expression();
@@ -36,8 +36,8 @@ Course::Course(const populate::Job& job)
     generate::check(request);
 }
 
-Datum Course::value(std::size_t column, std::int64_t row) const {
-    const populate::TargetColumn& own = job_.target.columns[column];
+Datum RowRanges::value(std::size_t column, std::int64_t row) const {
+    const TargetColumn& own = job_.target.columns[column];
     MemoryContext outer = CurrentMemoryContext;
     const pg::Scratch memory;
     const pg::Scratch::Use use(memory);
@@ -57,11 +57,11 @@ Datum Course::value(std::size_t column, std::int64_t row) const {
     });
 }
 
-bool Course::knows_keys(std::int64_t rows) const {
+bool RowRanges::knows_keys(std::int64_t rows) const {
     return std::ranges::all_of(job_.target.all_columns(), [&](std::size_t i) {
-        const populate::TargetColumn& column = job_.target.columns[i];
+        const TargetColumn& column = job_.target.columns[i];
         if (!column.supplied() || !column.is_numbered()) return true;
-        const populate::Sequence sequence(column.sequence, populate::Sequence::Access::read);
+        const Sequence sequence(column.sequence, Sequence::Access::read);
         const std::int64_t first = job_.range().first;
         return steady_[i] && column.is_integer() &&
                sequence.is_in_range(DatumGetInt64(value(i, first))) &&
@@ -70,8 +70,8 @@ bool Course::knows_keys(std::int64_t rows) const {
 }
 
 // A steady column's least and greatest values are in the first row and the last.
-bool Course::take_keys(generate::RowRange rows) const {
-    const std::vector<const populate::TargetColumn*> supplied = job_.target.supplied();
+bool RowRanges::take_keys(generate::RowRange rows) const {
+    const std::vector<const TargetColumn*> supplied = job_.target.supplied();
     std::vector<std::array<Datum, 2>> ends(supplied.size());
     std::vector<generate::Datums> columns;
     for (std::size_t i = 0; i < supplied.size(); ++i) {
@@ -84,7 +84,7 @@ bool Course::take_keys(generate::RowRange rows) const {
     return !job_.sequences->claim(columns, 2);
 }
 
-std::optional<std::size_t> Course::steady_key(Relation table) const {
+std::optional<std::size_t> RowRanges::steady_key(Relation table) const {
     const PartitionKeyData& key = *pg::call(RelationGetPartitionKey, table);
     if (key.strategy != PARTITION_STRATEGY_RANGE || key.partnatts != 1 || key.partattrs[0] == 0)
         return std::nullopt;
@@ -95,7 +95,7 @@ std::optional<std::size_t> Course::steady_key(Relation table) const {
 
 // The rows between two bounds are adjacent, so a binary search finds the last of them.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the partitions
-void Course::split(Oid oid, generate::RowRange rows, std::vector<ShardRange>& found) const {
+void RowRanges::split(Oid oid, generate::RowRange rows, std::vector<TableRange>& found) const {
     pg::call(check_stack_depth);
     if (oid == InvalidOid) return found.push_back({rows, InvalidOid});
     pg::call(LockRelationOid, oid, RowExclusiveLock);
@@ -130,10 +130,10 @@ void Course::split(Oid oid, generate::RowRange rows, std::vector<ShardRange>& fo
     }
 }
 
-std::vector<ShardRange> Course::ranges() const {
-    std::vector<ShardRange> found;
+std::vector<TableRange> RowRanges::ranges() const {
+    std::vector<TableRange> found;
     split(job_.target.oid(), whole_.range, found);
     return found;
 }
 
-}  // namespace quarry::shards
+}  // namespace quarry::populate

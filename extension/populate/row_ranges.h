@@ -5,19 +5,19 @@
 
 #include "extension/populate/rows.h"
 
-namespace quarry::shards {
+namespace quarry::populate {
 
-struct ShardRange {
+struct TableRange {
     generate::RowRange rows;
     Oid table;  // that holds rows; InvalidOid if there is none, or it cannot be told
 };
 
-class Course {
+class RowRanges {
 public:
     // Looks up what the job's serials must start beyond.
-    explicit Course(const populate::Job& job);
+    explicit RowRanges(const Job& job);
 
-    const populate::Whole& whole() const { return whole_; }
+    const Whole& whole() const { return whole_; }
 
     // Whether a column is a serial of constants, in steps that its type keeps in order.
     bool is_steady(std::size_t column) const { return steady_[column]; }
@@ -31,15 +31,15 @@ public:
     bool take_keys(generate::RowRange rows) const;
 
     // All the job's rows, in order. Their tables are locked as an insert would.
-    std::vector<ShardRange> ranges() const;
+    std::vector<TableRange> ranges() const;
 
 private:
-    void split(Oid oid, generate::RowRange rows, std::vector<ShardRange>& found) const;
+    void split(Oid oid, generate::RowRange rows, std::vector<TableRange>& found) const;
     std::optional<std::size_t> steady_key(Relation table) const;
 
-    const populate::Job& job_;
-    populate::Whole whole_;
+    const Job& job_;
+    Whole whole_;
     std::vector<bool> steady_;
 };
 
-}  // namespace quarry::shards
+}  // namespace quarry::populate

@@ -1,7 +1,7 @@
 // Reads constraints. Generated values are not NULL unless they must be, so IS NOT NULL holds.
+#include "extension/pg/array.h"
 #include "extension/pg/nodes.h"
 #include "extension/populate/limits.h"
-#include "extension/source/array.h"
 
 extern "C" {
 #include <access/relation.h>
@@ -316,7 +316,7 @@ private:
         const char* symbol = list.useOr ? "=" : "<>";
         if (!column || array == nullptr || array->constisnull || symbol_of(list.opno) != symbol)
             return {Form::other};
-        const source::ArrayElements elements(array->constvalue);
+        const pg::ArrayElements elements(array->constvalue);
         const Oid type = ARR_ELEMTYPE(elements.array);
         std::optional<Reading> all;
         elements.for_each([&, position = *column](pg::Value element) {

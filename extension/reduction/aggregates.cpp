@@ -7,11 +7,11 @@
 #include "extension/pg/excerpt.h"
 #include "extension/pg/varlena.h"
 #include "extension/pg/vectors.h"
-#include "kernels/core/reduction.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
 #include <utils/array.h>
+#include <utils/float.h>
 }
 
 namespace quarry::reduction {
@@ -46,7 +46,7 @@ struct State {
     void fold(std::size_t index, double value) {
         double& cell = cells()[index];
         if (operation == Operation::sum) {
-            const double sum = Sum::apply(cell, value);
+            const double sum = cell + value;
             if (std::isinf(sum) && std::isfinite(cell) && std::isfinite(value)) {
                 throw Error(
                     sqlstate::numeric_value_out_of_range,
@@ -56,7 +56,7 @@ struct State {
         } else if (is_empty(cell)) {
             cell = value;
         } else {
-            cell = operation == Operation::min ? Min::apply(cell, value) : Max::apply(cell, value);
+            cell = operation == Operation::min ? float8_min(cell, value) : float8_max(cell, value);
         }
     }
 };
@@ -171,7 +171,7 @@ QUARRY_FUNCTION(centroid_step) {
     const Vector vector = pg::real_vector(*value);
     if (state == nullptr) state = new_state(call, Operation::sum, vector.size());
     check_same_length(*state, Operation::sum, vector.size());
-    std::ranges::transform(state->cells(), vector, state->cells().begin(), Sum::apply<double>);
+    std::ranges::transform(state->cells(), vector, state->cells().begin(), std::plus<double>());
     ++state->rows;
     return PointerGetDatum(state);
 }

@@ -1,9 +1,9 @@
 #include "extension/schema/document.h"
 
+#include "extension/pg/array.h"
 #include "extension/pg/query.h"
 #include "extension/pg/relation.h"
 #include "extension/pg/roles.h"
-#include "extension/source/array.h"
 
 extern "C" {
 #include <catalog/dependency.h>
@@ -116,7 +116,7 @@ Schemas Schemas::next_of(pg::Call& call, bool several) {
     const Datum given = call.next_required(several ? "schemas" : "schema");
     if (!several) return {{DatumGetObjectId(given)}, several};
     Schemas all{{}, several};
-    source::ArrayElements(given).for_each([&](pg::Value each) {
+    pg::ArrayElements(given).for_each([&](pg::Value each) {
         if (!each) throw Error(sqlstate::null_value_not_allowed, {"schemas must not hold NULL"});
         all.oids.push_back(DatumGetObjectId(*each));
     });

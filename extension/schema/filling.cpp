@@ -118,8 +118,8 @@ private:
             !populate::Keys(step.target, step.rules, job.range(), job.parent_rows)
                  .keeps_every_row())
             return false;
-        const shards::Course course(job);
-        job.remakeable = course.knows_keys(job.rows) && course.take_keys(job.range());
+        const populate::RowRanges row_ranges(job);
+        job.remakeable = row_ranges.knows_keys(job.rows) && row_ranges.take_keys(job.range());
         return *(step.remakeable = job.remakeable);
     }
 

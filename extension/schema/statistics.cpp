@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "extension/pg/array.h"
 #include "extension/pg/query.h"
-#include "extension/source/array.h"
 
 namespace quarry::schema {
 namespace {
@@ -12,7 +12,7 @@ template <typename Convert>
 auto elements(pg::Value array, const Convert& convert) {
     std::vector<decltype(convert(Datum{}))> all;
     if (!array) return all;
-    source::ArrayElements(*array).for_each([&](pg::Value element) {
+    pg::ArrayElements(*array).for_each([&](pg::Value element) {
         if (element) all.push_back(convert(*element));
     });
     return all;

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "extension/client/settings.h"
+#include "extension/pg/array.h"
 #include "extension/pg/keys.h"
 #include "extension/pg/memory.h"
 #include "extension/pg/payload.h"
@@ -15,28 +16,16 @@
 
 extern "C" {
 #include <catalog/pg_type.h>
-#include <utils/array.h>
 }
 
 namespace quarry::search {
 namespace {
 
 std::set<std::string> names_in(Datum array) {
-    Datum* names = nullptr;
-    bool* nulls = nullptr;
-    int count = 0;
-    pg::guard([&] {
-        deconstruct_array(DatumGetArrayTypeP(array), NAMEOID, NAMEDATALEN, false, TYPALIGN_CHAR,
-                          &names, &nulls, &count);
-    });
-    if (count == 0) throw Error(sqlstate::invalid_parameter_value, {"columns must not be empty"});
-    std::set<std::string> all;
-    for (int i = 0; i < count; ++i) {
-        if (nulls[i])
-            throw Error(sqlstate::null_value_not_allowed, {"columns must not contain NULL"});
-        all.insert(NameStr(*DatumGetName(names[i])));
-    }
-    return all;
+    const std::vector<std::string> names = pg::strings_in(array, "columns");
+    if (names.empty())
+        throw Error(sqlstate::invalid_parameter_value, {"columns must not be empty"});
+    return {names.begin(), names.end()};
 }
 
 // Less the keys, and the types whose text says nothing to a reader.

@@ -3,11 +3,12 @@
 #include "extension/pg/memory.h"
 #include "extension/pg/varlena.h"
 
+#include "extension/pg/array.h"
+
 extern "C" {
 #include <catalog/pg_type_d.h>
 #include <funcapi.h>
 #include <mb/pg_wchar.h>
-#include <utils/array.h>
 #include <utils/builtins.h>
 #include <utils/tuplestore.h>
 }
@@ -23,18 +24,6 @@ constexpr std::size_t kChunkBytes = 48 * kKiB;
 // postgres_fdw moves only text, and base64 adds a third where bytea's own form would double it.
 Datum recoded(PGFunction function, Datum value) {
     return pg::call(DirectFunctionCall2Coll, function, InvalidOid, value, pg::text_datum("base64"));
-}
-
-std::vector<std::string> names_in(Datum array) {
-    Datum* names = nullptr;
-    int count = 0;
-    pg::guard([&] {
-        deconstruct_array(DatumGetArrayTypeP(array), NAMEOID, NAMEDATALEN, false, TYPALIGN_CHAR,
-                          &names, nullptr, &count);
-    });
-    std::vector<std::string> all;
-    for (const Datum name : std::span(names, count)) all.emplace_back(NameStr(*DatumGetName(name)));
-    return all;
 }
 
 }  // namespace
@@ -181,7 +170,7 @@ const char* Received::converted(const std::string& text) const {
 
 Arguments::Arguments(pg::Call& call, std::size_t least_columns)
     : source(DatumGetObjectId(call.next_required("source"))),
-      columns(names_in(call.next_required("columns"))),
+      columns(pg::strings_in(call.next_required("columns"), "columns")),
       request(call.next_required("request")) {
     if (columns.size() < least_columns) throw request.malformed();
 }

@@ -1,9 +1,9 @@
 // Arguments that models have in common: one of a few words, and lists of names.
 #pragma once
 
+#include "extension/pg/array.h"
 #include "extension/pg/excerpt.h"
 #include "extension/pg/query.h"
-#include "extension/source/array.h"
 
 extern "C" {
 #include <catalog/pg_type.h>
@@ -11,27 +11,10 @@ extern "C" {
 
 namespace quarry::source {
 
-// The elements of an argument, which must not be NULL.
-inline std::span<const Datum> required_elements(const ArrayElements& elements,
-                                                const char* argument) {
-    if (std::count(elements.nulls, elements.nulls + elements.count, true) > 0)
-        throw Error(sqlstate::null_value_not_allowed,
-                    {concat(argument, " must not contain a NULL")});
-    return {elements.values, static_cast<std::size_t>(elements.count)};
-}
-
 // The next argument, a name[] or a text[]; nothing for NULL.
 inline std::optional<std::vector<std::string>> next_strings(pg::Call& call, const char* argument) {
-    const pg::Value given = call.next();
-    if (!given) return std::nullopt;
-    const ArrayElements elements(*given);
-    std::vector<std::string> strings;
-    for (const Datum value : required_elements(elements, argument)) {
-        pg::check_interrupts();
-        strings.emplace_back(ARR_ELEMTYPE(elements.array) == NAMEOID ? NameStr(*DatumGetName(value))
-                                                                     : pg::detoasted_bytes(value));
-    }
-    return strings;
+    if (const pg::Value given = call.next()) return pg::strings_in(*given, argument);
+    return std::nullopt;
 }
 
 // The place of the next argument among the choices; nothing for NULL. Case does not matter, nor do

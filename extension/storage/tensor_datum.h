@@ -17,6 +17,9 @@ bool is_tensor_type(Oid type);
 // Detoasts into the current memory context, and checks the version and the length.
 View view_of(Datum datum);
 
+// Its number of terms. It fetches only the header.
+std::uint32_t size_of(Datum datum);
+
 // From settled terms.
 Datum datum_of(std::span<const Term> terms, Progress& progress);
 

@@ -19,6 +19,12 @@ using Estimate = QueryTable::Estimate;
 constexpr std::uint64_t kExactRowsPerListRow = 16;
 constexpr std::uint64_t kMinGpuRows = 100'000;
 
+// A filter is tested on each row that its bits cannot rule out, in the time that an exact search
+// takes for several. A query gives up, and so comes back short, once that has come to a part of all
+// the rows, unless it is still very little for its k.
+constexpr std::uint64_t kRowsPerTestedRow = 16;
+constexpr std::uint64_t kMinTestedRowsPerHit = 256;
+
 // Under lsh, threads share a query by so many segments.
 constexpr std::size_t kListsPerPart = 8;
 
@@ -116,7 +122,13 @@ private:
         best_.clear();
         candidates_.clear();
         error_ = 0;
+        estimated_ = 0;
         return true;
+    }
+
+    bool gives_up() const {
+        return !ranking_.filters().empty() && rule_.probes == 0 &&
+               estimated_ > std::max(tiles_.rows / kRowsPerTestedRow, kMinTestedRowsPerHit * k_);
     }
 
     float kth() const { return best_.size() < k_ ? INFINITY : best_.front().key; }
@@ -131,6 +143,7 @@ private:
             read(stop);
             const std::uint32_t done = route_->lists_read();
             if (upcoming == kNoList) return;
+            if (gives_up()) return candidates_.clear();
             if (done < look_at || best_.size() < k_) continue;
             if (rule_.probes != 0) return;
             float ranks = 0;
@@ -187,6 +200,7 @@ private:
 
     void estimate_by_codes(std::span<const Estimate> estimates, float centroid_key) {
         const std::uint32_t dimensions = ranking_.spec().dimensions;
+        estimated_ += estimates.size();
         pending_.clear();
         codes_.clear();
         for (const Estimate& estimate : estimates) {
@@ -270,6 +284,7 @@ private:
     std::vector<Best> best_;  // a heap of k
     float error_ = 0;         // the most of those
     bool has_new_best_ = false;
+    std::uint64_t estimated_ = 0;  // rows that their bits did not rule out
     // These two are of the list that is being read.
     float margin_ = 0;
     float rank_ = 0;

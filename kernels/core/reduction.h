@@ -8,34 +8,12 @@
 #pragma once
 
 #include <chrono>
-#include <cmath>
 #include <variant>
 
 #include "kernels/core/executor.h"
 #include "kernels/core/reduction_layouts.h"
 
 namespace quarry::reduction {
-
-// The operations of the SQL aggregates, whose cells no threads share.
-struct Sum {
-    template <typename T>
-    static T apply(T cell, T value) {
-        return cell + value;
-    }
-};
-
-// NaN is greater than every number, as it is in SQL. So the order of folds never matters.
-template <bool Greatest>
-struct Extreme {
-    static double apply(double cell, double value) {
-        const auto less = [](double a, double b) {
-            return a < b || (std::isnan(b) && !std::isnan(a));
-        };
-        return (Greatest ? less(cell, value) : less(value, cell)) ? value : cell;
-    }
-};
-using Min = Extreme<false>;
-using Max = Extreme<true>;
 
 // What a task folds through. Cells count from 0, and are not checked.
 template <typename T, typename Layout>

@@ -101,12 +101,6 @@ TEST_P(ReductionTest, UnitsRunOnceAcrossTurnsAndNeverShareScratch) {
     EXPECT_EQ(values_of(object), std::vector<std::uint32_t>(kUnits, 1));
 }
 
-TEST(ReductionOperations, TakeNanForTheGreatestValue) {
-    EXPECT_TRUE(std::isnan(Max::apply(NAN, HUGE_VAL)) && std::isnan(Max::apply(3, NAN)));
-    EXPECT_EQ(Min::apply(NAN, HUGE_VAL), HUGE_VAL);
-    EXPECT_EQ(Min::apply(3, NAN), 3);
-}
-
 TEST_P(ReductionTest, MayHaveNoCells) {
     Object<double> object(plan(0), executor_);
     object.with_cells([](auto& cells) { cells.fold_run(0, std::span<const double>()); });

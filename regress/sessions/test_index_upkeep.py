@@ -64,7 +64,8 @@ def test_vacuum_gives_back_the_end_of_the_file(new_cluster, method):
 
 @methods
 def test_inserts_and_vacuum_patch_the_cache(db, method):
-    # Workers cut the segments differently each time, and may leave one of a few rows.
+    # A parallel build may leave every segment too full for inserts. The row would then start a
+    # new segment, which the cache loads whole.
     db.run("SET quarry.parallel_workers = 0")
     db.make("docs", 20000, 300, index=False)
     db.run(f"CREATE INDEX docs_index ON docs USING quarry (v) WITH (method = {method})")

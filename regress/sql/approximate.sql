@@ -141,6 +141,23 @@ RESET enable_sort;
 SELECT t.knn_is_exact('a zero query is searched exactly', 'docs', array_fill(0::real, '{16}'));
 SELECT t.knn_is_exact('and so is another metric', 'docs', :'q', 10, 'l2');
 
+-- Only the tenth of the rows that is farthest from the query passes, so no list can be left out.
+CREATE TABLE opposed AS SELECT id, v, ntile(10) OVER (ORDER BY v <=> :'q') AS tenth FROM docs WHERE v IS NOT NULL;
+CREATE INDEX ON opposed USING quarry (v) INCLUDE (tenth) WITH (method = lists, lists = 100);
+ANALYZE opposed;
+CREATE FUNCTION pg_temp.lists_probed(query text) RETURNS int LANGUAGE plpgsql AS $$
+DECLARE
+    plan jsonb;
+BEGIN
+    EXECUTE 'EXPLAIN (ANALYZE, FORMAT json) ' || query INTO plan;
+    RETURN jsonb_path_query_first(plan, '$.**."Lists Probed"');
+END $$;
+SELECT ok(pg_temp.lists_probed(format('SELECT id FROM opposed WHERE tenth = 10 ORDER BY v <=> %L LIMIT 10', :'q'))
+          BETWEEN 1 AND 50, 'a search gives up the lists under a filter that leaves out the near rows');
+SELECT results_eq(format('SELECT id FROM opposed WHERE tenth = 10 ORDER BY v <=> %L LIMIT 10', :'q'),
+                  format('SELECT id FROM opposed WHERE tenth = 10 ORDER BY (v <=> %L) + 0 LIMIT 10', :'q'),
+                  'and is then exact');
+
 -- Growth, drift and decay.
 INSERT INTO docs SELECT id + 20000, cluster, vector FROM quarry.generate_vectors(3000, 16, 2, 10, 0.8);
 TRUNCATE queries;

@@ -55,7 +55,7 @@ SELECT alike(t.error('SELECT * FROM ' || call), message || '%', call) FROM (VALU
     ($$match_rows('guide', 'other')$$, '42703: "guide" and "other" share no column to compare'),
     ($$match_rows('guide', 'other', 1, '{name}')$$, '42703: column "name" of "other" does not exist'),
     ($$match_rows('guide', 'guide', 1, '{}')$$, '22023: columns must not be empty'),
-    ($$match_rows('guide', 'guide', 1, '{name,NULL}')$$, '22004: columns must not contain NULL'),
+    ($$match_rows('guide', 'guide', 1, '{name,NULL}')$$, '22004: columns must not contain a NULL'),
     ($$match_rows('guide', 'guide', -1)$$, '22023: k must be at least 0'),
     ($$match_rows('guide', 'listing')$$, '42804: key column "code" % Call quarry.match_rows_as(NULL::integer, NULL::text, ''guide'', ''listing'', ')
 ) bad (call, message);

@@ -1,4 +1,4 @@
-// Which loads are written as whole heap pages, and their course.
+// Which loads are written as whole heap pages, and their row_ranges.
 #include "extension/pg/nodes.h"
 #include "extension/populate/write/loaders.h"
 #include "extension/populate/write/parallel_load.h"

@@ -225,10 +225,10 @@ QUARRY_WORKER(populate) {
 void load_in_parallel(const Job& job, Rows& rows, PageLoader& loader) {
     const unsigned count = workers_for(job, rows, loader);
     if (count == 0) return;
-    const shards::Course course(job);
+    const RowRanges row_ranges(job);
     const std::int64_t end = rows.wanted();
     const std::int64_t begin = rows.position();
-    if (!course.knows_keys(end) || !course.take_keys({begin, job.range().first})) return;
+    if (!row_ranges.knows_keys(end) || !row_ranges.take_keys({begin, job.range().first})) return;
     const Partitions& partitions = loader.setup().partitions;
     const std::vector<Oid> leaves = partitions.oids();
     const PageLoader::Filling filling = loader.filling();
@@ -263,7 +263,7 @@ void load_in_parallel(const Job& job, Rows& rows, PageLoader& loader) {
         if (turns.claims_ended || to <= from) return;
         const pg::Scratch memory;
         const pg::Scratch::Use use(memory);
-        if (course.take_keys({to - from, job.range().first + from})) {
+        if (row_ranges.take_keys({to - from, job.range().first + from})) {
             turns.claimed = to;
         } else {
             turns.claims_ended = true;

@@ -21,6 +21,8 @@ namespace {
 
 using generate::RowRange;
 using populate::Job;
+using populate::RowRanges;
+using populate::TableRange;
 using populate::Target;
 using populate::TargetColumn;
 
@@ -93,30 +95,30 @@ const char* obstacle_in_columns(const Target& target) {
     return nullptr;
 }
 
-const char* obstacle_in_rows(const Job& job, const Course& course,
-                             std::span<const ShardRange> ranges) {
+const char* obstacle_in_rows(const Job& job, const RowRanges& row_ranges,
+                             std::span<const TableRange> ranges) {
     const Target& target = job.target;
-    const bool all_placed = std::ranges::count(ranges, InvalidOid, &ShardRange::table) == 0;
+    const bool all_placed = std::ranges::count(ranges, InvalidOid, &TableRange::table) == 0;
     for (const populate::Rule* rule :
          populate::Keys(target, job.rules, job.range(), job.parent_rows).rejecting) {
         if (!rule->name.empty() || !all_placed) return "some rows may be passed over";
     }
     const auto is_fresh = [&](std::size_t column) {
-        return course.whole().serial_bounds[column].has_value();
+        return row_ranges.whole().serial_bounds[column].has_value();
     };
     for (const populate::UniqueKey& key : target.unique_keys) {
         if (job.existing > 0 && std::ranges::none_of(key.columns, is_fresh))
             return "some rows may be passed over";
     }
     for (std::size_t i = 0; const TargetColumn& column : target.columns) {
-        if (!course.is_steady(i++) && column.is_numbered())
+        if (!row_ranges.is_steady(i++) && column.is_numbered())
             return "a column with a sequence is no serial";
         if (column.draws) return "a column draws from its sequence";
     }
     return nullptr;
 }
 
-std::optional<Shard> shard_for(const ShardRange& range) {
+std::optional<Shard> shard_for(const TableRange& range) {
     if (range.table == InvalidOid) return std::nullopt;
     const pg::OpenRelation table(range.table);
     std::optional<Shard> shard = as_shard(table.get());
@@ -186,29 +188,29 @@ std::optional<std::uint64_t> populate_by_ranges(const Job& job) {
     job.target.require_insert();
     const std::string name = pg::name_of(job.target.relation());
     if (const char* reason = obstacle_in_columns(job.target)) return routed(name, reason);
-    const Course course(job);
-    const std::vector<ShardRange> ranges = course.ranges();
-    if (const char* reason = obstacle_in_rows(job, course, ranges)) return routed(name, reason);
+    const RowRanges row_ranges(job);
+    const std::vector<TableRange> ranges = row_ranges.ranges();
+    if (const char* reason = obstacle_in_rows(job, row_ranges, ranges)) return routed(name, reason);
 
     std::deque<Shard> shards;
     std::vector<Call> calls;
     std::vector<RowRange> sent;
     std::vector<RowRange> kept;
-    for (const ShardRange& range : ranges) {
+    for (const TableRange& range : ranges) {
         std::optional<Shard> shard = shard_for(range);
         (shard ? sent : kept).push_back(range.rows);
         if (!shard) continue;
         calls.push_back(
-            call_for(shards.emplace_back(std::move(*shard)), job, course.whole(), range.rows));
+            call_for(shards.emplace_back(std::move(*shard)), job, row_ranges.whole(), range.rows));
     }
     if (calls.empty()) return routed(name, "no shard has a range of them to itself");
-    if (!course.take_keys(job.range()))
+    if (!row_ranges.take_keys(job.range()))
         return routed(name, "another session has drawn some of their keys");
 
     Exchange exchange(calls);
     std::uint64_t written = 0;
     for (const RowRange rows : std::exchange(kept, {}))
-        written += load_part(job, course.whole(), rows);
+        written += load_part(job, row_ranges.whole(), rows);
     {
         const client::Activity activity(job.name, "waiting for shards");
         for (std::size_t i = 0; i < sent.size(); ++i) {
@@ -222,7 +224,7 @@ std::optional<std::uint64_t> populate_by_ranges(const Job& job) {
         }
     }
     exchange.close();
-    for (const RowRange rows : kept) written += load_part(job, course.whole(), rows);
+    for (const RowRange rows : kept) written += load_part(job, row_ranges.whole(), rows);
     job.sequences->finish(job.target);
     return written;
 }

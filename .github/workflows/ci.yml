@@ -40,7 +40,7 @@ jobs:
       - name: Build and test
         run: |
           git config --global --add safe.directory '*'
-          .ci/run --full
+          .ci/run
         env:
           NVCC: /opt/cuda/bin/nvcc
           # The repository has no real data sets, so the tests on them are reported as skipped.

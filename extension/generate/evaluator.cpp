@@ -84,15 +84,16 @@ bool put_lowered(Datum value, Oid type, std::byte* to, bool exactly) {
 void lower_rows(const Step& step, const Datums& from, Oid type) {
     std::copy_n(from.nulls, from.nulls == nullptr ? 0 : step.rows, step.out.nulls);
     const bool is_whole = kind_of(type) == Kind::whole;
+    const bool is_text = is_string(type);
     step.each([&](std::size_t i) {
-        if (const auto whole = is_whole ? whole_in(from.values[i], type) : std::nullopt) {
-            step.out.as<std::int64_t>()[i] = *whole;
-        } else if (is_string(type)) {
+        if (is_text) {
             const std::string_view text = pg::detoasted_bytes(from.values[i]);
             if (text.size() > kMaxLoweredBytes)
                 throw invalid(concat("a generator takes at most ", kMaxLoweredBytes,
                                      " bytes of text from SQL"));
             step.out.end(i, std::ranges::copy(text, step.out.start(i)).out);
+        } else if (const auto whole = is_whole ? whole_in(from.values[i], type) : std::nullopt) {
+            step.out.as<std::int64_t>()[i] = *whole;
         } else if (!put_lowered(from.values[i], type, step.out.at(i), false)) {
             throw invalid(concat("nothing can be calculated from ",
                                  excerpt(pg::text_of(from.values[i], type))));

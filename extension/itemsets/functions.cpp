@@ -80,14 +80,16 @@ Frequent mine_one_more(const BasketSource& baskets, const Threshold& support,
 
 // Has write(itemset, rows) add the rows of each itemset, when they are needed.
 template <typename Write>
-Datum return_rows(const pg::Call& call, const std::shared_ptr<const Frequent>& frequent,
-                  client::Activity& activity, Write write) {
+Datum return_rows(const pg::Call& call, const char* job,
+                  const std::shared_ptr<const Frequent>& frequent, Write write) {
     constexpr std::size_t kPart = 256;  // itemsets, whose rows stay in the processor's cache
-    activity.begin("writing", 0);
     pg::Rows(call).add_parts(
         ceil_div(itemsets_in(frequent->lattice), kPart),
-        [frequent, write = std::move(write)](std::size_t part, pg::Rows& rows) mutable {
+        [job, frequent, write = std::move(write)](std::size_t part, pg::Rows& rows) mutable {
             pg::check_interrupts();
+            client::Activity activity(job, "writing");
+            activity.begin("writing", itemsets_in(frequent->lattice));
+            activity.reach(part * kPart);
             for_each_itemset(
                 frequent->lattice, [&](const Path& itemset) { write(itemset, rows); }, part * kPart,
                 kPart);
@@ -152,7 +154,7 @@ QUARRY_FUNCTION(frequent_itemsets) {
                   pg::bigint_datum(itemset.count()),
                   Float8GetDatum(static_cast<double>(itemset.count()) / found.baskets)});
     };
-    return return_rows(call, frequent, activity, std::move(write));
+    return return_rows(call, "frequent_itemsets", frequent, std::move(write));
 }
 
 // (source, min_support, min_confidence, items_column, basket_column, max_size, max_consequent,
@@ -196,7 +198,7 @@ QUARRY_FUNCTION(association_rules) {
                       Float8GetDatum(rule.leverage()), Float8GetDatum(rule.conviction())});
         });
     };
-    return return_rows(call, frequent, activity, std::move(write));
+    return return_rows(call, "association_rules", frequent, std::move(write));
 }
 
 }  // namespace quarry::itemsets

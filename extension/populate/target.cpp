@@ -189,7 +189,7 @@ void Target::read_exclusion(Relation index, Relation table) {
     Oid* operators = nullptr;
     Oid* functions = nullptr;
     uint16* strategies = nullptr;
-    pg::call(RelationGetExclusionInfo, index, &operators, &functions, &strategies);
+    pg::guard([&] { RelationGetExclusionInfo(index, &operators, &functions, &strategies); });
     const List* expressions = pg::call(RelationGetIndexExpressions, index);
     UniqueKey key{RelationGetRelationName(index), {}};
     for (int part = 0, computed = 0; part < index->rd_index->indnkeyatts; ++part) {

@@ -122,17 +122,18 @@ class Database:
             self._connection.execute("SELECT set_config(%s, %s, false)", setting)
 
     def create_in_parallel(self, table: str, select: str, rows: int, chunk: int) -> None:
-        """`select` reads the table `chunks`, whose rows have the `first` and `size` of a range."""
-        self.run(f"""
-            CREATE TABLE chunks WITH (parallel_workers = {CORES - 1}, fillfactor = 10) AS
-                SELECT first, least({chunk}, {rows} + 1 - first) AS size, repeat(' ', 800)
-                FROM generate_series(1, {rows}, {chunk}) first;
-            ANALYZE chunks;
-            SET LOCAL max_parallel_workers_per_gather = {CORES};
-            SET LOCAL parallel_tuple_cost = 0;
-            SET LOCAL parallel_setup_cost = 0;
-            CREATE {table} AS {select};
-            DROP TABLE chunks""")
+        """`table` is such as UNLOGGED TABLE t. `select` reads `chunks`, whose rows have the `first`
+        and `size` of a range."""
+
+        def of_part(part: int) -> str:
+            low, high = (1 + rows * own // CORES for own in (part, part + 1))
+            return f"""WITH chunks AS (SELECT first, least({chunk}, {high} - first) AS size
+                                       FROM generate_series({low}, {high - 1}, {chunk}) first)
+                       {select}"""
+
+        name = table.split("TABLE ")[1].split()[0]
+        self.run(f"CREATE {table} AS {of_part(0)} WITH NO DATA")
+        side_by_side(f"INSERT INTO {name} {of_part(part)}" for part in range(CORES))
 
     def copy_vectors(self, table: str, first_id: int, vectors: Floats) -> None:
         """Into the columns `id` and `vector`."""

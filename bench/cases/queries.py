@@ -77,7 +77,7 @@ class Workload:
         select = f"""SELECT id, {COLUMNS}, vector FROM (
             SELECT id, {CHANCE} AS chance, cluster % {TOPICS} AS topic, vector
             FROM chunks, quarry.generate_vectors(size, {MIXTURE}, first)) rows"""
-        db.create_in_parallel("TABLE docs", select, rows, 2000)
+        db.create_in_parallel("UNLOGGED TABLE docs", select, rows, 2000)
         db.run(f"""CREATE INDEX ON docs (chance_btree); CREATE INDEX ON docs (topic_btree);
                    CREATE INDEX docs_index ON docs USING quarry (vector) {INCLUDE}""")
         db.run("VACUUM ANALYZE docs, queries")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from bench.cases.cognitive import make_source
-from bench.database import CORES, Database, side_by_side
+from bench.database import CORES, Database
 from bench.options import Options
 from bench.report import Timing, measure, note, show
 
@@ -22,14 +22,8 @@ def rows_for(options: Options, full: int) -> int:
 
 @contextmanager
 def table(db: Database, select: str, rows: int, kind: str = "UNLOGGED TABLE") -> Iterator[None]:
-    """The table `t`, for a while. `select` takes {size} rows from row {first} on."""
-    chunk = rows // CORES + 1
-
-    def insert(first: int) -> str:
-        return "INSERT INTO t " + select.format(size=min(chunk, rows + 1 - first), first=first)
-
-    db.run(f"CREATE {kind} t AS {select.format(size=0, first=1)}")
-    side_by_side(map(insert, range(1, rows + 1, chunk)))
+    """The table `t`, for a while."""
+    db.create_in_parallel(f"{kind} t", select, rows, 2000)
     db.run(f"ALTER TABLE t SET (parallel_workers = {CORES - 1})")
     db.run("VACUUM ANALYZE t")
     yield
@@ -37,7 +31,7 @@ def table(db: Database, select: str, rows: int, kind: str = "UNLOGGED TABLE") ->
 
 
 def vectors(dimensions: int, cast: str = "") -> str:
-    source = f"quarry.generate_vectors({{size}}, {dimensions}, 1, 1000, 1, {{first}})"
+    source = f"chunks, quarry.generate_vectors(size, {dimensions}, 1, 1000, 1, first)"
     return f"SELECT id, vector{cast} AS vector FROM {source}"
 
 
@@ -132,7 +126,7 @@ def kmeans(db: Database, options: Options) -> None:
 def itemsets(db: Database, options: Options) -> None:
     rows = rows_for(options, 10_000_000)
     print(f"\nreading: {rows} baskets")
-    select = "SELECT * FROM quarry.generate_baskets({size}, 1000, 10, 1, 2000, 4, {first})"
+    select = "SELECT g.* FROM chunks, quarry.generate_baskets(size, 1000, 10, 1, 2000, 4, first) g"
     with table(db, select, rows):
         peer = scan(db, "cardinality(basket)")
         item = db.value("SELECT basket[1] FROM t WHERE cardinality(basket) > 0 LIMIT 1")
@@ -145,7 +139,8 @@ def itemsets(db: Database, options: Options) -> None:
 def trees(db: Database, options: Options) -> None:
     rows = rows_for(options, 50_000_000)
     print(f"\nreading: a 3x3 chessboard of {rows} rows")
-    with table(db, "SELECT * FROM quarry.generate_chessboard({size}, 1, 3, 0, {first})", rows):
+    select = "SELECT g.* FROM chunks, quarry.generate_chessboard(size, 1, 3, 0, first) g"
+    with table(db, select, rows):
         peer = scan(db, "x + y + class")
         fit = "SELECT (quarry.tree_fit('t', 'class') ->> 'rows')::bigint"
         compare(db, "tree_fit", fit, rows, peer)

@@ -51,8 +51,10 @@ class Workload:
             DROP TABLE IF EXISTS docs, queries;
             CREATE TABLE queries AS SELECT id, vector
                 FROM quarry.generate_vectors({size.queries}, {mixture}, {size.rows} + 1)""")
-        select = f"SELECT id, vector FROM chunks, quarry.generate_vectors(size, {mixture}, first)"
-        db.create_in_parallel("TABLE docs", select, size.rows, 2000)
+        self.kind = "UNLOGGED TABLE" if size.processor == "gpu" else "TABLE"
+        self.source = f"chunks, quarry.generate_vectors(size, {mixture}, first)"
+        select = f"SELECT id, vector FROM {self.source}"
+        db.create_in_parallel(f"{self.kind} docs", select, size.rows, 2000)
         db.run("VACUUM ANALYZE docs, queries")
         self.single = db.prepare(f"SELECT id, distance FROM quarry.knn('docs', $1, {K})")
         self.join = db.prepare(f"SELECT * FROM quarry.knn_join('queries', 'docs', {K})")
@@ -133,7 +135,7 @@ def index_build(work: Workload) -> None:
     copies, builds = [], []
     for _ in range(3 if work.size.rows < 1_000_000 else 1):
         copies += timed(
-            "DROP INDEX IF EXISTS docs_index", "CREATE TABLE c AS SELECT vector FROM docs"
+            "DROP INDEX IF EXISTS docs_index", f"CREATE {work.kind} c AS SELECT vector FROM docs"
         )
         builds += timed("DROP TABLE c", INDEX)
     work.indexed = True
@@ -168,9 +170,9 @@ def pgvector_scan(work: Workload, ours: Timing) -> None:
     if not db.has_extension("vector"):
         note("pgvector is not installed, and was not measured")
         return
-    db.run("""CREATE EXTENSION IF NOT EXISTS vector;
-              SET LOCAL parallel_tuple_cost = 0;
-              CREATE TABLE pgvector AS SELECT id, vector::vector(300) FROM docs""")
+    db.run("CREATE EXTENSION IF NOT EXISTS vector")
+    select = f"SELECT id, vector::vector({DIMENSIONS}) FROM {work.source}"
+    db.create_in_parallel("UNLOGGED TABLE pgvector", select, work.size.rows, 2000)
     db.run(f"ALTER TABLE pgvector SET (parallel_workers = {CORES - 1})")
     db.run("VACUUM ANALYZE pgvector")
     db.run("CREATE EXTENSION IF NOT EXISTS pg_prewarm; SELECT pg_prewarm('pgvector')")

@@ -6,7 +6,6 @@
 
 extern "C" {
 #include <catalog/pg_class.h>
-#include <catalog/pg_type.h>
 #include <funcapi.h>
 #include <nodes/supportnodes.h>
 #include <optimizer/clauses.h>
@@ -85,14 +84,9 @@ public:
                                            ALLOCSET_DEFAULT_SIZES);
           })) {}
 
-    TupleTableSlot* next() {
-        return pg::call(
-            ExecScan, &node_->ss,
-            +[](ScanState* node) {
-                return pg::entry([&] { return NodeState<FunctionNode>::of(node).fetch(); });
-            },
-            +[](ScanState* /*node*/, TupleTableSlot* /*row*/) { return true; });
-    }
+    // Under EvalPlanQual, older minor releases take each row of a node that scans no table from its
+    // recheck, in a subquery too.
+    TupleTableSlot* next() { return pg::call(ExecScan, &node_->ss, access, recheck); }
 
     // Other parameters, such as those of a condition, leave the result as it is.
     void rescan() {
@@ -109,6 +103,13 @@ public:
     }
 
 private:
+    static TupleTableSlot* access(ScanState* node) {
+        return pg::entry([&] { return NodeState<FunctionNode>::of(node).fetch(); });
+    }
+    static bool recheck(ScanState* node, TupleTableSlot* /*row*/) {
+        return !TTS_EMPTY(access(node));
+    }
+
     TupleTableSlot* fetch() {
         TupleTableSlot* row = ExecClearTuple(node_->ss.ss_ScanTupleSlot);
         if (!rows_) run(row->tts_tupleDescriptor);

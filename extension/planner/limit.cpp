@@ -55,12 +55,6 @@ void* with_input(Path* path, const Visit& visit) {
     }
 }
 
-// Paths are shared, so one that changes is copied.
-template <typename T>
-Path* copied(const T* path) {
-    return as<Path>(std::memcpy(palloc(sizeof *path), path, sizeof *path));
-}
-
 bool is_rank(const Node* node) {
     const Oid function = IsA(node, WindowFunc) ? as<WindowFunc>(node)->winfnoid : InvalidOid;
     return function == F_RANK_ || function == F_DENSE_RANK_ || function == F_ROW_NUMBER;
@@ -154,8 +148,8 @@ Path* pass_down(PlannerInfo* root, Path* path, Demand demand) {
             changed = lappend(changed, pass_down(root, part, demand));
         if (std::ranges::equal(pg::items<Path>(changed), pg::items<Path>(*parts))) return path;
         if (!merges) {
-            Path* copy = IsA(path, AppendPath) ? copied(as<AppendPath>(path))
-                                               : copied(as<MergeAppendPath>(path));
+            Path* copy = IsA(path, AppendPath) ? &copy_of(*as<AppendPath>(path))->path
+                                               : &copy_of(*as<MergeAppendPath>(path))->path;
             *parts_of(copy) = changed;
             return copy;
         }
@@ -177,7 +171,8 @@ Path* pass_down(PlannerInfo* root, Path* path, Demand demand) {
         root, *input,
         IsA(path, LimitPath) ? demand_of(root, as<LimitPath>(path)) : demand_below(path, demand));
     if (changed == *input) return path;
-    auto* copy = as<Path>(with_input(path, [](auto* own, auto /*member*/) { return copied(own); }));
+    auto* copy =
+        as<Path>(with_input(path, [](auto* own, auto /*member*/) { return copy_of(*own); }));
     *input_of(copy) = changed;
     return copy;
 }
@@ -216,7 +211,7 @@ void offer_rank_order(PlannerInfo* root, RelOptInfo* windows) {
             window->winclause->winref != as<WindowFunc>(rank)->winref || !only_ranks(window) ||
             !reads_ordered_scan(path))
             continue;
-        Path* ranked = copied(window);
+        Path* ranked = &copy_of(*window)->path;
         ranked->pathkeys = lappend(NIL, key);
         windows->pathlist = lappend(windows->pathlist, ranked);
     }

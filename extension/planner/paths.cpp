@@ -23,11 +23,6 @@ namespace {
 
 using pg::as;
 
-template <typename T>
-T* copy_of(const T& value) {
-    return new (palloc(sizeof value)) T(value);
-}
-
 const AppendRelInfo* parent_link(const PlannerInfo* root, Index table) {
     return root->append_rel_array != nullptr ? root->append_rel_array[table] : nullptr;
 }

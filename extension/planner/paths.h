@@ -9,6 +9,12 @@ namespace quarry::planner {
 
 void install_hooks();
 
+// Paths are shared, so one that changes is copied.
+template <typename T>
+T* copy_of(const T& value) {
+    return new (palloc(sizeof value)) T(value);
+}
+
 inline bool descends(const PathKey* key) {
 #if PG_VERSION_NUM >= 180000
     return key->pk_cmptype == COMPARE_GT;

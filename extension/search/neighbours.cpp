@@ -34,8 +34,7 @@ public:
             for (std::size_t i = 0; i < count; ++i) {
                 const std::size_t query = open[i];
                 take(query, hits, i);
-                if (queries_[query].found == task_.k ||
-                    hits.end(i) - hits.begin(i) < round.spec.k) {
+                if (queries_[query].found == task_.k || hits.count(i) < round.spec.k) {
                     complete(query);
                     continue;
                 }

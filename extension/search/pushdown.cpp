@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "extension/pg/array.h"
 #include "extension/pg/memory.h"
 #include "extension/pg/nodes.h"
 
@@ -12,7 +13,6 @@ extern "C" {
 #include <executor/executor.h>
 #include <optimizer/clauses.h>
 #include <optimizer/optimizer.h>
-#include <utils/array.h>
 #include <utils/catcache.h>
 #include <utils/date.h>
 #include <utils/lsyscache.h>
@@ -279,23 +279,12 @@ Condition any_of_values(const Comparison& comparison, std::span<const Datum> val
 }
 
 Condition compare_with_array(const Comparison& comparison, Datum array) {
-    Datum* elements = nullptr;
-    bool* nulls = nullptr;
-    int count = 0;
-    pg::guard([&] {
-        ArrayType* flat = DatumGetArrayTypeP(array);
-        int16 length = 0;
-        bool by_value = false;
-        char alignment = 0;
-        get_typlenbyvalalign(ARR_ELEMTYPE(flat), &length, &by_value, &alignment);
-        deconstruct_array(flat, ARR_ELEMTYPE(flat), length, by_value, alignment, &elements, &nulls,
-                          &count);
-    });
+    const pg::ArrayElements elements(array);
     const bool negated = comparison.strategy == kNotEqualStrategy;
     std::vector<Datum> values;
-    for (int i = 0; i < count; ++i) {
-        if (nulls[i] && negated) return constant(false);
-        if (!nulls[i]) values.push_back(elements[i]);
+    for (int i = 0; i < elements.count; ++i) {
+        if (elements.nulls[i] && negated) return constant(false);
+        if (!elements.nulls[i]) values.push_back(elements.values[i]);
     }
     return any_of_values(comparison, values, negated);
 }

@@ -76,7 +76,7 @@ private:
                 const auto [visible, key, group] = corpus_.resolve(hits, hit);
                 if (visible) emit_(batch.keys[open[i].query], key, hits.rank(hit).distance);
             }
-            if (hits.end(i) - hits.begin(i) < round.spec.k) continue;
+            if (hits.count(i) < round.spec.k) continue;
             filled.push_back({open[i].query, hits.rank(hits.end(i) - 1)});
         }
         return filled;

@@ -5,10 +5,6 @@
 #include "kernels/tensor/match.h"
 #include "kernels/tensor/tree.h"
 
-extern "C" {
-#include <utils/jsonb.h>
-}
-
 namespace quarry::tensor {
 namespace {
 

@@ -1,12 +1,12 @@
 #include "extension/kmeans/shard_part.h"
 
 #include <map>
-#include "kernels/kmeans/step.h"
 
 #include "extension/client/settings.h"
 #include "extension/kmeans/model.h"
 #include "extension/pg/memory.h"
 #include "kernels/kmeans/fit.h"
+#include "kernels/kmeans/step.h"
 
 extern "C" {
 #include <funcapi.h>

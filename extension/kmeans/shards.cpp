@@ -171,7 +171,8 @@ private:
                 in->get_array(found.rows);
             }
             if (take(member, found)) return;
-            throw in != nullptr ? in->malformed() : protocol::violation("unsound findings");
+            throw in != nullptr ? in->malformed()
+                                : protocol::violation("an unsound partial result");
         });
     }
 

@@ -152,8 +152,8 @@ private:
 
     bool is_linked_ = false;
     const NestLoop* loop_ = nullptr;
-    std::vector<std::pair<SearchNode*, std::size_t>>
-        searches_;  // each with the rows that it has dealt with
+    // Each with the number of rows that it has dealt with.
+    std::vector<std::pair<SearchNode*, std::size_t>> searches_;
     std::vector<MinimalTuple> rows_;
     std::size_t next_ = 0;
     std::size_t size_ = kFirstBatch;

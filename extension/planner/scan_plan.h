@@ -13,9 +13,9 @@ extern "C" {
 
 namespace quarry::planner {
 
-// The three nodes: a scan of one table; one search over such scans, which lie under an Append; and
-// the outer side of a nested loop, which reads ahead so that its inner side's searches share
-// passes.
+// The nodes: a scan of one table; one search over such scans, which lie under an Append; the outer
+// side of a nested loop, which reads ahead so that its inner side's searches share passes; and a
+// scan of a function's result.
 extern const CustomScanMethods kScanMethods;
 extern const CustomScanMethods kMergeMethods;
 extern const CustomScanMethods kBatchMethods;

@@ -281,14 +281,14 @@ void OrderedScan::search_round() {
     }
     const double wanted =
         request_.wanted() > passed_ ? request_.wanted() - passed_ : std::max(passed_, 1.0);
-    const auto stages = tables_.known_rows();
+    const auto known_before = tables_.known_rows();
     begin_filtering();
     const double rejections = std::min(wanted * (examined_ - passed_) / (passed_ + 0.5),
                                        static_cast<double>(tables_.rows()));
     tables_.adapt({1, wanted, Costs::now()}, rejections);
 
     std::uint32_t size = searcher_.first_size(request_, after_ ? wanted : request_.wanted());
-    if (tables_.known_rows() != stages) {
+    if (tables_.known_rows() != known_before) {
         examined_ = passed_;
     } else if (slice_.whole) {
         size = std::max(size, searcher_.next_size(request_, slice_.whole->spec.k));

@@ -110,12 +110,12 @@ private:
             const std::uint32_t key = key_of(view.hashes[i]);
             const auto below =
                 static_cast<std::uint32_t>(std::abs(view.coefficients[i]) * scales_[row]);
-            const std::uint32_t codes_only = head.tag_of(key) | row << 8;
-            const std::uint32_t word = codes_only | std::min(below + 1, posting::kMaxMagnitude);
-            const std::uint64_t own_place = std::uint64_t{head.bucket_of(key)} << 32 | codes_only;
+            const std::uint32_t tag_and_row = head.tag_of(key) | row << 8;
+            const std::uint32_t word = tag_and_row | std::min(below + 1, posting::kMaxMagnitude);
+            const std::uint64_t own_place = std::uint64_t{head.bucket_of(key)} << 32 | tag_and_row;
             std::uint32_t* own = &postings[--buckets()[head.bucket_of(key)].first];
             if (first != nullptr && own_place == first_place) {
-                *own = codes_only;
+                *own = tag_and_row;
                 *first = std::max(*first, word);
             } else {
                 *(first = own) = word;
@@ -165,8 +165,7 @@ public:
         const auto listed = std::span(rows_).first(std::exchange(touched_, 0));
         if (!is_dense(tile)) {
             for (const std::uint16_t row : listed) visit(row, std::exchange(sums_[row], 0));
-        }
-        if (is_dense(tile)) {
+        } else {
             const auto sums = std::span(sums_).first(tile.rows);
             const std::size_t count = list_reaching(sums, tile.units, threshold, rows_.data());
             for (const std::uint16_t row : std::span(rows_).first(count)) visit(row, sums_[row]);

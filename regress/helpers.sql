@@ -59,6 +59,35 @@ BEGIN
     RETURN plan;
 END $$;
 
+-- The rows that the planner expects of a query.
+CREATE FUNCTION t.estimate(query text) RETURNS int LANGUAGE plpgsql AS $$
+DECLARE
+    plan json;
+BEGIN
+    EXECUTE 'EXPLAIN (FORMAT json) ' || query INTO plan;
+    RETURN plan #>> '{0,Plan,Plan Rows}';
+END $$;
+
+-- A query's first value.
+CREATE FUNCTION t.value(query text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    value text;
+BEGIN
+    EXECUTE query INTO value;
+    RETURN value;
+END $$;
+
+-- The path of every part of a document, for jsonb_set.
+CREATE FUNCTION t.paths(document jsonb) RETURNS SETOF text[] LANGUAGE sql AS $$
+    WITH RECURSIVE places (path, value) AS (
+        SELECT '{}'::text[], document
+        UNION ALL
+        SELECT path || key, coalesce(value->key, value->(substring(key FROM '^\d+$')::int)) FROM places, LATERAL (
+            SELECT jsonb_object_keys(value) WHERE jsonb_typeof(value) = 'object'
+            UNION ALL SELECT generate_series(0, jsonb_array_length(value) - 1)::text WHERE jsonb_typeof(value) = 'array') keys (key))
+    SELECT path FROM places
+$$;
+
 -- A statement's error as "SQLSTATE: message | detail | hint", or NULL if it has none.
 CREATE FUNCTION t.error(statement text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -95,7 +124,7 @@ CREATE FUNCTION t.knn_is_exact(description text, source regclass, query real[], 
 
 CREATE FUNCTION t.scan_is_exact(description text, source regclass, query real[], k int DEFAULT 10,
     metric text DEFAULT 'cosine') RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     scan text := format('SELECT id::bigint, v %s %L::real[] FROM %s WHERE v IS NOT NULL
                          ORDER BY 2 LIMIT %s', t.operator(metric), query, source, k);

@@ -1,6 +1,5 @@
 BEGIN;
 SELECT no_plan();
-SET LOCAL jit = off;
 
 -- The clusters overlap, so that a query's neighbours lie in several lists. The queries come from the
 -- same mixture, and are not in the table.

@@ -142,12 +142,8 @@ SELECT bag_eq($$SELECT column_name, count(*), max(count), min(cardinality(vector
     'the key is there whatever columns and min_count say');
 
 -- One seed, one model.
-CREATE FUNCTION digest(model regclass) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE result text;
-BEGIN
-    EXECUTE format('SELECT md5(string_agg(token || count || vector::text, $1 ORDER BY token)) FROM %s', model) INTO result USING ',';
-    RETURN result;
-END $$;
+CREATE FUNCTION digest(model regclass) RETURNS text LANGUAGE sql
+    RETURN t.value(format($$SELECT md5(string_agg(token || count || vector::text, ',' ORDER BY token)) FROM %s$$, model));
 SET LOCAL quarry.threads = 1;
 CREATE VIEW reversed AS SELECT note, tags, joined, children, active, spend, colour, region, plan, id FROM people ORDER BY id DESC;
 SET LOCAL DateStyle = German;

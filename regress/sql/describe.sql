@@ -45,8 +45,8 @@ SELECT is_empty($$SELECT attname, tablename, (o).n_distinct, (c).n_distinct FROM
 SELECT is((SELECT count(DISTINCT day) FROM larger), 365::bigint, 'but dates stay within the histogram');
 SELECT bag_eq('SELECT city, count(*) FROM copy GROUP BY 1', 'SELECT city, count(*) FROM original GROUP BY 1', 'common values are met to the row');
 
-CREATE FUNCTION t.count(source regclass, predicate text, OUT n bigint) LANGUAGE plpgsql AS
-    $$BEGIN EXECUTE format('SELECT count(*) FROM %s WHERE %s', source, predicate) INTO n; END$$;
+CREATE FUNCTION t.count(source regclass, predicate text) RETURNS bigint LANGUAGE sql
+    RETURN t.value(format('SELECT count(*) FROM %s WHERE %s', source, predicate))::bigint;
 SELECT ok(abs(o - c) <= 30, format('%s holds in %s rows, against %s', predicate, c, o))
 FROM unnest(ARRAY['price < 10', 'x > 1', 'skewed BETWEEN 3 AND 60', 'falling < -25000', $$day < '2020-03-01'$$, $$at > '2024-01-03'$$, $$code < 'AB-005'$$,
                   $$greek LIKE 'α%'$$, $$u > 'c0000000-0000-0000-0000-000000000000'$$, $$until < '2022-01-01'$$]) predicate,

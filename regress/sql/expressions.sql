@@ -16,14 +16,7 @@ CREATE FUNCTION t.rows(generator text, type text, count int DEFAULT 600) RETURNS
     jsonb_build_object('i', 'serial(-2)', 'n', 'nullable(normal(0, 50), 0.1)', 's', 'nullable(words(0, 3), 0.1)',
                        'j', 'jsonb_build_object(''k'', i, ''l'', s)', 'x', generator), type);
 
-CREATE FUNCTION t.count(query text) RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE value bigint;
-BEGIN
-    EXECUTE query INTO value;
-    RETURN value;
-END $$;
-
-SELECT is(t.count(format('SELECT count(*) FROM %s WHERE x IS NOT DISTINCT FROM (%s)::%s', t.rows(generator, type), generator, type)), 600::bigint, generator)
+SELECT is(t.value(format('SELECT count(*) FROM %s WHERE x IS NOT DISTINCT FROM (%s)::%s', t.rows(generator, type), generator, type)), '600', generator)
 FROM (VALUES
     ($$s || ' ' || s$$, 'text'), ($$'#' || i || n$$, 'text'), ($$upper(s) || lpad(i::text, 5, '0')$$, 'varchar(99)'),
     ($$i % 10 + 1$$, 'smallint'), ($$-(i % 7) * n$$, 'numeric(9,1)'), ($$sin(i / 24.0) + n$$, 'float8'), ($$2 ^ (i % 5)$$, 'int'),
@@ -39,7 +32,7 @@ FROM (VALUES
     ($$daterange(d, d + 3)$$, 'daterange'), ($$pg_catalog.abs(i)$$, 'int')
 ) v (generator, type);
 
-SELECT is(t.count(format('SELECT count(*) FROM %s WHERE %s', t.rows(generator, type), rule)), 600::bigint, generator)
+SELECT is(t.value(format('SELECT count(*) FROM %s WHERE %s', t.rows(generator, type), rule)), '600', generator)
 FROM (VALUES
     ($$uniform_int(i % 5, i % 5 + 1)$$, 'int', 'x - i % 5 IN (0, 1)'),
     ($$uniform(now() - interval '1 year', now())$$, 'timestamptz', $$x BETWEEN now() - interval '1 year' AND now()$$),
@@ -60,9 +53,9 @@ FROM (VALUES
     ($$uuid7(t)$$, 'uuid', $$x::text ~ '^.{14}7.{4}[89ab]' AND ('x' || left(replace(x::text, '-', ''), 12))::bit(48)::bigint = floor(extract(epoch FROM t) * 1000)$$)
 ) v (generator, type, rule);
 
-SELECT is(t.count(format('SELECT count(*) FROM %s WHERE x ~ %L', t.rows(format('regex(%L)', pattern), 'text'), '^(?:' || btrim(pattern, '^$') || ')$')), 600::bigint, pattern)
+SELECT is(t.value(format('SELECT count(*) FROM %s WHERE x ~ %L', t.rows(format('regex(%L)', pattern), 'text'), '^(?:' || btrim(pattern, '^$') || ')$')), '600', pattern)
 FROM unnest(ARRAY['^\d{11}$', '[A-Z]{2}-?[0-9]{3,}', '(ab|c(d|)e)*f+?', '[^a-z0-9]\.[]a-]\w\W\s\S', '[[:upper:]][[:xdigit:]]{0,2}.', 'é[α-ω]{2}x{', '']) pattern;
-SELECT is(t.count(format('SELECT count(DISTINCT x) FROM %s', t.rows($$regex('(a|bc)[01]{1,2}')$$, 'text'))), 12::bigint, 'a regex reaches every match');
+SELECT is(t.value(format('SELECT count(DISTINCT x) FROM %s', t.rows($$regex('(a|bc)[01]{1,2}')$$, 'text'))), '12', 'a regex reaches every match');
 
 SELECT is((SELECT x FROM quarry.generate(1, $${"_list": "'{a,b}'::text[]", "x": "_list[2]"}$$, 1) AS g (x text)), 'b', 'a helper keeps the type of a constant');
 SELECT is((SELECT count(DISTINCT orders) FROM (

@@ -68,13 +68,6 @@ CREATE FUNCTION t.prior(pages refcursor, OUT query_id bigint, OUT rank int) LANG
 SELECT is(t.prior('pages')::text, '(99,98)', 'a cursor scrolls');
 CLOSE pages;
 
-CREATE FUNCTION t.estimate(query text) RETURNS int LANGUAGE plpgsql AS $$
-DECLARE
-    plan json;
-BEGIN
-    EXECUTE 'EXPLAIN (FORMAT json) ' || query INTO plan;
-    RETURN plan #>> '{0,Plan,Plan Rows}';
-END $$;
 SELECT is(t.estimate($$SELECT * FROM quarry.knn_join(k => 7, source => 'docs', queries => 'asked')$$), 700,
           'a join is expected to have k rows for each query');
 SELECT is(t.estimate($$SELECT * FROM quarry.lsh_hash('docs', 8, 1)$$), 300, 'and a hash one for each row');

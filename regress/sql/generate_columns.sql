@@ -13,13 +13,6 @@ CREATE FUNCTION t.column(generator text, type text, count int DEFAULT 1) RETURNS
     RETURN format('SELECT * FROM quarry.generate(%s, %L, 1) AS g (x %s)', count,
                   jsonb_strip_nulls(jsonb_build_object('x', generator)), type);
 
-CREATE FUNCTION t.value(query text) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE value text;
-BEGIN
-    EXECUTE query INTO value;
-    RETURN value;
-END $$;
-
 SELECT is(t.value(format('SELECT string_agg(coalesce(x::text, ''NULL''), '' '') FROM (%s) s', t.column(generator, type, 2))),
           expected, format('%s as %s', generator, type))
 FROM (VALUES

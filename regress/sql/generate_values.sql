@@ -1,4 +1,4 @@
--- The laws themselves are tested in kernels/generate. Here: arguments, marks, and sets.
+-- The SQL side of the distributions, whose values are tested in kernels/generate.
 BEGIN;
 SELECT no_plan();
 

@@ -45,14 +45,7 @@ FROM (VALUES
     ('2, 3, 1, first_row => 9223372036854775807', '22003: %pass the largest bigint')
 ) bad (arguments, message);
 
-CREATE FUNCTION estimate() RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    plan json;
-BEGIN
-    EXPLAIN (FORMAT json) SELECT * FROM quarry.generate_vectors(12345, 3, 1) INTO plan;
-    RETURN plan -> 0 -> 'Plan' -> 'Plan Rows';
-END $$;
-SELECT is(estimate()::text, '12345', 'the planner knows how many rows come');
+SELECT is(t.estimate('SELECT * FROM quarry.generate_vectors(12345, 3, 1)'), 12345, 'the planner knows how many rows come');
 
 SELECT finish();
 ROLLBACK;

@@ -22,7 +22,6 @@ SELECT ok(bool_and(amvalidate(c.oid)) AND count(*) = 4, 'the operator classes ar
 FROM pg_opclass c JOIN pg_am a ON a.oid = opcmethod WHERE amname = 'quarry';
 
 SET LOCAL enable_seqscan = off;
-SET LOCAL jit = off;
 
 PREPARE rare AS SELECT id FROM docs WHERE lang = 'de' ORDER BY v <=> :'q' LIMIT 10;
 SELECT alike(t.plan('EXECUTE rare'), '%Custom Scan (quarry)%', 'a rare filter can use the index');

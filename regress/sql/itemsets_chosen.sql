@@ -32,11 +32,9 @@ SELECT alike(t.error($$SELECT * FROM quarry.association_rules('equal', 0.5, 0.8)
     '53400: there are more than 10000000 rules | They follow from 65535 frequent itemsets% | Set max_consequent to 1%', 'rules are counted before any is stored');
 CREATE VIEW sixteen AS SELECT ARRAY(SELECT generate_series(1, 16)) AS items;
 SET work_mem = '64kB';
-SELECT is(count(*), 65535::bigint, 'a result stays in memory past work_mem') FROM quarry.frequent_itemsets('sixteen', 1);
+SELECT is(count(*), 65535::bigint, 'a result in FROM needs no file past work_mem') FROM quarry.frequent_itemsets('sixteen', 1);
 SELECT is(current_setting('work_mem'), '64kB', 'which stays as it was');
-SET maintenance_work_mem = '2MB';
-SELECT alike(t.error($$SELECT quarry.frequent_itemsets('sixteen', 1)$$), '53400: temporary file size exceeds%', 'but not past maintenance_work_mem');
-RESET maintenance_work_mem;
+SELECT alike(t.error($$SELECT quarry.frequent_itemsets('sixteen', 1)$$), '53400: temporary file size exceeds%', 'but one in a select list is stored');
 RESET work_mem;
 RESET temp_file_limit;
 SET maintenance_work_mem = '1MB';

@@ -61,10 +61,8 @@ CREATE ROLE itemsets_reader;
 CREATE FUNCTION as_reader(call text) RETURNS text LANGUAGE plpgsql SET role = itemsets_reader AS $$
 DECLARE
     query text := format('SELECT string_agg(items::text || support, '' '' ORDER BY items) FROM quarry.%s', call);
-    result text := t.error(query);
 BEGIN
-    IF result IS NULL THEN EXECUTE query INTO result; END IF;
-    RETURN result;
+    RETURN coalesce(t.error(query), t.value(query));
 END $$;
 SELECT alike(as_reader($$frequent_itemsets('shop', 1)$$), '42501: permission denied for table shop', 'no SELECT');
 GRANT SELECT (items) ON shop TO itemsets_reader;

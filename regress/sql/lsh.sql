@@ -1,6 +1,5 @@
 BEGIN;
 SELECT no_plan();
-SET LOCAL jit = off;
 
 CREATE FUNCTION pg_temp.shared(a real[], b real[], bits int) RETURNS float8 LANGUAGE sql
     RETURN 1 - bit_count(quarry.lsh_signature(a, bits, 7) # quarry.lsh_signature(b, bits, 7))::float8 / bits;
@@ -18,7 +17,7 @@ FROM (VALUES ('{-1,2,-3}'::real[], 0::float8, 'opposite vectors share no bit'),
 SELECT is(quarry.lsh_signature('{0,0}', 5, 1), B'00000'::varbit, 'a zero vector has no bit set');
 SELECT is(quarry.lsh_signature('{1,2,3}', 70, 1)::bit(9), quarry.lsh_signature('{1,2,3}', 9, 1)::bit(9), 'more bits extend fewer');
 SELECT isnt(quarry.lsh_signature('{1,2,3}', 64, 1), quarry.lsh_signature('{1,2,3}', 64, 2), 'the seed picks the planes');
-SELECT is(quarry.lsh_signature('{1,-2,3,0.5,9}', 40, 42), B'0101101010110011100111100110011000011011'::varbit, 'indexes store these bits, so they never change');
+SELECT is(quarry.lsh_signature('{1,-2,3,0.5,9}', 40, 42), B'0101101010110011100111100110011000011011'::varbit, 'a seed gives the same bits in every release');
 PREPARE untyped AS SELECT length(quarry.lsh_signature($1, $2, $3));
 SELECT results_eq($$EXECUTE untyped('{1}', '3', '0')$$, 'VALUES (3)', 'parameters need no types');
 
@@ -72,7 +71,6 @@ RESET enable_seqscan;
 RESET quarry.probes;
 SELECT t.knn_is_exact('a zero query is searched exactly', 'docs', array_fill(0::real, '{45}'));
 
--- Inserts hash their rows in the backend, and builds in the engine.
 CREATE TABLE grown (id bigint, v real[]);
 CREATE INDEX grown_index ON grown USING quarry (v) WITH (method = 'lsh');
 INSERT INTO grown SELECT * FROM docs WHERE id <= 6000;

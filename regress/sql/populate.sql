@@ -1,10 +1,9 @@
 BEGIN;
 SELECT no_plan();
 CREATE EXTENSION amcheck;
-
 CREATE EXTENSION pageinspect;
 
--- But for hint bits, and for the data of tuples that point into TOAST.
+-- Each tuple as it is stored, without its hint bits, and without its data if that points into TOAST.
 CREATE FUNCTION t.tuples(relation regclass) RETURNS SETOF text LANGUAGE sql AS $$
     SELECT (lp_len, t_infomask & 255, t_infomask2, t_hoff, t_bits, CASE WHEN t_infomask & 4 = 0 THEN t_data END)::text
     FROM generate_series(0, pg_relation_size(relation) / 8192 - 1) block, heap_page_items(get_raw_page(relation::text, block))

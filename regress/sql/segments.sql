@@ -70,14 +70,8 @@ SELECT alike(t.error('SELECT quarry.' || call || ' FROM m'), message || '%', cal
     ($$segment_profile(model #- '{segments,0,centroid,0}')$$, '22023: % segments[0].centroid must have 7 elements.'),
     ($$segment_profile(quarry.tree_fit('customers', 'plan', max_depth => 0))$$, '22023: the model of segments is malformed | It has no "segments".')
 ) bad (call, message);
-WITH RECURSIVE places (path, value) AS (
-    SELECT '{}'::text[], model - 'scores' FROM m
-    UNION ALL
-    SELECT path || key, coalesce(value->key, value->(substring(key FROM '^\d+$')::int)) FROM places, LATERAL (
-        SELECT jsonb_object_keys(value) WHERE jsonb_typeof(value) = 'object'
-        UNION ALL SELECT generate_series(0, jsonb_array_length(value) - 1)::text WHERE jsonb_typeof(value) = 'array') keys (key))
 SELECT is(array_agg(DISTINCT left(error, 2)), '{0A,22,42,NULL}', 'no edit is an internal error')
-FROM m, places, unnest('{0,-1.7e308,"\"date\"",[]}'::jsonb[]) other, t.error(format(
+FROM m, t.paths(model - 'scores') path, unnest('{0,-1.7e308,"\"date\"",[]}'::jsonb[]) other, t.error(format(
     'SELECT quarry.segment_profile(e), quarry.segment_of(e, c) FROM customers c, CAST(%L AS jsonb) e WHERE customer_no = 1',
     jsonb_set(model, path, other))) error;
 

@@ -14,7 +14,7 @@ CREATE FUNCTION doc(i bigint) RETURNS quarry.tensor IMMUTABLE LANGUAGE sql
 -- The three ways to ask, against a scan and a sort: scores bit for bit, and ties in order.
 CREATE FUNCTION is_exact(description text, source regclass, k int DEFAULT 10,
     indexed boolean DEFAULT true) RETURNS SETOF text
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     query text := '(SELECT v FROM queries WHERE id = 1)';
     scan text := 'SELECT id, v <=> %s FROM %s ORDER BY %s LIMIT %s';

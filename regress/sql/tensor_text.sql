@@ -56,8 +56,7 @@ SELECT is(tensor_idf(t)::text, NULL, 'no rows') FROM docs WHERE doc = 0;
 SET LOCAL parallel_setup_cost = 0;
 SET LOCAL parallel_tuple_cost = 0;
 SET LOCAL min_parallel_table_scan_size = 0;
-CREATE FUNCTION plan_of(query text) RETURNS SETOF text LANGUAGE plpgsql AS $$ BEGIN RETURN QUERY EXECUTE 'EXPLAIN ' || query; END $$;
-SELECT alike(string_agg(line, ''), '%Partial Aggregate%', 'tensor_idf has a parallel plan') FROM plan_of('SELECT tensor_idf(t) FROM docs') line;
+SELECT alike(t.plan('SELECT tensor_idf(t) FROM docs'), '%Partial Aggregate%', 'tensor_idf has a parallel plan');
 SELECT tensor_idf(t)::text AS together FROM docs \gset
 SELECT is(:'together', w::text, 'which gives the same') FROM weights;
 

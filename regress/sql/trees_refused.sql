@@ -105,27 +105,16 @@ SELECT is(count(*), 257::bigint, 'the deepest tree') FROM quarry.tree_rules(chai
 SELECT is(t.error('SELECT quarry.tree_sql(chain(257))'), '54000: the tree is more than 256 levels deep', 'and a deeper one');
 
 -- Whatever stands in any place, each function answers or refuses.
-WITH RECURSIVE places (path, value) AS (
-    SELECT '{}'::text[], tree FROM edited
-    UNION ALL
-    SELECT path || key, coalesce(value->key, value->(substring(key FROM '^\d+$')::int)) FROM places, LATERAL (
-        SELECT jsonb_object_keys(value) WHERE jsonb_typeof(value) = 'object'
-        UNION ALL SELECT generate_series(0, jsonb_array_length(value) - 1)::text WHERE jsonb_typeof(value) = 'array') keys (key))
 SELECT is(array_agg(DISTINCT left(error, 2)), '{0A,22,NULL}', 'no edit is an internal error')
-FROM edited, places, unnest('{null,4,1e40,"\"boolean\"",[[]],"{}"}'::jsonb[]) other, t.error(format(
+FROM edited, t.paths(tree) path, unnest('{null,4,1e40,"\"boolean\"",[[]],"{}"}'::jsonb[]) other, t.error(format(
     'SELECT quarry.tree_text(e), quarry.tree_sql(e), quarry.tree_dot(e), quarry.tree_rules(e), quarry.tree_probabilities(e, p)
      FROM pets p, CAST(%L AS jsonb) e WHERE id = 12', jsonb_set(tree, path, other))) error;
 
 -- Privileges.
 CREATE ROLE trees_reader;
 GRANT SELECT ON m TO trees_reader;
-CREATE FUNCTION as_reader(query text) RETURNS text LANGUAGE plpgsql SET role = trees_reader AS $$
-DECLARE
-    result text := t.error(query);
-BEGIN
-    IF result IS NULL THEN EXECUTE query INTO result; END IF;
-    RETURN result;
-END $$;
+CREATE FUNCTION as_reader(query text) RETURNS text LANGUAGE sql SET role = trees_reader
+    RETURN coalesce(t.error(query), t.value(query));
 \set fit '''SELECT quarry.tree_fit(''''pets'''', ''''kind'''', ''''{kilos,coat}'''')->>''''classes'''''''
 \set score '''SELECT sum(count) FROM m, quarry.tree_score(tree, ''''pets'''')'''
 GRANT SELECT (kilos, coat) ON pets TO trees_reader;

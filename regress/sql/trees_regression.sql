@@ -171,14 +171,8 @@ SELECT alike(t.error('SELECT quarry.' || call || ' FROM r, rents WHERE id = 1'),
 ) bad (call, message);
 
 -- Whatever stands in any place of a model tree, each function answers or refuses.
-WITH RECURSIVE places (path, value) AS (
-    SELECT '{}'::text[], tree FROM l
-    UNION ALL
-    SELECT path || key, coalesce(value->key, value->(substring(key FROM '^\d+$')::int)) FROM places, LATERAL (
-        SELECT jsonb_object_keys(value) WHERE jsonb_typeof(value) = 'object'
-        UNION ALL SELECT generate_series(0, jsonb_array_length(value) - 1)::text WHERE jsonb_typeof(value) = 'array') keys (key))
 SELECT is(array_agg(DISTINCT left(error, 2)), '{0A,22,NULL}', 'no edit is an internal error')
-FROM l, places, unnest('{null,0,-1.7e308,"\"side\"",[]}'::jsonb[]) other, t.error(format(
+FROM l, t.paths(tree) path, unnest('{null,0,-1.7e308,"\"side\"",[]}'::jsonb[]) other, t.error(format(
     'SELECT quarry.tree_text(e), quarry.tree_sql(e), quarry.tree_dot(e), quarry.tree_rules(e), quarry.tree_importance(e), quarry.tree_value(e, s)
      FROM strays s, CAST(%L AS jsonb) e', jsonb_set(tree, path, other))) error;
 

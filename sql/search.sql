@@ -61,7 +61,7 @@ CREATE FUNCTION quarry.evict(index regclass) RETURNS void
     AS 'MODULE_PATHNAME', 'quarry_evict' LANGUAGE c VOLATILE STRICT PARALLEL RESTRICTED;
 COMMENT ON FUNCTION quarry.evict IS 'drops an index from the engine''s caches; for its owner';
 
--- Similarity joins. They are PARALLEL UNSAFE because the views that they read may be.
+-- Similarity joins.
 
 CREATE FUNCTION quarry.similarity_join(
     queries regclass, source regclass, max_distance float8, exclude_self boolean DEFAULT false,

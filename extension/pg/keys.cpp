@@ -64,8 +64,7 @@ KeyCast::~KeyCast() {
     if (context_ != nullptr) release([&] { FreeExprContext(context_, true); });
 }
 
-Value KeyCast::operator()(Value key) const {
-    if (expression_ == nullptr) return key;
+Value KeyCast::converted(Value key) const {
     context_->caseValue_datum = key.value_or(0);
     context_->caseValue_isNull = !key;
     bool null = false;

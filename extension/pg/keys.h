@@ -20,9 +20,11 @@ public:
     ~KeyCast();
 
     // Allocates in the current memory context.
-    Value operator()(Value key) const;
+    Value operator()(Value key) const { return expression_ == nullptr ? key : converted(key); }
 
 private:
+    Value converted(Value key) const;
+
     ExprState* expression_ = nullptr;  // null when nothing needs to be done
     ExprContext* context_ = nullptr;
 };

@@ -225,7 +225,8 @@ private:
             return widens ? column : std::nullopt;
         }
         const auto* variable = NODE_AS(Var, node);
-        if (variable == nullptr || variable->varattno <= 0) return std::nullopt;
+        if (variable == nullptr || variable->varattno <= 0 || target_ == nullptr)
+            return std::nullopt;
         const auto found =
             std::ranges::find(target_->columns, variable->varattno, &TargetColumn::number);
         return found->computed ? std::nullopt : std::optional(found - target_->columns.begin());

@@ -342,3 +342,17 @@ def test_a_row_that_is_held_back_survives_a_change_of_strategy(db):
         sql = f"""SELECT id FROM line WHERE id + 0 IN ({near}, 8000) OR id * 0 <> 0 AND id < 1000
                   ORDER BY quarry.cosine_similarity(v, '{{1,0}}') DESC LIMIT 2"""
         assert db.rows(sql) == [(near,), (8000,)]
+
+
+def test_a_subquery_reads_a_function_when_an_updated_row_is_checked_again(docs, shared_cluster):
+    docs.run("CREATE TABLE counters AS SELECT 900000 AS id, 0::bigint AS n")
+    sql = """UPDATE counters c SET n = n + (
+                 SELECT count(*) FROM quarry.lsh_hash('asks', 8, 1) h WHERE h.id >= c.id)"""
+    assert "quarry function" in str(docs.rows(f"EXPLAIN {sql}"))
+    other = shared_cluster.session()
+    docs.run("BEGIN; UPDATE counters SET n = 1")
+    update = other.start(other.run, sql)
+    eventually(lambda: docs.rows("SELECT FROM pg_locks WHERE NOT granted"))
+    docs.run("COMMIT")
+    update.result()
+    assert docs.value("SELECT n FROM counters") == 101

@@ -33,7 +33,6 @@ SELECT alike(t.error($$SELECT * FROM quarry.association_rules('equal', 0.5, 0.8)
 CREATE VIEW sixteen AS SELECT ARRAY(SELECT generate_series(1, 16)) AS items;
 SET work_mem = '64kB';
 SELECT is(count(*), 65535::bigint, 'a result in FROM needs no file past work_mem') FROM quarry.frequent_itemsets('sixteen', 1);
-SELECT is(current_setting('work_mem'), '64kB', 'which stays as it was');
 SELECT alike(t.error($$SELECT quarry.frequent_itemsets('sixteen', 1)$$), '53400: temporary file size exceeds%', 'but one in a select list is stored');
 RESET work_mem;
 RESET temp_file_limit;

@@ -10,7 +10,6 @@ namespace quarry::search {
 struct Costs {
     static constexpr double kIndexEntry = 0.03;  // of another index
     static constexpr double kFetch = 0.5;        // a row by its TID, and its conditions
-    static constexpr double kFarFetch = 1.5;     // one of a few, whose page no cache of the CPU has
     static constexpr double kHit = 1;            // ranking a row in the engine, and sending it
 
     // As if there were no GPU, for a choice that must be the same in every session.

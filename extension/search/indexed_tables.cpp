@@ -230,7 +230,7 @@ bool IndexedTables::scores_directly(const Load& load) const {
         std::min(search_cost(load), load.costs.round_trip() + scoring / load.costs.threads) +
         static_cast<double>(memo.uncached_rows) * Costs::read(length()) +
         (memo.searched ? 0 : kUnknownCache);
-    return rows * (Costs::kFarFetch + Costs::read(length())) + scoring < masked;
+    return rows * (Costs::kFetch + Costs::read(length())) + scoring < masked;
 }
 
 void IndexedTables::score_rows(Scorer& scorer) {

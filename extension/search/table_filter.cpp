@@ -10,6 +10,7 @@ extern "C" {
 #include <executor/executor.h>
 #include <nodes/makefuncs.h>
 #include <optimizer/optimizer.h>
+#include <storage/bufmgr.h>
 #include <utils/lsyscache.h>
 #include <utils/snapmgr.h>
 }
@@ -74,6 +75,36 @@ double operators_in(List* conditions) {
     });
     return count;
 }
+
+// Keeps some pages ahead of a pass over a set of rows, so that the waits for them overlap: for the
+// disk, or else for memory.
+class Prefetcher {
+public:
+    Prefetcher(Relation table, const IdSet& ids) : table_(table), ids_(ids), ahead_(ids.next(0)) {
+        for (int page = 0; page < kPages; ++page) advance();
+    }
+
+    void reach(std::uint64_t id) {
+        if (std::exchange(block_, id >> 16) != id >> 16) advance();
+    }
+
+private:
+    static constexpr int kPages = 16;
+
+    // The buffer is not pinned, which a mere hint does not need.
+    void advance() {
+        if (!ahead_) return;
+        const auto block = static_cast<BlockNumber>(*ahead_ >> 16);
+        const Buffer buffer = pg::call(PrefetchBuffer, table_, MAIN_FORKNUM, block).recent_buffer;
+        if (buffer > 0) __builtin_prefetch(BufferGetBlock(buffer));
+        ahead_ = ids_.next((std::uint64_t{block} + 1) << 16);
+    }
+
+    Relation table_;
+    const IdSet& ids_;
+    std::optional<std::uint64_t> ahead_;
+    std::uint64_t block_ = UINT64_MAX;
+};
 
 }  // namespace
 
@@ -196,8 +227,10 @@ void TableFilter::settle(const std::function<void(std::uint64_t)>& visit) {
     if (!settled && all_ == nullptr) all_ = prepared(conditions_.all);
     seen_.seal();
     IdSet passing;
+    Prefetcher prefetcher(table_, *ids_);
     for (auto id = ids_->next(0); id; id = ids_->next(*id + 1)) {
         pg::check_interrupts();
+        prefetcher.reach(*id);
         if ((!settled && seen_.contains(*id)) || !heap_.fetch(pg::tid_of(*id), GetActiveSnapshot()))
             continue;
         if (!settled && all_ != nullptr) {

@@ -102,7 +102,8 @@ void TrainerLink::order(TrainingStep step, CodeArray codes, Receive receive) {
 }
 
 void TrainerLink::take() {
-    const auto* labels = reinterpret_cast<const Labels*>(&job_->take_tile()[protocol::kAnswersAt]);
+    const auto* labels =
+        reinterpret_cast<const Labels*>(job_->take_tile().subspan(protocol::kAnswersAt).data());
     if (const auto& [rows, receive] = waiting_.front(); receive) receive({labels, rows});
     waiting_.pop_front();
 }

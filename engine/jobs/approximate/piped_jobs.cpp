@@ -50,9 +50,10 @@ public:
             case TrainingStep::label:
                 if (!std::exchange(is_labelling_, true) && input.gpu != nullptr)
                     use(input.gpu->gpu(), input.executor);
-                return trainer_.label(codes,
-                                      reinterpret_cast<Labels*>(&input.tile[protocol::kAnswersAt]),
-                                      input.executor);
+                return trainer_.label(
+                    codes,
+                    reinterpret_cast<Labels*>(input.tile.subspan(protocol::kAnswersAt).data()),
+                    input.executor);
             case TrainingStep::finish:
                 model_ = trainer_.finish(input.executor);
         }
@@ -93,7 +94,7 @@ public:
     void fill(const engine::FillInput& input) override {
         const Matrix rows{protocol::piped_values(input.tile, input.rows, hashing_.dimensions),
                           hashing_.dimensions};
-        auto* words = reinterpret_cast<Word*>(&input.tile[protocol::kAnswersAt]);
+        auto* words = reinterpret_cast<Word*>(input.tile.subspan(protocol::kAnswersAt).data());
         if (!planes_) planes_ = std::make_unique<Planes>(hashing_, input.executor);
         if (input.gpu == nullptr) return planes_->sign(rows, words, input.executor);
         const std::lock_guard time_slice(*input.gpu);

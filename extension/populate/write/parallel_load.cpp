@@ -184,7 +184,7 @@ unsigned workers_for(const Job& job, const Rows& rows, const PageLoader& loader)
         static_cast<double>(rows.wanted() - rows.position()) / loader.filling().rows_per_page;
     const bool temporary = job.target.relation()->rd_rel->relpersistence == RELPERSISTENCE_TEMP;
     const unsigned count = client::Workers::wanted(
-        static_cast<std::uint64_t>(std::min(pages, 1e12)) * BLCKSZ, temporary);
+        static_cast<std::uint64_t>(std::clamp(pages, 0.0, 1e12)) * BLCKSZ, temporary);
     const auto is_safe = [](const pg::OpenRelation& leaf) {
         return pg::call(has_safe_rules, leaf.get());
     };

@@ -61,6 +61,9 @@ void pass_limits_down(PlannerInfo* root, RelOptInfo* final);
 // batch.cpp
 void batch_nested_loops(PlannerInfo* root, RelOptInfo* join);
 
+// result_support.cpp
+bool is_result_support(Oid function);
+
 // function_node.cpp
 void replace_function_scan(PlannerInfo* root, RelOptInfo* result, const RangeTblEntry* entry);
 

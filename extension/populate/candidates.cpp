@@ -3,6 +3,7 @@
 #include "extension/pg/array.h"
 #include "extension/pg/nodes.h"
 #include "extension/pg/query.h"
+#include "extension/populate/conditions.h"
 #include "extension/populate/default_generator.h"
 #include "extension/populate/keys.h"
 
@@ -124,7 +125,7 @@ private:
     }
 
     void within_limits(const Node* condition) {
-        for (auto [column, limits] : limits_asked(target_, condition)) {
+        for (auto [column, limits] : read_condition(target_, condition).columns) {
             if (!candidates_.contains(column) || limits.null) continue;
             limits.narrow(rules_.limits[column]);
             const DefaultGenerator own{target_.columns[column].type, limits};

@@ -2,6 +2,7 @@
 
 #include "extension/pg/nodes.h"
 #include "extension/populate/appending.h"
+#include "extension/populate/conditions.h"
 #include "extension/populate/default_generator.h"
 #include "extension/populate/finishing.h"
 #include "extension/populate/lifecycle.h"

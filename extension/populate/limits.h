@@ -37,9 +37,6 @@ struct Grid {
     }
 };
 
-// Where `x symbol value` holds; everywhere, if the value is not the same in each row.
-Spans spans_beside(const Grid& grid, std::string_view symbol, const Expr* value);
-
 struct Limits {
     // Of the type, and of any domains.
     static Limits of(const generate::ColumnType& column);
@@ -74,9 +71,6 @@ struct Rule {
     } form;
     Expr* of_domain = nullptr;  // a domain's expression, unless it is steered
 };
-
-// What one condition in a CHECK asks of each column, as far as that can be read.
-std::map<std::size_t, Limits> limits_asked(const Target& target, const Node* condition);
 
 struct Rules {
     explicit Rules(const Target& target);

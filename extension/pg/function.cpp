@@ -59,10 +59,14 @@ std::uint32_t Call::next_limit(const char* name, const Within& range) {
 
 Oid Call::next_type() { return call(get_fn_expr_argtype, info_->flinfo, position_++); }
 
-Rows::Rows(const Call& call) : set_(reinterpret_cast<ReturnSetInfo*>(call.info()->resultinfo)) {
+Rows::Rows(const Call& call) {
     pg::call(InitMaterializedSRF, call.info(), 0U);
-    columns_ = set_->setDesc->natts;
-    store_ = RowStore::Request::answer(set_->econtext, set_->setDesc);
+    const auto* set = reinterpret_cast<const ReturnSetInfo*>(call.info()->resultinfo);
+    columns_ = set->setDesc->natts;
+    store_ = RowStore::Request::answer(set->econtext, set->setDesc);
+    if (store_ != nullptr) return;
+    tuples_ = set->setResult;
+    description_ = set->setDesc;
 }
 
 void Rows::add(std::initializer_list<Value> values) {
@@ -77,7 +81,7 @@ void Rows::add(std::initializer_list<Value> values) {
         datums[i] = value.value_or(0);
         nulls[i++] = !value;
     }
-    pg::call(tuplestore_putvalues, set_->setResult, set_->setDesc, datums.data(), nulls.data());
+    pg::call(tuplestore_putvalues, tuples_, description_, datums.data(), nulls.data());
 }
 
 void Rows::add_parts(std::size_t parts, AddPart add_part) {
@@ -90,7 +94,7 @@ void Rows::add_parts(std::size_t parts, AddPart add_part) {
 
 void Rows::clear() {
     if (store_ != nullptr) return store_->clear();
-    pg::call(tuplestore_clear, set_->setResult);
+    pg::call(tuplestore_clear, tuples_);
 }
 
 }  // namespace quarry::pg

@@ -21,7 +21,8 @@
     }                                                                  \
     static Datum name##_body([[maybe_unused]] ::quarry::pg::Call& call)
 
-struct ReturnSetInfo;
+struct TupleDescData;
+struct Tuplestorestate;
 
 namespace quarry::pg {
 
@@ -81,8 +82,10 @@ public:
 
 private:
     int columns_;
-    RowStore* store_;           // null for PostgreSQL's tuple store
-    const ReturnSetInfo* set_;  // which is here, during the call
+    RowStore*
+        store_;  // if a plan node of quarry's own asks for one; otherwise the next two are set
+    Tuplestorestate* tuples_ = nullptr;
+    TupleDescData* description_ = nullptr;
 };
 
 inline Datum text_datum(std::string_view text) { return varlena_of(text); }

@@ -64,6 +64,19 @@ def bigints(result: pq.abc.PGresult, column: int) -> Ids:
     return np.frombuffer(values, ">i8").astype(np.int64)
 
 
+def split_ids(rows: int, parts: int) -> list[range]:
+    return [
+        range(1 + rows * part // parts, 1 + rows * (part + 1) // parts) for part in range(parts)
+    ]
+
+
+def over_chunks(select: str, ids: range, chunk: int) -> str:
+    """`select` reads `chunks`, whose rows have the `first` and `size` of a range of the ids."""
+    return f"""WITH chunks AS (SELECT first, least({chunk}, {ids.stop} - first) AS size
+                               FROM generate_series({ids.start}, {ids.stop - 1}, {chunk}) first)
+               {select}"""
+
+
 class Database:
     """A session on the cluster that the PG* variables name."""
 
@@ -122,18 +135,12 @@ class Database:
             self._connection.execute("SELECT set_config(%s, %s, false)", setting)
 
     def create_in_parallel(self, table: str, select: str, rows: int, chunk: int) -> None:
-        """`table` is such as UNLOGGED TABLE t. `select` reads `chunks`, whose rows have the `first`
-        and `size` of a range."""
+        """`table` is such as UNLOGGED TABLE t. `select` is as for over_chunks."""
 
-        def of_part(part: int) -> str:
-            low, high = (1 + rows * own // CORES for own in (part, part + 1))
-            return f"""WITH chunks AS (SELECT first, least({chunk}, {high} - first) AS size
-                                       FROM generate_series({low}, {high - 1}, {chunk}) first)
-                       {select}"""
-
+        parts = [over_chunks(select, ids, chunk) for ids in split_ids(rows, CORES)]
         name = table.split("TABLE ")[1].split()[0]
-        self.run(f"CREATE {table} AS {of_part(0)} WITH NO DATA")
-        side_by_side(f"INSERT INTO {name} {of_part(part)}" for part in range(CORES))
+        self.run(f"CREATE {table} AS {parts[0]} WITH NO DATA")
+        side_by_side(f"INSERT INTO {name} {part}" for part in parts)
 
     def copy_vectors(self, table: str, first_id: int, vectors: Floats) -> None:
         """Into the columns `id` and `vector`."""

@@ -9,7 +9,17 @@ from functools import cache
 
 import numpy as np
 
-from bench.database import CORES, Database, Floats, Ids, bigints, pgvector_value, real_array
+from bench.database import (
+    CORES,
+    Database,
+    Floats,
+    Ids,
+    bigints,
+    over_chunks,
+    pgvector_value,
+    real_array,
+    split_ids,
+)
 from bench.embeddings import ROWS, real_queries, real_rows
 from bench.options import Options
 from bench.report import Timing, measure, note, show
@@ -164,12 +174,11 @@ def partitions(work: Workload) -> None:
     db = work.db
     db.run("CREATE TABLE parts (id bigint, vector real[]) PARTITION BY RANGE (id)")
 
-    def fill(part: int) -> str:
-        low, high = (1 + work.rows * own // 64 for own in (part, part + 1))
-        Database().run(f"""CREATE TABLE part_{part} AS SELECT id, vector
-                           FROM generate_series({low}, {high - 1}, 2000) first,
-                               quarry.generate_vectors(
-                               least(2000, {high} - first), {MIXTURE}, first);
+    select = f"SELECT id, vector FROM chunks, quarry.generate_vectors(size, {MIXTURE}, first)"
+
+    def fill(part: int, ids: range) -> str:
+        low, high = ids.start, ids.stop
+        Database().run(f"""CREATE TABLE part_{part} AS {over_chunks(select, ids, 2000)};
                            ALTER TABLE part_{part} ADD CHECK (id IS NOT NULL AND id >= {low}
                                AND id < {high});
                            CREATE INDEX ON part_{part} USING quarry (vector)""")
@@ -177,7 +186,7 @@ def partitions(work: Workload) -> None:
 
     db.run("DROP TABLE docs CASCADE")
     with ThreadPoolExecutor(CORES) as pool:
-        db.run(";".join(list(pool.map(fill, range(64)))))
+        db.run(";".join(list(pool.map(fill, range(64), split_ids(work.rows, 64)))))
     db.run("ANALYZE parts (id)")
     timed(db, BARE.replace("docs", "parts"), work.singles)
     for mode in ("auto", "force_generic_plan"):

@@ -87,8 +87,8 @@ void run_query(const std::string& query, const Receive& receive, const QueryOpti
 void run_plan(PlannedStmt* plan, const Receive& receive) {
     Receiver receiver(receive);
     guard([&] {
-        QueryDesc* run = CreateQueryDesc(plan, "/* quarry reads a relation */", GetActiveSnapshot(),
-                                         InvalidSnapshot, &receiver, nullptr, nullptr, 0);
+        QueryDesc* run = CreateQueryDesc(plan, kQueryText, GetActiveSnapshot(), InvalidSnapshot,
+                                         &receiver, nullptr, nullptr, 0);
         ExecutorStart(run, 0);
 #if PG_VERSION_NUM >= 180000
         ExecutorRun(run, ForwardScanDirection, 0);

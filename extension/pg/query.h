@@ -61,6 +61,9 @@ struct QueryOptions {
 void run_query(const std::string& query, const Receive& receive = {},
                const QueryOptions& options = {});
 
+// What logs and statistics show for a query that has no text.
+inline constexpr const char* kQueryText = "/* quarry reads a relation */";
+
 // Under the active snapshot.
 void run_plan(PlannedStmt* plan, const Receive& receive);
 

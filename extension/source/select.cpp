@@ -22,8 +22,6 @@ extern "C" {
 namespace quarry::source {
 namespace {
 
-constexpr const char* kQueryText = "/* quarry reads a relation */";
-
 // A filter that an index serves is still left to a scan of the pages if it keeps this share of the
 // rows. That does not depend on the workers, so neither does the order of ties.
 constexpr double kScannedShare = 0.1;
@@ -189,7 +187,7 @@ std::optional<std::vector<TableScan>> table_scans(const Select& select) {
         if (query->hasSubLinks || is_ordered(query) ||
             max_parallel_hazard(query) != PROPARALLEL_SAFE)
             return nullptr;
-        return pg_plan_query(query, kQueryText, 0, nullptr);
+        return pg_plan_query(query, pg::kQueryText, 0, nullptr);
     });
     std::vector<TableScan> scans;
     if (plan == nullptr || plan->subplans != NIL || plan->paramExecTypes != NIL ||
@@ -210,7 +208,7 @@ StartedScans::StartedScans(const Select& select) {
     hide_rows_ = pg::call(hides_rows, query);
     PlannedStmt* plan = [&] {
         const WithoutIndexScans bitmaps;
-        return pg::call(pg_plan_query, query, kQueryText, 0, nullptr);
+        return pg::call(pg_plan_query, query, pg::kQueryText, 0, nullptr);
     }();
     const auto is_scan = [](const Plan* node) {
         return IsA(node, SeqScan) || IsA(node, BitmapHeapScan);
@@ -223,7 +221,7 @@ StartedScans::StartedScans(const Select& select) {
         return;
     }
     pg::guard([&] {
-        query_ = CreateQueryDesc(plan, kQueryText, GetActiveSnapshot(), InvalidSnapshot,
+        query_ = CreateQueryDesc(plan, pg::kQueryText, GetActiveSnapshot(), InvalidSnapshot,
                                  None_Receiver, nullptr, nullptr, 0);
         ExecutorStart(query_, 0);
     });
@@ -248,7 +246,7 @@ void run_select(const Select& select, const std::function<void(const Row&)>& rec
     if (numbered)
         columns.insert(columns.end(), {SelfItemPointerAttributeNumber, TableOidAttributeNumber});
     PlannedStmt* plan = pg::guard([&] {
-        PlannedStmt* made = pg_plan_query(build_query(select, columns), kQueryText,
+        PlannedStmt* made = pg_plan_query(build_query(select, columns), pg::kQueryText,
                                           CURSOR_OPT_PARALLEL_OK, nullptr);
         if (select.as_partition) waive_privileges(made);
         return made;

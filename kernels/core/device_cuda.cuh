@@ -72,6 +72,20 @@ public:
     cudaStream_t stream() const { return compute_; }
     void wait() const;
 
+    // Both copy on stream(). From pageable memory, they return only when they have read the source.
+    template <typename Array>
+    void copy_in(typename Array::value_type* to, const Array& from) const {
+        check(cudaMemcpyAsync(to, from.data(), from.size() * sizeof *to, cudaMemcpyHostToDevice,
+                              compute_),
+              "copy to the GPU");
+    }
+    template <typename Array>
+    auto* carve_copy(Carver& memory, const Array& from) const {
+        auto* to = memory.take<typename Array::value_type>(from.size());
+        copy_in(to, from);
+        return to;
+    }
+
     // How a workspace is divided.
     static std::size_t stage_bytes(std::size_t workspace_bytes) {
         return std::max(kMaxCopyBytes, workspace_bytes / 5 / kMiB * kMiB);

@@ -12,8 +12,16 @@
 
 #include "kernels/core/executor.h"
 #include "kernels/core/gpu_library.h"
+#include "kernels/core/time_slice.h"
 
 namespace quarry::testing {
+
+// Pretends that another job always waits.
+struct AlwaysContended final : TimeSlice {
+    int turns = 0;
+    void lock() override { ++turns; }
+    bool contended() const override { return true; }
+};
 
 class ThreadExecutor final : public Executor {
 public:

@@ -55,10 +55,6 @@ Itemsets brute_force(std::vector<Basket> baskets, const Spec& spec) {
     return counts;
 }
 
-class AlwaysContended final : public TimeSlice {
-    bool contended() const override { return true; }
-};
-
 // Takes baskets as far as a backend and the engine would.
 class Search {
 public:
@@ -269,7 +265,7 @@ TEST(Apriori, LosesNoCountWhenItGivesUpTheGpu) {
     if (!testing::TestGpu::get().device) GTEST_SKIP() << testing::TestGpu::get().reason;
     const std::vector<Basket> baskets = random_baskets({1500000, 12, 5}, 1);
     const Spec spec{.min_count = 100};
-    EXPECT_TRUE(Search(baskets, spec).on_gpu(AlwaysContended()).found() ==
+    EXPECT_TRUE(Search(baskets, spec).on_gpu(testing::AlwaysContended()).found() ==
                 brute_force(baskets, spec));
 }
 

@@ -195,13 +195,8 @@ public:
         Counts(counts_, {.cells = cells_}).clear(device_.stream());
         slices_.clear();
         for (const Slice& slice : slices.first(taken)) {
-            slices_.push_back(view_of(slice, [&]<typename T>(const std::vector<T>& array) {
-                T* copy = scratch.take<T>(array.size());
-                check(cudaMemcpyAsync(copy, array.data(), array.size() * sizeof(T),
-                                      cudaMemcpyHostToDevice, device_.stream()),
-                      "copy candidates to the GPU");
-                return copy;
-            }));
+            slices_.push_back(view_of(
+                slice, [&](const auto& array) { return device_.carve_copy(scratch, array); }));
         }
         return taken;
     }

@@ -67,11 +67,6 @@ std::vector<double> brute_cells(Metric metric, const Matrix& rows, const Matrix&
     return cells;
 }
 
-// Pretends that another job always waits.
-class BusyTimeSlice final : public TimeSlice {
-    bool contended() const override { return true; }
-};
-
 class KMeans : public ::testing::TestWithParam<const char*> {
 protected:
     void SetUp() override {
@@ -169,7 +164,7 @@ protected:
     bool hinted_ = true;
 
 private:
-    BusyTimeSlice time_slice_;
+    testing::AlwaysContended time_slice_;
     std::vector<std::byte*> device_memory_;
 };
 

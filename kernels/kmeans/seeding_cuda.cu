@@ -106,16 +106,10 @@ public:
         const std::size_t rows = sample.nearest.size();
         const std::lock_guard lock(time_slice_);
         device_.select();
-        const auto upload = [&](const float* values, std::size_t count) {
-            float* copy = memory.take<float>(count);
-            cuda::check(cudaMemcpyAsync(copy, values, count * sizeof(float), cudaMemcpyHostToDevice,
-                                        device_.stream()),
-                        "copy a sample to the GPU");
-            return copy;
-        };
-        round_.panels = upload(sample.panels.at(0), rows * sample.dimensions);
-        round_.weights = upload(sample.weights.data(), rows);
-        round_.nearest = upload(sample.nearest.data(), rows);
+        round_.panels =
+            device_.carve_copy(memory, std::span(sample.panels.at(0), rows * sample.dimensions));
+        round_.weights = device_.carve_copy(memory, sample.weights);
+        round_.nearest = device_.carve_copy(memory, sample.nearest);
         round_.rows = static_cast<std::uint32_t>(rows);
         round_.dimensions = static_cast<std::uint32_t>(sample.dimensions);
         device_.wait();

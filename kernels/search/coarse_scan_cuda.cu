@@ -108,14 +108,15 @@ public:
         const std::size_t slots = task.terms.size() << task.slot_bits;
         pass_ = {};
         pass_.runs = runs_ = scratch.take<Run>(kMaxBatchTiles);
-        pass_.query_codes = upload(scratch, task.codes);
-        pass_.terms = upload(scratch, task.terms);
+        pass_.query_codes = device_.carve_copy(scratch, task.codes);
+        pass_.terms = device_.carve_copy(scratch, task.terms);
         pass_.queries = static_cast<std::uint32_t>(task.terms.size());
         pass_.dimensions = task.dimensions;
         pass_.curvature = task.curvature;
-        if (!task.masks.empty()) pass_.masks = {upload(scratch, task.masks), task.mask_stride};
+        if (!task.masks.empty())
+            pass_.masks = {device_.carve_copy(scratch, task.masks), task.mask_stride};
         pass_.shared_mask = task.has_one_mask() ? task.terms.front().mask : MaskView::kNone;
-        pass_.limits = upload(scratch, task.limits);
+        pass_.limits = device_.carve_copy(scratch, task.limits);
         pass_.slots = scratch.take<std::uint32_t>(slots);
         pass_.slot_bits = task.slot_bits;
         pass_.candidates = scratch.take<Candidate>(task.capacity);
@@ -184,23 +185,11 @@ public:
         std::copy_n(mail_.limits, limits.size(), limits.begin());
     }
 
-    void set_limits(std::span<const float> limits) override { copy_in(pass_.limits, limits); }
+    void set_limits(std::span<const float> limits) override {
+        device_.copy_in(pass_.limits, limits);
+    }
 
 private:
-    // From pageable memory, so the call returns only when it has read the source.
-    template <typename T>
-    void copy_in(T* to, std::span<const T> from) {
-        check(cudaMemcpyAsync(to, from.data(), from.size_bytes(), cudaMemcpyHostToDevice, stream_),
-              "copy queries to the GPU");
-    }
-
-    template <typename T>
-    T* upload(cuda::Carver& scratch, std::span<const T> from) {
-        T* to = scratch.take<T>(from.size());
-        copy_in(to, from);
-        return to;
-    }
-
     void launch(Blocks blocks, bool collect) {
         pass_.blocks = blocks;
         pass_.collect = collect;

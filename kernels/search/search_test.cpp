@@ -251,11 +251,7 @@ TEST_P(SearchTest, SurvivesTheWorstOrderWithTheLeastMemory) {
 }
 
 TEST_P(SearchTest, GivesWayBetweenBatchesAndLosesNothing) {
-    struct Crowded final : TimeSlice {
-        int turns = 0;
-        void lock() override { ++turns; }
-        bool contended() const override { return true; }
-    } time_slice;
+    testing::AlwaysContended time_slice;
     const Vectors rows = normal({kMaxBatchTiles + 500, 8});
     expect_exact({.rows = rows,
                   .queries = normal({9, 8, 2}),

@@ -18,8 +18,8 @@ constexpr std::size_t kSliceGroups = 64;
 
 // Thresholds are fixed within a step, and one over g times the rows seen keeps about g k of them.
 constexpr std::size_t kGrowth = 32;
-// Skipped keys let many more through.
-constexpr std::size_t kSkippingGrowth = 8;
+// Light keys let many more through.
+constexpr std::size_t kGrowthWithLightKeys = 8;
 
 // The first step has no threshold. Over one tile it would leave a lone query one so low that its
 // later steps keep thousands of rows, and so cannot grow.
@@ -28,8 +28,8 @@ constexpr std::uint32_t kMinFirstPairs = 4;
 // Covers the four roundings to float32 between a bound and a threshold, and those of a score.
 constexpr double kSlack = 1e-6;
 
-// The share of a threshold that skipped keys may stand for. More would let too many rows through.
-constexpr double kSkippedShare = 0.5;
+// The share of a threshold that light keys may stand for. More would let too many rows through.
+constexpr double kLightShare = 0.5;
 
 const KeyLayout::QuantizerMetadata& metadata_of(const TileRef& tile_ref) {
     return std::any_cast<const KeyLayout::QuantizerMetadata&>(*tile_ref.metadata);
@@ -192,7 +192,7 @@ std::size_t CorpusSearch::take_turn(MaskedPass& pass, std::span<const Group> gro
 // MaxScore: a query's lightest keys have the longest postings. By Cauchy-Schwarz they add no more
 // to a bound than their length times the row's, which is the query's slack.
 void CorpusSearch::find_light_keys(const Group& group, double longest, ScanStep& step) const {
-    const double share = ranking_.spec().light_terms_are_common ? kSkippedShare : 0;
+    const double share = ranking_.spec().light_terms_are_common ? kLightShare : 0;
     for (std::uint32_t i = 0; i < group.size; ++i) {
         const double most = share * step.thresholds[i] / longest;
         std::uint32_t first = group.first_keys[i + 1];
@@ -213,7 +213,7 @@ void CorpusSearch::find_light_keys(const Group& group, double longest, ScanStep&
 void CorpusSearch::scan(const MaskedPass& pass, const Group& group,
                         std::span<const std::size_t> row_ends, std::uint32_t& stride) {
     const std::size_t max_growth =
-        ranking_.spec().light_terms_are_common ? kSkippingGrowth : kGrowth;
+        ranking_.spec().light_terms_are_common ? kGrowthWithLightKeys : kGrowth;
     pass.coarse.ask(group.keys);
     std::vector<std::vector<Candidate>> waiting(group.size);
     const auto pairs = static_cast<std::uint32_t>(row_ends.size() * group.size);

@@ -134,7 +134,7 @@ public:
         Run* head = scratch_.take<Run>(1 + runs.size());
         head_[0] = {};
         copy_to(runs, head_ + 1);
-        upload(head, std::span<const Run>(head_, 1 + runs.size()));
+        device_.copy_in(head, std::span<const Run>(head_, 1 + runs.size()));
         pass_.held = reinterpret_cast<std::uint32_t*>(head);
         pass_.ended = pass_.held + 1;
         pass_.runs = head + 1;
@@ -145,7 +145,7 @@ public:
                   "size shared memory");
         }
         auto* words = scratch_.take<std::uint64_t>(masks.size());
-        if (!masks.empty()) upload(words, masks);
+        if (!masks.empty()) device_.copy_in(words, masks);
         return words;
     }
 
@@ -155,7 +155,7 @@ public:
             copy_to(keys, mailed_keys_);
             keys = {mailed_keys_, keys.size()};
         }
-        upload(to, keys);
+        device_.copy_in(to, keys);
         pass_.keys = to;
     }
 
@@ -171,12 +171,6 @@ public:
 private:
     // A copy from pinned memory returns at once.
     static constexpr std::size_t kMailedKeys = 64 * kKiB;
-
-    template <typename T>
-    void upload(T* to, std::span<const T> from) {
-        check(cudaMemcpyAsync(to, from.data(), from.size_bytes(), cudaMemcpyHostToDevice, stream_),
-              "copy queries to the GPU");
-    }
 
     cuda::CudaDevice& device_;
     cudaStream_t stream_;

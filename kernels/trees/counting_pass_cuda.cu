@@ -205,13 +205,7 @@ public:
     void load(const Questions& questions, reduction::Strategy strategy) override {
         device_.select();
         cuda::Carver scratch(device_.scratch());
-        const auto upload = [&]<typename T>(const std::vector<T>& array) {
-            T* copy = scratch.take<T>(array.size());
-            check(cudaMemcpyAsync(copy, array.data(), array.size() * sizeof(T),
-                                  cudaMemcpyHostToDevice, device_.stream()),
-                  "copy trees to the GPU");
-            return copy;
-        };
+        const auto upload = [&](const auto& array) { return device_.carve_copy(scratch, array); };
         const auto fill = [&]<typename T>(T*& array, std::size_t count, int byte) {
             array = scratch.take<T>(count);
             check(cudaMemsetAsync(array, byte, count * sizeof(T), device_.stream()),

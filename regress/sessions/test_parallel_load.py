@@ -119,6 +119,7 @@ def test_a_table_is_the_same_with_any_number_of_workers(db, table, changes):
     assert results[1:] == results[:1] * 2
 
 
+@pytest.mark.fault
 def test_random_schemas_are_the_same_with_workers(db):
     loads = Loads(db)
     db.run(f"{TYPES}; SET search_path = s, public")
@@ -226,6 +227,7 @@ def test_what_is_not_parallel_safe_runs_in_the_session(db):
         assert loads.run(2, populate(10000)) == launched, definition
 
 
+@pytest.mark.fault
 def test_a_btree_from_ascending_keys_is_as_postgresql_builds_it(db):
     loads = Loads(db)
     dice = random.Random(1)
@@ -338,6 +340,7 @@ def test_workers_rows_survive_a_crash_reach_a_standby_and_are_decoded(new_cluste
     assert db.value("SELECT avg(all_frozen::int) FROM pg_visibility_map('s.t')") > 0.9
 
 
+@pytest.mark.fault
 def test_workers_load_beside_sessions_that_insert_vacuum_and_draw_keys(cluster, db):
     db.run("CREATE TABLE t (id bigserial, k int, note text)")
     loads = Loads(db)

@@ -183,7 +183,8 @@ std::vector<std::string> Lexicon::nearest_spellings(std::string_view input) {
     model_.sample(probes, [&](std::string_view token) {
         const pg::Scratch::Use use(memory);
         int least = nearest.size() < kShown ? INT16_MAX : nearest.rbegin()->first + 1;
-        for (const std::string_view form : {token, value_in(token).value_or(token)}) {
+        const std::array forms{token, value_in(token).value_or(token)};
+        for (const std::string_view form : forms) {
             const std::string lower = lowered(form);
             least = std::min(least, pg::call(varstr_levenshtein_less_equal, wanted.data(),
                                              static_cast<int>(wanted.size()), lower.data(),

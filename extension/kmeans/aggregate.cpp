@@ -47,7 +47,8 @@ bool has_implicit_cast(const pg::Call& call) {
 double expected_rounding(const Model& model) {
     double rounding = 0;
     for (std::size_t cluster = 0; cluster < model.sizes.size(); ++cluster) {
-        for (const float value : model.matrix().row(cluster)) {
+        const Vector centroid = model.matrix().row(cluster);
+        for (const float value : centroid) {
             if (std::abs(value) <= 0x1p24F) continue;
             const double step = std::ldexp(1.0, std::ilogb(value) - 23);
             rounding += static_cast<double>(model.sizes[cluster]) * step * step / 12;

@@ -183,9 +183,10 @@ std::optional<search::ScanRequest> SearchNode::bind() {
 
     search::ScanRequest request = tables_[places.front()]->request();
     request.signature = std::move(signature);
-    if (request.query.empty())
-        return request.nulls != search::ScanRequest::Nulls::none ? std::optional(request)
-                                                                 : std::nullopt;
+    if (request.query.empty()) {
+        if (request.nulls == search::ScanRequest::Nulls::none) return std::nullopt;
+        return request;
+    }
     searcher_.tables.expect_query(request.query, node_->ss.ps.state->es_snapshot);
     const search::BestValue best(request, searcher_.tables.tables());
     bool any = false;

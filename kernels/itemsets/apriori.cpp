@@ -41,8 +41,8 @@ Apriori::~Apriori() = default;
 
 std::size_t Apriori::lattice_bytes() const { return itemsets_in(lattice_) * Level::kNodeBytes; }
 
-bool Apriori::try_hold(std::size_t bytes) const {
-    return lattice_bytes() + bytes <= spec_.memory_bytes && hold_(lattice_bytes() + bytes);
+bool Apriori::try_hold(std::size_t bytes, Need need) const {
+    return lattice_bytes() + bytes <= spec_.memory_bytes && hold_(lattice_bytes() + bytes, need);
 }
 
 Error Apriori::too_many_candidates(std::uint64_t count) const {
@@ -110,7 +110,8 @@ reduction::Plan Apriori::hold_counts(unsigned cpu_threads) const {
     while (true) {
         const std::size_t bytes = Counts::bytes(sharing) + sharing.threads * scratch;
         const bool modest = sharing.threads == 1 || bytes - cells * sizeof(std::uint32_t) <= spare;
-        if (modest && try_hold(pass_->bytes + plan.slice_bytes() + bytes)) return sharing;
+        const Need need = sharing.threads == 1 ? Need::least : Need::ideal;
+        if (modest && try_hold(pass_->bytes + plan.slice_bytes() + bytes, need)) return sharing;
         if (sharing.threads == 1) throw too_many_candidates(cells);
         if (std::exchange(sharing.memory_bytes, 0) == 0) sharing.threads /= 2;
     }

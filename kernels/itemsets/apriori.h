@@ -13,8 +13,10 @@ namespace quarry::itemsets {
 
 class Apriori {
 public:
-    // Is asked for all the bytes that the search is about to hold, and returns whether it may.
-    using Hold = std::function<bool(std::size_t bytes)>;
+    // Is asked for all the bytes that the search is about to hold, and returns whether it may. The
+    // search fails without the least.
+    enum class Need : std::uint8_t { ideal, least };
+    using Hold = std::function<bool(std::size_t bytes, Need need)>;
 
     // `item_counts` has the number of baskets for each rank.
     Apriori(const Spec& spec, std::span<const std::uint32_t> item_counts, Hold hold);
@@ -38,7 +40,7 @@ private:
     reduction::Plan hold_counts(unsigned cpu_threads) const;
     void end_level(Executor& executor);
     std::size_t lattice_bytes() const;
-    bool try_hold(std::size_t bytes) const;
+    bool try_hold(std::size_t bytes, Need need = Need::least) const;
     Error too_many_candidates(std::uint64_t count) const;
 
     Spec spec_;

@@ -86,7 +86,7 @@ public:
             tiles_.push_back({copy.data(), recode(tile.data(), ranks, copy)});
         }
         spec.baskets = static_cast<std::uint32_t>(baskets.size());
-        apriori_ = std::make_unique<Apriori>(spec, frequent, [](std::size_t) { return true; });
+        apriori_ = std::make_unique<Apriori>(spec, frequent, [](auto...) { return true; });
     }
 
     Search& on_cpu(unsigned threads = 3) {

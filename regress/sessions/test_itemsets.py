@@ -111,6 +111,27 @@ def test_too_low_a_support_is_an_error_within_the_memory_limit(cluster, db):
 
 
 @cpu_only
+def test_a_small_search_blames_the_jobs_that_hold_the_memory(cluster, db):
+    """Joins that wait for their last row fill the engine, one after another."""
+    cluster.reload(host_memory="128MB")
+    db.make("docs", 10000, 300, index=False, logged=False)
+    db.run("""CREATE TABLE wide AS SELECT ARRAY(SELECT generate_series(1, 900)) AS items;
+              CREATE TABLE asked AS TABLE docs LIMIT 1200;
+              CREATE VIEW gated AS SELECT * FROM docs
+              WHERE id < 10000 OR pg_advisory_xact_lock_shared(1) IS NOT NULL;
+              SELECT pg_advisory_lock(1)""")
+    waiting = "SELECT FROM pg_locks WHERE pid = %s AND NOT granted"
+    with pytest.raises(psycopg.errors.OutOfMemory, match="open jobs hold"):
+        for _ in range(60):
+            if db.used_bytes("cpu") > 100 << 20:
+                assert count(db, "frequent_itemsets('wide', 1, max_size => 2)") == 900 + 404550
+            other = cluster.session()
+            search = other.start(count, other, "knn_join('asked', 'gated')")
+            eventually(lambda pid=other.pid, own=search: own.done() or db.rows(waiting, pid))
+    db.run("SELECT pg_advisory_unlock(1)")
+
+
+@cpu_only
 def test_long_counting_shows_lets_others_by_and_can_be_cancelled(cluster, db):
     """Each of 36 million triples is in 60,000 baskets: seconds of work."""
     db.run("""CREATE TABLE slow AS SELECT ARRAY(SELECT generate_series(1, 600)) AS items;

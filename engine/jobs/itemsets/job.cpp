@@ -35,8 +35,13 @@ public:
         while (!arguments_.exhausted()) ranks_.push_back(arguments_.get_array<Rank>());
         const std::size_t own = arguments_.bytes().size();
         resources.hold(held_ = own);
-        hold_ = [this, own, &resources](std::size_t bytes) {
-            if (!resources.try_hold(own + bytes)) return false;
+        hold_ = [this, own, &resources](std::size_t bytes, Apriori::Need need) {
+            // If so little cannot be had, other jobs are the cause, and not min_support.
+            if (need == Apriori::Need::least && bytes <= spec_.memory_bytes / 4) {
+                resources.hold(own + bytes);
+            } else if (!resources.try_hold(own + bytes)) {
+                return false;
+            }
             held_ = own + bytes;
             return true;
         };
@@ -99,7 +104,7 @@ private:
         const std::size_t result = itemsets * Level::kNodeBytes;
         const std::size_t bytes = Eclat::bytes(spec_, counts_.size()) + 4 * result;
         return itemsets <= kMaxItemsets && result <= spec_.result_bytes &&
-               bytes <= spec_.memory_bytes && hold_(bytes);
+               bytes <= spec_.memory_bytes && hold_(bytes, Apriori::Need::ideal);
     }
 
     protocol::Message arguments_;

@@ -295,8 +295,10 @@ def test_small_calls_leak_nothing(load, tell):
         "refusal": """BEGIN PERFORM quarry.knn('small.docs', '{1}'); RAISE 'it was not refused';
                       EXCEPTION WHEN data_exception THEN END""",
     }
-    for writes in ("train", "train_tables", "import_model"):
-        del calls[writes]
+    make_tables = ["train", "train_tables", "import_model", "create_benchmark"]
+    steps = ["kmeans_combine", "kmeans_step_final", "kmeans_step_transition", "shard_kmeans_step"]
+    for name in make_tables + steps:
+        del calls[name]
     db.run("SET enable_seqscan = off")
     engine, total, growth = load.cluster.engine, 0, {}
 

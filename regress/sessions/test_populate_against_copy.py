@@ -121,7 +121,7 @@ def copy(db, query):
 
 def assert_sound(db):
     """But for the one orphan that some tables start with."""
-    db.run("SET search_path = filled, public; DELETE FROM child WHERE id = -1")
+    db.run("SET search_path = filled, public; UPDATE child SET a = NULL, b = NULL WHERE id = -1")
     constraints = db.rows("""
         SELECT format('ALTER TABLE child ADD %s', pg_get_constraintdef(oid)) FROM pg_constraint
         WHERE conrelid = 'child'::regclass AND contype IN ('c', 'f') AND conparentid = 0""")
@@ -141,6 +141,8 @@ def load_both(db, dice, first_id):
     rows, frame = dice.choice(SIZES), dice.choice(FRAMES)
     columns = {name: dice.choice(texts) for name, texts in GENERATORS.items()}
     columns["id"] = dice.choice([f"serial({first_id})"] * 7 + [f"{first_id} + uniform_int(1, 1e7)"])
+    if "serial" not in columns["id"]:  # or populate would put key() around it, for UNIQUE (id, a)
+        columns["a"] = f"0 + {columns['a']}"
     columns["up"] = dice.choice(["id", "NULL", "id", "id + 1"])
     named, ranged = json.dumps(columns), "serial" not in columns["id"] or dice.random() < 0.3
     call = f"quarry.populate('child', {rows}, '{named}', 7, {1 if ranged else 'NULL'})"

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import psycopg
 import pytest
-from harness import Stopped, cpu_only, eventually, gpu_only, peak_megabytes
+from harness import STRESS, Stopped, cpu_only, eventually, gpu_only, peak_megabytes
 
 STRATEGIES = "SELECT enumvals FROM pg_settings WHERE name = 'quarry.reduction_strategy'"
 
@@ -111,6 +111,8 @@ def test_too_low_a_support_is_an_error_within_the_memory_limit(cluster, db):
 
 
 @cpu_only
+@pytest.mark.fault
+@pytest.mark.skipif(not STRESS, reason="it is too long for make test")
 def test_a_small_search_blames_the_jobs_that_hold_the_memory(cluster, db):
     """Joins that wait for their last row fill the engine, one after another."""
     cluster.reload(host_memory="128MB")
@@ -121,13 +123,17 @@ def test_a_small_search_blames_the_jobs_that_hold_the_memory(cluster, db):
               WHERE id < 10000 OR pg_advisory_xact_lock_shared(1) IS NOT NULL;
               SELECT pg_advisory_lock(1)""")
     waiting = "SELECT FROM pg_locks WHERE pid = %s AND NOT granted"
-    with pytest.raises(psycopg.errors.OutOfMemory, match="open jobs hold"):
+
+    def fill_and_search():
         for _ in range(60):
             if db.used_bytes("cpu") > 100 << 20:
                 assert count(db, "frequent_itemsets('wide', 1, max_size => 2)") == 900 + 404550
             other = cluster.session()
             search = other.start(count, other, "knn_join('asked', 'gated')")
             eventually(lambda pid=other.pid, own=search: own.done() or db.rows(waiting, pid))
+
+    with pytest.raises(psycopg.errors.OutOfMemory, match="open jobs hold"):
+        fill_and_search()
     db.run("SELECT pg_advisory_unlock(1)")
 
 

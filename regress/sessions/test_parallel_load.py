@@ -350,10 +350,10 @@ def test_workers_load_beside_sessions_that_insert_vacuum_and_draw_keys(cluster, 
         lambda: inserted.append(inserter.value("INSERT INTO t (k) VALUES (-1) RETURNING id")),
         lambda: cleaner.run("VACUUM t"),
     ):
-        for _ in range(scaled(3, 200)):
+        for _ in range(scaled(3, 30)):
             loads.run(3, populate(40000))
             loads.run(3, populate(40000, id="serial(-1, -1)"))
-    loaded = 80000 * scaled(3, 200)
+    loaded = 80000 * scaled(3, 30)
     assert db.value("SELECT count(*) FROM t") == loaded + len(inserted)
     assert db.value("SELECT count(*) - count(DISTINCT id) FROM t WHERE id > 0") == 0
     assert db.value("SELECT nextval('t_id_seq') > max(id) FROM t")

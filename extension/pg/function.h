@@ -82,8 +82,8 @@ public:
 
 private:
     int columns_;
-    RowStore*
-        store_;  // if a plan node of quarry's own asks for one; otherwise the next two are set
+    // Rows go to `store_` if a plan node of quarry's own asks for one, and otherwise to `tuples_`.
+    RowStore* store_;
     Tuplestorestate* tuples_ = nullptr;
     TupleDescData* description_ = nullptr;
 };

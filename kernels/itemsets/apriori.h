@@ -13,9 +13,9 @@ namespace quarry::itemsets {
 
 class Apriori {
 public:
-    // Is asked for all the bytes that the search is about to hold, and returns whether it may. The
-    // search fails without the least.
+    // The search goes on with less if an `ideal` amount is refused, and fails if the `least` is.
     enum class Need : std::uint8_t { ideal, least };
+    // Is asked for all the bytes that the search is about to hold, and returns whether it may.
     using Hold = std::function<bool(std::size_t bytes, Need need)>;
 
     // `item_counts` has the number of baskets for each rank.

@@ -226,6 +226,20 @@ class Session:
         if index:
             self.run(f"CREATE INDEX {table}_index ON {table} USING quarry (v) INCLUDE (id)")
 
+    def close_gate(self, row):
+        """Makes "gated", a view of "docs" whose scan stops at that id until open_gate()."""
+        self.run(f"""CREATE OR REPLACE VIEW gated AS SELECT * FROM docs
+                     WHERE id <> {row} OR pg_advisory_xact_lock_shared(1) IS NOT NULL;
+                     SELECT pg_advisory_lock(1)""")
+
+    def waiting_at_gate(self):
+        return self.value(
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+        )
+
+    def open_gate(self):
+        self.run("SELECT pg_advisory_unlock(1)")
+
     def vector(self, seed, dimensions):
         return self.value(
             f"SELECT vector::text FROM quarry.generate_vectors(1, {dimensions}, {seed})"

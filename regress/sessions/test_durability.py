@@ -114,7 +114,7 @@ def test_a_build_reports_its_progress(cluster, db):
     build = builder.start(
         builder.run, "CREATE INDEX ON docs USING quarry (v) WHERE public.gate(id)"
     )
-    eventually(lambda: db.rows("SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+    eventually(db.waiting_at_gate)
     assert db.rows("""SELECT tuples_done, tuples_total, blocks_done > 0
                       FROM pg_stat_progress_create_index""") == [(2944, 5000, True)]
     assert db.rows("SELECT job, done, total FROM quarry.activity") == [("index build", 2944, 5000)]

@@ -41,17 +41,6 @@ def wait_for_phase(db, session, phase):
     return eventually(lambda: db.rows(sql, session.pid, phase))[0]
 
 
-def gated_view(db):
-    """A view of docs whose scan waits, part way, for advisory lock 1."""
-    db.run("""CREATE VIEW gated AS SELECT id, v FROM docs
-              WHERE id <> 15000 OR pg_advisory_xact_lock_shared(1) IS NOT NULL""")
-    db.run("SELECT pg_advisory_lock(1)")
-
-
-def wait_at_gate(db):
-    eventually(lambda: db.rows("SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
-
-
 def kill_engine(cluster, how=signal.SIGKILL):
     engine = cluster.engine
     os.kill(engine, how)
@@ -153,12 +142,12 @@ def test_a_model_survives_the_engines_death_while_it_is_written(cluster, db):
 def test_rows_that_came_before_the_engines_death_do_not_come_twice(cluster, db, call):
     db.make("docs", 20000, 300, index=False, logged=False)
     db.run("CREATE TABLE fitted AS SELECT m FROM quarry.kmeans_fit('docs', 20) m")
-    gated_view(db)
+    db.close_gate(15000)
     caller = cluster.session()
     rows = caller.start(caller.rows, f"SELECT * FROM quarry.{call}")
-    wait_at_gate(db)
+    eventually(db.waiting_at_gate)
     kill_engine(cluster)
-    db.run("SELECT pg_advisory_unlock(1)")
+    db.open_gate()
     assert rows.result() == db.rows(f"SELECT * FROM quarry.{call}") != []
 
 
@@ -167,12 +156,12 @@ def test_a_query_survives_the_engines_death(cluster, db, how):
     db.make("docs", 20000, 300, logged=False)
     query = db.vector(1, 300)
     expected = db.knn("docs", query)
-    gated_view(db)
+    db.close_gate(15000)
     searcher = cluster.session()
     search = searcher.start(searcher.knn, "gated", query)
-    wait_at_gate(db)
+    eventually(db.waiting_at_gate)
     engine = kill_engine(cluster, how)
-    db.run("SELECT pg_advisory_unlock(1)")
+    db.open_gate()
     assert search.result() == expected
     assert db.knn("docs", query) == expected
     assert cluster.engine != engine
@@ -282,10 +271,10 @@ def test_an_open_job_whose_backend_waits_holds_nobody_up(cluster, db):
     cluster.reload(max_threads=1)
     db.make("docs", 20000, 300, logged=False)
     query = db.vector(1, 300)
-    gated_view(db)
+    db.close_gate(15000)
     waiter = cluster.session()
     search = waiter.start(waiter.knn, "gated", query)
-    wait_at_gate(db)
+    eventually(db.waiting_at_gate)
     db.assert_exact("docs", query)
     db.run("SELECT pg_terminate_backend(%s)", waiter.pid)
     with pytest.raises(psycopg.OperationalError):

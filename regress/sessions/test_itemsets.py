@@ -118,10 +118,8 @@ def test_a_small_search_blames_the_jobs_that_hold_the_memory(cluster, db):
     cluster.reload(host_memory="128MB")
     db.make("docs", 10000, 300, index=False, logged=False)
     db.run("""CREATE TABLE wide AS SELECT ARRAY(SELECT generate_series(1, 900)) AS items;
-              CREATE TABLE asked AS TABLE docs LIMIT 1200;
-              CREATE VIEW gated AS SELECT * FROM docs
-              WHERE id < 10000 OR pg_advisory_xact_lock_shared(1) IS NOT NULL;
-              SELECT pg_advisory_lock(1)""")
+              CREATE TABLE asked AS TABLE docs LIMIT 1200""")
+    db.close_gate(10000)
     waiting = "SELECT FROM pg_locks WHERE pid = %s AND NOT granted"
 
     def fill_and_search():
@@ -134,7 +132,7 @@ def test_a_small_search_blames_the_jobs_that_hold_the_memory(cluster, db):
 
     with pytest.raises(psycopg.errors.OutOfMemory, match="open jobs hold"):
         fill_and_search()
-    db.run("SELECT pg_advisory_unlock(1)")
+    db.open_gate()
 
 
 @cpu_only

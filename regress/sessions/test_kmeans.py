@@ -130,7 +130,8 @@ def test_two_gpus_share_the_tiles(cluster, db):
     work = fitter.start(fitter.run, ENDLESS.format("docs"))
     eventually(lambda: progress(db, fitter, "clustering"))
     used = db.rows("SELECT used_bytes FROM quarry.devices WHERE processor = 'gpu'")
-    assert [each > idle + 20 * MB for (each,) in used] == [True, True]
+    # The 48 MB go to the devices tile by tile, and each worker's last tile is short.
+    assert [each > idle + 12 * MB for (each,) in used] == [True, True], (idle, used)
     assert_fits(db, "docs", expected)
     db.cancel(fitter, work)
 
@@ -173,18 +174,15 @@ def test_a_long_fit_starves_nobody_and_a_cancel_frees_all_that_it_held(cluster, 
 
 @cpu_only
 def test_a_fit_outlives_the_engine(cluster, db):
-    """The view stops at its last row for as long as this session holds a lock."""
     db.make("docs", 30000, 100, index=False, logged=False)
-    db.run("""CREATE VIEW gated AS SELECT * FROM docs
-              WHERE CASE WHEN id < 30000 THEN true ELSE pg_advisory_xact_lock(1) IS NOT NULL END""")
+    db.close_gate(30000)
     expected = fit(db, "gated")
-    db.run("SELECT pg_advisory_lock(1)")
     fitter = cluster.session()
     work = fitter.start(assert_fits, fitter, "gated", expected)
-    eventually(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+    eventually(db.waiting_at_gate)
     assert progress(db, fitter, "reading rows") > 0
     os.kill(cluster.engine, signal.SIGKILL)
-    db.run("SELECT pg_advisory_unlock(1)")
+    db.open_gate()
     work.result()
 
     work = fitter.start(fitter.run, ENDLESS.format("docs"))

@@ -107,16 +107,14 @@ def test_the_cache_commits_and_maps_little_more_than_it_holds(cluster, db):
 def test_a_rings_pages_are_allocated_before_they_are_touched(cluster, db):
     """The first touch of one that cannot be had would be SIGBUS."""
     db.make("docs", 3, 300, index=False)
-    db.run("""CREATE VIEW gated AS SELECT * FROM docs
-              WHERE id < 3 OR pg_advisory_xact_lock_shared(1) IS NOT NULL;
-              SELECT pg_advisory_lock(1)""")
+    db.close_gate(3)
     searcher = cluster.session()
     search = searcher.start(searcher.knn, "gated", db.vector(1, 300))
-    eventually(lambda: db.rows("SELECT FROM pg_locks WHERE NOT granted"))
+    eventually(db.waiting_at_gate)
     files = Path(f"/proc/{searcher.pid}/fd").iterdir()
     ring = next(file for file in files if "memfd:quarry" in str(file.readlink()))
     assert ring.stat().st_blocks * 512 > 7 * MB
-    db.run("SELECT pg_advisory_unlock(1)")
+    db.open_gate()
     assert len(search.result()) == 3
 
 

@@ -21,6 +21,13 @@ T* as(const void* node) {
     return static_cast<T*>(const_cast<void*>(node));
 }
 
+// The node as a `Kind`, or null if it is null or of another kind.
+#define QUARRY_NODE_IF(Kind, node) ::quarry::pg::if_tagged<Kind>(node, T_##Kind)
+template <typename T>
+const T* if_tagged(const void* node, NodeTag tag) {
+    return node != nullptr && nodeTag(node) == tag ? as<T>(node) : nullptr;
+}
+
 // The pointers of a list, which must not grow meanwhile.
 template <typename T>
 auto items(const List* list) {

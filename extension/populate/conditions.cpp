@@ -19,12 +19,6 @@ using generate::ColumnType;
 using generate::Type;
 using Form = Rule::Form;
 
-template <typename T>
-const T* as(const void* node, NodeTag tag) {
-    return node != nullptr && nodeTag(node) == tag ? static_cast<const T*>(node) : nullptr;
-}
-#define NODE_AS(Kind, node) as<Kind>(node, T_##Kind)
-
 // The steps at or below a constant, and at or above it.
 std::optional<Span> steps_around(const Grid& grid, Datum value, Oid type) {
     const auto bounded = [](__int128_t x) {
@@ -148,15 +142,15 @@ public:
     Reading read(const void* node) const {
         pg::call(check_stack_depth);
         pg::check_interrupts();
-        if (const auto* test = NODE_AS(NullTest, node)) {
+        if (const auto* test = QUARRY_NODE_IF(NullTest, node)) {
             const auto column = column_of(test->arg);
             if (!column) return {Form::other};
             return test->nulltesttype == IS_NULL ? about(*column, {.null = true}) : Reading{};
         }
         if (const auto column = column_of(node)) return about(*column, {.values = {{"t"}}});
-        if (const auto* operation = NODE_AS(OpExpr, node)) return read_operation(*operation);
-        if (const auto* list = NODE_AS(ScalarArrayOpExpr, node)) return read_list(*list);
-        const auto* logic = NODE_AS(BoolExpr, node);
+        if (const auto* operation = QUARRY_NODE_IF(OpExpr, node)) return read_operation(*operation);
+        if (const auto* list = QUARRY_NODE_IF(ScalarArrayOpExpr, node)) return read_list(*list);
+        const auto* logic = QUARRY_NODE_IF(BoolExpr, node);
         if (logic == nullptr) return {Form::other};
         if (logic->boolop == NOT_EXPR) {
             const auto column = column_of(linitial(logic->args));
@@ -182,9 +176,10 @@ private:
 
     // It looks through casts that change no value.
     std::optional<std::size_t> column_of(const void* node) const {
-        if (NODE_AS(CoerceToDomainValue, node) != nullptr) return 0;
-        if (const auto* relabelled = NODE_AS(RelabelType, node)) return column_of(relabelled->arg);
-        if (const auto* call = NODE_AS(FuncExpr, node)) {
+        if (QUARRY_NODE_IF(CoerceToDomainValue, node) != nullptr) return 0;
+        if (const auto* relabelled = QUARRY_NODE_IF(RelabelType, node))
+            return column_of(relabelled->arg);
+        if (const auto* call = QUARRY_NODE_IF(FuncExpr, node)) {
             if (call->funcformat != COERCE_IMPLICIT_CAST &&
                 call->funcformat != COERCE_EXPLICIT_CAST)
                 return std::nullopt;
@@ -194,7 +189,7 @@ private:
                                                    &call->funcresulttype, COERCION_IMPLICIT);
             return widens ? column : std::nullopt;
         }
-        const auto* variable = NODE_AS(Var, node);
+        const auto* variable = QUARRY_NODE_IF(Var, node);
         if (variable == nullptr || variable->varattno <= 0 || target_ == nullptr)
             return std::nullopt;
         const auto found =
@@ -204,7 +199,7 @@ private:
 
     // The column inside length(column), length(trim(column)) and their like.
     std::optional<std::size_t> measured(const void* node, bool trimmed = false) const {
-        const auto* call = NODE_AS(FuncExpr, node);
+        const auto* call = QUARRY_NODE_IF(FuncExpr, node);
         if (call == nullptr || call->funcid >= FirstNormalObjectId || call->args == NIL)
             return std::nullopt;
         const std::string_view name = pg::call(get_func_name, call->funcid);
@@ -264,14 +259,14 @@ private:
         if (!symbol || list_length(operation.args) != 2) return {Form::other};
         const void* left = linitial(operation.args);
         const void* right = lsecond(operation.args);
-        if (NODE_AS(Const, left) != nullptr) {
+        if (QUARRY_NODE_IF(Const, left) != nullptr) {
             std::swap(left, right);
             if (*symbol != "<>" && *symbol != "=") symbol->front() ^= '<' ^ '>';
         }
         const auto column = column_of(left);
         if (const auto other = column_of(right); column && other && column != other)
             return compare_columns(*column, *symbol, *other);
-        const auto* constant = NODE_AS(Const, right);
+        const auto* constant = QUARRY_NODE_IF(Const, right);
         if (constant == nullptr || constant->constisnull) return {Form::other};
         if (column) return compare(*column, *symbol, constant->constvalue, constant->consttype);
         const auto text = measured(left);
@@ -283,7 +278,7 @@ private:
     Reading read_list(const ScalarArrayOpExpr& list) const {
         const auto text = measured(linitial(list.args));
         const auto column = text ? text : column_of(linitial(list.args));
-        const auto* array = NODE_AS(Const, lsecond(list.args));
+        const auto* array = QUARRY_NODE_IF(Const, lsecond(list.args));
         const char* symbol = list.useOr ? "=" : "<>";
         if (!column || array == nullptr || array->constisnull || symbol_of(list.opno) != symbol)
             return {Form::other};
@@ -354,7 +349,7 @@ Node* simplified(const void* expression) {
 }
 
 const Const* constant_of(const void* expression) {
-    const auto* constant = NODE_AS(Const, simplified(expression));
+    const auto* constant = QUARRY_NODE_IF(Const, simplified(expression));
     return constant == nullptr || constant->constisnull ? nullptr : constant;
 }
 

@@ -104,10 +104,7 @@ QUARRY_GPU_EXPORT void quarry_gpu_sign(Device& any, const Planes& planes, Matrix
                           planes.words()};
     for (std::uint32_t first = 0; first < planes.panels(); first += room) {
         const std::uint32_t count = std::min(room, planes.panels() - first);
-        check(cudaMemcpyAsync(panels, planes.panel(first),
-                              count * planes.panel_values() * sizeof(float), cudaMemcpyHostToDevice,
-                              device.stream()),
-              "copy planes to the GPU");
+        device.copy_in(panels, std::span(planes.panel(first), count * planes.panel_values()));
         projection.first_panel = first;
         const dim3 grid(ceil_div(projection.count, kWarps * kWarpRows), count);
         project<<<grid, kWarps * 32, 0, device.stream()>>>(projection);

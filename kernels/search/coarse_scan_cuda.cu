@@ -162,8 +162,7 @@ public:
 
     void rewind(std::size_t held) override {
         held_ = static_cast<std::uint32_t>(held);
-        check(cudaMemcpyAsync(pass_.held, &held_, sizeof held_, cudaMemcpyHostToDevice, stream_),
-              "rewind a search");
+        device_.copy_in(pass_.held, std::span(&held_, 1));
     }
 
     void drain(std::vector<Candidate>& candidates, std::span<float> limits) override {

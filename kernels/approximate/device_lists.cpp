@@ -8,9 +8,6 @@ namespace {
 // With so much memory for a batch, a launch takes some tens of milliseconds.
 constexpr std::size_t kBatchBytes = 24 * kMiB;
 
-// The kernel may read a block's last bits in whole groups of 16 bytes.
-constexpr std::size_t kBlockPadding = 16 * BlockLayout::kRows;
-
 constexpr std::size_t with_spare(std::size_t count) { return count + count / 8 + 1; }
 
 std::size_t blocks_of(const InvertedLists::List& list) {
@@ -35,7 +32,7 @@ DeviceLists::DeviceLists(const InvertedLists& lists, const IndexTiles& tiles)
     BufferLayout layout;
     layout.add(lists.model()->byte_count());
     parts_.extents = layout.add<ListExtent>(extents_.size());
-    parts_.blocks = layout.add(max_blocks_ * lists.layout().block_bytes() + kBlockPadding);
+    parts_.blocks = layout.add(max_blocks_ * lists.layout().block_bytes());
     parts_.states = layout.add<SlotState>(slots);
     parts_.codes = layout.add(slots * code_bytes(lists.quantizer().dimensions()));
     parts_.batch = layout.add(std::clamp(layout.bytes() / 8, kMiB, kBatchBytes));

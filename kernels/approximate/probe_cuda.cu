@@ -198,17 +198,21 @@ __device__ __forceinline__ unsigned own_row() { return threadIdx.x % 8 * 4 + thr
 // For each row of a block, the sum of the table's entries at its set bits. A lane reads every
 // fourth byte of four rows. A bit is masked where it lies, so each of four sums counts 2^bit times
 // over.
+//
+// A step takes 16 bytes of each row. The last one may pass the bits, where the table has zeros. Its
+// first 12 bytes are then still within the block, which has 12 more for each row.
 __device__ __forceinline__ int sum_block(const std::byte* block, const int4* table,
-                                         unsigned steps) {
+                                         unsigned row_bytes) {
     const unsigned lane = threadIdx.x % 32;
     const auto* bits = reinterpret_cast<const unsigned*>(block) + lane;
     table += lane / 8 * 2;
     int sums[4][4] = {};
 #pragma unroll 3
-    for (unsigned step = 0; step < steps; ++step) {
+    for (unsigned step = 0; step < ceil_div(row_bytes, 16U); ++step) {
         unsigned words[4];
 #pragma unroll
-        for (unsigned i = 0; i < 4; ++i) words[i] = __ldg(bits + 128 * step + 32 * i);
+        for (unsigned i = 0; i < 4; ++i)
+            words[i] = i < 3 || 16 * step + 12 < row_bytes ? __ldg(bits + 128 * step + 32 * i) : 0;
         transpose(words);
 #pragma unroll
         for (unsigned half = 0; half < 2; ++half) {
@@ -321,7 +325,7 @@ private:
             const float base = own(layout.bases_at());
             const float scale = own(layout.scales_at());
             const auto place = bits_as<std::uint32_t>(own(layout.places_at()));
-            const int sum = sum_block(block, table(), steps()) - query_.least_sum;
+            const int sum = sum_block(block, table(), layout.bytes_per_row) - query_.least_sum;
             const float lower = base - scale * (sum * query_.step + (query_.offset + margin));
             if (!(lower <= window.limit) || 32 * i + own_row() >= list.rows) continue;
             const std::uint64_t row = numbered(lower, place);
@@ -450,7 +454,7 @@ __global__ __launch_bounds__(kThreads, 3) void probe(const __grid_constant__ Pro
     Probed& probed = batch.probed[blockIdx.x];
     if (threadIdx.x == 0) {
         shared.passed_count = shared.candidate_count = 0;
-        probed.hits = Probed::kUnsettled;
+        probed = {0, Probed::kUnsettled, 0, 0};
     }
     __syncthreads();
     const auto& query = *reinterpret_cast<const PackedQuery*>(packed);

@@ -98,7 +98,9 @@ void RunningJob::check_own_backend() {
     if (now - checked_at_ < 50ms) return;
     checked_at_ = now;
     if (channel_.peer_closed()) throw protocol::Disconnected();
-    if (!channel_.flush()) return;
+    // A backend does not read while it sends tiles, and its session does not read while it cannot
+    // write. If reports of progress filled the socket, each would wait for the other.
+    if (!channel_.flush() || !channel_.has_room()) return;
     channel_.send(protocol::Kind::progress).put(shared_->work_done.load());
     channel_.flush();
 }

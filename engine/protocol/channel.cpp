@@ -115,4 +115,10 @@ bool Channel::peer_closed() const {
     return poll(&state, 1, 0) > 0;
 }
 
+// Linux calls a Unix socket writable while at most a quarter of its buffer is taken.
+bool Channel::has_room() const {
+    pollfd state{fd(), POLLOUT, 0};
+    return poll(&state, 1, 0) > 0;
+}
+
 }  // namespace quarry::protocol

@@ -36,6 +36,9 @@ public:
 
     bool peer_closed() const;
 
+    // Whether the other end has read so much that most of the socket's buffer is free.
+    bool has_room() const;
+
 private:
     bool fill(std::span<std::byte> target);
     std::size_t read(std::span<std::byte> target);

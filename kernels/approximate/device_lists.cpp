@@ -22,11 +22,7 @@ DeviceLists::DeviceLists(const InvertedLists& lists, const IndexTiles& tiles)
       extents_(lists.model()->lists()),
       list_copies_(extents_.size()),
       segment_copies_(with_spare(tiles.segments.size())) {
-    {
-        const std::shared_lock lock = lists.read();
-        for (const InvertedLists::List& list : lists.lists())
-            max_blocks_ += with_spare(blocks_of(list));
-    }
+    for (const auto& list : lists.lists()) max_blocks_ += with_spare(blocks_of(*list.read()));
     max_blocks_ = with_spare(max_blocks_);
     const std::size_t slots = segment_copies_.size() * slots_;
     BufferLayout layout;
@@ -54,21 +50,20 @@ void DeviceLists::set_memory(Device& device, std::byte* memory) {
 
 // A list that has outgrown its room moves to the end.
 bool DeviceLists::update_list(std::size_t list) {
-    const std::shared_lock lock = lists_.read();
-    const InvertedLists::List& own = lists_.lists()[list];
+    const auto own = lists_.lists()[list].read();
     ListCopy& copy = list_copies_[list];
-    if (copy.changes == own.changes) return true;
-    if (blocks_of(own) > copy.blocks) {
-        const std::size_t blocks = with_spare(blocks_of(own));
+    if (copy.changes == own->changes) return true;
+    if (blocks_of(*own) > copy.blocks) {
+        const std::size_t blocks = with_spare(blocks_of(*own));
         const std::size_t first = used_blocks_.fetch_add(blocks);
         if (first + blocks > max_blocks_) return false;
         extents_[list].first_block = static_cast<std::uint32_t>(first);
         copy.blocks = static_cast<std::uint32_t>(blocks);
     }
     has_new_extents_ = true;
-    write(parts_.blocks + extents_[list].first_block * lists_.layout().block_bytes(), own.blocks);
-    extents_[list].rows = own.rows;
-    copy.changes = own.changes;
+    write(parts_.blocks + extents_[list].first_block * lists_.layout().block_bytes(), own->blocks);
+    extents_[list].rows = own->rows;
+    copy.changes = own->changes;
     return true;
 }
 
@@ -96,13 +91,13 @@ void DeviceLists::update_segment(const IndexTiles& tiles, std::size_t segment) {
         if (number == SegmentTiles::kNone) continue;
         const TileView& tile = tiles.tile_refs[number].tile;
         {
-            const std::shared_lock lock = lists_.read();
+            const auto segments = lists_.segments().read();
             for (std::uint32_t row = 0; row < tile.rows(); ++row) {
                 if (tile.is_removed(row)) continue;
                 const auto place =
                     static_cast<std::uint32_t>(segment * kMaxTileRows) + tile.slot(row);
                 states.at(tile.slot(row)) =
-                    lists_.is_new(place) ? SlotState::new_row : SlotState::filled;
+                    segments->is_new(place) ? SlotState::new_row : SlotState::filled;
             }
         }
         if (number == own.recent || own.base_version != copy.base_version)
@@ -115,11 +110,9 @@ void DeviceLists::update_segment(const IndexTiles& tiles, std::size_t segment) {
 bool DeviceLists::update(const IndexTiles& tiles, Executor& executor) {
     if (tiles.segments.size() > segment_copies_.size()) return false;
     std::vector<std::size_t> changed;
-    {
-        const std::shared_lock lock = lists_.read();
-        for (std::size_t list = 0; list < list_copies_.size(); ++list) {
-            if (list_copies_[list].changes != lists_.lists()[list].changes) changed.push_back(list);
-        }
+    for (std::size_t list = 0; list < list_copies_.size(); ++list) {
+        if (list_copies_[list].changes != lists_.lists()[list].read()->changes)
+            changed.push_back(list);
     }
     std::atomic<bool> fits = true;
     executor.run_slices(changed.size(), {1, 64}, [&](std::size_t i, std::size_t /*end*/) {

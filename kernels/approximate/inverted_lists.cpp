@@ -12,6 +12,14 @@ constexpr std::size_t kListBlockRows = BlockLayout::kRows;
 constexpr std::uint32_t kBlank = UINT32_MAX;
 constexpr std::uint32_t kOutlier = UINT32_MAX - 1;
 
+std::array<std::uint32_t, 2> lists_of(InvertedLists::Member member) {
+    if (member.first == kBlank || member.first == kOutlier) return {kNoList, kNoList};
+    return {member.first, member.second};
+}
+
+// Under lsh, segments take these in turn.
+constexpr std::uint32_t kLshLists = 512;
+
 // One row of a list.
 struct Cell {
     std::byte* block;
@@ -62,16 +70,23 @@ std::optional<IndexTiles::Found> IndexTiles::find(std::uint32_t place) const {
     return std::nullopt;
 }
 
-InvertedLists::InvertedLists(Quantizer quantizer, std::uint64_t seed, std::uint32_t bits)
+InvertedLists::InvertedLists(Quantizer quantizer, Rotation rotation, std::size_t lists)
     : quantizer_(std::move(quantizer)),
-      rotation_(quantizer_->dimensions(), bits, seed),
+      rotation_(std::move(rotation)),
       layout_{rotation_.bits() / 8},
-      rotated_centroids_(rotation_.bits()) {}
+      rotated_centroids_(rotation_.bits()),
+      lists_(lists),
+      bytes_(lists * sizeof(Guarded<List>)) {}
+
+InvertedLists::InvertedLists(const Quantizer& quantizer, std::uint64_t seed, std::uint32_t bits)
+    : InvertedLists(quantizer, Rotation(quantizer->dimensions(), bits, seed), kLshLists) {}
 
 InvertedLists::InvertedLists(const Quantizer& quantizer, std::uint64_t seed, Model model)
-    : InvertedLists(quantizer, seed, Rotation::whole_bits(quantizer->dimensions())) {
+    : InvertedLists(
+          quantizer,
+          Rotation(quantizer->dimensions(), Rotation::whole_bits(quantizer->dimensions()), seed),
+          model.lists()) {
     const CodeArray centroids = model_.emplace(std::move(model)).centroids.codes();
-    lists_.resize(centroids.size);
     rotated_centroids_.resize(centroids.size * rotation_.bits());
     std::vector<float> point(centroids.dimensions);
     std::vector<float> scratch;
@@ -81,8 +96,8 @@ InvertedLists::InvertedLists(const Quantizer& quantizer, std::uint64_t seed, Mod
             point, std::span(rotated_centroids_).subspan(i * rotation_.bits(), rotation_.bits()),
             scratch);
     }
-    bytes_ = centroids.size * (code_bytes(centroids.dimensions) + rotation_.bits() * sizeof(float) +
-                               sizeof(List) + sizeof(float));
+    bytes_ += centroids.size *
+              (code_bytes(centroids.dimensions) + rotation_.bits() * sizeof(float) + sizeof(float));
 }
 
 // A list has an eighth to spare at most, and a last block that is half full on average.
@@ -92,14 +107,8 @@ std::size_t InvertedLists::row_bytes(std::uint32_t dimensions, std::uint32_t bit
 }
 
 std::uint64_t InvertedLists::version(std::uint32_t segment) const {
-    const std::lock_guard lock(versions_mutex_);
-    return segment < versions_.size() ? versions_[segment] : 0;
-}
-
-std::shared_lock<std::shared_mutex> InvertedLists::read() const {
-    turnstile_.lock();
-    turnstile_.unlock();
-    return std::shared_lock(mutex_);
+    const auto segments = segments_.read();
+    return segment < segments->versions.size() ? segments->versions[segment] : 0;
 }
 
 // For some rows of a tile, each with room for two lists.
@@ -135,7 +144,7 @@ InvertedLists::Encoded InvertedLists::encode(const Update& update, std::uint64_t
             }
             bool is_new = false;
             if (!labeller) {
-                labels = {update.segment + 1};
+                labels = {update.segment % kLshLists + 1};
             } else if (!update.has_labels || labels.first == kNoList ||
                        labels.first == labels.second ||
                        std::max(labels.first, labels.second) > model_->lists()) {
@@ -174,14 +183,14 @@ void InvertedLists::resize(List& list, std::uint32_t rows) {
 
 void InvertedLists::append(std::uint32_t list, const std::uint8_t* bits, BitFactors factors,
                            std::uint32_t place) {
-    List& own = lists_[list - 1];
-    ++own.changes;
-    if (own.rows % kListBlockRows == 0) {
-        resize(own, own.rows + 1);
+    const auto own = lists_[list - 1].write();
+    ++own->changes;
+    if (own->rows % kListBlockRows == 0) {
+        resize(*own, own->rows + 1);
     } else {
-        ++own.rows;
+        ++own->rows;
     }
-    const Cell cell(own, own.rows - 1, layout_);
+    const Cell cell(*own, own->rows - 1, layout_);
     for (std::size_t byte = 0; byte < layout_.bytes_per_row; ++byte)
         cell.bits(byte) = std::byte{bits[byte]};
     cell.base() = factors.base;
@@ -189,39 +198,76 @@ void InvertedLists::append(std::uint32_t list, const std::uint8_t* bits, BitFact
     cell.place() = place;
 }
 
-// Each list that has any of them is gone through once.
-void InvertedLists::erase(std::uint32_t segment, std::span<const std::uint32_t> slots) {
-    if (slots.empty()) return;
-    std::vector<Member>& members = members_[segment];
-    std::vector<bool> is_erased(members.size());
+void InvertedLists::count(Member member, int rows) {
+    if (member.is_new) new_rows_ += rows;
+    if (member.first == kBlank) blanks_ += rows;
+    if (member.first == kOutlier) outliers_ += rows;
+}
+
+// A row stays if its slot is still filled, and has not been filled again. Each list that has any of
+// the others is gone through once.
+void InvertedLists::erase_gone(const Update& update, std::uint64_t known) {
+    const std::vector<Member> members = segments_.read()->members[update.segment];
+    std::vector<bool> stays(members.size());
+    for_each_bit(update.occupied, [&](std::uint32_t slot) {
+        if (slot < stays.size()) stays[slot] = true;
+    });
+    for (std::uint32_t row = 0; row < update.tile.rows(); ++row) {
+        if (update.tile.slot(row) < stays.size())
+            stays[update.tile.slot(row)] = update.notes[row].stamp <= known;
+    }
     std::vector<std::uint32_t> numbers;
-    for (const std::uint32_t slot : slots) {
-        is_erased[slot] = true;
-        new_rows_ -= members[slot].is_new ? 1 : 0;
-        for (const std::uint32_t list :
-             {members[slot].first, std::uint32_t{members[slot].second}}) {
-            if (list == kBlank || list == kOutlier) {
-                --(list == kBlank ? blanks_ : outliers_);
-            } else if (list != kNoList) {
-                numbers.push_back(list);
-            }
-        }
+    for (std::size_t slot = 0; slot < members.size(); ++slot) {
+        if (!stays[slot]) std::ranges::copy(lists_of(members[slot]), std::back_inserter(numbers));
     }
     std::ranges::sort(numbers);
     numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
     for (const std::uint32_t number : numbers) {
-        List& list = lists_[number - 1];
-        ++list.changes;
-        std::uint32_t rows = list.rows;
+        if (number == kNoList) continue;
+        const auto list = lists_[number - 1].write();
+        ++list->changes;
+        std::uint32_t rows = list->rows;
         for (std::uint32_t row = rows; row-- > 0;) {
-            const Cell cell(list, row, layout_);
-            const std::uint32_t slot = cell.place() % kMaxTileRows;
-            if (cell.place() / kMaxTileRows != segment || !is_erased[slot]) continue;
-            cell.take(Cell(list, --rows, layout_));
+            const Cell cell(*list, row, layout_);
+            if (cell.place() / kMaxTileRows == update.segment &&
+                !stays[cell.place() % kMaxTileRows])
+                cell.take(Cell(*list, --rows, layout_));
         }
-        resize(list, rows);
+        resize(*list, rows);
     }
-    for (const std::uint32_t slot : slots) members[slot] = {};
+    const auto segments = segments_.write();
+    for (std::size_t slot = 0; slot < members.size(); ++slot) {
+        if (!stays[slot]) count(std::exchange(segments->members[update.segment][slot], {}), -1);
+    }
+}
+
+// A row is a member before any list has it.
+void InvertedLists::insert(const Update& update, std::uint64_t known, const Encoded& encoded) {
+    const auto for_each_row = [&](const auto& take) {
+        for (std::size_t i = 0; i < encoded.rows.size(); ++i) {
+            if (update.notes[encoded.rows[i]].stamp > known)
+                take(i, update.tile.slot(encoded.rows[i]) % kMaxTileRows);
+        }
+    };
+    {
+        const auto segments = segments_.write();
+        std::vector<Member>& members = segments->members[update.segment];
+        const std::size_t had = members.capacity();
+        if (update.since == 0) members.reserve(update.tile.rows());
+        for_each_row([&](std::size_t i, std::uint32_t slot) {
+            members.resize(std::max<std::size_t>(members.size(), slot + 1));
+            count(members[slot] = encoded.members[i], 1);
+        });
+        bytes_ += (members.capacity() - had) * sizeof(Member);
+    }
+    for_each_row([&](std::size_t i, std::uint32_t slot) {
+        for (std::size_t at = 2 * i; const std::uint32_t list : lists_of(encoded.members[i])) {
+            if (list != kNoList)
+                append(list, &encoded.bits[at * layout_.bytes_per_row], encoded.factors[at],
+                       update.segment * kMaxTileRows + slot);
+            ++at;
+        }
+    });
 }
 
 void InvertedLists::update(const Update& update, Executor& executor) {
@@ -230,58 +276,16 @@ void InvertedLists::update(const Update& update, Executor& executor) {
     if (known < update.since || known >= update.version || segment >= kMaxSegments) return;
     const Encoded encoded = encode(update, known, executor);
 
-    const std::lock_guard waiting(turnstile_);
-    writer_waits_ = true;
-    const std::lock_guard lock(mutex_);
-    writer_waits_ = false;
+    const std::lock_guard lock(updating_.at(segment % updating_.size()));
     if (known = version(segment); known >= update.version) return;
-    members_.resize(std::max<std::size_t>(members_.size(), segment + 1));
-    if (!model_) lists_.resize(members_.size());
-    std::vector<Member>& members = members_[segment];
-
-    // The slots whose rows stay: those that are still filled, and have not been filled again.
-    if (update.since == 0 || !update.occupied.empty()) {
-        std::vector<bool> stays(members.size());
-        for_each_bit(update.occupied, [&](std::uint32_t slot) {
-            if (slot < stays.size()) stays[slot] = true;
-        });
-        for (std::uint32_t row = 0; row < update.tile.rows(); ++row) {
-            if (update.tile.slot(row) < stays.size())
-                stays[update.tile.slot(row)] = update.notes[row].stamp <= known;
-        }
-        std::vector<std::uint32_t> gone;
-        for (std::uint32_t slot = 0; slot < members.size(); ++slot) {
-            if (!stays[slot] && members[slot].first != kNoList) gone.push_back(slot);
-        }
-        erase(segment, gone);
+    if (known == 0) {
+        const auto segments = segments_.write();
+        segments->members.resize(std::max<std::size_t>(segments->members.size(), segment + 1));
+        segments->versions.resize(segments->members.size());
     }
-
-    const std::size_t had = members.capacity();
-    if (update.since == 0) members.reserve(update.tile.rows());
-    for (std::size_t i = 0; i < encoded.rows.size(); ++i) {
-        if (update.notes[encoded.rows[i]].stamp <= known) continue;
-        const std::uint32_t slot = update.tile.slot(encoded.rows[i]) % kMaxTileRows;
-        members.resize(std::max<std::size_t>(members.size(), slot + 1));
-        members[slot] = encoded.members[i];
-        const std::uint32_t first = members[slot].first;
-        const std::uint32_t second = members[slot].second;
-        new_rows_ += members[slot].is_new ? 1 : 0;
-        if (first == kBlank || first == kOutlier) {
-            ++(first == kBlank ? blanks_ : outliers_);
-            continue;
-        }
-        for (std::size_t at = 2 * i; const std::uint32_t list : {first, second}) {
-            if (list != kNoList)
-                append(list, &encoded.bits[at * layout_.bytes_per_row], encoded.factors[at],
-                       segment * kMaxTileRows + slot);
-            ++at;
-        }
-    }
-    bytes_ += (members.capacity() - had) * sizeof(Member);
-
-    const std::lock_guard versions(versions_mutex_);
-    versions_.resize(members_.size());
-    versions_[segment] = update.version;
+    if (update.since == 0 || !update.occupied.empty()) erase_gone(update, known);
+    insert(update, known, encoded);
+    segments_.write()->versions[segment] = update.version;
 }
 
 }  // namespace quarry::approximate

@@ -1,16 +1,18 @@
-// The 1-bit codes of an index's rows, list by list. A row is in two lists, or under lsh in the one
-// of its segment. Rows never move in the index: a list holds their places, and is patched as they
-// come and go. Any thread may use it.
+// The 1-bit codes of an index's rows, list by list. A row is in two lists, or under lsh in one that
+// its segment decides. Rows never move in the index: a list holds their places, and is patched as
+// they come and go. Any thread may use it. Each list has its own lock, since under a single one an
+// insert waits for every search that has lost its core, and all new searches wait for the insert.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <shared_mutex>
 
 #include "kernels/approximate/rabitq.h"
 #include "kernels/approximate/route.h"
+#include "kernels/core/guarded.h"
 #include "kernels/core/layout.h"
 #include "kernels/search/centring.h"
 
@@ -48,7 +50,7 @@ public:
 
     InvertedLists(const Quantizer& quantizer, std::uint64_t seed, Model model);
     // For lsh.
-    InvertedLists(Quantizer quantizer, std::uint64_t seed, std::uint32_t bits);
+    InvertedLists(const Quantizer& quantizer, std::uint64_t seed, std::uint32_t bits);
 
     // About what a row takes. `bits` is 0 for lists.
     static std::size_t row_bytes(std::uint32_t dimensions, std::uint32_t bits);
@@ -77,30 +79,32 @@ public:
     BlockLayout layout() const { return layout_; }
     const Model* model() const { return model_ ? &*model_ : nullptr; }
 
-    // The rest is for use under this lock. Writers go first, so that many readers cannot starve
-    // them.
-    std::shared_lock<std::shared_mutex> read() const;
-    // A search calls this between two lists. Otherwise a writer, and all readers behind it, would
-    // wait for the longest search to end.
-    void yield(std::shared_lock<std::shared_mutex>& lock) const {
-        if (!writer_waits_.load(std::memory_order_relaxed)) return;
-        lock.unlock();
-        lock = read();
-    }
-
     struct List {
         std::vector<std::byte> blocks;
         std::uint32_t rows = 0;
         std::uint32_t changes = 0;
     };
-    std::span<const List> lists() const { return lists_; }  // from list 1 on
+    std::span<const Guarded<List>> lists() const { return lists_; }  // from list 1 on
+
+    // A row's lists.
+    struct Member {
+        std::uint32_t first = kNoList;
+        std::uint32_t second : 31 = kNoList;
+        bool is_new : 1 = false;
+    };
+    struct Segments {
+        std::vector<std::uint64_t> versions;
+        std::vector<std::vector<Member>> members;  // by slot
+
+        bool is_new(std::uint32_t place) const {
+            const std::vector<Member>& own = members[place / kMaxTileRows];
+            return place % kMaxTileRows < own.size() && own[place % kMaxTileRows].is_new;
+        }
+    };
+    const Guarded<Segments>& segments() const { return segments_; }
 
     // Rows that the model's training has not seen.
     std::uint64_t new_rows() const { return new_rows_; }
-    bool is_new(std::uint32_t place) const {
-        const std::vector<Member>& members = members_[place / kMaxTileRows];
-        return place % kMaxTileRows < members.size() && members[place % kMaxTileRows].is_new;
-    }
 
     // Rows that are in no list, since the centred space cannot hold them.
     std::uint64_t blanks() const { return blanks_; }
@@ -108,14 +112,13 @@ public:
 
 private:
     struct Encoded;
-    struct Member {
-        std::uint32_t first = kNoList;
-        std::uint32_t second : 31 = kNoList;
-        bool is_new : 1 = false;
-    };
+
+    InvertedLists(Quantizer quantizer, Rotation rotation, std::size_t lists);
 
     Encoded encode(const Update& update, std::uint64_t known, Executor& executor) const;
-    void erase(std::uint32_t segment, std::span<const std::uint32_t> slots);
+    void count(Member member, int rows);
+    void erase_gone(const Update& update, std::uint64_t known);
+    void insert(const Update& update, std::uint64_t known, const Encoded& encoded);
     void append(std::uint32_t list, const std::uint8_t* bits, BitFactors factors,
                 std::uint32_t place);
     void resize(List& list, std::uint32_t rows);
@@ -126,18 +129,14 @@ private:
     BlockLayout layout_;
     std::vector<float> rotated_centroids_;  // for lsh, of the origin
 
-    mutable std::mutex turnstile_;
-    std::atomic<bool> writer_waits_ = false;
-    mutable std::shared_mutex mutex_;
-    std::vector<List> lists_;
-    std::vector<std::vector<Member>> members_;  // by segment and slot
-    std::uint64_t new_rows_ = 0;
-    std::uint64_t blanks_ = 0;
-    std::uint64_t outliers_ = 0;
+    // An update holds the one of its segment, and under that a single other lock at a time.
+    std::array<std::mutex, 64> updating_;
+    std::vector<Guarded<List>> lists_;
+    Guarded<Segments> segments_;
+    std::atomic<std::uint64_t> new_rows_ = 0;
+    std::atomic<std::uint64_t> blanks_ = 0;
+    std::atomic<std::uint64_t> outliers_ = 0;
     std::atomic<std::size_t> bytes_ = 0;
-
-    mutable std::mutex versions_mutex_;
-    std::vector<std::uint64_t> versions_;
 };
 
 }  // namespace quarry::approximate

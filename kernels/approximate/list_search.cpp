@@ -25,7 +25,7 @@ constexpr std::uint64_t kMinGpuRows = 100'000;
 constexpr std::uint64_t kRowsPerTestedRow = 16;
 constexpr std::uint64_t kMinTestedRowsPerHit = 256;
 
-// Under lsh, threads share a query by so many segments.
+// Under lsh, threads share a query by so many lists.
 constexpr std::size_t kListsPerPart = 8;
 
 // The places that a query has reranked, since a row is in two lists.
@@ -60,7 +60,6 @@ private:
     std::size_t size_ = 0;
 };
 
-// Call it under the lists' lock.
 ProbeRule rule_for(const InvertedLists& lists, std::uint64_t rows, std::uint32_t k, Effort effort) {
     ProbeRule rule{std::max(k, Calibration::kDepths.front()), effort.probes};
     rule.bit_deviation = lists.rotation().deviation();
@@ -84,6 +83,11 @@ ProbeRule rule_for(const InvertedLists& lists, std::uint64_t rows, std::uint32_t
     return rule;
 }
 
+// Those that can have any of the tiles' rows.
+std::size_t lsh_lists(const InvertedLists& lists, const IndexTiles& tiles) {
+    return std::min(lists.lists().size(), tiles.segments.size());
+}
+
 // One thread's search for the candidates of a query. The order of a list's rows changes nothing.
 class Prober {
 public:
@@ -97,15 +101,12 @@ public:
     // Appends its candidates in all the lists, or under lsh in one part of them.
     void probe(std::size_t query, std::size_t part, std::vector<Candidate>& out) {
         if (!start(query)) return;
-        std::shared_lock lock = lists_.read();
         if (route_) {
-            follow_route(lock);
+            follow_route();
         } else {
-            const std::size_t end = std::min(lists_.lists().size(), (part + 1) * kListsPerPart);
-            for (std::size_t i = part * kListsPerPart; i < end; ++i) {
-                lists_.yield(lock);
+            const std::size_t end = std::min(lsh_lists(lists_, tiles_), (part + 1) * kListsPerPart);
+            for (std::size_t i = part * kListsPerPart; i < end; ++i)
                 read({static_cast<std::uint32_t>(i + 1), 0, 0, std::sqrt(point_.square())});
-            }
         }
         std::ranges::copy_if(candidates_, std::back_inserter(out),
                              [&](const Candidate& own) { return own.lower <= kth(); });
@@ -133,10 +134,9 @@ private:
 
     float kth() const { return best_.size() < k_ ? INFINITY : best_.front().key; }
 
-    void follow_route(std::shared_lock<std::shared_mutex>& lock) {
+    void follow_route() {
         route_->start(point_);
         for (std::uint32_t look_at = rule_.probes; true;) {
-            lists_.yield(lock);
             const Route::Stop stop = route_->next();
             const std::uint32_t upcoming = route_->upcoming();
             if (upcoming != kNoList) prefetch(upcoming);
@@ -149,27 +149,35 @@ private:
             float ranks = 0;
             for (const Best& best : best_) ranks += best.rank;
             const Progress progress = route_->progress({kth(), ranks / static_cast<float>(k_)});
-            const auto new_rows = std::ranges::count_if(best_, &Best::is_new);
-            if (rule_.may_stop(progress, static_cast<std::uint32_t>(new_rows))) return;
+            if (rule_.may_stop(progress, new_among_best())) return;
             look_at = ProbeRule::next_look(done);
         }
     }
 
-    void prefetch(std::uint32_t list) const {
-        const std::vector<std::byte>& blocks = lists_.lists()[list - 1].blocks;
-        for (std::size_t at = 0; at < std::min(blocks.size(), kKiB); at += 64)
-            __builtin_prefetch(&blocks[at]);
+    std::uint32_t new_among_best() const {
+        if (lists_.new_rows() == 0) return 0;
+        const auto segments = lists_.segments().read();
+        return static_cast<std::uint32_t>(std::ranges::count_if(
+            best_, [&](const Best& best) { return segments->is_new(best.place); }));
+    }
+
+    void prefetch(std::uint32_t number) const {
+        const auto list = lists_.lists()[number - 1].read();
+        for (std::size_t at = 0; at < std::min(list->blocks.size(), kKiB); at += 64)
+            __builtin_prefetch(&list->blocks[at]);
     }
 
     void read(const Route::Stop& stop) {
-        const InvertedLists::List& list = lists_.lists()[stop.list - 1];
         ++lists_read;
         rank_ = stop.rank;
-        rows_scanned += list.rows;
         margin_ = rule_.margin(stop.reach, table_.deviation());
         estimates_.clear();
-        table_.scan({list.blocks.data(), list.rows, margin_, kth() + error_ - stop.key},
-                    estimates_);
+        {
+            const auto list = lists_.lists()[stop.list - 1].read();
+            rows_scanned += list->rows;
+            table_.scan({list->blocks.data(), list->rows, margin_, kth() + error_ - stop.key},
+                        estimates_);
+        }
         std::span rest(estimates_);
         for (std::size_t step = rule_.first_step(); !rest.empty(); step *= 2) {
             const std::size_t count = std::min(step, rest.size());
@@ -249,7 +257,7 @@ private:
     struct Best {
         float key;
         float rank;  // of the list that it was found in
-        bool is_new;
+        std::uint32_t place;
         float error;  // of an int8 key
 
         friend auto operator<=>(const Best&, const Best&) = default;
@@ -262,8 +270,7 @@ private:
                 std::ranges::pop_heap(best_);
                 best_.pop_back();
             }
-            best_.push_back({key, rank_, lists_.new_rows() > 0 && lists_.is_new(row.place),
-                             is_int8 ? key - lower : 0});
+            best_.push_back({key, rank_, row.place, is_int8 ? key - lower : 0});
             has_new_best_ = true;
             std::ranges::push_heap(best_);
         }
@@ -351,12 +358,10 @@ bool ListSearch::suits_gpu() const {
 
 RowMarks ListSearch::search(const InvertedLists& lists, const IndexTiles& tiles, Executor& executor,
                             const ListsOnGpu* gpu) {
-    std::shared_lock lock = lists.read();
     if (lists.outliers() > 0 ||
         (lists.blanks() > 0 && ranking_.spec().nans != search::NanOrder::last))
         return {};
     const ProbeRule rule = rule_for(lists, tiles.rows, ranking_.spec().k, effort_);
-    lock.unlock();
 
     std::vector<std::size_t> queries(ranking_.size());
     std::iota(queries.begin(), queries.end(), 0);
@@ -373,7 +378,7 @@ void ListSearch::probe_on_cpu(const InvertedLists& lists, const ProbeRule& rule,
     // Between two checkpoints each thread takes so many tasks, of so many queries.
     constexpr std::size_t kTasks = 4;
     const std::size_t parts =
-        lists.model() != nullptr ? 1 : ceil_div(tiles.segments.size(), kListsPerPart);
+        lists.model() != nullptr ? 1 : ceil_div(lsh_lists(lists, tiles), kListsPerPart);
     const std::size_t grain = lists.model() != nullptr && ranking_.spec().k <= 256 ? 16 : 1;
     const std::size_t slice =
         ceil_div(executor.width() * kTasks * grain, std::max<std::size_t>(parts, 1));

@@ -1,4 +1,5 @@
 #include <deque>
+#include <future>
 #include <numeric>
 #include <thread>
 
@@ -35,15 +36,24 @@ std::shared_ptr<std::byte> device_memory(std::size_t bytes) {
     return {device.reserve(bytes), [&device](std::byte* memory) { device.release(memory); }};
 }
 
+InvertedLists::Quantizer quantizer_for(Metric metric, const Vectors& rows) {
+    return std::make_shared<search::CentringTransform>(
+        metric, TileView({rows.dimensions, 128, 128}, std::as_bytes(std::span(rows.values)).data(),
+                         nullptr));
+}
+
+std::size_t entries_of(const InvertedLists& lists) {
+    return std::transform_reduce(lists.lists().begin(), lists.lists().end(), std::size_t{0},
+                                 std::plus(), [](const auto& list) { return list.read()->rows; });
+}
+
 enum class On : std::uint8_t { cpu, gpu };
 
 // An index in memory. A row's id is its place.
 class Listed {
 public:
     Listed(Metric metric, const Vectors& rows, On on = On::cpu, std::uint32_t lists = 0)
-        : quantizer_(std::make_shared<search::CentringTransform>(
-              metric, TileView({rows.dimensions, 128, 128},
-                               std::as_bytes(std::span(rows.values)).data(), nullptr))) {
+        : quantizer_(quantizer_for(metric, rows)) {
         if (lists == 0) lists = static_cast<std::uint32_t>(4 * std::sqrt(rows.size()));
         Trainer trainer({dimensions_, lists, rows.size(), 1, 64 * kMiB, curvature_of(metric)}, {});
         const std::vector<std::byte> codes = codes_of(rows.values);
@@ -136,12 +146,7 @@ public:
                 search.queries_on_cpu(), gpu ? gpu->lists.take_bytes_copied() : 0};
     }
 
-    std::size_t entries() const {
-        return std::transform_reduce(lists_->lists().begin(), lists_->lists().end(), std::size_t{0},
-                                     std::plus(), [](const auto& list) { return list.rows; });
-    }
-
-    const InvertedLists& lists() const { return *lists_; }
+    std::size_t entries() const { return entries_of(*lists_); }
 
     std::vector<std::byte> model;
     std::vector<Labels> labels;
@@ -263,15 +268,69 @@ TEST(Lists, MeetTheTargetAmongNearDuplicates) {
         EXPECT_GE(index.search(mixture(400, 400, 2, 2), k).recall, 0.93);
 }
 
-TEST(Lists, LetAWriterInWhenASearchYields) {
-    Listed index(Metric::l2, mixture(kSegmentRows, 20, 1, 1));
-    std::jthread writer;
-    std::shared_lock lock = index.lists().read();
-    writer = std::jthread([&] { index.add(mixture(kSegmentRows, 20, 1, 2)); });
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    while (index.lists().new_rows() == 0 && std::chrono::steady_clock::now() < deadline)
-        index.lists().yield(lock);
-    EXPECT_EQ(index.entries(), 4 * kSegmentRows);
+// Signatures of segments that each have one row.
+class LshTest : public ::testing::Test {
+protected:
+    static constexpr std::uint32_t kSegments = 600;
+
+    LshTest() {
+        for (std::uint32_t segment = 0; segment < kSegments; ++segment) {
+            std::vector<std::byte> code(code_bytes(kDimensions) + kCodePadding);
+            search::encode_rows(*quantizer_, rows_[segment], code.data());
+            const TileShape shape{kDimensions, 1, 0, 0, 0, {true, true}};
+            TileBuilder tile(buffers_.emplace_back(shape.bytes()), kDimensions, 1, 0, shape.parts);
+            tile.add({segment, 0, rows_[segment], {}, code.data()});
+            tile_refs_.push_back({tile.view()});
+            segments_.push_back({segment, SegmentTiles::kNone, true, 1, 1});
+        }
+    }
+
+    // Each later version replaces the row.
+    void load(std::uint32_t segment, std::uint64_t version) {
+        const std::array notes{RowNote{version, {}}};
+        SerialExecutor executor;
+        lists_.update({segment, 0, version, tile_refs_[segment].tile, notes, {}, true}, executor);
+    }
+
+    std::uint64_t nearest_to(std::uint32_t segment) {
+        search::Ranking found({Metric::l2, kDimensions, 1}, {rows_[segment]}, {});
+        SerialExecutor executor;
+        ListSearch(found, {}).search(lists_, {tile_refs_, segments_, kSegments}, executor, nullptr);
+        return found.best(0).hits().empty() ? kSegments : found.best(0).hits().front().rank.id;
+    }
+
+    Vectors rows_ = normal({kSegments, kDimensions, 1});
+    InvertedLists::Quantizer quantizer_ = quantizer_for(Metric::l2, rows_);
+    InvertedLists lists_{quantizer_, 1, 256};
+    std::deque<std::vector<std::byte>> buffers_;
+    std::vector<TileRef> tile_refs_;
+    std::vector<SegmentTiles> segments_;
+};
+
+TEST_F(LshTest, AnUpdateWaitsOnlyForTheReadersOfItsOwnLists) {
+    std::future<void> writer;
+    const auto held = lists_.lists()[0].read();
+    writer = std::async(std::launch::async, [&] { load(1, 1); });
+    ASSERT_EQ(writer.wait_for(std::chrono::minutes(1)), std::future_status::ready);
+    EXPECT_EQ(lists_.lists()[1].read()->rows, 1);
+}
+
+TEST_F(LshTest, SegmentsThatShareAListAreUpdatedBesideEachOtherAndBesideSearches) {
+    ASSERT_GT(kSegments, lists_.lists().size());
+    load(0, 1);
+    {
+        const auto reload_others = [&] {
+            for (std::uint64_t version = 1; version <= 5; ++version) {
+                for (std::uint32_t segment = 1; segment < kSegments; ++segment)
+                    load(segment, version);
+            }
+        };
+        const std::array writers{std::jthread(reload_others), std::jthread(reload_others)};
+        for (int i = 0; i < 50; ++i) EXPECT_EQ(nearest_to(0), 0);
+    }
+    EXPECT_EQ(entries_of(lists_), kSegments);
+    for (std::uint32_t segment = 0; segment < kSegments; segment += 7)
+        EXPECT_EQ(nearest_to(segment), segment);
 }
 
 TEST(Lists, LeaveToTheCpuWhatAGpuHasNoRoomFor) {

@@ -19,6 +19,7 @@ from bench.report import Timing, measure, note, show
 
 K = 10
 SECONDS = 10
+ROUNDS = 5
 FRESH_ROWS = 20_000
 INDEX = "CREATE INDEX docs_index ON docs USING quarry (vector) INCLUDE (id) WITH (method = {})"
 NEAREST = f"SELECT id FROM docs ORDER BY vector <=> {{}} LIMIT {K}"
@@ -155,11 +156,14 @@ def readers(work: Workload) -> None:
         work.fill(work.rows, method)
         work.db.run("CHECKPOINT")
         pgbench(READ, 32)
-        idle = pgbench(READ, 32)
-        with ThreadPoolExecutor(1) as pool:
-            writing = pool.submit(pgbench, WRITE, 4, "-R 1000")
-            busy = pgbench(READ, 32)
-        beside = f"{busy:,.0f} ({busy / idle:.0%}) beside {writing.result():,.0f} inserts a second"
+        rates = []
+        for _ in range(ROUNDS):
+            alone = pgbench(READ, 32)
+            with ThreadPoolExecutor(1) as pool:
+                writing = pool.submit(pgbench, WRITE, 4, "-R 1000")
+                rates.append((alone, pgbench(READ, 32), writing.result()))
+        idle, busy, written = np.median(rates, axis=0)
+        beside = f"{busy:,.0f} ({busy / idle:.0%}) beside {written:,.0f} inserts a second"
         note(f"32 readers, {method}: {idle:,.0f} queries a second, and {beside}")
         work.db.run("DELETE FROM docs WHERE id < 0")
         work.search(200)

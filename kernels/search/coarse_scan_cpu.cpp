@@ -135,7 +135,7 @@ public:
             hn::Mul(norm, hn::NegMulAdd(hn::Set(f, terms.weight), cosine,
                                         hn::Mul(hn::Set(f, pass.task.curvature), norm)));
         const auto near = hn::Le(lower, hn::Set(f, pass.limits[query]));
-        if (terms.mask == MaskView::kNone) return near;
+        if (terms.mask == MaskView::kNone || hn::AllFalse(f, near)) return near;
         const std::uint64_t bits = pass.mask(query, group_.tile, group_.first_row) >> lane_;
         return hn::And(near, hn::LoadMaskBits(f, reinterpret_cast<const std::uint8_t*>(&bits)));
     }

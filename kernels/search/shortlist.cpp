@@ -56,14 +56,28 @@ std::size_t Shortlist::take_turn(std::span<const TileRef> tile_refs,
     return next;
 }
 
+// How many blocks at the start of a batch have no row that passes the filter. They set no limit, so
+// if they counted as seen, the first scan after them would be long and would keep all its rows.
+std::uint32_t Shortlist::masked_blocks(std::span<const Run> runs) const {
+    if (!task_.has_one_mask()) return 0;
+    const MaskView masks{task_.masks.data(), task_.mask_stride};
+    for (const Run& run : runs) {
+        for (std::uint32_t row = 0; row < run.rows; row += 64) {
+            if (masks.word(task_.terms.front().mask, run.tile, row) != 0)
+                return run.first_block + row / kBlockRows;
+        }
+    }
+    return runs.back().first_block + ceil_div(runs.back().rows, kBlockRows);
+}
+
 // No seed is needed if an earlier pass has given every query a limit.
-void Shortlist::seed(std::uint32_t blocks) {
+void Shortlist::seed(Blocks blocks) {
     const std::size_t rows = std::max(sizing_.seed_rows, std::size_t{8} * task_.k);
-    const auto end = static_cast<std::uint32_t>(
-        std::min<std::size_t>(blocks, ceil_div<std::size_t>(rows, kBlockRows)));
-    seen_blocks_ = end;
+    const auto count = static_cast<std::uint32_t>(
+        std::min<std::size_t>(blocks.count, ceil_div<std::size_t>(rows, kBlockRows)));
+    seen_blocks_ = count;
     if (std::ranges::any_of(limits_, [](float limit) { return !(limit < INFINITY); }))
-        coarse_.seed({0, end});
+        coarse_.seed({blocks.first, count});
 }
 
 // Limits are fixed within a scan, and one over g times the rows seen keeps about g k per query.
@@ -73,8 +87,14 @@ void Shortlist::scan_batch(std::span<const Run> runs, Executor& executor) {
     for (const Run& run : runs) all_rows += run.rows;
     block_work_ = all_rows * limits_.size() / blocks;
     coarse_.load(runs);
-    if (seen_blocks_ == 0) seed(blocks);
-    for (std::uint32_t first = 0; first < blocks;) {
+    std::uint32_t first = 0;
+    if (seen_blocks_ == 0) {
+        // The last block is never skipped, so that a scan follows every load.
+        first = std::min(masked_blocks(runs), blocks - 1);
+        executor.credit(first * block_work_);
+        seed({first, blocks - first});
+    }
+    while (first < blocks) {
         const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(
             blocks - first,
             std::max(seen_blocks_ * sizing_.growth, sizing_.least_rows / kBlockRows)));

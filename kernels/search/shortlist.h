@@ -32,7 +32,8 @@ public:
 private:
     std::size_t take_turn(std::span<const TileRef> tile_refs, std::span<const std::uint32_t> rest,
                           const TimeSlice& time_slice, Executor& executor);
-    void seed(std::uint32_t blocks);
+    std::uint32_t masked_blocks(std::span<const Run> runs) const;
+    void seed(Blocks blocks);
     void scan_batch(std::span<const Run> runs, Executor& executor);
     void scan(Blocks blocks, Executor& executor);
     void drain();

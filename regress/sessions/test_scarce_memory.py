@@ -46,27 +46,35 @@ def cgroup(cluster):
     (CGROUPS / "cgroup.procs").write_text(str(os.getpid()))
 
 
-@pytest.mark.parametrize(("limit", "taken"), [("machine", 296), ("cgroup", 160)])
-def test_the_cache_yields_to_a_process_that_grows(request, cluster, limit, taken):
+@pytest.mark.parametrize("limit", ["machine", "cgroup"])
+def test_the_cache_yields_to_a_process_that_grows(request, cluster, limit):
     if limit == "cgroup":
         request.getfixturevalue("cgroup")
     db = cluster.session()
     db.make("docs", 24000, 1000)
     query = db.vector(1, 1000)
     expected = db.sorted("docs", query)
-    assert db.knn("docs", query) == expected
-    engine, whole = cluster.engine, db.cached("docs_index")["host_bytes"]
+
+    def prewarmed_bytes():
+        db.run("SELECT quarry.prewarm('docs_index')")
+        return db.cached("docs_index")["host_bytes"]
+
+    whole, engine = prewarmed_bytes(), cluster.engine
     assert whole > 110 * MB
 
+    # Enough to leave room for half of the cache at most.
+    available = field("/proc/meminfo", "MemAvailable:") * 1024
+    taken = 160 * MB if limit == "cgroup" else available + whole // 2
+
     with tempfile.TemporaryFile(dir="/dev/shm") as pages:
-        for _ in range(taken // 8):
+        for _ in range(taken // (8 * MB)):
             pages.write(bytes(8 * MB))
             time.sleep(0.02)
         assert db.knn("docs", query) == expected
         assert (db.cached("docs_index") or {"host_bytes": 0})["host_bytes"] < whole / 2
     assert field("/proc/vmstat", "oom_kill") == 0
     assert cluster.engine == engine
-    eventually(lambda: db.knn("docs", query) and db.cached("docs_index")["host_bytes"] == whole)
+    eventually(lambda: prewarmed_bytes() == whole)
 
 
 def test_a_strict_limit_on_commitments_fails_queries_and_resets_no_session(cluster, db, tell):

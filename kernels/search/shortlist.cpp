@@ -56,9 +56,9 @@ std::size_t Shortlist::take_turn(std::span<const TileRef> tile_refs,
     return next;
 }
 
-// How many blocks at the start of a batch have no row that passes the filter. They set no limit, so
-// if they counted as seen, the first scan after them would be long and would keep all its rows.
-std::uint32_t Shortlist::masked_blocks(std::span<const Run> runs) const {
+// The first block with a row that passes the filter. Those before it set no limit, so if they
+// counted as seen, the first scan after them would be long and would keep all its rows.
+std::optional<std::uint32_t> Shortlist::first_passing_block(std::span<const Run> runs) const {
     if (!task_.has_one_mask()) return 0;
     const MaskView masks{task_.masks.data(), task_.mask_stride};
     for (const Run& run : runs) {
@@ -67,7 +67,7 @@ std::uint32_t Shortlist::masked_blocks(std::span<const Run> runs) const {
                 return run.first_block + row / kBlockRows;
         }
     }
-    return runs.back().first_block + ceil_div(runs.back().rows, kBlockRows);
+    return std::nullopt;
 }
 
 // No seed is needed if an earlier pass has given every query a limit.
@@ -90,7 +90,7 @@ void Shortlist::scan_batch(std::span<const Run> runs, Executor& executor) {
     std::uint32_t first = 0;
     if (seen_blocks_ == 0) {
         // The last block is never skipped, so that a scan follows every load.
-        first = std::min(masked_blocks(runs), blocks - 1);
+        first = first_passing_block(runs).value_or(blocks - 1);
         executor.credit(first * block_work_);
         seed({first, blocks - first});
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -32,7 +33,7 @@ public:
 private:
     std::size_t take_turn(std::span<const TileRef> tile_refs, std::span<const std::uint32_t> rest,
                           const TimeSlice& time_slice, Executor& executor);
-    std::uint32_t masked_blocks(std::span<const Run> runs) const;
+    std::optional<std::uint32_t> first_passing_block(std::span<const Run> runs) const;
     void seed(Blocks blocks);
     void scan_batch(std::span<const Run> runs, Executor& executor);
     void scan(Blocks blocks, Executor& executor);

@@ -158,9 +158,18 @@ def joins(work: Workload) -> None:
     knn_join = f"SELECT id FROM quarry.knn_join('queries', 'docs', {K})"
     beside("LATERAL", lateral.format("true"), knn_join)
     beside("LATERAL without the outer row", lateral.format("id <> q.id"), knn_join)
-    for column in ("included", "btree"):
-        sql = lateral.format(f"topic_{column} = q.topic")
-        show(f"LATERAL by tenant, {column}", timed(work.db, sql, [[]])[0])
+    tenants = {column: f"topic_{column} = q.topic" for column in ("included", "btree")}
+    for count in (10, TOPICS):
+        size = work.rows // count
+        first = f"q.topic % {count} * {size}"
+        tenants[f"{count} stored together"] = f"id >= {first} AND id < {first} + {size}"
+    for label, condition in tenants.items():
+        sql = lateral.format(condition)
+        timing, found = timed(work.db, sql, [[]])
+        plain = sql.replace("vector <=> q.vector", "(vector <=> q.vector) + 0")
+        truth = bigints(work.db.prepare(f"{plain} LIMIT {2 * K}")(), 0)
+        expect_same([found[0][: 2 * K]], [truth])
+        show(f"LATERAL by tenant, {label}", timing)
     radius = work.db.value("""SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY distance)
                               FROM quarry.knn_join('queries', 'docs', 5) WHERE rank = 5""")
     beside(

@@ -19,19 +19,20 @@ struct CpuPass {
     std::vector<float> limits;
     std::vector<std::uint32_t> slots;
     BigVector<Candidate> candidates;
-    std::atomic<std::size_t> held{0};
     bool collect = false;
+    alignas(64) std::atomic<std::size_t> held{0};  // apart from what the threads only read
 
     std::uint64_t mask(std::uint32_t query, std::uint32_t tile, std::uint32_t row) const {
         return MaskView{task.masks.data(), task.mask_stride}.word(task.terms[query].mask, tile,
                                                                   row);
     }
 
-    void offer(const Candidate& candidate, float norm, float row_error) {
+    // Lowers its slot. Returns false if an earlier round has returned the row.
+    bool offer(const Candidate& candidate, float norm, float row_error) {
         const QueryTerms& terms = task.terms[candidate.query];
         const float upper =
             upper_key(candidate.lower, task.curvature, norm, terms, row_error + terms.error);
-        if (upper < terms.floor) return;
+        if (upper < terms.floor) return false;
         if (candidate.lower > terms.floor && upper < limits[candidate.query]) {
             std::atomic_ref slot(slots[(std::size_t{candidate.query} << task.slot_bits) +
                                        slot_of(candidate.tile, candidate.row, task.slot_bits)]);
@@ -40,9 +41,15 @@ struct CpuPass {
                    !slot.compare_exchange_weak(least, ordered(upper), std::memory_order_relaxed)) {
             }
         }
-        if (!collect || held.load(std::memory_order_relaxed) > task.capacity) return;
-        const std::size_t at = held.fetch_add(1, std::memory_order_relaxed);
-        if (at < task.capacity) candidates[at] = candidate;
+        return true;
+    }
+
+    // Many at once, since the threads contend for the counter.
+    void keep(std::span<const Candidate> some) {
+        if (some.empty() || !collect || held.load(std::memory_order_relaxed) > task.capacity)
+            return;
+        const std::size_t at = held.fetch_add(some.size(), std::memory_order_relaxed);
+        if (at + some.size() <= task.capacity) copy_to(some, &candidates[at]);
     }
 };
 
@@ -158,15 +165,19 @@ HWY_INLINE void judge(CpuPass& pass, const RowGroup& group, std::size_t lane, st
     const QueryTerms& terms = pass.task.terms[query];
     std::array<std::int32_t, kLanes> passed{};
     hn::StoreU(hn::BitCast(Ints(), hn::VecFromMask(Floats(), within)), Ints(), passed.data());
+    std::array<Candidate, kLanes> kept;
+    std::size_t count = 0;
     for (std::size_t i = 0; i < kLanes; ++i) {
         if (passed[i] == 0) continue;
         const int8::Bound bound =
             int8::narrow(int8::most_cosine(dots[i], rows.scales[i], terms), rows.scales[i], terms);
         const float key = lower_key(pass.task.curvature, rows.norms[i], terms.weight, bound.cosine);
         const auto row = static_cast<std::uint32_t>(group.first_row + lane + i);
-        if (key <= pass.limits[query])
-            pass.offer({query, group.tile, row, key}, rows.norms[i], bound.error);
+        const Candidate candidate{query, group.tile, row, key};
+        if (key <= pass.limits[query] && pass.offer(candidate, rows.norms[i], bound.error))
+            kept[count++] = candidate;
     }
+    pass.keep(std::span(kept).first(count));
 }
 
 // A group against `Queries` queries, `Vectors` vectors of rows at a time, all sums in registers.

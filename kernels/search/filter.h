@@ -58,6 +58,8 @@ struct Filter {
     std::uint32_t mark(const TileRef& tile_ref, std::span<std::uint64_t> mask) const;
 };
 
+std::uint32_t count_marks(std::span<const std::uint64_t> mask);
+
 using FilterPtr = std::shared_ptr<const Filter>;
 
 // Queries that share a filter share its mask.

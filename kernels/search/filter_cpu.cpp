@@ -30,7 +30,7 @@ void mark_ranks(const std::int16_t* ranks, int first, int end, std::span<std::ui
     }
 }
 
-std::uint32_t count_marks(std::span<const std::uint64_t> mask) {
+std::uint32_t count_bits(std::span<const std::uint64_t> mask) {
     std::size_t count = 0;
     for (const std::uint64_t word : mask) count += __builtin_popcountll(word);
     return static_cast<std::uint32_t>(count);
@@ -43,7 +43,7 @@ HWY_AFTER_NAMESPACE();
 namespace quarry::search {
 
 HWY_EXPORT(mark_ranks);
-HWY_EXPORT(count_marks);
+HWY_EXPORT(count_bits);
 
 namespace {
 
@@ -197,7 +197,11 @@ std::uint32_t Filter::mark(const TileRef& tile_ref, std::span<std::uint64_t> mas
     }
     for (std::size_t i = 0; tile.removed() != nullptr && i < mask.size(); ++i)
         mask[i] &= ~tile.removed()[i];
-    return HWY_DYNAMIC_DISPATCH(count_marks)(mask);
+    return count_marks(mask);
+}
+
+std::uint32_t count_marks(std::span<const std::uint64_t> mask) {
+    return HWY_DYNAMIC_DISPATCH(count_bits)(mask);
 }
 
 }  // namespace quarry::search

@@ -119,13 +119,18 @@ public:
         }
         if (!(least[0] <= limit_[0] || least[1] <= limit_[1])) return;
 
+        // A query has no limit before the first rows that its filter lets pass.
+        const std::uint64_t allowed =
+            pass.masks.words != nullptr ? marks<Count>(pass, tile, first_row) : ~std::uint64_t{0};
+        if (allowed == 0) return;
+
         // One copy of the rare path, fed by selects: indexing `sums` would put it in local memory.
         std::uint64_t passed = 0;
 #pragma unroll
         for (int i = 0; i < Count; ++i) {
             if (sums[i] <= limit_[i / 2 % 2]) passed |= std::uint64_t{1} << i;
         }
-        for (; passed != 0; passed &= passed - 1) {
+        for (passed &= allowed; passed != 0; passed &= passed - 1) {
             const std::uint32_t at = __ffsll(static_cast<long long>(passed)) - 1;
             float lower = 0;
 #pragma unroll
@@ -139,6 +144,28 @@ public:
     }
 
 private:
+    // The masks' bits, in the order of the sums.
+    template <int Count>
+    __device__ __forceinline__ std::uint64_t marks(const GpuPass& pass, std::uint32_t tile,
+                                                   std::uint32_t first_row) const {
+        std::uint64_t all = 0;
+#pragma unroll
+        for (int q = 0; q < 2; ++q) {
+            const std::uint32_t mask = pass.terms[min(query_ + 8U * q, pass.queries - 1)].mask;
+#pragma unroll
+            for (int word = 0; word < Count / 32; ++word) {
+                // Two bits of each byte move to each four.
+                std::uint64_t bits = pass.masks.word(mask, tile, first_row + 64 * word);
+                bits = bits >> 2 * (threadIdx.x % 4) & 0x0303030303030303;
+                bits = (bits | bits >> 4) & 0x0033003300330033;
+                bits = (bits | bits >> 8) & 0x0000333300003333;
+                bits = (bits | bits >> 16) & 0x33333333;
+                all |= bits << (32 * word + 2 * q);
+            }
+        }
+        return all;
+    }
+
     std::uint32_t query_;
     float weight_[2];
     float margin_[2];

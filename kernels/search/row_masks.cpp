@@ -51,7 +51,10 @@ RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr
     places_ = std::move(distinct.places);
     direct_.resize(filters.size());
     const std::size_t tiles = tile_refs.size();
-    for (const TileRef& tile_ref : tile_refs) stride_ = std::max(stride_, words_for(tile_ref));
+    for (const TileRef& tile_ref : tile_refs) {
+        stride_ = std::max(stride_, words_for(tile_ref));
+        rows_.push_back(tile_ref.tile.rows());
+    }
     std::size_t size = 0;
     const bool skips = skip_rows(tile_refs);
     for (const FilterPtr& filter : filters)
@@ -63,15 +66,15 @@ RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr
     };
 
     // A tile meets all the filters while its columns are in the processor's cache.
-    std::vector<std::uint32_t> counts(filters.size() * tiles);
+    counts_.resize(filters.size() * tiles);
     const auto mark = [&](std::size_t tile) {
-        const std::uint32_t rows = tile_refs[tile].tile.rows();
+        const std::uint32_t rows = rows_[tile];
         for (std::size_t i = 0; i < filters.size(); ++i) {
-            counts[tile * filters.size() + i] = rows;
+            counts_[tile * filters.size() + i] = rows;
             if (offsets_[i] == MaskView::kNone) continue;
             const std::span<std::uint64_t> mask = mask_of(i, tile);
             std::ranges::fill(mask.subspan(ceil_div(rows, 64U)), 0);
-            counts[tile * filters.size() + i] =
+            counts_[tile * filters.size() + i] =
                 mark_rows(filters[i].get(), tile_refs[tile], mask.first(ceil_div(rows, 64U)));
         }
     };
@@ -88,7 +91,7 @@ RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr
 
     for (std::uint32_t tile = 0; tile < tiles; ++tile) {
         const TileView& rows = tile_refs[tile].tile;
-        const auto own = std::span(counts).subspan(tile * filters.size(), filters.size());
+        const auto own = std::span(counts_).subspan(tile * filters.size(), filters.size());
         const std::size_t most = std::ranges::max(own);
         if (most == 0) continue;
         if (rows.codes_only() || most * rows_per_score >= rows.rows()) {
@@ -102,6 +105,15 @@ RowMasks::RowMasks(std::span<const TileRef> tile_refs, std::span<const FilterPtr
             std::ranges::fill(mask, 0);
         }
     }
+}
+
+std::uint32_t RowMasks::count(std::size_t filter, std::uint32_t tile, std::uint32_t first_row,
+                              std::uint32_t end_row) const {
+    const std::uint32_t in_tile = counts_[tile * offsets_.size() + filter];
+    if (in_tile == 0 || end_row - first_row == rows_[tile]) return in_tile;
+    if (in_tile == rows_[tile]) return end_row - first_row;
+    return count_marks(std::span(words_).subspan(offsets_[filter] + tile * stride_ + first_row / 64,
+                                                 ceil_div(end_row - first_row, 64U)));
 }
 
 }  // namespace quarry::search

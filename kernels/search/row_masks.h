@@ -38,6 +38,15 @@ public:
         return MaskView{words_.data(), stride_}.has(offsets_[filter_of(query)], tile, row);
     }
 
+    // Numbers the distinct filters.
+    std::size_t filter_of(std::size_t query) const {
+        return places_[places_.size() == 1 ? 0 : query];
+    }
+
+    // The rows that pass a filter, in whole blocks of one of the tiles().
+    std::uint32_t count(std::size_t filter, std::uint32_t tile, std::uint32_t first_row,
+                        std::uint32_t end_row) const;
+
     struct Place {
         std::uint32_t tile;
         std::uint32_t row;
@@ -47,14 +56,12 @@ public:
     }
 
 private:
-    std::size_t filter_of(std::size_t query) const {
-        return places_[places_.size() == 1 ? 0 : query];
-    }
-
     std::uint32_t stride_ = 0;
     BigVector<std::uint64_t> words_;
     std::vector<std::uint32_t> places_;   // of the queries' filters
     std::vector<std::uint32_t> offsets_;  // by distinct filter
+    std::vector<std::uint32_t> counts_;   // by tile, and then by distinct filter
+    std::vector<std::uint32_t> rows_;     // of each tile
     std::vector<std::vector<Place>> direct_;
     std::vector<std::uint32_t> tiles_;
     bool partial_ = false;

@@ -194,14 +194,16 @@ void Search::scan(Slice& slice) {
         .limits = limits,
         .masks = slice.masks != nullptr ? slice.masks->words() : std::span<const std::uint64_t>(),
         .mask_stride = slice.masks != nullptr ? slice.masks->stride() : 0};
-    Shortlist shortlist(slice.pass.coarse, task, [&](auto candidates, std::span<float> lowered) {
+    const auto lower_limits = [&](std::span<const Candidate> candidates, std::span<float> lowered) {
         const std::lock_guard lock(mutex_);
         rerank(slice, candidates);
         for (std::size_t i = 0; i < lowered.size(); ++i) {
             lowered[i] = std::min(lowered[i], limit(slice, slice.first + i));
         }
-    });
+    };
     const Pass& pass = slice.pass;
+    Shortlist shortlist(pass.coarse, task, StepSizer(slice.masks, slice.first, slice.end, task.k),
+                        lower_limits);
     std::vector<std::uint32_t> all(slice.masks != nullptr ? 0 : pass.tile_refs.size());
     std::iota(all.begin(), all.end(), 0);
     shortlist.run(

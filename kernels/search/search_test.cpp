@@ -125,6 +125,22 @@ TEST_P(SearchTest, GivesEachQueryOfABatchItsOwnFilter) {
     }
 }
 
+TEST_P(SearchTest, ServesTenantsWhoseRowsAreStoredTogether) {
+    const Vectors rows = normal({5000, 40});
+    std::vector<FilterPtr> tenants;
+    for (const char* label : {"0", "1", "2", "3", "4", "5", "6"})
+        tenants.push_back(with_label(label));
+    for (const std::size_t count : {3, 30, 300}) {
+        const Vectors queries = normal({count, 40, 2});
+        Problem problem{rows, queries};
+        for (std::size_t row = 0; row < rows.size(); ++row)
+            problem.payloads.push_back(payload_of(concat(row / 777)));
+        for (std::size_t query = 0; query < count; ++query)
+            problem.filters.push_back(tenants[query * 3 % tenants.size()]);
+        expect_exact(problem);
+    }
+}
+
 TEST_P(SearchTest, PrunesUnderAFilter) {
     const Vectors rows = normal({6000, 24});
     const Vectors queries = normal({3, 24, 2});

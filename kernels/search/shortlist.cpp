@@ -6,9 +6,10 @@
 
 namespace quarry::search {
 
-Shortlist::Shortlist(CoarseScan& coarse, const CoarseScanTask& task, Rerank rerank)
+Shortlist::Shortlist(CoarseScan& coarse, const CoarseScanTask& task, StepSizer steps, Rerank rerank)
     : coarse_(coarse),
       task_(task),
+      steps_(std::move(steps)),
       rerank_(std::move(rerank)),
       limits_(task.limits.begin(), task.limits.end()) {
     task_.limits = limits_;
@@ -56,51 +57,23 @@ std::size_t Shortlist::take_turn(std::span<const TileRef> tile_refs,
     return next;
 }
 
-// The first block with a row that passes the filter. Those before it set no limit, so if they
-// counted as seen, the first scan after them would be long and would keep all its rows.
-std::optional<std::uint32_t> Shortlist::first_passing_block(std::span<const Run> runs) const {
-    if (!task_.has_one_mask()) return 0;
-    const MaskView masks{task_.masks.data(), task_.mask_stride};
-    for (const Run& run : runs) {
-        for (std::uint32_t row = 0; row < run.rows; row += 64) {
-            if (masks.word(task_.terms.front().mask, run.tile, row) != 0)
-                return run.first_block + row / kBlockRows;
-        }
-    }
-    return std::nullopt;
-}
-
-// No seed is needed if an earlier pass has given every query a limit.
-void Shortlist::seed(Blocks blocks) {
-    const std::size_t rows = std::max(sizing_.seed_rows, std::size_t{8} * task_.k);
-    const auto count = static_cast<std::uint32_t>(
-        std::min<std::size_t>(blocks.count, ceil_div<std::size_t>(rows, kBlockRows)));
-    seen_blocks_ = count;
-    if (std::ranges::any_of(limits_, [](float limit) { return !(limit < INFINITY); }))
-        coarse_.seed({blocks.first, count});
-}
-
-// Limits are fixed within a scan, and one over g times the rows seen keeps about g k per query.
 void Shortlist::scan_batch(std::span<const Run> runs, Executor& executor) {
     const std::uint32_t blocks = runs.back().first_block + ceil_div(runs.back().rows, kBlockRows);
     std::size_t all_rows = 0;
     for (const Run& run : runs) all_rows += run.rows;
     block_work_ = all_rows * limits_.size() / blocks;
     coarse_.load(runs);
-    std::uint32_t first = 0;
-    if (seen_blocks_ == 0) {
-        // The last block is never skipped, so that a scan follows every load.
-        first = first_passing_block(runs).value_or(blocks - 1);
-        executor.credit(first * block_work_);
-        seed({first, blocks - first});
+    Blocks left{0, blocks};
+    if (!steps_.is_seeded()) {
+        const Blocks seed = steps_.seed(runs, left, sizing_);
+        // An earlier pass may have given every query a limit.
+        if (std::ranges::any_of(limits_, [](float limit) { return !(limit < INFINITY); }))
+            coarse_.seed(seed);
     }
-    while (first < blocks) {
-        const auto count = static_cast<std::uint32_t>(std::min<std::size_t>(
-            blocks - first,
-            std::max(seen_blocks_ * sizing_.growth, sizing_.least_rows / kBlockRows)));
-        scan({first, count}, executor);
-        first += count;
-        seen_blocks_ += count;
+    while (left.count > 0) {
+        const Blocks step = steps_.step(runs, left, sizing_);
+        scan(step, executor);
+        left = {step.first + step.count, left.count - step.count};
     }
 }
 

@@ -3,12 +3,12 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "kernels/core/time_slice.h"
 #include "kernels/search/coarse_scan.h"
+#include "kernels/search/step_sizer.h"
 
 namespace quarry::search {
 
@@ -21,7 +21,7 @@ public:
     // Scores candidates exactly, and lowers the limits by what it finds.
     using Rerank = std::function<void(std::span<const Candidate>, std::span<float> limits)>;
 
-    Shortlist(CoarseScan& coarse, const CoarseScanTask& task, Rerank rerank);
+    Shortlist(CoarseScan& coarse, const CoarseScanTask& task, StepSizer steps, Rerank rerank);
 
     // Scans the chosen tiles, and reranks every candidate before it returns. Like Candidate::tile,
     // `chosen` indexes `tile_refs`.
@@ -33,8 +33,6 @@ public:
 private:
     std::size_t take_turn(std::span<const TileRef> tile_refs, std::span<const std::uint32_t> rest,
                           const TimeSlice& time_slice, Executor& executor);
-    std::optional<std::uint32_t> first_passing_block(std::span<const Run> runs) const;
-    void seed(Blocks blocks);
     void scan_batch(std::span<const Run> runs, Executor& executor);
     void scan(Blocks blocks, Executor& executor);
     void drain();
@@ -44,12 +42,12 @@ private:
 
     CoarseScan& coarse_;
     CoarseScanTask task_;
+    StepSizer steps_;
     Rerank rerank_;
     BatchSizing sizing_{};
     std::vector<float> limits_;
     std::vector<Candidate> candidates_;
-    std::size_t held_ = 0;  // by the coarse scan
-    std::size_t seen_blocks_ = 0;
+    std::size_t held_ = 0;        // by the coarse scan
     std::size_t block_work_ = 0;  // pairs of a row and a query in the average block of this batch
 };
 

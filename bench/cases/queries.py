@@ -158,13 +158,13 @@ def joins(work: Workload) -> None:
     knn_join = f"SELECT id FROM quarry.knn_join('queries', 'docs', {K})"
     beside("LATERAL", lateral.format("true"), knn_join)
     beside("LATERAL without the outer row", lateral.format("id <> q.id"), knn_join)
-    tenants = {column: f"topic_{column} = q.topic" for column in ("included", "btree")}
+    tenants = {own: lateral.format(f"topic_{own} = q.topic") for own in ("included", "btree")}
     for count in (10, TOPICS):
         size = work.rows // count
-        first = f"q.topic % {count} * {size}"
-        tenants[f"{count} stored together"] = f"id >= {first} AND id < {first} + {size}"
-    for label, condition in tenants.items():
-        sql = lateral.format(condition)
+        outer = f"(SELECT vector, topic % {count} * {size} AS first FROM queries OFFSET 0) q"
+        sql = lateral.format(f"id >= q.first AND id < q.first + {size}")
+        tenants[f"{count} stored together"] = sql.replace("queries q", outer)
+    for label, sql in tenants.items():
         timing, found = timed(work.db, sql, [[]])
         plain = sql.replace("vector <=> q.vector", "(vector <=> q.vector) + 0")
         truth = bigints(work.db.prepare(f"{plain} LIMIT {2 * K}")(), 0)

@@ -15,12 +15,15 @@ inline constexpr std::uint32_t kQueriesAtOnce = 6;
 
 // What the threads of a scan share.
 struct CpuPass {
+    // It fills a cache line, so that counting does not evict what the threads only read.
+    struct alignas(64) Counter : std::atomic<std::size_t> {};
+
+    Counter held{};
     CoarseScanTask task{};
     std::vector<float> limits;
     std::vector<std::uint32_t> slots;
     BigVector<Candidate> candidates;
     bool collect = false;
-    alignas(64) std::atomic<std::size_t> held{0};  // apart from what the threads only read
 
     std::uint64_t mask(std::uint32_t query, std::uint32_t tile, std::uint32_t row) const {
         return MaskView{task.masks.data(), task.mask_stride}.word(task.terms[query].mask, tile,
@@ -276,7 +279,7 @@ public:
         set_limits(task.limits);
         pass_.slots.assign(task.terms.size() << task.slot_bits, kEmptySlot);
         pass_.candidates.resize(task.capacity);
-        pass_.held = 0;
+        pass_.held.store(0);
         // A thread does about 1e9 multiply-adds in 15 ms, or reads a fifth as many bytes.
         const std::size_t queries = std::max<std::size_t>(task.terms.size(), 5);
         return {.seed_rows = 512,
@@ -299,7 +302,7 @@ public:
         return pass_.held;
     }
 
-    void rewind(std::size_t held) override { pass_.held = held; }
+    void rewind(std::size_t held) override { pass_.held.store(held); }
 
     void drain(std::vector<Candidate>& candidates, std::span<float> limits) override {
         for (const Candidate& candidate :

@@ -34,14 +34,15 @@ Blocks StepSizer::step(std::span<const Run> runs, Blocks left, const BatchSizing
 // Whole tiles come first, since the masks know how many of their rows pass.
 Blocks StepSizer::take(std::span<const Run> runs, Blocks left, double candidates) {
     Blocks taken{left.first, 0};
+    const Run* run = &run_of(runs.data(), static_cast<std::uint32_t>(runs.size()), left.first);
     const auto extend = [&](std::uint32_t most) {
         if (taken.count == left.count) return false;
         const std::uint32_t next = taken.first + taken.count;
-        const Run& run = run_of(runs.data(), static_cast<std::uint32_t>(runs.size()), next);
-        const std::uint32_t own = next - run.first_block;
+        while (run != &runs.back() && run[1].first_block <= next) ++run;
+        const std::uint32_t own = next - run->first_block;
         const Blocks more{
-            own, std::min({most, left.count - taken.count, ceil_div(run.rows, kBlockRows) - own})};
-        const double expected = offer(run, more);
+            own, std::min({most, left.count - taken.count, ceil_div(run->rows, kBlockRows) - own})};
+        const double expected = offer(*run, more);
         if (expected > candidates && taken.count + more.count > 1) return false;
         accept();
         candidates -= expected;

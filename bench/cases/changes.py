@@ -44,9 +44,11 @@ class Workload:
         queries = real_queries()["held-out rows"]
         self.parameters = [real_array(query) for query in queries]
         self.truth = corpus.nearest(queries, rows, K)
+        # Analyzing these takes seconds, under a snapshot that would keep the dead rows of `docs`.
         db.run(f"""DROP TABLE IF EXISTS queries, fresh;
-                   CREATE TABLE queries (id bigint PRIMARY KEY, vector real[]);
-                   CREATE TABLE fresh (LIKE queries INCLUDING ALL);
+                   CREATE TABLE queries (id bigint PRIMARY KEY, vector real[])
+                       WITH (autovacuum_enabled = off);
+                   CREATE TABLE fresh (LIKE queries INCLUDING ALL) WITH (autovacuum_enabled = off);
                    ALTER ROLE CURRENT_USER SET quarry.processor = {processor}""")
         db.copy_vectors("queries", 0, queries)
         db.copy_vectors("fresh", 0, corpus.chunk(rows, rows + FRESH_ROWS))

@@ -209,6 +209,9 @@ def test_200_sessions_at_once(load, host_memory, tell):
     jobs = load.named("knn", "scan", "tensor_search", "most_similar")
     if STRESS:
         jobs = [job for job in load.jobs if job.seconds < 0.3 and "populate" not in job.name]
+        jobs += load.named("knn_join")
+    # A search turns exact if other sessions keep evicting its lists.
+    exact = {job.name: load.db.trial(job.sql, "SET LOCAL quarry.target_recall = 1") for job in jobs}
     everyone, outcomes = threading.Barrier(200, timeout=300), Counter()
 
     def work(seed):
@@ -216,8 +219,9 @@ def test_200_sessions_at_once(load, host_memory, tell):
         everyone.wait()
         for job in dice.choices(jobs, k=scaled(1, 6)):
             try:
-                job.check(session)
-                outcomes["answered"] += 1
+                answer = session.trial(job.sql)
+                assert answer in (job.answer, exact[job.name]), job.name
+                outcomes["answered" if answer == job.answer else "answered exactly"] += 1
             except errors.OutOfMemory as error:
                 if host_memory == "0" or "quarry.host_memory" not in str(error):
                     raise

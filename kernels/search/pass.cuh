@@ -119,7 +119,7 @@ public:
         }
         if (!(least[0] <= limit_[0] || least[1] <= limit_[1])) return;
 
-        // A query has no limit before the first rows that its filter lets pass.
+        // Until a row passes its filter, a query has no limit, and every row gets this far.
         const std::uint64_t allowed =
             pass.masks.words != nullptr ? marks<Count>(pass, tile, first_row) : ~std::uint64_t{0};
         if (allowed == 0) return;
@@ -154,7 +154,7 @@ private:
             const std::uint32_t mask = pass.terms[min(query_ + 8U * q, pass.queries - 1)].mask;
 #pragma unroll
             for (int word = 0; word < Count / 32; ++word) {
-                // Two bits of each byte move to each four.
+                // This thread has two rows of every eight. Their bits move from 8 j to 4 j.
                 std::uint64_t bits = pass.masks.word(mask, tile, first_row + 64 * word);
                 bits = bits >> 2 * (threadIdx.x % 4) & 0x0303030303030303;
                 bits = (bits | bits >> 4) & 0x0033003300330033;

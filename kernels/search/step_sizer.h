@@ -13,10 +13,11 @@ public:
     // For the queries from `first` to `end`. `masks` is null if they may have every row.
     StepSizer(const RowMasks* masks, std::size_t first, std::size_t end, std::uint32_t k);
 
-    // Each of these takes the first of the blocks that are left in a batch, and at least one.
+    // Both return a prefix of `left`, of at least one block, and count its rows as seen.
+    // The seed gives the queries their first limits.
     Blocks seed(std::span<const Run> runs, Blocks left, const BatchSizing& sizing);
 
-    // As many as leave about the candidates that a step without filters would.
+    // A step is expected to keep about as many candidates as one without filters would.
     Blocks step(std::span<const Run> runs, Blocks left, const BatchSizing& sizing);
 
     bool is_seeded() const { return seen_rows_ > 0; }

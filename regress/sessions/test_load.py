@@ -207,11 +207,13 @@ def test_a_full_temporary_disk_is_an_error_that_leaves_nothing(load, tell):
 def test_200_sessions_at_once(load, host_memory, tell):
     load.cluster.reload(host_memory=host_memory)
     jobs = load.named("knn", "scan", "tensor_search", "most_similar")
+    exact = {}
     if STRESS:
         jobs = [job for job in load.jobs if job.seconds < 0.3 and "populate" not in job.name]
         jobs += load.named("knn_join")
-    # A search turns exact if other sessions keep evicting its lists.
-    exact = {job.name: load.db.trial(job.sql, "SET LOCAL quarry.target_recall = 1") for job in jobs}
+        # These include evict, and a search turns exact if its lists keep being evicted.
+        setting = "SET LOCAL quarry.target_recall = 1"
+        exact = {job.name: load.db.trial(job.sql, setting) for job in jobs}
     everyone, outcomes = threading.Barrier(200, timeout=300), Counter()
 
     def work(seed):
@@ -220,7 +222,7 @@ def test_200_sessions_at_once(load, host_memory, tell):
         for job in dice.choices(jobs, k=scaled(1, 6)):
             try:
                 answer = session.trial(job.sql)
-                assert answer in (job.answer, exact[job.name]), job.name
+                assert answer in (job.answer, exact.get(job.name)), job.name
                 outcomes["answered" if answer == job.answer else "answered exactly"] += 1
             except errors.OutOfMemory as error:
                 if host_memory == "0" or "quarry.host_memory" not in str(error):
